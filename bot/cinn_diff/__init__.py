@@ -1,0 +1,1 @@
+"""Checks that a Paddle compiler still computes the same numbers, and finds the op that does not."""

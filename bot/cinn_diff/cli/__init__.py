@@ -1,0 +1,1 @@
+"""The cinn-diff command."""

@@ -1,0 +1,49 @@
+"""The entry point. Each command is imported only when it is used, so that none pays for another's imports."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from ..core.errors import CannotJudge
+from ..core.results import EXIT_STATUS
+
+# Each is the click command of that name in the module of that name.
+COMMANDS = ("run", "compare", "merge", "gate", "plan", "publish", "command", "init", "doctor")
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f".{cmd_name}", __package__), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (CannotJudge, OSError) as problem:
+            click.echo(f"cinn-diff: {problem}", err=True)
+        except KeyboardInterrupt:
+            click.echo("cinn-diff: interrupted", err=True)
+        except Exception:
+            # Python would exit with 1, which here means that the candidate is wrong.
+            sys.excepthook(*sys.exc_info())
+        ctx.exit(EXIT_STATUS["error"])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="cinn-diff")
+def main() -> None:
+    """Check that a Paddle compiler still computes the same numbers.
+
+    Exit status: 0 within tolerance, 1 the candidate is wrong, 2 could not judge.
+    """

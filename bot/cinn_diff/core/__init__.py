@@ -1,0 +1,1 @@
+"""Pure logic: results, comparing, judging and locating. Needs NumPy and nothing else."""

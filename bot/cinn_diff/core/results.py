@@ -1,0 +1,227 @@
+"""What a run found. These classes are results.json: add fields with defaults, never rename one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+SCHEMA_VERSION = 1
+
+Status = Literal[
+    "pass", "noise", "mismatch", "crash", "timeout", "unstable", "not_compiled", "error", "missing"
+]
+Verdict = Literal["pass", "fail", "error"]
+Phase = Literal["forward", "backward"]
+Symptom = Literal["values", "nan", "shape", "dtype", "crash", "timeout"]
+Mode = Literal["eval", "train"]
+
+WITHIN_TOLERANCE: frozenset[Status] = frozenset({"pass", "noise"})
+CANDIDATE_WRONG: frozenset[Status] = frozenset({"mismatch", "crash", "timeout", "unstable"})
+EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
+
+
+@dataclass
+class Element:
+    """One differing value. The numbers are text because JSON has no NaN or infinity."""
+
+    index: list[int]
+    baseline: str
+    candidate: str
+
+
+@dataclass
+class Mismatch:
+    """How one tensor differs."""
+
+    tensor: str
+    symptom: Symptom
+    differing: int = 0
+    total: int = 0
+    worst: list[Element] = field(default_factory=list)
+    # The least value that passes when used as both rtol and atol; None when no tolerance would.
+    passing_tolerance: float | None = None
+    # For a wrong shape or dtype: what each side gave.
+    detail: str | None = None
+
+
+@dataclass
+class SliceValue:
+    id: int
+    shape: list[int]
+    dtype: str
+
+
+@dataclass
+class SliceOp:
+    """One op of a failing slice. Ops are joined where an output id is another's input id."""
+
+    op: str
+    inputs: list[SliceValue]
+    outputs: list[SliceValue]
+    culprit: bool = False
+
+
+@dataclass
+class Fault:
+    """A located fault. What is unknown is None."""
+
+    op: str | None
+    phase: Phase | None
+    slice: list[str]
+    layer: str | None = None
+    source: str | None = None
+    # Written as "pass" in results.json.
+    guilty_pass: str | None = None
+    repro: str | None = None
+    symptom: Symptom | None = None
+    # False when the search stopped early; `slice` is then the smallest failing one so far.
+    minimal: bool = True
+    # How many places in the model have this same fault.
+    occurrences: int = 1
+    # The reason given by the known_failure entry that matches this fault.
+    known_reason: str | None = None
+    on_base: Literal["pass", "fail"] | None = None
+    stage: Literal["decomposition", "graph passes", "generated code"] | None = None
+    # A value of FLAGS_deny_cinn_ops under which the slice passes.
+    deny_ops: str | None = None
+    mismatch: Mismatch | None = None
+    # The exception or signal, for a crash or a hang.
+    message: str | None = None
+    graph: list[SliceOp] = field(default_factory=list)
+    # IR, fusion groups and generated code, relative to the output folder.
+    files: list[str] = field(default_factory=list)
+
+
+@dataclass
+class NoiseEvidence:
+    """The figures that excused a result outside the tolerance."""
+
+    tensors: int
+    worst_tensor: str
+    error_rms: float
+    noise_rms: float
+    # The largest ratio of an error to its noise, and the most that is allowed.
+    ratio: float
+    limit: float
+    windows: int
+    ops: int
+
+
+@dataclass
+class Ratio:
+    """A relative speed with its confidence interval. Above 1, the candidate is faster."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass
+class Speed:
+    baseline_ms: float | None = None
+    candidate_ms: float | None = None
+    relative: Ratio | None = None
+    # Tracing, compiling and the first run.
+    baseline_first_s: float | None = None
+    candidate_first_s: float | None = None
+    rounds: int = 0
+    # The candidate pipeline on the base branch's Paddle.
+    base_ms: float | None = None
+    relative_to_base: Ratio | None = None
+    compilations: int = 0
+    recompilations: int = 0
+    # One sentence for each gate that failed, starting with its config key.
+    failed_gates: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ModelResult:
+    """One row: a model at one input shape."""
+
+    name: str
+    status: Status
+    # The configured name; `name` adds a suffix when the model has several rows.
+    model: str | None = None
+    # Every fault matched a known_failure entry, and the rest of the model passed.
+    known: bool = False
+    on_base: Literal["pass", "fail"] | None = None
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    probes: int = 0
+    first_failing_op: Fault | None = None
+    other_faults: list[Fault] = field(default_factory=list)
+    mode: Mode | None = None
+    baseline: str | None = None
+    candidate: str | None = None
+    input_shapes: list[list[int]] = field(default_factory=list)
+    # How many tensors were compared. A row that compared none is not a pass.
+    tensors: int = 0
+    # CINN kernels, or a CPU pipeline's rewrites; 0 means that it found nothing to change.
+    rewrites: int | None = None
+    mismatch: Mismatch | None = None
+    noise: NoiseEvidence | None = None
+    speed: Speed | None = None
+    # Why the row is not a pass, and the way out.
+    message: str | None = None
+    log_tail: str | None = None
+    # Whole sentences that the reader should see, such as "dropout used recorded draws".
+    notes: list[str] = field(default_factory=list)
+    # The known_failure entries that no fault matched any more.
+    fixed_known_failures: list[str] = field(default_factory=list)
+    # The status under --base-python. `run` fills it for failures, `gate` for every row.
+    base_status: Status | None = None
+    seconds: float = 0.0
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [self.first_failing_op, *self.other_faults] if self.first_failing_op else []
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.speed and self.speed.failed_gates:
+            return "fail"
+        if self.status in CANDIDATE_WRONG:
+            return "pass" if self.known and self.faults else "fail"
+        return "pass" if self.status in WITHIN_TOLERANCE and self.tensors > 0 else "error"
+
+
+@dataclass
+class Environment:
+    """The Paddle that ran. Everything is None when it could not be imported."""
+
+    paddle: str | None = None
+    commit: str | None = None
+    device: str | None = None
+    device_name: str | None = None
+    cinn: bool | None = None
+    cuda: str | None = None
+    python: str | None = None
+
+
+@dataclass
+class Results:
+    """A whole run. The file also holds `schema` and `verdict`; the verdict is always worked out again."""
+
+    models: list[ModelResult]
+    environment: Environment = field(default_factory=Environment)
+    base_environment: Environment | None = None
+    # A shard, a subset or a run with overrides: it never publishes as a pass.
+    partial: bool = False
+    # "K/N", for a shard.
+    shard: str | None = None
+    # The configured names of the models that all shards together were asked to run.
+    selected: list[str] = field(default_factory=list)
+    # The options that departed from the config: models, rtol, atol, deny_ops.
+    overrides: dict[str, str] = field(default_factory=dict)
+    config_digest: str | None = None
+    # What the workflow said of this run with --origin, such as the head that it measured.
+    origin: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {row.verdict for row in self.models}
+        if "fail" in verdicts:
+            return "fail"
+        return "pass" if verdicts == {"pass"} else "error"

@@ -1,0 +1,1 @@
+"""Turns results into Markdown and JUnit XML."""
