@@ -1,0 +1,74 @@
+"""Reads arrays as numbers, a chunk at a time, so that a memory-mapped tensor of any size costs little memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+CHUNK = 1 << 18
+# The gap between 1 and the next number.
+EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
+_PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+def dtype_name(array: Array) -> str:
+    # Paddle has no uint16; it hands bfloat16 to NumPy as those bit patterns.
+    return "bfloat16" if array.dtype == np.uint16 else str(array.dtype.name)
+
+
+def precision(dtype: str) -> str | None:
+    """The float type that a dtype is made of; None for integers and booleans."""
+    return dtype if dtype in EPSILON else _PARTS.get(dtype)
+
+
+def widen(array: Array) -> Array:
+    """The same numbers in double precision."""
+    if array.dtype == np.uint16:
+        array = (array.astype(np.uint32) << np.uint32(16)).view(np.float32)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(array, dtype=np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def narrow(numbers: Array, dtype: str) -> Array:
+    """Rounds numbers to a dtype."""
+    if dtype != "bfloat16":
+        return np.asarray(numbers, dtype=dtype)
+    bits = np.asarray(numbers, dtype=np.float32).view(np.uint32).astype(np.uint64)
+    nearest_even = (bits + np.uint64(0x7FFF) + ((bits >> np.uint64(16)) & np.uint64(1))) >> np.uint64(16)
+    return np.asarray(np.where(np.isnan(numbers), 0x7FC0, nearest_even), dtype=np.uint16)
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    flat = np.asarray(array).reshape(-1)
+    for start in range(0, flat.size, CHUNK):
+        yield flat[start : start + CHUNK]
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    return all(a.tobytes() == b.tobytes() for a, b in zip(chunks(first), chunks(second), strict=True))
+
+
+def rms(array: Array) -> float:
+    """The root mean square of the finite elements."""
+    total, count = 0.0, 0
+    for chunk in chunks(array):
+        numbers = widen(chunk)
+        finite = np.isfinite(numbers)
+        sizes = np.abs(numbers if finite.all() else numbers[finite])
+        with np.errstate(over="ignore"):
+            total += float(np.square(sizes).sum())
+        count += sizes.size
+    return float(np.sqrt(total / count)) if count else 0.0
+
+
+def has_number(array: Array) -> bool:
+    return any(
+        np.isfinite(widen(chunk[:64])).any() or np.isfinite(widen(chunk)).any() for chunk in chunks(array)
+    )

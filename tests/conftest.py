@@ -1,0 +1,24 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def paddle_python():
+    """Gives the interpreter of an environment that holds only the named Paddle release."""
+
+    def find(version):
+        python = ROOT / ".cache" / f"paddle-{version}" / "bin" / "python"
+        if python.exists():
+            subprocess.run([python, "-c", "import numpy"], check=True)
+            return str(python)
+        reason = f"Paddle {version} is not installed: run .ci/paddle-release {version}"
+        if os.environ.get("CINN_DIFF_REQUIRE_TOOLS"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+
+    return find
