@@ -45,6 +45,18 @@ class ModelConfig(Settings):
         """The kind of source, and its name or path."""
         return next((kind, getattr(self, kind)) for kind in SOURCES if getattr(self, kind) is not None)
 
+    def row_names(self) -> list[str] | None:
+        """The rows that this model gives; None for a glob, whose samples are known only on the runner."""
+        if self.graphnet and any(letter in self.graphnet for letter in "*?["):
+            return None
+        suffixes = [f"batch={size}" for size in self.batch_sizes] or list(map(_shape_suffix, self.shapes))
+        return [f"{self.name}[{suffix}]" for suffix in suffixes] if len(suffixes) > 1 else [self.name]
+
+
+def _shape_suffix(entry: list[Any]) -> str:
+    shapes = entry if entry and isinstance(entry[0], list) else [entry]
+    return "+".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+
 
 class Config(Settings, GitHubSettings):
     version: Literal[1] = 1
