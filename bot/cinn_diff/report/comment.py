@@ -1,0 +1,130 @@
+"""The Markdown report: the PR comment, the job summary and report.md."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..core.errors import CannotJudge
+from ..core.results import Results
+from . import figures, outline
+from .rendering import render
+from .text import one_line, prose
+
+TEMPLATE = "report.md.j2"
+STATUS_LIMIT = 140
+DOWNLOAD_FOLDER = "cinn-diff-out"
+
+
+@dataclass(frozen=True)
+class ReportContext:
+    """What the publisher knows and results.json does not. `label_line` and `notices` are trusted Markdown."""
+
+    head_sha: str | None = None
+    base_sha: str | None = None
+    run_url: str | None = None
+    run_id: int | str | None = None
+    repository: str | None = None
+    # The artifact that holds the output folder, or a pattern with `*` for those of the shards.
+    artifact: str | None = None
+    label_line: str | None = None
+    notices: Sequence[str] = ()
+    title: str = "cinn-diff"
+    show_commands: bool = False
+    compare_releases: bool = False
+
+
+@dataclass(frozen=True)
+class Room:
+    """How many of each thing the report may show."""
+
+    # Rows that did not pass.
+    problems: int = 1024
+    findings: int = 64
+    # Passing rows, speed rows, noise rows and notes.
+    extras: int = 1024
+
+
+def render_report(
+    results: Results,
+    context: ReportContext | None = None,
+    *,
+    templates: Mapping[str, str] | None = None,
+    limit: int = 60_000,
+) -> str:
+    """At most `limit` bytes of UTF-8. Good news is left out before bad, and the report says what was."""
+    context = context or ReportContext()
+    if templates:
+        try:
+            return _fitted(results, context, templates, limit)
+        except CannotJudge as problem:
+            notice = f"The custom templates failed, so this is the standard report. {prose(problem)}"
+            context = replace(context, notices=(*context.notices, notice))
+    return _fitted(results, context, None, limit)
+
+
+def status_line(results: Results) -> str:
+    """For a commit status, which takes 140 characters and none above U+FFFF."""
+    line = outline.headline(results)
+    first = next(iter(outline.findings(results)), None)
+    if first and first.outcome != "known":
+        line += f": {one_line(first.row.name, 40)}"
+        if first.fault and first.fault.op:
+            line += f" at {figures.op_name(first.fault.op)}"
+    line = "".join(letter if letter <= "\uffff" else "?" for letter in one_line(line, STATUS_LIMIT))
+    return line[0].upper() + line[1:]
+
+
+def _fitted(results: Results, context: ReportContext, templates: Mapping[str, str] | None, limit: int) -> str:
+    values = _values(results, context)
+    for room in _shrinking_rooms():
+        report = render(TEMPLATE, {**values, "room": room}, templates).strip() + "\n"
+        if not report.strip():
+            raise CannotJudge(f"Template {TEMPLATE} gave no text.")
+        if len(report.encode()) <= limit:
+            return report
+    if templates:
+        raise CannotJudge(f"Template {TEMPLATE} gave more than {limit:,} bytes; have it respect `room`.")
+    shortest = f"## {context.title}: {values['headline']}\n\nThe rest did not fit here; see `results.json`.\n"
+    return shortest.encode()[:limit].decode(errors="ignore")
+
+
+def _shrinking_rooms() -> Iterator[Room]:
+    room = Room()
+    yield room
+    for part, least in (("extras", 32), ("findings", 4), ("extras", 0), ("problems", 8), ("findings", 0)):
+        while (size := getattr(room, part)) > least:
+            room = replace(room, **{part: max(least, size * 2 // 3)})
+            yield room
+
+
+def _values(results: Results, context: ReportContext) -> dict[str, Any]:
+    rows = outline.failures_first(results.models)
+    return {
+        "results": results,
+        "context": context,
+        "headline": outline.headline(results),
+        "problems": [row for row in rows if outline.outcome(row) != "passed"],
+        "passed": [row for row in rows if outline.outcome(row) == "passed"],
+        "findings": outline.findings(results),
+        "notes": outline.notes_with_rows(results),
+        "changes": outline.changes(results),
+        "pipelines": list(dict.fromkeys((row.baseline, row.candidate) for row in rows if row.candidate)),
+        "outcome": outline.outcome,
+        "result_words": outline.result_words,
+        "repro_commands": lambda repro: _repro_commands(repro, context),
+    }
+
+
+def _repro_commands(repro: str, context: ReportContext) -> str:
+    # People paste these into a shell, and the path comes from results.json.
+    path = shlex.quote(one_line(repro))
+    if not (context.run_id and context.artifact):
+        return f"python {'./' if repro.lstrip().startswith('-') else ''}{path}"
+    sharded = "*" in context.artifact
+    fetch = ["gh", "run", "download", str(context.run_id)]
+    fetch += ["--repo", context.repository] if context.repository else []
+    fetch += ["--pattern" if sharded else "--name", context.artifact, "--dir", DOWNLOAD_FOLDER]
+    return f"{shlex.join(fetch)}\npython {DOWNLOAD_FOLDER}/{'*/' if sharded else ''}{path}"

@@ -1,0 +1,45 @@
+"""How numbers, shapes and op names are written, in the comment and in the terminal alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..core.results import Ratio
+
+MAX_DIMENSIONS = 9
+
+
+def error(value: float | None) -> str:
+    if value is None:
+        return ""
+    return "0" if value == 0 else f"{value:.1e}"
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, without an exponent for the sizes that timings have."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def ratio(value: Ratio | None) -> str:
+    return f"{value.value:.2f}× ({value.low:.2f}–{value.high:.2f})" if value else ""
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(min(seconds, 1e9)), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes > 0 else f"{number(round(seconds, 1))} s"
+
+
+def shape(dimensions: Sequence[int]) -> str:
+    return "×".join("?" if size < 0 else str(size) for size in dimensions[:MAX_DIMENSIONS]) or "scalar"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def op_name(op: str) -> str:
+    return op.removeprefix("pd_op.")

@@ -1,0 +1,47 @@
+"""JUnit XML, for the test dashboards that read it. One test case for each row."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from ..core.results import ModelResult, Results
+from .outline import Outcome, outcome, result_words
+from .plain import describe
+from .text import one_line, printable
+
+TAGS: dict[Outcome, str] = {"failed": "failure", "unjudged": "error", "known": "skipped"}
+
+
+def render_junit(results: Results) -> str:
+    # A dashboard shows an empty suite as green.
+    rows = results.models or [ModelResult("cinn-diff", "missing", message="No model ran.")]
+    outcomes = [outcome(row) for row in rows]
+    totals = {
+        "name": "cinn-diff",
+        "tests": str(len(rows)),
+        "failures": str(outcomes.count("failed")),
+        "errors": str(outcomes.count("unjudged")),
+        "time": f"{results.seconds:.3f}",
+    }
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(outcomes.count("known")))
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in {**vars(results.environment), "partial": results.partial}.items():
+        if value is not None:
+            ElementTree.SubElement(properties, "property", name=name, value=one_line(value))
+    suite.extend([_case(row) for row in rows])
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _case(row: ModelResult) -> ElementTree.Element:
+    case = ElementTree.Element(
+        "testcase", classname="cinn-diff", name=one_line(row.name), time=f"{row.seconds:.3f}"
+    )
+    lines = describe(row)
+    if tag := TAGS.get(outcome(row)):
+        summary = one_line(": ".join([result_words(row), *lines[:1]]))
+        ElementTree.SubElement(case, tag, message=summary, type=row.status).text = "\n".join(lines)
+    if output := "\n".join([*row.notes, row.log_tail or ""]).strip():
+        ElementTree.SubElement(case, "system-out").text = printable(output)
+    return case

@@ -1,0 +1,154 @@
+"""Sorts and groups results the way every report tells them: failures first, each cause once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, ModelResult, Results, Status
+
+Outcome = Literal["failed", "unjudged", "known", "passed"]
+OUTCOMES: tuple[Outcome, ...] = ("failed", "unjudged", "known", "passed")
+
+STATUS_WORDS: dict[Status, str] = {
+    "pass": "within tolerance",
+    "noise": "within noise",
+    "mismatch": "out of tolerance",
+    "crash": "crashed",
+    "timeout": "timed out",
+    "unstable": "unstable",
+    "not_compiled": "not compiled",
+    "error": "could not run",
+    "missing": "no result",
+}
+
+
+def outcome(row: ModelResult) -> Outcome:
+    if row.verdict == "pass":
+        return "known" if row.status in CANDIDATE_WRONG else "passed"
+    return "failed" if row.verdict == "fail" else "unjudged"
+
+
+def result_words(row: ModelResult) -> str:
+    if outcome(row) == "known":
+        return "known failure"
+    if fails_only_on_speed(row):
+        return "failed a speed gate"
+    if row.status in WITHIN_TOLERANCE and row.verdict == "error":
+        return "nothing compared"
+    return STATUS_WORDS[row.status]
+
+
+def fails_only_on_speed(row: ModelResult) -> bool:
+    return row.verdict == "fail" and (row.known or row.status not in CANDIDATE_WRONG)
+
+
+def failures_first(rows: Iterable[ModelResult]) -> list[ModelResult]:
+    """What the PR broke comes before what was broken already. Otherwise the config's order is kept."""
+    return sorted(rows, key=lambda row: (OUTCOMES.index(outcome(row)), row.on_base == "fail"))
+
+
+@dataclass
+class Finding:
+    """One cause, and the rows that it shows in. The details are those of the first."""
+
+    outcome: Outcome
+    fault: Fault | None
+    on_base: Literal["pass", "fail"] | None
+    rows: list[ModelResult] = field(default_factory=list)
+
+    @property
+    def row(self) -> ModelResult:
+        return self.rows[0]
+
+
+def findings(results: Results) -> list[Finding]:
+    found: dict[Hashable, Finding] = {}
+    for row in failures_first(results.models):
+        for finding in _causes(row):
+            rows = found.setdefault(_identity(finding, row), finding).rows
+            if not rows or rows[-1] is not row:
+                rows.append(row)
+    return sorted(found.values(), key=lambda item: (OUTCOMES.index(item.outcome), item.on_base == "fail"))
+
+
+def _causes(row: ModelResult) -> Iterator[Finding]:
+    explained = outcome(row) in ("passed", "known") or fails_only_on_speed(row)
+    for fault in row.faults:
+        on_base = fault.on_base or (row.on_base if fault is row.first_failing_op else None)
+        known = row.known or fault.known_reason is not None
+        explained |= not known and row.status in CANDIDATE_WRONG
+        yield Finding("known" if known else "failed", fault, on_base)
+    if not explained:
+        yield Finding(outcome(row), None, row.on_base)
+
+
+def _identity(finding: Finding, row: ModelResult) -> Hashable:
+    shared = (finding.outcome, finding.on_base, row.baseline, row.candidate)
+    fault = finding.fault
+    if fault and fault.op:
+        return (*shared, fault.op, fault.phase, fault.symptom, fault.guilty_pass, fault.stage, *fault.slice)
+    # Failures that were not located may look alike and still differ; one broken set-up is told once.
+    return (*shared, row.status, row.message) if finding.outcome == "unjudged" else id(finding.fault or row)
+
+
+def notes_with_rows(results: Results) -> list[tuple[str, list[ModelResult]]]:
+    found: dict[str, list[ModelResult]] = {}
+    for row in failures_first(results.models):
+        for note in dict.fromkeys(row.notes):
+            found.setdefault(note, []).append(row)
+    return list(found.items())
+
+
+@dataclass
+class Changes:
+    """What moved since the base Paddle. A row that either side could not judge is `uncompared`."""
+
+    new: list[ModelResult] = field(default_factory=list)
+    fixed: list[ModelResult] = field(default_factory=list)
+    old: list[ModelResult] = field(default_factory=list)
+    uncompared: list[ModelResult] = field(default_factory=list)
+
+
+def changes(results: Results) -> Changes:
+    found = Changes()
+    judged = WITHIN_TOLERANCE | CANDIDATE_WRONG
+    for row in results.models:
+        if row.status not in judged or row.base_status not in judged:
+            found.uncompared.append(row)
+        elif row.status in CANDIDATE_WRONG:
+            (found.old if row.base_status in CANDIDATE_WRONG else found.new).append(row)
+        elif row.base_status in CANDIDATE_WRONG:
+            found.fixed.append(row)
+    return found
+
+
+def headline(results: Results) -> str:
+    """What happened, in our own words and counts only."""
+    rows = results.models
+    if not rows:
+        return "no model ran"
+    by_outcome = {name: [row for row in rows if outcome(row) == name] for name in OUTCOMES}
+    failed, unjudged, known, passed = by_outcome.values()
+    # A model with several shapes has a row for each.
+    noun = "model" if len({row.model or row.name for row in rows}) == len(rows) else "case"
+    whole = f"{len(rows):,} {noun}{'' if len(rows) == 1 else 's'}"
+
+    def share(some: list[ModelResult], what: str) -> str:
+        verb = "" if what.split()[0].endswith(("ed", "could")) else "is " if len(some) == 1 else "are "
+        if len(some) < len(rows):
+            return f"{len(some):,} of {whole} {verb}{what}"
+        return f"{'all ' if len(rows) > 1 else ''}{whole} {verb}{what}"
+
+    if failed:
+        words = {result_words(row) for row in failed}
+        line = share(failed, words.pop() if len(words) == 1 else "failed")
+        line += f", and {len(unjudged):,} could not be judged" if unjudged else ""
+    elif unjudged:
+        line = share(unjudged, "could not be judged")
+    elif known:
+        line = f"no new failure in {whole}, {len(known):,} known"
+    else:
+        line = share(passed, "within tolerance")
+    return line + (" (partial run)" if results.partial else "")

@@ -1,0 +1,78 @@
+"""The summary that a command prints when it ends."""
+
+from __future__ import annotations
+
+import sys
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..core.results import ModelResult, Results
+from . import figures
+from .outline import Outcome, failures_first, findings, headline, outcome, result_words
+from .plain import describe
+from .text import MAX_PROSE, one_line
+
+COLOURS: dict[Outcome, str] = {"failed": "red", "unjudged": "yellow", "known": "cyan", "passed": "green"}
+VERDICT_COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
+# A job log has no width of its own, and rich would fold names at 80 columns.
+LOG_WIDTH = 200
+LOG_LINES = 8
+
+
+def print_summary(results: Results) -> None:
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
+    encoding = console.encoding
+
+    def text(content: str, style: str = "") -> Text:
+        # A Text is never read as markup; a terminal that cannot show a name must not end the run.
+        return Text(content.encode(encoding, "replace").decode(encoding), style)
+
+    # The border, like the dash of each line below, keeps a name from starting a line as a workflow command.
+    table = Table(box=box.ROUNDED)
+    for title in ("Model", "Mode", "Result", "Max abs", "Max rel", "First failing op"):
+        table.add_column(title, justify="right" if title.startswith("Max") else "left", overflow="fold")
+    rows = failures_first(results.models)
+    for row in rows:
+        table.add_row(
+            text(one_line(row.name)),
+            row.mode or "",
+            Text(result_words(row), COLOURS[outcome(row)]),
+            figures.error(row.max_abs_error),
+            figures.error(row.max_rel_error),
+            text(_first_op(row)),
+        )
+    console.print(table)
+
+    # One broken set-up would otherwise be repeated for every model.
+    shared = [finding.rows for finding in findings(results) if finding.outcome == "unjudged"]
+    others = {id(group[0]): len(group) - 1 for group in shared}
+    repeats = {id(row) for group in shared for row in group[1:]}
+    for row in rows:
+        if id(row) not in repeats and (lines := _explanation(row)):
+            more = f" and {others[id(row)]:,} more" if others.get(id(row)) else ""
+            console.print(text(f"* {one_line(row.name)}{more}", "bold"), soft_wrap=True)
+            for line in lines:
+                console.print(text(f"  {line}"), soft_wrap=True)
+    for note in results.notes:
+        console.print(text(f"* {one_line(note, MAX_PROSE)}"), soft_wrap=True)
+    colour = VERDICT_COLOURS[results.verdict]
+    console.print(Text(f"{results.verdict.upper()}: {headline(results)}", f"bold {colour}"), soft_wrap=True)
+
+
+def _first_op(row: ModelResult) -> str:
+    fault = row.first_failing_op
+    if not (fault and fault.op):
+        return ""
+    return one_line(figures.op_name(fault.op)) + (" (backward)" if fault.phase == "backward" else "")
+
+
+def _explanation(row: ModelResult) -> list[str]:
+    lines = [f"- {line}" for line in describe(row)]
+    if outcome(row) in ("failed", "unjudged"):
+        lines += [f"- {one_line(note, MAX_PROSE)}" for note in row.notes]
+        if not row.faults:
+            lines += [f"| {one_line(line)}" for line in (row.log_tail or "").splitlines()[-LOG_LINES:]]
+    return lines

@@ -1,0 +1,76 @@
+"""Keeps text from models, logs and users as text: never a mention, link, tag, marker or workflow command."""
+
+from __future__ import annotations
+
+import re
+
+MAX_SPAN = 300
+MAX_PROSE = 1200
+MAX_BLOCK = 4000
+
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# Controls, marks that reorder or split lines, and what UTF-8 or XML cannot hold.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# GitHub's parser gives up on a very long run of backticks, and would then read the text as Markdown.
+_LONG_TICKS = re.compile("`{20,}")
+_PLAIN_WORD = re.compile(r"""[("']?([^\W_]+(['’-][^\W_]+)*|-?\d[\d.,]*(e[-+]?\d+)?%?)[)"'.,;:!?]*""")
+# GitHub links these although they look like words: issue references and commit hashes.
+_LINKED_WORD = re.compile(r"GH-\d|\b[0-9a-f]{7,40}\b|\bwww\.", re.IGNORECASE)
+_WORD = re.compile(r"(?P<open>\(?)(?:`(?P<quoted>[^`]+)`|(?P<bare>\S+?))(?P<close>[.,;:]?|\)[.,;:]?)(?= |$)")
+
+
+def printable(text: object) -> str:
+    """Safe for a terminal, a job log or XML. Line breaks stay."""
+    plain = _UNPRINTABLE.sub("\ufffd", _ESCAPE_CODE.sub("", re.sub(r"\r\n?", "\n", str(text))))
+    # A runner obeys `::` at the start of a line and `##[` anywhere; the bot keeps its state in `<!-- -->`.
+    plain = re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", plain)
+    return plain.replace("##[", "## [").replace("<!--", "<! --")
+
+
+def one_line(text: object, limit: int = MAX_SPAN) -> str:
+    line = " ".join(printable(text).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def span(text: object) -> str:
+    """A code span for use outside tables, where an escaped `|` would show its backslash."""
+    line = _LONG_TICKS.sub("```", one_line(text)) or " "
+    ticks = "`" * (_longest_ticks(line) + 1)
+    padding = " " if "`" in line else ""
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def code(text: object) -> str:
+    """A code span that is safe anywhere, a table cell included."""
+    return span(text).replace("|", r"\|")
+
+
+def block(text: object, language: str = "text") -> str:
+    """A fenced block, to be put at the start of a line. A long text keeps its end, as a log should."""
+    body = _LONG_TICKS.sub("```", printable(text).strip("\n"))
+    if len(body) > MAX_BLOCK:
+        body = "…" + body[-MAX_BLOCK:]
+    fence = "`" * max(3, _longest_ticks(body) + 1)
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def prose(text: object) -> str:
+    """A sentence that reads as one: ordinary words stay plain, and all else goes into code spans."""
+    words = _WORD.finditer(one_line(text, MAX_PROSE))
+    return " ".join(word[0] if _is_inert(word) else _quote(word) for word in words)
+
+
+def _is_inert(word: re.Match[str]) -> bool:
+    starts_a_list = word.start() == 0 and re.fullmatch(r"\d+[.)]", word[0])
+    return bool(_PLAIN_WORD.fullmatch(word[0])) and not _LINKED_WORD.search(word[0]) and not starts_a_list
+
+
+def _quote(word: re.Match[str]) -> str:
+    inner, close = word["quoted"] or word["bare"], word["close"]
+    if word["bare"] and close.startswith(")") and inner.count("(") > inner.count(")"):
+        inner, close = inner + ")", close[1:]
+    return word["open"] + span(inner) + close
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
