@@ -1,0 +1,1 @@
+"""Models that need no download. `builtin.build_builtin` is the way in."""

@@ -1,0 +1,62 @@
+"""Builds a `builtin:` model and its inputs from a name and a seed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import paddle
+
+from ...core.arrays import Array
+from ...core.errors import CannotJudge
+from . import language, swin, unet, vision, vit
+from .scaling import rescale_weights
+
+Builder = Callable[..., tuple[Any, list[Array]]]
+
+OWN_BUILDERS: dict[str, Builder] = {
+    "bert": language.bert,
+    "llama": language.llama,
+    "swin": swin.swin,
+    "transformer": language.transformer,
+    "unet": unet.unet,
+    "vit": vit.vit,
+}
+
+
+def build_builtin(name: str, seed: int, **options: Any) -> tuple[Any, list[Array]]:
+    """The layer, in train mode as Paddle makes it, and its inputs. `rescale=False` keeps Paddle's weights."""
+    rescale = options.pop("rescale", True)
+    builder = OWN_BUILDERS.get(name) or functools.partial(vision.family, name)
+    _check_options(name, builder, options)
+    inputs_seed, weights_seed = np.random.SeedSequence(seed).spawn(2)
+    paddle.seed(seed)
+    layer, inputs = builder(np.random.default_rng(inputs_seed), **options)
+    if rescale:
+        rescale_weights(layer, inputs, np.random.default_rng(weights_seed))
+    layer.train()
+    return layer, inputs
+
+
+def _check_options(name: str, builder: Builder, options: dict[str, Any]) -> None:
+    parameters = inspect.signature(builder).parameters.values()
+    defaults = {it.name: it.default for it in parameters if it.kind is it.KEYWORD_ONLY}
+    for option, value in options.items():
+        if option not in defaults:
+            raise CannotJudge(f"{name} has no option {option}. It takes {', '.join(defaults)} and rescale.")
+        if option == "input_shape":
+            wanted = "[channels, height, width] or [batch, channels, height, width]"
+            valid = isinstance(value, list | tuple) and len(value) in (3, 4) and all(map(_is_size, value))
+        elif option == "dropout":
+            wanted, valid = "a number from 0 up to 1", isinstance(value, int | float) and 0 <= value < 1
+        else:
+            wanted, valid = "a whole number above 0", _is_size(value)
+        if not valid:
+            raise CannotJudge(f"The option {option} of {name} must be {wanted}, not {value!r}.")
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) is int and value > 0
