@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
 
 from ..core.results import Mode
+from .section import Section as Section
+from .section import wrong_key
+
+MAX_ENTRIES = 256
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 PipelineName = Literal["static", "prim", "cinn", "passes", "onednn"]
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Shape = list[PositiveInt]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class Bounds(Section):
@@ -39,11 +41,6 @@ class Timeouts(Section):
     compile: Positive = 600
     run: Positive = 120
 
-    @model_validator(mode="before")
-    @classmethod
-    def _one_number(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | cls) else dict.fromkeys(cls.model_fields, value)
-
 
 class Amp(Section):
     level: Literal["O1", "O2"] = "O1"
@@ -57,46 +54,138 @@ class SpeedSettings(Section):
     max_first_call: Positive | None = None
     no_recompiles: bool = False
 
-    @model_validator(mode="before")
-    @classmethod
-    def _switch(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | cls) else {"enabled": value}
-
     @property
     def gated(self) -> bool:
         return self.min_relative_speed is not None or self.max_first_call is not None or self.no_recompiles
 
+    @model_validator(mode="after")
+    def _gates_need_timings(self) -> SpeedSettings:
+        if self.gated and not self.enabled:
+            raise wrong_key("enabled", "a speed gate needs timings. Set `enabled: true`, or remove the gate.")
+        return self
+
+
+def spell_out(key: str, value: Any) -> Any:
+    """The mapping that a short form stands for: `tolerance: 1e-3`, `timeout: 60` or `speed: off`."""
+    covered = {"tolerance": Bounds.model_fields, "timeout": Timeouts.model_fields, "speed": ["enabled"]}
+    if key in covered and not isinstance(value, dict | Section):
+        return dict.fromkeys(covered[key], value)
+    return value
+
+
+def switch(value: Any) -> bool | None:
+    """What a value means as an on/off switch; None when it is not one."""
+    return SWITCHES.get(str(value).lower())
+
+
+def _short_form(key: str, accepted: Any) -> BeforeValidator:
+    return BeforeValidator(lambda value: spell_out(key, value), json_schema_input_type=accepted)
+
+
+def _amp(value: Any) -> Any:
+    if (on := switch(value)) is not None:
+        return {} if on else None
+    if isinstance(value, str):
+        return {"level": value.upper()} if value.upper().startswith("O") else {"dtype": value.lower()}
+    return value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _separated(value: Any) -> Any:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str | int) for item in items):
+        return value
+    return [word for item in items for word in re.split(r"[,;\s]+", str(item)) if word]
+
+
+def _without_dialect(ops: list[str]) -> list[str]:
+    # CINN's deny list matches bare names only, and says nothing of one that matches no op.
+    return [op.rpartition(".")[2] for op in ops]
+
+
+def _variables(environment: dict[str, str]) -> dict[str, str]:
+    for name, value in environment.items():
+        if not re.fullmatch(r"[^=\s\x00]+", name) or "\x00" in value:
+            raise wrong_key(name, "this cannot be an environment variable. Write `NAME: value`.")
+    return environment
+
+
+def _shape_lists(value: Any) -> Any:
+    # Checked here because pydantic would report each arm of the union apart.
+    def is_shape(entry: Any) -> bool:
+        sizes_fit = (re.fullmatch(r"[1-9][0-9]{0,9}", str(size)) for size in entry)
+        return len(entry) <= MAX_ENTRIES and all(sizes_fit)
+
+    def is_entry(entry: Any) -> bool:
+        if not isinstance(entry, list | tuple):
+            return False
+        return is_shape(entry) or all(isinstance(it, list | tuple) and is_shape(it) for it in entry)
+
+    if isinstance(value, list | tuple) and all(map(is_entry, value)):
+        return value
+    raise ValueError(
+        "write a list of shapes with sizes of 1 or more, such as [[4, 3, 64, 64], [2, 3, 96, 96]]. "
+        "For unknown dimensions, list several shapes and set `dynamic: true`."
+    )
+
+
+AnyCase = BeforeValidator(_lower)
+Few = Field(max_length=MAX_ENTRIES)
+Names = Annotated[list[str], Few, BeforeValidator(_separated, json_schema_input_type=list[str] | str)]
+Variables = Annotated[
+    dict[str, str],
+    Few,
+    AfterValidator(_variables),
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}),
+]
+
 
 class Settings(Section):
-    baseline: PipelineName = "static"
-    candidate: PipelineName = "cinn"
-    passes: list[str] = []
-    deny_ops: list[str] = []
-    mode: Mode = "eval"
-    device: Literal["auto", "cpu", "gpu"] = "auto"
+    baseline: Annotated[PipelineName, AnyCase] = "static"
+    """The pipeline that is taken as the reference."""
+    candidate: Annotated[PipelineName, AnyCase] = "cinn"
+    """The pipeline under test."""
+    passes: Names = []
+    """The PIR passes of the `passes` pipeline, in order."""
+    deny_ops: Annotated[Names, AfterValidator(_without_dialect)] = []
+    """Ops that CINN leaves to plain kernels."""
+    mode: Annotated[Mode, AnyCase] = "eval"
+    """`eval` compares outputs; `train` adds gradients and updated buffers."""
+    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    tolerance: ToleranceSettings = ToleranceSettings()
+    tolerance: Annotated[ToleranceSettings, _short_form("tolerance", ToleranceSettings | Bound)] = (
+        ToleranceSettings()
+    )
     noise: bool = True
-    amp: Amp | None = None
-    timeout: Timeouts = Timeouts()
-    env: dict[str, str] = {}
-    baseline_env: dict[str, str] = {}
-    candidate_env: dict[str, str] = {}
-    # Each entry gives a row: the first input's shape, or one shape for each input.
-    shapes: list[Shape | list[Shape]] = []
-    batch_sizes: list[PositiveInt] = []
-    # Compile once with the dimensions that vary between the rows unknown.
+    """Whether an error of the size of the model's own noise may be excused."""
+    amp: Annotated[
+        Amp | None,
+        BeforeValidator(
+            _amp, json_schema_input_type=Amp | bool | Literal["O1", "O2", "float16", "bfloat16"] | None
+        ),
+    ] = None
+    timeout: Annotated[Timeouts, _short_form("timeout", Timeouts | Positive)] = Timeouts()
+    env: Variables = {}
+    baseline_env: Variables = {}
+    candidate_env: Variables = {}
+    shapes: Annotated[list[Shape | list[Shape]], Few, BeforeValidator(_shape_lists)] = []
+    """Each entry gives a row: the first input's shape, or one shape for each input."""
+    batch_sizes: Annotated[
+        list[PositiveInt], Few, BeforeValidator(_separated, json_schema_input_type=Shape | PositiveInt)
+    ] = []
+    """Each entry gives a row."""
     dynamic: bool = False
+    """Compile once, with the dimensions that vary between the rows unknown."""
     full_graph: bool = True
-    # How many calls of each compiled function to capture from a script.
     steps: PositiveInt = 2
-    speed: SpeedSettings = SpeedSettings()
+    """How many calls of each compiled function to capture from a script."""
+    speed: Annotated[SpeedSettings, _short_form("speed", SpeedSettings | bool)] = SpeedSettings()
 
-    @field_validator("amp", mode="before")
-    @classmethod
-    def _amp_shorthand(cls, value: Any) -> Any:
-        if isinstance(value, bool):
-            return {} if value else None
-        if isinstance(value, str):
-            return {"level": value.upper()} if value.upper() in ("O1", "O2") else {"dtype": value}
-        return value
+    @model_validator(mode="after")
+    def _one_way_to_size(self) -> Settings:
+        if self.shapes and self.batch_sizes:
+            raise wrong_key("batch_sizes", "`shapes` and `batch_sizes` exclude each other. Keep one.")
+        return self

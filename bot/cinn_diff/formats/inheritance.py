@@ -1,0 +1,45 @@
+"""How a model's own measuring keys combine with those of the top level."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .settings import spell_out, switch
+
+MERGED = ("tolerance", "timeout", "speed", "env", "baseline_env", "candidate_env")
+SIZES = ("shapes", "batch_sizes")
+# These bring their own inputs, which cannot be resized.
+FIXED_SIZE_SOURCES = ("script", "graphnet")
+
+
+def inherit(shared: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
+    """Both are still as written, and `shared` is known to be valid."""
+    dropped: tuple[str, ...] = ()
+    if any(model.get(source) for source in FIXED_SIZE_SOURCES):
+        dropped = (*SIZES, "dynamic")
+    elif any(model.get(key) for key in SIZES):
+        dropped = SIZES
+    combined = {key: value for key, value in shared.items() if key not in dropped and value is not None}
+    for key, value in model.items():
+        if key in combined and key in MERGED and value is not None:
+            combined[key] = _merge(key, spell_out(key, combined[key]), spell_out(key, value))
+        elif value is not None or key not in combined or key == "amp":
+            combined[key] = value
+    return combined
+
+
+def _merge(key: str, shared: Any, own: Any) -> Any:
+    if not (isinstance(shared, dict) and isinstance(own, dict)):
+        return own
+    if key == "speed" and switch(own.get("enabled")) is False:
+        # A model that opts out of timing opts out of the shared gates too.
+        return own
+    if key == "tolerance":
+        # A model's plain rtol beats the top level's rtol for one dtype, or it would have no effect.
+        shared = {
+            name: {bound: it for bound, it in entry.items() if bound not in own}
+            if isinstance(entry, dict)
+            else entry
+            for name, entry in shared.items()
+        }
+    return {**shared, **{name: _merge(name, shared.get(name), value) for name, value in own.items()}}
