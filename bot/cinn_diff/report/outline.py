@@ -19,7 +19,7 @@ STATUS_WORDS: dict[Status, str] = {
     "timeout": "timed out",
     "unstable": "unstable",
     "not_compiled": "not compiled",
-    "error": "could not run",
+    "error": "could not be judged",
     "missing": "no result",
 }
 

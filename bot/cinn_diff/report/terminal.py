@@ -11,7 +11,7 @@ from rich.text import Text
 
 from ..core.results import ModelResult, Results
 from . import figures
-from .outline import Outcome, failures_first, findings, headline, outcome, result_words
+from .outline import Outcome, failures_first, findings, headline, notes_with_rows, outcome, result_words
 from .plain import describe
 from .text import MAX_PROSE, one_line
 
@@ -56,6 +56,10 @@ def print_summary(results: Results) -> None:
             console.print(text(f"* {one_line(row.name)}{more}", "bold"), soft_wrap=True)
             for line in lines:
                 console.print(text(f"  {line}"), soft_wrap=True)
+    for note, noted in notes_with_rows(results):
+        names = ", ".join(one_line(row.name) for row in noted[:3])
+        more = f" and {len(noted) - 3:,} more" if noted[3:] else ""
+        console.print(text(f"* {names}{more}: {one_line(note, MAX_PROSE)}"), soft_wrap=True)
     for note in results.notes:
         console.print(text(f"* {one_line(note, MAX_PROSE)}"), soft_wrap=True)
     colour = VERDICT_COLOURS[results.verdict]
@@ -71,8 +75,6 @@ def _first_op(row: ModelResult) -> str:
 
 def _explanation(row: ModelResult) -> list[str]:
     lines = [f"- {line}" for line in describe(row)]
-    if outcome(row) in ("failed", "unjudged"):
-        lines += [f"- {one_line(note, MAX_PROSE)}" for note in row.notes]
-        if not row.faults:
-            lines += [f"| {one_line(line)}" for line in (row.log_tail or "").splitlines()[-LOG_LINES:]]
+    if outcome(row) != "passed" and not row.faults:
+        lines += [f"| {one_line(line)}" for line in (row.log_tail or "").splitlines()[-LOG_LINES:]]
     return lines

@@ -1,0 +1,140 @@
+"""Finds the op at which two dumps part, from tensor files alone.
+
+A file's name gives an op's type, but not which op of that type it was, nor when it ran. So the reasoning is
+by type: one whose inputs all agree while an output differs is certainly an origin. When the files' times
+still hold the order of execution, all that came after the first difference is set aside, which nearly always
+leaves such a type. Otherwise counting gives a likely one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..core.results import Phase
+from .folder import TensorFile
+from .pairing import Pair, is_compiled
+
+# A copy in arbitrary order gets each writer before its reader only half of the time.
+ENOUGH_ORDERED_EDGES = 8
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An op, by one of its outputs, whose inputs agree or seem to."""
+
+    output: Pair
+    certain: bool
+
+
+@dataclass
+class Dataflow:
+    # The first is the earliest, or the likeliest.
+    origins: list[Origin]
+    # Inputs that differ although no op in the dump made them so.
+    unexplained: list[Pair]
+    ordered_by: Literal["file times", "file names"]
+
+
+def phase(file: TensorFile) -> Phase:
+    return "backward" if file.op.endswith("_grad") or "@GRAD" in file.variable else "forward"
+
+
+def trace(pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Collection[str]) -> Dataflow:
+    """`unseen_inputs` are the op types that have an input which could not be compared."""
+    pairs = [pair for pair in pairs if pair.is_output or not pair.in_place]
+    early = _up_to_first_difference(pairs, differing)
+    unexplained = _unexplained(early or pairs, differing)
+    origins = _origins(early or pairs, differing, unseen_inputs)
+    if early:
+        known = {origin.output.candidate.op for origin in origins}
+        later = _origins(pairs, differing, unseen_inputs)
+        origins = [it for it in origins[:1] if not it.certain] or [it for it in origins if it.certain]
+        origins += [it for it in later if it.certain and it.output.candidate.op not in known]
+    if unexplained or (origins and origins[0].certain):
+        origins = [origin for origin in origins if origin.certain]
+    return Dataflow(origins, unexplained, "file times" if early else "file names")
+
+
+def _up_to_first_difference(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pair] | None:
+    for files in ([pair.base for pair in pairs], [pair.candidate for pair in pairs]):
+        times = [file.written_ns for pair, file in zip(pairs, files, strict=True) if pair in differing]
+        if times and _times_follow_dataflow(files):
+            first = min(times)
+            return [pair for pair, file in zip(pairs, files, strict=True) if file.written_ns <= first]
+    return None
+
+
+def _times_follow_dataflow(files: Sequence[TensorFile]) -> bool:
+    made: dict[str, int] = {}
+    for file in files:
+        if file.is_output:
+            made[file.variable] = min(file.written_ns, made.get(file.variable, file.written_ns))
+    # Only values of the step itself: a weight that came from a checkpoint is read before it is written.
+    reads = [
+        file for file in files if not file.is_output and "tmp_" in file.variable and file.variable in made
+    ]
+    waits = [file.written_ns - made[file.variable] for file in reads]
+    return min(waits, default=0) >= 0 and sum(wait > 0 for wait in waits) >= ENOUGH_ORDERED_EDGES
+
+
+def _unexplained(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pair]:
+    made_wrong = {it.variable for it in pairs if it.is_output and it in differing and not it.in_place}
+    made_wrong |= {it.variable for it in pairs if it in differing and it.in_place and "tmp_" in it.variable}
+    reads = (it for it in pairs if it in differing and not it.is_output and phase(it.candidate) == "forward")
+    return list({it.variable: it for it in reads if it.variable not in made_wrong}.values())
+
+
+def _origins(
+    pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Collection[str]
+) -> list[Origin]:
+    by_type: dict[str, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        by_type[pair.candidate.op].append(pair)
+    readers = {pair.candidate.op for pair in pairs if not pair.is_output} | {"feed"}
+    activations = {
+        it.variable for it in pairs if it.is_output and it.candidate.op in readers and not it.in_place
+    }
+
+    ranked = []
+    for op, files in by_type.items():
+        wrong_outputs = [it for it in files if it.is_output and it in differing]
+        if not wrong_outputs:
+            continue
+        wrong_inputs = sum(not it.is_output and it in differing for it in files)
+        # A weight's gradient is a second output of the same op, so it is not counted as another.
+        counted = [it for it in wrong_outputs if it.variable.partition("@")[0] in activations]
+        wrong_ops = {_instance(it.variable) for it in counted}
+        right_ops = {_instance(it.variable) for it in files if it.is_output} - {
+            _instance(it.variable) for it in wrong_outputs
+        }
+        right_inputs = sum(
+            not it.is_output and it not in differing and it.variable in activations for it in files
+        )
+        if wrong_inputs and len(wrong_ops) <= wrong_inputs:
+            continue
+        backward = phase(wrong_outputs[0].candidate) == "backward"
+        first = (max if backward else min)(counted or wrong_outputs, key=lambda it: _natural(it.variable))
+        certain = not wrong_inputs and op not in unseen_inputs and not is_compiled(op)
+        # More wrong ops than wrong inputs is also what a shared input gives; a right input to spare is not.
+        rank = (
+            not certain,
+            backward,
+            right_inputs <= len(right_ops),
+            op in readers,
+            _natural(first.variable),
+        )
+        ranked.append((rank, Origin(first, certain)))
+    return [origin for _, origin in sorted(ranked, key=lambda it: it[0])]
+
+
+def _instance(variable: str) -> str:
+    """The outputs of one op share what comes before `.tmp_N`."""
+    return variable.partition(".tmp_")[0]
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

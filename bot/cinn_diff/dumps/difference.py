@@ -1,0 +1,106 @@
+"""How far apart two tensor files are, by NumPy's rule and with the baseline as the reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import BinaryIO
+
+import numpy as np
+
+from ..core.arrays import Array, dtype_name, has_number
+from ..core.compare import Comparison, Tolerance, compare_tensors
+from ..core.results import Mismatch
+from .tensor_file import SLAB, Damaged, Header, read_header, read_slabs, values
+
+# Far more than float32 arithmetic can be off by, and far less than any tolerance means.
+MARGIN = 1e-5
+# Below this a float32 loses digits.
+SMALLEST_BOUND = 1e-30
+
+
+def compare_files(name: str, base: str, candidate: str, tolerance: Tolerance, detailed: bool) -> Comparison:
+    """Unless `detailed`, a mismatch may lack its counts and worst elements, which cost most of the time."""
+    with _tensor(base) as (base_file, header), _tensor(candidate) as (candidate_file, other):
+        if header.shape != other.shape:
+            detail = f"{list(header.shape)} against {list(other.shape)}"
+            return Comparison(name, Mismatch(name, "shape", detail=detail), None, None, True)
+        if header.dtype != other.dtype:
+            detail = " against ".join(dtype_name(values(b"", it)) for it in (header, other))
+            return Comparison(name, Mismatch(name, "dtype", detail=detail), None, None, True)
+        informative, parts = False, []
+        slabs = zip(read_slabs(base_file, header), read_slabs(candidate_file, other), strict=True)
+        for number, (expected, actual) in enumerate(slabs):
+            b = values(expected, header)
+            informative = informative or (b.dtype == np.float32 and math.isfinite(b[0])) or has_number(b)
+            if expected != actual:
+                c = values(actual, header)
+                screened = None if detailed else screen(name, b, c, tolerance)
+                parts.append((number * SLAB, screened or compare_tensors(name, b, c, tolerance)))
+    return Comparison(
+        name,
+        _joined_mismatch(parts, header),
+        max((part.max_abs_error or 0.0 for _, part in parts), default=0.0),
+        max((part.max_rel_error or 0.0 for _, part in parts), default=0.0),
+        informative,
+    )
+
+
+def screen(name: str, baseline: Array, candidate: Array, tolerance: Tolerance) -> Comparison | None:
+    """The answer of compare_tensors from a few passes in float32; None where those cannot be sure of it."""
+    bounds = (tolerance.rtol, tolerance.atol)
+    if baseline.dtype != np.float32 or not all(it == 0 or 1e-15 < it < 1e15 for it in bounds):
+        return None
+    with np.errstate(all="ignore"):
+        error, size = np.subtract(candidate, baseline), np.abs(baseline)
+        max_abs = float(np.abs(error, out=error).max())
+        if not SMALLEST_BOUND < max_abs < 1 / SMALLEST_BOUND:
+            return None
+        # A zero of the baseline gives NaN or infinity. fmax skips NaN, and infinity less itself is NaN.
+        relative = np.divide(error, size)
+        max_rel = float(np.fmax.reduce(relative, initial=0.0))
+        if max_rel == math.inf:
+            if (np.isinf(relative) & (size > 0)).any():
+                return None
+            max_rel = float(np.fmax.reduce(relative + (relative - relative), initial=0.0))
+        if max_abs < tolerance.atol * (1 - MARGIN) or not any(bounds):
+            used = max_abs / tolerance.atol if tolerance.atol else math.inf
+        else:
+            size *= tolerance.rtol
+            size += tolerance.atol
+            if not tolerance.atol and ((size < SMALLEST_BOUND) & (error > 0)).any():
+                return None
+            used = float(np.fmax.reduce(np.divide(error, size, out=size), initial=0.0))
+    if abs(used - 1) < MARGIN:
+        return None
+    return Comparison(name, Mismatch(name, "values") if used > 1 else None, max_abs, max_rel, True)
+
+
+@contextmanager
+def _tensor(path: str) -> Iterator[tuple[BinaryIO, Header]]:
+    with open(path, "rb") as file:
+        try:
+            header = read_header(file)
+        except Damaged as problem:
+            raise Damaged(f"{path} {problem}") from None
+        yield file, header
+
+
+def _joined_mismatch(parts: list[tuple[int, Comparison]], header: Header) -> Mismatch | None:
+    wrong = [(part.mismatch, part.max_abs_error, start) for start, part in parts if part.mismatch]
+    if not wrong:
+        return None
+    worst, _, start = max(wrong, key=lambda it: (it[0].symptom == "nan", it[1] or 0.0))
+    needed = [mismatch.passing_tolerance for mismatch, _, _ in wrong]
+    return replace(
+        worst,
+        differing=sum(mismatch.differing for mismatch, _, _ in wrong),
+        total=header.size,
+        worst=[
+            replace(it, index=[int(i) for i in np.unravel_index(start + it.index[0], header.shape)])
+            for it in worst.worst
+        ],
+        passing_tolerance=None if None in needed else max(it or 0.0 for it in needed),
+    )
