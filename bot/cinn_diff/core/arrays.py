@@ -1,4 +1,4 @@
-"""Reads arrays as numbers, a chunk at a time, so that a memory-mapped tensor of any size costs little memory."""
+"""Reads arrays as numbers, a chunk at a time, so that a memory-mapped tensor costs little memory."""
 
 from __future__ import annotations
 

@@ -65,6 +65,8 @@ class ModelConfig(Settings):
     """Command-line arguments, for `script`."""
     options: dict[str, Any] = {}
     """Keyword arguments of a builtin model, or of a file's build()."""
+    cost: Positive | None = None
+    """Roughly how many seconds it takes, for balancing shards and jobs."""
     known_failure: Annotated[
         list[KnownFailure],
         BeforeValidator(_one_or_many, json_schema_input_type=list[KnownFailure] | KnownFailure),

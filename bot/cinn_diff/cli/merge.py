@@ -1,0 +1,60 @@
+"""`cinn-diff merge`: join the output folders of a run's shards."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from ..core.errors import CannotJudge
+from ..core.results import EXIT_STATUS
+from ..formats.config_file import load_config
+from ..formats.results_file import read_results
+from ..report.folder import write_report_folder
+from ..report.rendering import load_overrides
+from ..report.terminal import print_summary
+from ..runner.output import claim_output, row_folder
+from ..runner.shards import merge_results
+
+
+@click.command()
+@click.argument("folders", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder for the joined run.")
+@click.option(
+    "--config", "config_path", type=click.Path(path_type=Path), help="Names the models of lost shards."
+)
+def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> None:
+    """Join shards. The models of a shard that gave no results become `missing`."""
+    if any(folder.resolve() == out.resolve() for folder in folders):
+        raise CannotJudge(f"{out} is one of the shards. Give --out a folder of its own.")
+    with claim_output(out):
+        config = load_config(config_path) if config_path else None
+        shards, lost = {}, []
+        for folder in folders:
+            try:
+                shards[folder] = read_results(folder / "results.json")
+            except (CannotJudge, OSError) as problem:
+                lost.append(f"The shard {folder.name} was left out: {problem}")
+        if not shards and not config:
+            raise CannotJudge(
+                " ".join([*lost, "There is nothing to merge. Give the --out folders of the shards."])
+            )
+        results = merge_results(list(shards.values()), config)
+        results.notes += lost
+        for folder, shard in shards.items():
+            for row in shard.models:
+                if (kept := row_folder(folder, row.name)).is_dir() and not kept.is_symlink():
+                    shutil.copytree(kept, row_folder(out, row.name), ignore=_links, dirs_exist_ok=True)
+        custom = (
+            config_path.parent / config.templates if config_path and config and config.templates else None
+        )
+        write_report_folder(results, out, load_overrides(custom) if custom else None)
+    print_summary(results)
+    sys.exit(EXIT_STATUS[results.verdict])
+
+
+def _links(folder: str, names: list[str]) -> list[str]:
+    """A shard ran a PR's code, so a link in it must not pull in a file of this machine."""
+    return [name for name in names if Path(folder, name).is_symlink()]

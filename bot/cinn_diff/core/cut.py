@@ -1,0 +1,168 @@
+"""Cuts runnable pieces out of a graph.
+
+A *node* is an op that computes a tensor which something uses. Searches choose nodes; the constants and
+plumbing that a node needs come with it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+from .graph import Graph
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Ops to run, with the values to feed and the values to read."""
+
+    ops: tuple[int, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # The inputs whose gradients are read.
+    gradients: tuple[int, ...] = ()
+    # The inputs that the ops overwrite, read after the run.
+    updated: tuple[int, ...] = ()
+
+    def forward_only(self) -> Piece:
+        return replace(self, gradients=())
+
+
+class Cutter:
+    def __init__(self, graph: Graph, training: bool) -> None:
+        self.graph = graph
+        self.training = training
+        self._producer = {value: index for index, op in enumerate(graph.ops) for value in op.outputs}
+        self._writers: dict[int, list[int]] = defaultdict(list)
+        self._unpackers: dict[int, list[int]] = defaultdict(list)
+        self._owner: dict[int, int] = {}
+        self.gives: dict[int, list[int]] = defaultdict(list)
+        self._assign_owners()
+
+        self.needs: dict[int, list[int]] = {}
+        self._support: dict[int, set[int]] = {}
+        self._readers: dict[int, list[int]] = defaultdict(list)
+        self.nodes = self._find_live_nodes()
+
+    def whole(self) -> Piece:
+        """The untouched graph, dead ops included."""
+        ops = [index for index, op in enumerate(self.graph.ops) if op.role not in ("source", "sink")]
+        outputs = [value for value in self.graph.outputs if self.graph.values[value].dtype]
+        return self._piece(ops, outputs)
+
+    def cut(self, nodes: Collection[int]) -> Piece:
+        """Reads only what the rest of the graph reads, because reading more would stop fusion."""
+        chosen = set(nodes)
+        outputs = []
+        for node in sorted(chosen):
+            used = [value for value in self.gives[node] if self._is_used(value)]
+            outputs += [
+                value
+                for value in used
+                if value in self.graph.outputs or not chosen.issuperset(self._readers[value])
+            ]
+            if not used:
+                # Kept for what it overwrites; its first result holds that.
+                outputs.append(self.gives[node][0])
+        return self._piece(self._closure(chosen), outputs)
+
+    def tap(self, nodes: Collection[int]) -> Piece:
+        """Reads every value that another node needs."""
+        outputs = [value for node in nodes for value in self.gives[node] if self._readers[value]]
+        piece = self._piece(self._closure(nodes), outputs)
+        return replace(piece, gradients=(), updated=())
+
+    def owner(self, value: int) -> int | None:
+        return self._owner.get(value)
+
+    def producers(self, node: int) -> list[int]:
+        return [self._owner[value] for value in self.needs[node] if value in self._owner]
+
+    def consumers(self, node: int) -> list[int]:
+        return sorted({reader for value in self.gives[node] for reader in self._readers[value]})
+
+    def siblings(self, node: int) -> list[int]:
+        return sorted({reader for value in self.needs[node] for reader in self._readers[value]} - {node})
+
+    def _is_used(self, value: int) -> bool:
+        return bool(self._readers[value]) or value in self.graph.outputs
+
+    def _assign_owners(self) -> None:
+        for index, op in enumerate(self.graph.ops):
+            for value in op.mutates:
+                self._writers[value].append(index)
+            owner = index
+            if op.role == "unpack" and self.graph.ops[self._producer[op.inputs[0]]].role == "compute":
+                owner = self._producer[op.inputs[0]]
+                self._unpackers[owner].append(index)
+            elif op.role not in ("compute", "unpack"):
+                continue
+            for value in op.outputs:
+                if self.graph.values[value].dtype:
+                    self._owner[value] = owner
+                    self.gives[owner].append(value)
+
+    def _find_live_nodes(self) -> list[int]:
+        live = []
+        for node in sorted(self.gives, reverse=True):
+            if self.graph.ops[node].mutates or any(map(self._is_used, self.gives[node])):
+                live.append(node)
+                self._trace_support(node)
+                for value in self.needs[node]:
+                    self._readers[value].append(node)
+        return live[::-1]
+
+    def _trace_support(self, node: int) -> None:
+        support, needs, pending = {node, *self._unpackers[node]}, [], [node]
+        while pending:
+            for value in self.graph.ops[pending.pop()].inputs:
+                producer = self._producer.get(value)
+                if value in self._owner or producer is None or self.graph.ops[producer].role == "source":
+                    needs.append(value)
+                    continue
+                for helper in (producer, *(writer for writer in self._writers[value] if writer < node)):
+                    if helper not in support:
+                        support.add(helper)
+                        pending.append(helper)
+        self._support[node] = support
+        self.needs[node] = list(dict.fromkeys(needs))
+
+    def _closure(self, nodes: Iterable[int]) -> list[int]:
+        return sorted({index for node in nodes for index in self._support[node]})
+
+    def _piece(self, indices: list[int], outputs: list[int]) -> Piece:
+        ops = [self.graph.ops[index] for index in indices]
+        made = {value for op in ops for value in op.outputs}
+        read = dict.fromkeys([*(value for op in ops for value in op.inputs), *outputs])
+        inputs = tuple(value for value in read if value not in made)
+        piece = Piece(tuple(indices), inputs, tuple(outputs))
+        if not self.training:
+            return piece
+        values = self.graph.values
+        overwritten = {value for op in ops for value in op.mutates}
+        return replace(
+            piece,
+            gradients=tuple(value for value in inputs if values[value].differentiable)
+            if any(values[value].differentiable for value in outputs)
+            else (),
+            updated=tuple(value for value in inputs if value in overwritten and value not in self._owner),
+        )
+
+
+def structure(graph: Graph, piece: Piece) -> tuple[object, ...]:
+    """Equal for two pieces that are the same program, wherever they were cut from."""
+    made = [value for index in piece.ops for value in graph.ops[index].outputs]
+    position = {value: place for place, value in enumerate((*piece.inputs, *made))}
+
+    def places(values: Iterable[int]) -> tuple[int, ...]:
+        return tuple(position[value] for value in values)
+
+    fed = [graph.values[value] for value in piece.inputs]
+    return (
+        tuple((tuple(value.shape), value.stop_gradient, value.parameter) for value in fed),
+        tuple((graph.ops[index].fingerprint, places(graph.ops[index].inputs)) for index in piece.ops),
+        places(piece.outputs),
+        places(piece.gradients),
+        places(piece.updated),
+    )

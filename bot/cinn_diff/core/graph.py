@@ -1,0 +1,77 @@
+"""A captured program as plain data, so that it can be cut and searched without Paddle."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .arrays import precision
+
+# source: an input, a weight or a recorded random draw. constant, pack, unpack: plumbing that follows its
+# users or its producer into a slice. sink: marks an output.
+Role = Literal["source", "constant", "pack", "unpack", "compute", "sink"]
+
+
+@dataclass
+class Value:
+    # -1 is a dimension that the compiler does not know.
+    shape: list[int]
+    # None for what is not a dense tensor, such as a list of tensors. A cut cannot pass through one.
+    dtype: str | None
+    stop_gradient: bool = True
+    parameter: bool = False
+    name: str | None = None
+
+    @property
+    def differentiable(self) -> bool:
+        return not self.stop_gradient and self.dtype is not None and precision(self.dtype) is not None
+
+
+@dataclass
+class Op:
+    """Inputs and outputs are indices into Graph.values. Inputs include what the op's regions read."""
+
+    name: str
+    inputs: list[int]
+    outputs: list[int]
+    role: Role = "compute"
+    # The inputs that it overwrites.
+    mutates: list[int] = field(default_factory=list)
+    # Equal for two ops with the same name, attributes and result types.
+    fingerprint: str = ""
+    layer: str | None = None
+    source: str | None = None
+    # The values that stand in for this op's random draws.
+    draws: list[int] = field(default_factory=list)
+    # The names of the ops inside its regions.
+    nested: list[str] = field(default_factory=list)
+    # It is random, and its draws cannot be recorded.
+    unrecorded: bool = False
+
+
+@dataclass
+class Graph:
+    ops: list[Op]
+    values: list[Value]
+    outputs: list[int]
+
+    def name(self, value: int) -> str:
+        if name := self.values[value].name:
+            return name
+        return f"output {self.outputs.index(value)}" if value in self.outputs else f"value {value}"
+
+    @property
+    def op_names(self) -> set[str]:
+        return {name for op in self.ops for name in (op.name, *op.nested)}
+
+    @property
+    def draws(self) -> list[int]:
+        return [value for op in self.ops for value in op.draws]
+
+
+def gradient_name(name: str) -> str:
+    return f"gradient of {name}"
+
+
+def is_gradient(name: str) -> bool:
+    return name.startswith(gradient_name(""))

@@ -1,0 +1,176 @@
+"""Runs one piece on both sides and weighs the result. The verdict, the search and repro.py all use this."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from .arrays import EPSILON, Array, dtype_name, precision, rms
+from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, tolerance_for
+from .cut import Cutter, Piece
+from .graph import is_gradient
+from .noise import JITTER_ULPS, NOISE_LIMIT, NoiseRatio, noise_ratio
+from .results import Mismatch, Symptom
+from .runs import Bench, Failure, Jitter, Pipeline, Run
+
+
+@dataclass(frozen=True)
+class Rules:
+    tolerances: Mapping[str, Tolerance] = field(default_factory=lambda: DEFAULT_TOLERANCES)
+    noise: bool = True
+    # The half-precision type of an AMP model.
+    coarse: str | None = None
+    # Inside a graph, rounding may flip a comparison or an argmax. A model's own integer outputs are exact.
+    exact_integers: bool = False
+    # Drops atol and the noise floor, to see an error that is large only beside its own element.
+    relative_only: bool = False
+
+
+@dataclass
+class Weighing:
+    comparisons: list[Comparison]
+    # What neither the tolerance nor the noise explains, outputs before gradients.
+    mismatches: list[Mismatch]
+    excused: list[NoiseRatio] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Probe:
+    outcome: Literal["good", "bad", "unusable"]
+    mismatch: Mismatch | None = None
+    failure: Failure | None = None
+    excused: tuple[NoiseRatio, ...] = ()
+
+    @property
+    def symptom(self) -> Symptom | None:
+        if self.outcome != "bad":
+            return None
+        if self.mismatch:
+            return self.mismatch.symptom
+        return "timeout" if self.failure and self.failure.kind == "timeout" else "crash"
+
+    @property
+    def kind(self) -> str | None:
+        """What a search holds on to, so that a mismatch cannot drift into a crash."""
+        return "mismatch" if self.outcome == "bad" and self.mismatch else self.symptom
+
+
+class Prober:
+    def __init__(self, bench: Bench, cutter: Cutter, candidate: Pipeline, rules: Rules) -> None:
+        self.bench = bench
+        self.cutter = cutter
+        self.candidate = candidate
+        self.rules = rules
+        # Each costs a compile; reruns of the baseline do not count.
+        self.count = 0
+        self._seen: dict[tuple[Piece, Pipeline, bool], Probe] = {}
+
+    def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
+        return self.probe_piece(self.cutter.cut(nodes), pipeline)
+
+    def probe_piece(
+        self, piece: Piece, pipeline: Pipeline | None = None, relative_only: bool = False
+    ) -> Probe:
+        pipeline = pipeline or self.candidate
+        key = (piece, pipeline, relative_only)
+        if key not in self._seen:
+            self.count += 1
+            self._seen[key] = self._probe(piece, pipeline, replace(self.rules, relative_only=relative_only))
+        return self._seen[key]
+
+    def _probe(self, piece: Piece, pipeline: Pipeline, rules: Rules) -> Probe:
+        baseline = self.bench.run_baseline(piece)
+        if baseline.failure or not baseline.tensors:
+            return Probe("unusable", failure=baseline.failure)
+        candidate = self.bench.run_candidate(piece, pipeline, twice=True)
+        if candidate.failure:
+            found = Probe(
+                "bad" if candidate.failure.blames_pipeline else "unusable", failure=candidate.failure
+            )
+        elif not candidate.engagement.switched_on:
+            found = Probe("unusable", failure=Failure("unavailable", f"{pipeline.name} was not switched on."))
+        else:
+            weighing = self.weigh_run(piece, baseline, candidate, rules)
+            if not weighing.mismatches:
+                return Probe("good", excused=tuple(weighing.excused))
+            found = Probe("bad", mismatch=weighing.mismatches[0])
+        if found.outcome == "bad" and (failure := self.control_failure(piece, baseline, pipeline, rules)):
+            return Probe("unusable", failure=failure)
+        return found
+
+    def control_failure(
+        self, piece: Piece, baseline: Run, pipeline: Pipeline, rules: Rules
+    ) -> Failure | None:
+        """Why the piece fails even with the compiler off, if it does."""
+        if pipeline.control is None:
+            return None
+        control = self.bench.run_candidate(piece, pipeline.control)
+        if control.failure:
+            return control.failure
+        if mismatches := self.weigh(piece, baseline.tensors, control.tensors, rules).mismatches:
+            return Failure("crash", f"{mismatches[0].tensor} differs from the baseline's.")
+        return None
+
+    def weigh_run(self, piece: Piece, baseline: Run, candidate: Run, rules: Rules) -> Weighing:
+        """The worse of the candidate's two runs."""
+        first = self.weigh(piece, baseline.tensors, candidate.tensors, rules)
+        if first.mismatches or not candidate.varied:
+            return first
+        again = self.weigh(
+            piece, {name: baseline.tensors[name] for name in candidate.varied}, candidate.varied, rules
+        )
+        return Weighing(
+            first.comparisons + again.comparisons, again.mismatches, first.excused or again.excused
+        )
+
+    def weigh(
+        self, piece: Piece, baseline: Mapping[str, Array], other: Mapping[str, Array], rules: Rules
+    ) -> Weighing:
+        tolerances = rules.tolerances
+        if rules.relative_only:
+            tolerances = {dtype: replace(tolerance, atol=0.0) for dtype, tolerance in tolerances.items()}
+        comparisons = compare_all(baseline, other, tolerances)
+        mismatches = sorted((c.mismatch for c in comparisons if c.mismatch), key=_severity)
+        firm = [m for m in mismatches if not _may_be_noise(m, baseline, rules)]
+        if firm or not mismatches:
+            return Weighing(comparisons, firm + [m for m in mismatches if m not in firm])
+
+        excused: list[NoiseRatio] = []
+        draws: list[Mapping[str, Array]] = []
+        for seed, ulps in enumerate(JITTER_ULPS):
+            runs = [self.bench.run_baseline(piece, Jitter(seed, s * ulps, rules.coarse)) for s in (1, -1)]
+            draws += [run.tensors for run in runs if not run.failure]
+            for mismatch in list(mismatches):
+                name, expected = mismatch.tensor, baseline[mismatch.tensor]
+                floor = 0.0 if rules.relative_only else _floor_of_zero_gradient(name, baseline)
+                moved = [draw[name] for draw in draws if name in draw]
+                found = noise_ratio(
+                    name, expected, other[name], moved, tolerance_for(expected, tolerances), floor
+                )
+                # A ratio of 0 means that doubles cannot show the difference, as between two huge integers.
+                if 0 < found.ratio <= NOISE_LIMIT:
+                    excused.append(found)
+                    mismatches.remove(mismatch)
+            if not mismatches:
+                break
+        return Weighing(comparisons, mismatches, excused)
+
+
+def _severity(mismatch: Mismatch) -> tuple[bool, float]:
+    return is_gradient(mismatch.tensor), -(mismatch.passing_tolerance or float("inf"))
+
+
+def _may_be_noise(mismatch: Mismatch, baseline: Mapping[str, Array], rules: Rules) -> bool:
+    if mismatch.symptom != "values" or not (rules.noise or rules.relative_only):
+        return False
+    return not rules.exact_integers or precision(dtype_name(baseline[mismatch.tensor])) is not None
+
+
+def _floor_of_zero_gradient(name: str, baseline: Mapping[str, Array]) -> float | None:
+    """A gradient that cancels exactly has no noise of its own, so it gets the rounding of the largest one."""
+    kind = precision(dtype_name(baseline[name]))
+    if not kind or not is_gradient(name) or baseline[name].any():
+        return None
+    # Output gradients are drawn with a spread of 1.
+    return EPSILON[kind] * max(1.0, *(rms(baseline[other]) for other in baseline if is_gradient(other)))

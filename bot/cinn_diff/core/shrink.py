@@ -1,0 +1,105 @@
+"""Shrinks a failing set of nodes to a small one. It knows only the dataflow and a predicate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+
+# What a bisection step keeps before its half, so that a pattern which straddles the cut stays whole.
+CONTEXT_NODES = 24
+CONTEXT_DEPTH = 4
+NEIGHBOURHOOD_SIZES = (1, 2, 4, 8, 16, 32)
+# From this size down, dropping one at a time costs fewer probes than dropping halves.
+DROP_SINGLY = 8
+
+
+class Dataflow(Protocol):
+    def producers(self, node: int) -> list[int]: ...
+
+    def consumers(self, node: int) -> list[int]: ...
+
+    def siblings(self, node: int) -> list[int]: ...
+
+
+class OutOfTime(Exception):
+    """Raised by a predicate to stop the search."""
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    nodes: tuple[int, ...]
+    finished: bool
+
+
+def shrink(flow: Dataflow, failing: Sequence[int], fails: Callable[[tuple[int, ...]], bool]) -> Shrunk:
+    """Returns `failing` or a subset that `fails` accepted, from which no single node could be dropped.
+
+    A fault among a few connected nodes costs log2(n) probes and about a dozen more, and the probes shrink
+    by halves, so that the work is linear in n.
+    """
+    smallest = tuple(failing)
+
+    def attempt(nodes: Iterable[int]) -> bool:
+        nonlocal smallest
+        chosen = tuple(sorted(nodes))
+        if not fails(chosen):
+            return False
+        smallest = min(chosen, smallest, key=len)
+        return True
+
+    try:
+        last, suspects = _find_end(flow, failing, attempt)
+        nearest_first = _by_distance(flow, last, suspects)
+        sizes = (size for size in NEIGHBOURHOOD_SIZES if size < len(nearest_first))
+        size = next((size for size in sizes if attempt(nearest_first[:size])), len(nearest_first))
+        kept = drop_unneeded(nearest_first[:size], attempt)
+    except OutOfTime:
+        return Shrunk(smallest, finished=False)
+    return Shrunk(tuple(sorted(kept)), finished=True)
+
+
+def drop_unneeded(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
+    """Drops items, last first, while `holds` stays true. Keeps at least one."""
+    kept = list(items)
+    step = len(kept)
+    while step > 1:
+        step = 1 if len(kept) <= DROP_SINGLY else min(step, len(kept)) // 2
+        for start in reversed(range(0, len(kept), step)):
+            rest = kept[:start] + kept[start + step :]
+            if rest and holds(rest):
+                kept = rest
+    return kept
+
+
+def _find_end(
+    flow: Dataflow, nodes: Sequence[int], attempt: Callable[[Iterable[int]], bool]
+) -> tuple[int, set[int]]:
+    """The node that completes the earliest fault, and a failing set that ends with it."""
+    allowed = set(nodes)
+    failing = allowed
+    # No fault ends within nodes[:low], as far as the probes can tell; one ends within nodes[:high].
+    low, high = 0, len(nodes)
+    while high - low > 1:
+        middle = (low + high) // 2
+        part = set(nodes[low:middle])
+        for _ in range(CONTEXT_DEPTH):
+            part |= {producer for node in part for producer in flow.producers(node)} & allowed
+        part.update(nodes[max(0, low - CONTEXT_NODES) : low])
+        if attempt(part):
+            high, failing = middle, part
+        else:
+            low = middle
+    return nodes[high - 1], failing
+
+
+def _by_distance(flow: Dataflow, start: int, nodes: set[int]) -> list[int]:
+    order, left = [start], nodes - {start}
+    for node in order:
+        for neighbour in (*flow.producers(node), *flow.consumers(node), *flow.siblings(node)):
+            if neighbour in left:
+                left.remove(neighbour)
+                order.append(neighbour)
+    return order + sorted(left, reverse=True)

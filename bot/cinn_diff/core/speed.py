@@ -1,0 +1,48 @@
+"""Relative speed from paired timings, and the optional gates on it."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from .results import Ratio, Speed
+
+# The chance that the true ratio lies beyond one given end of the interval.
+TAIL = 0.005
+# Two processes that run the same program differ by a steady few percent, which no number of rounds removes.
+PROCESS_BIAS = 1.03
+
+
+def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Ratio:
+    """The median ratio of paired step times, with a sign-test interval, which a stalled round cannot move."""
+    ratios = sorted(first / second for first, second in zip(reference, measured, strict=True))
+    count = len(ratios)
+    trimmed = 0
+    while sum(math.comb(count, heads) for heads in range(trimmed + 2)) / 2**count <= TAIL:
+        trimmed += 1
+    return Ratio(
+        statistics.median(ratios), ratios[trimmed] / PROCESS_BIAS, ratios[-1 - trimmed] * PROCESS_BIAS
+    )
+
+
+def failed_gates(
+    speed: Speed, min_relative_speed: float | None, max_first_call: float | None, no_recompiles: bool
+) -> list[str]:
+    failed = []
+    if min_relative_speed is not None:
+        for ratio, other in ((speed.relative, "the baseline"), (speed.relative_to_base, "the base branch")):
+            if ratio and ratio.high < min_relative_speed:
+                failed.append(
+                    f"min_relative_speed: the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times the "
+                    f"speed of {other}, below {min_relative_speed:g}."
+                )
+    if max_first_call is not None and (speed.candidate_first_s or 0.0) > max_first_call:
+        failed.append(
+            f"max_first_call: the first result took {speed.candidate_first_s:.2f} s, over {max_first_call:g} s."
+        )
+    if no_recompiles and speed.recompilations:
+        failed.append(
+            f"no_recompiles: {speed.recompilations} of {speed.compilations} compilations were repeats."
+        )
+    return failed

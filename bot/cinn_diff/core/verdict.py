@@ -1,0 +1,182 @@
+"""The verdict on a graph: only positive evidence passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .arrays import Array, same_bits
+from .compare import Comparison, compare_all
+from .cut import Piece
+from .graph import is_gradient
+from .noise import NOISE_LIMIT, NoiseRatio
+from .probe import Probe, Prober, Rules
+from .results import NoiseEvidence, Status
+from .runs import Engagement, Failure, Run
+
+# The small windows are sharp, because little noise builds up in them. The large ones hold long patterns.
+WINDOW_SIZES = (8, 24)
+
+
+@dataclass
+class Judgement:
+    status: Status
+    comparisons: list[Comparison] = field(default_factory=list)
+    engagement: Engagement = field(default_factory=Engagement)
+    noise: NoiseEvidence | None = None
+    message: str | None = None
+    failure: Failure | None = None
+    # Where a search should start, and what it should hold on to.
+    suspects: Sequence[int] = ()
+    evidence: Probe | None = None
+
+
+def judge_whole(prober: Prober, reference: Mapping[str, Array]) -> Judgement:
+    """`reference` holds the original model's outputs: a bug that both replays share would cancel out."""
+    piece = prober.cutter.whole()
+    baseline = prober.bench.run_baseline(piece)
+    if baseline.failure:
+        return _error("The baseline could not run", baseline.failure)
+    if baseline.engagement.cinn_kernels or not baseline.engagement.switched_on:
+        return Judgement("error", message="The baseline did not run as configured, so it is no baseline.")
+
+    replayed = {name: baseline.tensors[name] for name in reference if name in baseline.tensors}
+    check = prober.weigh(piece, replayed, reference, prober.rules)
+    if check.mismatches:
+        message = (
+            f"The baseline disagrees with the original model on {check.mismatches[0].tensor}, so it cannot "
+            "judge the candidate. Check the model for Python state or side effects, or use baseline: static."
+        )
+        return Judgement("error", message=message)
+    rules = replace(prober.rules, exact_integers=True)
+    return _judge(prober, piece, prober.cutter.nodes, baseline, rules)
+
+
+def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
+    """Judges a graph with some nodes bypassed: their results come from the baseline."""
+    piece = prober.cutter.cut(nodes)
+    prober.count += 1
+    baseline = prober.bench.run_baseline(piece)
+    if baseline.failure:
+        return _error("The baseline could not run", baseline.failure)
+    return _judge(prober, piece, nodes, baseline, prober.rules)
+
+
+def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, rules: Rules) -> Judgement:
+    candidate = prober.bench.run_candidate(piece, prober.candidate, twice=True)
+    if candidate.failure:
+        judgement = _judge_failure(prober, piece, candidate.failure)
+    elif not candidate.engagement.switched_on:
+        message = f"Paddle did not switch {prober.candidate.name} on, so plain kernels ran on both sides."
+        return Judgement("not_compiled", message=message)
+    else:
+        judgement = _judge_tensors(prober, piece, nodes, baseline, candidate, rules)
+        judgement.engagement = candidate.engagement
+
+    if judgement.evidence and not judgement.suspects:
+        judgement.suspects = nodes
+        if failure := prober.control_failure(piece, baseline, prober.candidate, rules):
+            return _error("The exported model fails even with every pass off", failure)
+    return judgement
+
+
+def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
+    if failure.kind == "unavailable":
+        return Judgement("not_compiled", message=failure.message, failure=failure)
+    if not failure.blames_pipeline:
+        return _error("The candidate could not be judged", failure)
+    evidence = Probe("bad", failure=failure)
+    again = prober.bench.run_candidate(piece, prober.candidate, twice=True).failure
+    if again is None:
+        message = f"The candidate failed once and then ran. The failure: {failure.message}"
+        return Judgement("unstable", message=message, failure=failure)
+    if not again.blames_pipeline:
+        return _error("The candidate could not be judged", again)
+    status: Status = "timeout" if failure.kind == "timeout" else "crash"
+    return Judgement(status, message=failure.message, failure=failure, evidence=evidence)
+
+
+def _judge_tensors(
+    prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, rules: Rules
+) -> Judgement:
+    weighing = prober.weigh_run(piece, baseline, candidate, rules)
+    comparisons = weighing.comparisons
+    evidence = Probe("bad", mismatch=weighing.mismatches[0]) if weighing.mismatches else None
+    if name := _unsteady_tensor(prober, piece, baseline, candidate):
+        message = f"The candidate gave two different results for {name}, while the baseline repeated itself."
+        return Judgement("unstable", comparisons, message=message, evidence=evidence)
+    if evidence:
+        return Judgement("mismatch", comparisons, evidence=evidence)
+    # Gradients alone are no evidence: an unused weight has a zero gradient whatever the outputs are.
+    outputs = {prober.cutter.graph.name(value) for value in piece.outputs}
+    if not any(
+        c.informative and (c.tensor in outputs or not (outputs or is_gradient(c.tensor))) for c in comparisons
+    ):
+        message = (
+            "Nothing could be compared: the model has no outputs, or the baseline's are empty or all NaN. "
+            "Give it inputs and weights that produce numbers."
+        )
+        return Judgement("error", message=message)
+    if not weighing.excused:
+        return Judgement("pass", comparisons)
+    return _judge_windows(prober, nodes, comparisons, weighing.excused)
+
+
+def _unsteady_tensor(prober: Prober, piece: Piece, baseline: Run, candidate: Run) -> str | None:
+    first = {name: candidate.tensors[name] for name in candidate.varied}
+    varied = [c.tensor for c in compare_all(first, candidate.varied, prober.rules.tolerances) if c.mismatch]
+    if not varied:
+        return None
+    again = prober.bench.run_baseline(piece).tensors
+    steady = (n for n in varied if n in again and same_bits(baseline.tensors[n], again[n]))
+    return next(steady, None)
+
+
+def windows(nodes: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Overlapping runs of nodes, such that any run of half a window lies whole in one."""
+    for size in WINDOW_SIZES:
+        last = max(0, len(nodes) - size)
+        for start in (*range(0, last, size // 2), last):
+            yield tuple(nodes[start : start + size])
+
+
+def _judge_windows(
+    prober: Prober, nodes: Sequence[int], comparisons: list[Comparison], excused: list[NoiseRatio]
+) -> Judgement:
+    """Noise can hide a real fault, so every op must also pass where little noise has built up."""
+    uncovered = set(nodes)
+    passed = 0
+    failure = None
+    for window in dict.fromkeys(windows(nodes)):
+        probe = prober.probe(window)
+        if probe.kind == "mismatch":
+            message = (
+                "The whole model is within its own noise, but a part of it, fed the same inputs, is not."
+            )
+            return Judgement("mismatch", comparisons, message=message, suspects=window, evidence=probe)
+        if probe.outcome == "good":
+            uncovered.difference_update(window)
+            passed += 1
+        failure = probe.failure or failure
+    if uncovered or not passed:
+        message = (
+            f"The error is of the size of the model's noise, but {len(uncovered)} of its ops could not be "
+            "checked on their own, so a fault may hide in it. Raise its tolerance if the error is acceptable."
+        )
+        return Judgement("error", comparisons, message=message, failure=failure)
+    worst = max(excused, key=lambda found: found.ratio)
+    evidence = NoiseEvidence(
+        len(excused),
+        worst.tensor,
+        worst.error_rms,
+        worst.noise_rms,
+        worst.ratio,
+        NOISE_LIMIT,
+        passed,
+        len(nodes),
+    )
+    return Judgement("noise", comparisons, noise=evidence)
+
+
+def _error(what: str, failure: Failure) -> Judgement:
+    return Judgement("error", message=f"{what}: {failure.message}", failure=failure)

@@ -1,0 +1,96 @@
+"""Shares out the machine: a GPU for each job, locked across runs, and turns at being alone."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .stopping import POLL_SECONDS, raise_if_stopped
+
+# Not under TMPDIR, which each runner on one machine may set for itself.
+DEFAULT_LOCK_FOLDER = "/tmp/cinn-diff-locks"
+MOST_CPU_JOBS = 8
+
+
+def visible_gpus() -> list[str]:
+    """By UUID, which names a GPU alike for every run and every container."""
+    try:
+        command = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
+        listed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    uuids = dict(line.replace(" ", "").split(",") for line in listed.splitlines() if line.count(",") == 1)
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return list(uuids.values())
+    names = (name.strip() for name in chosen.split(","))
+    return [uuids.get(name, name) for name in names if name in uuids or name.startswith(("GPU-", "MIG-"))]
+
+
+def job_count(asked: int | None, gpus: list[str], tasks: int) -> int:
+    # Paddle's executor keeps more than one core busy.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    most = min(asked or len(gpus), len(gpus)) if gpus else asked or min(MOST_CPU_JOBS, cores // 2)
+    return max(1, min(most, tasks))
+
+
+@contextmanager
+def claim_gpu(gpus: list[str], still_wanted: Callable[[], bool]) -> Iterator[str | None]:
+    """Waits for any of them to be free. Gives None once there is nothing left to use one for."""
+    folder = Path(os.environ.get("CINN_DIFF_LOCK_DIR", DEFAULT_LOCK_FOLDER))
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    while still_wanted():
+        for gpu in gpus:
+            lock = FileLock(folder / f"{gpu.replace('/', '_')}.lock", mode=0o666)
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                continue
+            try:
+                yield gpu
+            finally:
+                lock.release()
+            return
+        raise_if_stopped()
+        time.sleep(POLL_SECONDS)
+    yield None
+
+
+class Turns:
+    """The jobs on one device work side by side, until one needs it alone for timing."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._working = 0
+        self._waiting = 0
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting)
+            self._working += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._working -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._waiting += 1
+            self._changed.wait_for(lambda: not self._working)
+            try:
+                yield
+            finally:
+                self._waiting -= 1
+                self._changed.notify_all()

@@ -1,0 +1,55 @@
+"""The environment of every process that runs Paddle: no secrets, and the flags that define its pipeline."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..core.runs import Pipeline
+
+# Besides credentials, the files through which a step could steer the later steps of its workflow.
+WITHHELD = re.compile(
+    r"(^|_)(TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|PAT|KEY|AUTH)($|_)|TOKEN$|^(ACTIONS|INPUT)_"
+    r"|^GITHUB_(ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)$|^GIT_CONFIG_",
+    re.IGNORECASE,
+)
+GITHUB_TOKEN = re.compile(r"\b(gh[opsur]_|github_pat_)\w{16}")
+# A config may change these.
+DEFAULTS = {
+    "FLAGS_cudnn_deterministic": "1",
+    "FLAGS_embedding_deterministic": "1",
+    "NVIDIA_TF32_OVERRIDE": "0",
+    # SOT would leave small graphs to eager mode, where nothing captures them.
+    "MIN_GRAPH_SIZE": "0",
+    "PYTHONFAULTHANDLER": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+# Each would switch a compiler on for both sides, or off for the candidate. The worker does that itself.
+PIPELINE_SWITCHES = (
+    *("FLAGS_use_cinn", "FLAGS_prim_all", "FLAGS_prim_forward", "FLAGS_prim_backward"),
+    *("FLAGS_use_mkldnn", "FLAGS_use_onednn", "FLAGS_enable_pir_api", "ENABLE_CINN_IN_DY2ST"),
+)
+# It slows every kernel launch, so it must not reach a timing.
+LAUNCH_BLOCKING = "CUDA_LAUNCH_BLOCKING"
+
+
+def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Path) -> dict[str, str]:
+    """The shell's own FLAGS_* are dropped, so that the config alone says what was measured."""
+    inherited = {
+        name: value
+        for name, value in shell.items()
+        if not (name.startswith("FLAGS_") or name == LAUNCH_BLOCKING or WITHHELD.search(name))
+        and not GITHUB_TOKEN.search(value)
+    }
+    chosen = {**inherited, **DEFAULTS, **dict(pipeline.env)}
+    return {name: value for name, value in chosen.items() if name not in PIPELINE_SWITCHES} | {
+        "ENABLE_CINN_IN_DY2ST": "1" if pipeline.name == "cinn" else "0",
+        # CINN's disk cache checks no build identity, so one PR's kernels could be served to another.
+        "FLAGS_enable_cinn_kernel_cache": "0",
+        "FLAGS_cinn_kernel_cache_save_path": f"{scratch}/cinn/",
+        # The predictor reports its rewrites at this level.
+        "GLOG_minloglevel": "0",
+        "TMPDIR": str(scratch),
+    }

@@ -1,0 +1,105 @@
+"""Saves what an engineer opens next for a located fault: a reproducer, and the compiler's own dumps."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.blame import with_env
+from ..core.cut import Piece
+from ..core.results import Fault
+from ..core.runs import Failure, Pipeline
+from ..wire.capture import GRAPH, PROGRAM, TENSORS, write_call
+from ..wire.tensors import append_tensor
+from .bench import WorkerBench
+from .child import Child
+from .reproduce import EXIT_STATUS, Case
+from .worker import START_SECONDS
+
+PACKAGE = Path(__file__).resolve().parent.parent
+REPRO, REPRO_DATA, IR = "repro.py", "repro_data", "ir"
+# The part of this package that a reproducer carries. It needs only Paddle and NumPy.
+KIT = (
+    *("__init__.py", "core/*.py", "wire/*.py", "worker/*.py", "runner/__init__.py"),
+    *(
+        f"runner/{name}.py"
+        for name in ("bench", "child", "environment", "lab", "log", "reproduce", "stopping", "worker")
+    ),
+)
+SCRIPT = f'''#!/usr/bin/env python3
+"""Runs one failing slice on both sides, with the Paddle of the Python that runs this file.
+
+Exits with 1 while the fault is there, 0 once it is gone, and 125 when it cannot tell, so that
+`git bisect run` can use it. It needs Paddle, NumPy and the folder {REPRO_DATA} beside it.
+"""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+data = Path(__file__).resolve().parent / "{REPRO_DATA}"
+try:
+    load = runpy.run_path(str(data / "{PACKAGE.name}" / "worker" / "boot.py"))["load"]
+    sys.exit(load("runner.reproduce").reproduce(data))
+except Exception:
+    traceback.print_exc()
+    sys.exit({EXIT_STATUS["unusable"]})
+'''
+
+
+def write_reproducer(bench: WorkerBench, case: Case, folder: Path) -> bool:
+    """True when it was written and, run once, showed the fault. One that did not is removed."""
+    workload = bench.workload(bench.cutter.cut(case.nodes), case.candidate, folder)
+    if isinstance(workload, Failure):
+        return False
+    data = folder / REPRO_DATA
+    for source in (file for pattern in KIT for file in PACKAGE.glob(pattern)):
+        copy = data / PACKAGE.name / source.relative_to(PACKAGE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, copy)
+    for name in (PROGRAM, GRAPH):
+        shutil.copyfile(bench.call.folder / name, data / name)
+    feeds = {value: append_tensor(data / TENSORS, stored.read()) for value, stored in workload.feeds.items()}
+    write_call(replace(bench.call, folder=data, feeds=feeds, reference={}))
+    case.write(data)
+    (folder / REPRO).write_text(SCRIPT)
+
+    if shows_fault := _run(bench, case, folder / REPRO) == EXIT_STATUS["bad"]:
+        for cache in list(data.rglob("__pycache__")):
+            shutil.rmtree(cache)
+    else:
+        shutil.rmtree(data)
+        (folder / REPRO).unlink()
+    return shows_fault
+
+
+def _run(bench: WorkerBench, case: Case, script: Path) -> int | None:
+    lab, deadlines = bench.lab, case.setup.deadlines
+    # The baseline, the candidate and its control each have their own deadlines inside it.
+    limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
+    child = Child([lab.python, str(script)], lab.environment(Pipeline("static")), lab.scratch)
+    try:
+        while child.exit_status is None and time.monotonic() < limit:
+            child.wait_briefly(lab.log)
+        return child.exit_status
+    finally:
+        child.end()
+
+
+def save_dumps(
+    bench: WorkerBench, piece: Piece, candidate: Pipeline, fault: Fault, folder: Path
+) -> list[Path]:
+    dumps = folder / IR
+    dumps.mkdir(parents=True, exist_ok=True)
+    if candidate.name == "cinn":
+        # fusion_op_programs.py, among the files of the first, shows the fusion groups.
+        candidate = with_env(
+            candidate,
+            FLAGS_logging_pir_py_code_dir=str(dumps),
+            FLAGS_cinn_source_code_save_path=str(dumps / "generated.cu"),
+        )
+    bench.save_ir(piece, candidate, dumps, fault.guilty_pass)
+    return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

@@ -1,0 +1,137 @@
+"""Judges one captured call and, when it fails, diagnoses it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..core.blame import blame
+from ..core.cut import Cutter
+from ..core.graph import Graph
+from ..core.locate import Findings, Located, Locator
+from ..core.probe import Prober
+from ..core.rows import Outcome
+from ..core.verdict import Judgement, judge_whole
+from ..wire.capture import Call
+from ..wire.tensors import StoredTensors
+from .bench import WorkerBench
+from .budget import Budget
+from .evidence import save_dumps, write_reproducer
+from .lab import Lab
+from .reproduce import Case
+from .tasks import Task
+
+HALF_PRECISION = ("float16", "bfloat16")
+# Ops that talk to other ranks, which are not there in a replay.
+COLLECTIVE = tuple(
+    f"pd_op.{name}"
+    for name in (
+        *(
+            "all_gather",
+            "all_reduce",
+            "all_to_all",
+            "barrier",
+            "c_all",
+            "c_concat",
+            "c_reduce",
+            "c_broadcast",
+        ),
+        *("c_softmax", "global_gather", "global_scatter", "mp_allreduce", "p_recv", "p_send", "partial_send"),
+        *("partial_recv", "recv_v2", "reduce_scatter", "send_v2", "sync_batch_norm"),
+    )
+)
+NO_BACKWARD = {
+    "pd_op.while": "Paddle's to_static cannot run backward through a `while` loop. Use mode: eval, or unroll it.",
+    "pd_op.pylayer": "A PyLayer's backward lives only in the process that defined it. Use mode: eval.",
+}
+
+
+@dataclass
+class EvidenceFolders:
+    """Hands out a row's own folder for its first fault, and one inside it for each further fault."""
+
+    out: Path
+    row: Path
+    _count: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    def next(self) -> Path:
+        number = next(self._count)
+        return self.row if number == 1 else self.row / f"fault-{number}"
+
+
+class Examination:
+    def __init__(self, task: Task, lab: Lab, graph: Graph, call: Call) -> None:
+        self.task = task
+        self.graph = graph
+        self.call = call
+        self.cutter = Cutter(graph, call.training)
+        self.bench = WorkerBench(lab, task.setup, self.cutter, call)
+        self.prober = Prober(self.bench, self.cutter, task.candidate, task.rules)
+
+    def examine(self, budget: Budget) -> Outcome:
+        judgement = self._judge()
+        findings = Findings()
+        if judgement.evidence:
+            if judgement.status == "timeout":
+                self.bench.shorten_deadlines()
+            with budget.spending():
+                findings = Locator(self.prober, self.task.known, budget.has_time).find_faults(judgement)
+        return Outcome(judgement, findings, self._notes())
+
+    def diagnose(self, located: Located, budget: Budget, folders: EvidenceFolders) -> list[str]:
+        """Adds the guilty pass or stage, the dumps and the reproducer. Returns notes on what is missing."""
+        fault, notes, folder = located.fault, [], folders.next()
+        if fault.op and budget.has_time():
+            with budget.spending():
+                blame(self.prober, located.nodes, fault, self.task.setup.baseline)
+                dumps = save_dumps(
+                    self.bench, self.cutter.cut(located.nodes), self.task.candidate, fault, folder
+                )
+            fault.files = [str(file.relative_to(folders.out)) for file in dumps]
+        elif fault.op:
+            notes.append(
+                "The search ran out of time before it could name a pass or stage; raise search_budget."
+            )
+        case = Case(located.nodes, self.task.setup, self.task.candidate, self.task.rules)
+        if write_reproducer(self.bench, case, folder):
+            fault.repro = str((folder / "repro.py").relative_to(folders.out))
+        else:
+            notes.append("No reproducer is offered: the slice did not fail again in a fresh process.")
+        return notes
+
+    def _judge(self) -> Judgement:
+        names = self.graph.op_names
+        if collective := sorted(name for name in names if name.startswith(COLLECTIVE)):
+            message = (
+                f"One graph cannot be replayed alone: {collective[0]} needs the other ranks. Run one rank."
+            )
+            return Judgement("error", message=message)
+        if failure := self.bench.record_draws():
+            return Judgement(
+                "error", message=f"Its random draws could not be recorded: {failure.message}", failure=failure
+            )
+        reference = {self.graph.name(value): stored for value, stored in self.call.reference.items()}
+        judgement = judge_whole(self.prober, StoredTensors(reference))
+        if judgement.status == "error" and judgement.failure and judgement.failure.blames_pipeline:
+            hints = [hint for name, hint in NO_BACKWARD.items() if name in names and self.call.training]
+            judgement.message = " ".join([*hints, str(judgement.message)])
+        return judgement
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.graph.draws:
+            notes.append("Its random ops were replaced by recorded draws, the same on both sides.")
+        if unrecorded := sorted({op.name for op in self.graph.ops if op.unrecorded}):
+            notes.append(
+                f"The draws of {', '.join(unrecorded)} cannot be recorded; both sides got the same seed."
+            )
+        return notes
+
+    @property
+    def computes_in_half_precision(self) -> bool:
+        values = self.graph.values
+        return any(
+            values[v].dtype in HALF_PRECISION for node in self.cutter.nodes for v in self.cutter.gives[node]
+        )

@@ -1,0 +1,64 @@
+"""The workers of one Paddle build on one device. Nothing that they compute is shared with another build."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from ..core.runs import Failure, Pipeline
+from ..wire.messages import Request
+from .environment import paddle_environment
+from .log import Log
+from .worker import Deadlines, Worker
+
+# Each has its own process, so that neither a model file nor a compiler can damage the baseline.
+Role = Literal["capture", "baseline", "candidate"]
+# Each holds a CUDA context.
+MOST_WORKERS = 5
+
+
+class Lab:
+    def __init__(self, python: str, scratch: Path, pinned: Mapping[str, str] | None = None) -> None:
+        self.python = python
+        self.scratch = scratch
+        self.log = Log()
+        self._shell = {**os.environ, **(pinned or {})}
+        self._workers: dict[object, Worker] = {}
+
+    def environment(self, pipeline: Pipeline) -> dict[str, str]:
+        return paddle_environment(self._shell, pipeline, self.scratch)
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def worker(self, role: Role, pipeline: Pipeline, device: str) -> Worker:
+        env = self.environment(pipeline)
+        key = (role, device, frozenset(env.items()))
+        worker = self._workers.pop(key, None) or Worker(self.python, device, env, self.scratch)
+        self._workers[key] = worker
+        if len(self._workers) > MOST_WORKERS:
+            self._workers.pop(next(iter(self._workers))).close()
+        return worker
+
+    def ask(
+        self, role: Role, pipeline: Pipeline, device: str, request: Request, deadlines: Deadlines
+    ) -> object:
+        worker = self.worker(role, pipeline, device)
+        answer = worker.ask(request, deadlines, self.log)
+        # A CUDA error sticks to its process, and a model file that raised may have left anything behind.
+        if isinstance(answer, Failure) and (
+            role == "capture" or answer.kind == "memory" or _is_cuda_error(answer)
+        ):
+            worker.close()
+        return answer
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+
+def _is_cuda_error(failure: Failure) -> bool:
+    return any(word in failure.message.lower() for word in ("cuda", "cudnn", "cublas"))

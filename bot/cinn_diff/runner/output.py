@@ -1,0 +1,54 @@
+"""The output folder: one run at a time, nothing stale in it, and nothing written outside it."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..core.errors import CannotJudge
+from .evidence import IR, REPRO, REPRO_DATA
+
+REPORTS = ("results.json", "report.md", "junit.xml")
+LOG = "worker.log"
+LONGEST_FOLDER_NAME = 48
+
+
+@contextmanager
+def claim_output(out: Path) -> Iterator[None]:
+    """Comes before anything that can fail, so that an earlier run's results are never taken for this one's."""
+    out.mkdir(parents=True, exist_ok=True)
+    # The folder itself is locked, so that no lock file is left in it.
+    descriptor = os.open(out, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotJudge(f"Another run is writing to {out}. Give this one its own --out.") from None
+        for name in REPORTS:
+            (out / name).unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def row_folder(out: Path, name: str) -> Path:
+    """A name that is not safe as it is gets a hash, so that two rows never share a folder."""
+    safe = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:LONGEST_FOLDER_NAME]
+    if safe != name or name in REPORTS:
+        safe = f"{safe or 'model'}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+    return out / safe
+
+
+def clear_row_folder(folder: Path) -> None:
+    """Removes only what a run writes, because --out may name a folder that holds other things."""
+    if (folder / LOG).exists() or (folder / REPRO_DATA).exists():
+        for stale in (folder / REPRO_DATA, folder / IR, *folder.glob("fault-[0-9]*")):
+            shutil.rmtree(stale, ignore_errors=True)
+        for name in (REPRO, LOG):
+            (folder / name).unlink(missing_ok=True)

@@ -1,0 +1,89 @@
+"""What a repro.py runs. It judges one slice with the same code as the run that found it."""
+
+from __future__ import annotations
+
+import json
+import sys
+import tempfile
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.compare import Tolerance
+from ..core.cut import Cutter
+from ..core.errors import CannotJudge
+from ..core.probe import Probe, Prober, Rules
+from ..core.runs import Pipeline
+from ..wire.capture import VERSION, read_calls, read_graph
+from .bench import Setup, WorkerBench
+from .lab import Lab
+from .worker import Deadlines
+
+CASE = "case.json"
+# As `git bisect run` reads them.
+EXIT_STATUS = {"good": 0, "bad": 1, "unusable": 125}
+
+
+@dataclass(frozen=True)
+class Case:
+    nodes: tuple[int, ...]
+    setup: Setup
+    candidate: Pipeline
+    rules: Rules
+
+    def write(self, folder: Path) -> None:
+        (folder / CASE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1))
+
+    @classmethod
+    def read(cls, folder: Path) -> Case:
+        data = json.loads((folder / CASE).read_text())
+        if data["version"] != VERSION:
+            raise CannotJudge(f"{folder} was written by another version of cinn-diff; run its own repro.py.")
+        setup, rules = data["setup"], data["rules"]
+        rules["tolerances"] = {dtype: Tolerance(**bounds) for dtype, bounds in rules["tolerances"].items()}
+        return cls(
+            tuple(data["nodes"]),
+            Setup(_pipeline(setup["baseline"]), setup["device"], Deadlines(**setup["deadlines"])),
+            _pipeline(data["candidate"]),
+            Rules(**rules),
+        )
+
+
+def _pipeline(data: dict[str, Any]) -> Pipeline:
+    return Pipeline(
+        data["name"], tuple(data["passes"]), tuple(data["without"]), tuple(map(tuple, data["env"]))
+    )
+
+
+def reproduce(folder: Path) -> int:
+    case = Case.read(folder)
+    (call,) = read_calls(folder)
+    cutter = Cutter(read_graph(folder), call.training)
+    with (
+        tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch,
+        closing(Lab(sys.executable, Path(scratch))) as lab,
+    ):
+        lab.worker("baseline", case.setup.baseline, case.setup.device).start()
+        lab.worker("candidate", case.candidate, case.setup.device).start()
+        probe = Prober(WorkerBench(lab, case.setup, cutter, call), cutter, case.candidate, case.rules).probe(
+            case.nodes
+        )
+    ops = " -> ".join(cutter.graph.ops[node].name for node in case.nodes)
+    print(f"{ops}: {case.setup.baseline.name} against {case.candidate.name}")
+    print(_explain(probe))
+    return EXIT_STATUS[probe.outcome]
+
+
+def _explain(probe: Probe) -> str:
+    if probe.outcome == "good":
+        return "The two sides agree."
+    if mismatch := probe.mismatch:
+        if mismatch.detail:
+            return f"{mismatch.tensor} differs: {mismatch.detail}"
+        worst = (f"  {e.index}: baseline {e.baseline}, candidate {e.candidate}" for e in mismatch.worst)
+        return "\n".join(
+            [f"{mismatch.tensor}: {mismatch.differing} of {mismatch.total} values differ", *worst]
+        )
+    lead = "The candidate fails" if probe.outcome == "bad" else "Cannot judge"
+    return f"{probe.failure.log}\n{lead}: {probe.failure.message}".strip() if probe.failure else f"{lead}."

@@ -1,0 +1,130 @@
+"""Turns the config's models into what the engine works with."""
+
+from __future__ import annotations
+
+import glob
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..core.blame import DENY_FLAG
+from ..core.compare import DEFAULT_TOLERANCES, Tolerance
+from ..core.known import KnownFault
+from ..core.probe import Rules
+from ..core.resize import Size
+from ..core.results import ModelResult, Status
+from ..core.runs import PREDICTOR_PIPELINES, Pipeline
+from ..formats.config import ModelConfig
+from ..wire.messages import Capture
+from .bench import Setup
+from .worker import Deadlines
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One source to capture, and the rows that it gives."""
+
+    model: ModelConfig
+    root: Path
+    kind: str
+    target: str
+    rows: tuple[str, ...]
+
+    @property
+    def candidate(self) -> Pipeline:
+        model = self.model
+        denied = {DENY_FLAG: ";".join(model.deny_ops)} if model.deny_ops else {}
+        return self._pipeline(model.candidate, model.candidate_env | denied)
+
+    @property
+    def capturing(self) -> Pipeline:
+        return self._pipeline("static", self.model.baseline_env)
+
+    @property
+    def setup(self) -> Setup:
+        model = self.model
+        device = "cpu" if "onednn" in (model.baseline, model.candidate) else model.device
+        return Setup(
+            self._pipeline(model.baseline, model.baseline_env), device, Deadlines(**dict(model.timeout))
+        )
+
+    @property
+    def rules(self) -> Rules:
+        coarse = self.model.amp.dtype if self.model.amp else None
+        tolerances = {dtype: self._tolerance(dtype, coarse) for dtype in DEFAULT_TOLERANCES}
+        return Rules(tolerances, self.model.noise, coarse)
+
+    @property
+    def known(self) -> list[KnownFault]:
+        return [KnownFault(**dict(entry)) for entry in self.model.known_failure]
+
+    @property
+    def may_train(self) -> bool:
+        """A script trains when it does, unless the config says eval or a pipeline cannot."""
+        model = self.model
+        if self.kind == "script" and "mode" not in model.model_fields_set:
+            return not {model.baseline, model.candidate}.intersection(PREDICTOR_PIPELINES)
+        return model.mode == "train"
+
+    def capture_request(self, out: Path) -> Capture:
+        model = self.model
+        return Capture(
+            self.kind,
+            self.target,
+            str(out),
+            str(self.root),
+            training=model.mode == "train",
+            seed=model.seed,
+            options=model.options,
+            inputs=str(self.root / model.inputs) if model.inputs else None,
+            sizes=self._sizes(),
+            dynamic=model.dynamic,
+            full_graph=model.full_graph,
+            amp=(model.amp.level, model.amp.dtype) if model.amp else None,
+        )
+
+    def row(self, name: str, status: Status, message: str | None = None) -> ModelResult:
+        model = self.model
+        return ModelResult(
+            name,
+            status,
+            model.name,
+            mode=model.mode,
+            baseline=model.baseline,
+            candidate=model.candidate,
+            message=message,
+        )
+
+    def _pipeline(self, name: str, env: dict[str, str]) -> Pipeline:
+        passes = tuple(self.model.passes) if name == "passes" else ()
+        return Pipeline(name, passes, env=tuple(sorted((self.model.env | env).items())))
+
+    def _tolerance(self, dtype: str, coarse: str | None) -> Tolerance:
+        # An AMP model's float32 results went through half precision.
+        tolerance = DEFAULT_TOLERANCES[coarse if coarse and dtype == "float32" else dtype]
+        for bounds in (self.model.tolerance, getattr(self.model.tolerance, dtype)):
+            given = {key: getattr(bounds, key, None) for key in ("rtol", "atol")}
+            tolerance = replace(
+                tolerance, **{key: value for key, value in given.items() if value is not None}
+            )
+        return tolerance
+
+    def _sizes(self) -> tuple[Size, ...]:
+        sizes: list[Size] = list(self.model.batch_sizes)
+        for entry in self.model.shapes:
+            nested = [tuple(shape) for shape in entry if isinstance(shape, list)]
+            sizes.append(tuple(nested) or (tuple(size for size in entry if isinstance(size, int)),))
+        return tuple(sizes)
+
+
+def tasks_for(model: ModelConfig, root: Path) -> list[Task]:
+    kind, written = model.source
+    target = written if kind == "builtin" else str(root / os.path.expanduser(written))
+    if rows := model.row_names():
+        return [Task(model, root, kind, target, tuple(rows))]
+    pattern = os.path.join(glob.escape(str(root)), os.path.expanduser(written), "model.py")
+    samples = sorted(os.path.dirname(path) for path in glob.glob(pattern, recursive=True))
+    if not samples:
+        return [Task(model, root, kind, target, (model.name,))]
+    common = os.path.commonpath([os.path.dirname(sample) for sample in samples])
+    return [Task(model, root, kind, s, (f"{model.name}[{os.path.relpath(s, common)}]",)) for s in samples]

@@ -1,0 +1,124 @@
+"""Times the two sides of a row in interleaved rounds."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import statistics
+from dataclasses import dataclass, field, replace
+
+from ..core.results import Speed
+from ..core.runs import Failure, Pipeline
+from ..core.speed import failed_gates, relative_speed
+from ..formats.settings import SpeedSettings
+from ..wire.messages import Request, StartTiming, TimeSteps
+from .check import Checked
+from .environment import LAUNCH_BLOCKING
+from .examine import Examination
+from .lab import Role
+
+# A round of fast steps repeats them for about this long, so that the clock's grain does not matter.
+ROUND_SECONDS = 0.01
+
+
+class NotTimed(Exception):
+    pass
+
+
+@dataclass
+class Side:
+    """A step of a row is one run of each of its graphs."""
+
+    role: Role
+    graphs: list[Examination]
+    first_result: float = 0.0
+    rounds: list[float] = field(default_factory=list)
+
+    def pipeline(self, graph: Examination) -> Pipeline:
+        pipeline = graph.task.candidate if self.role == "candidate" else graph.task.setup.baseline
+        return replace(pipeline, env=tuple(pair for pair in pipeline.env if pair[0] != LAUNCH_BLOCKING))
+
+    def ask(self, place: int, request: Request) -> float:
+        graph = self.graphs[place]
+        answer = graph.bench.ask(self.role, self.pipeline(graph), request)
+        if isinstance(answer, Failure):
+            raise NotTimed(answer.message)
+        assert isinstance(answer, float)
+        return answer
+
+    def load(self, place: int) -> None:
+        graph = self.graphs[place]
+        out = graph.bench.lab.new_folder()
+        workload = graph.bench.workload(graph.cutter.whole(), self.pipeline(graph), out)
+        if isinstance(workload, Failure):
+            raise NotTimed(workload.message)
+        self.first_result += graph.call.trace_seconds + self.ask(place, StartTiming(workload))
+        shutil.rmtree(out)
+
+    @property
+    def milliseconds(self) -> float:
+        return 1000 * statistics.median(self.rounds)
+
+
+def can_be_timed(checked: Checked) -> bool:
+    return checked.row.verdict == "pass" and checked.row.status not in ("crash", "timeout")
+
+
+def add_speed(checked: Checked, base: Checked | None, settings: SpeedSettings) -> None:
+    """The caller must have the device to itself."""
+    row = checked.row
+    graphs = _distinct_graphs(checked)
+    sides = [Side("baseline", graphs), Side("candidate", graphs)]
+    if base and can_be_timed(base) and len(_distinct_graphs(base)) == len(graphs):
+        sides.append(Side("candidate", _distinct_graphs(base)))
+    try:
+        time_sides(sides, settings.rounds)
+    except NotTimed as problem:
+        if settings.gated:
+            row.status, row.known, row.message = (
+                "error",
+                False,
+                f"A speed gate could not be measured: {problem}",
+            )
+        else:
+            row.notes.append(f"Its speed could not be measured: {problem}")
+        return
+
+    baseline, candidate, *on_base = sides
+    row.speed = speed = Speed(
+        baseline_ms=baseline.milliseconds,
+        candidate_ms=candidate.milliseconds,
+        relative=relative_speed(baseline.rounds, candidate.rounds),
+        baseline_first_s=baseline.first_result,
+        candidate_first_s=candidate.first_result,
+        rounds=settings.rounds,
+        compilations=sum(call.compiled for call in checked.calls),
+        recompilations=sum(call.recompiled for call in checked.calls),
+    )
+    for side in on_base:
+        speed.base_ms, speed.relative_to_base = (
+            side.milliseconds,
+            relative_speed(side.rounds, candidate.rounds),
+        )
+    speed.failed_gates = failed_gates(
+        speed, settings.min_relative_speed, settings.max_first_call, settings.no_recompiles
+    )
+
+
+def time_sides(sides: list[Side], rounds: int) -> None:
+    for side in sides:
+        side.rounds = [0.0] * rounds
+    for place in range(len(sides[0].graphs)):
+        for side in sides:
+            side.load(place)
+        steps = math.ceil(ROUND_SECONDS / max(side.ask(place, TimeSteps(1)) for side in sides))
+        for number in range(rounds):
+            # Alternating the order cancels drift, and whatever going first is worth.
+            for side in sides[:: -1 if number % 2 else 1]:
+                side.rounds[number] += side.ask(place, TimeSteps(steps))
+
+
+def _distinct_graphs(checked: Checked) -> list[Examination]:
+    """Those of one process: the ranks of a distributed script run side by side."""
+    process = checked.examinations[0].call.folder.parent
+    return list({e.call.folder: e for e in checked.examinations if e.call.folder.parent == process}.values())

@@ -1,0 +1,111 @@
+"""One worker process, seen from the runner: it is asked, it has a deadline, and it is replaced when it dies."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from ..core.runs import Failure
+from ..wire.messages import PICKLE_PROTOCOL, Request
+from .child import Child, describe_exit
+from .log import Log
+
+BOOT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
+START_SECONDS = 300.0
+_DOING = {"capture": "building and tracing the model", "compile": "compiling", "run": "running"}
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """Seconds for each stage of a request."""
+
+    capture: float = 600.0
+    compile: float = 600.0
+    run: float = 120.0
+
+
+class Worker:
+    def __init__(self, python: str, device: str, env: Mapping[str, str], folder: Path) -> None:
+        self._command = (python, str(BOOT))
+        self._device = device
+        self._env = env
+        self._folder = folder
+        self._child: Child | None = None
+        self._ready = False
+
+    def start(self) -> None:
+        """Returns at once, so that several workers can import Paddle side by side."""
+        if self._child and (self._child.exit_status is None or not self._ready):
+            return
+        self.close()
+        their_requests, our_requests = os.pipe()
+        our_answers, their_answers = os.pipe()
+        self._requests = Connection(our_requests, readable=False)
+        self._answers = Connection(our_answers, writable=False)
+        theirs = (their_requests, their_answers)
+        try:
+            self._child = Child(
+                [*self._command, *map(str, theirs), self._device], self._env, self._folder, theirs
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def ask(self, request: Request, deadlines: Deadlines, log: Log) -> object:
+        """The answer, or a Failure."""
+        self.start()
+        if not self._ready:
+            started = self._await(Deadlines(compile=START_SECONDS), log)
+            if isinstance(started, Failure):
+                self.close()
+                if started.kind == "machine":
+                    return started
+                return Failure("machine", f"Paddle could not be imported by {self._command[0]}.", started.log)
+            self._ready = True
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.send_bytes(pickle.dumps(request, PICKLE_PROTOCOL))
+        return self._await(deadlines, log)
+
+    def close(self) -> None:
+        if self._child:
+            self._child.end()
+            self._requests.close()
+            self._answers.close()
+        self._child, self._ready = None, False
+
+    def _await(self, deadlines: Deadlines, log: Log) -> object:
+        child, since = self._child, log.size
+        assert child
+        stage, entered = "compile", time.monotonic()
+        while time.monotonic() - entered < getattr(deadlines, stage):
+            status = child.exit_status
+            if child.wait_briefly(log, self._answers.fileno()):
+                with contextlib.suppress(EOFError, OSError):
+                    answer = pickle.loads(self._answers.recv_bytes())
+                    if isinstance(answer, str):
+                        stage, entered = answer, time.monotonic()
+                        continue
+                    child.drain(log)
+                    return replace(answer, log=log.end(since)) if isinstance(answer, Failure) else answer
+            if status is not None:
+                self.close()
+                return _death(status, stage, log.end(since))
+        self.close()
+        message = f"No result after {getattr(deadlines, stage):g} s of {_DOING[stage]} (timeout.{stage})."
+        return Failure("timeout", message, log.end(since))
+
+
+def _death(status: int, stage: str, log: str) -> Failure:
+    message = f"The process {describe_exit(status)} while {_DOING[stage]}."
+    if status == -signal.SIGKILL:
+        return Failure("memory", f"{message} The machine may have run out of memory.", log)
+    # A compiler does not send these to itself.
+    outside = -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ)
+    return Failure("machine" if outside else "crash", message, log)

@@ -1,0 +1,108 @@
+"""The requests that a worker serves, and its answers. Both ends run this same code, so they are pickled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..core.cut import Piece
+from ..core.resize import Size
+from ..core.runs import Engagement, Jitter, Pipeline
+from .tensors import Stored
+
+# The newest protocol that every supported Python reads.
+PICKLE_PROTOCOL = 5
+# The predictor's output goes here, in the request's folder, so that it outlives a segfault.
+COMPILE_LOG = "compile.log"
+
+# A worker sends one of these as it enters the stage; each has its own deadline.
+Stage = Literal["capture", "compile", "run"]
+
+
+@dataclass(frozen=True)
+class Identify:
+    """Answered with an Environment."""
+
+
+@dataclass(frozen=True)
+class CheckPipeline:
+    """Answered with None when this Paddle can run the pipeline."""
+
+    pipeline: Pipeline
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Builds a model and writes its capture into `out`. Answered with None."""
+
+    kind: str
+    target: str
+    out: str
+    # Source lines are given relative to this folder.
+    root: str
+    training: bool = False
+    seed: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+    inputs: str | None = None
+    # One for each row; none keeps the source's own inputs.
+    sizes: tuple[Size, ...] = ()
+    dynamic: bool = False
+    full_graph: bool = True
+    # The level and the dtype.
+    amp: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: str
+    piece: Piece
+    feeds: dict[int, Stored]
+    pipeline: Pipeline
+    seed: int
+    # An empty folder for whatever the request writes.
+    out: str
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Answered with Replayed."""
+
+    workload: Workload
+    jitter: Jitter | None = None
+    twice: bool = False
+    # Writes the program before and after compiling into this folder, around one pass when it is named.
+    ir_folder: str | None = None
+    ir_pass: str | None = None
+
+
+@dataclass(frozen=True)
+class Replayed:
+    tensors: dict[str, Stored]
+    varied: dict[str, Stored]
+    engagement: Engagement
+    # False when an earlier build of the same structure served.
+    compiled: bool
+
+
+@dataclass(frozen=True)
+class RecordDraws:
+    """Runs a graph with its random ops live. Answered with their draws, by value id."""
+
+    workload: Workload
+
+
+@dataclass(frozen=True)
+class StartTiming:
+    """Loads a workload and warms it up. Answered with the seconds that its first result took."""
+
+    workload: Workload
+
+
+@dataclass(frozen=True)
+class TimeSteps:
+    """Answered with the seconds a step of the loaded workload takes."""
+
+    steps: int
+
+
+Request = Identify | CheckPipeline | Capture | Replay | RecordDraws | StartTiming | TimeSteps

@@ -1,0 +1,47 @@
+"""What a pipeline makes of a piece."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.arrays import Array
+from ..core.runs import Engagement
+from ..wire.messages import Workload
+from .programs import Source
+
+# Gives the array for a position among the piece's inputs.
+Feed = Callable[[int], Array]
+# Gives the output gradient for a position among the piece's outputs, its shape and its dtype.
+Cotangent = Callable[[int, list[int], str], Array]
+
+
+@dataclass(frozen=True)
+class Order:
+    source: Source
+    workload: Workload
+    ir_folder: Path | None = None
+    ir_pass: str | None = None
+
+
+class Build(ABC):
+    """Compiled on construction. It knows values by position alone, so any piece of the same structure can use it."""
+
+    engagement = Engagement()
+    # False when compiling folded the weights in, so that it cannot serve other data.
+    reusable = True
+    first_result_seconds: float | None = None
+
+    @abstractmethod
+    def load(self, feed: Feed, cotangent: Cotangent) -> None:
+        """Puts the inputs on the device."""
+
+    @abstractmethod
+    def step(self) -> None:
+        """Runs once on what is loaded."""
+
+    @abstractmethod
+    def results(self) -> Iterator[Array]:
+        """The last step's outputs, then the gradients, then the updated inputs."""

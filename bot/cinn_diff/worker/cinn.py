@@ -1,0 +1,53 @@
+"""The `cinn` pipeline. Written from Paddle's source; it has not run on a build that has CINN.
+
+Its flags are in the worker's environment, because some are read only when Paddle is imported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import paddle
+from paddle.base.libpaddle import pir
+
+from ..core.errors import Unavailable
+from ..core.runs import Engagement
+from .device import on_gpu
+from .to_static import StaticBuild
+
+
+def require_cinn() -> None:
+    # Since 3.1, Paddle runs plain kernels without a word when any of this is missing.
+    if not paddle.is_compiled_with_cinn():
+        raise Unavailable(
+            f"Paddle {paddle.__version__} was built without CINN. Install paddlepaddle-gpu 3.x from Paddle's "
+            "own index, or build with -DWITH_CINN=ON -DWITH_GPU=ON. On a CPU, use candidate: prim."
+        )
+    if not on_gpu():
+        raise Unavailable("CINN needs a GPU, and none is in use. Check the driver and the device key.")
+
+
+class CinnBuild(StaticBuild):
+    backend = "CINN"
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Counts the programs that reach CINN: a piece such as a lone convolution rightly gets no kernel."""
+        require_cinn()
+        apply_cinn_pass = pir.apply_cinn_pass
+        self._lowered = 0
+
+        def counted(program: Any) -> None:
+            apply_cinn_pass(program)
+            self._lowered += 1
+
+        pir.apply_cinn_pass = counted
+        try:
+            yield
+        finally:
+            pir.apply_cinn_pass = apply_cinn_pass
+
+    def prove(self) -> Engagement:
+        return Engagement(self._lowered >= len(self.programs), self.cinn_kernels, self.cinn_kernels)

@@ -1,0 +1,135 @@
+"""Describes a PIR program as a Graph, with each op's layer and source line."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.autograd.backward_utils import ValueDict
+from paddle.base.libpaddle import pir
+
+from ..core.graph import Graph, Op, Role, Value
+from . import random_ops
+from .programs import nested_ops
+
+ROLES: dict[str, Role] = {
+    "pd_op.data": "source",
+    "builtin.parameter": "source",
+    "pd_op.full": "constant",
+    "pd_op.full_int_array": "constant",
+    "builtin.combine": "pack",
+    "builtin.split": "unpack",
+    "builtin.slice": "unpack",
+    "builtin.shadow_output": "sink",
+    "pd_op.fetch": "sink",
+}
+# What says where an op came from, and not what it computes.
+PROVENANCE = ("struct_name", "op_callstack", "origin_id")
+FRAME = re.compile(r'\s*File "(.+)", line (\d+)')
+PADDLE = Path(paddle.__file__).resolve().parent
+WORKER = Path(__file__).resolve().parent
+
+
+def describe(program: Any, outputs: list[Any], serialised: Path, root: Path) -> tuple[Graph, Any]:
+    """Returns the graph, and the id of each of the program's values."""
+    ops = list(program.global_block().ops)
+    ids = ValueDict()
+    values: list[Value] = []
+    for op in ops:
+        for result in op.results():
+            ids[result] = len(values)
+            values.append(_value(result, op))
+
+    described = []
+    for op, fingerprint in zip(ops, _fingerprints(serialised), strict=True):
+        entry = _op(op, ids, root)
+        entry.fingerprint = fingerprint
+        if random_ops.is_generator(op):
+            entry.role, entry.draws = "source", entry.outputs
+        elif random_ops.is_mask(op):
+            masked = values[entry.outputs[0]]
+            entry.draws = [len(values)]
+            entry.inputs, entry.outputs, entry.mutates = [entry.inputs[0], len(values)], entry.outputs[:1], []
+            values.append(Value(masked.shape, masked.dtype))
+        for draw in entry.draws:
+            values[draw].stop_gradient = True
+        described.append(entry)
+    return Graph(described, values, [ids[value] for value in outputs]), ids
+
+
+def _value(value: Any, op: Any) -> Value:
+    if not value.initialized() or not value.is_dense_tensor_type():
+        return Value([], None)
+    dtype = paddle.base.data_feeder.convert_dtype(value.dtype)
+    dtype = "bfloat16" if dtype == "uint16" else dtype
+    return Value(list(value.shape), dtype, bool(value.stop_gradient), op.name() == "builtin.parameter")
+
+
+def _op(op: Any, ids: Any, root: Path) -> Op:
+    name = op.name()
+    operands = op.operands_source()
+    inner = list(nested_ops(op))
+    # Regions read outer values that are not operands.
+    read = [*operands, *pir.get_used_external_value(op)] if inner else operands
+    overwritten = [value for each in (op, *inner) for value in _overwritten(each)]
+    return Op(
+        name,
+        inputs=[ids[value] for value in read if value in ids],
+        outputs=[ids[value] for value in op.results()],
+        role=ROLES.get(name, "compute"),
+        mutates=[ids[value] for value in overwritten if value in ids],
+        layer=op.str_attr("struct_name").strip("/") or None if op.has_attr("struct_name") else None,
+        source=_source_line(op, root) if name not in ROLES else None,
+        nested=sorted({each.name() for each in inner}),
+        unrecorded=random_ops.is_fused(op) or any(map(random_ops.is_random, inner)),
+    )
+
+
+def _overwritten(op: Any) -> list[Any]:
+    if not op.name().endswith("_"):
+        return []
+    return [op.operand_source(operand) for operand in pir.get_op_inplace_info(op).values()]
+
+
+def _fingerprints(serialised: Path) -> list[str]:
+    """From Paddle's own serialisation, because Operation.attrs() cannot show every attribute."""
+    fingerprints = []
+    for entry in json.loads(serialised.read_text())["program"]["regions"][0]["blocks"][0]["ops"]:
+        if entry["#"] != "p" and "regions" not in entry:
+            entry["I"] = [operand["%"] != 0 for operand in entry["I"]]
+            entry["O"] = [result["TT"] for result in entry["O"]]
+            for key in ("A", "OA"):
+                entry[key] = [
+                    attribute for attribute in entry.get(key, []) if attribute["N"] not in PROVENANCE
+                ]
+        fingerprints.append(hashlib.sha256(json.dumps(entry).encode()).hexdigest()[:32])
+    return fingerprints
+
+
+def _source_line(op: Any, root: Path) -> str | None:
+    for line in reversed(op.callstack if op.has_attr("op_callstack") else []):
+        if (frame := FRAME.match(line)) and (file := _model_file(frame[1], root)):
+            return f"{file}:{frame[2]}"
+    return None
+
+
+@cache
+def _model_file(file: str, root: Path) -> str | None:
+    """A short name for a file of model code; None for Paddle's machinery and ours."""
+    path = Path(file).resolve()
+    for package, models in ((PADDLE, PADDLE / "vision" / "models"), (WORKER.parent, WORKER / "models")):
+        if path.is_relative_to(package):
+            return str(path.relative_to(package.parent)) if path.is_relative_to(models) else None
+    if (
+        not path.is_file()
+        or path.parent.name.startswith("to_static-")
+        or path.parent == Path(os.__file__).parent
+    ):
+        return None
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)

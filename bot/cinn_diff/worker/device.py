@@ -1,0 +1,69 @@
+"""Chooses the device, and says which Paddle this is."""
+
+from __future__ import annotations
+
+import platform
+import tempfile
+from pathlib import Path
+
+import paddle
+from paddle.jit.dy2static import utils as dy2static_utils
+
+from ..core.errors import CannotJudge
+from ..core.results import Environment
+
+
+def prepare(device: str) -> None:
+    """Comes first: to_static decides on CINN by the device that is current when it is called."""
+    require_supported()
+    if device == "gpu" and not has_gpu():
+        raise CannotJudge(
+            "This Paddle sees no GPU. Install paddlepaddle-gpu and check the driver, or set device: cpu."
+        )
+    paddle.set_device("gpu" if device != "cpu" and has_gpu() else "cpu")
+    keep_temporary_files_together()
+
+
+def require_supported() -> None:
+    # By feature, because a wheel built from a PR calls itself 0.0.0.
+    if not hasattr(dy2static_utils, "cinn_is_available") or not paddle.framework.use_pir_api():
+        raise CannotJudge(
+            f"Paddle {paddle.__version__} is not supported: install 3.1 or newer, with the PIR API left on."
+        )
+
+
+def keep_temporary_files_together() -> None:
+    """to_static writes under ~/.cache and cleans up at exit, which a killed process never reaches."""
+    dy2static_utils.get_temp_dir = lambda: tempfile.mkdtemp(prefix="to_static-")
+
+
+def has_gpu() -> bool:
+    return bool(paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count())
+
+
+def on_gpu() -> bool:
+    return isinstance(paddle.framework._current_expected_place_(), paddle.base.core.CUDAPlace)
+
+
+def synchronize() -> None:
+    if on_gpu():
+        paddle.device.cuda.synchronize()
+
+
+def identify() -> Environment:
+    return Environment(
+        paddle=paddle.__version__,
+        commit=paddle.version.commit,
+        device="gpu" if on_gpu() else "cpu",
+        device_name=paddle.device.cuda.get_device_name() if on_gpu() else _processor_name(),
+        cinn=paddle.is_compiled_with_cinn(),
+        cuda=str(paddle.version.cuda()) if paddle.is_compiled_with_cuda() else None,
+        python=platform.python_version(),
+    )
+
+
+def _processor_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())

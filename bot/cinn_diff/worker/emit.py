@@ -1,0 +1,71 @@
+"""Clones a piece's ops into the program that is being built."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import paddle
+from paddle.base.libpaddle import pir
+
+from ..core.arrays import Array
+from ..core.cut import Piece
+from ..core.graph import Value
+from ..wire.tensors import Stored
+from . import random_ops
+from .programs import Source
+
+WITH_OPERANDS_AND_REGIONS = pir.CloneOptions(True, True, True)
+
+
+def emit(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
+    """`fed` lines up with the piece's inputs, and the result with its outputs."""
+    graph = source.graph
+    mapping = pir.IrMapping()
+    current: dict[int, Any] = {}
+    # Paddle's in-place pass may overwrite a result that is also read later, and it cannot return an input.
+    reused = {value for index in piece.ops for value in graph.ops[index].inputs}.union(piece.inputs)
+    to_copy = reused.intersection(piece.outputs)
+    copies = {}
+
+    def define(value: int, made: Any, mapped: bool) -> None:
+        current[value] = made
+        if not mapped and value < len(source.values):
+            mapping.add(source.values[value], made)
+        if value in to_copy:
+            copies[value] = paddle._C_ops.assign(made)
+
+    for value, made in zip(piece.inputs, fed, strict=True):
+        define(value, made, mapped=False)
+    for index in piece.ops:
+        op = graph.ops[index]
+        if op.draws:
+            define(
+                op.outputs[0], paddle._C_ops.multiply(*(current[value] for value in op.inputs)), mapped=False
+            )
+        else:
+            clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
+            for value, made in zip(op.outputs, clone.results(), strict=True):
+                define(value, made, mapped=True)
+    return [copies.get(value, current[value]) for value in piece.outputs]
+
+
+def emit_draws(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
+    """Clones the piece with its random ops live, and gives their draws in the graph's order."""
+    mapping = pir.IrMapping()
+    for value, made in zip(piece.inputs, fed, strict=True):
+        mapping.add(source.values[value], made)
+    draws = []
+    for index in piece.ops:
+        clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
+        if source.graph.ops[index].draws:
+            draws += random_ops.draws_of(clone)
+    return draws
+
+
+def declared_shape(value: Value, actual: Stored | Array) -> list[int]:
+    """The captured shape keeps the unknown dimensions, which some faults need. Paddle's can be wrong, though."""
+    fits = len(value.shape) == len(actual.shape) and all(
+        declared in (-1, size) for declared, size in zip(value.shape, actual.shape, strict=True)
+    )
+    return value.shape if fits else list(actual.shape)

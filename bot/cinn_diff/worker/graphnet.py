@@ -1,0 +1,62 @@
+"""GraphNet samples: a model whose weights are arguments, and a description of each tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base.framework import EagerParamBase
+
+from ..core.arrays import Array, narrow, precision
+from ..core.errors import CannotJudge
+
+FILES = ("model.py", "weight_meta.py", "input_meta.py")
+
+
+class Sample(paddle.nn.Layer):
+    """Holds the weights as parameters, as the model that the sample was taken from did."""
+
+    def __init__(self, module: Any, weights: dict[str, Array]) -> None:
+        super().__init__()
+        self.graph = module
+        for name, array in weights.items():
+            trainable = precision(array.dtype.name) is not None
+            self.add_parameter(name, EagerParamBase.from_tensor(paddle.to_tensor(array), trainable=trainable))
+
+    @paddle.jit.not_to_static
+    def forward(self, **inputs: Any) -> Any:
+        return self.graph(**self._parameters, **inputs)
+
+
+def load_sample(
+    folder: Path, seed: int, import_file: Callable[[Path], ModuleType]
+) -> tuple[Any, dict[str, Array]]:
+    if missing := [name for name in FILES if not (folder / name).is_file()]:
+        raise CannotJudge(f"{folder} is not a GraphNet sample: it lacks {', '.join(missing)}.")
+    model, *metas = (import_file(folder / name) for name in FILES)
+    random = np.random.default_rng(seed)
+    weights, inputs = (
+        {meta.name: _tensor(meta, random) for meta in vars(module).values() if hasattr(meta, "shape")}
+        for module in metas
+    )
+    return Sample(model.GraphModule(), weights), inputs
+
+
+def _tensor(meta: Any, random: np.random.Generator) -> Array:
+    """Draws values as GraphNet's own benchmark does, so that its samples stay in their working range."""
+    shape = [1 if size is None else size for size in meta.shape]
+    dtype = meta.dtype.removeprefix("paddle.")
+    if (data := getattr(meta, "data", None)) is not None:
+        return narrow(np.reshape(data, shape), dtype)
+    low, high, mean, std = (getattr(meta, name, None) for name in ("min_val", "max_val", "mean", "std"))
+    low, high = 0 if low is None else low, 2 if high is None else high
+    if not precision(dtype):
+        low, high = (0, 1) if dtype == "bool" else (int(low), int(high))
+        return narrow(random.integers(low, high, shape, endpoint=True), dtype)
+    if mean is None or std is None:
+        return narrow(random.uniform(low, high, shape), dtype)
+    return narrow(np.clip(random.standard_normal(shape, np.float32) * (0.2 * std) + mean, low, high), dtype)

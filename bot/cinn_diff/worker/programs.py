@@ -1,0 +1,49 @@
+"""Reads PIR programs: their ops, their values, and a captured one from disk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from ..core.graph import Graph
+from ..wire.capture import PROGRAM, read_graph
+
+
+@dataclass
+class Source:
+    """A captured program. `ops` and `values` line up with the graph's."""
+
+    graph: Graph
+    # The ops point into the program, so it must outlive them.
+    program: Any
+    ops: list[Any]
+    values: list[Any]
+
+
+def load_source(folder: Path) -> Source:
+    program = paddle.pir.Program()
+    paddle.base.core.deserialize_pir_program(str(folder / PROGRAM), program)
+    ops = list(program.global_block().ops)
+    graph = read_graph(folder)
+    if [op.name() for op in ops] != [op.name for op in graph.ops]:
+        raise ValueError("Paddle read the captured program back with other ops than it had.")
+    return Source(graph, program, ops, [value for op in ops for value in op.results()])
+
+
+def nested_ops(op: Any) -> Iterator[Any]:
+    if op.num_regions():
+        for block in op.blocks():
+            for inner in block.ops:
+                yield inner
+                yield from nested_ops(inner)
+
+
+def all_ops(program: Any) -> Iterator[Any]:
+    """Every op, those in the arms of an `if` and the body of a `while` too."""
+    for op in program.global_block().ops:
+        yield op
+        yield from nested_ops(op)

@@ -1,0 +1,60 @@
+"""Random ops. Equal seeds do not survive a compiler, so their draws are recorded and fed to both sides."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+
+# Their results are the draws, so they become inputs.
+GENERATORS = frozenset(
+    f"pd_op.{name}"
+    for name in (
+        *("bernoulli", "binomial", "dirichlet", "exponential", "gaussian", "gaussian_inplace", "multinomial"),
+        *("poisson", "randint", "random", "randperm", "standard_gamma", "truncated_gaussian_random"),
+        *("uniform", "uniform_inplace", "uniform_random_batch_size_like"),
+    )
+)
+# They multiply their input by a draw, so they become a multiplication by an input.
+MASKS = frozenset({"pd_op.dropout", "pd_op.rrelu"})
+# They draw inside a kernel that does other work too.
+FUSED = frozenset(
+    f"pd_op.{name}"
+    for name in (
+        *("class_center_sample", "fused_bias_dropout_residual_layer_norm", "fused_dropout_add"),
+        *("gumbel_softmax", "shuffle_batch", "top_p_sampling"),
+    )
+)
+# Attention and RNN kernels draw only when one of these attributes is above zero.
+DROPOUT_RATES = ("dropout", "dropout_p", "dropout_prob", "dropout_rate", "dropout_probability")
+
+
+def is_generator(op: Any) -> bool:
+    return op.name().rstrip("_") in GENERATORS
+
+
+def is_mask(op: Any) -> bool:
+    return op.name().rstrip("_") in MASKS and not op.attrs().get("is_test")
+
+
+def is_fused(op: Any) -> bool:
+    rates = [rate for rate in DROPOUT_RATES if op.has_attr(rate)]
+    if op.name() not in FUSED and not rates:
+        return False
+    attributes = op.attrs()
+    return not attributes.get("is_test") and (not rates or any(attributes[rate] for rate in rates))
+
+
+def is_random(op: Any) -> bool:
+    return is_generator(op) or is_mask(op) or is_fused(op)
+
+
+def draws_of(op: Any) -> list[Any]:
+    """Appends ops that give what a live random op drew."""
+    if is_generator(op):
+        return [paddle._C_ops.assign(value) for value in op.results()]
+    factor = paddle.cast(op.result(1), "float64")
+    if op.attrs().get("mode") == "upscale_in_train":
+        kept = 1.0 - paddle.cast(op.operand_source(2), "float64").reshape([])
+        factor = factor / paddle.clip(kept, min=1e-30)
+    return [paddle.cast(factor, op.result(0).dtype)]

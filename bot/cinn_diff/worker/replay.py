@@ -1,0 +1,157 @@
+"""Compiles and runs pieces, sharing a build between pieces of the same structure."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import paddle
+
+from ..core.arrays import Array, narrow, same_bits
+from ..core.cut import structure
+from ..core.graph import gradient_name
+from ..core.noise import jittered
+from ..core.runs import EXPORT_ONLY, Jitter
+from ..wire.capture import TENSORS
+from ..wire.messages import Replay, Replayed, Stage, Workload
+from ..wire.tensors import Stored, append_tensor
+from .builds import Build, Order
+from .cinn import CinnBuild
+from .device import synchronize
+from .emit import declared_shape, emit_draws
+from .predictor import PredictorBuild
+from .programs import load_source
+from .to_static import PrimBuild, StaticBuild
+
+BUILDS: dict[str, Callable[[Order], Build]] = {
+    "static": StaticBuild,
+    "prim": PrimBuild,
+    "cinn": CinnBuild,
+    "passes": PredictorBuild,
+    "onednn": PredictorBuild,
+    EXPORT_ONLY: PredictorBuild,
+}
+# A kept build holds on to its last inputs, so both their number and their bytes are limited.
+MOST_BUILDS = 256
+MOST_BYTES = 512 << 20
+WARM_UP_STEPS = 3
+
+
+class Replayer:
+    def __init__(self, enter: Callable[[Stage], None]) -> None:
+        self._enter = enter
+        self._source = lru_cache(maxsize=4)(load_source)
+        self._builds: dict[object, Build] = {}
+        self._bytes = 0
+        self._timed: Build | None = None
+
+    def replay(self, request: Replay) -> Replayed:
+        workload = request.workload
+        ir_folder = Path(request.ir_folder) if request.ir_folder else None
+        order = Order(self._source(Path(workload.folder)), workload, ir_folder, request.ir_pass)
+        build, compiled = self._build_and_run(order, request.jitter)
+
+        name, piece, file = order.source.graph.name, workload.piece, Path(workload.out) / TENSORS
+        names = [
+            *map(name, piece.outputs),
+            *(gradient_name(name(value)) for value in piece.gradients),
+            *(f"updated {name(value)}" for value in piece.updated),
+        ]
+        tensors = {key: append_tensor(file, array) for key, array in zip(names, build.results(), strict=True)}
+        varied = {}
+        if request.twice:
+            self._run(build, workload, request.jitter)
+            for key, array in zip(names, build.results(), strict=True):
+                if not same_bits(tensors[key].read(), array):
+                    varied[key] = append_tensor(file, array)
+        return Replayed(tensors, varied, build.engagement, compiled)
+
+    def record_draws(self, workload: Workload) -> dict[int, Stored]:
+        source = self._source(Path(workload.folder))
+        self._enter("compile")
+        build = StaticBuild(Order(source, workload), emit_draws)
+        self._keep(object(), build, workload)
+        self._run(build, workload)
+        file = Path(workload.folder) / TENSORS
+        draws = zip(source.graph.draws, build.results(), strict=True)
+        return {value: append_tensor(file, array) for value, array in draws}
+
+    def start_timing(self, workload: Workload) -> float:
+        self._timed, _ = self._build_and_run(Order(self._source(Path(workload.folder)), workload))
+        self.time_steps(WARM_UP_STEPS)
+        assert self._timed.first_result_seconds is not None
+        return self._timed.first_result_seconds
+
+    def time_steps(self, steps: int) -> float:
+        assert self._timed is not None
+        self._enter("run")
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(steps):
+            self._timed.step()
+        synchronize()
+        return (time.perf_counter() - start) / steps
+
+    def _build_and_run(self, order: Order, jitter: Jitter | None = None) -> tuple[Build, bool]:
+        workload, graph = order.workload, order.source.graph
+        fed = [(graph.values[value], workload.feeds[value]) for value in workload.piece.inputs]
+        types = tuple((stored.dtype, *declared_shape(value, stored)) for value, stored in fed)
+        key = (workload.pipeline, structure(graph, workload.piece), types)
+        if key in self._builds and not order.ir_folder:
+            self._run(self._builds[key], workload, jitter)
+            return self._builds[key], False
+
+        self._make_room(workload)
+        self._enter("compile")
+        start = time.perf_counter()
+        build = BUILDS[workload.pipeline.name](order)
+        compiling = time.perf_counter() - start
+        if build.reusable:
+            self._keep(key if key not in self._builds else object(), build, workload)
+        build.first_result_seconds = compiling + self._run(build, workload, jitter)
+        return build, True
+
+    def _keep(self, key: object, build: Build, workload: Workload) -> None:
+        self._builds[key] = build
+        self._bytes += _size(workload)
+
+    def _make_room(self, workload: Workload) -> None:
+        self._timed = None
+        if len(self._builds) >= MOST_BUILDS or (self._builds and self._bytes + _size(workload) > MOST_BYTES):
+            self._builds.clear()
+            self._bytes = 0
+            forget_programs()
+
+    def _run(self, build: Build, workload: Workload, jitter: Jitter | None = None) -> float:
+        def moved(array: Array) -> Array:
+            return jittered(array, jitter) if jitter else array
+
+        def feed(place: int) -> Array:
+            return moved(workload.feeds[workload.piece.inputs[place]].read())
+
+        def cotangent(place: int, shape: list[int], dtype: str) -> Array:
+            # Random, because backward from a plain sum hides indexing faults.
+            numbers = np.random.default_rng([workload.seed, place]).standard_normal(shape, np.float32)
+            return moved(narrow(numbers, "bfloat16" if dtype == "uint16" else dtype))
+
+        self._enter("run")
+        build.load(feed, cotangent)
+        paddle.seed(workload.seed)
+        start = time.perf_counter()
+        build.step()
+        synchronize()
+        return time.perf_counter() - start
+
+
+def forget_programs() -> None:
+    """Paddle caches executors by the addresses of their programs, which a later program may be given."""
+    paddle.base.core.clear_executor_cache()
+    gc.collect()
+
+
+def _size(workload: Workload) -> int:
+    return sum(stored.nbytes for stored in workload.feeds.values())

@@ -1,0 +1,167 @@
+"""Runs inside a user's script: records its to_static calls, and halts it after the first steps."""
+
+from __future__ import annotations
+
+import functools
+import os
+import random
+import sys
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import paddle
+
+from ..core.graph import Graph
+from ..wire.capture import Call, write_call
+from ..wire.script import FINISHED, PROBLEM, ScriptOrder
+from . import device
+from .serve import summarise
+
+# With an optimizer, its steps are what counts. This bounds a script that makes one and never steps it.
+MOST_CALLS_A_STEP = 100
+# The runner ends a halted script at once; this is for when the runner itself has gone.
+HALT_SECONDS = 3600
+
+
+def install() -> None:
+    order = ScriptOrder.from_environment()
+    try:
+        # Not on a GPU before the script says which: a launcher and its ranks choose their own.
+        device.prepare("cpu") if order.device == "cpu" else device.require_supported()
+    except Exception as problem:
+        _give_up(order, problem)
+    from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
+
+    from .recorder import keep_sot_source_lines
+
+    device.keep_temporary_files_together()
+    keep_sot_source_lines()
+    # A script that seeds nothing would otherwise give each Paddle build other weights.
+    for seed in (random.seed, np.random.seed, paddle.seed):
+        seed(order.seed + _rank())
+    watcher = Watcher(order)
+    PartialProgramLayer.HOOKED_RUN_IMPL = watcher.on_run
+    watcher.watch_optimizers()
+
+
+class Watcher:
+    def __init__(self, order: ScriptOrder) -> None:
+        self.order = order
+        self.has_optimizer = False
+        self.calls_at: Counter[object] = Counter()
+        self.recorded_of: Counter[object] = Counter()
+        self.compiled: list[tuple[Graph, Call]] = []
+
+    @functools.cached_property
+    def recorder(self) -> Any:
+        from .recorder import Recorder
+
+        # Made late, so that a rank forked from this process gets a folder of its own.
+        return Recorder(_folder(self.order), Path(self.order.root))
+
+    def on_run(self, run: Any, inputs: list[Any], weights: list[Any], attrs: Any) -> Any:
+        partial = run.__self__
+        site = (_callers(), tuple(weight.name for weight in weights))
+        self.calls_at[site] += 1
+        if self.calls_at[site] > self.order.steps * (MOST_CALLS_A_STEP if self.has_optimizer else 1):
+            _halt(self.order)
+        # SOT shares one program between layers of one shape, so the weights tell them apart.
+        key = (id(partial), site[1])
+        self.recorded_of[key] += 1
+        if self.recorded_of[key] > self.order.steps:
+            return run(inputs, weights, attrs)
+
+        try:
+            call = self.recorder.begin(partial, inputs, self.order.seed + self.recorder.calls)
+        except Exception as problem:
+            _give_up(self.order, problem)
+        outputs = self.recorder.run_for_reference(call, run, inputs, weights, attrs)
+        if call.compiled:
+            graph = self.recorder.graph(partial)
+            call.recompiled = any(_should_serve(*earlier, graph, call) for earlier in self.compiled)
+            self.compiled.append((graph, call))
+        write_call(call)
+        return outputs
+
+    def watch_optimizers(self) -> None:
+        initialise = paddle.optimizer.Optimizer.__init__
+
+        @functools.wraps(initialise)
+        def initialise_and_watch(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(optimizer, *args, **kwargs)
+            self.has_optimizer = True
+
+        paddle.optimizer.Optimizer.__init__ = initialise_and_watch
+        for kind in (paddle.optimizer.Optimizer, *_subclasses(paddle.optimizer.Optimizer)):
+            if "step" in vars(kind):
+                kind.step = self._counted(kind.step)
+
+    def _counted(self, step: Any) -> Any:
+        steps: Counter[int] = Counter()
+
+        @functools.wraps(step)
+        def counted(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            result = step(optimizer, *args, **kwargs)
+            # Steps of an eager warm-up do not count.
+            steps[id(optimizer)] += bool(self.compiled)
+            if steps[id(optimizer)] >= self.order.steps:
+                _halt(self.order)
+            return result
+
+        return counted
+
+
+def _subclasses(kind: Any) -> set[Any]:
+    return {below for child in kind.__subclasses__() for below in (child, *_subclasses(child))}
+
+
+def _callers() -> tuple[tuple[str, int], ...]:
+    """Where the script made the call. Paddle's own frames differ between a first call and a cached one."""
+    frames = traceback.walk_stack(sys._getframe())
+    inside = os.path.dirname(paddle.__file__)
+    return tuple(
+        (f.f_code.co_filename, line) for f, line in frames if not f.f_code.co_filename.startswith(inside)
+    )
+
+
+def _should_serve(old: Graph, old_call: Call, new: Graph, new_call: Call) -> bool:
+    """True when an earlier program came from the same code and weights, and accepts the new call's shapes."""
+
+    def origin(graph: Graph, call: Call) -> object:
+        return {op.source for op in graph.ops}, {v.name for v in graph.values if v.parameter}, call.training
+
+    def accepts(declared: list[int], shape: tuple[int, ...]) -> bool:
+        return len(declared) == len(shape) and all(d in (-1, s) for d, s in zip(declared, shape, strict=True))
+
+    given = [stored.shape for value, stored in new_call.feeds.items() if not new.values[value].parameter]
+    wanted = [old.values[value].shape for value in old_call.feeds if not old.values[value].parameter]
+    same = origin(old, old_call) == origin(new, new_call)
+    return same and all(any(accepts(declared, shape) for shape in given) for declared in wanted)
+
+
+def _rank() -> int:
+    return int(os.environ.get("PADDLE_TRAINER_ID", "0"))
+
+
+def _folder(order: ScriptOrder) -> Path:
+    folder = Path(order.out) / f"rank-{_rank():04}-process-{os.getpid():08}"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _give_up(order: ScriptOrder, problem: Exception) -> NoReturn:
+    """Leaves by os._exit, so that the script cannot catch it and carry on without this graph."""
+    traceback.print_exception(problem)
+    (_folder(order) / PROBLEM).write_text(summarise(problem))
+    os._exit(1)
+
+
+def _halt(order: ScriptOrder) -> NoReturn:
+    """Waits rather than exits: a wrapper would go on to its next command, and other ranks may not be done."""
+    (_folder(order) / FINISHED).write_text(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
+    time.sleep(HALT_SECONDS)
+    os._exit(1)

@@ -1,0 +1,88 @@
+"""The worker's loop. It answers once when it has started, then once for each request."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import pickle
+import re
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+
+from ..core.errors import CannotJudge, Unavailable
+from ..core.runs import Failure
+from ..wire.messages import PICKLE_PROTOCOL
+
+PR_SET_PDEATHSIG = 1
+OUT_OF_MEMORY = re.compile(r"ResourceExhausted|out of memory|bad_alloc|Fail to alloc memory", re.IGNORECASE)
+LONGEST_MESSAGE = 600
+
+
+def serve(request_fd: int, answer_fd: int, device: str) -> None:
+    # A compiler that hangs would never notice that the runner has gone.
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    requests, answers = Connection(request_fd, writable=False), Connection(answer_fd, readable=False)
+
+    def send(message: object) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        answers.send_bytes(pickle.dumps(message, PICKLE_PROTOCOL))
+
+    try:
+        from .session import Session
+
+        session = Session(device, send)
+    except Exception as problem:
+        send(_start_failure(problem))
+        return
+    send(None)
+    while True:
+        try:
+            request = pickle.loads(requests.recv_bytes())
+        except EOFError:
+            return
+        try:
+            answer = session.handle(request)
+        except (Exception, SystemExit) as problem:
+            answer = _failure(problem)
+        send(answer)
+
+
+def _start_failure(problem: Exception) -> Failure:
+    if isinstance(problem, CannotJudge | Unavailable):
+        return Failure("machine", str(problem))
+    if isinstance(problem, ModuleNotFoundError) and problem.name == "paddle":
+        message = (
+            f"{sys.executable} has no Paddle. Install paddlepaddle there, or name another with --python."
+        )
+        return Failure("machine", message)
+    return Failure("machine", f"Paddle could not be imported: {_failure(problem).message}")
+
+
+def _failure(problem: BaseException) -> Failure:
+    if isinstance(problem, Unavailable):
+        return Failure("unavailable", str(problem))
+    if isinstance(problem, CannotJudge):
+        return Failure("config", str(problem))
+    traceback.print_exception(problem)
+    message = summarise(problem)
+    if isinstance(problem, MemoryError) or OUT_OF_MEMORY.search(str(problem)):
+        return Failure("memory", f"out of memory ({message})")
+    if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return Failure("machine", f"the disk is full ({message})")
+    return Failure("crash", message)
+
+
+def summarise(problem: BaseException) -> str:
+    """Paddle puts pages of stack above the cause; this is the cause."""
+    lines = [line.strip() for line in str(problem).splitlines() if line.strip()]
+    causes = [
+        place for place, line in enumerate(lines) if re.match(r"\w*(Error|Exception)\w*: |\(\w+\) ", line)
+    ]
+    cause = " ".join(lines[causes[-1] if causes else 0 :])
+    name = type(problem).__name__
+    return (cause if cause.startswith(name) else f"{name}: {cause}")[:LONGEST_MESSAGE]

@@ -1,0 +1,50 @@
+"""Hands each request to the code that serves it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+
+from ..core.runs import PREDICTOR_PIPELINES
+from ..wire import messages
+from . import device
+
+
+class Session:
+    def __init__(self, device_name: str, enter: Callable[[messages.Stage], None]) -> None:
+        device.prepare(device_name)
+        # Imported only now: on an unsupported Paddle they would fail with a message that helps nobody.
+        from .replay import Replayer
+
+        self._enter = enter
+        self._replayer = Replayer(enter)
+        # Paddle's modules live for good, and would make every collection slow.
+        gc.freeze()
+
+    def handle(self, request: messages.Request) -> object:
+        match request:
+            case messages.Identify():
+                return device.identify()
+            case messages.CheckPipeline(pipeline):
+                from .cinn import require_cinn
+                from .predictor import require_predictor
+
+                if pipeline.name == "cinn":
+                    require_cinn()
+                elif pipeline.name in PREDICTOR_PIPELINES:
+                    require_predictor(pipeline)
+                return None
+            case messages.Capture():
+                from .capture import capture
+
+                self._enter("capture")
+                capture(request)
+                return None
+            case messages.Replay():
+                return self._replayer.replay(request)
+            case messages.RecordDraws(workload):
+                return self._replayer.record_draws(workload)
+            case messages.StartTiming(workload):
+                return self._replayer.start_timing(workload)
+            case messages.TimeSteps(steps):
+                return self._replayer.time_steps(steps)

@@ -1,0 +1,172 @@
+"""The `static` and `prim` pipelines: a piece's ops, cloned inside a function given to `to_static`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+import paddle
+from paddle.base.framework import EagerParamBase, flag_guard
+from paddle.jit.dy2static.utils import prim_guard
+
+from ..core.arrays import Array
+from ..core.runs import Engagement
+from .builds import Build, Cotangent, Feed, Order
+from .emit import declared_shape, emit
+from .programs import all_ops
+from .recorder import to_array
+
+PLUMBING = ("pd_op.data", "pd_op.full", "pd_op.full_int_array")
+
+
+class Replay(paddle.nn.Layer):
+    def __init__(self, body: Callable[[list[Any]], list[Any]]) -> None:
+        super().__init__()
+        self.body = body
+
+    @paddle.jit.not_to_static
+    def trace(self, inputs: list[Any]) -> list[Any]:
+        return self.body(inputs)
+
+    def forward(self, inputs):  # type: ignore[no-untyped-def]  # to_static recompiles this from its source
+        return self.trace(inputs)
+
+
+class StaticBuild(Build):
+    backend: ClassVar[str | None] = None
+
+    def __init__(self, order: Order, emitter: Callable[..., list[Any]] = emit) -> None:
+        piece, values = order.workload.piece, order.source.graph.values
+        self._gradients = [piece.inputs.index(value) for value in piece.gradients]
+        self._updated = [piece.inputs.index(value) for value in piece.updated]
+        self._stop_gradient = [values[value].stop_gradient for value in piece.inputs]
+        self._differentiable = [
+            place for place, value in enumerate(piece.outputs) if values[value].differentiable
+        ]
+        self._weights: dict[int, Any] = {}
+        specs = []
+        for place, value in enumerate(piece.inputs):
+            stored, stop_gradient = order.workload.feeds[value], values[value].stop_gradient
+            if values[value].parameter:
+                self._weights[place] = EagerParamBase(
+                    shape=list(stored.shape), dtype=stored.dtype, trainable=not stop_gradient
+                )
+            else:
+                shape = declared_shape(values[value], stored)
+                specs.append(paddle.static.InputSpec(shape, stored.dtype, f"x{place}", stop_gradient))
+
+        def body(inputs: list[Any]) -> list[Any]:
+            plain, held = iter(inputs), map(paddle.pir.core._convert_into_value, self._weights.values())
+            fed = [next(held if place in self._weights else plain) for place in range(len(piece.inputs))]
+            return emitter(order.source, piece, fed)
+
+        training = bool(piece.gradients)
+        with self.compiling():
+            layer = paddle.jit.to_static(Replay(body), backend=self.backend, full_graph=True)
+            self.partial = layer.forward.get_concrete_program(specs, is_train=training)[1]
+            self.partial.training = training
+            if order.ir_folder:
+                (order.ir_folder / "before.ir").write_text(str(self.partial.origin_runnable_program.program))
+            compiled = self.partial.program
+        self.programs = [compiled.forward_program, *([compiled.backward_program] if training else [])]
+        if order.ir_folder:
+            (order.ir_folder / "after.ir").write_text("\n".join(map(str, self.programs)))
+        self.op_names = [op.name() for program in self.programs for op in all_ops(program)]
+        self.engagement = self.prove()
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        yield
+
+    def prove(self) -> Engagement:
+        return Engagement(switched_on=not self.decomposes, cinn_kernels=self.cinn_kernels)
+
+    @property
+    def decomposes(self) -> bool:
+        return any(type(hook).__name__ == "PirPrimHooker" for hook in self.partial._hookers)
+
+    @property
+    def cinn_kernels(self) -> int:
+        # By name alone: attrs() raises on a cinn_runtime.jit_kernel op.
+        return sum("jit_kernel" in name for name in self.op_names)
+
+    def load(self, feed: Feed, cotangent: Cotangent) -> None:
+        place = paddle.framework._current_expected_place()
+        self._inputs = []
+        for position, stop_gradient in enumerate(self._stop_gradient):
+            if position in self._weights:
+                self._weights[position].get_tensor().set(feed(position), place)
+                self._inputs.append(self._weights[position])
+            else:
+                self._inputs.append(paddle.to_tensor(feed(position), stop_gradient=stop_gradient))
+        self._arguments = [
+            tensor for position, tensor in enumerate(self._inputs) if position not in self._weights
+        ]
+        self._cotangent = cotangent
+        self._cotangents: dict[int, Any] = {}
+
+    def step(self) -> None:
+        # The last step's results are let go first, or two steps' worth would be held at once.
+        self._outputs: list[Any] = []
+        self._found: list[Any] = []
+        self._outputs = paddle.utils.flatten(self.partial([self._arguments]))
+        live = [
+            place
+            for place in self._differentiable
+            if self._gradients and not self._outputs[place].stop_gradient
+        ]
+        for place in live:
+            if place not in self._cotangents:
+                output = self._outputs[place]
+                dtype = paddle.base.data_feeder.convert_dtype(output.dtype)
+                self._cotangents[place] = paddle.to_tensor(self._cotangent(place, output.shape, dtype))
+        wanted = [self._inputs[place] for place in self._gradients]
+        if live:
+            outputs, cotangents = [self._outputs[p] for p in live], [self._cotangents[p] for p in live]
+            self._found = paddle.grad(outputs, wanted, cotangents, allow_unused=True)
+        else:
+            self._found = [None] * len(wanted)
+
+    def results(self) -> Iterator[Array]:
+        yield from map(to_array, self._outputs)
+        for place, gradient in zip(self._gradients, self._found, strict=True):
+            yield _dense_gradient(gradient, self._inputs[place])
+        yield from (to_array(self._inputs[place]) for place in self._updated)
+
+
+class PrimBuild(StaticBuild):
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        # As CINN's backend_guard does; without the flag, ops with unknown dimensions stay whole.
+        with prim_guard(), flag_guard("FLAGS_prim_enable_dynamic", True):
+            yield
+
+    def prove(self) -> Engagement:
+        original = [
+            op for op in all_ops(self.partial.origin_runnable_program.program) if _computes(op.name())
+        ]
+        left = {name.rstrip("_") for name in self.op_names}
+
+        def decomposed(op: Any) -> bool:
+            name = op.name().rstrip("_")
+            differentiated = len(self.programs) > 1 and not all(value.stop_gradient for value in op.results())
+            return name not in left or (differentiated and f"{name}_grad" not in left)
+
+        names = dict.fromkeys(name.partition(".")[2] for name in self.op_names if _computes(name))
+        return Engagement(self.decomposes, sum(map(decomposed, original)), self.cinn_kernels, tuple(names))
+
+
+def _computes(name: str) -> bool:
+    return name.startswith("pd_op.") and name not in PLUMBING
+
+
+def _dense_gradient(gradient: Any, of: Any) -> Array:
+    """One pipeline may give no gradient, or a sparse one, where another gives the same thing as zeros."""
+    if gradient is not None and gradient._is_initialized() and not gradient.is_selected_rows():
+        return to_array(gradient)
+    dense = np.zeros(of.shape, paddle.base.data_feeder.convert_dtype(of.dtype))
+    if gradient is not None and gradient.is_selected_rows():
+        np.add.at(dense, gradient.rows(), np.array(gradient.value().get_selected_rows().get_tensor()))
+    return dense
