@@ -22,5 +22,5 @@ class Block(nn.Layer):
 def build():
     block = Block()
     # A trained model's statistics differ from channel to channel.
-    block.norm._variance.set_value(np.array([0.5, 1.0, 2.0, 4.0], "float32"))
+    block.norm._mean.set_value(np.array([0.5, -1.0, 0.2, 1.0], "float32"))
     return block, [np.random.randn(2, 4, 4, 4).astype("float32")]

@@ -34,12 +34,12 @@ def failed_gates(
         for ratio, other in ((speed.relative, "the baseline"), (speed.relative_to_base, "the base branch")):
             if ratio and ratio.high < min_relative_speed:
                 failed.append(
-                    f"min_relative_speed: the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times the "
-                    f"speed of {other}, below {min_relative_speed:g}."
+                    f"min_relative_speed: the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times "
+                    f"the speed of {other}, below {min_relative_speed:g}."
                 )
     if max_first_call is not None and (speed.candidate_first_s or 0.0) > max_first_call:
         failed.append(
-            f"max_first_call: the first result took {speed.candidate_first_s:.2f} s, over {max_first_call:g} s."
+            f"max_first_call: the first call took {speed.candidate_first_s:.2f} s, over {max_first_call:g} s."
         )
     if no_recompiles and speed.recompilations:
         failed.append(

@@ -6,7 +6,7 @@ import shutil
 import time
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..core.cut import Cutter, Piece
@@ -25,7 +25,7 @@ TRACE_NODES = 128
 class Setup:
     baseline: Pipeline
     device: str = "auto"
-    deadlines: Deadlines = Deadlines()
+    deadlines: Deadlines = field(default_factory=Deadlines)
 
 
 class _Scratch:

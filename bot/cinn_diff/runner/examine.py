@@ -43,7 +43,7 @@ COLLECTIVE = tuple(
     )
 )
 NO_BACKWARD = {
-    "pd_op.while": "Paddle's to_static cannot run backward through a `while` loop. Use mode: eval, or unroll it.",
+    "pd_op.while": "Paddle cannot run backward through a static while loop. Use mode: eval, or unroll it.",
     "pd_op.pylayer": "A PyLayer's backward lives only in the process that defined it. Use mode: eval.",
 }
 

@@ -21,7 +21,7 @@ LONGEST_FOLDER_NAME = 48
 
 @contextmanager
 def claim_output(out: Path) -> Iterator[None]:
-    """Comes before anything that can fail, so that an earlier run's results are never taken for this one's."""
+    """Comes before anything that can fail, so that old results are never taken for new ones."""
     out.mkdir(parents=True, exist_ok=True)
     # The folder itself is locked, so that no lock file is left in it.
     descriptor = os.open(out, os.O_RDONLY)

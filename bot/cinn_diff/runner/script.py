@@ -57,9 +57,7 @@ def capture_script(task: Task, lab: Lab, folder: Path, notes: list[str]) -> Fail
             "config", "The script never ran a paddle.jit.to_static function. Switch to_static on in it.", log
         )
     if status is None:
-        notes.append(
-            f"The script was stopped after {model.steps} steps; graphs that it compiles later were not seen."
-        )
+        notes.append(f"The script was stopped after {model.steps} steps; later graphs were not seen.")
     return None
 
 

@@ -1,4 +1,4 @@
-"""One worker process, seen from the runner: it is asked, it has a deadline, and it is replaced when it dies."""
+"""One worker process, seen from the runner: it has deadlines, and it is replaced when it dies."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ class Order:
 
 
 class Build(ABC):
-    """Compiled on construction. It knows values by position alone, so any piece of the same structure can use it."""
+    """Compiled on construction. It knows values by position, so pieces of one structure can share it."""
 
     engagement = Engagement()
     # False when compiling folded the weights in, so that it cannot serve other data.

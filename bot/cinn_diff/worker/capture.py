@@ -77,6 +77,7 @@ class _LayerCapture:
         """Traces without compiling; the replay compiles."""
         function = paddle.jit.to_static(self.caller.forward, backend=None, full_graph=True)
         for row, arrays in enumerate(self.rows):
+            _restart_layer_numbers()
             start = time.perf_counter()
             with self._amp():
                 partial = function.get_concrete_program(self._specs(arrays), is_train=self.request.training)[
@@ -137,6 +138,7 @@ class _LayerCapture:
         for row, arrays in enumerate(self.rows):
             for repeat in (False, True):
                 args, kwargs = self.caller.fill(self._tensors(arrays))
+                _restart_layer_numbers()
                 with intercept_runs(hook), self._amp():
                     function(*args, **kwargs)
                 for call in calls:
@@ -176,6 +178,11 @@ class _LayerCapture:
         return cast
 
 
+def _restart_layer_numbers() -> None:
+    """Paddle numbers layer paths across the process, and a model's must not depend on those before it."""
+    framework._name_struct = framework.NameStruct()
+
+
 def _is_tensor(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | paddle.Tensor)
 
@@ -186,8 +193,6 @@ def _contained(request: Capture) -> Iterator[None]:
     path, modules, folder = list(sys.path), set(sys.modules), os.getcwd()
     dtype, device = paddle.get_default_dtype(), paddle.get_device()
     os.chdir(request.root)
-    # Layer paths are numbered across the process, and one model's must not depend on those before it.
-    framework._name_struct = type(framework._name_struct)()
     for seed in (random.seed, np.random.seed, paddle.seed):
         seed(request.seed)
     try:

@@ -64,7 +64,7 @@ def emit_draws(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
 
 
 def declared_shape(value: Value, actual: Stored | Array) -> list[int]:
-    """The captured shape keeps the unknown dimensions, which some faults need. Paddle's can be wrong, though."""
+    """The captured shape, whose unknown dimensions some faults need, unless Paddle inferred it wrongly."""
     fits = len(value.shape) == len(actual.shape) and all(
         declared in (-1, size) for declared, size in zip(value.shape, actual.shape, strict=True)
     )

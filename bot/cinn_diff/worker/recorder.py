@@ -118,7 +118,7 @@ def intercept_runs(hook: RunHook) -> Iterator[None]:
 
 
 def keep_sot_source_lines() -> None:
-    """SOT notes each op's line only at log level 3, among hundreds of lines of logging; this asks for that alone."""
+    """SOT notes each op's line only at log level 3; this asks for that without the logging."""
     from paddle.jit.sot.opcode_translator.executor import function_graph
     from paddle.jit.sot.utils import log_do
 

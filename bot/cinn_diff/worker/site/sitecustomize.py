@@ -1,4 +1,4 @@
-"""Put first on a script's PYTHONPATH. It hooks Paddle once that is imported, and runs the user's own sitecustomize."""
+"""First on a script's PYTHONPATH: hooks Paddle on import, and runs the user's own sitecustomize."""
 
 import importlib
 import importlib.util
