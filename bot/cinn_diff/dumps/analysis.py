@@ -11,7 +11,7 @@ from ..core.compare import Comparison, Tolerance
 from ..core.errors import CannotJudge
 from .clusters import ClusterFault, cluster_faults
 from .dataflow import Dataflow, trace
-from .difference import compare_files
+from .difference import FileComparer
 from .folder import Dump, read_dump
 from .pairing import Pair, Pairing, pair_up
 from .tensor_file import Damaged
@@ -38,9 +38,7 @@ class Analysis:
         )
 
     def in_detail(self, pair: Pair) -> Comparison:
-        return compare_files(
-            pair.variable, pair.base.path, pair.candidate.path, self.tolerance, detailed=True
-        )
+        return FileComparer(self.tolerance, True).compare(pair.variable, pair.base.path, pair.candidate.path)
 
 
 def analyse(base_path: Path, candidate_path: Path, rtol: float, atol: float) -> Analysis:
@@ -60,10 +58,10 @@ def analyse(base_path: Path, candidate_path: Path, rtol: float, atol: float) -> 
     found = Analysis(
         candidate, pairing, Tolerance(rtol, atol, scaled=False), {}, base.damaged + candidate.damaged
     )
-    for pair in pairing.pairs:
+    comparer = FileComparer(found.tolerance, detailed=False)
+    for pair in sorted(pairing.pairs, key=lambda it: it.variable):
         try:
-            paths = pair.base.path, pair.candidate.path
-            found.comparisons[pair] = compare_files(pair.variable, *paths, found.tolerance, detailed=False)
+            found.comparisons[pair] = comparer.compare(pair.variable, pair.base.path, pair.candidate.path)
         except (Damaged, OSError) as problem:
             found.damaged.append(str(problem))
     found.differing = {pair: it for pair, it in found.comparisons.items() if it.mismatch}

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -13,39 +11,60 @@ import numpy as np
 from ..core.arrays import Array, dtype_name, has_number
 from ..core.compare import Comparison, Tolerance, compare_tensors
 from ..core.results import Mismatch
-from .tensor_file import SLAB, Damaged, Header, read_header, read_slabs, values
+from .tensor_file import SLAB, Damaged, Header, read_header, read_slab
 
+HEADER_BUFFER = 4096
+REMEMBERED_SLABS = 32
 # Far more than float32 arithmetic can be off by, and far less than any tolerance means.
 MARGIN = 1e-5
 # Below this a float32 loses digits.
 SMALLEST_BOUND = 1e-30
 
 
-def compare_files(name: str, base: str, candidate: str, tolerance: Tolerance, detailed: bool) -> Comparison:
+class FileComparer:
     """Unless `detailed`, a mismatch may lack its counts and worst elements, which cost most of the time."""
-    with _tensor(base) as (base_file, header), _tensor(candidate) as (candidate_file, other):
-        if header.shape != other.shape:
-            detail = f"{list(header.shape)} against {list(other.shape)}"
-            return Comparison(name, Mismatch(name, "shape", detail=detail), None, None, True)
-        if header.dtype != other.dtype:
-            detail = " against ".join(dtype_name(values(b"", it)) for it in (header, other))
-            return Comparison(name, Mismatch(name, "dtype", detail=detail), None, None, True)
-        informative, parts = False, []
-        slabs = zip(read_slabs(base_file, header), read_slabs(candidate_file, other), strict=True)
-        for number, (expected, actual) in enumerate(slabs):
-            b = values(expected, header)
-            informative = informative or (b.dtype == np.float32 and math.isfinite(b[0])) or has_number(b)
-            if expected != actual:
-                c = values(actual, header)
-                screened = None if detailed else screen(name, b, c, tolerance)
-                parts.append((number * SLAB, screened or compare_tensors(name, b, c, tolerance)))
-    return Comparison(
-        name,
-        _joined_mismatch(parts, header),
-        max((part.max_abs_error or 0.0 for _, part in parts), default=0.0),
-        max((part.max_rel_error or 0.0 for _, part in parts), default=0.0),
-        informative,
-    )
+
+    def __init__(self, tolerance: Tolerance, detailed: bool) -> None:
+        self.tolerance, self.detailed = tolerance, detailed
+        # A variable is dumped again by each op that reads it, so the last pair's slabs often come back.
+        self._recent: dict[int, tuple[tuple[object, ...], Comparison]] = {}
+        # Once glibc has freed a block this large, it stops handing each slab's pages back to the kernel.
+        # Faulting them in again took as long as everything else.
+        np.empty(16 << 20, np.uint8)
+
+    def compare(self, name: str, base: str, candidate: str) -> Comparison:
+        with open(base, "rb", HEADER_BUFFER) as base_file, open(candidate, "rb", HEADER_BUFFER) as other_file:
+            header, other = _header(base_file), _header(other_file)
+            if header.shape != other.shape:
+                detail = f"{list(header.shape)} against {list(other.shape)}"
+                return Comparison(name, Mismatch(name, "shape", detail=detail), None, None, True)
+            if header.dtype != other.dtype:
+                detail = " against ".join(dtype_name(np.empty(0, it.dtype)) for it in (header, other))
+                return Comparison(name, Mismatch(name, "dtype", detail=detail), None, None, True)
+            informative, parts = False, []
+            for start in range(0, header.size, SLAB):
+                expected, actual = read_slab(base_file, header, start), read_slab(other_file, other, start)
+                informative = informative or _has_number(np.frombuffer(expected, header.dtype))
+                if expected != actual:
+                    parts.append((start, self._compare_slabs(name, start, header, expected, actual)))
+        if not parts:
+            return Comparison(name, None, 0.0, 0.0, informative)
+        max_abs = max(part.max_abs_error or 0.0 for _, part in parts)
+        max_rel = max(part.max_rel_error or 0.0 for _, part in parts)
+        return Comparison(name, _joined_mismatch(parts, header), max_abs, max_rel, informative)
+
+    def _compare_slabs(
+        self, name: str, start: int, header: Header, expected: bytes, actual: bytes
+    ) -> Comparison:
+        question = (name, header.dtype, expected, actual)
+        if (recent := self._recent.get(start)) and recent[0] == question:
+            return recent[1]
+        arrays = np.frombuffer(expected, header.dtype), np.frombuffer(actual, header.dtype)
+        screened = None if self.detailed else screen(name, *arrays, self.tolerance)
+        answer = screened or compare_tensors(name, *arrays, self.tolerance)
+        if start < REMEMBERED_SLABS * SLAB:
+            self._recent[start] = question, answer
+        return answer
 
 
 def screen(name: str, baseline: Array, candidate: Array, tolerance: Tolerance) -> Comparison | None:
@@ -78,14 +97,15 @@ def screen(name: str, baseline: Array, candidate: Array, tolerance: Tolerance) -
     return Comparison(name, Mismatch(name, "values") if used > 1 else None, max_abs, max_rel, True)
 
 
-@contextmanager
-def _tensor(path: str) -> Iterator[tuple[BinaryIO, Header]]:
-    with open(path, "rb") as file:
-        try:
-            header = read_header(file)
-        except Damaged as problem:
-            raise Damaged(f"{path} {problem}") from None
-        yield file, header
+def _header(file: BinaryIO) -> Header:
+    try:
+        return read_header(file)
+    except Damaged as problem:
+        raise Damaged(f"{file.name} {problem}") from None
+
+
+def _has_number(slab: Array) -> bool:
+    return (slab.dtype.kind == "f" and math.isfinite(slab[0])) or has_number(slab)
 
 
 def _joined_mismatch(parts: list[tuple[int, Comparison]], header: Header) -> Mismatch | None:

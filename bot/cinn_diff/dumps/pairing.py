@@ -32,6 +32,8 @@ class Pairing:
     only_candidate: list[TensorFile] = field(default_factory=list)
     # Variables inside compiled code, which only one side ever holds in memory.
     fused_away: set[str] = field(default_factory=set)
+    # Inputs that one side lacks by chance, and whose variables were compared through other files.
+    freed: set[TensorFile] = field(default_factory=set)
 
 
 def is_compiled(op: str) -> bool:
@@ -70,7 +72,15 @@ def pair_up(base: Dump, candidate: Dump) -> Pairing:
         elif not (file.variable in clustered and file.variable in compared):
             found.only_base.append(file)
     found.fused_away -= compared
+    for files in (found.only_base, found.only_candidate):
+        found.freed |= {file for file in files if _reads_only_the_shape(file) and file.variable in compared}
+        files[:] = [file for file in files if file not in found.freed]
     return found
+
+
+def _reads_only_the_shape(file: TensorFile) -> bool:
+    """Paddle may free such an input before it is dumped, so two equal runs can differ in having its file."""
+    return not file.is_output and (file.op.endswith(("_grad", "_like")) or file.op in ("shape", "size"))
 
 
 def _updated(dump: Dump) -> set[tuple[str, str]]:

@@ -114,6 +114,8 @@ def _gaps(found: Analysis) -> Iterator[str]:
 def _notes(found: Analysis) -> Iterator[str]:
     if inside := found.pairing.fused_away:
         yield f"{len(inside):,} values inside compiled code are on one side only: {_some(sorted(inside))}."
+    if freed := sorted(PurePath(file.path).name for file in found.pairing.freed):
+        yield f"On one side only, but compared through other files of the same variable: {_some(freed)}."
     if not (found.candidate.clusters or any(is_compiled(it.op) for it in found.candidate.tensors.values())):
         yield "The candidate dump has no cluster and no CINN op, so nothing shows that CINN ran."
 

@@ -6,13 +6,10 @@ import functools
 import math
 import os
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
-
-from ..core.arrays import Array
 
 SLAB = 1 << 16
 MAX_LOD_LEVELS = 64
@@ -70,13 +67,9 @@ def read_header(file: BinaryIO) -> Header:
     return header
 
 
-def read_slabs(file: BinaryIO, header: Header) -> Iterator[bytes]:
-    for start in range(0, header.size, SLAB):
-        yield _take(file, min(SLAB, header.size - start) * header.dtype.itemsize)
-
-
-def values(slab: bytes, header: Header) -> Array:
-    return np.frombuffer(slab, header.dtype)
+def read_slab(file: BinaryIO, header: Header, start: int) -> bytes:
+    """The next slab; `start` values have been read so far."""
+    return _take(file, min(SLAB, header.size - start) * header.dtype.itemsize)
 
 
 def _take(file: BinaryIO, count: int) -> bytes:
