@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, ModelResult, Results, Status
+from .figures import count
 
 Outcome = Literal["failed", "unjudged", "known", "passed"]
 OUTCOMES: tuple[Outcome, ...] = ("failed", "unjudged", "known", "passed")
@@ -22,6 +23,8 @@ STATUS_WORDS: dict[Status, str] = {
     "error": "could not be judged",
     "missing": "no result",
 }
+# The words above that follow "is"; the others are verbs.
+STATES = ("within tolerance", "out of tolerance", "unstable")
 
 
 def outcome(row: ModelResult) -> Outcome:
@@ -133,10 +136,10 @@ def headline(results: Results) -> str:
     failed, unjudged, known, passed = by_outcome.values()
     # A model with several shapes has a row for each.
     noun = "model" if len({row.model or row.name for row in rows}) == len(rows) else "case"
-    whole = f"{len(rows):,} {noun}{'' if len(rows) == 1 else 's'}"
+    whole = count(len(rows), noun)
 
     def share(some: list[ModelResult], what: str) -> str:
-        verb = "" if what.split()[0].endswith(("ed", "could")) else "is " if len(some) == 1 else "are "
+        verb = "" if what not in STATES else "is " if len(some) == 1 else "are "
         if len(some) < len(rows):
             return f"{len(some):,} of {whole} {verb}{what}"
         return f"{'all ' if len(rows) > 1 else ''}{whole} {verb}{what}"
@@ -148,7 +151,7 @@ def headline(results: Results) -> str:
     elif unjudged:
         line = share(unjudged, "could not be judged")
     elif known:
-        line = f"no new failure in {whole}, {len(known):,} known"
+        line = f"no new failure in {whole} ({count(len(known), 'known failure')})"
     else:
         line = share(passed, "within tolerance")
     return line + (" (partial run)" if results.partial else "")
