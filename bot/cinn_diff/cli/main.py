@@ -12,7 +12,19 @@ from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 
 # Each is the click command of that name in the module of that name.
-COMMANDS = ("run", "compare", "merge", "gate", "plan", "publish", "command", "init", "doctor")
+COMMANDS = (
+    "run",
+    "compare",
+    "merge",
+    "gate",
+    "plan",
+    "build",
+    "measure",
+    "publish",
+    "command",
+    "init",
+    "doctor",
+)
 
 
 class Commands(click.Group):

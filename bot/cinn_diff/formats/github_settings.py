@@ -2,10 +2,127 @@
 
 from __future__ import annotations
 
-from .settings import Section
+import hashlib
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from .settings import Bound, Section
+
+# Everything between a model and CINN's kernels in PaddlePaddle/Paddle.
+PADDLE_COMPILER_PATHS = [
+    "paddle/cinn/**",
+    "paddle/pir/**",
+    "paddle/fluid/pir/**",
+    "paddle/fluid/prim/**",
+    "paddle/fluid/primitive/**",
+    "paddle/fluid/pybind/pir*",
+    "paddle/fluid/framework/new_executor/instruction/cinn_*",
+    "python/paddle/base/executor.py",
+    "python/paddle/cinn/**",
+    "python/paddle/cinn_config/**",
+    "python/paddle/decomposition/**",
+    "python/paddle/jit/**",
+    "cmake/cinn.cmake",
+    "cmake/cinn/**",
+]
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+
+def _check_placeholders(pattern: str | None, allowed: tuple[str, ...], one_of: tuple[str, ...] = ()) -> None:
+    if pattern is None:
+        return
+    used = set(PLACEHOLDER.findall(pattern))
+    if unknown := sorted(used - set(allowed)):
+        choices = ", ".join(f"{{{name}}}" for name in allowed)
+        raise ValueError(f"{{{unknown[0]}}} is not a placeholder here; use {choices}")
+    if one_of and not used.intersection(one_of):
+        raise ValueError(f"put {{{one_of[0]}}} in the URL, or one wheel would stand for every commit")
+
+
+def _check_url(url: str | None) -> None:
+    if url is not None and not re.fullmatch(r"https?://\S+\.whl(\?\S*)?", url):
+        raise ValueError("write the http(s) URL of a .whl file")
+
+
+class Automerge(Section):
+    label: Annotated[str, Field(min_length=1, max_length=50)] = "automerge"
+    # Under remove-only, people add the label and the bot only takes it away.
+    mode: Literal["grant", "remove-only"] = "grant"
+    allow_known_failures: bool = False
+    # Further files that the models depend on. They count as model files.
+    protected: list[str] = []
+
+
+class PaddleSource(Section):
+    """Where the Paddle under test comes from. With no wheel, build or artifact, it is the runner's own."""
+
+    wheel: str | None = None
+    # A shell command that leaves one wheel in $WHEEL_DIR.
+    build: str | None = None
+    # The name of an artifact that another workflow uploads for the same commit.
+    artifact: str | None = None
+    # The base branch's Paddle: a wheel URL or a requirement.
+    base: str | None = None
+    wait_minutes: Annotated[Bound, Field(le=340)] = 180
+    python: str | None = None
+    index: str | None = None
+    requirements: list[str] = []
+
+    @field_validator("wheel")
+    @classmethod
+    def _wheel_names_the_commit(cls, url: str | None) -> str | None:
+        _check_url(url)
+        _check_placeholders(url, ("pr", "sha"), one_of=("sha",))
+        return url
+
+    @field_validator("base")
+    @classmethod
+    def _base_placeholders(cls, pattern: str | None) -> str | None:
+        _check_placeholders(pattern, ("base_sha", "base_branch"))
+        return pattern
+
+    @model_validator(mode="after")
+    def _build_or_artifact(self) -> PaddleSource:
+        if self.build and self.artifact:
+            raise ValueError("set either build or artifact, not both")
+        return self
+
+
+class Release(Section):
+    # The release suite, when it is not this file's own models.
+    config: str | None = None
+    wheel: str | None = None
+    # The previous release's Paddle: a wheel URL or a requirement.
+    previous: str | None = None
+
+    @field_validator("wheel")
+    @classmethod
+    def _wheel_names_the_release(cls, url: str | None) -> str | None:
+        _check_url(url)
+        _check_placeholders(url, ("tag", "version", "sha"), one_of=("version", "tag", "sha"))
+        return url
 
 
 class GitHubSettings(Section):
-    paths: list[str] = ["paddle/cinn/**", "paddle/pir/**"]
+    paths: Annotated[list[str], Field(min_length=1)] = PADDLE_COMPILER_PATHS
     # A folder whose templates replace the bundled ones of the same name.
     templates: str | None = None
+    automerge: Automerge = Automerge()
+    paddle: PaddleSource = PaddleSource()
+    release: Release = Release()
+    # Jobs in the Actions matrix, and models measured at once in each of them.
+    shards: Annotated[int, Field(ge=1, le=256)] = 1
+    jobs: Annotated[int, Field(ge=1)] | None = None
+
+    @field_validator("paths", mode="before")
+    @classmethod
+    def _one_path(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @property
+    def source_digest(self) -> str:
+        """Equal for two configs that get the Paddle under test from the same place."""
+        places = (self.paddle.wheel, self.paddle.build, self.paddle.artifact, self.release.wheel)
+        return hashlib.sha256(repr(places).encode()).hexdigest()[:16]

@@ -1,0 +1,42 @@
+"""cinn-diff command"""
+
+from __future__ import annotations
+
+import click
+
+from ..github import job
+from ..github.commands import is_command
+from ..github.publishing import Publisher
+from ..github.retry import retrying
+from .steps import config_option
+
+
+@click.command()
+@config_option
+@click.option(
+    "--acknowledge",
+    is_flag=True,
+    help="Only react, and give the concurrency group in which to carry the command out.",
+)
+def command(config_path: str, acknowledge: bool) -> None:
+    """Workflow step: carry out the /cinn-diff commands on a pull request."""
+    _, event = job.event("issue_comment")
+    comment = event["comment"]
+    # An edit can take a hold or an approval away, so the earlier text counts too.
+    texts = (comment["body"], event.get("changes", {}).get("body", {}).get("from"))
+    on_pull = "pull_request" in event["issue"]
+    if not on_pull or comment["user"]["type"] == "Bot" or not any(is_command(text or "") for text in texts):
+        click.echo("This is not a command on a pull request.")
+        return
+    api = job.connect()
+    pull = retrying(lambda: api.pull(event["issue"]["number"]))
+    if pull.state == "merged" or pull.branch is None:
+        click.echo("The pull request is merged, or its fork is gone.")
+    elif acknowledge:
+        if event["action"] == "created":
+            retrying(lambda: api.react(comment["id"], "eyes"))
+        # The publish workflow builds the same name from its event.
+        job.set_outputs({"group": f"cinn-diff-{pull.branch.repository_id}-{pull.branch.name}"})
+    else:
+        Publisher(api, config_path).update_branch(pull.branch, prompt=comment["id"])
+        click.echo(f"Answered the commands on pull request {pull.number}.")

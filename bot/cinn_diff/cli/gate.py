@@ -1,0 +1,110 @@
+"""cinn-diff gate"""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from ..core.errors import CannotJudge
+from ..core.results import EXIT_STATUS
+from ..formats.atomic import write_atomically
+from ..formats.config_file import load_config
+from ..github import job
+from ..github.artifacts import report_artifact
+from ..github.evidence import paddle_problem
+from ..github.facts import RELEASE_CONTEXT
+from ..github.judgement import Judgement, judge_release, judge_suite
+from ..github.messages import judged_report
+from ..github.retry import retrying
+from ..github.scope import config_at, read_templates
+from ..report.comment import ReportContext
+from ..report.outline import changes
+from ..report.rendering import load_overrides
+from ..report.text import one_line, printable
+from .run import RunOptions, execute, run_options
+
+# GitHub drops a summary of more than 1 MiB.
+SUMMARY_BYTES = 900_000
+
+
+@click.command()
+@run_options
+@click.option(
+    "--measured", is_flag=True, help="Run nothing: judge what earlier jobs of this workflow run measured."
+)
+def gate(measured: bool, **given: Any) -> None:
+    """Run the release suite, and fail unless it passes.
+
+    With --base-python as the previous release's Paddle, it lists new failures and fixed ones. In a workflow
+    it also writes the job summary and, given GITHUB_TOKEN, sets cinn-diff/release on the commit.
+    """
+    options = RunOptions(**given)
+    context = ReportContext(
+        title="cinn-diff release gate",
+        compare_releases=True,
+        head_sha=os.environ.get("GITHUB_SHA"),
+        run_url=job.run_url(),
+    )
+    if measured:
+        judgement, templates = retrying(lambda: _judge_measured(options.config.as_posix()))
+        run_id, attempt = job.run_key()
+        repository = job.variable("GITHUB_REPOSITORY")
+        context = replace(context, run_id=run_id, repository=repository, artifact=report_artifact(attempt))
+    else:
+        judgement, templates = _measure(options)
+
+    report = judged_report(judgement, context, templates, SUMMARY_BYTES)
+    write_atomically(options.out / "report.md", report)
+    job.add_summary(report)
+    _print(judgement)
+    if _can_set_status():
+        api, status = job.connect(), judgement.status(context.run_url)
+        retrying(lambda: api.set_status(job.variable("GITHUB_SHA"), status, RELEASE_CONTEXT))
+    sys.exit(EXIT_STATUS[judgement.verdict])
+
+
+def _can_set_status() -> bool:
+    return bool(os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_SHA"))
+
+
+def _judge_measured(config_path: str) -> tuple[Judgement, dict[str, str]]:
+    api, sha = job.connect(), job.variable("GITHUB_SHA")
+    try:
+        config = config_at(api, config_path, sha)
+        judgement = judge_release(api, config, config_path, sha, job.run_key())
+        return judgement, read_templates(api, config, config_path, sha)
+    except CannotJudge as problem:
+        return Judgement(problem="The run ended without usable results.", detail=str(problem)), {}
+
+
+def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
+    try:
+        config, folder = load_config(options.config), options.config.parent
+        templates = load_overrides(folder / config.templates) if config.templates else {}
+        if config.release.config:
+            options = replace(options, config=folder / config.release.config)
+            config = load_config(options.config)
+        results = execute(options, base_for_all=options.base_python is not None)
+    except CannotJudge as problem:
+        return Judgement(problem="The release suite could not run.", detail=str(problem)), {}
+    # Whoever names an interpreter vouches for it. One that was merely lying around must be this commit's.
+    if _can_set_status() and options.python is None:
+        api, sha = job.connect(), job.variable("GITHUB_SHA")
+        if objection := retrying(lambda: paddle_problem(results, sha, api.parents)):
+            return Judgement(results, objection), templates
+    # Part of the suite is enough to fail a release, and never enough to pass one.
+    return (Judgement(results) if results.verdict == "fail" else judge_suite(results, config)), templates
+
+
+def _print(judgement: Judgement) -> None:
+    if judgement.results and judgement.results.base_environment:
+        since = changes(judgement.results)
+        for title, rows in (("New failures", since.new), ("Fixed", since.fixed)):
+            click.echo(f"{title}: {', '.join(one_line(row.name) for row in rows) or 'none'}")
+    click.echo(f"{RELEASE_CONTEXT}: {judgement.description}")
+    if judgement.detail:
+        click.echo(printable(judgement.detail), err=True)

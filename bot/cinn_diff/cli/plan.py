@@ -1,0 +1,63 @@
+"""cinn-diff plan"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from ..github import job, waiting
+from ..github.api import Api
+from ..github.planning import Plan, plan_pull, plan_queue, plan_release
+from ..github.retry import retrying
+from .steps import config_option, out_option
+
+BUILT_WHEEL_ARTIFACT = "cinn-diff-wheel"
+
+
+@click.command()
+@config_option
+@out_option
+def plan(config_path: str, out: Path) -> None:
+    """Workflow step: decide whether to measure, and wait for the wheel."""
+    api = job.connect()
+    with job.explaining_failure(out):
+        decided = retrying(lambda: _decide(api, config_path))
+        if decided is None:
+            job.set_outputs({"measure": "false", "shards": "[1]"})
+            click.echo("Nothing to measure: no compiler path, model or config is touched.")
+            return
+        paddle, (wheel_run, attempt) = decided.paddle, job.run_key()
+        if paddle.wheel or paddle.artifact:
+            click.echo(f"Waiting up to {paddle.wait_minutes:g} minutes for the wheel.")
+        if paddle.wheel:
+            waiting.wait_for_url(paddle.wheel, paddle.wait_minutes)
+        if paddle.artifact:
+            wheel_run = waiting.wait_for_artifact(
+                api, paddle.artifact, decided.origin.head, paddle.wait_minutes
+            )
+    job.set_outputs(
+        {
+            "measure": "true",
+            "plan": decided.model_dump_json(),
+            "shards": json.dumps(list(range(1, decided.shards + 1))),
+            "attempt": str(attempt),
+            "build": json.dumps(bool(paddle.build)),
+            "wheel-artifact": BUILT_WHEEL_ARTIFACT if paddle.build else paddle.artifact or "",
+            "wheel-run": str(wheel_run),
+        }
+    )
+    click.echo(f"Measuring {decided.origin.head} in {decided.shards} shard(s).")
+
+
+def _decide(api: Api, config_path: str) -> Plan | None:
+    name, event = job.event("pull_request", "merge_group", "push", "release", "workflow_dispatch")
+    if name == "pull_request":
+        return plan_pull(api, config_path, event["pull_request"], job.run_key())
+    if name == "merge_group":
+        return plan_queue(api, config_path, event["merge_group"])
+    previous = (event.get("inputs") or {}).get("previous")
+    return plan_release(
+        api, config_path, job.variable("GITHUB_SHA"), job.variable("GITHUB_REF_NAME"), previous
+    )

@@ -1,0 +1,59 @@
+"""Reads what a measure run uploaded. Anyone can craft that, so nothing is unpacked to disk or unbounded."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+
+import requests
+
+from ..core.errors import CannotJudge
+from ..core.results import Results
+from ..formats.results_file import MAX_BYTES, parse_results
+from .api import TIMEOUT_SECONDS, Api, Artifact
+
+PROBLEM_FILE = "problem.txt"
+MAX_PROBLEM_BYTES = 4000
+
+
+def report_artifact(attempt: int) -> str:
+    """The artifact with the logs and reproducers, for people to download."""
+    return f"cinn-diff-{attempt}"
+
+
+def fetch_results(api: Api, run_id: int, attempt: int) -> Results:
+    """Raises CannotJudge with what the run said of its failure, which is untrusted text."""
+    artifacts = api.artifacts(run_id)
+    for artifact in artifacts:
+        if artifact.name == f"cinn-diff-results-{attempt}":
+            return parse_results(_member(api, artifact, "results.json", MAX_BYTES + 1))
+    for artifact in artifacts:
+        if artifact.name.startswith(f"cinn-diff-problem-{attempt}-"):
+            raise CannotJudge(
+                _member(api, artifact, PROBLEM_FILE, MAX_PROBLEM_BYTES).decode(errors="replace")
+            )
+    raise CannotJudge("No results were uploaded, or they have expired.")
+
+
+def _member(api: Api, artifact: Artifact, name: str, limit: int) -> bytes:
+    """At most `limit` bytes of one file."""
+    too_large = CannotJudge(f"The artifact is larger than {MAX_BYTES // 2**20} MiB.")
+    if artifact.size > MAX_BYTES:
+        raise too_large
+    archive = io.BytesIO()
+    with requests.get(api.artifact_url(artifact), stream=True, timeout=TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
+        for chunk in response.iter_content(2**20):
+            archive.write(chunk)
+            if archive.tell() > MAX_BYTES:
+                raise too_large
+    try:
+        with zipfile.ZipFile(archive) as files:
+            # zipfile bounds what one read unpacks only for these two methods.
+            if files.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise zipfile.BadZipFile
+            with files.open(name) as member:
+                return member.read(limit)
+    except (zipfile.BadZipFile, KeyError, RuntimeError, ValueError, EOFError, zlib.error) as problem:
+        raise CannotJudge(f"The artifact is not a zip file that holds {name}.") from problem

@@ -1,0 +1,79 @@
+"""What a run's results prove about a commit. The results are a stranger's word until checked here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from ..core.results import ModelResult, Results
+from ..formats.config import Config
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the workflow records in `results.origin` about the run."""
+
+    head: str
+    # The branch that the head was merged with; empty for a release.
+    base: str = ""
+    # The `source_digest` of the config that the Paddle was installed from; empty for the runner's own.
+    source: str = ""
+
+    def as_dict(self) -> dict[str, str]:
+        return {key: value for key, value in vars(self).items() if value}
+
+
+def origin_problem(
+    results: Results, expected: Origin, parents_of: Callable[[str], Collection[str]]
+) -> str | None:
+    """Why the results say nothing about the expected head, if they do not."""
+    if results.origin.get("head") != expected.head:
+        return "The results are for another commit."
+    if results.origin.get("base", "") != expected.base:
+        return "The results are for another base branch. Push, or close and reopen, to measure again."
+    if expected.source and results.origin.get("source") == expected.source:
+        return None
+    return paddle_problem(results, expected.head, parents_of)
+
+
+def paddle_problem(results: Results, head: str, parents_of: Callable[[str], Collection[str]]) -> str | None:
+    """For a Paddle that the run did not install: by its own word, it must be the head or a merge of it."""
+    commit = results.environment.commit or ""
+    if re.fullmatch(r"[0-9a-f]{7,40}", commit) and (head.startswith(commit) or head in parents_of(commit)):
+        return None
+    return (
+        "The Paddle that ran was not built from this commit. "
+        "Set `paddle.wheel`, `paddle.build` or `paddle.artifact` in the config."
+    )
+
+
+def suite_problem(results: Results, config: Config | None) -> str | None:
+    """Why the results are not a whole run of `config`. None stands for a config that the run chose."""
+    if results.partial or results.overrides or results.shard:
+        return "The results cover only part of the suite, or were measured with overrides."
+    if config is None:
+        return None if results.selected else "The results do not say which models were to run."
+    if results.config_digest != config.digest:
+        return "The run used another config than the base branch's. Merge the base branch and push."
+    return None
+
+
+def with_missing_rows(results: Results, config: Config | None) -> Results:
+    """Adds a `missing` row for everything that should have run and has no row."""
+    rows = {row.name for row in results.models}
+    models = {row.model or row.name for row in results.models}
+    expected = (
+        {model.name: model.row_names() for model in config.models}
+        if config
+        else dict.fromkeys(results.selected)
+    )
+    absent: list[tuple[str, str]] = []
+    for model, names in expected.items():
+        if names is not None:
+            absent += [(name, model) for name in names if name not in rows]
+        elif model not in models:
+            absent.append((model, model))
+    message = "The run left no result for this model."
+    missing = [ModelResult(name, "missing", model=model, message=message) for name, model in absent]
+    return replace(results, models=[*results.models, *missing])

@@ -1,0 +1,132 @@
+"""Decides, on a hosted runner, whether and what the GPU runners measure."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from ..core.errors import CannotJudge
+from ..formats.config import Config
+from ..formats.github_settings import PLACEHOLDER
+from .api import Api
+from .evidence import Origin
+from .relevance import release_suite
+from .scope import Scope, config_at, queue_scope
+from .state import Overrides, Thread
+
+
+class Install(BaseModel):
+    """The config's `paddle` keys for one commit: placeholders filled in, and at most one source."""
+
+    wheel: str | None = None
+    build: str | None = None
+    artifact: str | None = None
+    base: str | None = None
+    wait_minutes: float = 0
+    python: str | None = None
+    index: str | None = None
+    requirements: list[str] = []
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.wheel or self.build or self.artifact)
+
+
+class Plan(BaseModel):
+    """Passes between jobs as JSON in an environment variable, so that none of it reaches a shell."""
+
+    config: str
+    origin: Origin
+    paddle: Install
+    shards: int = 1
+    jobs: int | None = None
+    overrides: Overrides = Overrides()
+    release: bool = False
+
+
+def read_plan(text: str) -> Plan:
+    try:
+        return Plan.model_validate_json(text)
+    except ValidationError as problem:
+        raise CannotJudge(
+            "This is not a plan. Pass the `plan` output of `cinn-diff plan` unchanged."
+        ) from problem
+
+
+def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: tuple[int, int]) -> Plan | None:
+    """`pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since."""
+    number, head, base = pull["number"], pull["head"]["sha"], pull["base"]
+    overrides = _requested(api, number, head, attempt)
+    scope = Scope(api, config_path, base["ref"], head, api.pull_changes(number))
+    if overrides is None and not scope.relevance.measure:
+        return None
+    plan = _plan(scope, base["sha"], {"pr": str(number), "sha": head})
+    overrides = overrides or Overrides()
+    shards = min(plan.shards, len(overrides.models) or plan.shards)
+    return plan.model_copy(update={"overrides": overrides, "shards": shards})
+
+
+def plan_queue(api: Api, config_path: str, group: dict[str, Any]) -> Plan | None:
+    scope = queue_scope(api, config_path, group["base_ref"].removeprefix("refs/heads/"), group["head_sha"])
+    return _plan(scope, group["base_sha"], None) if scope.relevance.measure else None
+
+
+def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str | None) -> Plan:
+    config = config_at(api, config_path, sha)
+    release = config.release
+    wheel = _fill(release.wheel, {"sha": sha, "tag": tag, "version": tag.removeprefix("v")})
+    if config.paddle.wheel and not (wheel or config.paddle.build or config.paddle.artifact):
+        raise CannotJudge(
+            "paddle.wheel serves only pull requests. Set release.wheel, paddle.build or paddle.artifact."
+        )
+    paddle = _one_source(config, wheel, previous or release.previous)
+    return Plan(
+        config=release_suite(config, config_path),
+        origin=_origin(config, paddle, sha, ""),
+        paddle=paddle,
+        shards=config.shards,
+        jobs=config.jobs,
+        release=True,
+    )
+
+
+def _requested(api: Api, number: int, head: str, attempt: tuple[int, int]) -> Overrides | None:
+    if attempt[1] == 1:
+        return None
+    state = Thread(api.comments(number)).state
+    requests = state.requests if state else ()
+    return next((one.overrides for one in requests if (one.head, one.attempt) == (head, attempt)), None)
+
+
+def _plan(scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Plan:
+    config = scope.settings
+    if config is None or scope.measured.config is None:
+        raise CannotJudge(scope.measured.problem or f"There is no {scope.config_path} to take models from.")
+    source = config.paddle
+    if source.wheel and not (pull_values or source.build or source.artifact):
+        raise CannotJudge(
+            "paddle.wheel is for pull requests. The merge queue needs paddle.build or paddle.artifact."
+        )
+    wheel = _fill(source.wheel, pull_values) if pull_values else None
+    paddle = _one_source(
+        config, wheel, _fill(source.base, {"base_sha": base_sha, "base_branch": scope.base_branch})
+    )
+    origin = _origin(config, paddle, scope.head, scope.base_branch)
+    return Plan(
+        config=scope.config_path, origin=origin, paddle=paddle, shards=config.shards, jobs=config.jobs
+    )
+
+
+def _one_source(config: Config, wheel: str | None, base: str | None) -> Install:
+    others = {"build": None, "artifact": None} if wheel else {}
+    return Install.model_validate({**config.paddle.model_dump(), "wheel": wheel, "base": base, **others})
+
+
+def _origin(config: Config, paddle: Install, head: str, base: str) -> Origin:
+    return Origin(head, base, config.source_digest if paddle.has_source else "")
+
+
+def _fill(pattern: str | None, values: dict[str, str]) -> str | None:
+    return pattern and PLACEHOLDER.sub(lambda name: quote(values[name[1]]), pattern)

@@ -1,0 +1,89 @@
+"""Finds what an event is about, and has it brought up to date."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+
+from ..core.errors import CannotJudge
+from .api import Api
+from .facts import MEASURE_WORKFLOW, Branch, Run, Status, newest_run
+from .judgement import judge_run
+from .pull_update import PullUpdate
+from .retry import retrying
+from .scope import queue_scope
+
+QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(?P<base>.+)/pr-\d+-[0-9a-f]+")
+MAX_PASSES = 6
+
+
+class Publisher:
+    def __init__(self, api: Api, config_path: str) -> None:
+        self._api, self._config_path = api, config_path
+        self._known_runs: list[Run] = []
+        # The latest look at each pull request.
+        self.updates: list[PullUpdate] = []
+
+    def on_run(self, run: Run) -> None:
+        """For a `workflow_run` event of the measure workflow or the relay."""
+        self._known_runs.append(run)
+        ended_measuring = run.workflow == MEASURE_WORKFLOW and run.finished
+        try:
+            if run.event == "merge_group" and run.workflow == MEASURE_WORKFLOW:
+                retrying(lambda: self._update_queue(run))
+            elif run.event == "pull_request" and run.branch:
+                self.update_branch(run.branch)
+                if ended_measuring and all(update.pull.head != run.head for update in self.updates):
+                    retrying(lambda: self._close_status(run))
+        except Exception:
+            if ended_measuring:
+                self._give_up(run)
+            raise
+
+    def update_branch(self, branch: Branch, prompt: int | None = None) -> None:
+        for _ in range(MAX_PASSES):
+            if retrying(lambda: self._pass(branch, prompt)):
+                return
+        raise CannotJudge("The pull request kept changing while it was being updated. Re-run this job.")
+
+    def _pass(self, branch: Branch, prompt: int | None) -> bool:
+        pulls = self._api.pulls_from(branch)
+        current = [pull for pull in pulls if pull.state == "open"]
+        current = current or [pull for pull in pulls[:1] if pull.state == "closed"]
+        self.updates = [PullUpdate(self._api, pull, self._config_path, self._known_runs) for pull in current]
+        shared = len(current) > 1 and any(update.scope.relevance.measure for update in self.updates)
+        for update in self.updates:
+            update.decide(prompt)
+            if not update.write(shared_head=shared):
+                return False
+        return True
+
+    def _update_queue(self, run: Run) -> None:
+        """A merge group gets the status alone: it has no thread to comment on and no label."""
+        named = QUEUE_BRANCH.fullmatch(run.branch.name) if run.branch else None
+        if named is None:
+            raise CannotJudge("This merge group's branch is not named as GitHub names them.")
+        scope = queue_scope(self._api, self._config_path, named["base"], run.head)
+        listed = [other for other in self._api.measure_runs(run.head) if other.event == "merge_group"]
+        run = newest_run([run, *listed]) or run
+        if not scope.relevance.measure:
+            status = scope.unmeasured_status
+        elif run.finished:
+            status = judge_run(self._api, run, scope).status(run.url)
+        else:
+            status = Status("pending", "Measuring this merge group.", run.url)
+        self._api.set_status(run.head, status)
+
+    def _close_status(self, run: Run) -> None:
+        if self._api.is_pending(run.head):
+            self._api.set_status(run.head, Status("error", "No longer the head of a pull request.", run.url))
+
+    def _give_up(self, run: Run) -> None:
+        """No later event will come for this run, so leave neither a label nor a pending status behind."""
+        for update in self.updates:
+            if update.scope.relevance.measure and update.pull.head == run.head:
+                with suppress(Exception):
+                    self._api.remove_label(update.pull.number, update.scope.automerge.label)
+        with suppress(Exception):
+            advice = "The result could not be published. Re-run the publish job."
+            self._api.set_status(run.head, Status("error", advice, run.url))

@@ -1,0 +1,101 @@
+"""Reads what a change is judged by: the base branch's config, and the files that the change touches."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..core.errors import CannotJudge
+from ..formats.config import Config
+from ..formats.config_file import parse_config
+from ..formats.github_settings import Automerge
+from .api import Api
+from .facts import Changes, Status
+from .relevance import assess, beside_config
+
+
+@dataclass(frozen=True)
+class ReadConfig:
+    """Both are None when there is no such file."""
+
+    config: Config | None = None
+    problem: str | None = None
+
+
+def read_config(api: Api, path: str, ref: str) -> ReadConfig:
+    try:
+        data = api.file(path, ref)
+        return ReadConfig(None if data is None else parse_config(data, path))
+    except CannotJudge as problem:
+        return ReadConfig(problem=str(problem))
+
+
+def config_at(api: Api, path: str, ref: str) -> Config:
+    found = read_config(api, path, ref)
+    if found.config is None:
+        raise CannotJudge(found.problem or f"This commit has no {path}.")
+    return found.config
+
+
+def read_templates(api: Api, config: Config | None, config_path: str, ref: str) -> dict[str, str]:
+    if config is None or config.templates is None:
+        return {}
+    folder = beside_config(config_path, config.templates)
+    if folder.startswith(("/", "..")):
+        return {}
+    paths = [path for path in api.files_under(folder, ref) if path.endswith(".j2")]
+    files = {posixpath.relpath(path, folder): api.file(path, ref) for path in paths}
+    return {name: data.decode("utf-8-sig", errors="replace") for name, data in files.items() if data}
+
+
+class Scope:
+    def __init__(self, api: Api, config_path: str, base_branch: str, head: str, changes: Changes) -> None:
+        self._api = api
+        self.config_path = posixpath.normpath(config_path)
+        self.base_branch = base_branch
+        self.head = head
+        # In full, because a tag of the same name would otherwise win.
+        self._base_ref = f"refs/heads/{base_branch}"
+        self._base = read_config(api, self.config_path, self._base_ref)
+        self.trusted = self._base.config
+        self.relevance = assess(changes, self.trusted, self.config_path)
+
+    @property
+    def automerge(self) -> Automerge:
+        return self.trusted.automerge if self.trusted else Automerge()
+
+    @property
+    def required(self) -> Config | None:
+        """The config that a run must have used; None when the change brings its own."""
+        return None if self.relevance.changes_config else self.trusted
+
+    @cached_property
+    def measured(self) -> ReadConfig:
+        """The config whose models run."""
+        if self.relevance.changes_config:
+            return read_config(self._api, self.config_path, self.head)
+        return self._base
+
+    @property
+    def settings(self) -> Config | None:
+        """The config that says where Paddle comes from. A change may say so only to add or mend the file."""
+        return self.trusted or self.measured.config
+
+    @cached_property
+    def templates(self) -> dict[str, str]:
+        return read_templates(self._api, self.trusted, self.config_path, self._base_ref)
+
+    @property
+    def unmeasured_status(self) -> Status:
+        """The status of a change that is not measured."""
+        if self._base.problem:
+            return Status("error", f"The base branch's config cannot be used: {self._base.problem}")
+        if self.trusted is None:
+            return Status("success", f"Not measured: the base branch has no {self.config_path}")
+        return Status("success", "Not measured: no compiler path is touched")
+
+
+def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scope:
+    # Against the branch, not the group's parent: the entries ahead in the queue are merged along with it.
+    return Scope(api, config_path, base_branch, head, api.compared_changes(base_branch, head))
