@@ -171,6 +171,7 @@ REFUSALS = [
     ("seed: 1\nmode: \x07", "c.yml:2: there is a control character"),
     ("seed: 1\nname: 模型".encode("gbk"), "c.yml:2: this is not UTF-8 text"),
     ("a: !!python/object/apply:os.getcwd []", "tags are not supported"),
+    (f"```yaml\n{LENET}\n```", "Remove the Markdown fence"),
     ("a: {{ b }}", "a key must be a word"),
     ("a: {<<: b}", "`<<` takes an alias"),
     (f"tolerence: 1\n{LENET}", "c.yml:1: tolerence: unknown key. Did you mean `tolerance`?"),

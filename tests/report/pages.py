@@ -16,7 +16,8 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
-        self.open_tags.append(tag)
+        if tag != "br":
+            self.open_tags.append(tag)
         if tag == "tr":
             self.rows.append([])
         elif tag in ("td", "th"):

@@ -13,7 +13,7 @@ NOT_COMPILED = ModelResult("a", "not_compiled", message="This Paddle has no CINN
 KNOWN = failing(known=True, first_failing_op=fault(known_reason="an old bug"))
 OPENINGS = [
     (run(passing(), passing("b")), "✅ cinn-diff: all 2 models are within tolerance", "Nothing to fix"),
-    (run(passing(), failing()), "❌ cinn-diff: 1 of 2 models is out of tolerance", "run the reproducer"),
+    (run(passing(), failing()), "❌ cinn-diff: 1 of 2 models is out of tolerance", "Run the reproducer"),
     (
         run(failing(status="crash", first_failing_op=None)),
         "❌ cinn-diff: 1 model crashed",
@@ -152,7 +152,13 @@ def test_a_known_fault_does_not_hide_that_the_rest_of_the_model_fails():
 def test_a_failure_that_was_not_located_still_shows_its_difference():
     mismatch = Mismatch("output 0", "shape", detail="[2, 3] against [3]")
     text = page(failing(first_failing_op=None, mismatch=mismatch)).unfolded
-    assert "not located" in text and "output 0: [2, 3] against [3]" in text
+    assert "not located · shape differs" in text and "output 0: [2, 3] against [3]" in text
+
+
+def test_many_faults_do_not_fold_away_a_broken_set_up():
+    found = page(*(failing(f"m{n}", first_failing_op=fault(op=f"op{n}")) for n in range(5)), NOT_COMPILED)
+    assert "Install a GPU" in found.unfolded
+    assert "op4 (backward) gives" in found.text and "op4 (backward) gives" not in found.unfolded
 
 
 def test_one_broken_set_up_is_told_once():

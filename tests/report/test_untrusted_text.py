@@ -53,7 +53,7 @@ def test_in_the_comment(text):
     assert_no_command(report)
     report.encode()
     for picture in re.findall(r"```mermaid\n(.*?)```", report, re.DOTALL):
-        assert len(picture.splitlines()) == 8
+        assert len(picture.splitlines()) == 7
         assert all(re.fullmatch(r"[\w ×?.]+", label) for label in picture.split('"')[1::2])
 
 

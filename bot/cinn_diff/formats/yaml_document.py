@@ -71,6 +71,8 @@ def _explain_syntax(problem: yaml.MarkedYAMLError, text: str, filename: str) -> 
         return f"{filename}:{number + 1}: YAML does not allow a tab here. Use spaces."
     if "single document" in cause:
         fix = "Remove the `---` line."
+    elif "```" in nearby:
+        fix = "Remove the Markdown fence around the config."
     elif "alias" in cause:
         fix = "Put a value that starts with * in quotes; an alias needs its &anchor further up."
     elif "escape" in cause:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..core.results import Ratio
-
 MAX_DIMENSIONS = 9
 
 
@@ -20,10 +18,6 @@ def number(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
-
-
-def ratio(value: Ratio | None) -> str:
-    return f"{value.value:.2f}× ({value.low:.2f}–{value.high:.2f})" if value else ""
 
 
 def duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ from ..core.results import SliceOp, SliceValue
 from . import figures
 
 MAX_OPS = 8
-MAX_VALUES_AN_OP = 5
+MAX_VALUES_AN_OP = 8
 
 
 def slice_picture(ops: Sequence[SliceOp]) -> str:
@@ -18,16 +18,21 @@ def slice_picture(ops: Sequence[SliceOp]) -> str:
         return ""
     makers = {value.id: number for number, op in enumerate(ops) for value in op.outputs}
     used = {value.id for op in ops for value in op.inputs}
-    outside: dict[int, str] = {}
+    outside: dict[tuple[int, ...], str] = {}
     lines = ["flowchart LR"]
     for number, op in enumerate(ops):
         lines.append(f'op{number}["{_label(figures.op_name(op.op))}"]{":::culprit" if op.culprit else ""}')
-        for value in op.inputs[:MAX_VALUES_AN_OP]:
+        # Inputs from outside that look alike, such as a norm's four vectors, share one node.
+        alike: dict[str, list[int]] = {}
+        for value in list({value.id: value for value in op.inputs}.values())[:MAX_VALUES_AN_OP]:
             if makers.get(value.id, number) < number:
                 lines.append(f'op{makers[value.id]} -- "{_describe(value)}" --> op{number}')
             else:
-                node = outside.setdefault(value.id, f"in{len(outside)}")
-                lines.append(f'{node}(["{_describe(value)}"]) --> op{number}')
+                alike.setdefault(_describe(value), []).append(value.id)
+        for label, ids in alike.items():
+            node = outside.setdefault(tuple(ids), f"in{len(outside)}")
+            several = f"{len(ids)} inputs of " if ids[1:] else ""
+            lines.append(f'{node}(["{several}{label}"]) --> op{number}')
         # Ops such as batch_norm have side results that nobody reads; the first is the one that matters.
         if op.outputs and not any(value.id in used for value in op.outputs):
             lines.append(f'op{number} --> out{number}(["{_describe(op.outputs[0])}"])')

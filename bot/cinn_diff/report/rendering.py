@@ -20,7 +20,6 @@ FILTERS = (
     text.prose,
     figures.error,
     figures.number,
-    figures.ratio,
     figures.duration,
     figures.shape,
     figures.op_name,
