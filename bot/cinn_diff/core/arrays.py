@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-CHUNK = 1 << 18
+# Small enough that the temporaries of a chunk stay in the processor's cache.
+CHUNK = 1 << 15
 # The gap between 1 and the next number.
 EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 _PARTS = {"complex64": "float32", "complex128": "float64"}
@@ -60,12 +61,20 @@ def rms(array: Array) -> float:
     total, count = 0.0, 0
     for chunk in chunks(array):
         numbers = widen(chunk)
-        finite = np.isfinite(numbers)
-        sizes = np.abs(numbers if finite.all() else numbers[finite])
-        with np.errstate(over="ignore"):
-            total += float(np.square(sizes).sum())
-        count += sizes.size
+        if not np.isfinite(squares := sum_of_squares(numbers)):
+            numbers = numbers[np.isfinite(numbers)]
+            squares = sum_of_squares(numbers)
+        total += squares
+        count += numbers.size
     return float(np.sqrt(total / count)) if count else 0.0
+
+
+def sum_of_squares(numbers: Array) -> float:
+    # Not a dot product: BLAS would start threads for each chunk.
+    with np.errstate(all="ignore"):
+        return float(
+            np.einsum("i,i->", numbers, numbers.conj() if numbers.dtype.kind == "c" else numbers).real
+        )
 
 
 def has_number(array: Array) -> bool:

@@ -101,6 +101,8 @@ class _Tally:
     def add(self, expected: Array, actual: Array, offset: int) -> None:
         if self.unit is None:
             self.unit = self.tolerance.unit(self.baseline)
+        if expected.dtype == np.float32 and self._add_if_close(expected, actual, self.unit):
+            return
         b, c = widen(expected), widen(actual)
         error, size = np.abs(c - b), np.abs(b)
         misplaced = None
@@ -122,17 +124,38 @@ class _Tally:
             wrong |= misplaced
             error[misplaced] = np.inf
 
+        self.differing += int(np.count_nonzero(wrong))
+        if len(self.worst) == WORST_SHOWN:
+            wrong &= error > -self.worst[-1][0]
         places = np.flatnonzero(wrong)
-        self.differing += places.size
         if places.size > WORST_SHOWN:
             places = places[np.argpartition(-error[places], WORST_SHOWN)[:WORST_SHOWN]]
-        self.worst += [(-float(error[place]), offset + int(place)) for place in places]
+        found = [(-float(error[place]), offset + int(place)) for place in places]
+        self.worst = sorted(self.worst + found)[:WORST_SHOWN]
+
+    def _add_if_close(self, expected: Array, actual: Array, unit: float) -> bool:
+        """The usual case, in single precision. Anything doubtful is left to the exact route."""
+        error, size = np.abs(actual - expected), np.abs(expected)
+        largest = float(error.max())
+        allowed = size * np.float32(self.tolerance.rtol) + np.float32(self.tolerance.atol * unit)
+        if not (math.isfinite(largest) and (error <= allowed * np.float32(0.99)).all()):
+            return False
+        ratios = error / size
+        relative = float(np.fmax.reduce(ratios))
+        if not math.isfinite(relative):
+            relative = float(ratios.max(where=size > 0, initial=0.0))
+        needed = float(np.fmax.reduce(error / (size + np.float32(unit))))
+        if not math.isfinite(relative + needed):
+            return False
+        self.max_abs, self.max_rel = max(self.max_abs, largest), max(self.max_rel, relative)
+        self.needed = max(self.needed, needed * 1.00001)
+        return True
 
     def mismatch(self, name: str, candidate: Array) -> Mismatch | None:
         if not self.differing:
             return None
         worst = []
-        for _, place in sorted(self.worst)[:WORST_SHOWN]:
+        for _, place in self.worst:
             index = tuple(int(i) for i in np.unravel_index(place, self.baseline.shape))
             worst.append(Element(list(index), _show(self.baseline[index]), _show(candidate[index])))
         mendable = not (self.exact or self.misplaced) and math.isfinite(self.needed)

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import CHUNK, Array, chunks, dtype_name, precision, widen
+from .arrays import CHUNK, Array, chunks, dtype_name, precision, sum_of_squares, widen
 from .compare import Tolerance
 from .runs import Jitter
 
 # An error may be this many times its noise. docs/verdict.md says how the figure was chosen.
 NOISE_LIMIT = 10.0
 # Each size is drawn in both directions, so that a value beside a kink, such as ReLU's, crosses it in one.
-JITTER_ULPS = (4, 4, 8, 16)
+# The large sizes are there only to cross kinks; see Draw.
+JITTER_ULPS = (8, 32, 128, 256, 256)
+# Half-precision ulps are so large that this many times fewer already cover the rounding.
+HALF_PRECISION_DIVISOR = 32
 
 _BITS: dict[str, Any] = {
     "float16": np.uint16,
@@ -27,12 +30,31 @@ _FLOAT32_ULPS_PER_ULP = {"float16": 1 << 13, "bfloat16": 1 << 16}
 
 
 @dataclass(frozen=True)
+class Draw:
+    """The baseline's result under a jitter."""
+
+    moved: Array
+    ulps: int
+
+    @property
+    def weight(self) -> float:
+        """Scales a large jitter's smooth effect back down, but never so far that the jump at a kink,
+        which is the same size under any jitter, would fall outside the limit."""
+        return max(JITTER_ULPS[0] / abs(self.ulps), 1.25 / NOISE_LIMIT)
+
+
+@dataclass(frozen=True)
 class NoiseRatio:
     tensor: str
     # The largest ratio, over the elements, of the error beyond the tolerance to the noise.
-    ratio: float
+    by_element: float
     error_rms: float
     noise_rms: float
+
+    @property
+    def ratio(self) -> float:
+        """For the tensor as a whole."""
+        return min(self.by_element, self.error_rms / self.noise_rms) if self.noise_rms else self.by_element
 
 
 def jittered(array: Array, jitter: Jitter) -> Array:
@@ -44,11 +66,10 @@ def jittered(array: Array, jitter: Jitter) -> Array:
     if dtype not in _BITS:
         return array
     span = abs(jitter.ulps)
-    if dtype in _FLOAT32_ULPS_PER_ULP or (dtype == "float32" and jitter.coarse):
-        # Half-precision ulps are so large that a quarter as many already cover the rounding.
-        span = max(1, span // 4) * (
-            _FLOAT32_ULPS_PER_ULP[jitter.coarse] if jitter.coarse and dtype == "float32" else 1
-        )
+    if dtype in _FLOAT32_ULPS_PER_ULP:
+        span = max(1, span // HALF_PRECISION_DIVISOR)
+    elif dtype == "float32" and jitter.coarse:
+        span = max(1, span // HALF_PRECISION_DIVISOR) * _FLOAT32_ULPS_PER_ULP[jitter.coarse]
 
     moved = np.array(array, order="C")
     unsigned = _BITS[dtype]
@@ -79,7 +100,7 @@ def noise_ratio(
     name: str,
     baseline: Array,
     candidate: Array,
-    draws: Sequence[Array],
+    draws: Sequence[Draw],
     tolerance: Tolerance,
     floor: float | None = None,
 ) -> NoiseRatio:
@@ -88,7 +109,8 @@ def noise_ratio(
     The floor defaults to the tensor's typical noise. Working by element keeps one flipped ReLU, which is
     large but local, from excusing a fault elsewhere in the tensor.
     """
-    draws = [draw for draw in draws if draw.shape == baseline.shape]
+    draws = [draw for draw in draws if draw.moved.shape == baseline.shape]
+    weights = [draw.weight for draw in draws]
     if precision(dtype_name(baseline)) is None:
         floor = 0.0
     elif floor is None:
@@ -96,32 +118,41 @@ def noise_ratio(
     atol = tolerance.atol * tolerance.unit(baseline)
     ratio = error_squares = noise_squares = 0.0
     with np.errstate(all="ignore"):
-        for expected, actual, *moved in zip(*map(chunks, (baseline, candidate, *draws)), strict=True):
-            b = widen(expected)
-            error, noise = _distance(b, [actual]), _distance(b, moved)
-            error_squares += float(np.square(error).sum())
-            noise_squares += float(np.square(noise).sum())
+        arrays = (baseline, candidate, *(draw.moved for draw in draws))
+        for expected, actual, *moved in zip(*map(chunks, arrays), strict=True):
+            b = _numbers(expected)
+            error, noise = np.abs(_numbers(actual) - b), _distance(b, moved, weights)
+            error[~np.isfinite(b)] = 0.0
+            error_squares += sum_of_squares(widen(error))
+            noise_squares += sum_of_squares(widen(noise))
             excess = error - (atol + tolerance.rtol * np.abs(b))
-            if (over := excess > 0).any():
-                ratio = max(ratio, float((excess[over] / np.maximum(noise[over], floor)).max()))
+            # fmax skips the NaN of an element with neither excess nor noise.
+            ratio = max(ratio, float(np.fmax.reduce(excess / np.maximum(noise, floor), initial=0.0)))
     count = max(1, baseline.size)
     return NoiseRatio(name, ratio, (error_squares / count) ** 0.5, (noise_squares / count) ** 0.5)
 
 
-def _distance(expected: Array, others: Sequence[Array]) -> Array:
-    largest = np.zeros(expected.shape)
-    for other in others:
-        gap = np.abs(widen(other) - expected)
-        gap[~np.isfinite(gap)] = 0.0
+def _distance(expected: Array, others: Sequence[Array], weights: Sequence[float]) -> Array:
+    largest = np.zeros(expected.shape, expected.real.dtype)
+    for other, weight in zip(others, weights, strict=True):
+        gap = np.abs(_numbers(other) - expected) * weight
+        if not np.isfinite(gap.max(initial=0.0)):
+            gap[~np.isfinite(gap)] = 0.0
         np.maximum(largest, gap, out=largest)
     return largest
 
 
-def _typical_noise(baseline: Array, draws: Sequence[Array]) -> float:
+def _numbers(array: Array) -> Array:
+    """Single precision is enough to weigh an error against a noise, and twice as quick."""
+    return array if array.dtype == np.float32 else widen(array)
+
+
+def _typical_noise(baseline: Array, draws: Sequence[Draw]) -> float:
     """The median over the elements that are not exactly zero throughout."""
-    stride = max(1, baseline.size // (CHUNK // 8)) | 1
-    sample = widen(baseline.reshape(-1)[::stride])
+    stride = max(1, baseline.size // CHUNK) | 1
+    sample = _numbers(baseline.reshape(-1)[::stride])
     with np.errstate(all="ignore"):
-        noise = _distance(sample, [draw.reshape(-1)[::stride] for draw in draws])
+        moved = [draw.moved.reshape(-1)[::stride] for draw in draws]
+        noise = _distance(sample, moved, [draw.weight for draw in draws])
     active = noise[(noise > 0) | (sample != 0)]
     return float(np.median(active)) if active.size else 0.0

@@ -10,7 +10,7 @@ from .arrays import EPSILON, Array, dtype_name, precision, rms
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, tolerance_for
 from .cut import Cutter, Piece
 from .graph import is_gradient
-from .noise import JITTER_ULPS, NOISE_LIMIT, NoiseRatio, noise_ratio
+from .noise import JITTER_ULPS, NOISE_LIMIT, Draw, NoiseRatio, noise_ratio
 from .results import Mismatch, Symptom
 from .runs import Bench, Failure, Jitter, Pipeline, Run
 
@@ -23,6 +23,8 @@ class Rules:
     coarse: str | None = None
     # Inside a graph, rounding may flip a comparison or an argmax. A model's own integer outputs are exact.
     exact_integers: bool = False
+    # Off for a whole model, where noise is too chaotic to compare element by element and windows follow.
+    by_element: bool = True
     # Drops atol and the noise floor, to see an error that is large only beside its own element.
     relative_only: bool = False
 
@@ -137,19 +139,20 @@ class Prober:
             return Weighing(comparisons, firm + [m for m in mismatches if m not in firm])
 
         excused: list[NoiseRatio] = []
-        draws: list[Mapping[str, Array]] = []
+        reruns: list[tuple[Run, int]] = []
         for seed, ulps in enumerate(JITTER_ULPS):
-            runs = [self.bench.run_baseline(piece, Jitter(seed, s * ulps, rules.coarse)) for s in (1, -1)]
-            draws += [run.tensors for run in runs if not run.failure]
+            reruns += [
+                (self.bench.run_baseline(piece, Jitter(seed, u, rules.coarse)), u) for u in (ulps, -ulps)
+            ]
             for mismatch in list(mismatches):
                 name, expected = mismatch.tensor, baseline[mismatch.tensor]
                 floor = 0.0 if rules.relative_only else _floor_of_zero_gradient(name, baseline)
-                moved = [draw[name] for draw in draws if name in draw]
-                found = noise_ratio(
-                    name, expected, other[name], moved, tolerance_for(expected, tolerances), floor
-                )
-                # A ratio of 0 means that doubles cannot show the difference, as between two huge integers.
-                if 0 < found.ratio <= NOISE_LIMIT:
+                draws = [Draw(run.tensors[name], size) for run, size in reruns if name in run.tensors]
+                tolerance = tolerance_for(expected, tolerances)
+                found = noise_ratio(name, expected, other[name], draws, tolerance, floor)
+                ratio = found.by_element if rules.by_element else found.ratio
+                # With no noise at all nothing is excused, even if doubles cannot show the error.
+                if ratio <= NOISE_LIMIT and (found.noise_rms or floor):
                     excused.append(found)
                     mismatches.remove(mismatch)
             if not mismatches:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .arrays import Array, same_bits
-from .compare import Comparison, compare_all
+from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
 from .cut import Piece
 from .graph import is_gradient
 from .noise import NOISE_LIMIT, NoiseRatio
@@ -16,6 +16,8 @@ from .runs import Engagement, Failure, Run
 
 # The small windows are sharp, because little noise builds up in them. The large ones hold long patterns.
 WINDOW_SIZES = (8, 24)
+# A healthy forward pass uses less than this share of the default tolerance.
+SUSPICIOUS_SHARE = 0.01
 
 
 @dataclass
@@ -48,7 +50,7 @@ def judge_whole(prober: Prober, reference: Mapping[str, Array]) -> Judgement:
             "judge the candidate. Check the model for Python state or side effects, or use baseline: static."
         )
         return Judgement("error", message=message)
-    rules = replace(prober.rules, exact_integers=True)
+    rules = replace(prober.rules, exact_integers=True, by_element=False)
     return _judge(prober, piece, prober.cutter.nodes, baseline, rules)
 
 
@@ -59,7 +61,7 @@ def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
     baseline = prober.bench.run_baseline(piece)
     if baseline.failure:
         return _error("The baseline could not run", baseline.failure)
-    return _judge(prober, piece, nodes, baseline, prober.rules)
+    return _judge(prober, piece, nodes, baseline, replace(prober.rules, by_element=False))
 
 
 def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, rules: Rules) -> Judgement:
@@ -117,9 +119,37 @@ def _judge_tensors(
             "Give it inputs and weights that produce numbers."
         )
         return Judgement("error", message=message)
-    if not weighing.excused:
-        return Judgement("pass", comparisons)
-    return _judge_windows(prober, nodes, comparisons, weighing.excused)
+    if weighing.excused:
+        return _judge_windows(prober, nodes, comparisons, weighing.excused)
+    if _is_suspicious(
+        prober, piece, [c for c in comparisons if c.tensor in outputs], baseline, candidate, rules
+    ):
+        for window in dict.fromkeys(windows(nodes)):
+            if (probe := prober.probe(window)).kind == "mismatch":
+                message = "The outputs are within tolerance, but only because the model damps a wrong op."
+                return Judgement("mismatch", comparisons, message=message, suspects=window, evidence=probe)
+    return Judgement("pass", comparisons)
+
+
+def _is_suspicious(
+    prober: Prober, piece: Piece, outputs: list[Comparison], baseline: Run, candidate: Run, rules: Rules
+) -> bool:
+    """True when an output passes, yet is further off than rounding explains. A raised tolerance opts out."""
+    raised = any(
+        tolerance.rtol > DEFAULT_TOLERANCES[dtype].rtol or tolerance.atol > DEFAULT_TOLERANCES[dtype].atol
+        for dtype, tolerance in rules.tolerances.items()
+    )
+    if raised or not rules.noise:
+        return False
+    fine = {
+        dtype: Tolerance(t.rtol * SUSPICIOUS_SHARE, t.atol * SUSPICIOUS_SHARE)
+        for dtype, t in rules.tolerances.items()
+    }
+    names = [c.tensor for c in outputs if c.max_abs_error]
+    sides = [{name: run.tensors[name] for name in names} for run in (baseline, candidate)]
+    return bool(
+        prober.weigh(piece, sides[0], sides[1], replace(rules, tolerances=fine, by_element=True)).mismatches
+    )
 
 
 def _unsteady_tensor(prober: Prober, piece: Piece, baseline: Run, candidate: Run) -> str | None:

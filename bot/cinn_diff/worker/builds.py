@@ -38,6 +38,9 @@ class Build(ABC):
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         """Puts the inputs on the device."""
 
+    def unload(self) -> None:  # noqa: B027
+        """Lets go of the last run's tensors, in a build that is kept."""
+
     @abstractmethod
     def step(self) -> None:
         """Runs once on what is loaded."""

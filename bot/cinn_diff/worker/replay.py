@@ -68,6 +68,7 @@ class Replayer:
             for key, array in zip(names, build.results(), strict=True):
                 if not same_bits(tensors[key].read(), array):
                     varied[key] = append_tensor(file, array)
+        build.unload()
         return Replayed(tensors, varied, build.engagement, compiled)
 
     def record_draws(self, workload: Workload) -> dict[int, Stored]:

@@ -92,9 +92,16 @@ class StaticBuild(Build):
         # By name alone: attrs() raises on a cinn_runtime.jit_kernel op.
         return sum("jit_kernel" in name for name in self.op_names)
 
+    def unload(self) -> None:
+        self._inputs: list[Any] = []
+        self._arguments: list[Any] = []
+        self._outputs: list[Any] = []
+        self._found: list[Any] = []
+        self._cotangents: dict[int, Any] = {}
+
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         place = paddle.framework._current_expected_place()
-        self._inputs = []
+        self.unload()
         for position, stop_gradient in enumerate(self._stop_gradient):
             if position in self._weights:
                 self._weights[position].get_tensor().set(feed(position), place)
@@ -105,12 +112,10 @@ class StaticBuild(Build):
             tensor for position, tensor in enumerate(self._inputs) if position not in self._weights
         ]
         self._cotangent = cotangent
-        self._cotangents: dict[int, Any] = {}
 
     def step(self) -> None:
         # The last step's results are let go first, or two steps' worth would be held at once.
-        self._outputs: list[Any] = []
-        self._found: list[Any] = []
+        self._outputs, self._found = [], []
         self._outputs = paddle.utils.flatten(self.partial([self._arguments]))
         live = [
             place

@@ -1,0 +1,60 @@
+"""Runs healthy models, `static` against `prim`, and shows how close their errors come to the noise limit.
+
+Usage: python -m benchmarks.false_alarms [--seeds N] [MODEL ...]
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections import Counter
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.harness import check, describe, make_task, open_lab
+from cinn_diff.core import probe
+
+MODELS = (
+    *("lenet", "alexnet", "vgg11", "squeezenet1_1", "resnet50", "resnext50_32x4d", "mobilenet_v1"),
+    *("mobilenet_v2", "mobilenet_v3_small", "shufflenet_v2_x0_5", "googlenet", "transformer"),
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    ratios: dict[str, list[float]] = {"whole models": [], "windows": []}
+    weigh = probe.Prober.weigh
+
+    def weigh_and_note(prober: probe.Prober, *args: Any) -> probe.Weighing:
+        """Notes how close each excused tensor came to the limit."""
+        weighing = weigh(prober, *args)
+        for found in weighing.excused:
+            if args[-1].by_element:
+                ratios["windows"].append(found.by_element)
+            else:
+                ratios["whole models"].append(found.ratio)
+        return weighing
+
+    statuses: Counter[str] = Counter()
+    with open_lab() as lab, patch.object(probe.Prober, "weigh", weigh_and_note):
+        for seed in range(options.seeds):
+            for name in options.models:
+                for mode in ("eval", "train"):
+                    row = check(make_task(builtin=name, mode=mode, seed=seed), lab)
+                    statuses[row.status] += 1
+                    print(f"{name} {mode} seed {seed}: {describe(row)}", flush=True)
+    print(dict(statuses))
+    for where, found in ratios.items():
+        if found:
+            median, high = np.quantile(found, [0.5, 0.99])
+            print(
+                f"{where}: {len(found)} tensors excused; ratio median {median:.2f}, 99% {high:.2f}, most {max(found):.2f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+import json
+import os
+import sys
+
+import pytest
+
+from cinn_diff.formats.config_file import load_config
+from cinn_diff.runner.budget import Budget
+from cinn_diff.runner.check import checking, identify
+from cinn_diff.runner.devices import Turns
+from cinn_diff.runner.job import Plan, open_job
+from cinn_diff.runner.tasks import tasks_for
+from tests.engine.support import STAND_INS, write_config
+
+# Set it to run these tests against another Paddle.
+PYTHON = os.environ.get("CINN_DIFF_TEST_PYTHON", sys.executable)
+
+
+@pytest.fixture(scope="session")
+def job(tmp_path_factory):
+    with open_job(Plan(tmp_path_factory.mktemp("out"), PYTHON, Budget(3600)), Turns(), {}) as opened:
+        yield opened
+
+
+@pytest.fixture
+def task(tmp_path):
+    def make(**keys):
+        (model,) = load_config(write_config(tmp_path, [{"name": "model", **keys}])).models
+        return tasks_for(model, tmp_path)[0]
+
+    return make
+
+
+@pytest.fixture
+def check_rows(job, task):
+    """Judges and locates a model, given by its config keys."""
+
+    def run(budget=3600, **keys):
+        made = task(**keys)
+        identify(made, job.lab)
+        with checking(made, job.lab, Budget(budget)) as checked:
+            return [entry.row for entry in checked]
+
+    return run
+
+
+@pytest.fixture
+def check(check_rows):
+    return lambda **keys: check_rows(**keys)[0]
+
+
+@pytest.fixture
+def diagnose(job, task):
+    """As `check`, with the blame, the reproducer and the timings; files go to job.plan.out."""
+    return lambda **keys: job.do(task(**keys)).rows[0]
+
+
+@pytest.fixture
+def plant(tmp_path):
+    """The config keys that plant a fault in the candidate."""
+
+    def keys(**spec):
+        return {"candidate_env": {"PYTHONPATH": STAND_INS, "PLANTED_FAULT": json.dumps(spec)}}
+
+    return keys

@@ -1,0 +1,71 @@
+"""Drives the engine on real Paddle, in workers that the tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import yaml
+
+TESTS = Path(__file__).parent.parent
+MISCOMPILES = TESTS / "miscompiles"
+TRUTH = json.loads((MISCOMPILES / "truth.json").read_text())
+STAND_INS = str(TESTS / "standins")
+PREAMBLE = "import numpy as np\nimport paddle\nimport paddle.nn.functional as F\nfrom paddle import nn\n"
+
+
+def write_model(
+    folder, forward, init="pass", inputs="[np.random.randn(4, 8).astype('float32')]", name="model"
+):
+    """`forward` is the body of forward(self, x); self.fc is a Linear(8, 8)."""
+
+    def body(text):
+        return textwrap.indent(textwrap.dedent(text).strip("\n"), " " * 8)
+
+    path = folder / f"{name}.py"
+    path.write_text(
+        f"{PREAMBLE}\nclass Net(nn.Layer):\n    def __init__(self):\n        super().__init__()\n"
+        f"        self.fc = nn.Linear(8, 8)\n{body(init)}\n\n    def forward(self, x):\n{body(forward)}\n\n"
+        f"def build():\n    return Net(), {inputs}\n"
+    )
+    return str(path)
+
+
+def source_text(fault, folder):
+    """The line of code that a fault points at."""
+    file, _, line = fault.source.rpartition(":")
+    return (folder / file).read_text().splitlines()[int(line) - 1].strip()
+
+
+def miscompile(name):
+    truth = TRUTH[name]
+    keys = {key: truth[key] for key in ("candidate", "mode", "passes") if key in truth}
+    return {"file": str(MISCOMPILES / f"{name}.py"), **keys}
+
+
+def write_config(folder, models, **top):
+    path = folder / "cinn-diff.yml"
+    document = {"version": 1, "candidate": "prim", "speed": False, **top, "models": models}
+    path.write_text(yaml.safe_dump(document, allow_unicode=True))
+    return path
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "cinn_diff", *map(str, arguments)]
+
+
+def cinn_diff(*arguments, cwd, env=None):
+    return subprocess.run(
+        command(*arguments),
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
+def rows_in(out):
+    return {row["name"]: row for row in json.loads((out / "results.json").read_text())["models"]}
