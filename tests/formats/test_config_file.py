@@ -73,6 +73,7 @@ def test_a_config_as_people_save_it_equals_the_clean_one(form):
 
 def test_the_digest_follows_what_is_measured():
     assert parse(CLEAN.replace("1e-3", "1e-2")).digest != parse(CLEAN).digest
+    assert parse(CLEAN.replace("args:", "mode: eval, args:")).digest != parse(CLEAN).digest
     assert parse(CLEAN.replace("paddle/pir", "elsewhere")).digest == parse(CLEAN).digest
 
 

@@ -186,4 +186,8 @@ class Config(Settings, GitHubSettings):
     def digest(self) -> str:
         """Equal for two configs that measure the same things in the same way."""
         models = [model.model_dump(mode="json", exclude_defaults=True) for model in self.models]
+        for stored, model in zip(models, self.models, strict=True):
+            # With no mode a script trains when it does, so even the default changes what is measured.
+            if model.script and "mode" in model.model_fields_set:
+                stored["mode"] = model.mode
         return hashlib.sha256(json.dumps(models, sort_keys=True).encode()).hexdigest()
