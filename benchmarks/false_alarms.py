@@ -6,14 +6,16 @@ Usage: python -m benchmarks.false_alarms [--seeds N] [MODEL ...]
 from __future__ import annotations
 
 import argparse
+import sys
 from collections import Counter
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.harness import check, describe, make_task, open_lab
+from benchmarks.harness import check, describe, make_task
 from cinn_diff.core import probe
+from cinn_diff.runner.lab import open_lab
 
 MODELS = (
     *("lenet", "alexnet", "vgg11", "squeezenet1_1", "resnet50", "resnext50_32x4d", "mobilenet_v1"),
@@ -40,7 +42,7 @@ def main() -> None:
         return weighing
 
     statuses: Counter[str] = Counter()
-    with open_lab() as lab, patch.object(probe.Prober, "weigh", weigh_and_note):
+    with open_lab(sys.executable) as lab, patch.object(probe.Prober, "weigh", weigh_and_note):
         for seed in range(options.seeds):
             for name in options.models:
                 for mode in ("eval", "train"):
@@ -52,7 +54,7 @@ def main() -> None:
         if found:
             median, high = np.quantile(found, [0.5, 0.99])
             print(
-                f"{where}: {len(found)} tensors excused; ratio median {median:.2f}, 99% {high:.2f}, most {max(found):.2f}"
+                f"{where}: {len(found)} tensors; median {median:.2f}, 99% {high:.2f}, most {max(found):.2f}"
             )
 
 

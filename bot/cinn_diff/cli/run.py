@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
-import os
 import re
-import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,6 +27,7 @@ from ..runner.budget import Budget
 from ..runner.job import Done, Plan
 from ..runner.output import claim_output
 from ..runner.shards import parse_shard, shard_of
+from ..runner.single import find_python
 from ..runner.stopping import stop_on_signals
 from ..runner.suite import Suite
 from ..runner.tasks import Task, tasks_for
@@ -115,14 +114,6 @@ def execute(options: RunOptions, *, base_for_all: bool = False) -> Results:
         print_summary(results)
         write_report_folder(results, out, templates)
     return results
-
-
-def find_python(given: str | None, option: str) -> str:
-    found = shutil.which(given) if given else sys.executable
-    if not found:
-        raise CannotJudge(f"{option} {given}: there is no such interpreter. Give the path of a python.")
-    # Not resolved: a virtual environment is found through the link.
-    return os.path.abspath(found)
 
 
 def _names(text: str) -> list[str]:

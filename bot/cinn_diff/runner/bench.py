@@ -76,8 +76,11 @@ class WorkerBench:
             return None
         ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
         piece = Piece(tuple(ops), tuple(self.call.feeds), ())
+        self._draws = _Scratch(self.lab.new_folder())
         plain = Pipeline("static", env=self.setup.baseline.env)
-        workload = Workload(str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, "")
+        workload = Workload(
+            str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self._draws.path)
+        )
         answer = self.ask("baseline", plain, RecordDraws(workload))
         if isinstance(answer, dict):
             self._values.update(answer)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from ..core.flags import flag_warnings
 from ..core.results import Environment, ModelResult
 from ..core.rows import Outcome, distinct_faults, fill_row
 from ..core.runs import Failure
@@ -54,7 +55,7 @@ def identify(task: Task, lab: Lab) -> Environment | None:
     """Also starts the task's workers, side by side."""
     setup = task.setup
     lab.worker("baseline", setup.baseline, setup.device).start()
-    if task.kind != "script":
+    if task.kind != "script" and not task.captured:
         lab.worker("capture", task.capturing, setup.device).start()
     answer = lab.ask("candidate", task.candidate, setup.device, Identify(), setup.deadlines)
     return answer if isinstance(answer, Environment) else None
@@ -66,7 +67,7 @@ def checking(task: Task, lab: Lab, budget: Budget) -> Iterator[list[Checked]]:
     folder = lab.new_folder()
     try:
         start = time.monotonic()
-        notes: list[str] = []
+        notes = flag_warnings(task.model.env | task.model.baseline_env | task.model.candidate_env)
         failure = unavailable(task, lab) or capture(task, lab, folder, notes)
         share = (time.monotonic() - start) / len(task.rows)
         checked = (
@@ -91,6 +92,8 @@ def unavailable(task: Task, lab: Lab) -> Failure | None:
 
 
 def capture(task: Task, lab: Lab, folder: Path, notes: list[str]) -> Failure | None:
+    if task.captured:
+        return None
     if task.kind == "script":
         return capture_script(task, lab, folder, notes)
     setup = task.setup
@@ -111,7 +114,7 @@ def failed(task: Task, name: str, failure: Failure) -> Checked:
 
 
 def judge(task: Task, lab: Lab, folder: Path, budget: Budget) -> list[Checked]:
-    calls, graphs = read_calls(folder), cache(read_graph)
+    calls, graphs = read_calls(task.captured or folder), cache(read_graph)
     found = []
     for place, name in enumerate(task.rows):
         start = time.monotonic()
@@ -135,9 +138,7 @@ def judge(task: Task, lab: Lab, folder: Path, budget: Budget) -> list[Checked]:
 def _fill(checked: Checked, task: Task) -> None:
     row, first = checked.row, checked.examinations[0]
     row.mode = "train" if any(call.training for call in checked.calls) else "eval"
-    row.input_shapes = [
-        list(s.shape) for v, s in first.call.feeds.items() if not first.graph.values[v].parameter
-    ]
+    row.input_shapes = [list(stored.shape) for stored in first.call.inputs(first.graph)]
     row.probes = sum(examination.prober.count for examination in checked.examinations)
     fill_row(row, checked.outcomes, task.known)
     failures = (outcome.judgement.failure for outcome in checked.outcomes)

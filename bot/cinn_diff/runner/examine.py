@@ -66,6 +66,9 @@ class Examination:
         self.task = task
         self.graph = graph
         self.call = call
+        self.reference = StoredTensors(
+            {graph.name(value): stored for value, stored in call.reference.items()}
+        )
         self.cutter = Cutter(graph, call.training)
         self.bench = WorkerBench(lab, task.setup, self.cutter, call)
         self.prober = Prober(self.bench, self.cutter, task.candidate, task.rules)
@@ -112,8 +115,7 @@ class Examination:
             return Judgement(
                 "error", message=f"Its random draws could not be recorded: {failure.message}", failure=failure
             )
-        reference = {self.graph.name(value): stored for value, stored in self.call.reference.items()}
-        judgement = judge_whole(self.prober, StoredTensors(reference))
+        judgement = judge_whole(self.prober, self.reference)
         if judgement.status == "error" and judgement.failure and judgement.failure.blames_pipeline:
             hints = [hint for name, hint in NO_BACKWARD.items() if name in names and self.call.training]
             judgement.message = " ".join([*hints, str(judgement.message)])

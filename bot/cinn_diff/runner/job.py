@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from .budget import Budget
 from .check import Checked, checking, identify
 from .devices import Turns
 from .examine import EvidenceFolders
-from .lab import Lab
+from .lab import Lab, open_lab
 from .log import Log
 from .output import LOG, clear_row_folder, row_folder
 from .tasks import Task
@@ -86,14 +85,9 @@ class Job:
 
 @contextmanager
 def open_job(plan: Plan, turns: Turns, pinned: Mapping[str, str]) -> Iterator[Job]:
-    with tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch, ExitStack() as labs:
-
-        def open_lab(python: str) -> Lab:
-            return labs.enter_context(closing(Lab(python, Path(tempfile.mkdtemp(dir=scratch)), pinned)))
-
-        yield Job(
-            plan, open_lab(plan.python), open_lab(plan.base_python) if plan.base_python else None, turns
-        )
+    base = open_lab(plan.base_python, pinned) if plan.base_python else nullcontext()
+    with open_lab(plan.python, pinned) as lab, base as base_lab:
+        yield Job(plan, lab, base_lab, turns)
 
 
 def _keep_fixed_only_where_all_agree(rows: list[ModelResult]) -> None:

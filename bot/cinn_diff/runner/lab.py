@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -58,6 +59,16 @@ class Lab:
     def close(self) -> None:
         while self._workers:
             self._workers.popitem()[1].close()
+
+
+@contextmanager
+def open_lab(python: str, pinned: Mapping[str, str] | None = None) -> Iterator[Lab]:
+    """Leaves no process and no temporary file behind."""
+    with (
+        tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch,
+        closing(Lab(python, Path(scratch), pinned)) as lab,
+    ):
+        yield lab
 
 
 def _is_cuda_error(failure: Failure) -> bool:

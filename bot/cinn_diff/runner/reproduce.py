@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-import tempfile
-from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,7 @@ from ..core.probe import Probe, Prober, Rules
 from ..core.runs import Pipeline
 from ..wire.capture import VERSION, read_calls, read_graph
 from .bench import Setup, WorkerBench
-from .lab import Lab
+from .lab import open_lab
 from .worker import Deadlines
 
 CASE = "case.json"
@@ -60,10 +58,7 @@ def reproduce(folder: Path) -> int:
     case = Case.read(folder)
     (call,) = read_calls(folder)
     cutter = Cutter(read_graph(folder), call.training)
-    with (
-        tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch,
-        closing(Lab(sys.executable, Path(scratch))) as lab,
-    ):
+    with open_lab(sys.executable) as lab:
         lab.worker("baseline", case.setup.baseline, case.setup.device).start()
         lab.worker("candidate", case.candidate, case.setup.device).start()
         probe = Prober(WorkerBench(lab, case.setup, cutter, call), cutter, case.candidate, case.rules).probe(

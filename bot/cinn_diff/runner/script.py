@@ -50,7 +50,7 @@ def capture_script(task: Task, lab: Lab, folder: Path, notes: list[str]) -> Fail
             "memory" if status == -signal.SIGKILL else "crash", f"The script {describe_exit(status)}.", log
         )
     if status is None and not all_finished(folder):
-        message = f"The script had not made {model.steps} steps after {model.timeout.capture:g} s (timeout.capture)."
+        message = f"The script had not made its steps after {model.timeout.capture:g} s (timeout.capture)."
         return Failure("timeout", message, log)
     if not any(folder.rglob("call-*.json")):
         return Failure(

@@ -29,6 +29,8 @@ class Task:
     kind: str
     target: str
     rows: tuple[str, ...]
+    # A capture that was made beforehand, by the Python API.
+    captured: Path | None = None
 
     @property
     def candidate(self) -> Pipeline:

@@ -42,6 +42,10 @@ class Call:
     recompiled: bool = False
     trace_seconds: float = 0.0
 
+    def inputs(self, graph: Graph) -> list[Stored]:
+        """The feeds that are not weights."""
+        return [stored for value, stored in self.feeds.items() if not graph.values[value].parameter]
+
 
 def write_graph(folder: Path, graph: Graph) -> None:
     ops, values = [vars(op) for op in graph.ops], [vars(value) for value in graph.values]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import random
 import sys
@@ -19,9 +20,10 @@ from ..core.arrays import Array, dtype_name, precision
 from ..core.resize import common_shape, resize_inputs
 from ..wire.capture import Call, write_call
 from ..wire.messages import Capture
+from .device import require_supported
 from .recorder import Recorder, intercept_runs, is_random, keep_sot_source_lines, to_array
 from .replay import forget_programs
-from .sources import SOURCES, Model
+from .sources import SOURCES, Model, as_arguments
 
 
 class Caller(paddle.nn.Layer):
@@ -48,6 +50,16 @@ class Caller(paddle.nn.Layer):
 def capture(request: Capture) -> None:
     with _contained(request):
         _LayerCapture(request, SOURCES[request.kind](request)).run()
+
+
+def capture_here(request: Capture, layer: Any, inputs: Any) -> None:
+    """Captures a copy of a layer in the caller's own process, and leaves that process as it was."""
+    require_supported()
+    generators = paddle.get_rng_state()
+    try:
+        _LayerCapture(request, Model(copy.deepcopy(layer), as_arguments(inputs))).run()
+    finally:
+        paddle.set_rng_state(generators)
 
 
 class _LayerCapture:
@@ -98,11 +110,8 @@ class _LayerCapture:
             partial.training = False
             returned = partial([self._tensors(arrays)])
         else:
-            paddle.jit.enable_to_static(False)
-            # Without no_grad, so that the model takes the branches that it took when it was traced.
-            with self._amp():
+            with _eagerly(), self._amp():
                 returned = self.caller(self._tensors(arrays))
-            paddle.jit.enable_to_static(True)
         tensors = [leaf for leaf in paddle.utils.flatten(returned) if isinstance(leaf, paddle.Tensor)]
         # The program returns a repeated value once.
         places = partial._outputs._var_map
@@ -176,6 +185,16 @@ class _LayerCapture:
             level=self.request.amp[0], dtype=self.request.amp[1]
         )
         return cast
+
+
+@contextmanager
+def _eagerly() -> Iterator[None]:
+    """Parts of the model may be decorated with to_static themselves."""
+    paddle.jit.enable_to_static(False)
+    try:
+        yield
+    finally:
+        paddle.jit.enable_to_static(True)
 
 
 def _restart_layer_numbers() -> None:

@@ -77,7 +77,7 @@ class Replayer:
         build = StaticBuild(Order(source, workload), emit_draws)
         self._keep(object(), build, workload)
         self._run(build, workload)
-        file = Path(workload.folder) / TENSORS
+        file = Path(workload.out) / TENSORS
         draws = zip(source.graph.draws, build.results(), strict=True)
         return {value: append_tensor(file, array) for value, array in draws}
 

@@ -137,7 +137,7 @@ def _should_serve(old: Graph, old_call: Call, new: Graph, new_call: Call) -> boo
     def accepts(declared: list[int], shape: tuple[int, ...]) -> bool:
         return len(declared) == len(shape) and all(d in (-1, s) for d, s in zip(declared, shape, strict=True))
 
-    given = [stored.shape for value, stored in new_call.feeds.items() if not new.values[value].parameter]
+    given = [stored.shape for stored in new_call.inputs(new)]
     wanted = [old.values[value].shape for value in old_call.feeds if not old.values[value].parameter]
     same = origin(old, old_call) == origin(new, new_call)
     return same and all(any(accepts(declared, shape) for shape in given) for declared in wanted)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -53,7 +52,7 @@ def _from_file(request: Capture) -> Model:
         built = module.build(**request.options)
         if not (isinstance(built, tuple | list) and len(built) == 2 and callable(built[0])):
             raise CannotJudge(f"build() in {request.target} must return (layer, inputs).")
-        return Model(built[0], _arguments(built[1]))
+        return Model(built[0], as_arguments(built[1]))
     makers = [getattr(module, name, None) for name in ("create_numpy_inputs", "create_tensor_inputs")]
     make_inputs = next(filter(None, makers), None)
     if not hasattr(module, "LayerCase") or not make_inputs:
@@ -62,7 +61,7 @@ def _from_file(request: Capture) -> Model:
             "or a LayerCase class with create_numpy_inputs()."
         )
     specs = module.create_inputspec() if hasattr(module, "create_inputspec") else ()
-    return Model(module.LayerCase(), _arguments(make_inputs()), [list(spec.shape) for spec in specs])
+    return Model(module.LayerCase(), as_arguments(make_inputs()), [list(spec.shape) for spec in specs])
 
 
 def _from_builtin(request: Capture) -> Model:
@@ -111,15 +110,7 @@ def _from_graphnet(request: Capture) -> Model:
     return Model(*load_sample(Path(request.target), request.seed, import_file))
 
 
-def _from_object(request: Capture) -> Model:
-    """A layer that check_layer pickled in the caller's process."""
-    with open(request.target, "rb") as file:
-        sys.path[:0] = [entry for entry in pickle.load(file) if entry not in sys.path]
-        layer, inputs = pickle.load(file)
-    return Model(layer, _arguments(inputs))
-
-
-def _arguments(inputs: Any) -> list[Any] | dict[str, Any]:
+def as_arguments(inputs: Any) -> list[Any] | dict[str, Any]:
     if isinstance(inputs, dict):
         return inputs
     return list(inputs) if isinstance(inputs, list | tuple) else [inputs]
@@ -130,5 +121,4 @@ SOURCES: dict[str, Callable[[Capture], Model]] = {
     "builtin": _from_builtin,
     "saved": _from_saved,
     "graphnet": _from_graphnet,
-    "object": _from_object,
 }

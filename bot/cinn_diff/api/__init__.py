@@ -1,0 +1,1 @@
+"""The Python API, which `import cinn_diff` offers."""

@@ -1,0 +1,63 @@
+"""check_layer: one call for a user's own tests."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import CannotJudge
+from ..core.results import Mode, ModelResult
+from ..formats.settings import PipelineName
+from ..runner.single import check_single, find_python, single_task
+
+
+def check_layer(
+    layer: Callable[..., Any],
+    inputs: Any,
+    *,
+    baseline: PipelineName = "static",
+    candidate: PipelineName = "cinn",
+    mode: Mode = "eval",
+    passes: Sequence[str] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> ModelResult:
+    """Returns the layer's row when it is within tolerance.
+
+    Raises AssertionError, naming the first failing op, when it is not, and CannotJudge when there is no
+    evidence either way. `inputs` is a list of arguments or a dict of them. `out` keeps the report and the
+    reproducer. The layer is traced here, from a copy; the compilers run in child processes.
+    """
+    __tracebackhide__ = True
+    from ..worker.capture import capture_here
+
+    name = type(layer).__name__
+    keys = {"name": name, "file": name, "baseline": baseline, "candidate": candidate, "mode": mode}
+    task = single_task(
+        "check_layer", {**keys, "passes": list(passes), "tolerance": {"rtol": rtol, "atol": atol}}, Path.cwd()
+    )
+    with tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch:
+        captured = Path(scratch, "capture")
+        capture_here(task.capture_request(captured), layer, inputs)
+        folder = Path(out).absolute() if out else Path(scratch, "out")
+        row = check_single(replace(task, captured=captured), find_python(None), folder)
+    if row.verdict == "error":
+        raise CannotJudge(row.message)
+    if row.verdict == "fail":
+        raise AssertionError(_explain(row, folder if out else None))
+    return row
+
+
+def _explain(row: ModelResult, out: Path | None) -> str:
+    detail = row.message or f"max abs error {row.max_abs_error}"
+    lines = [f"{row.name}, {row.baseline} against {row.candidate}: {row.status}, {detail}"]
+    for fault in row.faults:
+        lines.append(f"{fault.op} ({fault.phase}) at {fault.source}, in the slice {', '.join(fault.slice)}")
+        if out and fault.repro:
+            lines.append(f"Reproduce it: python {out / fault.repro}")
+    return "\n".join(lines)

@@ -1,0 +1,39 @@
+"""`cinn-diff doctor`: check that this machine can judge."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from ..core.errors import CannotJudge
+from ..core.results import EXIT_STATUS
+from ..formats.config_file import load_config
+from ..runner.checkup import check_runner
+from ..runner.lab import open_lab
+from ..runner.single import find_python
+from ..runner.stopping import Stopped, stop_on_signals
+
+# The most demanding first.
+PIPELINES = ("cinn", "onednn", "prim")
+
+
+@click.command()
+@click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test.")
+@click.option("--config", type=click.Path(path_type=Path), help="Default: cinn-diff.yml, if there is one.")
+@click.option("--candidate", type=click.Choice(PIPELINES), help="Default: what the config needs, or cinn.")
+def doctor(python: str | None, config: Path | None, candidate: str | None) -> None:
+    """Check the Paddle build, the GPU and the disk, and prove that a planted difference is caught."""
+    if not candidate and (config or Path("cinn-diff.yml").exists()):
+        used = {model.candidate for model in load_config(config or Path("cinn-diff.yml")).models}
+        candidate = next((name for name in PIPELINES if name in used), "prim")
+    healthy = True
+    try:
+        with stop_on_signals(), open_lab(find_python(python, "--python")) as lab:
+            for finding in check_runner(lab, candidate or "cinn"):
+                click.echo(f"{'ok  ' if finding.healthy else 'FAIL'}  {finding.subject}: {finding.detail}")
+                healthy = healthy and finding.healthy
+    except Stopped:
+        raise CannotJudge("interrupted") from None
+    sys.exit(EXIT_STATUS["pass" if healthy else "error"])

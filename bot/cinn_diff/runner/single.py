@@ -1,0 +1,46 @@
+"""Checks one model that is given by its keys and not by a config file."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import CannotJudge
+from ..core.results import Environment, ModelResult, Results
+from ..formats.config import Config
+from ..formats.config_file import parse_config
+from ..report.folder import write_report_folder
+from .budget import Budget
+from .devices import Turns
+from .job import Plan, open_job
+from .output import claim_output
+from .tasks import Task, tasks_for
+
+SEARCH_SECONDS = Config.model_fields["search_budget"].default
+
+
+def find_python(given: str | None, option: str = "python") -> str:
+    found = shutil.which(given) if given else sys.executable
+    if not found:
+        raise CannotJudge(f"{option} {given}: there is no such interpreter. Give the path of a python.")
+    # Not resolved: a virtual environment is found through the link.
+    return os.path.abspath(found)
+
+
+def single_task(caller: str, keys: Mapping[str, Any], root: Path) -> Task:
+    """The keys go through the config reader, so that a wrong one gets the same advice."""
+    document = {"version": 1, "models": [{"speed": False, **keys}]}
+    (model,) = parse_config(json.dumps(document, ensure_ascii=False).encode(), caller).models
+    return tasks_for(model, root)[0]
+
+
+def check_single(task: Task, python: str, out: Path) -> ModelResult:
+    with claim_output(out), open_job(Plan(out, python, Budget(SEARCH_SECONDS)), Turns(), {}) as job:
+        done = job.do(task)
+        write_report_folder(Results(done.rows, done.environment or Environment(), partial=True), out)
+    return done.rows[0]
