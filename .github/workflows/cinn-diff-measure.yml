@@ -26,6 +26,7 @@ jobs:
       plan: ${{ steps.plan.outputs.plan }}
       shards: ${{ steps.plan.outputs.shards }}
       attempt: ${{ steps.plan.outputs.attempt }}
+      tolerant: ${{ steps.plan.outputs.tolerant }}
       build: ${{ steps.plan.outputs.build }}
       wheel-artifact: ${{ steps.plan.outputs.wheel-artifact }}
       wheel-run: ${{ steps.plan.outputs.wheel-run }}
@@ -38,8 +39,8 @@ jobs:
         run: cinn-diff plan --out "$RUNNER_TEMP/out"
         env:
           GITHUB_TOKEN: ${{ github.token }}
-      - name: Pass on why this job failed
-        if: failure()
+      - name: Pass on the reason, if there are no results
+        if: ${{ !cancelled() }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: cinn-diff-problem-${{ github.run_attempt }}-plan
@@ -67,8 +68,8 @@ jobs:
           compression-level: 0
           retention-days: 3
           overwrite: true
-      - name: Pass on why this job failed
-        if: failure()
+      - name: Pass on the reason, if there are no results
+        if: ${{ !cancelled() }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: cinn-diff-problem-${{ github.run_attempt }}-build
@@ -101,6 +102,8 @@ jobs:
       # The limit is on the step, so that what has finished by then is still uploaded.
       - run: cinn-diff measure --shard "$SHARD" --wheels "$RUNNER_TEMP/wheel" --out "$RUNNER_TEMP/out/$SHARD"
         timeout-minutes: 330
+        # A run on request must not turn the pull request's checks red, and a release is judged by its gate.
+        continue-on-error: ${{ needs.plan.outputs.tolerant == 'true' }}
         env:
           CINN_DIFF_PLAN: ${{ needs.plan.outputs.plan }}
           SHARD: ${{ matrix.shard }}
@@ -112,8 +115,8 @@ jobs:
           path: ${{ runner.temp }}/out
           retention-days: 3
           overwrite: true
-      - name: Pass on why this job failed
-        if: failure()
+      - name: Pass on the reason, if there are no results
+        if: ${{ !cancelled() }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: cinn-diff-problem-${{ github.run_attempt }}-shard-${{ matrix.shard }}
@@ -137,6 +140,7 @@ jobs:
           merge-multiple: true
           path: ${{ runner.temp }}/shards
       - run: cinn-diff merge "$RUNNER_TEMP"/shards/*/ --out "$RUNNER_TEMP/out"
+        continue-on-error: ${{ needs.plan.outputs.tolerant == 'true' }}
       - name: Upload the numbers for the publisher
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -82,13 +83,17 @@ def _judge_measured(config_path: str) -> tuple[Judgement, dict[str, str]]:
 
 
 def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
-    try:
+    # A config that cannot be read is left for `execute` to report, which also clears out older results.
+    templates: dict[str, str] = {}
+    with suppress(CannotJudge):
         config, folder = load_config(options.config), options.config.parent
-        templates = load_overrides(folder / config.templates) if config.templates else {}
         if config.release.config:
             options = replace(options, config=folder / config.release.config)
-            config = load_config(options.config)
+        if config.templates:
+            templates = load_overrides(folder / config.templates)
+    try:
         results = execute(options, base_for_all=options.base_python is not None)
+        suite = load_config(options.config)
     except CannotJudge as problem:
         return Judgement(problem="The release suite could not run.", detail=str(problem)), {}
     # Whoever names an interpreter vouches for it. One that was merely lying around must be this commit's.
@@ -97,7 +102,7 @@ def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
         if objection := retrying(lambda: paddle_problem(results, sha, api.parents)):
             return Judgement(results, objection), templates
     # Part of the suite is enough to fail a release, and never enough to pass one.
-    return (Judgement(results) if results.verdict == "fail" else judge_suite(results, config)), templates
+    return (Judgement(results) if results.verdict == "fail" else judge_suite(results, suite)), templates
 
 
 def _print(judgement: Judgement) -> None:

@@ -25,7 +25,7 @@ def plan(config_path: str, out: Path) -> None:
     with job.explaining_failure(out):
         decided = retrying(lambda: _decide(api, config_path))
         if decided is None:
-            job.set_outputs({"measure": "false", "shards": "[1]"})
+            job.set_outputs({"measure": "false"})
             click.echo("Nothing to measure: no compiler path, model or config is touched.")
             return
         paddle, (wheel_run, attempt) = decided.paddle, job.run_key()
@@ -43,6 +43,7 @@ def plan(config_path: str, out: Path) -> None:
             "plan": decided.model_dump_json(),
             "shards": json.dumps(list(range(1, decided.shards + 1))),
             "attempt": str(attempt),
+            "tolerant": json.dumps(decided.apart or decided.release),
             "build": json.dumps(bool(paddle.build)),
             "wheel-artifact": BUILT_WHEEL_ARTIFACT if paddle.build else paddle.artifact or "",
             "wheel-run": str(wheel_run),

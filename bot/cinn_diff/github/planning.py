@@ -14,7 +14,7 @@ from .api import Api
 from .evidence import Origin
 from .relevance import release_suite
 from .scope import Scope, config_at, queue_scope
-from .state import Overrides, Thread
+from .state import Overrides, Request, Thread
 
 
 class Install(BaseModel):
@@ -43,6 +43,8 @@ class Plan(BaseModel):
     shards: int = 1
     jobs: int | None = None
     overrides: Overrides = Overrides()
+    # Asked for by a command, and reported in a reply.
+    apart: bool = False
     release: bool = False
 
 
@@ -58,14 +60,15 @@ def read_plan(text: str) -> Plan:
 def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: tuple[int, int]) -> Plan | None:
     """`pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since."""
     number, head, base = pull["number"], pull["head"]["sha"], pull["base"]
-    overrides = _requested(api, number, head, attempt)
+    request = _request(api, number, head, attempt)
     scope = Scope(api, config_path, base["ref"], head, api.pull_changes(number))
-    if overrides is None and not scope.relevance.measure:
+    if request is None and not scope.relevance.measure:
         return None
     plan = _plan(scope, base["sha"], {"pr": str(number), "sha": head})
-    overrides = overrides or Overrides()
-    shards = min(plan.shards, len(overrides.models) or plan.shards)
-    return plan.model_copy(update={"overrides": overrides, "shards": shards})
+    if request is None:
+        return plan
+    shards = min(plan.shards, len(request.overrides.models) or plan.shards)
+    return plan.model_copy(update={"overrides": request.overrides, "apart": request.apart, "shards": shards})
 
 
 def plan_queue(api: Api, config_path: str, group: dict[str, Any]) -> Plan | None:
@@ -92,12 +95,12 @@ def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str |
     )
 
 
-def _requested(api: Api, number: int, head: str, attempt: tuple[int, int]) -> Overrides | None:
+def _request(api: Api, number: int, head: str, attempt: tuple[int, int]) -> Request | None:
     if attempt[1] == 1:
         return None
     state = Thread(api.comments(number)).state
     requests = state.requests if state else ()
-    return next((one.overrides for one in requests if (one.head, one.attempt) == (head, attempt)), None)
+    return next((one for one in requests if (one.head, one.attempt) == (head, attempt)), None)
 
 
 def _plan(scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Plan:
