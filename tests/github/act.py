@@ -1,0 +1,136 @@
+"""Plays GitHub Actions for a World: runs the workflow files that `init` writes, under act.
+
+act does not chain workflows and ignores `permissions:`, so this starts each one itself, with a token that has
+the permissions that its file asks for. The checkout, the artifact actions, setup-uv and the App token action
+are stand-ins; action.yml and every `run:` step are real.
+"""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from click.testing import CliRunner
+
+from cinn_diff.cli.main import main
+from tests.github import payloads
+from tests.github.hub import BASE, REPOSITORY
+from tests.github.models import write_files
+from tests.github.tools import offline_uv, python_tool, source_copy, tool
+
+SOURCE = "paddle/cinn-diff@" + "5" * 40
+STANDINS = Path(__file__).parent / "standins"
+
+
+class Actions:
+    def __init__(self, world, enter, source=SOURCE):
+        self.world, self.hub, self.folder, self._enter = world, world.hub, world.folder, enter
+        self.options = []
+        self.store = self.folder / "artifacts"
+        self._source = source_copy(self.folder / "cinn-diff")
+        CliRunner().invoke(main, ["init", str(self.folder / "init"), "--source", source])
+        if source.startswith("./"):
+            files = [path for path in self._source.rglob("*") if path.is_file()]
+            self.hub.commit_to(
+                BASE, {f"{source}/{path.relative_to(self._source)}": path.read_bytes() for path in files}
+            )
+        self._workflows = {
+            path.name: path.read_text() for path in self.folder.glob("init/.github/workflows/*")
+        }
+        self.hub.commit_to(
+            BASE, {f".github/workflows/{name}": text for name, text in self._workflows.items()}
+        )
+        world.server.intercept = lambda _, serve: (self._collect_artifacts(), serve())[1]
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin" / "uv").symlink_to(python_tool("uv"))
+
+    def run(self, run):
+        """Runs a run of the Hub to its end, and gives the jobs that started."""
+        variables = {"GITHUB_RUN_ID": run.id, "GITHUB_RUN_ATTEMPT": run.attempt, "SHA_REF": run.head}
+        succeeded, jobs = self._act(run.workflow, run.event, run.payload, run.head, variables)
+        self.hub.end_run(run, "success" if succeeded else "failure")
+        return jobs
+
+    def publish(self):
+        """Delivers the last event that is due, as when GitHub drops the jobs that wait before it."""
+        event = payloads.workflow_run_event(self.world.server.url, *self.hub.outbox[-1])
+        self.hub.outbox.clear()
+        return self._on_default_branch("cinn-diff-publish.yml", "workflow_run", event)
+
+    def say(self, pull, user, text):
+        comment = self.hub.add_comment(pull, user, text)
+        self._on_default_branch(
+            "cinn-diff-command.yml", "issue_comment", payloads.comment_event(pull.number, comment)
+        )
+        return comment
+
+    def _on_default_branch(self, workflow, name, event):
+        succeeded, jobs = self._act(workflow, name, event, self.hub.branches[BASE], {})
+        assert succeeded, self.log
+        return jobs
+
+    def _act(self, workflow, name, event, sha, variables):
+        scratch = self.folder / f"act-{self.hub.tick()}"
+        checkout = write_files(scratch / "checkout", self.hub.commits[sha].files)
+        write_files(scratch, {"event.json": json.dumps(event)})
+        server = self.world.server
+        variables |= offline_uv(self.folder) | {
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_API_URL": server.api_url,
+            "GITHUB_SERVER_URL": server.url,
+            "ARTIFACT_STORE": self.store,
+            "UV_FOLDER": self.folder / "bin",
+        }
+        command = [*self._enter, tool("act"), name, "-C", checkout, "-W", f".github/workflows/{workflow}"]
+        command += [
+            "-e",
+            scratch / "event.json",
+            "-s",
+            f"GITHUB_TOKEN={server.token(self._permissions(workflow))}",
+        ]
+        command += ["-P", "self-hosted=-self-hosted", "-P", "ubuntu-latest=-self-hosted", "--json"]
+        command += ["--container-daemon-socket", "-", "--no-cache-server", "--action-offline-mode"]
+        command += [f"--env={key}={value}" for key, value in variables.items()]
+        command += [f"--local-repository={uses}={folder}" for uses, folder in self._local_actions().items()]
+        # Host variables leak into the steps, so there are only these. The Python is the one under the venv.
+        host = {
+            "PATH": f"{Path(sys.base_prefix, 'bin')}:/usr/bin:/bin",
+            "HOME": str(scratch),
+            "ACT_DISABLE_VERSION_CHECK": "1",
+            "DOCKER_HOST": f"unix://{scratch}/none.sock",
+        }
+        done = subprocess.run(
+            command + self.options, env=host, capture_output=True, text=True, timeout=400, check=False
+        )
+        lines = [
+            json.loads(line) for line in (done.stdout + done.stderr).splitlines() if line.startswith("{")
+        ]
+        self.log = "\n".join(f"[{line.get('jobID')}] {line['msg'].rstrip()}" for line in lines) or done.stderr
+        print(self.log)
+        self._collect_artifacts()
+        return done.returncode == 0, {line["jobID"] for line in lines if line.get("stepID")}
+
+    def _permissions(self, workflow):
+        jobs = yaml.safe_load(self._workflows[workflow])["jobs"].values()
+        asked = [pair for job in jobs for pair in job.get("permissions", {}).items()]
+        return dict(sorted(asked, key=lambda pair: pair[1] == "write"))
+
+    def _local_actions(self):
+        texts = "".join(self._workflows.values()) + (self._source / "action.yml").read_text()
+        used = re.findall(r"uses: ([\w-]+/([\w-]+)@\w+)", texts)
+        return {SOURCE: self._source} | {
+            uses: STANDINS / name for uses, name in used if (STANDINS / name).is_dir()
+        }
+
+    def _collect_artifacts(self):
+        for folder in self.store.glob("*/*"):
+            run = self.hub.runs[int(folder.parent.name)]
+            if folder.name not in run.artifacts:
+                files = {
+                    str(path.relative_to(folder)): path.read_bytes()
+                    for path in folder.rglob("*")
+                    if path.is_file()
+                }
+                self.hub.upload(run, folder.name, files)

@@ -1,0 +1,155 @@
+"""The state of the local GitHub: one repository, and what people and runners can do to it."""
+
+import hashlib
+import io
+import pickle
+import zipfile
+from dataclasses import dataclass, field
+
+REPOSITORY = "paddle/compiler"
+BASE = "develop"
+BOT = "github-actions[bot]"
+MEASURE = "cinn-diff-measure.yml"
+RELAY = "cinn-diff-relay.yml"
+COMPILER_FILE = "paddle/cinn/fuse.cc"
+
+
+@dataclass(frozen=True)
+class Repository:
+    id: int
+    owner: str
+
+
+UPSTREAM = Repository(1, "paddle")
+
+
+@dataclass
+class Commit:
+    files: dict[str, bytes]
+    parents: list[str]
+    # What differs from the base branch. A pair is a rename.
+    changed: list[str | tuple[str, str]] = field(default_factory=list)
+
+
+@dataclass
+class Comment:
+    id: int
+    user: str
+    body: str
+    created: int
+    reactions: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Pull:
+    number: int
+    author: str
+    repository: Repository | None
+    branch: str
+    head: str
+    base: str = BASE
+    title: str = "Fuse more ops"
+    state: str = "open"
+    merged: bool = False
+    draft: bool = False
+    labels: set[str] = field(default_factory=set)
+    comments: list[Comment] = field(default_factory=list)
+
+
+@dataclass
+class Run:
+    id: int
+    workflow: str
+    event: str
+    head: str
+    repository: Repository
+    branch: str
+    started: int
+    # What started it. A re-run sees the same event.
+    payload: dict = field(default_factory=dict)
+    attempt: int = 1
+    conclusion: str | None = None
+    too_old: bool = False
+    artifacts: dict[str, int] = field(default_factory=dict)
+
+
+class Hub:
+    def __init__(self):
+        self._clock = 100
+        self.roles = {"maintainer": "admin", "writer": "write", "reader": "read"}
+        self.commits: dict[str, Commit] = {}
+        self.branches: dict[str, str] = {}
+        self.pulls: dict[int, Pull] = {}
+        self.runs: dict[int, Run] = {}
+        self.statuses: dict[str, list[dict]] = {}
+        # Artifacts by id, and wheels by file name.
+        self.blobs: dict[str, bytes] = {}
+        # The workflow_run events that are due, as the action and the run at that moment.
+        self.outbox: list[tuple[str, Run]] = []
+        # Set to freeze the list of a workflow's runs, which lags on GitHub.
+        self.listed_runs: list[Run] | None = None
+
+    def tick(self):
+        """Ids and seconds come from one counter."""
+        self._clock += 1
+        return self._clock
+
+    def snapshot(self):
+        return pickle.dumps(vars(self))
+
+    def restore(self, snapshot):
+        vars(self).update(pickle.loads(snapshot))
+
+    def commit(self, files, parents=(), changed=()):
+        sha = hashlib.sha1(str(self.tick()).encode()).hexdigest()
+        inherited = self.commits[parents[0]].files if parents else {}
+        written = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
+        self.commits[sha] = Commit(inherited | written, list(parents), list(changed))
+        return sha
+
+    def commit_to(self, branch, files):
+        self.branches[branch] = self.commit(files, [self.branches[branch]] if branch in self.branches else [])
+        return self.branches[branch]
+
+    def resolve(self, ref):
+        return self.commits.get(self.branches.get(ref.removeprefix("refs/heads/"), ref))
+
+    def add_comment(self, pull, user, body):
+        number = self.tick()
+        pull.comments.append(Comment(number, user, body, number))
+        return pull.comments[-1]
+
+    def start_run(self, workflow, event, head, repository, branch, payload=None):
+        number = self.tick()
+        self.runs[number] = run = Run(
+            number, workflow, event, head, repository, branch, number, payload or {}
+        )
+        self._announce("requested", run)
+        return run
+
+    def rerun(self, run):
+        # Artifacts of earlier attempts are kept, which is the harder case.
+        run.attempt, run.conclusion, run.started = run.attempt + 1, None, self.tick()
+        self._announce("in_progress", run)
+
+    def end_run(self, run, conclusion):
+        run.conclusion = conclusion
+        self._announce("completed", run)
+
+    def upload(self, run, name, files):
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
+            for path, data in files.items():
+                zipped.writestr(path, data)
+        self.upload_raw(run, name, archive.getvalue())
+
+    def upload_raw(self, run, name, data):
+        run.artifacts[name] = number = self.tick()
+        self.blobs[str(number)] = data
+
+    def status(self, sha, context="cinn-diff"):
+        own = [status for status in self.statuses.get(sha, []) if status["context"] == context]
+        return own[-1] if own else {"state": None}
+
+    def _announce(self, action, run):
+        self.outbox.append((action, Run(**vars(run))))

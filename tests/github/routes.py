@@ -1,0 +1,232 @@
+"""The REST endpoints of the local GitHub, with the limits and refusals that the real one has."""
+
+import base64
+from dataclasses import dataclass, field
+from urllib.parse import urlencode
+
+from tests.github import payloads
+
+ROUTES = []
+
+
+@dataclass
+class Reply:
+    status: int
+    body: object = None
+    headers: dict = field(default_factory=dict)
+
+
+class Refused(Exception):
+    def __init__(self, status, message):
+        self.reply = Reply(status, {"message": message})
+
+
+def route(method, path, permission):
+    """`path` is spelt as in GitHub's OpenAPI description. A write needs `permission` at write level."""
+
+    def register(handler):
+        ROUTES.append((method, "/repos/{owner}/{repo}" + path, permission, handler))
+        return handler
+
+    return register
+
+
+def found(thing):
+    if thing is None:
+        raise Refused(404, "Not Found")
+    return thing
+
+
+def paged(call, items, key=None):
+    size, page = min(int(call.query.get("per_page", 30)), 100), int(call.query.get("page", 1))
+    part, headers = items[(page - 1) * size : page * size], {}
+    if page * size < len(items):
+        headers["Link"] = f'<{call.url}{call.path}?{urlencode(call.query | {"page": page + 1})}>; rel="next"'
+    return Reply(200, {"total_count": len(items), key: part} if key else part, headers)
+
+
+def comment_by_id(hub, number):
+    every = ((pull, comment) for pull in hub.pulls.values() for comment in pull.comments)
+    return found(next((pair for pair in every if pair[1].id == int(number)), None))
+
+
+def comment_body(call):
+    if not call.body["body"].strip() or len(call.body["body"].encode()) > 65_536:
+        raise Refused(422, "Body is blank or too long (maximum is 65536 characters)")
+    return call.body["body"]
+
+
+@route("GET", "/pulls", "pull-requests")
+def list_pulls(hub, call):
+    pulls = [
+        pull
+        for pull in reversed(hub.pulls.values())
+        if call.query.get("state", "open") in ("all", pull.state)
+        and pull.repository
+        and call.query["head"] == f"{pull.repository.owner}:{pull.branch}"
+    ]
+    return paged(call, [payloads.pull(hub, pull) for pull in pulls])
+
+
+@route("GET", "/pulls/{pull_number}", "pull-requests")
+def get_pull(hub, call, number):
+    return Reply(200, payloads.pull(hub, found(hub.pulls.get(int(number)))))
+
+
+@route("GET", "/pulls/{pull_number}/files", "pull-requests")
+def list_files(hub, call, number):
+    changed = hub.commits[hub.pulls[int(number)].head].changed
+    return paged(call, [payloads.changed_file(change) for change in changed[:3000]])
+
+
+@route("GET", "/compare/{basehead}", "contents")
+def compare(hub, call, basehead):
+    changed = found(hub.resolve(basehead.split("...")[1])).changed
+    return Reply(200, {"files": [payloads.changed_file(change) for change in changed[:300]]})
+
+
+@route("GET", "/contents/{path}", "contents")
+def contents(hub, call, path):
+    files = found(hub.resolve(call.query["ref"])).files
+    if path in files:
+        large = len(files[path]) > 2**20
+        content = "" if large else base64.encodebytes(files[path]).decode()
+        return Reply(
+            200, {"type": "file", "path": path, "encoding": "none" if large else "base64", "content": content}
+        )
+    inside = [name.removeprefix(f"{path}/").partition("/") for name in files if name.startswith(f"{path}/")]
+    entries = {name: "dir" if slash else "file" for name, slash, _ in inside}
+    return Reply(
+        200, found([{"type": kind, "path": f"{path}/{name}"} for name, kind in entries.items()] or None)
+    )
+
+
+@route("GET", "/git/commits/{commit_sha}", "contents")
+def git_commit(hub, call, sha):
+    return Reply(200, {"sha": sha, "parents": [{"sha": one} for one in found(hub.commits.get(sha)).parents]})
+
+
+@route("GET", "/collaborators/{username}/permission", None)
+def permission(hub, call, login):
+    return Reply(200, {"permission": found(hub.roles.get(login))})
+
+
+@route("GET", "/issues/{issue_number}/comments", "pull-requests")
+def list_comments(hub, call, number):
+    return paged(call, [payloads.comment(comment) for comment in hub.pulls[int(number)].comments])
+
+
+@route("POST", "/issues/{issue_number}/comments", "pull-requests")
+def create_comment(hub, call, number):
+    return Reply(
+        201, payloads.comment(hub.add_comment(hub.pulls[int(number)], call.login, comment_body(call)))
+    )
+
+
+@route("PATCH", "/issues/comments/{comment_id}", "pull-requests")
+def edit_comment(hub, call, number):
+    _, comment = comment_by_id(hub, number)
+    comment.body = comment_body(call)
+    return Reply(200, payloads.comment(comment))
+
+
+@route("DELETE", "/issues/comments/{comment_id}", "pull-requests")
+def delete_comment(hub, call, number):
+    pull, comment = comment_by_id(hub, number)
+    pull.comments.remove(comment)
+    return Reply(204)
+
+
+@route("POST", "/issues/comments/{comment_id}/reactions", "pull-requests")
+def react(hub, call, number):
+    _, comment = comment_by_id(hub, number)
+    repeated = call.body["content"] in comment.reactions
+    comment.reactions.add(call.body["content"])
+    return Reply(200 if repeated else 201, {"content": call.body["content"]})
+
+
+@route("POST", "/issues/{issue_number}/labels", "pull-requests")
+def add_labels(hub, call, number):
+    labels = hub.pulls[int(number)].labels
+    labels.update(call.body)
+    return Reply(200, [{"name": label} for label in labels])
+
+
+@route("DELETE", "/issues/{issue_number}/labels/{name}", "pull-requests")
+def remove_label(hub, call, number, name):
+    labels = hub.pulls[int(number)].labels
+    labels.remove(found(next((label for label in labels if label.lower() == name.lower()), None)))
+    return Reply(200, [{"name": label} for label in labels])
+
+
+@route("POST", "/statuses/{sha}", "statuses")
+def create_status(hub, call, sha):
+    description = call.body["description"]
+    if sha not in hub.commits or len(description) > 140 or max(description, default=" ") > "\uffff":
+        raise Refused(422, "Validation Failed")
+    hub.statuses.setdefault(sha, []).append(call.body)
+    return Reply(201, call.body)
+
+
+@route("GET", "/commits/{ref}/status", "statuses")
+def combined_status(hub, call, sha):
+    latest = {status["context"]: status for status in hub.statuses.get(sha, [])}
+    return Reply(200, {"sha": sha, "statuses": list(latest.values())})
+
+
+def run_list(call, runs):
+    runs = [payloads.run(call.url, run) for run in runs if run.head == call.query["head_sha"]]
+    return paged(call, runs[::-1], "workflow_runs")
+
+
+@route("GET", "/actions/runs", "actions")
+def list_runs(hub, call):
+    return run_list(call, hub.runs.values())
+
+
+@route("GET", "/actions/workflows/{workflow_id}/runs", "actions")
+def list_workflow_runs(hub, call, workflow):
+    runs = hub.runs.values() if hub.listed_runs is None else hub.listed_runs
+    return run_list(call, [run for run in runs if run.workflow == workflow])
+
+
+@route("GET", "/actions/runs/{run_id}", "actions")
+def get_run(hub, call, number):
+    return Reply(200, payloads.run(call.url, found(hub.runs.get(int(number)))))
+
+
+@route("POST", "/actions/runs/{run_id}/rerun", "actions")
+def rerun(hub, call, number):
+    run = hub.runs[int(number)]
+    if run.too_old or run.conclusion is None:
+        raise Refused(403, "This workflow run is too old, or is already running")
+    hub.rerun(run)
+    return Reply(201, {})
+
+
+@route("POST", "/actions/runs/{run_id}/cancel", "actions")
+def cancel(hub, call, number):
+    run = hub.runs[int(number)]
+    if run.conclusion not in (None, "action_required"):
+        raise Refused(409, "Cannot cancel a workflow run that is completed.")
+    hub.end_run(run, "cancelled")
+    return Reply(202, {})
+
+
+@route("GET", "/actions/runs/{run_id}/artifacts", "actions")
+def list_artifacts(hub, call, number):
+    artifacts = [
+        {
+            "id": id,
+            "name": name,
+            "size_in_bytes": len(hub.blobs.get(str(id), "")),
+            "expired": str(id) not in hub.blobs,
+        }
+        for name, id in hub.runs[int(number)].artifacts.items()
+    ]
+    return paged(call, artifacts, "artifacts")
+
+
+@route("GET", "/actions/artifacts/{artifact_id}/{archive_format}", "actions")
+def download_artifact(hub, call, number, _format):
+    return Reply(302, headers={"Location": f"{call.url}/blobs/{number}"})

@@ -1,0 +1,18 @@
+name: Stand-in for actions/create-github-app-token
+description: Hands back the private key as the token.
+inputs:
+  client-id: {required: true}
+  private-key: {required: true}
+  permission-actions: {}
+  permission-pull-requests: {}
+outputs:
+  token:
+    value: ${{ steps.mint.outputs.token }}
+runs:
+  using: composite
+  steps:
+    - id: mint
+      shell: bash
+      env:
+        KEY: ${{ inputs.private-key }}
+      run: echo "token=$KEY" >> "$GITHUB_OUTPUT"

@@ -1,0 +1,43 @@
+"""The jobs' permissions are enough, or other tests would fail. This shows that none is more than is used."""
+
+from tests.github import payloads
+from tests.github.hub import BASE, UPSTREAM
+from tests.github.world import JOBS, job_permissions
+
+# Only for `uses: ./` in this repository's copy of the workflows.
+FOR_CHECKOUT = {"command --acknowledge": {"contents": "read"}}
+
+
+def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
+    used = {step: dict(FOR_CHECKOUT.get(step, {})) for step in JOBS}
+    run_step = world.step
+
+    def recording(step, *arguments, **env):
+        world.server.calls.clear()
+        done = run_step(step, *arguments, **env)
+        for call in world.server.calls:
+            if call.permission and used[step].get(call.permission) != "write":
+                used[step][call.permission] = "read" if call.method == "GET" else "write"
+        return done
+
+    monkeypatch.setattr(world, "step", recording)
+    world.configure(paddle={"artifact": "wheel"})
+    pull = world.open()
+    world.hub.upload(world.run_of(pull), "wheel", {})
+    comment = world.say(pull, "writer", "/cinn-diff run bert")
+    world.succeed("command --acknowledge", "issue_comment", payloads.comment_event(1, comment))
+    world.measure(world.measure(pull))
+    world.say(pull, "writer", "/cinn-diff")
+    release = world.hub.start_run("cinn-diff-release.yml", "push", world.hub.branches[BASE], UPSTREAM, "v1")
+    world.step(
+        "gate",
+        "push",
+        {},
+        "--measured",
+        "--out",
+        world.folder,
+        GITHUB_SHA=release.head,
+        GITHUB_RUN_ID=str(release.id),
+    )
+
+    assert used == {step: job_permissions(step) for step in JOBS}

@@ -1,0 +1,98 @@
+import base64
+import random
+import zlib
+from pathlib import Path
+
+import pytest
+
+from cinn_diff.github.state import (
+    MAX_STATE_BYTES,
+    VERSION,
+    Outcome,
+    Overrides,
+    Request,
+    State,
+    decode,
+    encode,
+)
+
+HEAD = "1a2b3c4d" * 5
+STATE = State(
+    head=HEAD,
+    outcome=Outcome(
+        head=HEAD,
+        base="develop",
+        verdict="pass",
+        description="All 2 models are within tolerance",
+        url="https://github.example/run/7",
+        config_digest="c0ffee",
+        known_failures=True,
+        report=("## ✅ 模型 -->\n\n", "\n\nThe rest"),
+    ),
+    started=(7, 2),
+    seen=(7, 1),
+    requests=(
+        Request(
+            comment=41,
+            user="writer",
+            head=HEAD,
+            overrides=Overrides(models=("bert",), rtol=0.01, atol=0, deny_ops=("exp",)),
+            apart=True,
+            attempt=(7, 2),
+        ),
+    ),
+    answered=41,
+    granted="automerge",
+    removed=True,
+    passing=True,
+)
+
+
+def marked(data, version=VERSION):
+    return f"<!-- cinn-diff state {version} {base64.b64encode(zlib.compress(data)).decode()} -->"
+
+
+def test_a_comment_written_by_version_1_still_opens():
+    body = (Path(__file__).parent / "fixtures" / "comment-v1.md").read_text(encoding="utf-8")
+    assert decode(body) == STATE
+
+
+def test_the_state_is_one_line_that_nothing_in_it_can_close():
+    line = encode(STATE)
+    assert "\n" not in line and line.count("-->") == 1
+    assert decode(line + "\r\nText that someone edited") == STATE
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Quoted: " + encode(STATE),
+        marked(STATE.model_dump_json().encode(), VERSION + 1),
+        marked(b"[]"),
+        marked(b'{"seen": "soon"}'),
+        marked(b"[" * 100_000),
+        marked(b"{" + b" " * MAX_STATE_BYTES + b"}"),
+        "<!-- cinn-diff state 1 模型 -->",
+    ],
+    ids=["not first", "newer", "a list", "a wrong type", "deep", "a bomb", "not base64"],
+)
+def test_anything_else_is_no_state(body):
+    assert decode(body) is None
+
+
+def mutated(rng, data):
+    at = rng.randrange(len(data))
+    return data[:at] + rng.randbytes(rng.randrange(3)) + data[at + rng.randrange(4) :]
+
+
+def test_a_fuzzed_comment_gives_the_same_state_or_none():
+    rng, body = random.Random(11), encode(STATE).encode()
+    states = [decode(mutated(rng, body).decode(errors="replace")) for _ in range(3000)]
+    assert set(states) == {STATE, None}
+
+
+def test_fuzzed_contents_give_a_state_that_can_be_stored_again_or_none():
+    rng, text = random.Random(12), STATE.model_dump_json().encode()
+    states = {decode(marked(mutated(rng, text))) for _ in range(3000)} - {None}
+    assert len(states) > 10
+    assert all(decode(encode(state)) == state for state in states)

@@ -1,0 +1,167 @@
+"""The shipped workflow files under act, on real Paddle. act exits with 0 when it skips a job, so these look
+only at effects."""
+
+import json
+
+import pytest
+
+from tests.github import payloads, wheels
+from tests.github.act import Actions
+from tests.github.hub import BASE, COMPILER_FILE, MEASURE, RELAY, UPSTREAM
+from tests.github.models import HEALTHY, miscompiled
+from tests.github.namespace import loopback_only
+from tests.github.server import Server
+from tests.github.tools import tool
+
+pytestmark = pytest.mark.act
+
+SMALL, NORM = {"name": "small", "file": "small.py"}, {"name": "norm", "file": "norm.py"}
+# A commit that GitHub has never seen, as is the merge that Paddle's own CI builds.
+BUILT = "b" * 40
+
+
+@pytest.fixture(scope="module")
+def namespace():
+    tool("act")
+    with loopback_only() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def server(namespace):
+    with Server(namespace[0]) as running:
+        yield running
+
+
+@pytest.fixture
+def actions(world, namespace):
+    files = {"small.py": HEALTHY, "norm.py": miscompiled(), f"prebuilt/{wheels.NAME}": wheels.wheel(BUILT)}
+    world.hub.commit_to(BASE, files)
+    return Actions(world, namespace[1])
+
+
+def by_url(world, **more):
+    return {"wheel": f"{world.server.url}/blobs/{{pr}}/{{sha}}/{wheels.NAME}", "wait_minutes": 0, **more}
+
+
+def open_with_wheel(world, *arguments, **more):
+    pull = world.open(*arguments, **more)
+    world.hub.blobs[f"{pull.number}/{pull.head}/{wheels.NAME}"] = wheels.wheel(BUILT)
+    return pull
+
+
+def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
+    world.configure(speed=False, models=[SMALL], paddle={"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'})
+    app = world.server.token({"pull-requests": "write"}, "merge-app[bot]")
+    pull = world.open()
+    assert actions.run(world.run_of(pull)) == {"plan", "build", "measure", "merge"}
+    actions.options = ["--var", "CINN_DIFF_APP_CLIENT_ID=1", "-s", f"CINN_DIFF_APP_PRIVATE_KEY={app}"]
+    actions.publish()
+    assert (world.state(pull), pull.labels) == ("success", {"automerge"})
+    assert BUILT[:7] in world.comment(pull)
+    assert [call.path[-6:] for call in world.server.calls if call.login == "merge-app[bot]"] == ["labels"]
+
+
+def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions):
+    world.configure(speed=False, models=[SMALL, NORM], paddle=by_url(world), shards=2)
+    pull = open_with_wheel(world, labels={"automerge"})
+    run = world.run_of(pull)
+    assert actions.run(run) == {"plan", "measure", "merge"}
+    actions.publish()
+    assert (world.state(pull), pull.labels) == ("failure", set())
+    assert "1 of 2 models" in world.comment(pull) and "`p_norm`" in world.comment(pull)
+    assert {"cinn-diff-shard-1-1", "cinn-diff-shard-1-2"} <= set(run.artifacts)
+    assert "--name cinn-diff-1 " in world.comment(pull)
+    assert (actions.store / str(run.id) / "cinn-diff-1" / "norm" / "repro.py").is_file()
+
+
+def test_a_forks_pull_request_is_measured_without_writing_and_earns_the_label_by_approval(world, actions):
+    world.configure(speed=False, models=[SMALL], paddle={"artifact": "wheel", "wait_minutes": 0})
+    pull = world.open("outsider", branch="$(touch${IFS}pwned)")
+    building = world.hub.start_run("build.yml", "pull_request", pull.head, pull.repository, pull.branch)
+    (actions.store / str(building.id) / "wheel").mkdir(parents=True)
+    (actions.store / str(building.id) / "wheel" / wheels.NAME).write_bytes(wheels.wheel(BUILT))
+
+    actions.run(world.run_of(pull))
+    assert {call.method for call in world.server.calls} == {"GET"}
+    actions.publish()
+    assert (world.state(pull), pull.labels) == ("success", set())
+    comment = actions.say(pull, "maintainer", f"/cinn-diff approve {pull.head}")
+    assert (pull.labels, comment.reactions) == ({"automerge"}, {"eyes", "+1"})
+    assert not list(world.folder.rglob("pwned"))
+
+
+def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(world, actions):
+    world.configure(speed=False, models=[NORM, SMALL], paddle=by_url(world))
+    pull = open_with_wheel(world, changed=["docs/index.md"])
+    run = world.run_of(pull)
+    assert actions.run(run) == {"plan"}
+    actions.publish()
+    assert (world.state(pull), pull.comments) == ("success", [])
+
+    actions.say(pull, "writer", "/CINN-DIFF run Small --rtol 0.25\r\n")
+    assert (run.attempt, run.conclusion) == (2, None)
+    actions.run(run)
+    actions.publish()
+    (reply,) = world.replies(pull)
+    assert "`small`" in reply and "rtol=0.25" in reply and "`norm`" not in reply
+    assert (world.state(pull), pull.labels) == ("success", set())
+
+
+def test_a_push_is_pending_and_a_wheel_that_never_came_is_named(world, actions):
+    world.configure(paddle=by_url(world))
+    pull = world.open(labels={"automerge"})
+    actions.publish()
+    assert (world.state(pull), pull.labels) == ("pending", set())
+    assert actions.run(world.run_of(pull)) == {"plan"}
+    actions.publish()
+    assert world.state(pull) == "error"
+    assert "did not appear" in world.comment(pull)
+
+
+def test_the_relay_wakes_the_publisher_for_a_new_title_but_not_a_new_description(world, actions):
+    pull = world.open()
+    for changed, jobs in (("title", {"relay"}), ("body", set())):
+        event = payloads.pull_request_event(world.hub, pull, "edited") | {"changes": {changed: {"from": "x"}}}
+        assert (
+            actions.run(world.hub.start_run(RELAY, "pull_request", pull.head, UPSTREAM, pull.branch, event))
+            == jobs
+        )
+
+
+@pytest.mark.parametrize(
+    ("model", "conclusion", "state"),
+    [(NORM, "failure", "failure"), pytest.param(SMALL, "success", "success", marks=pytest.mark.slow)],
+)
+def test_a_release_tag_is_gated(world, actions, model, conclusion, state):
+    wheel = f"{world.server.url}/blobs/{{version}}/{wheels.NAME}"
+    release = {"wheel": wheel, "previous": wheel.format(version="1.0")}
+    sha = world.configure(speed=False, search_budget=0.001, models=[model], paddle=None, release=release)
+    world.hub.blobs |= {
+        f"{v}/{wheels.NAME}": wheels.wheel(commit) for v, commit in (("1.0", "a" * 40), ("2.0", BUILT))
+    }
+    run = world.hub.start_run(
+        "cinn-diff-release.yml", "push", sha, UPSTREAM, "v2.0", payloads.tag_event("v2.0", sha)
+    )
+    assert "gate" in actions.run(run)
+    assert (run.conclusion, world.hub.status(sha, "cinn-diff/release")["state"]) == (conclusion, state)
+    assert "cinn-diff release gate" in actions.log
+    report = actions.store / str(run.id) / "cinn-diff-1"
+    assert (report / "junit.xml").is_file()
+    assert json.loads((report / "results.json").read_text())["base_environment"]["commit"].startswith(
+        "aaaaaaa"
+    )
+
+
+@pytest.mark.slow
+def test_a_merge_group_is_measured_with_a_copy_of_the_action_inside_the_repository(world, namespace):
+    actions = Actions(world, namespace[1], "./tools/cinn-diff")
+    world.hub.commit_to(BASE, {"small.py": HEALTHY, f"prebuilt/{wheels.NAME}": wheels.wheel(BUILT)})
+    base = world.configure(
+        speed=False, models=[SMALL], paddle=by_url(world, build='cp prebuilt/*.whl "$WHEEL_DIR"')
+    )
+    head, branch = world.hub.commit({}, [base], [COMPILER_FILE]), f"gh-readonly-queue/{BASE}/pr-7-{base}"
+    event = payloads.merge_group_event(world.hub, head, branch)
+    actions.run(world.hub.start_run(MEASURE, "merge_group", head, UPSTREAM, branch, event))
+    actions.publish()
+    assert world.hub.status(head)["state"] == "success"

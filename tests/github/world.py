@@ -1,0 +1,209 @@
+"""A repository with cinn-diff switched on. People act on the Hub; the real commands answer over HTTP.
+
+Each command gets a token with just the permissions that the shipped workflow gives its job. Only the GPU
+job is stood in for: `finish` writes the results that the real plan asks for.
+"""
+
+import functools
+import json
+import re
+from dataclasses import dataclass
+
+import yaml
+from click.testing import CliRunner
+
+from cinn_diff.cli.main import main
+from cinn_diff.core.results import Environment, Fault, ModelResult, Results
+from cinn_diff.formats.config_file import parse_config
+from cinn_diff.formats.results_file import write_results
+from tests.github import payloads
+from tests.github.hub import BASE, BOT, COMPILER_FILE, MEASURE, RELAY, REPOSITORY, UPSTREAM, Pull, Repository
+from tests.github.tools import ROOT
+
+CONFIG = {
+    "candidate": "prim",
+    "paddle": {"build": "make wheel"},
+    "models": [{"name": "bert", "builtin": "bert"}, {"name": "mine", "file": "models/mine.py"}],
+}
+JOBS = {
+    "plan": ("measure", "plan"),
+    "publish": ("publish", "publish"),
+    "command --acknowledge": ("command", "acknowledge"),
+    "command": ("command", "answer"),
+    "gate": ("release", "gate"),
+}
+
+
+@functools.cache
+def job_permissions(step):
+    workflow, job = JOBS.get(step) or JOBS[step.split()[0]]
+    path = ROOT / ".github" / "workflows" / f"cinn-diff-{workflow}.yml"
+    return yaml.safe_load(path.read_text())["jobs"][job]["permissions"]
+
+
+def config_text(**keys):
+    return yaml.safe_dump({key: value for key, value in (CONFIG | keys).items() if value is not None})
+
+
+def row(name, status="pass", **more):
+    wrong = status == "mismatch"
+    fault = Fault("pd_op.p_norm", "forward", ["pd_op.p_norm"]) if wrong else None
+    values = {"model": name, "tensors": 3, "max_abs_error": 0.5 if wrong else 1e-7, "first_failing_op": fault}
+    return ModelResult(name, status, **(values | more))
+
+
+def read_outputs(path):
+    return {name: value for name, _, value in re.findall(r"(?ms)^(.+?)<<(\w+)\n(.*?)\n\2$", path.read_text())}
+
+
+@dataclass
+class Step:
+    exit_code: int
+    output: str
+    outputs: dict
+    summary: str
+
+
+class World:
+    def __init__(self, server, folder):
+        self.server, self.folder = server, folder
+        self.hub = server.reset()
+        self.env = {}
+        self.configure()
+
+    def configure(self, **keys):
+        return self.hub.commit_to(BASE, {"cinn-diff.yml": config_text(**keys)})
+
+    # What people do. None of it runs the bot, except `say`.
+
+    def open(self, author="writer", changed=(COMPILER_FILE,), files=None, **more):
+        number = len(self.hub.pulls) + 1
+        repository = UPSTREAM if self.hub.roles.get(author) in ("write", "admin") else Repository(2, author)
+        pull = Pull(number, author, repository, head="", **({"branch": f"change-{number}"} | more))
+        self.hub.pulls[number] = pull
+        self.push(pull, changed, files)
+        return pull
+
+    def push(self, pull, changed=(COMPILER_FILE,), files=None):
+        files, action = files or {}, "synchronize" if pull.head else "opened"
+        if pull.head and (earlier := self.run_of(pull)).conclusion is None:
+            self.hub.end_run(earlier, "cancelled")
+        pull.head = self.hub.commit(files, [self.hub.branches[pull.base]], [*changed, *files])
+        event = payloads.pull_request_event(self.hub, pull, action)
+        return self.hub.start_run(MEASURE, "pull_request", pull.head, pull.repository, pull.branch, event)
+
+    def edit(self, pull, **changes):
+        vars(pull).update(changes)
+        run = self.hub.start_run(RELAY, "pull_request", pull.head, pull.repository, pull.branch)
+        self.hub.outbox.pop()
+        self.hub.end_run(run, "success")
+
+    def say(self, pull, user, text):
+        comment = self.hub.add_comment(pull, user, text)
+        self.succeed("command", "issue_comment", payloads.comment_event(pull.number, comment))
+        return comment
+
+    # What GitHub Actions does.
+
+    def variables(self, step, event_name, event):
+        for name in ("output", "summary"):
+            (self.folder / name).write_text("")
+        (self.folder / "event.json").write_text(json.dumps(event))
+        return {
+            "GITHUB_API_URL": self.server.api_url,
+            "GITHUB_SERVER_URL": self.server.url,
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_TOKEN": self.server.token(job_permissions(step)),
+            "GITHUB_EVENT_NAME": event_name,
+            "GITHUB_EVENT_PATH": str(self.folder / "event.json"),
+            "GITHUB_OUTPUT": str(self.folder / "output"),
+            "GITHUB_STEP_SUMMARY": str(self.folder / "summary"),
+            **self.env,
+        }
+
+    def step(self, step, event_name, event, *arguments, **env):
+        env = self.variables(step, event_name, event) | env
+        result = CliRunner().invoke(
+            main, [*step.split(), *map(str, arguments)], env=env, catch_exceptions=False
+        )
+        assert "Traceback" not in result.output, result.output
+        summary = (self.folder / "summary").read_text()
+        return Step(result.exit_code, result.output, read_outputs(self.folder / "output"), summary)
+
+    def succeed(self, *arguments, **env):
+        step = self.step(*arguments, **env)
+        assert step.exit_code == 0, step.output
+        return step
+
+    def publish(self, action, run):
+        return self.step("publish", "workflow_run", payloads.workflow_run_event(self.server.url, action, run))
+
+    def deliver(self):
+        while self.hub.outbox:
+            step = self.publish(*self.hub.outbox.pop(0))
+            assert step.exit_code == 0, step.output
+
+    def plan(self, run):
+        numbers = {"GITHUB_RUN_ID": str(run.id), "GITHUB_RUN_ATTEMPT": str(run.attempt)}
+        numbers |= {"GITHUB_SHA": run.head, "GITHUB_REF_NAME": run.branch}
+        return self.step("plan", run.event, run.payload, "--out", self.folder / "plan", **numbers)
+
+    def results(self, run, status="pass"):
+        """What a GPU job would leave for this run's plan, with `status` for the first model."""
+        planned = self.plan(run)
+        assert planned.outputs["measure"] == "true", planned.output
+        plan = json.loads(planned.outputs["plan"])
+        config = parse_config(self.hub.commits[run.head].files[plan["config"]], plan["config"])
+        names = plan["overrides"]["models"] or [model.name for model in config.models]
+        overrides = {key: str(value) for key, value in plan["overrides"].items() if value}
+        return Results(
+            [row(name, status if name == names[0] else "pass") for name in names],
+            Environment(paddle="0.0.0", commit="f" * 40, device="cpu"),
+            partial=bool(overrides),
+            selected=names,
+            overrides=overrides,
+            config_digest=config.digest,
+            origin={key: value for key, value in plan["origin"].items() if value},
+        )
+
+    def upload(self, run, results):
+        write_results(results, self.folder / "results.json")
+        data = (self.folder / "results.json").read_bytes()
+        self.hub.upload(run, f"cinn-diff-results-{run.attempt}", {"results.json": data})
+
+    def finish(self, run, outcome="pass"):
+        """`outcome` is a status for the first model, or whole Results."""
+        results = outcome if isinstance(outcome, Results) else self.results(run, outcome)
+        self.upload(run, results)
+        self.hub.end_run(run, "success" if results.verdict == "pass" else "failure")
+
+    def measure(self, pull, outcome="pass"):
+        """Finishes the pull request's run, and publishes."""
+        self.finish(self.run_of(pull), outcome)
+        self.deliver()
+        return pull
+
+    # What people see.
+
+    def run_of(self, pull):
+        ours = (MEASURE, pull.head, pull.branch)
+        return [run for run in self.hub.runs.values() if (run.workflow, run.head, run.branch) == ours][-1]
+
+    def state(self, pull):
+        return self.hub.status(pull.head)["state"]
+
+    def comment(self, pull):
+        """The visible text of the one main comment."""
+        (comment,) = main_comments(pull)
+        return comment.body.partition("\n")[2]
+
+    def replies(self, pull):
+        return [one.body.partition("\n")[2] for one in _by_bot(pull, "<!-- cinn-diff note")]
+
+
+def main_comments(pull):
+    return _by_bot(pull, "<!-- cinn-diff state")
+
+
+def _by_bot(pull, start):
+    return [comment for comment in pull.comments if comment.user == BOT and comment.body.startswith(start)]
