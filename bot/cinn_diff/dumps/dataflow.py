@@ -101,39 +101,28 @@ def _origins(
 
     ranked = []
     for op, files in by_type.items():
-        wrong_outputs = [it for it in files if it.is_output and it in differing]
-        if not wrong_outputs:
-            continue
-        wrong_inputs = sum(not it.is_output and it in differing for it in files)
+        inputs, outputs = [it for it in files if not it.is_output], [it for it in files if it.is_output]
+        wrong_outputs = [it for it in outputs if it in differing]
+        wrong_inputs = sum(it in differing for it in inputs)
         # A weight's gradient is a second output of the same op, so it is not counted as another.
         counted = [it for it in wrong_outputs if it.variable.partition("@")[0] in activations]
-        wrong_ops = {_instance(it.variable) for it in counted}
-        right_ops = {_instance(it.variable) for it in files if it.is_output} - {
-            _instance(it.variable) for it in wrong_outputs
-        }
-        right_inputs = sum(
-            not it.is_output and it not in differing and it.variable in activations for it in files
-        )
-        if wrong_inputs and len(wrong_ops) <= wrong_inputs:
+        if not wrong_outputs or (wrong_inputs and len(_instances(counted)) <= wrong_inputs):
             continue
-        backward = phase(wrong_outputs[0].candidate) == "backward"
-        first = (max if backward else min)(counted or wrong_outputs, key=lambda it: _natural(it.variable))
-        certain = not wrong_inputs and op not in unseen_inputs and not is_compiled(op)
         # More wrong ops than wrong inputs is also what a shared input gives; a right input to spare is not.
-        rank = (
-            not certain,
-            backward,
-            right_inputs <= len(right_ops),
-            op in readers,
-            _natural(first.variable),
-        )
+        right_inputs = sum(it not in differing and it.variable in activations for it in inputs)
+        corroborated = right_inputs > len(_instances(outputs) - _instances(wrong_outputs))
+        certain = not wrong_inputs and op not in unseen_inputs and not is_compiled(op)
+        backward = phase(wrong_outputs[0].candidate) == "backward"
+        optimiser = not backward and any("@GRAD" in it.variable for it in inputs)
+        first = (max if backward else min)(counted or wrong_outputs, key=lambda it: _natural(it.variable))
+        rank = (optimiser, backward, not certain, not corroborated, bool(inputs), _natural(first.variable))
         ranked.append((rank, Origin(first, certain)))
     return [origin for _, origin in sorted(ranked, key=lambda it: it[0])]
 
 
-def _instance(variable: str) -> str:
+def _instances(outputs: Sequence[Pair]) -> set[str]:
     """The outputs of one op share what comes before `.tmp_N`."""
-    return variable.partition(".tmp_")[0]
+    return {it.variable.partition(".tmp_")[0] for it in outputs}
 
 
 def _natural(name: str) -> list[str]:
