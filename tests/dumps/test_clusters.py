@@ -108,12 +108,12 @@ def test_independent_faults_are_all_listed(diff):
 
 
 def test_forward_comes_before_backward_and_the_optimiser_even_when_less_certain(diff):
-    names = ["feed-output-x", "relu-input-x", "relu-output-a", "relu-input-a", "relu-output-b"]
+    names = ["feed-output-x", "relu-input-x", "relu-output-tmp_9", "relu-input-tmp_9", "relu-output-tmp_10"]
     names += ["exp_grad-input-y@GRAD", "exp_grad-output-x@GRAD", "adam-input-w@GRAD", "adam-output-w"]
-    wrong = {name: 9 for name in names if name.endswith(("-a", "-b", "x@GRAD", "-w"))}
+    wrong = {name: 9 for name in names if name.endswith(("-tmp_9", "-tmp_10", "x@GRAD", "-w"))}
     _, row = diff({**dict.fromkeys(names, 1), **wrong}, dict.fromkeys(names, 1))
     assert [fault.op for fault in row.faults] == ["relu", "exp_grad", "adam"]
-    assert row.mismatch.tensor == "a" and "order is uncertain" in row.message
+    assert row.mismatch.tensor == "tmp_9" and "order is uncertain" in row.message
 
 
 def test_a_difference_with_no_visible_origin_is_still_recorded(diff):

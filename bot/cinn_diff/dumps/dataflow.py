@@ -16,7 +16,7 @@ from typing import Literal
 
 from ..core.results import Phase
 from .folder import TensorFile
-from .pairing import Pair, is_compiled
+from .pairing import Pair, is_compiled, is_temporary
 
 # A copy in arbitrary order gets each writer before its reader only half of the time.
 ENOUGH_ORDERED_EDGES = 8
@@ -75,7 +75,7 @@ def _times_follow_dataflow(files: Sequence[TensorFile]) -> bool:
             made[file.variable] = min(file.written_ns, made.get(file.variable, file.written_ns))
     # Only values of the step itself: a weight that came from a checkpoint is read before it is written.
     reads = [
-        file for file in files if not file.is_output and "tmp_" in file.variable and file.variable in made
+        file for file in files if not file.is_output and is_temporary(file.variable) and file.variable in made
     ]
     waits = [file.written_ns - made[file.variable] for file in reads]
     return min(waits, default=0) >= 0 and sum(wait > 0 for wait in waits) >= ENOUGH_ORDERED_EDGES
@@ -83,7 +83,9 @@ def _times_follow_dataflow(files: Sequence[TensorFile]) -> bool:
 
 def _unexplained(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pair]:
     made_wrong = {it.variable for it in pairs if it.is_output and it in differing and not it.in_place}
-    made_wrong |= {it.variable for it in pairs if it in differing and it.in_place and "tmp_" in it.variable}
+    made_wrong |= {
+        it.variable for it in pairs if it in differing and it.in_place and is_temporary(it.variable)
+    }
     reads = (it for it in pairs if it in differing and not it.is_output and phase(it.candidate) == "forward")
     return list({it.variable: it for it in reads if it.variable not in made_wrong}.values())
 
@@ -114,7 +116,8 @@ def _origins(
         certain = not wrong_inputs and op not in unseen_inputs and not is_compiled(op)
         backward = phase(wrong_outputs[0].candidate) == "backward"
         optimiser = not backward and any("@GRAD" in it.variable for it in inputs)
-        first = (max if backward else min)(counted or wrong_outputs, key=lambda it: _natural(it.variable))
+        results = [it for it in counted if is_temporary(it.variable)] or wrong_outputs
+        first = (max if backward else min)(results, key=lambda it: _natural(it.variable))
         rank = (optimiser, backward, not certain, not corroborated, bool(inputs), _natural(first.variable))
         ranked.append((rank, Origin(first, certain)))
     return [origin for _, origin in sorted(ranked, key=lambda it: it[0])]

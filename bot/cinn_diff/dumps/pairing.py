@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,6 +38,11 @@ class Pairing:
 
 def is_compiled(op: str) -> bool:
     return op.startswith("cinn_")
+
+
+def is_temporary(variable: str) -> bool:
+    """Paddle's own name for an op's result, as against a weight or an input."""
+    return "tmp_" in variable
 
 
 def pair_up(base: Dump, candidate: Dump) -> Pairing:
@@ -86,7 +91,10 @@ def _reads_only_the_shape(file: TensorFile) -> bool:
 def _updated(dump: Dump) -> set[tuple[str, str]]:
     files = [file for file in dump.tensors.values() if not is_compiled(file.op)]
     read = {(file.op, file.variable) for file in files if not file.is_output}
-    return {(file.op, file.variable) for file in files if file.is_output} & read
+    written = {(file.op, file.variable) for file in files if file.is_output}
+    writers = Counter(variable for _, variable in written)
+    # A temporary that one type both writes and reads only passes between two ops of that type.
+    return {(op, name) for op, name in written & read if writers[name] > 1 or not is_temporary(name)}
 
 
 def _counterpart(
