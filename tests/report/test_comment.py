@@ -62,11 +62,10 @@ def test_the_table_gives_errors_and_the_first_failing_op_with_failures_first():
 
 
 def test_mixed_pipelines_get_a_column():
-    assert [row[3] for row in page(passing(), passing("b", candidate="prim")).rows[:3]] == [
-        "Pipelines",
-        "static vs cinn",
-        "static vs prim",
-    ]
+    found = page(passing(), passing("b", candidate="prim"))
+    assert [row[3] for row in found.rows[:3]] == ["Candidate", "cinn", "prim"]
+    assert "baseline static" in found.unfolded
+    assert page(passing(), passing("b", baseline="prim")).rows[2][3] == "cinn vs prim"
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,7 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
         "notes": outline.notes_with_rows(results),
         "changes": outline.changes(results),
         "pipelines": list(dict.fromkeys((row.baseline, row.candidate) for row in rows if row.candidate)),
+        "baselines": list(dict.fromkeys(row.baseline for row in rows if row.baseline)),
         "outcome": outline.outcome,
         "result_words": outline.result_words,
         "near_zero": lambda row: row.status == "pass" and (row.max_rel_error or 0) >= 1,

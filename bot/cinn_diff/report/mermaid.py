@@ -31,8 +31,8 @@ def slice_picture(ops: Sequence[SliceOp]) -> str:
                 alike.setdefault(_describe(value), []).append(value.id)
         for label, ids in alike.items():
             node = outside.setdefault(tuple(ids), f"in{len(outside)}")
-            several = f"{len(ids)} inputs of " if ids[1:] else ""
-            lines.append(f'{node}(["{several}{label}"]) --> op{number}')
+            several = f" ({len(ids)} inputs)" if ids[1:] else ""
+            lines.append(f'{node}(["{label}{several}"]) --> op{number}')
         # Ops such as batch_norm have side results that nobody reads; the first is the one that matters.
         if op.outputs and not any(value.id in used for value in op.outputs):
             lines.append(f'op{number} --> out{number}(["{_describe(op.outputs[0])}"])')
