@@ -84,6 +84,7 @@ REFUSALS = {
     "cannot be used": SMALLEST.replace(b"fused", b"\\ud800"),
     "codec": SMALLEST.replace(b"fused", b"\xff"),
     "nested more": SMALLEST.replace(b'"probes"', b'"x": ' + b"[" * 40 + b"]" * 40 + b', "probes"'),
+    "20,000 rows": b'{"schema": 1, "models": [' + b"{}," * 20_000 + b"{}]}",
     "32 deep": b"[" * 1_000_000,
 }
 

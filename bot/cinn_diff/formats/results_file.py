@@ -18,6 +18,7 @@ from .atomic import write_atomically
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 32
 MAX_DIGITS = 20
+MAX_ROWS = 20_000
 
 
 def _key_in_file(field: str) -> str:
@@ -43,6 +44,8 @@ def parse_results(data: bytes) -> Results:
         )
     if document["schema"] != SCHEMA_VERSION:
         raise _refusal(f"there is no schema {document['schema']}")
+    if isinstance(rows := document.get("models"), list) and len(rows) > MAX_ROWS:
+        raise _refusal(f"it has more than {MAX_ROWS:,} rows")
     try:
         results = Results(**vars(TypeAdapter(StoredResults).validate_json(json.dumps(document))))
     except ValidationError as problem:

@@ -28,7 +28,8 @@ def printable(text: object) -> str:
 
 
 def one_line(text: object, limit: int = MAX_SPAN) -> str:
-    line = " ".join(printable(text).split())
+    # Cut first: a forged name can be megabytes long, and a report is rendered many times to fit it.
+    line = " ".join(printable(str(text)[: 16 * limit]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
@@ -47,7 +48,7 @@ def code(text: object) -> str:
 
 def block(text: object, language: str = "text") -> str:
     """A fenced block, to be put at the start of a line. A long text keeps its end, as a log should."""
-    body = _LONG_TICKS.sub("```", printable(text).strip("\n"))
+    body = _LONG_TICKS.sub("```", printable(str(text)[-16 * MAX_BLOCK :]).strip("\n"))
     if len(body) > MAX_BLOCK:
         body = "…" + body[-MAX_BLOCK:]
     fence = "`" * max(3, _longest_ticks(body) + 1)
