@@ -26,11 +26,11 @@ def dump(name, slope=0.1, steps=1, seed=0):
         hidden = nn.Linear(16, 16)(hidden) + functional.silu(nn.Linear(16, 16)(hidden))
         loss = paddle.mean(functional.leaky_relu(nn.Linear(16, 5)(hidden), 0.1))
         paddle.optimizer.SGD(0.1).minimize(loss)
-    executor = paddle.static.Executor(paddle.CPUPlace())
-    executor.run(startup)
+    paddle.static.Executor(paddle.CPUPlace()).run(startup)
     feed = {"x": np.random.default_rng(0).standard_normal(x.shape, dtype=np.float32)}
     for _ in range(steps):
-        executor.run(main, feed=feed, fetch_list=[loss])
+        # From an executor's second step on, Paddle's dump races with its garbage collector and can raise.
+        paddle.static.Executor(paddle.CPUPlace()).run(main, feed=feed, fetch_list=[loss])
 
 
 paddle.enable_static()
