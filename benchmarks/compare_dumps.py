@@ -21,7 +21,7 @@ HUGE_VALUES = 500_000_000
 
 
 def write_dumps(root):
-    """One training step of MobileNetV2. `rounded` moves the input by an ulp, so nearly every file differs."""
+    """One training step of MobileNetV2. `rounded` moves the input by an ulp, so most files differ."""
     os.environ.update(FLAGS_enable_pir_api="0", FLAGS_save_static_runtime_data="1")
     import numpy as np
     import paddle
