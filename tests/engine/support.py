@@ -69,3 +69,37 @@ def cinn_diff(*arguments, cwd, env=None):
 
 def rows_in(out):
     return {row["name"]: row for row in json.loads((out / "results.json").read_text())["models"]}
+
+
+def write_training_script(
+    folder, result="F.softmax(h)", full_graph=True, batches="itertools.repeat(4)", before=""
+):
+    """An ordinary script that trains for ever."""
+    path = folder / "train.py"
+    path.write_text(
+        f"""import itertools, os
+{PREAMBLE}
+class Net(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.norm, self.drop = nn.Linear(8, 8, bias_attr=False), nn.BatchNorm1D(8), nn.Dropout(0.1)
+
+    def forward(self, x):
+        h = self.drop(F.gelu(self.norm(self.fc(x))))
+        return {result}
+
+@paddle.jit.to_static(full_graph={full_graph})
+def loss_of(scores, labels):
+    return F.cross_entropy(scores, labels)
+
+net = paddle.jit.to_static(Net(), full_graph={full_graph})
+{before}
+optimizer = paddle.optimizer.Adam(parameters=net.parameters())
+for batch in {batches}:
+    loss = loss_of(net(paddle.randn([batch, 8])), paddle.randint(0, 8, [batch]))
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+"""
+    )
+    return str(path)

@@ -92,16 +92,14 @@ def _output_diff(tensor: str, event: dict[str, Any]) -> Record:
 
 
 def _differences_between_runs(base: Path, other: Path, task: Task) -> Iterator[Record]:
-    """The replay covers the compiler. This covers what cinn_env changed in the script itself."""
+    """The replay covers the compiler; this covers what cinn_env changed in the script."""
     graph = cache(read_graph)
     for first, second in zip(read_calls(base), read_calls(other), strict=False):
         inputs = [call.inputs(graph(call.folder)) for call in (first, second)]
         if len(inputs[0]) != len(inputs[1]) or not all(
             same_bits(a.read(), b.read()) for a, b in zip(*inputs, strict=True)
         ):
-            message = (
-                "The script's two runs had different inputs, so both pipelines were given the second run's."
-            )
+            message = "The two runs had different inputs, so both pipelines got those of the second."
             warnings.warn(message, stacklevel=3)
             return
         outputs = [

@@ -9,7 +9,7 @@ _DUMPS = "cinn-diff captures programs itself"
 _PICTURES = "use FLAGS_logging_pir_py_code_dir, whose files cinn-diff saves for each failing slice"
 ADVICE = {
     "FLAGS_cudnn_deterministc": f"is misspelt; {_DETERMINISTIC}",
-    "FLAGS_cinn_cudnn_deterministc": f"is misspelt, and FLAGS_cinn_cudnn_deterministic is not read; {_DETERMINISTIC}",
+    "FLAGS_cinn_cudnn_deterministc": f"misspells FLAGS_cinn_cudnn_deterministic; {_DETERMINISTIC}",
     "FLAGS_cinn_cudnn_deterministic": f"is not read from the environment; {_DETERMINISTIC}",
     "FLAGS_cinn_parallel_compile_size": "was removed; use FLAGS_cinn_compile_thread_num",
     "FLAGS_cinn_use_op_fusion": "does nothing in Paddle 3; FLAGS_enable_fusion_fallback undoes the fusions",

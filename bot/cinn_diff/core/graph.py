@@ -65,6 +65,10 @@ class Graph:
         return {name for op in self.ops for name in (op.name, *op.nested)}
 
     @property
+    def is_random(self) -> bool:
+        return any(op.draws or op.unrecorded for op in self.ops)
+
+    @property
     def draws(self) -> list[int]:
         return [value for op in self.ops for value in op.draws]
 

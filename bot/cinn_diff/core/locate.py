@@ -48,36 +48,31 @@ class Locator:
         """Locates a fault, bypasses it and judges the rest, until the rest passes."""
         findings = Findings()
         remaining = list(self.cutter.nodes)
+        latest: Located | None = None
         while judgement.evidence and judgement.suspects:
-            located = self._locate(judgement.suspects, judgement.evidence)
-            _add(findings, located)
-            if located.culprit is None:
-                findings.notes.append(
-                    "The search lost the fault: it did not come back in a slice."
-                    if self.has_time()
-                    else "The search ran out of time; raise search_budget to let it finish."
-                )
+            # The rest still fails, most likely because the last fault recurs in it.
+            found = list(self._failing_twins(latest, remaining)) if latest else []
+            latest = None if found else self._locate(judgement.suspects, judgement.evidence)
+            for located in [latest] if latest else found:
+                _add(findings, located)
+                remaining = [node for node in remaining if node != located.culprit]
+            if reason := self._reason_to_stop(findings):
+                findings.notes.append(reason)
                 return findings
-            remaining.remove(located.culprit)
-            for twin in self._failing_twins(located, remaining):
-                _add(findings, twin)
-                remaining = [node for node in remaining if node != twin.culprit]
-            if not remaining:
-                findings.rest_passes = True
-                return findings
-            if (
-                sum(found.known is None for found in findings.located) >= MOST_NEW_FAULTS
-                or not self.has_time()
-            ):
-                findings.notes.append("The rest of the model was not checked, so it may hold more faults.")
-                return findings
-            judgement = judge_rest(self.prober, remaining)
+            judgement = judge_rest(self.prober, remaining) if remaining else Judgement("pass")
         findings.rest_passes = judgement.status in WITHIN_TOLERANCE
         if not findings.rest_passes and findings.located:
-            findings.notes.append(
-                f"With the located faults bypassed, the rest does not pass. {judgement.message}"
-            )
+            findings.notes.append(f"With its faults bypassed, the rest does not pass. {judgement.message}")
         return findings
+
+    def _reason_to_stop(self, findings: Findings) -> str | None:
+        if not self.has_time():
+            return "The search ran out of time; raise search_budget to let it finish."
+        if findings.located[-1].culprit is None:
+            return "The search lost the fault: it did not come back in a slice."
+        if sum(found.known is None for found in findings.located) >= MOST_NEW_FAULTS:
+            return "The rest of the model was not checked, so it may hold more faults."
+        return None
 
     def _probe(self, nodes: Sequence[int]) -> Probe:
         if not self.has_time():

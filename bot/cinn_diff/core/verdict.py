@@ -13,6 +13,7 @@ from .noise import NOISE_LIMIT, NoiseRatio
 from .probe import Probe, Prober, Rules
 from .results import NoiseEvidence, Status
 from .runs import Engagement, Failure, Run
+from .shrink import shrink
 
 # The small windows are sharp, because little noise builds up in them. The large ones hold long patterns.
 WINDOW_SIZES = (8, 24)
@@ -121,35 +122,41 @@ def _judge_tensors(
         return Judgement("error", message=message)
     if weighing.excused:
         return _judge_windows(prober, nodes, comparisons, weighing.excused)
-    if _is_suspicious(
-        prober, piece, [c for c in comparisons if c.tensor in outputs], baseline, candidate, rules
-    ):
-        for window in dict.fromkeys(windows(nodes)):
-            if (probe := prober.probe(window)).kind == "mismatch":
-                message = "The outputs are within tolerance, but only because the model damps a wrong op."
-                return Judgement("mismatch", comparisons, message=message, suspects=window, evidence=probe)
+    moved = [c.tensor for c in comparisons if c.tensor in outputs and c.max_abs_error]
+    if damped := _damped_fault(prober, piece, nodes, moved, baseline, candidate):
+        message = "The outputs are within tolerance, but only because the model damps a wrong op."
+        return Judgement(
+            "mismatch", comparisons, message=message, suspects=damped, evidence=prober.probe(damped)
+        )
     return Judgement("pass", comparisons)
 
 
-def _is_suspicious(
-    prober: Prober, piece: Piece, outputs: list[Comparison], baseline: Run, candidate: Run, rules: Rules
-) -> bool:
-    """True when an output passes, yet is further off than rounding explains. A raised tolerance opts out."""
-    raised = any(
-        tolerance.rtol > DEFAULT_TOLERANCES[dtype].rtol or tolerance.atol > DEFAULT_TOLERANCES[dtype].atol
+def _damped_fault(
+    prober: Prober, piece: Piece, nodes: Sequence[int], outputs: list[str], baseline: Run, candidate: Run
+) -> tuple[int, ...]:
+    """When outputs pass but are further off than rounding explains, finds the ops that they are off by.
+
+    Returns those ops if they are themselves out of tolerance. A raised tolerance opts out.
+    """
+    rules = prober.rules
+    pairs = [(tolerance, DEFAULT_TOLERANCES[dtype]) for dtype, tolerance in rules.tolerances.items()]
+    if not rules.noise or any(used.rtol > usual.rtol or used.atol > usual.atol for used, usual in pairs):
+        return ()
+    finer = {
+        dtype: Tolerance(tolerance.rtol * SUSPICIOUS_SHARE, tolerance.atol * SUSPICIOUS_SHARE)
         for dtype, tolerance in rules.tolerances.items()
-    )
-    if raised or not rules.noise:
-        return False
-    fine = {
-        dtype: Tolerance(t.rtol * SUSPICIOUS_SHARE, t.atol * SUSPICIOUS_SHARE)
-        for dtype, t in rules.tolerances.items()
     }
-    names = [c.tensor for c in outputs if c.max_abs_error]
-    sides = [{name: run.tensors[name] for name in names} for run in (baseline, candidate)]
-    return bool(
-        prober.weigh(piece, sides[0], sides[1], replace(rules, tolerances=fine, by_element=True)).mismatches
-    )
+    fine = Prober(prober.bench, prober.cutter, prober.candidate, replace(rules, tolerances=finer))
+    sides = [{name: run.tensors[name] for name in outputs} for run in (baseline, candidate)]
+    if not fine.weigh(piece, sides[0], sides[1], fine.rules).mismatches:
+        return ()
+
+    def is_off(chosen: Sequence[int]) -> bool:
+        return fine.probe_piece(prober.cutter.cut(chosen).forward_only()).kind == "mismatch"
+
+    found = shrink(prober.cutter, nodes, is_off).nodes
+    prober.count += fine.count
+    return found if prober.probe(found).kind == "mismatch" else ()
 
 
 def _unsteady_tensor(prober: Prober, piece: Piece, baseline: Run, candidate: Run) -> str | None:

@@ -70,21 +70,22 @@ class WorkerBench:
         short = replace(full, compile=min(full.compile, 60 + patience), run=min(full.run, 5 + patience))
         self.setup = replace(self.setup, deadlines=short)
 
-    def record_draws(self) -> Failure | None:
+    def record_draws(self) -> dict[int, Stored] | Failure:
+        """Runs the graph once with its random ops live, and returns the outputs that went with the draws."""
         graph, whole = self.cutter.graph, self.cutter.whole()
-        if not graph.draws:
-            return None
         ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
-        piece = Piece(tuple(ops), tuple(self.call.feeds), ())
+        piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
         self._draws = _Scratch(self.lab.new_folder())
         plain = Pipeline("static", env=self.setup.baseline.env)
         workload = Workload(
             str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self._draws.path)
         )
         answer = self.ask("baseline", plain, RecordDraws(workload))
-        if isinstance(answer, dict):
-            self._values.update(answer)
-        return answer if isinstance(answer, Failure) else None
+        if isinstance(answer, Failure):
+            return answer
+        assert isinstance(answer, dict)
+        self._values.update({value: answer[value] for value in graph.draws})
+        return {value: answer[value] for value in whole.outputs}
 
     def workload(self, piece: Piece, pipeline: Pipeline, out: Path) -> Workload | Failure:
         """The piece with the baseline's values at its cuts."""

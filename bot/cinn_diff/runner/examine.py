@@ -13,9 +13,10 @@ from ..core.graph import Graph
 from ..core.locate import Findings, Located, Locator
 from ..core.probe import Prober
 from ..core.rows import Outcome
+from ..core.runs import Failure
 from ..core.verdict import Judgement, judge_whole
 from ..wire.capture import Call
-from ..wire.tensors import StoredTensors
+from ..wire.tensors import Stored, StoredTensors
 from .bench import WorkerBench
 from .budget import Budget
 from .evidence import save_dumps, write_reproducer
@@ -66,9 +67,7 @@ class Examination:
         self.task = task
         self.graph = graph
         self.call = call
-        self.reference = StoredTensors(
-            {graph.name(value): stored for value, stored in call.reference.items()}
-        )
+        self.reference = self._named(call.reference)
         self.cutter = Cutter(graph, call.training)
         self.bench = WorkerBench(lab, task.setup, self.cutter, call)
         self.prober = Prober(self.bench, self.cutter, task.candidate, task.rules)
@@ -111,15 +110,22 @@ class Examination:
                 f"One graph cannot be replayed alone: {collective[0]} needs the other ranks. Run one rank."
             )
             return Judgement("error", message=message)
-        if failure := self.bench.record_draws():
-            return Judgement(
-                "error", message=f"Its random draws could not be recorded: {failure.message}", failure=failure
-            )
+        if self.graph.draws:
+            live = self.bench.record_draws()
+            if isinstance(live, Failure):
+                return Judgement(
+                    "error", message=f"Its random ops could not run: {live.message}", failure=live
+                )
+            if not any(op.unrecorded for op in self.graph.ops):
+                self.reference = self._named(live)
         judgement = judge_whole(self.prober, self.reference)
         if judgement.status == "error" and judgement.failure and judgement.failure.blames_pipeline:
             hints = [hint for name, hint in NO_BACKWARD.items() if name in names and self.call.training]
             judgement.message = " ".join([*hints, str(judgement.message)])
         return judgement
+
+    def _named(self, outputs: dict[int, Stored]) -> StoredTensors:
+        return StoredTensors({self.graph.name(value): stored for value, stored in outputs.items()})
 
     def _notes(self) -> list[str]:
         notes = []

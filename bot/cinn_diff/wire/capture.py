@@ -32,7 +32,7 @@ class Call:
     # By value id: what the original model returned.
     reference: dict[int, Stored] = field(default_factory=dict)
     training: bool = False
-    # The seed under which the original ran.
+    # For the output gradients, and for random ops whose draws cannot be recorded.
     seed: int = 0
     # Its place among all the calls of its process, and which of a model's input shapes it belongs to.
     order: int = 0

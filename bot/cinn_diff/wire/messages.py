@@ -86,7 +86,7 @@ class Replayed:
 
 @dataclass(frozen=True)
 class RecordDraws:
-    """Runs a graph with its random ops live. Answered with their draws, by value id."""
+    """Runs a graph with its random ops live. Answered with their draws and its outputs, by value id."""
 
     workload: Workload
 

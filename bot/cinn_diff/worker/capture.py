@@ -21,7 +21,7 @@ from ..core.resize import common_shape, resize_inputs
 from ..wire.capture import Call, write_call
 from ..wire.messages import Capture
 from .device import require_supported
-from .recorder import Recorder, intercept_runs, is_random, keep_sot_source_lines, to_array
+from .recorder import Recorder, intercept_runs, keep_sot_source_lines, to_array
 from .replay import forget_programs
 from .sources import SOURCES, Model, as_arguments
 
@@ -98,20 +98,14 @@ class _LayerCapture:
             seconds = time.perf_counter() - start
             partial.training = self.request.training
             call = self.recorder.begin(partial, self._tensors(arrays), self.request.seed)
-            self.recorder.keep_reference(call, partial, self._original_outputs(partial, arrays))
+            self.recorder.keep_reference(call, partial, self._eager_outputs(partial, arrays))
             call.row, call.trace_seconds = row, seconds
             call.recompiled = call.compiled and row > 0 and self.request.dynamic
             yield call
 
-    def _original_outputs(self, partial: Any, arrays: list[Array]) -> list[Any]:
-        paddle.seed(self.request.seed)
-        if is_random(self.recorder.graph(partial)):
-            # Eager kernels may draw in another order; the program itself draws as the recording will.
-            partial.training = False
-            returned = partial([self._tensors(arrays)])
-        else:
-            with _eagerly(), self._amp():
-                returned = self.caller(self._tensors(arrays))
+    def _eager_outputs(self, partial: Any, arrays: list[Array]) -> list[Any]:
+        with _eagerly(), self._amp():
+            returned = self.caller(self._tensors(arrays))
         tensors = [leaf for leaf in paddle.utils.flatten(returned) if isinstance(leaf, paddle.Tensor)]
         # The program returns a repeated value once.
         places = partial._outputs._var_map

@@ -51,7 +51,7 @@ def emit(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
 
 
 def emit_draws(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
-    """Clones the piece with its random ops live, and gives their draws in the graph's order."""
+    """Clones the piece with its random ops live, and gives their draws, then its outputs."""
     mapping = pir.IrMapping()
     for value, made in zip(piece.inputs, fed, strict=True):
         mapping.add(source.values[value], made)
@@ -60,7 +60,7 @@ def emit_draws(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
         clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
         if source.graph.ops[index].draws:
             draws += random_ops.draws_of(clone)
-    return draws
+    return draws + [paddle._C_ops.assign(mapping.look_up(source.values[value])) for value in piece.outputs]
 
 
 def declared_shape(value: Value, actual: Stored | Array) -> list[int]:

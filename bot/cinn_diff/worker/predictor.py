@@ -22,6 +22,7 @@ from ..wire.messages import COMPILE_LOG
 from .builds import Build, Cotangent, Feed, Order
 from .device import on_gpu
 from .emit import declared_shape, emit
+from .programs import serialise
 
 # The predictor runs these even with optimisation off.
 ALWAYS_ON = (
@@ -98,7 +99,7 @@ def _export(order: Order, out: Path) -> tuple[str, str]:
                     )
             for place, output in enumerate(emit(order.source, piece, fed)):
                 paddle._pir_ops.fetch(output, f"out{place}", place).persistable = True
-        core.serialize_pir_program(program, str(out / "model.json"))
+        serialise(program, out / "model.json")
     if not weights:
         return str(out / "model.json"), ""
     # The predictor reads them in the order of their names, each as save_combine writes one.

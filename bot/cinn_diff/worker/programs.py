@@ -24,6 +24,17 @@ class Source:
     values: list[Any]
 
 
+def serialise(program: Any, path: Path) -> None:
+    paddle.base.core.serialize_pir_program(program, str(path))
+    # Paddle writes a NaN attribute in one spelling and, up to 3.3 at least, reads only another.
+    text = path.read_text()
+    if '"VD":"NaN"' in text:
+        try:
+            paddle.base.core.deserialize_pir_program(str(path), paddle.pir.Program())
+        except RuntimeError:
+            path.write_text(text.replace('"VD":"NaN"', '"VD":"NAN"'))
+
+
 def load_source(folder: Path) -> Source:
     program = paddle.pir.Program()
     paddle.base.core.deserialize_pir_program(str(folder / PROGRAM), program)

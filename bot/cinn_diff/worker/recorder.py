@@ -16,6 +16,7 @@ from ..core.graph import Graph
 from ..wire.capture import PROGRAM, TENSORS, Call, write_graph
 from ..wire.tensors import Stored, append_tensor
 from .describe import describe
+from .programs import serialise
 
 # Takes Paddle's own runner, bound to the program's layer, then the inputs, the weights and the attributes.
 RunHook = Callable[[Any, list[Any], list[Any], Any], Any]
@@ -61,18 +62,16 @@ class Recorder:
         )
 
     def keep_reference(self, call: Call, partial: Any, outputs: Sequence[Any]) -> None:
-        """`outputs` lines up with the program's own."""
+        """`outputs` lines up with the program's own. A random program's would not repeat."""
         graph = self.graph(partial)
         for value, tensor in zip(graph.outputs, outputs, strict=True):
-            if graph.values[value].dtype:
+            if graph.values[value].dtype and not graph.is_random:
                 call.reference[value] = append_tensor(call.folder / TENSORS, to_array(tensor))
 
     def run_for_reference(
         self, call: Call, run: Any, inputs: list[Any], weights: list[Any], attrs: Any
     ) -> Any:
         """Finishes a call inside a RunHook: the reference is what the program itself returns."""
-        if is_random(self.graph(run.__self__)):
-            paddle.seed(call.seed)
         outputs = run(inputs, weights, attrs)
         self.keep_reference(call, run.__self__, outputs or [])
         return outputs
@@ -85,7 +84,7 @@ class Recorder:
         folder = self.out / f"graph-{len(self.programs)}"
         folder.mkdir(parents=True)
         # Serialising edits control-flow ops, so it gets a copy.
-        paddle.base.core.serialize_pir_program(runnable.program.clone(), str(folder / PROGRAM))
+        serialise(runnable.program.clone(), folder / PROGRAM)
         graph, ids = describe(runnable.program, runnable.out_values, folder / PROGRAM, self.root)
         inputs, parameters = (
             [ids[value] for value in group] for group in (runnable.x_values, runnable.param_values)
@@ -96,10 +95,6 @@ class Recorder:
             graph.values[value].name = self.weight_names.get(tensor.name, tensor.name)
         write_graph(folder, graph)
         return Recorded(partial, folder, graph, inputs, parameters)
-
-
-def is_random(graph: Graph) -> bool:
-    return any(op.draws or op.unrecorded for op in graph.ops)
 
 
 def to_array(tensor: Any) -> Array:
@@ -120,9 +115,11 @@ def intercept_runs(hook: RunHook) -> Iterator[None]:
 def keep_sot_source_lines() -> None:
     """SOT notes each op's line only at log level 3; this asks for that without the logging."""
     from paddle.jit.sot.opcode_translator.executor import function_graph
+    from paddle.jit.sot.symbolic import interpreter
     from paddle.jit.sot.utils import log_do
 
     def log_or_note_line(level: int, action: Any) -> None:
-        log_do(0 if "get_opcode_executor_stack" in action.__code__.co_names else level, action)
+        notes_line = {"get_opcode_executor_stack", "_append_opstack_between"} & set(action.__code__.co_names)
+        log_do(0 if notes_line else level, action)
 
-    function_graph.log_do = log_or_note_line
+    function_graph.log_do = interpreter.log_do = log_or_note_line

@@ -78,8 +78,8 @@ class Replayer:
         self._keep(object(), build, workload)
         self._run(build, workload)
         file = Path(workload.out) / TENSORS
-        draws = zip(source.graph.draws, build.results(), strict=True)
-        return {value: append_tensor(file, array) for value, array in draws}
+        results = zip((*source.graph.draws, *workload.piece.outputs), build.results(), strict=True)
+        return {value: append_tensor(file, array) for value, array in results}
 
     def start_timing(self, workload: Workload) -> float:
         self._timed, _ = self._build_and_run(Order(self._source(Path(workload.folder)), workload))

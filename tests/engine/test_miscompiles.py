@@ -1,0 +1,90 @@
+"""Real faults of Paddle 3.3.1's CPU compilers, through the real command."""
+
+import json
+import shutil
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from tests.engine.support import TRUTH, cinn_diff, miscompile, rows_in, write_config
+
+pytestmark = pytest.mark.xdist_group("miscompiles")
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("miscompiles")
+    write_config(folder, [{"name": name, **miscompile(name)} for name in TRUTH])
+    done = cinn_diff("run", "--out", "out", cwd=folder)
+    assert done.returncode == 1, done.stderr
+    return folder / "out"
+
+
+@pytest.mark.parametrize("name", TRUTH)
+def test_is_located_to_its_op_line_and_pass(out, name):
+    truth, row = TRUTH[name], rows_in(out)[name]
+    fault = row["first_failing_op"]
+    assert row["status"] == ("crash" if truth["symptom"] == "crash" else "mismatch")
+    assert (fault["symptom"], fault["pass"]) == (truth["symptom"], truth["culprit_pass"])
+    assert fault["phase"] == ("backward" if truth["mode"] == "train" else "forward")
+    assert fault["op"] in truth["ops"]
+    assert fault["op"] in fault["slice"]
+    assert len(fault["slice"]) <= 4
+    file, line = fault["source"].split(":")
+    assert file.endswith(f"{name}.py")
+    assert truth["lines"][0] <= int(line) <= truth["lines"][1]
+    assert row["other_faults"] == []
+    # It is offered only after it has exited with 1.
+    assert fault["repro"] == f"{name}/repro.py"
+
+
+def test_the_output_folder_holds_the_contract(out):
+    results = json.loads((out / "results.json").read_text(), parse_constant=pytest.fail)
+    assert (results["schema"], results["verdict"], results["partial"]) == (1, "fail", False)
+    assert results["environment"]["device"] == "cpu"
+    assert rows_in(out)["pir_conv_bn_nhwc"]["first_failing_op"]["layer"] == "Net/BatchNorm2D"
+    assert "```mermaid" in (out / "report.md").read_text()
+    assert (out / "junit.xml").read_text().count("<failure") == len(TRUTH)
+    assert "conv2d_bn_fuse_pass" in (out / "pir_conv_bn_nhwc/ir/passes.ir").read_text()
+
+
+def run_elsewhere(python, out, name, folder):
+    moved = shutil.copytree(out / name, folder / "moved")
+    return subprocess.run([python, moved / "repro.py"], cwd=folder, capture_output=True, text=True)
+
+
+def test_a_reproducer_prints_the_difference_with_only_paddle_installed(out, tmp_path, paddle_python):
+    done = run_elsewhere(paddle_python("3.2.2"), out, "prim_inf_norm", tmp_path)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "values differ" in done.stdout
+
+
+def test_a_reproducer_exits_with_1_on_a_segfault(out, tmp_path):
+    done = run_elsewhere(sys.executable, out, "onednn_conv_leaky_relu", tmp_path)
+    assert (done.returncode, "SIGSEGV" in done.stdout) == (1, True)
+
+
+def test_a_reproducer_exits_with_0_on_a_paddle_without_the_fault(out, tmp_path, paddle_python):
+    done = run_elsewhere(paddle_python("3.2.2"), out, "onednn_nearest_upsample", tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_reproducer_exits_with_125_where_it_cannot_judge(out, tmp_path):
+    venv.create(tmp_path / "empty")
+    assert run_elsewhere(tmp_path / "empty/bin/python", out, "prim_inf_norm", tmp_path).returncode == 125
+
+
+def test_failures_are_marked_new_or_old_against_the_base(tmp_path, paddle_python):
+    names = ("onednn_nearest_upsample", "onednn_softplus_threshold")
+    write_config(tmp_path, [{"name": name, **miscompile(name)} for name in names])
+    cinn_diff("run", "--out", "out", "--base-python", paddle_python("3.2.2"), cwd=tmp_path)
+    rows = rows_in(tmp_path / "out")
+    assert [(rows[n]["on_base"], rows[n]["first_failing_op"]["on_base"]) for n in names] == [
+        ("pass", "pass"),
+        ("fail", "fail"),
+    ]
+    report = (tmp_path / "out/report.md").read_text().lower()
+    assert "new in this pr" in report
+    assert "also fails on base" in report
