@@ -158,6 +158,13 @@ def test_a_result_that_cannot_be_fetched_leaves_neither_label_nor_pending_status
     assert "/blobs/" not in step.output
 
 
+def test_a_new_head_loses_the_label_even_if_its_files_cannot_be_read(world):
+    pull = labelled(world)
+    run = world.push(pull)
+    world.server.intercept = lambda call, serve: FAULTS["502"] if call.path.endswith("/files") else serve()
+    assert (world.publish("requested", run).exit_code, pull.labels) == (2, set())
+
+
 def test_two_publishers_at_once_leave_one_comment(world):
     pull, step = first_pass(world)
 
