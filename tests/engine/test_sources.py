@@ -119,7 +119,8 @@ class Net(nn.Layer):
         return {{"sum": F.gelu(pair[0] + pair[1]) * scale, "count": mask.sum()}}
 
 def build(rows):
-    return Net(), {{"pair": [paddle.randn([rows, WIDTH]), np.ones(WIDTH, "float32")], "scale": 2, "mask": np.arange(4)}}
+    pair = [paddle.randn([rows, WIDTH]), np.ones(WIDTH, "float32")]
+    return Net(), {{"pair": pair, "scale": 2, "mask": np.arange(4)}}
 """
     )
     row = check(file="model.py", options={"rows": 5}, mode="train")

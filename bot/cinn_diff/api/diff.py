@@ -109,7 +109,7 @@ def _differences_between_runs(base: Path, other: Path, task: Task) -> Iterator[R
         for comparison in compare_all(outputs[0], outputs[1], task.rules.tolerances):
             if comparison.mismatch:
                 event = {
-                    "message": "The script itself computes something else under cinn_env, before any compiler.",
+                    "message": "cinn_env changes what the script computes, before any compiler.",
                     "max_abs_error": comparison.max_abs_error,
                     "max_rel_error": comparison.max_rel_error,
                 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from .arrays import precision
@@ -58,7 +59,13 @@ class Graph:
     def name(self, value: int) -> str:
         if name := self.values[value].name:
             return name
-        return f"output {self.outputs.index(value)}" if value in self.outputs else f"value {value}"
+        if value in self.outputs:
+            return f"output {self.outputs.index(value)}"
+        return f"{self._made_by.get(value, 'random')} result %{value}"
+
+    @cached_property
+    def _made_by(self) -> dict[int, str]:
+        return {value: op.name.partition(".")[2] for op in self.ops for value in op.outputs}
 
     @property
     def op_names(self) -> set[str]:

@@ -52,7 +52,7 @@ class Locator:
         while judgement.evidence and judgement.suspects:
             # The rest still fails, most likely because the last fault recurs in it.
             found = list(self._failing_twins(latest, remaining)) if latest else []
-            latest = None if found else self._locate(judgement.suspects, judgement.evidence)
+            latest = None if found else self.locate(judgement.suspects, judgement.evidence)
             for located in [latest] if latest else found:
                 _add(findings, located)
                 remaining = [node for node in remaining if node != located.culprit]
@@ -79,7 +79,7 @@ class Locator:
             raise OutOfTime
         return self.prober.probe(nodes)
 
-    def _locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
+    def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
         shrunk = shrink(self.cutter, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
         nodes = shrunk.nodes
         if not shrunk.finished or (probe := self.prober.probe(nodes)).kind != evidence.kind:
@@ -97,8 +97,7 @@ class Locator:
     def _first_to_go_wrong(self, nodes: tuple[int, ...], probe: Probe) -> tuple[int, Phase]:
         """A slice may end in an innocent op that only magnifies the error, or crashes on it."""
         for count in range(1, len(nodes)):
-            prefix = self.cutter.cut(nodes[:count]).forward_only()
-            if self.prober.probe_piece(prefix, relative_only=True).outcome == "bad":
+            if self.prober.spoils(nodes[:count], nodes[count:]):
                 return nodes[count - 1], "forward"
         piece = self.cutter.cut(nodes)
         if not piece.gradients or (probe.mismatch and not is_gradient(probe.mismatch.tensor)):
@@ -106,7 +105,7 @@ class Locator:
         if probe.failure and self.prober.probe_piece(piece.forward_only()).outcome == "bad":
             return nodes[-1], "forward"
         for start in range(len(nodes) - 1, 0, -1):
-            if self.prober.probe_piece(self.cutter.cut(nodes[start:]), relative_only=True).outcome == "bad":
+            if self.prober.probe(nodes[start:]).outcome == "bad":
                 return nodes[start], "backward"
         return nodes[0] if probe.mismatch else nodes[-1], "backward"
 

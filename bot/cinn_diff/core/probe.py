@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .arrays import EPSILON, Array, dtype_name, precision, rms
@@ -25,8 +25,6 @@ class Rules:
     exact_integers: bool = False
     # Off for a whole model, where noise is too chaotic to compare element by element and windows follow.
     by_element: bool = True
-    # Drops atol and the noise floor, to see an error that is large only beside its own element.
-    relative_only: bool = False
 
 
 @dataclass
@@ -42,7 +40,6 @@ class Probe:
     outcome: Literal["good", "bad", "unusable"]
     mismatch: Mismatch | None = None
     failure: Failure | None = None
-    excused: tuple[NoiseRatio, ...] = ()
 
     @property
     def symptom(self) -> Symptom | None:
@@ -66,20 +63,32 @@ class Prober:
         self.rules = rules
         # Each costs a compile; reruns of the baseline do not count.
         self.count = 0
-        self._seen: dict[tuple[Piece, Pipeline, bool], Probe] = {}
+        self._seen: dict[tuple[Piece, Pipeline], Probe] = {}
 
     def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
         return self.probe_piece(self.cutter.cut(nodes), pipeline)
 
-    def probe_piece(
-        self, piece: Piece, pipeline: Pipeline | None = None, relative_only: bool = False
-    ) -> Probe:
-        pipeline = pipeline or self.candidate
-        key = (piece, pipeline, relative_only)
+    def probe_piece(self, piece: Piece, pipeline: Pipeline | None = None) -> Probe:
+        key = (piece, pipeline or self.candidate)
         if key not in self._seen:
             self.count += 1
-            self._seen[key] = self._probe(piece, pipeline, replace(self.rules, relative_only=relative_only))
+            self._seen[key] = self._probe(*key, self.rules)
         return self._seen[key]
+
+    def spoils(self, first: Collection[int], rest: Collection[int]) -> bool:
+        """True when the candidate's results for `first` are wrong, or make the baseline's `rest` go wrong.
+
+        The second catches an error that is within tolerance until an innocent op magnifies it.
+        """
+        head, tail = self.cutter.cut(first).forward_only(), self.cutter.cut(rest)
+        if (outcome := self.probe_piece(head).outcome) != "good":
+            return outcome == "bad"
+        made, name = self.bench.run_candidate(head, self.candidate).tensors, self.cutter.graph.name
+        given = {value: made[name(value)] for value in tail.inputs if name(value) in made}
+        clean, fed = self.bench.run_baseline(tail), self.bench.run_baseline(tail, given=given)
+        return not (clean.failure or fed.failure) and bool(
+            self.weigh(tail, clean.tensors, fed.tensors, self.rules).mismatches
+        )
 
     def _probe(self, piece: Piece, pipeline: Pipeline, rules: Rules) -> Probe:
         baseline = self.bench.run_baseline(piece)
@@ -95,7 +104,7 @@ class Prober:
         else:
             weighing = self.weigh_run(piece, baseline, candidate, rules)
             if not weighing.mismatches:
-                return Probe("good", excused=tuple(weighing.excused))
+                return Probe("good")
             found = Probe("bad", mismatch=weighing.mismatches[0])
         if found.outcome == "bad" and (failure := self.control_failure(piece, baseline, pipeline, rules)):
             return Probe("unusable", failure=failure)
@@ -130,8 +139,6 @@ class Prober:
         self, piece: Piece, baseline: Mapping[str, Array], other: Mapping[str, Array], rules: Rules
     ) -> Weighing:
         tolerances = rules.tolerances
-        if rules.relative_only:
-            tolerances = {dtype: replace(tolerance, atol=0.0) for dtype, tolerance in tolerances.items()}
         comparisons = compare_all(baseline, other, tolerances)
         mismatches = sorted((c.mismatch for c in comparisons if c.mismatch), key=_severity)
         firm = [m for m in mismatches if not _may_be_noise(m, baseline, rules)]
@@ -146,7 +153,7 @@ class Prober:
             ]
             for mismatch in list(mismatches):
                 name, expected = mismatch.tensor, baseline[mismatch.tensor]
-                floor = 0.0 if rules.relative_only else _floor_of_zero_gradient(name, baseline)
+                floor = _floor_of_zero_gradient(name, baseline)
                 draws = [Draw(run.tensors[name], size) for run, size in reruns if name in run.tensors]
                 tolerance = tolerance_for(expected, tolerances)
                 found = noise_ratio(name, expected, other[name], draws, tolerance, floor)
@@ -165,7 +172,7 @@ def _severity(mismatch: Mismatch) -> tuple[bool, float]:
 
 
 def _may_be_noise(mismatch: Mismatch, baseline: Mapping[str, Array], rules: Rules) -> bool:
-    if mismatch.symptom != "values" or not (rules.noise or rules.relative_only):
+    if mismatch.symptom != "values" or not rules.noise:
         return False
     return not rules.exact_integers or precision(dtype_name(baseline[mismatch.tensor])) is not None
 

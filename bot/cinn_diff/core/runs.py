@@ -75,6 +75,9 @@ class Jitter:
 class Bench(Protocol):
     """Runs pieces of one graph on one set of inputs, feeding the baseline's values at each cut."""
 
-    def run_baseline(self, piece: Piece, jitter: Jitter | None = None) -> Run: ...
+    def run_baseline(
+        self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None
+    ) -> Run:
+        """`given` replaces some of the inputs."""
 
     def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run: ...

@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..core.arrays import Array
 from ..core.cut import Cutter, Piece
 from ..core.runs import Failure, Jitter, Pipeline, Run
-from ..wire.capture import Call
+from ..wire.capture import TENSORS, Call
 from ..wire.messages import COMPILE_LOG, RecordDraws, Replay, Replayed, Request, Workload
-from ..wire.tensors import Stored, StoredTensors
+from ..wire.tensors import Stored, StoredTensors, append_tensor
 from .lab import Lab, Role
 from .worker import Deadlines
 
@@ -52,9 +53,11 @@ class WorkerBench:
         self._traces: list[Run] = []
         self._slowest_baseline = 0.0
 
-    def run_baseline(self, piece: Piece, jitter: Jitter | None = None) -> Run:
+    def run_baseline(
+        self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None
+    ) -> Run:
         start = time.monotonic()
-        run = self._run("baseline", piece, self.setup.baseline, jitter=jitter)
+        run = self._run("baseline", piece, self.setup.baseline, jitter=jitter, given=given)
         self._slowest_baseline = max(self._slowest_baseline, time.monotonic() - start)
         return run
 
@@ -121,6 +124,7 @@ class WorkerBench:
         pipeline: Pipeline,
         *,
         jitter: Jitter | None = None,
+        given: Mapping[int, Array] | None = None,
         twice: bool = False,
         ir_folder: Path | None = None,
         ir_pass: str | None = None,
@@ -129,6 +133,8 @@ class WorkerBench:
         workload = self.workload(piece, pipeline, scratch.path)
         if isinstance(workload, Failure):
             return Run(failure=workload)
+        for value, array in (given or {}).items():
+            workload.feeds[value] = append_tensor(scratch.path / TENSORS, array)
         request = Replay(workload, jitter, twice, str(ir_folder) if ir_folder else None, ir_pass)
         answer = self.ask(role, pipeline, request)
         if isinstance(answer, Failure):

@@ -128,7 +128,7 @@ class Examination:
         return StoredTensors({self.graph.name(value): stored for value, stored in outputs.items()})
 
     def _notes(self) -> list[str]:
-        notes = []
+        notes = [self.call.note] if self.call.note else []
         if self.graph.draws:
             notes.append("Its random ops were replaced by recorded draws, the same on both sides.")
         if unrecorded := sorted({op.name for op in self.graph.ops if op.unrecorded}):

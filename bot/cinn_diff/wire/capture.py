@@ -41,6 +41,8 @@ class Call:
     compiled: bool = False
     recompiled: bool = False
     trace_seconds: float = 0.0
+    # For the report.
+    note: str | None = None
 
     def inputs(self, graph: Graph) -> list[Stored]:
         """The feeds that are not weights."""

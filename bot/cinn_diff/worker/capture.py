@@ -98,14 +98,22 @@ class _LayerCapture:
             seconds = time.perf_counter() - start
             partial.training = self.request.training
             call = self.recorder.begin(partial, self._tensors(arrays), self.request.seed)
-            self.recorder.keep_reference(call, partial, self._eager_outputs(partial, arrays))
+            self.recorder.keep_reference(call, partial, self._original_outputs(call, partial, arrays))
             call.row, call.trace_seconds = row, seconds
             call.recompiled = call.compiled and row > 0 and self.request.dynamic
             yield call
 
-    def _eager_outputs(self, partial: Any, arrays: list[Array]) -> list[Any]:
-        with _eagerly(), self._amp():
-            returned = self.caller(self._tensors(arrays))
+    def _original_outputs(self, call: Call, partial: Any, arrays: list[Array]) -> list[Any]:
+        try:
+            with _eagerly(), self._amp():
+                returned = self.caller(self._tensors(arrays))
+        except Exception as problem:
+            # Some op bindings take arguments in a static program that they refuse eagerly.
+            call.note = (
+                f"It cannot run eagerly ({type(problem).__name__}), so its own program was the reference."
+            )
+            partial.training = False
+            returned = partial([self._tensors(arrays)])
         tensors = [leaf for leaf in paddle.utils.flatten(returned) if isinstance(leaf, paddle.Tensor)]
         # The program returns a repeated value once.
         places = partial._outputs._var_map

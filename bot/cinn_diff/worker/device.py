@@ -26,10 +26,8 @@ def prepare(device: str) -> None:
 
 def require_supported() -> None:
     # By feature, because a wheel built from a PR calls itself 0.0.0.
-    if not hasattr(dy2static_utils, "cinn_is_available") or not paddle.framework.use_pir_api():
-        raise CannotJudge(
-            f"Paddle {paddle.__version__} is not supported: install 3.1 or newer, with the PIR API left on."
-        )
+    if not hasattr(dy2static_utils, "cinn_is_available"):
+        raise CannotJudge(f"Paddle {paddle.__version__} is not supported: install 3.1 or newer.")
 
 
 def keep_temporary_files_together() -> None:

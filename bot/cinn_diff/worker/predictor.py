@@ -124,8 +124,9 @@ def _configure(config: Any, pipeline: Pipeline) -> Any:
     else:
         config.disable_mkldnn()
         off += [name for name in ALWAYS_ON if name not in pipeline.passes]
-        if pipeline.passes:
-            config.enable_custom_passes(list(pipeline.passes), True)
+        # delete_pass does not reach custom passes.
+        if listed := [name for name in pipeline.passes if not _spellings(name).intersection(off)]:
+            config.enable_custom_passes(listed, True)
         else:
             config.switch_ir_optim(False)
     for name in off:

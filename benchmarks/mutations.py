@@ -1,0 +1,200 @@
+"""Plants seeded faults in real programs, and counts how many cinn-diff and two simpler tools find.
+
+Usage: python -m benchmarks.mutations [--each N]
+
+The candidate is `prim` behind a rewriting pass (tests/standins/planted.py) that changes every op with the
+fault's name and shape, as a compiler's fault would.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import ROOT, make_task
+from cinn_diff.core.arrays import Array, rms
+from cinn_diff.core.cut import Cutter
+from cinn_diff.core.locate import Locator
+from cinn_diff.core.probe import Prober
+from cinn_diff.core.results import CANDIDATE_WRONG
+from cinn_diff.core.runs import Pipeline, Run
+from cinn_diff.core.verdict import WINDOW_SIZES, judge_whole
+from cinn_diff.runner.budget import Budget
+from cinn_diff.runner.check import checking, identify
+from cinn_diff.runner.examine import Examination
+from cinn_diff.runner.lab import open_lab
+
+MODELS = [
+    *({"builtin": name} for name in ("bert", "llama", "vit", "swin", "unet")),
+    {"builtin": "mobilenet_v1", "options": {"rescale": False, "input_shape": [3, 32, 32], "batch_size": 2}},
+    *({"builtin": name, "mode": "train"} for name in ("llama", "vit", "transformer")),
+    {"file": "benchmarks/models/long_chain.py"},
+    {"file": "benchmarks/models/long_chain.py", "mode": "train"},
+]
+KINDS = ("scale", "epsilon", "swap", "axis", "last", "adjacent", "chain", "gradient")
+# A fault changes an output when it moves some element by this share of its tensor's rms. That is about
+# three times what a healthy compiler does, and a hundredth of the tolerance.
+CHANGE = 1e-5
+
+
+@dataclass(frozen=True)
+class Mutation:
+    kind: str
+    spec: dict[str, Any]
+
+
+def chain_before(cutter: Cutter, node: int) -> list[str]:
+    """The ops that lead to a node through first operands which nothing else reads."""
+    ops, names = cutter.graph.ops, []
+    while (owner := cutter.owner(ops[node].inputs[0])) is not None and cutter.consumers(owner) == [node]:
+        if ops[node].inputs.count(ops[node].inputs[0]) > 1 or ops[owner].outputs[0] != ops[node].inputs[0]:
+            break
+        names.append(ops[node := owner].name)
+    return names
+
+
+def possible_mutations(cutter: Cutter) -> Iterator[Mutation]:
+    graph = cutter.graph
+    for node in cutter.nodes:
+        op = graph.ops[node]
+        result = graph.values[op.outputs[0]]
+        if result.dtype != "float32" or op.draws or not cutter.needs[node] or -1 in result.shape:
+            continue
+        name, at = op.name.removeprefix("pd_op."), {"op": op.name, "shape": result.shape}
+        operands = [graph.values[value].shape for value in op.inputs]
+        yield Mutation("scale", {"kind": "scale", **at})
+        yield Mutation("last", {"kind": "last", **at})
+        if cutter.training and result.differentiable:
+            yield Mutation("gradient", {"kind": "gradient", **at})
+        if name in ("layer_norm", "group_norm") or (
+            name == "scale" and "pd_op.mean" in chain_before(cutter, node)[:1]
+        ):
+            yield Mutation("epsilon", {"kind": "epsilon", **at})
+        if name in ("subtract", "divide", "concat") and (name == "concat" or operands[0] == operands[1]):
+            yield Mutation("swap", {"kind": "swap", **at})
+        if name in ("softmax", "mean") and len(operands[0]) > 1:
+            yield Mutation("axis", {"kind": "axis", **at})
+        chain = chain_before(cutter, node)
+        if chain:
+            yield Mutation("adjacent", {"kind": "scale", "after": chain[:1], **at})
+        if len(chain) > max(WINDOW_SIZES):
+            yield Mutation("chain", {"kind": "scale", "after": chain[: max(WINDOW_SIZES) + 1], **at})
+
+
+def is_planted(cutter: Cutter, node: int | None, spec: Mapping[str, Any]) -> bool:
+    if node is None:
+        return False
+    op, after = cutter.graph.ops[node], spec.get("after", [])
+    same = op.name == spec["op"] and cutter.graph.values[op.outputs[0]].shape == spec["shape"]
+    return same and chain_before(cutter, node)[: len(after)] == after
+
+
+def first_not_close(baseline: Mapping[str, Array], candidate: Mapping[str, Array]) -> int | None:
+    close = (np.allclose(candidate[name], baseline[name], 1e-3, 1e-3, equal_nan=True) for name in baseline)
+    return next((place for place, agrees in enumerate(close) if not agrees), None)
+
+
+def try_mutation(healthy: Examination, clean: Run, candidate: Pipeline, spec: Mapping[str, Any]) -> set[str]:
+    """The names of the columns in which this fault counts."""
+    bench, cutter = healthy.bench, healthy.cutter
+    whole = cutter.whole()
+    mutated = bench.run_candidate(whole, candidate)
+    if mutated.failure:
+        raise RuntimeError(f"{spec} could not be planted: {mutated.failure.message}")
+    # Gradients that are zero by cancellation move by their own size under any rounding.
+    sizes = {name: rms(array) for name, array in clean.tensors.items()}
+    solid = [name for name in sizes if sizes[name] > 1e-5 * max(sizes.values())]
+    change = np.max([np.abs(mutated.tensors[n] - clean.tensors[n]).max() / sizes[n] for n in solid])
+    if change <= CHANGE:
+        return set()
+
+    prober = Prober(bench, cutter, candidate, healthy.task.rules)
+    judgement = judge_whole(prober, healthy.reference)
+    locator = Locator(prober, [], lambda: True)
+    first = locator.locate(judgement.suspects, judgement.evidence) if judgement.evidence else None
+
+    on_outputs = first_not_close(bench.run_baseline(whole).tensors, mutated.tensors) is not None
+    everything = cutter.tap(cutter.nodes)
+    everything = replace(
+        everything,
+        outputs=tuple(dict.fromkeys(everything.outputs + whole.outputs)),
+        gradients=whole.gradients,
+    )
+    place = first_not_close(
+        bench.run_baseline(everything).tensors, bench.run_candidate(everything, candidate).tensors
+    )
+    blamed = (
+        cutter.owner(everything.outputs[place])
+        if place is not None and place < len(everything.outputs)
+        else None
+    )
+    counted = {
+        "changed": True,
+        "detected": judgement.status in CANDIDATE_WRONG,
+        "located": first is not None and is_planted(cutter, first.culprit, spec),
+        "allclose detected": on_outputs,
+        "fetch detected": place is not None,
+        "fetch located": is_planted(cutter, blamed, spec),
+    }
+    if not counted["located"]:
+        outcome = f"blamed on {first.fault.op}" if first else "missed"
+        print(
+            f"{outcome}: {json.dumps(spec)[:120]}, which moves a result by {change:.0e} of its rms",
+            flush=True,
+        )
+    return {column for column, holds in counted.items() if holds}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--each", type=int, default=5, help="the most faults of one kind in one model")
+    each = parser.parse_args().each
+    table: dict[str, Counter[str]] = defaultdict(Counter)
+    choose = random.Random(0)
+    with open_lab(sys.executable) as lab:
+        file = lab.scratch / "fault.json"
+        env = {"PYTHONPATH": str(ROOT / "tests" / "standins"), "PLANTED_FAULT": str(file)}
+        for model in MODELS:
+            task = make_task(**model, candidate_env=env)
+            file.write_text(json.dumps({"op": None}))
+            identify(task, lab)
+            with checking(task, lab, Budget(0)) as (checked,):
+                assert checked.row.verdict == "pass", checked.row
+                healthy = checked.examinations[0]
+                clean = healthy.bench.run_candidate(healthy.cutter.whole(), task.candidate)
+                found = {json.dumps(m.spec): m for m in possible_mutations(healthy.cutter)}
+                for kind in KINDS:
+                    options = [mutation for mutation in found.values() if mutation.kind == kind]
+                    for mutation in choose.sample(options, min(each, len(options))):
+                        file.write_text(text := json.dumps(mutation.spec))
+                        # A pipeline of its own for each fault, so that no build is shared with another.
+                        columns = try_mutation(
+                            healthy, clean, replace(task.candidate, without=(text,)), mutation.spec
+                        )
+                        for row in (kind, "all"):
+                            table[row].update({"planted", *columns})
+            print(f"{model}: {table['all']['planted']} faults so far", flush=True)
+    columns = (
+        "planted",
+        "changed",
+        "detected",
+        "located",
+        "allclose detected",
+        "fetch detected",
+        "fetch located",
+    )
+    print("| fault |", " | ".join(columns), "|")
+    for kind in (*KINDS, "all"):
+        print(f"| {kind} |", " | ".join(str(table[kind][column]) for column in columns), "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""The rules that real compilers cannot be made to meet on demand, with scripted runs at the Bench edge."""
+
+import random
+
+import numpy as np
+import pytest
+
+from cinn_diff.core.cut import Cutter
+from cinn_diff.core.locate import Locator
+from cinn_diff.core.probe import Prober, Rules
+from cinn_diff.core.runs import Engagement, Failure, Pipeline, Run
+from cinn_diff.core.verdict import judge_whole
+from tests.core.test_search import random_graph
+
+CRASH = Run(failure=Failure("crash", "boom"))
+
+
+def result(value, **engagement):
+    return Run({"output 0": np.full(4, value, "float32")}, engagement=Engagement(True, **engagement))
+
+
+class Scripted:
+    """The whole graph's noise is 0.1; a part has none. `candidate` gives the run for some nodes."""
+
+    def __init__(self, candidate, baseline=None):
+        self.cutter = Cutter(random_graph(40, random.Random(0), skips=0), training=False)
+        self.candidate, self.baseline = candidate, baseline or result(1.0)
+
+    def run_baseline(self, piece, jitter=None, given=None):
+        return result(1.1) if jitter and len(piece.ops) == 40 else self.baseline
+
+    def run_candidate(self, piece, pipeline, twice=False):
+        return self.candidate(set(piece.ops), pipeline.name)
+
+    def judge(self, pipeline="prim"):
+        self.prober = Prober(self, self.cutter, Pipeline(pipeline), Rules())
+        return judge_whole(self.prober, {})
+
+
+@pytest.mark.parametrize(
+    ("whole", "with_node_20", "status"),
+    [
+        (1.2, result(1.0), "noise"),
+        (9.0, result(1.0), "mismatch"),
+        (1.2, result(1.01), "mismatch"),
+        (1.2, CRASH, "error"),
+    ],
+)
+def test_noise_needs_an_error_of_its_size_and_a_passing_window_over_every_op(whole, with_node_20, status):
+    bench = Scripted(
+        lambda ops, _: result(whole) if len(ops) == 40 else with_node_20 if 20 in ops else result(1.0)
+    )
+    assert bench.judge().status == status
+
+
+def test_a_failure_that_the_control_shares_is_not_blamed_on_the_compiler():
+    assert Scripted(lambda ops, pipeline: CRASH).judge("onednn").status == "error"
+    assert (
+        Scripted(lambda ops, name: CRASH if name == "onednn" else result(1.0)).judge("onednn").status
+        == "crash"
+    )
+
+
+def test_a_baseline_with_cinn_kernels_or_a_candidate_that_was_off_never_passes():
+    assert Scripted(lambda *_: result(1.0), baseline=result(1.0, cinn_kernels=1)).judge().status == "error"
+    assert Scripted(lambda *_: Run(result(1.0).tensors)).judge().status == "not_compiled"
+
+
+def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
+    def candidate(ops, _):
+        if 30 in ops and 29 in ops:
+            return result(9.0)
+        return CRASH if 10 in ops else result(1.0)
+
+    bench = Scripted(candidate)
+    judgement = bench.judge()
+    located = Locator(bench.prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)
+    assert (located.nodes, located.fault.symptom) == ((29, 30), "values")

@@ -1,0 +1,52 @@
+"""What the speed stats hold. How well they measure is a benchmark's question."""
+
+from cinn_diff.runner.budget import Budget
+from cinn_diff.runner.check import checking
+from cinn_diff.wire.messages import Replay
+from tests.engine.support import cinn_diff, rows_in, write_config, write_model
+
+HEALTHY = "return F.gelu(self.fc(x))"
+
+
+def test_gates_fail_the_run_by_name_and_the_base_is_timed_too(tmp_path, paddle_python):
+    gates = {"rounds": 10, "min_relative_speed": 1000, "max_first_call": 1e-9}
+    write_config(
+        tmp_path, [{"name": "net", "file": write_model(tmp_path, HEALTHY), "mode": "train"}], speed=gates
+    )
+    done = cinn_diff("run", "--out", "out", "--base-python", paddle_python("3.2.2"), cwd=tmp_path)
+    row = rows_in(tmp_path / "out")["net"]
+    speed = row["speed"]
+    assert (done.returncode, row["status"]) == (1, "pass")
+    assert [gate.partition(":")[0] for gate in speed["failed_gates"]] == [
+        *["min_relative_speed"] * 2,
+        "max_first_call",
+    ]
+    for ratio in (speed["relative"], speed["relative_to_base"]):
+        assert 0 < ratio["low"] < ratio["value"] < ratio["high"]
+    assert "min_relative_speed" in (tmp_path / "out/report.md").read_text()
+
+
+def test_a_layer_that_compiles_again_for_the_same_shapes_is_flagged(tmp_path, diagnose):
+    model = write_model(tmp_path, "self.gain += 0.5\nreturn F.gelu(x) * self.gain", "self.gain = 1.0")
+    speed = diagnose(file=model, full_graph=False, speed=True).speed
+    assert (speed.compilations, speed.recompilations, speed.failed_gates) == (2, 1, [])
+
+
+def test_pieces_of_one_structure_share_a_build_but_not_their_results(tmp_path, job, task):
+    init = "self.layers = nn.LayerList(nn.Linear(8, 8, bias_attr=False) for _ in range(4))"
+    forward = (
+        "for layer, gain in zip(self.layers, (1.5, 1.5, 1.5, 1.5000001)):\n    x = layer(x) * gain\nreturn x"
+    )
+    made = task(file=write_model(tmp_path, forward, init))
+    with checking(made, job.lab, Budget(0)) as (checked,):
+        bench = checked.examinations[0].bench
+        cutter = bench.cutter
+        answers = []
+        for start in (2, 4, 6):
+            workload = bench.workload(
+                cutter.cut(cutter.nodes[start : start + 2]), made.candidate, job.lab.new_folder()
+            )
+            answers.append(bench.ask("candidate", made.candidate, Replay(workload)))
+    assert [answer.compiled for answer in answers] == [True, False, True]
+    first, second = (next(iter(answer.tensors.values())).read() for answer in answers[:2])
+    assert not (first == second).any()
