@@ -1,5 +1,4 @@
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,9 +13,8 @@ def paddle_python():
     def find(version):
         python = ROOT / ".cache" / f"paddle-{version}" / "bin" / "python"
         if python.exists():
-            subprocess.run([python, "-c", "import numpy"], check=True)
             return str(python)
-        reason = f"Paddle {version} is not installed: run .ci/paddle-release {version}"
+        reason = f"Paddle {version} is not installed: run python3 dev.py paddle {version}"
         if os.environ.get("CINN_DIFF_REQUIRE_TOOLS"):
             pytest.fail(reason)
         pytest.skip(reason)

@@ -49,7 +49,7 @@ def model(folder, name, init="pass", **keys):
 
 def test_each_model_that_goes_wrong_gets_its_row_and_the_others_still_run(tmp_path, temporary):
     daemon = "import subprocess; subprocess.Popen(['sleep', '1000'], start_new_session=True)"
-    flood = "import os\nfor _ in range(300):\n    os.write(2, b'x' * 1000000 + b'\\n')\nraise ValueError('the end')"
+    flood = "for _ in range(300):\n    print('x' * 1000000)\nraise ValueError('the end')"
     secrets = f"import json, os; json.dump(dict(os.environ), open({str(tmp_path / 'env.json')!r}, 'w'))"
     models = [
         model(tmp_path, "hangs", f"{daemon}\nimport time; time.sleep(1000)", timeout={"capture": 3}),

@@ -7,6 +7,7 @@ import pytest
 from cinn_diff.runner.check import identify
 from tests.engine.support import STAND_INS, cinn_diff, rows_in, write_config, write_model
 
+pytestmark = pytest.mark.any_paddle
 FORWARD = "h = paddle.tanh(self.fc(x))\nh = paddle.exp(h)\nreturn h * x + F.gelu(h)"
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.engine.support import source_text, write_model
 
+pytestmark = pytest.mark.any_paddle
 INF_NORM = "paddle.linalg.norm(h - 3, float('inf'), axis=1, keepdim=True)"
 CLAMPED = "F.log_softmax(h * 200)"
 TWO_FAULTS = f"h = self.fc(x)\nh = (h + {INF_NORM}).sin()\nreturn {CLAMPED} * 0.01"

@@ -10,8 +10,6 @@ import pytest
 
 from tests.engine.support import TRUTH, cinn_diff, miscompile, rows_in, write_config
 
-pytestmark = pytest.mark.xdist_group("miscompiles")
-
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.engine.support import PREAMBLE, source_text, write_training_script
 
+pytestmark = pytest.mark.any_paddle
 WRONG = "h + paddle.linalg.norm(h - 3, float('inf'), axis=1, keepdim=True)"
 
 

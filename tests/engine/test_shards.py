@@ -11,8 +11,6 @@ from cinn_diff.formats.config_file import load_config
 from cinn_diff.runner.shards import shard_of
 from tests.engine.support import cinn_diff, command, miscompile, rows_in, write_config, write_model
 
-pytestmark = pytest.mark.xdist_group("shards")
-
 
 @pytest.fixture(scope="module")
 def sharded(tmp_path_factory):

@@ -10,6 +10,7 @@ from cinn_diff.runner.tasks import tasks_for
 from tests.engine.conftest import PYTHON
 from tests.engine.support import PREAMBLE, source_text, write_config, write_model
 
+pytestmark = pytest.mark.any_paddle
 CASES = [
     ("F.softmax(h)", None),
     ("h + paddle.linalg.norm(h - 3, float('inf'), axis=1, keepdim=True)", "pd_op.p_norm"),

@@ -6,6 +6,7 @@ import pytest
 
 from tests.engine.support import write_model
 
+pytestmark = pytest.mark.any_paddle
 HEALTHY = "return F.softmax(F.gelu(self.fc(x)))"
 # prim takes max(x) where it should take max(|x|).
 INF_NORM = "paddle.linalg.norm({}, float('inf'), axis=1, keepdim=True)"

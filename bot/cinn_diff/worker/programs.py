@@ -11,6 +11,7 @@ import paddle
 
 from ..core.graph import Graph
 from ..wire.capture import PROGRAM, read_graph
+from .downgrade import deserialise
 
 
 @dataclass
@@ -36,8 +37,7 @@ def serialise(program: Any, path: Path) -> None:
 
 
 def load_source(folder: Path) -> Source:
-    program = paddle.pir.Program()
-    paddle.base.core.deserialize_pir_program(str(folder / PROGRAM), program)
+    program = deserialise(folder / PROGRAM)
     ops = list(program.global_block().ops)
     graph = read_graph(folder)
     if [op.name() for op in ops] != [op.name for op in graph.ops]:
