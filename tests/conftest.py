@@ -1,4 +1,6 @@
+import importlib.metadata
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,9 +10,11 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.fixture(scope="session")
 def paddle_python():
-    """Gives the interpreter of an environment that holds only the named Paddle release."""
+    """Gives the interpreter of an environment that holds the named Paddle release."""
 
     def find(version):
+        if version == importlib.metadata.version("paddlepaddle"):
+            return sys.executable
         python = ROOT / ".cache" / f"paddle-{version}" / "bin" / "python"
         if python.exists():
             return str(python)

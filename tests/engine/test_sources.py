@@ -30,8 +30,9 @@ def test_builtin(check, name):
 
 def test_a_builtin_model_meets_a_real_fault(check):
     row = check(builtin="unet", candidate="onednn")
-    assert (row.status, row.first_failing_op.op) == ("crash", "pd_op.nearest_interp")
-    assert row.first_failing_op.source.startswith("cinn_diff/worker/models/")
+    # oneDNN's in-place pass lets the time embedding's sin overwrite what its cos still needs.
+    (fault,) = (fault for fault in row.faults if fault.op in ("pd_op.sin", "pd_op.cos"))
+    assert (row.verdict, fault.source.startswith("cinn_diff/worker/models/")) == ("fail", True)
 
 
 @both_cases

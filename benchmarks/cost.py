@@ -1,0 +1,143 @@
+"""The bot's own cost, each figure beside its yardstick.
+
+Usage: python -m benchmarks.cost [suite] [search] [memory] [gate]
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import ROOT, make_task
+from cinn_diff.core.locate import Locator
+from cinn_diff.core.probe import Prober
+from cinn_diff.core.speed import relative_speed
+from cinn_diff.runner.budget import Budget
+from cinn_diff.runner.check import checking, identify
+from cinn_diff.runner.lab import open_lab
+from cinn_diff.runner.timing import Side, time_sides
+from cinn_diff.wire.messages import TimeSteps
+
+SUITE = (
+    *(f"{name}:eval" for name in ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "vit", "swin")),
+    *(f"{name}:train" for name in ("lenet", "bert", "llama", "unet")),
+)
+BARE = [sys.executable, str(ROOT / "benchmarks" / "bare.py")]
+REPEATS = 3
+
+
+def measure(command: list[str]) -> tuple[float, float]:
+    """Seconds, and the peak memory in MB of the largest process."""
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def measure_ours(models: list[dict[str, Any]]) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.yml")
+        config.write_text(json.dumps({"version": 1, "candidate": "prim", "speed": False, "models": models}))
+        found = measure(
+            [
+                sys.executable,
+                "-m",
+                "cinn_diff",
+                "run",
+                "--config",
+                str(config),
+                "--out",
+                folder,
+                "--jobs",
+                "1",
+            ]
+        )
+        statuses = {row["status"] for row in json.loads(Path(folder, "results.json").read_text())["models"]}
+    assert statuses == {"pass"}, statuses
+    return found
+
+
+def suite() -> None:
+    pairs = [model.split(":") for model in SUITE]
+    models = [{"name": name, "builtin": name, "mode": mode} for name, mode in pairs]
+    rounds = [
+        (measure_ours(models)[0], measure([*BARE, "eager,static,prim", *SUITE])[0]) for _ in range(REPEATS)
+    ]
+    ours, bare = map(statistics.median, zip(*rounds, strict=True))
+    fresh = sum(measure([*BARE, side, model])[0] for model in SUITE for side in ("static", "prim"))
+    print(f"suite: {ours:.1f} s; one bare process {bare:.1f} s ({ours / bare:.2f} times its time)")
+    print(f"a fresh process for each side: {fresh:.1f} s ({fresh / ours:.2f} times faster)")
+
+
+def memory() -> None:
+    heavy = str(ROOT / "benchmarks" / "models" / "heavy.py")
+    ours, bare = (
+        measure_ours([{"name": "heavy", "file": heavy}])[1],
+        measure([*BARE, "eager,static,prim", heavy])[1],
+    )
+    print(f"memory: {ours:.0f} MB in the largest process; bare {bare:.0f} MB ({ours / bare:.2f} times)")
+
+
+def search() -> None:
+    with open_lab(sys.executable) as lab:
+        for ops in (50, 500, 5000):
+            seconds, probes = [], []
+            for place in (0.3, 0.9):
+                task = make_task(file="benchmarks/models/deep.py", options={"ops": ops, "place": place})
+                identify(task, lab)
+                with checking(task, lab, Budget(0)) as (checked,):
+                    one, judgement = checked.examinations[0], checked.outcomes[0].judgement
+                    prober = Prober(one.bench, one.cutter, task.candidate, task.rules)
+                    start = time.perf_counter()
+                    located = Locator(prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)
+                    seconds.append(time.perf_counter() - start)
+                    probes.append(prober.count)
+                    assert located.fault.slice == ["pd_op.p_norm"], located.fault
+            bound = 2 * math.log2(ops) + 10
+            print(
+                f"search among {ops} ops: {max(probes)} probes (bound {bound:.0f}), {statistics.mean(seconds):.2f} s"
+            )
+
+
+class Slowed(Side):
+    """Does the work of six steps for every five that it counts."""
+
+    def ask(self, place: int, request: Any) -> float:
+        if not isinstance(request, TimeSteps):
+            return super().ask(place, request)
+        return super().ask(place, TimeSteps(6)) * 6 / 5
+
+
+def gate(trials: int = 200) -> None:
+    """Times `static` against itself in two workers, with min_relative_speed at its strictest, 1.0."""
+    with open_lab(sys.executable) as lab:
+        task = make_task(builtin="llama", batch_sizes=[1])
+        identify(task, lab)
+        with checking(task, lab, Budget(0)) as (checked,):
+            for kind, count in ((Side, trials), (Slowed, trials // 4)):
+                tripped = 0
+                for trial in range(count):
+                    if trial % 20 == 0:
+                        # Fresh processes, because each has a speed of its own.
+                        lab.close()
+                    sides = [Side("baseline", checked.examinations), kind("capture", checked.examinations)]
+                    time_sides(sides, task.model.speed.rounds)
+                    tripped += relative_speed(sides[0].rounds, sides[1].rounds).high < 1.0
+                print(
+                    f"gate, {'20% slower' if kind is Slowed else 'against itself'}: tripped in {tripped} of {count}"
+                )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (suite, search, memory, gate)}
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()
