@@ -103,9 +103,8 @@ def search() -> None:
                     probes.append(prober.count)
                     assert located.fault.slice == ["pd_op.p_norm"], located.fault
             bound = 2 * math.log2(ops) + 10
-            print(
-                f"search among {ops} ops: {max(probes)} probes (bound {bound:.0f}), {statistics.mean(seconds):.2f} s"
-            )
+            mean = statistics.mean(seconds)
+            print(f"search among {ops} ops: {max(probes)} probes (bound {bound:.0f}), {mean:.2f} s")
 
 
 class Slowed(Side):
@@ -132,9 +131,8 @@ def gate(trials: int = 200) -> None:
                     sides = [Side("baseline", checked.examinations), kind("capture", checked.examinations)]
                     time_sides(sides, task.model.speed.rounds)
                     tripped += relative_speed(sides[0].rounds, sides[1].rounds).high < 1.0
-                print(
-                    f"gate, {'20% slower' if kind is Slowed else 'against itself'}: tripped in {tripped} of {count}"
-                )
+                against = "20% slower" if kind is Slowed else "against itself"
+                print(f"gate, {against}: tripped in {tripped} of {count}")
 
 
 if __name__ == "__main__":

@@ -32,11 +32,11 @@ def finished_run(world, failing=0):
     return pull
 
 
-def publish_in_a_process(world, pull):
+def publish_in_a_process(world, pull, python=sys.executable):
     """Gives the top-level modules that it imported."""
     event = payloads.workflow_run_event(world.server.url, "completed", world.run_of(pull))
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "cinn_diff", "publish"],
+        [python, "-X", "importtime", "-m", "cinn_diff", "publish"],
         env=os.environ | world.variables("publish", "workflow_run", event),
         capture_output=True,
         text=True,

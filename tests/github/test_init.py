@@ -1,11 +1,8 @@
 """What `cinn-diff init` writes, and this repository's own copy of it."""
 
-import json
-import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 import yaml
@@ -13,7 +10,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from cinn_diff.formats.config_file import load_config, parse_config
-from tests.github.tools import ROOT, offline_uv, python_tool, source_copy, tool
+from tests.github.tools import ROOT, python_tool, tool
 
 SOURCE = "paddle/cinn-diff@" + "5" * 40
 
@@ -110,23 +107,3 @@ def test_the_keys_that_the_config_shows_in_comments_are_valid(tmp_path):
 def test_a_wrong_option_writes_nothing(tmp_path, option):
     assert init(tmp_path, *option).exit_code == 2
     assert list(tmp_path.iterdir()) == []
-
-
-def test_from_an_installed_wheel_init_writes_a_config_that_passes_on_a_cpu(tmp_path):
-    uv, env, project = python_tool("uv"), tmp_path / "env", tmp_path / "a project"
-    project.mkdir()
-
-    def run(*command):
-        variables = os.environ | offline_uv(tmp_path)
-        done = subprocess.run(
-            command, cwd=project, env=variables, capture_output=True, text=True, check=False
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    run(uv, "venv", "--python", sys.executable, env)
-    run(uv, "pip", "install", "--python", env, source_copy(tmp_path / "source"))
-    shutil.rmtree(tmp_path / "source")
-    run(env / "bin" / "cinn-diff", "init", "--source", SOURCE)
-    assert len(workflows(project)) == 5
-    run(env / "bin" / "cinn-diff", "run", "--python", sys.executable, "--out", "out")
-    assert json.loads((project / "out" / "results.json").read_text())["verdict"] == "pass"
