@@ -73,7 +73,7 @@ def test_mixed_pipelines_get_a_column():
     [
         "models/encoder.py:88 in Bert/Encoder/LayerNorm",
         "add → layer_norm",
-        "agrees without add_norm_fuse_pass",
+        "comes in with add_norm_fuse_pass",
         "Stage: generated code",
         "FLAGS_deny_cinn_ops=rsqrt;sum",
         "312 of 4,096 values in grad of x",

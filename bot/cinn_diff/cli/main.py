@@ -49,7 +49,7 @@ class Commands(click.Group):
         except Exception:
             # Python would exit with 1, which here means that the candidate is wrong.
             sys.excepthook(*sys.exc_info())
-        ctx.exit(EXIT_STATUS["error"])
+        raise click.exceptions.Exit(EXIT_STATUS["error"])
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
