@@ -47,6 +47,12 @@ def test_no_kernel_is_no_pass(tmp_path, check):
     assert "no kernel" in row.message
 
 
+def test_a_known_failure_does_not_excuse_the_lack_of_kernels(tmp_path, check):
+    model = write_model(tmp_path, "return x + paddle.linalg.norm(x - 2, float('inf'), axis=1, keepdim=True)")
+    row = check(file=model, known_failure={"op": "p_norm"}, **stand_in("idle"))
+    assert (row.status, row.verdict) == ("not_compiled", "error")
+
+
 def test_a_wrong_kernel_is_put_down_to_generated_code_with_the_op_to_deny(tmp_path, diagnose, job):
     row = diagnose(file=write_model(tmp_path, FORWARD), **stand_in("codegen"))
     fault = row.first_failing_op

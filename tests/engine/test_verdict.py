@@ -176,6 +176,12 @@ def test_a_crash_that_does_not_repeat_is_unstable(tmp_path, check, plant):
     assert (row.status, row.verdict, "SIGSEGV" in row.message) == ("unstable", "fail", True)
 
 
+def test_running_has_a_deadline_of_its_own(tmp_path, check, plant):
+    model = write_model(tmp_path, "return x.sin()")
+    row = check(file=model, timeout={"run": 3}, budget=1e-9, **plant(kind="spin", op="pd_op.sin"))
+    assert (row.status, row.message) == ("timeout", "No result after 3 s of running (timeout.run).")
+
+
 def test_backward_through_while_names_the_way_out(tmp_path, check):
     forward = (
         "h = self.fc(x)\ni = paddle.zeros([], 'int64')\nwhile i < 3:\n    h = h.tanh()\n    i += 1\nreturn h"

@@ -66,6 +66,15 @@ def hang(op, y, spec):
     time.sleep(3600)
 
 
+def spin(op, y, spec):
+    """Compiles at once, and runs for ever."""
+    count = paddle.zeros([1])
+    (count,) = paddle.static.nn.while_loop(lambda count: count >= 0, lambda count: [count + 1], [count])
+    loop = count.get_defining_op()
+    pir.set_insertion_point_after(loop)
+    return y + count
+
+
 def fail_once(op, y, spec):
     marker = Path(spec["marker"])
     if not marker.exists():
@@ -87,6 +96,7 @@ KINDS = {
     "unsteady": lambda op, y, spec: y * (1 + paddle.rand([1])),
     "segfault": lambda op, y, spec: ctypes.string_at(0),
     "hang": hang,
+    "spin": spin,
     "once": fail_once,
 }
 

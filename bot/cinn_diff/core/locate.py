@@ -34,6 +34,7 @@ class Findings:
     located: list[Located] = field(default_factory=list)
     # With every located fault bypassed, what is left is within tolerance.
     rest_passes: bool = False
+    rest_rewrites: int = 0
     notes: list[str] = field(default_factory=list)
 
 
@@ -61,6 +62,7 @@ class Locator:
                 return findings
             judgement = judge_rest(self.prober, remaining) if remaining else Judgement("pass")
         findings.rest_passes = judgement.status in WITHIN_TOLERANCE
+        findings.rest_rewrites = judgement.engagement.rewrites
         if not findings.rest_passes and findings.located:
             findings.notes.append(f"With its faults bypassed, the rest does not pass. {judgement.message}")
         return findings

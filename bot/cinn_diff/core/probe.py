@@ -72,7 +72,7 @@ class Prober:
         key = (piece, pipeline or self.candidate)
         if key not in self._seen:
             self.count += 1
-            self._seen[key] = self._probe(*key, self.rules)
+            self._seen[key] = self._probe(*key)
         return self._seen[key]
 
     def spoils(self, first: Collection[int], rest: Collection[int]) -> bool:
@@ -90,7 +90,8 @@ class Prober:
             self.weigh(tail, clean.tensors, fed.tensors, self.rules).mismatches
         )
 
-    def _probe(self, piece: Piece, pipeline: Pipeline, rules: Rules) -> Probe:
+    def _probe(self, piece: Piece, pipeline: Pipeline) -> Probe:
+        rules = self.rules
         baseline = self.bench.run_baseline(piece)
         if baseline.failure or not baseline.tensors:
             return Probe("unusable", failure=baseline.failure)
@@ -138,8 +139,7 @@ class Prober:
     def weigh(
         self, piece: Piece, baseline: Mapping[str, Array], other: Mapping[str, Array], rules: Rules
     ) -> Weighing:
-        tolerances = rules.tolerances
-        comparisons = compare_all(baseline, other, tolerances)
+        comparisons = compare_all(baseline, other, rules.tolerances)
         mismatches = sorted((c.mismatch for c in comparisons if c.mismatch), key=_severity)
         firm = [m for m in mismatches if not _may_be_noise(m, baseline, rules)]
         if firm or not mismatches:
@@ -155,7 +155,7 @@ class Prober:
                 name, expected = mismatch.tensor, baseline[mismatch.tensor]
                 floor = _floor_of_zero_gradient(name, baseline)
                 draws = [Draw(run.tensors[name], size) for run, size in reruns if name in run.tensors]
-                tolerance = tolerance_for(expected, tolerances)
+                tolerance = tolerance_for(expected, rules.tolerances)
                 found = noise_ratio(name, expected, other[name], draws, tolerance, floor)
                 ratio = found.by_element if rules.by_element else found.ratio
                 # With no noise at all nothing is excused, even if doubles cannot show the error.

@@ -65,8 +65,9 @@ def fill_row(row: ModelResult, outcomes: Sequence[Outcome], known: Sequence[Know
     if located:
         row.first_failing_op, *row.other_faults = (found.fault for found in located)
 
-    if row.status in WITHIN_TOLERANCE and row.candidate == "cinn" and not row.rewrites:
-        row.status = "not_compiled"
+    has_kernels = row.rewrites or any(outcome.findings.rest_rewrites for outcome in outcomes)
+    if row.verdict == "pass" and row.candidate == "cinn" and not has_kernels:
+        row.status, row.known = "not_compiled", False
         row.message = (
             "CINN ran but compiled no kernel, so the agreement proves nothing about it. "
             "Check deny_ops, or use a model with ops that CINN fuses."

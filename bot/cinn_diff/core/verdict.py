@@ -104,22 +104,21 @@ def _judge_tensors(
 ) -> Judgement:
     weighing = prober.weigh_run(piece, baseline, candidate, rules)
     comparisons = weighing.comparisons
+    # Gradients alone are no evidence: an unused weight has a zero gradient whatever the outputs are.
+    outputs = {prober.cutter.graph.name(value) for value in piece.outputs}
+    telling = outputs or {name for name in baseline.tensors if not is_gradient(name)}
+    if not any(c.informative and c.tensor in telling for c in comparisons):
+        message = (
+            "Nothing could be compared: the model has no outputs, or the baseline's are empty or all NaN. "
+            "Give it inputs and weights that produce numbers."
+        )
+        return Judgement("error", message=message)
     evidence = Probe("bad", mismatch=weighing.mismatches[0]) if weighing.mismatches else None
     if name := _unsteady_tensor(prober, piece, baseline, candidate):
         message = f"The candidate gave two different results for {name}, while the baseline repeated itself."
         return Judgement("unstable", comparisons, message=message, evidence=evidence)
     if evidence:
         return Judgement("mismatch", comparisons, evidence=evidence)
-    # Gradients alone are no evidence: an unused weight has a zero gradient whatever the outputs are.
-    outputs = {prober.cutter.graph.name(value) for value in piece.outputs}
-    if not any(
-        c.informative and (c.tensor in outputs or not (outputs or is_gradient(c.tensor))) for c in comparisons
-    ):
-        message = (
-            "Nothing could be compared: the model has no outputs, or the baseline's are empty or all NaN. "
-            "Give it inputs and weights that produce numbers."
-        )
-        return Judgement("error", message=message)
     if weighing.excused:
         return _judge_windows(prober, nodes, comparisons, weighing.excused)
     moved = [c.tensor for c in comparisons if c.tensor in outputs and c.max_abs_error]
