@@ -35,8 +35,8 @@ BUILDS: dict[str, Callable[[Order], Build]] = {
     "onednn": PredictorBuild,
     EXPORT_ONLY: PredictorBuild,
 }
-# A kept build holds on to its last inputs, so both their number and their bytes are limited.
-MOST_BUILDS = 256
+# A kept build holds on to its weights and to a dozen threads, so both number and bytes are limited.
+MOST_BUILDS = 64
 MOST_BYTES = 512 << 20
 WARM_UP_STEPS = 3
 
