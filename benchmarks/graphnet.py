@@ -1,6 +1,6 @@
-"""Tries the GraphNet loader on a seeded choice of real samples, `static` against `prim`, in eval mode.
+"""Tries the GraphNet loader on a seeded choice of real samples, in eval mode.
 
-Usage: python -m benchmarks.graphnet PATH/TO/paddle_samples [--count N]
+Usage: python -m benchmarks.graphnet PATH/TO/paddle_samples [--count N] [--candidate PIPELINE]
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--candidate", default="prim")
     options = parser.parse_args()
     samples = [
         sample
@@ -43,7 +44,7 @@ def main() -> None:
     statuses: Counter[str] = Counter()
     with open_lab(sys.executable) as lab:
         for sample in random.Random(0).sample(samples, options.count):
-            row = check(make_task(graphnet=str(sample)), lab)
+            row = check(make_task(graphnet=str(sample), candidate=options.candidate), lab)
             statuses[row.status] += 1
             print(f"{sample.relative_to(options.folder.resolve())}: {describe(row)}", flush=True)
     print(dict(statuses))

@@ -39,8 +39,8 @@ class Draw:
     @property
     def weight(self) -> float:
         """Scales a large jitter's smooth effect back down, but never so far that the jump at a kink,
-        which is the same size under any jitter, would fall outside the limit."""
-        return max(JITTER_ULPS[0] / abs(self.ulps), 1.25 / NOISE_LIMIT)
+        which is the same size under any jitter, would come near the limit."""
+        return max(JITTER_ULPS[0] / abs(self.ulps), 2.5 / NOISE_LIMIT)
 
 
 @dataclass(frozen=True)
