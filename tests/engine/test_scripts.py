@@ -1,8 +1,11 @@
 """Unmodified scripts, run as real processes."""
 
+import shutil
+from dataclasses import replace
+
 import pytest
 
-from tests.engine.support import PREAMBLE, source_text, write_training_script
+from tests.engine.support import PREAMBLE, TESTS, source_text, write_training_script
 
 pytestmark = pytest.mark.any_paddle
 WRONG = "h + paddle.linalg.norm(h - 3, float('inf'), axis=1, keepdim=True)"
@@ -81,3 +84,12 @@ def test_a_script_that_gives_no_graph_is_an_error_with_its_log(tmp_path, check, 
 def test_a_script_that_fails_after_its_graph_is_an_error(tmp_path, check):
     row = check(script=write_training_script(tmp_path, batches="[4, 'four']"), steps=3)
     assert (row.status, "exited with status 1" in row.message) == ("error", True)
+
+
+def test_a_graph_that_needs_other_ranks_is_reported_and_not_dropped(tmp_path, job, task):
+    # The op is renamed in a real capture, because running one takes a cluster.
+    capture = shutil.copytree(TESTS / "engine/version_1", tmp_path / "capture")
+    graph = capture / "graph.json"
+    graph.write_text(graph.read_text().replace("pd_op.tanh", "pd_op.all_reduce_"))
+    (row,) = job.do(replace(task(script="train.py"), captured=capture)).rows
+    assert (row.status, "cannot be replayed alone: pd_op.all_reduce_" in row.message) == ("error", True)
