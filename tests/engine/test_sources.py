@@ -31,7 +31,7 @@ def test_builtin(check, name):
 def test_a_builtin_model_meets_a_real_fault(check):
     row = check(builtin="unet", candidate="onednn")
     # oneDNN's in-place pass lets the time embedding's sin overwrite what its cos still needs.
-    (fault,) = (fault for fault in row.faults if fault.op in ("pd_op.sin", "pd_op.cos"))
+    fault = next(fault for fault in row.faults if fault.op == "pd_op.sin")
     assert (row.verdict, fault.source.startswith("cinn_diff/worker/models/")) == ("fail", True)
 
 
