@@ -24,7 +24,6 @@ from cinn_diff.runner.budget import Budget
 from cinn_diff.runner.check import checking, identify
 from cinn_diff.runner.lab import open_lab
 from cinn_diff.runner.timing import Side, time_sides
-from cinn_diff.wire.messages import TimeSteps
 
 SUITE = (
     *(f"{name}:eval" for name in ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "vit", "swin")),
@@ -108,15 +107,13 @@ def search() -> None:
 
 
 class Slowed(Side):
-    """Does the work of six steps for every five that it counts."""
+    """Its real step times, with a fifth added."""
 
     def ask(self, place: int, request: Any) -> float:
-        if not isinstance(request, TimeSteps):
-            return super().ask(place, request)
-        return super().ask(place, TimeSteps(6)) * 6 / 5
+        return super().ask(place, request) * 1.2
 
 
-def gate(trials: int = 200) -> None:
+def gate(trials: int = 100) -> None:
     """Times `static` against itself in two workers, with min_relative_speed at its strictest, 1.0."""
     with open_lab(sys.executable) as lab:
         task = make_task(builtin="llama", batch_sizes=[1])
@@ -129,7 +126,7 @@ def gate(trials: int = 200) -> None:
                         # Fresh processes, because each has a speed of its own.
                         lab.close()
                     sides = [Side("baseline", checked.examinations), kind("capture", checked.examinations)]
-                    time_sides(sides, task.model.speed.rounds)
+                    time_sides(sides, task.model.speed.rounds, least=1.0)
                     tripped += relative_speed(sides[0].rounds, sides[1].rounds).high < 1.0
                 against = "20% slower" if kind is Slowed else "against itself"
                 print(f"gate, {against}: tripped in {tripped} of {count}")

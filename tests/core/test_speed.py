@@ -1,7 +1,7 @@
 import numpy as np
 
 from cinn_diff.core.results import Ratio, Speed
-from cinn_diff.core.speed import failed_gates, relative_speed
+from cinn_diff.core.speed import PROCESS_BIAS, failed_gates, is_undecided, relative_speed
 
 
 def trips(slowdown, least, trials=1000):
@@ -32,3 +32,10 @@ def test_the_speed_gate_also_holds_against_the_base_branch():
         Speed(relative=Ratio(2, 1.9, 2.1), relative_to_base=Ratio(0.5, 0.4, 0.6)), 0.9, None, False
     )
     assert "base branch" in sentence
+
+
+def test_the_interval_is_the_sign_tests_and_more_rounds_are_wanted_only_in_doubt():
+    # Of 20 fair coins, at most 3 are heads 0.13% of the time, and at most 4 are 0.59% of the time.
+    ratio = relative_speed(range(1, 21), [1] * 20)
+    assert (ratio.value, ratio.low, ratio.high) == (10.5, 4 / PROCESS_BIAS, 17 * PROCESS_BIAS)
+    assert [is_undecided(ratio, least) for least in (10, 12, 18)] == [False, True, False]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -18,12 +19,16 @@ def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Rat
     """The median ratio of paired step times, with a sign-test interval, which a stalled round cannot move."""
     ratios = sorted(first / second for first, second in zip(reference, measured, strict=True))
     count = len(ratios)
-    trimmed = 0
-    while sum(math.comb(count, heads) for heads in range(trimmed + 2)) / 2**count <= TAIL:
-        trimmed += 1
+    tails = itertools.accumulate(math.comb(count, heads) for heads in range(count))
+    trimmed = max(0, next(heads for heads, ways in enumerate(tails) if ways / 2**count > TAIL) - 1)
     return Ratio(
         statistics.median(ratios), ratios[trimmed] / PROCESS_BIAS, ratios[-1 - trimmed] * PROCESS_BIAS
     )
+
+
+def is_undecided(ratio: Ratio, least: float) -> bool:
+    """It looks too slow, but is not yet shown to be."""
+    return ratio.value < least <= ratio.high
 
 
 def failed_gates(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from ..core.results import Speed
 from ..core.runs import Failure, Pipeline
-from ..core.speed import failed_gates, relative_speed
+from ..core.speed import failed_gates, is_undecided, relative_speed
 from ..formats.settings import SpeedSettings
 from ..wire.messages import Request, StartTiming, TimeSteps
 from .check import Checked
@@ -19,6 +19,7 @@ from .lab import Role
 
 # A round of fast steps repeats them for about this long, so that the clock's grain does not matter.
 ROUND_SECONDS = 0.01
+MOST_DOUBLINGS = 4
 
 
 class NotTimed(Exception):
@@ -31,7 +32,8 @@ class Side:
 
     role: Role
     graphs: list[Examination]
-    first_result: float = 0.0
+    # By graph.
+    first_results: dict[int, float] = field(default_factory=dict)
     rounds: list[float] = field(default_factory=list)
 
     def pipeline(self, graph: Examination) -> Pipeline:
@@ -52,7 +54,9 @@ class Side:
         workload = graph.bench.workload(graph.cutter.whole(), self.pipeline(graph), out)
         if isinstance(workload, Failure):
             raise NotTimed(workload.message)
-        self.first_result += graph.call.trace_seconds + self.ask(place, StartTiming(workload))
+        self.first_results.setdefault(
+            place, graph.call.trace_seconds + self.ask(place, StartTiming(workload))
+        )
         shutil.rmtree(out)
 
     @property
@@ -72,7 +76,7 @@ def add_speed(checked: Checked, base: Checked | None, settings: SpeedSettings) -
     if base and can_be_timed(base) and len(_distinct_graphs(base)) == len(graphs):
         sides.append(Side("candidate", _distinct_graphs(base)))
     try:
-        time_sides(sides, settings.rounds)
+        time_sides(sides, settings.rounds, settings.min_relative_speed)
     except NotTimed as problem:
         if settings.gated:
             row.status, row.known, row.message = (
@@ -89,9 +93,9 @@ def add_speed(checked: Checked, base: Checked | None, settings: SpeedSettings) -
         baseline_ms=baseline.milliseconds,
         candidate_ms=candidate.milliseconds,
         relative=relative_speed(baseline.rounds, candidate.rounds),
-        baseline_first_s=baseline.first_result,
-        candidate_first_s=candidate.first_result,
-        rounds=settings.rounds,
+        baseline_first_s=sum(baseline.first_results.values()),
+        candidate_first_s=sum(candidate.first_results.values()),
+        rounds=len(candidate.rounds),
         compilations=sum(call.compiled for call in checked.calls),
         recompilations=sum(call.recompiled for call in checked.calls),
     )
@@ -105,14 +109,25 @@ def add_speed(checked: Checked, base: Checked | None, settings: SpeedSettings) -
     )
 
 
-def time_sides(sides: list[Side], rounds: int) -> None:
+def time_sides(sides: list[Side], rounds: int, least: float | None = None) -> None:
+    """The second side is the one under test. The rounds double while a gate at `least` is undecided."""
+    _add_rounds(sides, rounds)
+    for _ in range(MOST_DOUBLINGS):
+        ratios = (relative_speed(side.rounds, sides[1].rounds) for side in sides if side is not sides[1])
+        if not (least and any(is_undecided(ratio, least) for ratio in ratios)):
+            return
+        _add_rounds(sides, len(sides[0].rounds))
+
+
+def _add_rounds(sides: list[Side], rounds: int) -> None:
+    done = len(sides[0].rounds)
     for side in sides:
-        side.rounds = [0.0] * rounds
+        side.rounds += [0.0] * rounds
     for place in range(len(sides[0].graphs)):
         for side in sides:
             side.load(place)
         steps = math.ceil(ROUND_SECONDS / max(side.ask(place, TimeSteps(1)) for side in sides))
-        for number in range(rounds):
+        for number in range(done, done + rounds):
             # Alternating the order cancels drift, and whatever going first is worth.
             for side in sides[:: -1 if number % 2 else 1]:
                 side.rounds[number] += side.ask(place, TimeSteps(steps))

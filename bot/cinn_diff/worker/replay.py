@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import statistics
 import time
 from collections.abc import Callable
 from functools import lru_cache
@@ -90,12 +91,8 @@ class Replayer:
     def time_steps(self, steps: int) -> float:
         assert self._timed is not None
         self._enter("run")
-        synchronize()
-        start = time.perf_counter()
-        for _ in range(steps):
-            self._timed.step()
-        synchronize()
-        return (time.perf_counter() - start) / steps
+        # The median, because the first step after a pause is cold and any other may be stalled.
+        return statistics.median(_timed_step(self._timed) for _ in range(steps))
 
     def _build_and_run(self, order: Order, jitter: Jitter | None = None) -> tuple[Build, bool]:
         workload, graph = order.workload, order.source.graph
@@ -142,10 +139,15 @@ class Replayer:
         self._enter("run")
         build.load(feed, cotangent)
         paddle.seed(workload.seed)
-        start = time.perf_counter()
-        build.step()
-        synchronize()
-        return time.perf_counter() - start
+        return _timed_step(build)
+
+
+def _timed_step(build: Build) -> float:
+    synchronize()
+    start = time.perf_counter()
+    build.step()
+    synchronize()
+    return time.perf_counter() - start
 
 
 def forget_programs() -> None:
