@@ -10,7 +10,7 @@ from paddle.base.libpaddle import pir
 
 from ..core.arrays import Array
 from ..core.cut import Piece
-from ..core.graph import Value
+from ..core.graph import Graph, Value
 from ..wire.tensors import Stored
 from . import random_ops
 from .programs import Source
@@ -23,9 +23,7 @@ def emit(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
     graph = source.graph
     mapping = pir.IrMapping()
     current: dict[int, Any] = {}
-    # Paddle's in-place pass may overwrite a result that is also read later, and it cannot return an input.
-    reused = {value for index in piece.ops for value in graph.ops[index].inputs}.union(piece.inputs)
-    to_copy = reused.intersection(piece.outputs)
+    to_copy = _copied(graph, piece)
     copies = {}
 
     def define(value: int, made: Any, mapped: bool) -> None:
@@ -48,6 +46,21 @@ def emit(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
             for value, made in zip(op.outputs, clone.results(), strict=True):
                 define(value, made, mapped=True)
     return [copies.get(value, current[value]) for value in piece.outputs]
+
+
+def _copied(graph: Graph, piece: Piece) -> set[int]:
+    """Paddle's in-place pass may overwrite a result that is read later, and it cannot return an input."""
+    reused = {value for index in piece.ops for value in graph.ops[index].inputs}.union(piece.inputs)
+    return reused.intersection(piece.outputs)
+
+
+def must_run_in_order(graph: Graph, piece: Piece) -> bool:
+    """Whether a copy could race with a write that Paddle's executor, which has threads, does not know of.
+
+    A `while` overwrites its condition and shares memory with its variables, as a view does with its source.
+    """
+    ops = (graph.ops[index] for index in piece.ops)
+    return bool(_copied(graph, piece)) and any(op.mutates or op.nested for op in ops)
 
 
 def emit_draws(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:

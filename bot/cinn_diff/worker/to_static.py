@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from paddle.jit.dy2static.utils import prim_guard
 from ..core.arrays import Array
 from ..core.runs import Engagement
 from .builds import Build, Cotangent, Feed, Order
-from .emit import declared_shape, emit
+from .emit import declared_shape, emit, must_run_in_order
 from .programs import all_ops
 from .recorder import to_array
 
@@ -45,6 +45,7 @@ class StaticBuild(Build):
         self._differentiable = [
             place for place, value in enumerate(piece.outputs) if values[value].differentiable
         ]
+        self._in_order = must_run_in_order(order.source.graph, piece)
         self._weights: dict[int, Any] = {}
         specs = []
         for place, value in enumerate(piece.inputs):
@@ -116,7 +117,8 @@ class StaticBuild(Build):
     def step(self) -> None:
         # The last step's results are let go first, or two steps' worth would be held at once.
         self._outputs, self._found = [], []
-        self._outputs = paddle.utils.flatten(self.partial([self._arguments]))
+        with flag_guard("FLAGS_new_executor_sequential_run", True) if self._in_order else nullcontext():
+            self._outputs = paddle.utils.flatten(self.partial([self._arguments]))
         live = [
             place
             for place in self._differentiable
