@@ -19,8 +19,14 @@ def sharded(tmp_path_factory):
     known = {"name": "known", **miscompile("prim_inf_norm"), "known_failure": {"op": "p_norm"}}
     write_config(folder, [known, {"name": "net", "builtin": "lenet", "batch_sizes": [2, 1]}])
     runs = [subprocess.Popen(command("run", "--shard", f"{k}/3", "--out", k), cwd=folder) for k in (1, 2, 3)]
-    assert [run.wait() for run in runs] == [0, 0, 0]
+    assert [run.wait() for run in runs] == [0, 0, 2]
     return folder
+
+
+def test_a_shard_without_a_model_is_no_pass(sharded, tmp_path):
+    done = cinn_diff("run", "--shard", "3/3", "--out", tmp_path, cwd=sharded)
+    assert (done.returncode, json.loads((tmp_path / "results.json").read_text())["verdict"]) == (2, "error")
+    assert "at most 2 shard" in done.stderr
 
 
 def test_shards_are_partial_and_join_into_a_whole_run(sharded, tmp_path):

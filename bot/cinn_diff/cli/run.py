@@ -82,8 +82,9 @@ def run_options(command: Command) -> Command:
 def run(**options: Any) -> None:
     """Run the configured models under the baseline and the candidate."""
     results = execute(RunOptions(**options))
-    # With more shards than models, some have nothing to do; `merge` judges the whole.
-    sys.exit(0 if results.shard and not results.models else EXIT_STATUS[results.verdict])
+    if not results.models:
+        click.echo(f"This shard got no model. Use at most {len(results.selected)} shard(s).", err=True)
+    sys.exit(EXIT_STATUS[results.verdict])
 
 
 def execute(options: RunOptions, *, base_for_all: bool = False) -> Results:
