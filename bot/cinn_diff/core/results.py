@@ -154,8 +154,8 @@ class ModelResult:
     baseline: str | None = None
     candidate: str | None = None
     input_shapes: list[list[int]] = field(default_factory=list)
-    # How many tensors were compared. A row that compared none is not a pass.
-    tensors: int = 0
+    # How many tensors were compared; None when the row does not say.
+    tensors: int | None = None
     # CINN kernels, or a CPU pipeline's rewrites; 0 means that it found nothing to change.
     rewrites: int | None = None
     mismatch: Mismatch | None = None
@@ -177,12 +177,17 @@ class ModelResult:
         return [self.first_failing_op, *self.other_faults] if self.first_failing_op else []
 
     @property
+    def compared_something(self) -> bool:
+        """Another program may write a row without the count; a measured error then shows it."""
+        return self.max_abs_error is not None if self.tensors is None else self.tensors > 0
+
+    @property
     def verdict(self) -> Verdict:
         if self.speed and self.speed.failed_gates:
             return "fail"
         if self.status in CANDIDATE_WRONG:
             return "pass" if self.known and self.faults else "fail"
-        return "pass" if self.status in WITHIN_TOLERANCE and self.tensors > 0 else "error"
+        return "pass" if self.status in WITHIN_TOLERANCE and self.compared_something else "error"
 
 
 @dataclass
