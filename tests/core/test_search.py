@@ -46,7 +46,7 @@ def search(cutter, guilty, limit=math.inf):
 
 
 @seeded
-@given(seeds, st.sampled_from([1, 2, 5, 40, 500, 5000]), st.integers(1, 3))
+@given(seeds, st.sampled_from([1, 2, 5, 40, 500, 2000, 5000]), st.integers(1, 3))
 def test_a_fault_among_connected_ops_is_found_exactly_within_the_probe_bound(seed, count, size):
     choose = random.Random(seed)
     cutter = Cutter(random_graph(count, choose), training=False)
@@ -57,6 +57,7 @@ def test_a_fault_among_connected_ops_is_found_exactly_within_the_probe_bound(see
     assert (set(found.nodes), found.finished) == (set(fault), True)
     assert len(probes) <= 2 * math.log2(count) + 10
     assert sum(map(len, probes)) <= 2 * count + 100 * math.log2(count) + 50
+    assert max(map(len, probes), default=0) <= 1000
 
 
 @seeded

@@ -11,6 +11,10 @@ T = TypeVar("T")
 # What a bisection step keeps before its half, so that a pattern which straddles the cut stays whole.
 CONTEXT_NODES = 24
 CONTEXT_DEPTH = 4
+# Paddle's time to build a program grows faster than its size, so a large graph is walked in parts of this
+# many nodes, or in this many parts, before the failing one is halved.
+PART_NODES = 512
+MOST_PARTS = 8
 NEIGHBOURHOOD_SIZES = (1, 2, 4, 8, 16, 32)
 # From this size down, dropping one at a time costs fewer probes than dropping halves.
 DROP_SINGLY = 8
@@ -82,8 +86,9 @@ def _find_end(
     failing = allowed
     # No fault ends within nodes[:low], as far as the probes can tell; one ends within nodes[:high].
     low, high = 0, len(nodes)
+    longest = max(PART_NODES, len(nodes) // MOST_PARTS)
     while high - low > 1:
-        middle = (low + high) // 2
+        middle = low + min((high - low) // 2, longest)
         part = set(nodes[low:middle])
         for _ in range(CONTEXT_DEPTH):
             part |= {producer for node in part for producer in flow.producers(node)} & allowed
