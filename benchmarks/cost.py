@@ -106,30 +106,32 @@ def search() -> None:
             print(f"search among {ops} ops: {max(probes)} probes (bound {bound:.0f}), {mean:.2f} s")
 
 
-class Slowed(Side):
-    """Its real step times, with a fifth added."""
-
-    def ask(self, place: int, request: Any) -> float:
-        return super().ask(place, request) * 1.2
-
-
 def gate(trials: int = 100) -> None:
-    """Times `static` against itself in two workers, with min_relative_speed at its strictest, 1.0."""
+    """Times `static` in two workers, with min_relative_speed at its strictest, 1.0.
+
+    The slower side really does a fifth more work: it has 12 blocks where the other has 10.
+    """
+    usual, longer = (make_task(builtin="llama", batch_sizes=[1], options={"layers": n}) for n in (10, 12))
     with open_lab(sys.executable) as lab:
-        task = make_task(builtin="llama", batch_sizes=[1])
-        identify(task, lab)
-        with checking(task, lab, Budget(0)) as (checked,):
-            for kind, count in ((Side, trials), (Slowed, trials // 4)):
-                tripped = 0
-                for trial in range(count):
-                    if trial % 20 == 0:
+        identify(usual, lab)
+        with checking(usual, lab, Budget(0)) as (first,), checking(longer, lab, Budget(0)) as (second,):
+            for name, other in (("against itself", first), ("a fifth more work", second)):
+                ratios, rounds = [], []
+                for trial in range(trials):
+                    if trial % 5 == 0:
                         # Fresh processes, because each has a speed of its own.
                         lab.close()
-                    sides = [Side("baseline", checked.examinations), kind("capture", checked.examinations)]
-                    time_sides(sides, task.model.speed.rounds, least=1.0)
-                    tripped += relative_speed(sides[0].rounds, sides[1].rounds).high < 1.0
-                against = "20% slower" if kind is Slowed else "against itself"
-                print(f"gate, {against}: tripped in {tripped} of {count}")
+                    sides = [Side("baseline", first.examinations), Side("capture", other.examinations)]
+                    time_sides(sides, usual.model.speed.rounds, least=1.0)
+                    ratios.append(relative_speed(sides[0].rounds, sides[1].rounds))
+                    rounds.append(len(sides[0].rounds))
+                print(
+                    f"gate, {name}: tripped in {sum(ratio.high < 1.0 for ratio in ratios)} of {trials}; "
+                    f"median step {sides[0].milliseconds:.1f} ms, "
+                    f"{1 / statistics.median(ratio.value for ratio in ratios):.2f} times as long, "
+                    f"{statistics.mean(rounds):.0f} rounds on average",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -38,4 +38,5 @@ def test_the_interval_is_the_sign_tests_and_more_rounds_are_wanted_only_in_doubt
     # Of 20 fair coins, at most 3 are heads 0.13% of the time, and at most 4 are 0.59% of the time.
     ratio = relative_speed(range(1, 21), [1] * 20)
     assert (ratio.value, ratio.low, ratio.high) == (10.5, 4 / PROCESS_BIAS, 17 * PROCESS_BIAS)
-    assert [is_undecided(ratio, least) for least in (10, 12, 18)] == [False, True, False]
+    assert [is_undecided(ratio, least) for least in (4, 10, 12, 18)] == [False, True, True, False]
+    assert [is_undecided(Ratio(value, 0.95, 1.05), 1.0) for value in (0.99, 1.01)] == [True, False]

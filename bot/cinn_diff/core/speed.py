@@ -13,6 +13,8 @@ from .results import Ratio, Speed
 TAIL = 0.005
 # Two processes that run the same program differ by a steady few percent, which no number of rounds removes.
 PROCESS_BIAS = 1.03
+# A few noisy rounds can look fine by luck, so a gate is not left while it could be missed by this factor.
+MATERIAL_SLOWDOWN = 1.1
 
 
 def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Ratio:
@@ -27,8 +29,8 @@ def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Rat
 
 
 def is_undecided(ratio: Ratio, least: float) -> bool:
-    """It looks too slow, but is not yet shown to be."""
-    return ratio.value < least <= ratio.high
+    """It is not yet shown to be too slow, but it looks so, or could still be by much."""
+    return least <= ratio.high and (ratio.value < least or ratio.low * MATERIAL_SLOWDOWN < least)
 
 
 def failed_gates(
