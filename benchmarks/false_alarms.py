@@ -1,6 +1,6 @@
 """Runs healthy models, `static` against `prim`, and shows how close their errors come to the noise limit.
 
-Usage: python -m benchmarks.false_alarms [--seeds N] [MODEL ...]
+Usage: python -m benchmarks.false_alarms [MODEL ...] [--seeds SEED ...]
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ MODELS = (
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--seeds", type=int, default=3)
+    # The thresholds were chosen on seeds 0 to 2, which therefore prove less.
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
     options = parser.parse_args()
     ratios: dict[str, list[float]] = {"whole models": [], "windows": []}
     weigh = probe.Prober.weigh
@@ -43,7 +44,7 @@ def main() -> None:
 
     statuses: Counter[str] = Counter()
     with open_lab(sys.executable) as lab, patch.object(probe.Prober, "weigh", weigh_and_note):
-        for seed in range(options.seeds):
+        for seed in options.seeds:
             for name in options.models:
                 for mode in ("eval", "train"):
                     row = check(make_task(builtin=name, mode=mode, seed=seed), lab)
