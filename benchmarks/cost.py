@@ -19,7 +19,8 @@ from typing import Any
 from benchmarks.harness import ROOT, make_task
 from cinn_diff.core.locate import Locator
 from cinn_diff.core.probe import Prober
-from cinn_diff.core.speed import relative_speed
+from cinn_diff.core.results import Speed
+from cinn_diff.core.speed import failed_gates, relative_speed
 from cinn_diff.runner.budget import Budget
 from cinn_diff.runner.check import checking, identify
 from cinn_diff.runner.lab import open_lab
@@ -125,8 +126,9 @@ def gate(trials: int = 100) -> None:
                     time_sides(sides, usual.model.speed.rounds, least=1.0)
                     ratios.append(relative_speed(sides[0].rounds, sides[1].rounds))
                     rounds.append(len(sides[0].rounds))
+                tripped = sum(bool(failed_gates(Speed(relative=ratio), 1.0, None, False)) for ratio in ratios)
                 print(
-                    f"gate, {name}: tripped in {sum(ratio.high < 1.0 for ratio in ratios)} of {trials}; "
+                    f"gate, {name}: tripped in {tripped} of {trials}; "
                     f"median step {sides[0].milliseconds:.1f} ms, "
                     f"{1 / statistics.median(ratio.value for ratio in ratios):.2f} times as long, "
                     f"{statistics.mean(rounds):.0f} rounds on average",
