@@ -41,8 +41,8 @@ class Shrunk:
 def shrink(flow: Dataflow, failing: Sequence[int], fails: Callable[[tuple[int, ...]], bool]) -> Shrunk:
     """Returns `failing` or a subset that `fails` accepted, from which no single node could be dropped.
 
-    A fault among a few connected nodes costs log2(n) probes and about a dozen more, and the probes shrink
-    by halves, so that the work is linear in n.
+    A fault among a few connected nodes costs at most 2·log2(n) + 10 probes. They walk a large graph once and
+    then shrink by halves, so that the work is linear in n.
     """
     smallest = tuple(failing)
 
