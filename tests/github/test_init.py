@@ -94,6 +94,13 @@ def test_the_options_reach_the_files(tmp_path):
     assert load_config(tmp_path / "cinn-diff.yml").candidate == "cinn"
 
 
+def test_runner_labels_stay_text_whatever_yaml_would_make_of_them(tmp_path):
+    labels = ["2024-13-45", "0x_", ":", "-", "---", "no", "1.10", "cuda:12", "显卡"]
+    assert init(tmp_path, "--source", "./", "--runner", ",".join(labels)).exit_code == 0
+    jobs = yaml.safe_load(workflows(tmp_path)["cinn-diff-measure.yml"])["jobs"]
+    assert jobs["measure"]["runs-on"] == labels
+
+
 def test_the_keys_that_the_config_shows_in_comments_are_valid(tmp_path):
     init(tmp_path)
     text = re.sub(r"(?m)^# (?=[a-z]+:|  )", "", (tmp_path / "cinn-diff.yml").read_text())

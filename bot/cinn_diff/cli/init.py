@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 
@@ -34,8 +35,7 @@ def _labels(_ctx: click.Context, _param: click.Parameter, labels: str | None) ->
     names = [name.strip() for name in labels.split(",")]
     if not all(re.fullmatch(r"[\w.:-]+", name) for name in names):
         raise click.BadParameter("write runner labels joined by commas, such as self-hosted,gpu")
-    # Quoted where YAML would read a number or a switch.
-    return f"[{', '.join(name if yaml.safe_load(name) == name else repr(name) for name in names)}]"
+    return yaml.safe_dump(names, default_flow_style=True, allow_unicode=True, width=math.inf).strip()
 
 
 @click.command()
