@@ -15,6 +15,7 @@ WRONG_OPTIONS = {
     "a whole number above 0": {"name": "lenet", "batch_size": 0},
     "[channels, height, width]": {"name": "vit", "input_shape": [64, 64]},
     "a number from 0 up to 1": {"name": "bert", "dropout": 2},
+    "true or false": {"name": "lenet", "rescale": "flase"},
     "multiple of twice heads": {"name": "llama", "heads": 5},
     "multiples of 32": {"name": "swin", "input_shape": [3, 40, 40]},
     "even height": {"name": "unet", "input_shape": [3, 7, 8]},

@@ -30,6 +30,8 @@ OWN_BUILDERS: dict[str, Builder] = {
 def build_builtin(name: str, seed: int, **options: Any) -> tuple[Any, list[Array]]:
     """The layer, in train mode as Paddle makes it, and its inputs. `rescale=False` keeps Paddle's weights."""
     rescale = options.pop("rescale", True)
+    if rescale not in (True, False):
+        raise CannotJudge(f"The option rescale of {name} must be true or false, not {rescale!r}.")
     builder = OWN_BUILDERS.get(name) or functools.partial(vision.family, name)
     _check_options(name, builder, options)
     inputs_seed, weights_seed = np.random.SeedSequence(seed).spawn(2)
