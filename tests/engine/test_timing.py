@@ -1,8 +1,14 @@
 """What the speed stats hold. How well they measure is a benchmark's question."""
 
+import itertools
+
+import pytest
+
+from cinn_diff.formats.settings import SpeedSettings
 from cinn_diff.runner.budget import Budget
 from cinn_diff.runner.check import checking
-from cinn_diff.wire.messages import Replay
+from cinn_diff.runner.timing import Side, add_speed
+from cinn_diff.wire.messages import Replay, TimeSteps
 from tests.engine.support import cinn_diff, rows_in, write_config, write_model
 
 HEALTHY = "return F.gelu(self.fc(x))"
@@ -24,6 +30,30 @@ def test_gates_fail_the_run_by_name_and_the_base_is_timed_too(tmp_path, paddle_p
     for ratio in (speed["relative"], speed["relative_to_base"]):
         assert 0 < ratio["low"] < ratio["value"] < ratio["high"]
     assert "min_relative_speed" in (tmp_path / "out/report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("candidate_seconds", "rounds", "fails", "undecided"),
+    [([1.0], 10, False, False), ([1.2], 10, True, False), ([0.7, 1.4], 160, False, True)],
+    ids=["equal", "slower", "erratic"],
+)
+def test_a_gate_in_doubt_gets_more_rounds_and_then_a_note(
+    tmp_path, job, task, monkeypatch, candidate_seconds, rounds, fails, undecided
+):
+    # The steps really run; only the clock's readings are scripted.
+    readings = {"baseline": itertools.repeat(1.0), "candidate": itertools.cycle(candidate_seconds)}
+    real_ask = Side.ask
+
+    def ask(side, place, request):
+        seconds = real_ask(side, place, request)
+        return next(readings[side.role]) if isinstance(request, TimeSteps) else seconds
+
+    monkeypatch.setattr(Side, "ask", ask)
+    with checking(task(file=write_model(tmp_path, HEALTHY)), job.lab, Budget(0)) as (checked,):
+        add_speed(checked, None, SpeedSettings(rounds=10, min_relative_speed=1))
+    row = checked.row
+    assert (row.speed.rounds, bool(row.speed.failed_gates)) == (rounds, fails)
+    assert any(f"undecided after {rounds} rounds" in note for note in row.notes) == undecided
 
 
 def test_a_layer_that_compiles_again_for_the_same_shapes_is_flagged(tmp_path, diagnose):

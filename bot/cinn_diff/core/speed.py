@@ -33,17 +33,23 @@ def is_undecided(ratio: Ratio, least: float) -> bool:
     return least <= ratio.high and (ratio.value < least or ratio.low * MATERIAL_SLOWDOWN < least)
 
 
+def undecided_gates(speed: Speed, min_relative_speed: float | None) -> list[str]:
+    """Only a shown slowdown fails, so a reader must be told when the timing showed neither."""
+    return [
+        f"min_relative_speed is undecided after {speed.rounds} rounds: {sentence}."
+        for ratio, sentence in _relative_speeds(speed)
+        if min_relative_speed and is_undecided(ratio, min_relative_speed)
+    ]
+
+
 def failed_gates(
     speed: Speed, min_relative_speed: float | None, max_first_call: float | None, no_recompiles: bool
 ) -> list[str]:
-    failed = []
-    if min_relative_speed is not None:
-        for ratio, other in ((speed.relative, "the baseline"), (speed.relative_to_base, "the base branch")):
-            if ratio and ratio.high < min_relative_speed:
-                failed.append(
-                    f"min_relative_speed: the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times "
-                    f"the speed of {other}, below {min_relative_speed:g}."
-                )
+    failed = [
+        f"min_relative_speed: {sentence}, below {min_relative_speed:g}."
+        for ratio, sentence in _relative_speeds(speed)
+        if min_relative_speed is not None and ratio.high < min_relative_speed
+    ]
     if max_first_call is not None and (speed.candidate_first_s or 0.0) > max_first_call:
         failed.append(
             f"max_first_call: the first call took {speed.candidate_first_s:.2f} s, over {max_first_call:g} s."
@@ -53,3 +59,11 @@ def failed_gates(
             f"no_recompiles: {speed.recompilations} of {speed.compilations} compilations were repeats."
         )
     return failed
+
+
+def _relative_speeds(speed: Speed) -> list[tuple[Ratio, str]]:
+    return [
+        (ratio, f"the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times the speed of {other}")
+        for ratio, other in ((speed.relative, "the baseline"), (speed.relative_to_base, "the base branch"))
+        if ratio
+    ]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from ..core.results import Speed
 from ..core.runs import Failure, Pipeline
-from ..core.speed import failed_gates, is_undecided, relative_speed
+from ..core.speed import failed_gates, is_undecided, relative_speed, undecided_gates
 from ..formats.settings import SpeedSettings
 from ..wire.messages import Request, StartTiming, TimeSteps
 from .check import Checked
@@ -107,6 +107,7 @@ def add_speed(checked: Checked, base: Checked | None, settings: SpeedSettings) -
     speed.failed_gates = failed_gates(
         speed, settings.min_relative_speed, settings.max_first_call, settings.no_recompiles
     )
+    row.notes += undecided_gates(speed, settings.min_relative_speed)
 
 
 def time_sides(sides: list[Side], rounds: int, least: float | None = None) -> None:
