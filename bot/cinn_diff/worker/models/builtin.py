@@ -29,11 +29,9 @@ OWN_BUILDERS: dict[str, Builder] = {
 
 def build_builtin(name: str, seed: int, **options: Any) -> tuple[Any, list[Array]]:
     """The layer, in train mode as Paddle makes it, and its inputs. `rescale=False` keeps Paddle's weights."""
-    rescale = options.pop("rescale", True)
-    if rescale not in (True, False):
-        raise CannotJudge(f"The option rescale of {name} must be true or false, not {rescale!r}.")
     builder = OWN_BUILDERS.get(name) or functools.partial(vision.family, name)
     _check_options(name, builder, options)
+    rescale = options.pop("rescale", True)
     inputs_seed, weights_seed = np.random.SeedSequence(seed).spawn(2)
     paddle.seed(seed)
     layer, inputs = builder(np.random.default_rng(inputs_seed), **options)
@@ -47,9 +45,11 @@ def _check_options(name: str, builder: Builder, options: dict[str, Any]) -> None
     parameters = inspect.signature(builder).parameters.values()
     defaults = {it.name: it.default for it in parameters if it.kind is it.KEYWORD_ONLY}
     for option, value in options.items():
-        if option not in defaults:
+        if option not in (*defaults, "rescale"):
             raise CannotJudge(f"{name} has no option {option}. It takes {', '.join(defaults)} and rescale.")
-        if option == "input_shape":
+        if option == "rescale":
+            wanted, valid = "true or false", value in (True, False)
+        elif option == "input_shape":
             wanted = "[channels, height, width] or [batch, channels, height, width]"
             valid = isinstance(value, list | tuple) and len(value) in (3, 4) and all(map(_is_size, value))
         elif option == "dropout":
