@@ -21,10 +21,10 @@ from cinn_diff.core.locate import Locator
 from cinn_diff.core.probe import Prober
 from cinn_diff.core.results import Speed
 from cinn_diff.core.speed import failed_gates, relative_speed
-from cinn_diff.runner.budget import Budget
-from cinn_diff.runner.check import checking, identify
-from cinn_diff.runner.lab import open_lab
+from cinn_diff.runner.model_check import checking, identify
+from cinn_diff.runner.search_budget import SearchBudget
 from cinn_diff.runner.timing import Side, time_sides
+from cinn_diff.runner.worker_pool import open_pool
 
 SUITE = (
     *(f"{name}:eval" for name in ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "vit", "swin")),
@@ -88,15 +88,15 @@ def memory() -> None:
 
 
 def search() -> None:
-    with open_lab(sys.executable) as lab:
+    with open_pool(sys.executable) as pool:
         for ops in (50, 500, 5000):
             seconds, probes = [], []
             for place in (0.3, 0.9):
                 task = make_task(file="benchmarks/models/deep.py", options={"ops": ops, "place": place})
-                identify(task, lab)
-                with checking(task, lab, Budget(0)) as (checked,):
-                    one, judgement = checked.examinations[0], checked.outcomes[0].judgement
-                    prober = Prober(one.bench, one.cutter, task.candidate, task.rules)
+                identify(task, pool)
+                with checking(task, pool, SearchBudget(0)) as (checked,):
+                    one, judgement = checked.checks[0], checked.outcomes[0].judgement
+                    prober = Prober(one.runner, one.cutter, task.candidate, task.rules)
                     start = time.perf_counter()
                     located = Locator(prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)
                     seconds.append(time.perf_counter() - start)
@@ -113,16 +113,19 @@ def gate(trials: int = 100) -> None:
     The slower side really does a fifth more work: it has 12 blocks where the other has 10.
     """
     usual, longer = (make_task(builtin="llama", batch_sizes=[1], options={"layers": n}) for n in (10, 12))
-    with open_lab(sys.executable) as lab:
-        identify(usual, lab)
-        with checking(usual, lab, Budget(0)) as (first,), checking(longer, lab, Budget(0)) as (second,):
+    with open_pool(sys.executable) as pool:
+        identify(usual, pool)
+        with (
+            checking(usual, pool, SearchBudget(0)) as (first,),
+            checking(longer, pool, SearchBudget(0)) as (second,),
+        ):
             for name, other in (("against itself", first), ("a fifth more work", second)):
                 ratios, rounds = [], []
                 for trial in range(trials):
                     if trial % 5 == 0:
                         # Fresh processes, because each has a speed of its own.
-                        lab.close()
-                    sides = [Side("baseline", first.examinations), Side("capture", other.examinations)]
+                        pool.close()
+                    sides = [Side("baseline", first.checks), Side("capture", other.checks)]
                     time_sides(sides, usual.model.speed.rounds, least=1.0)
                     ratios.append(relative_speed(sides[0].rounds, sides[1].rounds))
                     rounds.append(len(sides[0].rounds))

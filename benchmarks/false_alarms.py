@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.harness import check, describe, make_task
 from cinn_diff.core import probe
-from cinn_diff.runner.lab import open_lab
+from cinn_diff.runner.worker_pool import open_pool
 
 MODELS = (
     *("lenet", "alexnet", "vgg11", "squeezenet1_1", "resnet50", "resnext50_32x4d", "mobilenet_v1"),
@@ -43,11 +43,11 @@ def main() -> None:
         return weighing
 
     statuses: Counter[str] = Counter()
-    with open_lab(sys.executable) as lab, patch.object(probe.Prober, "weigh", weigh_and_note):
+    with open_pool(sys.executable) as pool, patch.object(probe.Prober, "weigh", weigh_and_note):
         for seed in options.seeds:
             for name in options.models:
                 for mode in ("eval", "train"):
-                    row = check(make_task(builtin=name, mode=mode, seed=seed), lab)
+                    row = check(make_task(builtin=name, mode=mode, seed=seed), pool)
                     statuses[row.status] += 1
                     print(f"{name} {mode} seed {seed}: {describe(row)}", flush=True)
     print(dict(statuses))

@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.harness import check, describe, make_task
-from cinn_diff.runner.lab import open_lab
+from cinn_diff.runner.worker_pool import open_pool
 
 # What two CPU cores get through in seconds.
 MOST_WEIGHTS = 30_000_000
@@ -42,9 +42,9 @@ def main() -> None:
     ]
     print(f"{len(samples)} samples are small enough")
     statuses: Counter[str] = Counter()
-    with open_lab(sys.executable) as lab:
+    with open_pool(sys.executable) as pool:
         for sample in random.Random(0).sample(samples, options.count):
-            row = check(make_task(graphnet=str(sample), candidate=options.candidate), lab)
+            row = check(make_task(graphnet=str(sample), candidate=options.candidate), pool)
             statuses[row.status] += 1
             print(f"{sample.relative_to(options.folder.resolve())}: {describe(row)}", flush=True)
     print(dict(statuses))

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cinn_diff.core.results import ModelResult
-from cinn_diff.runner.budget import Budget
-from cinn_diff.runner.check import checking, identify
-from cinn_diff.runner.lab import Lab
-from cinn_diff.runner.single import single_task
+from cinn_diff.runner.model_check import checking, identify
+from cinn_diff.runner.search_budget import SearchBudget
+from cinn_diff.runner.single_model import single_task
 from cinn_diff.runner.tasks import Task
+from cinn_diff.runner.worker_pool import WorkerPool
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -20,10 +20,10 @@ def make_task(**model: Any) -> Task:
     return single_task("benchmark", {"name": "model", "candidate": "prim", **model}, ROOT)
 
 
-def check(task: Task, lab: Lab) -> ModelResult:
+def check(task: Task, pool: WorkerPool) -> ModelResult:
     """Judges and locates, without the reproducer or the timings."""
-    identify(task, lab)
-    with checking(task, lab, Budget(3600)) as checked:
+    identify(task, pool)
+    with checking(task, pool, SearchBudget(3600)) as checked:
         return checked[0].row
 
 

@@ -27,10 +27,10 @@ from cinn_diff.core.probe import Prober
 from cinn_diff.core.results import CANDIDATE_WRONG
 from cinn_diff.core.runs import Pipeline, Run
 from cinn_diff.core.verdict import WINDOW_SIZES, judge_whole
-from cinn_diff.runner.budget import Budget
-from cinn_diff.runner.check import checking, identify
-from cinn_diff.runner.examine import Examination
-from cinn_diff.runner.lab import open_lab
+from cinn_diff.runner.call_check import CallCheck
+from cinn_diff.runner.model_check import checking, identify
+from cinn_diff.runner.search_budget import SearchBudget
+from cinn_diff.runner.worker_pool import open_pool
 
 MODELS = [
     *({"builtin": name} for name in ("bert", "llama", "vit", "swin", "unet")),
@@ -102,11 +102,11 @@ def first_not_close(baseline: Mapping[str, Array], candidate: Mapping[str, Array
     return next((place for place, agrees in enumerate(close) if not agrees), None)
 
 
-def try_mutation(healthy: Examination, clean: Run, candidate: Pipeline, spec: Mapping[str, Any]) -> set[str]:
+def try_mutation(healthy: CallCheck, clean: Run, candidate: Pipeline, spec: Mapping[str, Any]) -> set[str]:
     """The names of the columns in which this fault counts."""
-    bench, cutter = healthy.bench, healthy.cutter
+    runner, cutter = healthy.runner, healthy.cutter
     whole = cutter.whole()
-    mutated = bench.run_candidate(whole, candidate)
+    mutated = runner.run_candidate(whole, candidate)
     if mutated.failure:
         raise RuntimeError(f"{spec} could not be planted: {mutated.failure.message}")
     # Gradients that are zero by cancellation move by their own size under any rounding.
@@ -116,12 +116,12 @@ def try_mutation(healthy: Examination, clean: Run, candidate: Pipeline, spec: Ma
     if change <= CHANGE:
         return set()
 
-    prober = Prober(bench, cutter, candidate, healthy.task.rules)
+    prober = Prober(runner, cutter, candidate, healthy.task.rules)
     judgement = judge_whole(prober, healthy.reference)
     locator = Locator(prober, [], lambda: True)
     first = locator.locate(judgement.suspects, judgement.evidence) if judgement.evidence else None
 
-    on_outputs = first_not_close(bench.run_baseline(whole).tensors, mutated.tensors) is not None
+    on_outputs = first_not_close(runner.run_baseline(whole).tensors, mutated.tensors) is not None
     everything = cutter.tap(cutter.nodes)
     everything = replace(
         everything,
@@ -129,7 +129,7 @@ def try_mutation(healthy: Examination, clean: Run, candidate: Pipeline, spec: Ma
         gradients=whole.gradients,
     )
     place = first_not_close(
-        bench.run_baseline(everything).tensors, bench.run_candidate(everything, candidate).tensors
+        runner.run_baseline(everything).tensors, runner.run_candidate(everything, candidate).tensors
     )
     blamed = (
         cutter.owner(everything.outputs[place])
@@ -159,17 +159,17 @@ def main() -> None:
     each = parser.parse_args().each
     table: dict[str, Counter[str]] = defaultdict(Counter)
     choose = random.Random(0)
-    with open_lab(sys.executable) as lab:
-        file = lab.scratch / "fault.json"
+    with open_pool(sys.executable) as pool:
+        file = pool.scratch / "fault.json"
         env = {"PYTHONPATH": str(ROOT / "tests" / "standins"), "PLANTED_FAULT": str(file)}
         for model in MODELS:
             task = make_task(**model, candidate_env=env)
             file.write_text(json.dumps({"op": None}))
-            identify(task, lab)
-            with checking(task, lab, Budget(0)) as (checked,):
+            identify(task, pool)
+            with checking(task, pool, SearchBudget(0)) as (checked,):
                 assert checked.row.verdict == "pass", checked.row
-                healthy = checked.examinations[0]
-                clean = healthy.bench.run_candidate(healthy.cutter.whole(), task.candidate)
+                healthy = checked.checks[0]
+                clean = healthy.runner.run_candidate(healthy.cutter.whole(), task.candidate)
                 found = {json.dumps(m.spec): m for m in possible_mutations(healthy.cutter)}
                 for kind in KINDS:
                     options = [mutation for mutation in found.values() if mutation.kind == kind]

@@ -6,13 +6,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api.diff import auto_diff
+    from .api.auto_diff import auto_diff
+    from .api.check_layer import check_layer
     from .api.env import Env
-    from .api.layer import check_layer
     from .core.errors import CannotJudge
 
 __all__ = ["CannotJudge", "Env", "auto_diff", "check_layer"]
-_HOMES = {"CannotJudge": "core.errors", "Env": "api.env", "auto_diff": "api.diff", "check_layer": "api.layer"}
+_HOMES = {
+    "CannotJudge": "core.errors",
+    "Env": "api.env",
+    "auto_diff": "api.auto_diff",
+    "check_layer": "api.check_layer",
+}
 
 
 def __getattr__(name: str) -> object:

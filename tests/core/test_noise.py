@@ -3,7 +3,7 @@ import pytest
 
 from cinn_diff.core.arrays import EPSILON, narrow, widen
 from cinn_diff.core.compare import Tolerance
-from cinn_diff.core.noise import JITTER_ULPS, NOISE_LIMIT, Draw, jittered, noise_ratio
+from cinn_diff.core.noise import JITTER_ULPS, NOISE_LIMIT, Rerun, jittered, noise_ratio
 from cinn_diff.core.runs import Jitter
 
 USUAL = Tolerance(1e-3, 1e-3)
@@ -37,7 +37,7 @@ def test_a_flip_is_excused_only_where_the_baseline_flips_too(ulps):
     flipped, elsewhere = baseline.copy(), baseline.copy()
     flipped[5] += 1
     elsewhere[6] += 1
-    draws = [Draw(flipped + np.float32(1e-6), ulps)]
+    draws = [Rerun(flipped + np.float32(1e-6), ulps)]
 
     def ratio(candidate):
         return noise_ratio("t", baseline, candidate, draws, USUAL).by_element

@@ -1,4 +1,4 @@
-"""The rules that real compilers cannot be made to meet on demand, with scripted runs at the Bench edge."""
+"""The rules that real compilers cannot be made to meet on demand, with a scripted PieceRunner."""
 
 import random
 
@@ -47,10 +47,10 @@ class Scripted:
     ],
 )
 def test_noise_needs_an_error_of_its_size_and_a_passing_window_over_every_op(whole, with_node_20, status):
-    bench = Scripted(
+    runner = Scripted(
         lambda ops, _: result(whole) if len(ops) == 40 else with_node_20 if 20 in ops else result(1.0)
     )
-    assert bench.judge().status == status
+    assert runner.judge().status == status
 
 
 def test_a_failure_that_the_control_shares_is_not_blamed_on_the_compiler():
@@ -72,7 +72,7 @@ def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
             return result(9.0)
         return CRASH if 10 in ops else result(1.0)
 
-    bench = Scripted(candidate)
-    judgement = bench.judge()
-    located = Locator(bench.prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)
+    runner = Scripted(candidate)
+    judgement = runner.judge()
+    located = Locator(runner.prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)
     assert (located.nodes, located.fault.symptom) == ((29, 30), "values")

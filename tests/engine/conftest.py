@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from cinn_diff.formats.config_file import load_config
-from cinn_diff.runner.budget import Budget
-from cinn_diff.runner.check import checking, identify
 from cinn_diff.runner.devices import Turns
-from cinn_diff.runner.job import Plan, open_job
+from cinn_diff.runner.job import RunPlan, open_job
+from cinn_diff.runner.model_check import checking, identify
+from cinn_diff.runner.search_budget import SearchBudget
 from cinn_diff.runner.tasks import tasks_for
 from tests.engine.support import STAND_INS, write_config
 
@@ -18,7 +18,7 @@ PYTHON = os.environ.get("CINN_DIFF_TEST_PYTHON", sys.executable)
 
 @pytest.fixture(scope="session")
 def job(tmp_path_factory):
-    with open_job(Plan(tmp_path_factory.mktemp("out"), PYTHON, Budget(3600)), Turns(), {}) as opened:
+    with open_job(RunPlan(tmp_path_factory.mktemp("out"), PYTHON, SearchBudget(3600)), Turns(), {}) as opened:
         yield opened
 
 
@@ -37,8 +37,8 @@ def check_rows(job, task):
 
     def run(budget=3600, **keys):
         made = task(**keys)
-        identify(made, job.lab)
-        with checking(made, job.lab, Budget(budget)) as checked:
+        identify(made, job.pool)
+        with checking(made, job.pool, SearchBudget(budget)) as checked:
             return [entry.row for entry in checked]
 
     return run

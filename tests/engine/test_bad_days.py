@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cinn_diff.runner.output import row_folder
+from cinn_diff.runner.output_folder import row_folder
 from tests.engine.support import STAND_INS, cinn_diff, command, rows_in, write_config, write_model
 
 HEALTHY = "return F.gelu(self.fc(x))"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cinn_diff.runner.check import identify
+from cinn_diff.runner.model_check import identify
 from tests.engine.support import STAND_INS, cinn_diff, rows_in, write_config, write_model
 
 pytestmark = pytest.mark.any_paddle
@@ -16,7 +16,7 @@ def stand_in(behaviour, **more):
 
 
 def test_a_build_without_cinn_is_not_compiled_and_says_what_to_install(tmp_path, job, task):
-    if identify(task(builtin="lenet"), job.lab).cinn:
+    if identify(task(builtin="lenet"), job.pool).cinn:
         pytest.skip("this build has CINN")
     write_config(tmp_path, [{"name": "net", "builtin": "lenet"}], candidate="cinn")
     done = cinn_diff("run", cwd=tmp_path, env={"FLAGS_use_cinn": "1"})

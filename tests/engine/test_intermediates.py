@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from cinn_diff.runner.budget import Budget
-from cinn_diff.runner.check import checking
+from cinn_diff.runner.model_check import checking
+from cinn_diff.runner.search_budget import SearchBudget
 from tests.engine.support import write_model
 
 pytestmark = pytest.mark.any_paddle
@@ -25,12 +25,14 @@ LOOP = "h, i = x.cos(), paddle.zeros([], 'int64')\nwhile i < 1:\n    {}\n    i =
     ids=["a-loop's-condition", "a-loop's-variable", "through-a-view", "in-place"],
 )
 def test_a_value_is_read_before_it_is_overwritten(tmp_path, job, task, forward, op):
-    with checking(task(file=write_model(tmp_path, forward, inputs=ZEROS)), job.lab, Budget(3600)) as checked:
-        (examination,) = checked[0].examinations
-        piece = examination.cutter.tap(examination.cutter.nodes)
+    with checking(
+        task(file=write_model(tmp_path, forward, inputs=ZEROS)), job.pool, SearchBudget(3600)
+    ) as checked:
+        (check,) = checked[0].checks
+        piece = check.cutter.tap(check.cutter.nodes)
         wrong = 0
         for _ in range(RUNS):
-            tensors = examination.bench.run_baseline(piece).tensors
+            tensors = check.runner.run_baseline(piece).tensors
             (name,) = (name for name in tensors if name.startswith(op))
             wrong += not np.all(tensors[name] == 1)
     assert wrong == 0

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cinn_diff.runner.check import unavailable
+from cinn_diff.runner.model_check import unavailable
 from tests.engine.support import write_model
 
 pytestmark = pytest.mark.cinn
@@ -11,7 +11,7 @@ FUSABLE = "h = paddle.exp(paddle.tanh(self.fc(x)))\nreturn h / h.sum(-1, keepdim
 
 @pytest.fixture(autouse=True)
 def needs_cinn(job, task):
-    if failure := unavailable(task(builtin="lenet", candidate="cinn"), job.lab):
+    if failure := unavailable(task(builtin="lenet", candidate="cinn"), job.pool):
         pytest.skip(failure.message)
 
 

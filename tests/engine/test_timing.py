@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 from cinn_diff.formats.settings import SpeedSettings
-from cinn_diff.runner.budget import Budget
-from cinn_diff.runner.check import checking
+from cinn_diff.runner.model_check import checking
+from cinn_diff.runner.search_budget import SearchBudget
 from cinn_diff.runner.timing import Side, add_speed
-from cinn_diff.wire.messages import Replay, TimeSteps
+from cinn_diff.wire.requests import Replay, TimeSteps
 from tests.engine.support import cinn_diff, rows_in, write_config, write_model
 
 HEALTHY = "return F.gelu(self.fc(x))"
@@ -49,7 +49,7 @@ def test_a_gate_in_doubt_gets_more_rounds_and_then_a_note(
         return next(readings[side.role]) if isinstance(request, TimeSteps) else seconds
 
     monkeypatch.setattr(Side, "ask", ask)
-    with checking(task(file=write_model(tmp_path, HEALTHY)), job.lab, Budget(0)) as (checked,):
+    with checking(task(file=write_model(tmp_path, HEALTHY)), job.pool, SearchBudget(0)) as (checked,):
         add_speed(checked, None, SpeedSettings(rounds=10, min_relative_speed=1))
     row = checked.row
     assert (row.speed.rounds, bool(row.speed.failed_gates)) == (rounds, fails)
@@ -68,15 +68,15 @@ def test_pieces_of_one_structure_share_a_build_but_not_their_results(tmp_path, j
         "for layer, gain in zip(self.layers, (1.5, 1.5, 1.5, 1.5000001)):\n    x = layer(x) * gain\nreturn x"
     )
     made = task(file=write_model(tmp_path, forward, init))
-    with checking(made, job.lab, Budget(0)) as (checked,):
-        bench = checked.examinations[0].bench
-        cutter = bench.cutter
+    with checking(made, job.pool, SearchBudget(0)) as (checked,):
+        runner = checked.checks[0].runner
+        cutter = runner.cutter
         answers = []
         for start in (2, 4, 6):
-            workload = bench.workload(
-                cutter.cut(cutter.nodes[start : start + 2]), made.candidate, job.lab.new_folder()
+            workload = runner.workload(
+                cutter.cut(cutter.nodes[start : start + 2]), made.candidate, job.pool.new_folder()
             )
-            answers.append(bench.ask("candidate", made.candidate, Replay(workload)))
+            answers.append(runner.ask("candidate", made.candidate, Replay(workload)))
     assert [answer.compiled for answer in answers] == [True, False, True]
     first, second = (next(iter(answer.tensors.values())).read() for answer in answers[:2])
     assert not (first == second).any()

@@ -2,7 +2,7 @@ import resource
 import subprocess
 import sys
 
-from cinn_diff.formats.atomic import write_atomically
+from cinn_diff.formats.atomic_write import write_atomically
 
 
 def test_a_write_makes_its_folder_and_replaces_the_old_file(tmp_path):

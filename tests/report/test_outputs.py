@@ -2,8 +2,8 @@ from xml.etree import ElementTree
 
 from cinn_diff.core.results import ModelResult
 from cinn_diff.formats.results_file import read_results
-from cinn_diff.report.folder import write_report_folder
 from cinn_diff.report.junit import render_junit
+from cinn_diff.report.report_files import write_report_folder
 from cinn_diff.report.terminal import print_summary
 from tests.report.samples import everything, run
 

@@ -9,8 +9,8 @@ import pytest
 
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.junit import render_junit
+from cinn_diff.report.safe_text import block, code, prose
 from cinn_diff.report.terminal import print_summary
-from cinn_diff.report.text import block, code, prose
 from tests.report.pages import Page
 from tests.report.samples import CONTEXT, everything
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import CannotJudge
-from ..core.flags import flag_warnings
-from ..runner.lab import open_lab
-from ..runner.script import capture_script
-from ..runner.single import find_python, single_task
-from .folders import CAPTURE, Manifest, free_folder, start_afresh
+from ..core.obsolete_flags import flag_warnings
+from ..runner.script_capture import capture_script
+from ..runner.single_model import find_python, single_task
+from ..runner.worker_pool import open_pool
+from .env_folders import CAPTURE, Manifest, free_folder, start_afresh
 
 
 class Env:
@@ -67,9 +67,9 @@ class Env:
         manifest = Manifest(keys, self.python)
         start_afresh(folder, manifest)
         task = single_task("Env", keys, script.parent)
-        with open_lab(self.python) as lab:
-            failure = capture_script(task, lab, folder.absolute() / CAPTURE, [])
-        (folder / "script.log").write_bytes(lab.log.contents())
+        with open_pool(self.python) as pool:
+            failure = capture_script(task, pool, folder.absolute() / CAPTURE, [])
+        (folder / "script.log").write_bytes(pool.log.contents())
         if failure:
             raise CannotJudge(f"{failure.message}\n{failure.log}".strip())
         replace(manifest, finished=True).write(folder)

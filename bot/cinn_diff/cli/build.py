@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ..core.errors import CannotJudge
-from ..github import job
+from ..github import actions
 from ..github.install import build_wheel
 from ..github.planning import read_plan
 from .steps import out_option, plan_option, wheels_option
@@ -19,7 +19,7 @@ from .steps import out_option, plan_option, wheels_option
 @out_option
 def build(plan_text: str, wheels: Path, out: Path) -> None:
     """Workflow step: run the config's paddle.build, once for all shards."""
-    with job.explaining_failure(out):
+    with actions.explaining_failure(out):
         command = read_plan(plan_text).paddle.build
         if command is None:
             raise CannotJudge("This plan has nothing to build. Run this step only if `plan` says `build`.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ..github import job
+from ..github import actions
 from ..github.commands import is_command
 from ..github.publishing import Publisher
 from ..github.retry import retrying
@@ -20,7 +20,7 @@ from .steps import config_option
 )
 def command(config_path: str, acknowledge: bool) -> None:
     """Workflow step: carry out the /cinn-diff commands on a pull request."""
-    _, event = job.event("issue_comment")
+    _, event = actions.event("issue_comment")
     comment = event["comment"]
     # An edit can take a hold or an approval away, so the earlier text counts too.
     texts = (comment["body"], event.get("changes", {}).get("body", {}).get("from"))
@@ -28,7 +28,7 @@ def command(config_path: str, acknowledge: bool) -> None:
     if not on_pull or comment["user"]["type"] == "Bot" or not any(is_command(text or "") for text in texts):
         click.echo("This is not a command on a pull request.")
         return
-    api = job.connect()
+    api = actions.connect()
     pull = retrying(lambda: api.pull(event["issue"]["number"]))
     if pull.state == "merged" or pull.branch is None:
         click.echo("The pull request is merged, or its fork is gone.")
@@ -36,7 +36,7 @@ def command(config_path: str, acknowledge: bool) -> None:
         if event["action"] == "created":
             retrying(lambda: api.react(comment["id"], "eyes"))
         # The publish workflow builds the same name from its event.
-        job.set_outputs({"group": f"cinn-diff-{pull.branch.repository_id}-{pull.branch.name}"})
+        actions.set_outputs({"group": f"cinn-diff-{pull.branch.repository_id}-{pull.branch.name}"})
     else:
         Publisher(api, config_path).update_branch(pull.branch, prompt=comment["id"])
         click.echo(f"Answered the commands on pull request {pull.number}.")

@@ -42,7 +42,7 @@ def compare(base_dir: Path, cinn_dir: Path, rtol: float, atol: float, out: Path 
     results = Results([row], seconds=row.seconds)
     if out:
         # Jinja and pydantic take as long to import as a dump of 240 MB takes to compare.
-        from ..report.folder import write_report_folder
+        from ..report.report_files import write_report_folder
 
         write_report_folder(results, out)
     print_summary(results)

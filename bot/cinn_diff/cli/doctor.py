@@ -10,10 +10,10 @@ import click
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.config_file import load_config
-from ..runner.checkup import check_runner
-from ..runner.lab import open_lab
-from ..runner.single import find_python
+from ..runner.self_test import check_runner
+from ..runner.single_model import find_python
 from ..runner.stopping import Stopped, stop_on_signals
+from ..runner.worker_pool import open_pool
 
 # The most demanding first.
 PIPELINES = ("cinn", "onednn", "prim")
@@ -30,8 +30,8 @@ def doctor(python: str | None, config: Path | None, candidate: str | None) -> No
         candidate = next((name for name in PIPELINES if name in used), "prim")
     healthy = True
     try:
-        with stop_on_signals(), open_lab(find_python(python, "--python")) as lab:
-            for finding in check_runner(lab, candidate or "cinn"):
+        with stop_on_signals(), open_pool(find_python(python, "--python")) as pool:
+            for finding in check_runner(pool, candidate or "cinn"):
                 click.echo(f"{'ok  ' if finding.healthy else 'FAIL'}  {finding.subject}: {finding.detail}")
                 healthy = healthy and finding.healthy
     except Stopped:

@@ -12,20 +12,20 @@ import click
 
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
-from ..formats.atomic import write_atomically
+from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
-from ..github import job
+from ..github import actions
 from ..github.artifacts import report_artifact
-from ..github.evidence import paddle_problem
+from ..github.comment_bodies import judged_report
+from ..github.commit_verdict import Judgement, judge_release, judge_suite
 from ..github.facts import RELEASE_CONTEXT
-from ..github.judgement import Judgement, judge_release, judge_suite
-from ..github.messages import judged_report
+from ..github.provenance import paddle_problem
 from ..github.retry import retrying
 from ..github.scope import config_at, read_templates
 from ..report.comment import ReportContext
 from ..report.outline import changes
 from ..report.rendering import load_overrides
-from ..report.text import one_line, printable
+from ..report.safe_text import one_line, printable
 from .run import RunOptions, execute, run_options
 
 # GitHub drops a summary of more than 1 MiB.
@@ -48,23 +48,23 @@ def gate(measured: bool, **given: Any) -> None:
         title="cinn-diff release gate",
         compare_releases=True,
         head_sha=os.environ.get("GITHUB_SHA"),
-        run_url=job.run_url(),
+        run_url=actions.run_url(),
     )
     if measured:
         judgement, templates = retrying(lambda: _judge_measured(options.config.as_posix()))
-        run_id, attempt = job.run_key()
-        repository = job.variable("GITHUB_REPOSITORY")
+        run_id, attempt = actions.run_key()
+        repository = actions.variable("GITHUB_REPOSITORY")
         context = replace(context, run_id=run_id, repository=repository, artifact=report_artifact(attempt))
     else:
         judgement, templates = _measure(options)
 
     report = judged_report(judgement, context, templates, SUMMARY_BYTES)
     write_atomically(options.out / "report.md", report)
-    job.add_summary(report)
+    actions.add_summary(report)
     _print(judgement)
     if _can_set_status():
-        api, status = job.connect(), judgement.status(context.run_url)
-        retrying(lambda: api.set_status(job.variable("GITHUB_SHA"), status, RELEASE_CONTEXT))
+        api, status = actions.connect(), judgement.status(context.run_url)
+        retrying(lambda: api.set_status(actions.variable("GITHUB_SHA"), status, RELEASE_CONTEXT))
     sys.exit(EXIT_STATUS[judgement.verdict])
 
 
@@ -73,10 +73,10 @@ def _can_set_status() -> bool:
 
 
 def _judge_measured(config_path: str) -> tuple[Judgement, dict[str, str]]:
-    api, sha = job.connect(), job.variable("GITHUB_SHA")
+    api, sha = actions.connect(), actions.variable("GITHUB_SHA")
     try:
         config = config_at(api, config_path, sha)
-        judgement = judge_release(api, config, config_path, sha, job.run_key())
+        judgement = judge_release(api, config, config_path, sha, actions.run_key())
         return judgement, read_templates(api, config, config_path, sha)
     except CannotJudge as problem:
         return Judgement(problem="The run ended without usable results.", detail=str(problem)), {}
@@ -98,7 +98,7 @@ def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
         return Judgement(problem="The release suite could not run.", detail=str(problem)), {}
     # Whoever names an interpreter vouches for it. One that was merely lying around must be this commit's.
     if _can_set_status() and options.python is None:
-        api, sha = job.connect(), job.variable("GITHUB_SHA")
+        api, sha = actions.connect(), actions.variable("GITHUB_SHA")
         if objection := retrying(lambda: paddle_problem(results, sha, api.parents)):
             return Judgement(results, objection), templates
     # Part of the suite is enough to fail a release, and never enough to pass one.

@@ -11,10 +11,10 @@ import click
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.results_file import write_results
-from ..github import job
+from ..github import actions
 from ..github.install import fresh_paddle, only_wheel, runner_python
 from ..github.planning import Install, Plan, read_plan
-from ..report.text import printable
+from ..report.safe_text import printable
 from .run import RunOptions, execute
 from .steps import out_option, plan_option, wheels_option
 
@@ -27,7 +27,7 @@ from .steps import out_option, plan_option, wheels_option
 def measure(plan_text: str, shard: int, wheels: Path, out: Path) -> None:
     """Workflow step: install the Paddle under test, and run one shard with it."""
     (out / "results.json").unlink(missing_ok=True)
-    with job.explaining_failure(out), tempfile.TemporaryDirectory(prefix="cinn-diff-paddle-") as scratch:
+    with actions.explaining_failure(out), tempfile.TemporaryDirectory(prefix="cinn-diff-paddle-") as scratch:
         plan = read_plan(plan_text)
         python = _python_under_test(plan.paddle, wheels, Path(scratch))
         base_python, note = _base_python(plan, Path(scratch))

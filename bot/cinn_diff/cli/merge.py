@@ -12,10 +12,10 @@ from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.config_file import load_config
 from ..formats.results_file import read_results
-from ..report.folder import write_report_folder
 from ..report.rendering import load_overrides
+from ..report.report_files import write_report_folder
 from ..report.terminal import print_summary
-from ..runner.output import claim_output, row_folder
+from ..runner.output_folder import claim_output, row_folder
 from ..runner.shards import merge_results
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..github import job, waiting
+from ..github import actions, waiting
 from ..github.api import Api
 from ..github.planning import Plan, plan_pull, plan_queue, plan_release
 from ..github.retry import retrying
@@ -21,14 +21,14 @@ BUILT_WHEEL_ARTIFACT = "cinn-diff-wheel"
 @out_option
 def plan(config_path: str, out: Path) -> None:
     """Workflow step: decide whether to measure, and wait for the wheel."""
-    api = job.connect()
-    with job.explaining_failure(out):
+    api = actions.connect()
+    with actions.explaining_failure(out):
         decided = retrying(lambda: _decide(api, config_path))
         if decided is None:
-            job.set_outputs({"measure": "false"})
+            actions.set_outputs({"measure": "false"})
             click.echo("Nothing to measure: no compiler path, model or config is touched.")
             return
-        paddle, (wheel_run, attempt) = decided.paddle, job.run_key()
+        paddle, (wheel_run, attempt) = decided.paddle, actions.run_key()
         if paddle.wheel or paddle.artifact:
             click.echo(f"Waiting up to {paddle.wait_minutes:g} minutes for the wheel.")
         if paddle.wheel:
@@ -37,7 +37,7 @@ def plan(config_path: str, out: Path) -> None:
             wheel_run = waiting.wait_for_artifact(
                 api, paddle.artifact, decided.origin.head, paddle.wait_minutes
             )
-    job.set_outputs(
+    actions.set_outputs(
         {
             "measure": "true",
             "plan": decided.model_dump_json(),
@@ -53,12 +53,12 @@ def plan(config_path: str, out: Path) -> None:
 
 
 def _decide(api: Api, config_path: str) -> Plan | None:
-    name, event = job.event("pull_request", "merge_group", "push", "release", "workflow_dispatch")
+    name, event = actions.event("pull_request", "merge_group", "push", "release", "workflow_dispatch")
     if name == "pull_request":
-        return plan_pull(api, config_path, event["pull_request"], job.run_key())
+        return plan_pull(api, config_path, event["pull_request"], actions.run_key())
     if name == "merge_group":
         return plan_queue(api, config_path, event["merge_group"])
     previous = (event.get("inputs") or {}).get("previous")
     return plan_release(
-        api, config_path, job.variable("GITHUB_SHA"), job.variable("GITHUB_REF_NAME"), previous
+        api, config_path, actions.variable("GITHUB_SHA"), actions.variable("GITHUB_REF_NAME"), previous
     )

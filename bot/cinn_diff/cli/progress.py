@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..core.results import ModelResult
-from ..report.text import one_line
+from ..report.safe_text import one_line
 from ..runner.tasks import Task
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ..github import job
+from ..github import actions
 from ..github.publishing import Publisher
 from .steps import config_option
 
@@ -16,8 +16,8 @@ def publish(config_path: str) -> None:
 
     Exits with 0 once that is done, whatever the verdict.
     """
-    _, event = job.event("workflow_run")
-    api = job.connect()
+    _, event = actions.event("workflow_run")
+    api = actions.connect()
     run = api.run_in_event(event["workflow_run"])
     Publisher(api, config_path).on_run(run)
     click.echo(f"Published what is known of {run.head}.")

@@ -20,14 +20,14 @@ from ..formats.config import Config, ModelConfig
 from ..formats.config_file import load_config
 from ..formats.results_file import write_results
 from ..formats.settings import ToleranceSettings
-from ..report.folder import write_report_folder
 from ..report.rendering import load_overrides
+from ..report.report_files import write_report_folder
 from ..report.terminal import print_summary
-from ..runner.budget import Budget
-from ..runner.job import Done, Plan
-from ..runner.output import claim_output
+from ..runner.job import Done, RunPlan
+from ..runner.output_folder import claim_output
+from ..runner.search_budget import SearchBudget
 from ..runner.shards import parse_shard, shard_of
-from ..runner.single import find_python
+from ..runner.single_model import find_python
 from ..runner.stopping import stop_on_signals
 from ..runner.suite import Suite
 from ..runner.tasks import Task, tasks_for
@@ -98,7 +98,7 @@ def execute(options: RunOptions, *, base_for_all: bool = False) -> Results:
         tasks = [task for model in models for task in tasks_for(model, root)]
         base_python = find_python(options.base_python, "--base-python") if options.base_python else None
         python = find_python(options.python, "--python")
-        plan = Plan(out, python, Budget(config.search_budget), base_python, base_for_all)
+        plan = RunPlan(out, python, SearchBudget(config.search_budget), base_python, base_for_all)
         results = _empty_results(config, selected, options)
 
         with show_progress(tasks) as progress:

@@ -32,7 +32,7 @@ def _guilty_pass(prober: Prober, nodes: Sequence[int]) -> str | None:
     """The pass that completes the fault. Earlier passes that only prepare its pattern are innocent."""
     # A compile that crashes lists no passes, but every graph gets the same ones.
     fed = prober.cutter.cut(nodes).inputs[:1] or prober.cutter.whole().inputs[:1]
-    listed = prober.bench.run_candidate(Piece((), fed, fed), prober.candidate).engagement.switches
+    listed = prober.runner.run_candidate(Piece((), fed, fed), prober.candidate).engagement.switches
     passes = tuple(dict.fromkeys(listed))
 
     def outcome(without: tuple[str, ...]) -> str:
@@ -67,7 +67,7 @@ def _blame_cinn(prober: Prober, nodes: Sequence[int], fault: Fault, baseline: Pi
 
     # CINN sees the decomposed ops, and `prim` lists those without the risk of crashing on them.
     piece = prober.cutter.cut(nodes)
-    names = prober.bench.run_candidate(piece, replace(candidate, name="prim")).engagement.switches
+    names = prober.runner.run_candidate(piece, replace(candidate, name="prim")).engagement.switches
     already = [name for name in dict(candidate.env).get(DENY_FLAG, "").split(";") if name]
 
     def cures(denied: Sequence[str]) -> bool:

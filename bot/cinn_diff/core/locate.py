@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from .cut import Cutter
 from .graph import is_gradient
-from .known import KnownFault, first_match
+from .known_failures import KnownFault, first_match
 from .probe import Probe, Prober
 from .results import WITHIN_TOLERANCE, Fault, Phase, SliceOp, SliceValue
 from .shrink import OutOfTime, shrink

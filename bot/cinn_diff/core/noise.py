@@ -15,7 +15,7 @@ from .runs import Jitter
 # An error may be this many times its noise. docs/verdict.md says how the figure was chosen.
 NOISE_LIMIT = 10.0
 # Each size is drawn in both directions, so that a value beside a kink, such as ReLU's, crosses it in one.
-# The large sizes are there only to cross kinks; see Draw.
+# The large sizes are there only to cross kinks; see Rerun.
 JITTER_ULPS = (8, 32, 128, 256, 256)
 # Half-precision ulps are so large that this many times fewer already cover the rounding.
 HALF_PRECISION_DIVISOR = 32
@@ -30,7 +30,7 @@ _FLOAT32_ULPS_PER_ULP = {"float16": 1 << 13, "bfloat16": 1 << 16}
 
 
 @dataclass(frozen=True)
-class Draw:
+class Rerun:
     """The baseline's result under a jitter."""
 
     moved: Array
@@ -100,7 +100,7 @@ def noise_ratio(
     name: str,
     baseline: Array,
     candidate: Array,
-    draws: Sequence[Draw],
+    draws: Sequence[Rerun],
     tolerance: Tolerance,
     floor: float | None = None,
 ) -> NoiseRatio:
@@ -147,7 +147,7 @@ def _numbers(array: Array) -> Array:
     return array if array.dtype == np.float32 else widen(array)
 
 
-def _typical_noise(baseline: Array, draws: Sequence[Draw]) -> float:
+def _typical_noise(baseline: Array, draws: Sequence[Rerun]) -> float:
     """The median over the elements that are not exactly zero throughout."""
     stride = max(1, baseline.size // CHUNK) | 1
     sample = _numbers(baseline.reshape(-1)[::stride])

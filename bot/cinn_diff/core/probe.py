@@ -10,9 +10,9 @@ from .arrays import EPSILON, Array, dtype_name, precision, rms
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, tolerance_for
 from .cut import Cutter, Piece
 from .graph import is_gradient
-from .noise import JITTER_ULPS, NOISE_LIMIT, Draw, NoiseRatio, noise_ratio
+from .noise import JITTER_ULPS, NOISE_LIMIT, NoiseRatio, Rerun, noise_ratio
 from .results import Mismatch, Symptom
-from .runs import Bench, Failure, Jitter, Pipeline, Run
+from .runs import Failure, Jitter, PieceRunner, Pipeline, Run
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Probe:
 
 
 class Prober:
-    def __init__(self, bench: Bench, cutter: Cutter, candidate: Pipeline, rules: Rules) -> None:
-        self.bench = bench
+    def __init__(self, runner: PieceRunner, cutter: Cutter, candidate: Pipeline, rules: Rules) -> None:
+        self.runner = runner
         self.cutter = cutter
         self.candidate = candidate
         self.rules = rules
@@ -83,19 +83,19 @@ class Prober:
         head, tail = self.cutter.cut(first).forward_only(), self.cutter.cut(rest)
         if (outcome := self.probe_piece(head).outcome) != "good":
             return outcome == "bad"
-        made, name = self.bench.run_candidate(head, self.candidate).tensors, self.cutter.graph.name
+        made, name = self.runner.run_candidate(head, self.candidate).tensors, self.cutter.graph.name
         given = {value: made[name(value)] for value in tail.inputs if name(value) in made}
-        clean, fed = self.bench.run_baseline(tail), self.bench.run_baseline(tail, given=given)
+        clean, fed = self.runner.run_baseline(tail), self.runner.run_baseline(tail, given=given)
         return not (clean.failure or fed.failure) and bool(
             self.weigh(tail, clean.tensors, fed.tensors, self.rules).mismatches
         )
 
     def _probe(self, piece: Piece, pipeline: Pipeline) -> Probe:
         rules = self.rules
-        baseline = self.bench.run_baseline(piece)
+        baseline = self.runner.run_baseline(piece)
         if baseline.failure or not baseline.tensors:
             return Probe("unusable", failure=baseline.failure)
-        candidate = self.bench.run_candidate(piece, pipeline, twice=True)
+        candidate = self.runner.run_candidate(piece, pipeline, twice=True)
         if candidate.failure:
             found = Probe(
                 "bad" if candidate.failure.blames_pipeline else "unusable", failure=candidate.failure
@@ -117,7 +117,7 @@ class Prober:
         """Why the piece fails even with the compiler off, if it does."""
         if pipeline.control is None:
             return None
-        control = self.bench.run_candidate(piece, pipeline.control)
+        control = self.runner.run_candidate(piece, pipeline.control)
         if control.failure:
             return control.failure
         if mismatches := self.weigh(piece, baseline.tensors, control.tensors, rules).mismatches:
@@ -149,12 +149,12 @@ class Prober:
         reruns: list[tuple[Run, int]] = []
         for seed, ulps in enumerate(JITTER_ULPS):
             reruns += [
-                (self.bench.run_baseline(piece, Jitter(seed, u, rules.coarse)), u) for u in (ulps, -ulps)
+                (self.runner.run_baseline(piece, Jitter(seed, u, rules.coarse)), u) for u in (ulps, -ulps)
             ]
             for mismatch in list(mismatches):
                 name, expected = mismatch.tensor, baseline[mismatch.tensor]
                 floor = _floor_of_zero_gradient(name, baseline)
-                draws = [Draw(run.tensors[name], size) for run, size in reruns if name in run.tensors]
+                draws = [Rerun(run.tensors[name], size) for run, size in reruns if name in run.tensors]
                 tolerance = tolerance_for(expected, rules.tolerances)
                 found = noise_ratio(name, expected, other[name], draws, tolerance, floor)
                 ratio = found.by_element if rules.by_element else found.ratio

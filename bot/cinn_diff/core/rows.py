@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .graph import is_gradient
-from .known import KnownFault
+from .known_failures import KnownFault
 from .locate import Findings, Located, same_fault
 from .results import CANDIDATE_WRONG, WITHIN_TOLERANCE, ModelResult
 from .verdict import Judgement

@@ -72,7 +72,7 @@ class Jitter:
     coarse: str | None = None
 
 
-class Bench(Protocol):
+class PieceRunner(Protocol):
     """Runs pieces of one graph on one set of inputs, feeding the baseline's values at each cut."""
 
     def run_baseline(

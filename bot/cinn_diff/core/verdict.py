@@ -37,7 +37,7 @@ class Judgement:
 def judge_whole(prober: Prober, reference: Mapping[str, Array]) -> Judgement:
     """`reference` holds the original model's outputs: a bug that both replays share would cancel out."""
     piece = prober.cutter.whole()
-    baseline = prober.bench.run_baseline(piece)
+    baseline = prober.runner.run_baseline(piece)
     if baseline.failure:
         return _error("The baseline could not run", baseline.failure)
     if baseline.engagement.cinn_kernels or not baseline.engagement.switched_on:
@@ -59,14 +59,14 @@ def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
     """Judges a graph with some nodes bypassed: their results come from the baseline."""
     piece = prober.cutter.cut(nodes)
     prober.count += 1
-    baseline = prober.bench.run_baseline(piece)
+    baseline = prober.runner.run_baseline(piece)
     if baseline.failure:
         return _error("The baseline could not run", baseline.failure)
     return _judge(prober, piece, nodes, baseline, replace(prober.rules, by_element=False))
 
 
 def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, rules: Rules) -> Judgement:
-    candidate = prober.bench.run_candidate(piece, prober.candidate, twice=True)
+    candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
     if candidate.failure:
         judgement = _judge_failure(prober, piece, candidate.failure)
     elif not candidate.engagement.switched_on:
@@ -89,7 +89,7 @@ def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
     if not failure.blames_pipeline:
         return _error("The candidate could not be judged", failure)
     evidence = Probe("bad", failure=failure)
-    again = prober.bench.run_candidate(piece, prober.candidate, twice=True).failure
+    again = prober.runner.run_candidate(piece, prober.candidate, twice=True).failure
     if again is None:
         message = f"The candidate failed once and then ran. The failure: {failure.message}"
         return Judgement("unstable", message=message, failure=failure)
@@ -145,7 +145,7 @@ def _damped_fault(
         dtype: Tolerance(tolerance.rtol * SUSPICIOUS_SHARE, tolerance.atol * SUSPICIOUS_SHARE)
         for dtype, tolerance in rules.tolerances.items()
     }
-    fine = Prober(prober.bench, prober.cutter, prober.candidate, replace(rules, tolerances=finer))
+    fine = Prober(prober.runner, prober.cutter, prober.candidate, replace(rules, tolerances=finer))
     sides = [{name: run.tensors[name] for name in outputs} for run in (baseline, candidate)]
     if not fine.weigh(piece, sides[0], sides[1], fine.rules).mismatches:
         return ()
@@ -163,7 +163,7 @@ def _unsteady_tensor(prober: Prober, piece: Piece, baseline: Run, candidate: Run
     varied = [c.tensor for c in compare_all(first, candidate.varied, prober.rules.tolerances) if c.mismatch]
     if not varied:
         return None
-    again = prober.bench.run_baseline(piece).tensors
+    again = prober.runner.run_baseline(piece).tensors
     steady = (n for n in varied if n in again and same_bits(baseline.tensors[n], again[n]))
     return next(steady, None)
 

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from ..core.errors import CannotJudge
 from ..core.results import SCHEMA_VERSION, Results
-from .atomic import write_atomically
+from .atomic_write import write_atomically
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 32

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..core.results import SCHEMA_VERSION, Verdict
-from .atomic import write_atomically
+from .atomic_write import write_atomically
 from .config import Config
 from .results_file import StoredResults
 

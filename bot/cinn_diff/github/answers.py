@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..report.text import code
+from ..report.safe_text import code
 from .commands import BadCommand, Command, parse, resolve_models
+from .comment_bodies import message
 from .consent import CanWrite, refusal
 from .facts import Comment, Pull, Reaction, Run
-from .messages import message
 from .scope import Scope
 from .state import Overrides, Request
 

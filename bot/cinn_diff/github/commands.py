@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from markdown_it import MarkdownIt
 
-from ..report.text import code
+from ..report.safe_text import code
 from .state import Overrides
 
 PREFIX = re.compile(r"[/／]cinn[-_]?diff(?=\s|$)", re.IGNORECASE)

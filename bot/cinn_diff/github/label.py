@@ -7,7 +7,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from ..formats.github_settings import Automerge
-from ..report.text import code
+from ..report.safe_text import code
 from .facts import Pull
 from .relevance import Relevance
 from .state import Outcome

@@ -11,7 +11,7 @@ from ..core.errors import CannotJudge
 from ..formats.config import Config
 from ..formats.github_settings import PLACEHOLDER
 from .api import Api
-from .evidence import Origin
+from .provenance import Origin
 from .relevance import release_suite
 from .scope import Scope, config_at, queue_scope
 from .state import Overrides, Request, Thread

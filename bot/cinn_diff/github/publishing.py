@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from ..core.errors import CannotJudge
 from .api import Api
+from .commit_verdict import judge_run
 from .facts import MEASURE_WORKFLOW, Branch, Run, Status, newest_run
-from .judgement import judge_run
 from .pull_update import PullUpdate
 from .retry import retrying
 from .scope import queue_scope

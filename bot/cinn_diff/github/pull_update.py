@@ -11,13 +11,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..report.comment import ReportContext
-from ..report.text import prose
-from . import messages
+from ..report.safe_text import prose
+from . import comment_bodies
 from .answers import NO_RUN, Desk
 from .api import Api
+from .commit_verdict import judge_run
 from .consent import consent
 from .facts import MEASURE_WORKFLOW, STATUS_OF_VERDICT, Pull, Reaction, Run, Status, newest_run
-from .judgement import judge_run
 from .label import label_line, name_files, objections
 from .scope import Scope
 from .state import Request, State, Thread, encode, note_mark
@@ -121,11 +121,11 @@ class PullUpdate:
     def _take_in(self, run: Run) -> None:
         """Takes in an attempt that is newer than anything the state knows the end of."""
         request = self._served_by(run)
-        context = messages.run_context(self.api.repository, self.pull, run)
+        context = comment_bodies.run_context(self.api.repository, self.pull, run)
         if request and request.apart:
             if run.finished:
                 judgement = judge_run(self.api, run, self.scope, whole_suite=False)
-                report = messages.apart_report(judgement, request, context, self.scope.templates)
+                report = comment_bodies.apart_report(judgement, request, context, self.scope.templates)
                 self.notes[f"result-{request.comment}"] = report
                 self._remember(seen=run.key)
         elif run.finished and self.scope.relevance.measure:
@@ -141,7 +141,7 @@ class PullUpdate:
         if guarded := self.scope.relevance.guarded:
             notice = f"This PR changes {name_files(guarded)}, and was measured with its own version."
             context = replace(context, notices=(notice,))
-        outcome = messages.stored_outcome(judgement, self.pull, run, context, self.scope.templates)
+        outcome = comment_bodies.stored_outcome(judgement, self.pull, run, context, self.scope.templates)
         self._remember(outcome=outcome, seen=run.key)
         if run.conclusion == "cancelled":
             return
@@ -247,7 +247,7 @@ class PullUpdate:
             text = line.join(state.outcome.report)
         else:
             values = {"head": self.pull.head, "status": status, "label_line": line if measured else None}
-            text = messages.message("no_report", self.scope.templates, **values)
+            text = comment_bodies.message("no_report", self.scope.templates, **values)
         body = f"{encode(state)}\n{text}".rstrip()
         duplicates = self.thread.duplicates
         if main is None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..core.errors import CannotJudge
 from ..core.results import Results
-from . import figures, outline
+from . import numbers, outline
 from .rendering import render
-from .text import one_line, prose
+from .safe_text import one_line, prose
 
 TEMPLATE = "report.md.j2"
 STATUS_LIMIT = 140
@@ -72,7 +72,7 @@ def status_line(results: Results) -> str:
     if first and first.outcome != "known":
         line += f": {one_line(first.row.name, 40)}"
         if first.fault and first.fault.op:
-            line += f" at {figures.op_name(first.fault.op)}"
+            line += f" at {numbers.op_name(first.fault.op)}"
     line = "".join(letter if letter <= "\uffff" else "?" for letter in one_line(line, STATUS_LIMIT))
     return line[0].upper() + line[1:]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from xml.etree import ElementTree
 
 from ..core.results import ModelResult, Results
-from .outline import Outcome, outcome, result_words
-from .plain import describe
-from .text import one_line, printable
+from .outline import RowCategory, outcome, result_words
+from .plain_lines import describe
+from .safe_text import one_line, printable
 
-TAGS: dict[Outcome, str] = {"failed": "failure", "unjudged": "error", "known": "skipped"}
+TAGS: dict[RowCategory, str] = {"failed": "failure", "unjudged": "error", "known": "skipped"}
 
 
 def render_junit(results: Results) -> str:

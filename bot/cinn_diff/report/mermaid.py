@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ..core.results import SliceOp, SliceValue
-from . import figures
+from . import numbers
 
 MAX_OPS = 8
 MAX_VALUES_AN_OP = 8
@@ -21,7 +21,7 @@ def slice_picture(ops: Sequence[SliceOp]) -> str:
     outside: dict[tuple[int, ...], str] = {}
     lines = ["flowchart LR"]
     for number, op in enumerate(ops):
-        lines.append(f'op{number}["{_label(figures.op_name(op.op))}"]{":::culprit" if op.culprit else ""}')
+        lines.append(f'op{number}["{_label(numbers.op_name(op.op))}"]{":::culprit" if op.culprit else ""}')
         # Inputs from outside that look alike, such as a norm's four vectors, share one node.
         alike: dict[str, list[int]] = {}
         for value in list({value.id: value for value in op.inputs}.values())[:MAX_VALUES_AN_OP]:
@@ -41,7 +41,7 @@ def slice_picture(ops: Sequence[SliceOp]) -> str:
 
 
 def _describe(value: SliceValue) -> str:
-    return _label(f"{figures.shape(value.shape)} {value.dtype}")
+    return _label(f"{numbers.shape(value.shape)} {value.dtype}")
 
 
 def _label(text: str) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, ModelResult, Results, Status
-from .figures import count
+from .numbers import count
 
-Outcome = Literal["failed", "unjudged", "known", "passed"]
-OUTCOMES: tuple[Outcome, ...] = ("failed", "unjudged", "known", "passed")
+RowCategory = Literal["failed", "unjudged", "known", "passed"]
+CATEGORIES: tuple[RowCategory, ...] = ("failed", "unjudged", "known", "passed")
 
 STATUS_WORDS: dict[Status, str] = {
     "pass": "within tolerance",
@@ -27,7 +27,7 @@ STATUS_WORDS: dict[Status, str] = {
 STATES = ("within tolerance", "out of tolerance", "unstable")
 
 
-def outcome(row: ModelResult) -> Outcome:
+def outcome(row: ModelResult) -> RowCategory:
     if row.verdict == "pass":
         return "known" if row.status in CANDIDATE_WRONG else "passed"
     return "failed" if row.verdict == "fail" else "unjudged"
@@ -49,14 +49,14 @@ def fails_only_on_speed(row: ModelResult) -> bool:
 
 def failures_first(rows: Iterable[ModelResult]) -> list[ModelResult]:
     """What the PR broke comes before what was broken already. Otherwise the config's order is kept."""
-    return sorted(rows, key=lambda row: (OUTCOMES.index(outcome(row)), row.on_base == "fail"))
+    return sorted(rows, key=lambda row: (CATEGORIES.index(outcome(row)), row.on_base == "fail"))
 
 
 @dataclass
 class Finding:
     """One cause, and the rows that it shows in. The details are those of the first."""
 
-    outcome: Outcome
+    outcome: RowCategory
     fault: Fault | None
     on_base: Literal["pass", "fail"] | None
     rows: list[ModelResult] = field(default_factory=list)
@@ -73,7 +73,7 @@ def findings(results: Results) -> list[Finding]:
             rows = found.setdefault(_identity(finding, row), finding).rows
             if not rows or rows[-1] is not row:
                 rows.append(row)
-    return sorted(found.values(), key=lambda item: (OUTCOMES.index(item.outcome), item.on_base == "fail"))
+    return sorted(found.values(), key=lambda item: (CATEGORIES.index(item.outcome), item.on_base == "fail"))
 
 
 def _causes(row: ModelResult) -> Iterator[Finding]:
@@ -132,7 +132,7 @@ def headline(results: Results) -> str:
     rows = results.models
     if not rows:
         return "no model ran"
-    by_outcome = {name: [row for row in rows if outcome(row) == name] for name in OUTCOMES}
+    by_outcome = {name: [row for row in rows if outcome(row) == name] for name in CATEGORIES}
     failed, unjudged, known, passed = by_outcome.values()
     # A model with several shapes has a row for each.
     noun = "model" if len({row.model or row.name for row in rows}) == len(rows) else "case"

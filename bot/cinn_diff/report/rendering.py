@@ -11,18 +11,18 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..core.errors import CannotJudge
-from . import figures, mermaid, text
+from . import mermaid, numbers, safe_text
 
 FILTERS = (
-    text.code,
-    text.span,
-    text.block,
-    text.prose,
-    figures.error,
-    figures.number,
-    figures.duration,
-    figures.shape,
-    figures.op_name,
+    safe_text.code,
+    safe_text.span,
+    safe_text.block,
+    safe_text.prose,
+    numbers.error,
+    numbers.number,
+    numbers.duration,
+    numbers.shape,
+    numbers.op_name,
     mermaid.slice_picture,
 )
 
@@ -71,5 +71,5 @@ def _environment(overrides: tuple[tuple[str, str], ...]) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update({function.__name__: function for function in FILTERS}, counted=figures.count)
+    environment.filters.update({function.__name__: function for function in FILTERS}, counted=numbers.count)
     return environment

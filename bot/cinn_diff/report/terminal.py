@@ -10,12 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.results import ModelResult, Results
-from . import figures
-from .outline import Outcome, failures_first, findings, headline, notes_with_rows, outcome, result_words
-from .plain import describe
-from .text import MAX_PROSE, one_line
+from . import numbers
+from .outline import RowCategory, failures_first, findings, headline, notes_with_rows, outcome, result_words
+from .plain_lines import describe
+from .safe_text import MAX_PROSE, one_line
 
-COLOURS: dict[Outcome, str] = {"failed": "red", "unjudged": "yellow", "known": "cyan", "passed": "green"}
+COLOURS: dict[RowCategory, str] = {"failed": "red", "unjudged": "yellow", "known": "cyan", "passed": "green"}
 VERDICT_COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
 # A job log has no width of its own, and rich would fold names at 80 columns.
 LOG_WIDTH = 200
@@ -40,8 +40,8 @@ def print_summary(results: Results) -> None:
             text(one_line(row.name)),
             row.mode or "",
             Text(result_words(row), COLOURS[outcome(row)]),
-            figures.error(row.max_abs_error),
-            figures.error(row.max_rel_error),
+            numbers.error(row.max_abs_error),
+            numbers.error(row.max_rel_error),
             text(_first_op(row)),
         )
     console.print(table)
@@ -70,7 +70,7 @@ def _first_op(row: ModelResult) -> str:
     fault = row.first_failing_op
     if not (fault and fault.op):
         return ""
-    return one_line(figures.op_name(fault.op)) + (" (backward)" if fault.phase == "backward" else "")
+    return one_line(numbers.op_name(fault.op)) + (" (backward)" if fault.phase == "backward" else "")
 
 
 def _explanation(row: ModelResult) -> list[str]:

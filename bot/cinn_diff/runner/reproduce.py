@@ -13,10 +13,10 @@ from ..core.cut import Cutter
 from ..core.errors import CannotJudge
 from ..core.probe import Probe, Prober, Rules
 from ..core.runs import Pipeline
-from ..wire.capture import VERSION, read_calls, read_graph
-from .bench import Setup, WorkerBench
-from .lab import open_lab
-from .worker import Deadlines
+from ..wire.capture_files import VERSION, read_calls, read_graph
+from .piece_runner import Setup, WorkerPieceRunner
+from .worker_client import Deadlines
+from .worker_pool import open_pool
 
 CASE = "case.json"
 # As `git bisect run` reads them.
@@ -24,7 +24,7 @@ EXIT_STATUS = {"good": 0, "bad": 1, "unusable": 125}
 
 
 @dataclass(frozen=True)
-class Case:
+class Reproduction:
     nodes: tuple[int, ...]
     setup: Setup
     candidate: Pipeline
@@ -34,7 +34,7 @@ class Case:
         (folder / CASE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1))
 
     @classmethod
-    def read(cls, folder: Path) -> Case:
+    def read(cls, folder: Path) -> Reproduction:
         data = json.loads((folder / CASE).read_text())
         if data["version"] != VERSION:
             raise CannotJudge(f"{folder} was written by another version of cinn-diff; run its own repro.py.")
@@ -55,15 +55,15 @@ def _pipeline(data: dict[str, Any]) -> Pipeline:
 
 
 def reproduce(folder: Path) -> int:
-    case = Case.read(folder)
+    case = Reproduction.read(folder)
     (call,) = read_calls(folder)
     cutter = Cutter(read_graph(folder), call.training)
-    with open_lab(sys.executable) as lab:
-        lab.worker("baseline", case.setup.baseline, case.setup.device).start()
-        lab.worker("candidate", case.candidate, case.setup.device).start()
-        probe = Prober(WorkerBench(lab, case.setup, cutter, call), cutter, case.candidate, case.rules).probe(
-            case.nodes
-        )
+    with open_pool(sys.executable) as pool:
+        pool.worker("baseline", case.setup.baseline, case.setup.device).start()
+        pool.worker("candidate", case.candidate, case.setup.device).start()
+        probe = Prober(
+            WorkerPieceRunner(pool, case.setup, cutter, call), cutter, case.candidate, case.rules
+        ).probe(case.nodes)
     ops = " -> ".join(cutter.graph.ops[node].name for node in case.nodes)
     print(f"{ops}: {case.setup.baseline.name} against {case.candidate.name}")
     print(_explain(probe))

@@ -12,7 +12,7 @@ from contextlib import nullcontext, suppress
 
 from ..core.results import Results
 from .devices import Turns, claim_gpu, job_count, visible_gpus
-from .job import Done, Job, Plan, open_job
+from .job import Done, Job, RunPlan, open_job
 from .shards import cost
 from .stopping import Stopped, raise_if_stopped
 from .tasks import Task
@@ -26,7 +26,7 @@ class Suite:
     def __init__(
         self,
         tasks: Sequence[Task],
-        plan: Plan,
+        plan: RunPlan,
         results: Results,
         on_start: Callable[[Task], None],
         on_done: Callable[[Task, Done], None],

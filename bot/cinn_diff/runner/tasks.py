@@ -9,15 +9,15 @@ from pathlib import Path
 
 from ..core.blame import DENY_FLAG
 from ..core.compare import DEFAULT_TOLERANCES, Tolerance
-from ..core.known import KnownFault
+from ..core.known_failures import KnownFault
 from ..core.probe import Rules
 from ..core.resize import Size
 from ..core.results import ModelResult, Status
 from ..core.runs import PREDICTOR_PIPELINES, Pipeline
 from ..formats.config import ModelConfig
-from ..wire.messages import Capture
-from .bench import Setup
-from .worker import Deadlines
+from ..wire.requests import Capture
+from .piece_runner import Setup
+from .worker_client import Deadlines
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from ..core.results import Speed
 from ..core.runs import Failure, Pipeline
 from ..core.speed import failed_gates, is_undecided, relative_speed, undecided_gates
 from ..formats.settings import SpeedSettings
-from ..wire.messages import Request, StartTiming, TimeSteps
-from .check import Checked
-from .environment import LAUNCH_BLOCKING
-from .examine import Examination
-from .lab import Role
+from ..wire.requests import Request, StartTiming, TimeSteps
+from .call_check import CallCheck
+from .model_check import Checked
+from .worker_environment import LAUNCH_BLOCKING
+from .worker_pool import Role
 
 # A round of fast steps repeats them for about this long, so that the clock's grain does not matter.
 ROUND_SECONDS = 0.01
@@ -31,18 +31,18 @@ class Side:
     """A step of a row is one run of each of its graphs."""
 
     role: Role
-    graphs: list[Examination]
+    graphs: list[CallCheck]
     # By graph.
     first_results: dict[int, float] = field(default_factory=dict)
     rounds: list[float] = field(default_factory=list)
 
-    def pipeline(self, graph: Examination) -> Pipeline:
+    def pipeline(self, graph: CallCheck) -> Pipeline:
         pipeline = graph.task.candidate if self.role == "candidate" else graph.task.setup.baseline
         return replace(pipeline, env=tuple(pair for pair in pipeline.env if pair[0] != LAUNCH_BLOCKING))
 
     def ask(self, place: int, request: Request) -> float:
         graph = self.graphs[place]
-        answer = graph.bench.ask(self.role, self.pipeline(graph), request)
+        answer = graph.runner.ask(self.role, self.pipeline(graph), request)
         if isinstance(answer, Failure):
             raise NotTimed(answer.message)
         assert isinstance(answer, float)
@@ -50,8 +50,8 @@ class Side:
 
     def load(self, place: int) -> None:
         graph = self.graphs[place]
-        out = graph.bench.lab.new_folder()
-        workload = graph.bench.workload(graph.cutter.whole(), self.pipeline(graph), out)
+        out = graph.runner.pool.new_folder()
+        workload = graph.runner.workload(graph.cutter.whole(), self.pipeline(graph), out)
         if isinstance(workload, Failure):
             raise NotTimed(workload.message)
         self.first_results.setdefault(
@@ -134,7 +134,7 @@ def _add_rounds(sides: list[Side], rounds: int) -> None:
                 side.rounds[number] += side.ask(place, TimeSteps(steps))
 
 
-def _distinct_graphs(checked: Checked) -> list[Examination]:
+def _distinct_graphs(checked: Checked) -> list[CallCheck]:
     """Those of one process: the ranks of a distributed script run side by side."""
-    process = checked.examinations[0].call.folder.parent
-    return list({e.call.folder: e for e in checked.examinations if e.call.folder.parent == process}.values())
+    process = checked.checks[0].call.folder.parent
+    return list({e.call.folder: e for e in checked.checks if e.call.folder.parent == process}.values())

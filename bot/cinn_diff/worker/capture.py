@@ -18,12 +18,12 @@ from paddle.base import core, framework
 
 from ..core.arrays import Array, dtype_name, precision
 from ..core.resize import common_shape, resize_inputs
-from ..wire.capture import Call, write_call
-from ..wire.messages import Capture
+from ..wire.capture_files import Call, write_call
+from ..wire.requests import Capture
 from .device import require_supported
 from .recorder import Recorder, intercept_runs, keep_sot_source_lines, to_array
 from .replay import forget_programs
-from .sources import SOURCES, Model, as_arguments
+from .sources.model import SOURCES, Model, as_arguments
 
 
 class Caller(paddle.nn.Layer):

@@ -10,12 +10,12 @@ from typing import Any
 import paddle
 
 from ..core.graph import Graph
-from ..wire.capture import PROGRAM, read_graph
+from ..wire.capture_files import PROGRAM, read_graph
 from .downgrade import deserialise
 
 
 @dataclass
-class Source:
+class LoadedProgram:
     """A captured program. `ops` and `values` line up with the graph's."""
 
     graph: Graph
@@ -36,13 +36,13 @@ def serialise(program: Any, path: Path) -> None:
             path.write_text(text.replace('"VD":"NaN"', '"VD":"NAN"'))
 
 
-def load_source(folder: Path) -> Source:
+def load_program(folder: Path) -> LoadedProgram:
     program = deserialise(folder / PROGRAM)
     ops = list(program.global_block().ops)
     graph = read_graph(folder)
     if [op.name() for op in ops] != [op.name for op in graph.ops]:
         raise ValueError("Paddle read the captured program back with other ops than it had.")
-    return Source(graph, program, ops, [value for op in ops for value in op.results()])
+    return LoadedProgram(graph, program, ops, [value for op in ops for value in op.results()])
 
 
 def nested_ops(op: Any) -> Iterator[Any]:

@@ -13,9 +13,9 @@ from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
 from ..core.arrays import Array, same_bits
 from ..core.graph import Graph
-from ..wire.capture import PROGRAM, TENSORS, Call, write_graph
+from ..wire.capture_files import PROGRAM, TENSORS, Call, write_graph
 from ..wire.tensors import Stored, append_tensor
-from .describe import describe
+from .describe_program import describe
 from .programs import serialise
 
 # Takes Paddle's own runner, bound to the program's layer, then the inputs, the weights and the attributes.

@@ -17,18 +17,18 @@ from ..core.cut import structure
 from ..core.graph import gradient_name
 from ..core.noise import jittered
 from ..core.runs import EXPORT_ONLY, Jitter
-from ..wire.capture import TENSORS
-from ..wire.messages import Replay, Replayed, Stage, Workload
+from ..wire.capture_files import TENSORS
+from ..wire.requests import Replay, Replayed, Stage, Workload
 from ..wire.tensors import Stored, append_tensor
-from .builds import Build, Order
-from .cinn import CinnBuild
+from .clone_ops import declared_shape, emit_draws
 from .device import synchronize
-from .emit import declared_shape, emit_draws
-from .predictor import PredictorBuild
-from .programs import load_source
-from .to_static import PrimBuild, StaticBuild
+from .pipelines.build import Build, BuildOrder
+from .pipelines.cinn import CinnBuild
+from .pipelines.predictor import PredictorBuild
+from .pipelines.to_static import PrimBuild, StaticBuild
+from .programs import load_program
 
-BUILDS: dict[str, Callable[[Order], Build]] = {
+BUILDS: dict[str, Callable[[BuildOrder], Build]] = {
     "static": StaticBuild,
     "prim": PrimBuild,
     "cinn": CinnBuild,
@@ -45,7 +45,7 @@ WARM_UP_STEPS = 3
 class Replayer:
     def __init__(self, enter: Callable[[Stage], None]) -> None:
         self._enter = enter
-        self._source = lru_cache(maxsize=4)(load_source)
+        self._source = lru_cache(maxsize=4)(load_program)
         self._builds: dict[object, Build] = {}
         self._bytes = 0
         self._timed: Build | None = None
@@ -53,7 +53,7 @@ class Replayer:
     def replay(self, request: Replay) -> Replayed:
         workload = request.workload
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
-        order = Order(self._source(Path(workload.folder)), workload, ir_folder, request.ir_pass)
+        order = BuildOrder(self._source(Path(workload.folder)), workload, ir_folder, request.ir_pass)
         build, compiled = self._build_and_run(order, request.jitter)
 
         name, piece, file = order.source.graph.name, workload.piece, Path(workload.out) / TENSORS
@@ -75,7 +75,7 @@ class Replayer:
     def record_draws(self, workload: Workload) -> dict[int, Stored]:
         source = self._source(Path(workload.folder))
         self._enter("compile")
-        build = StaticBuild(Order(source, workload), emit_draws)
+        build = StaticBuild(BuildOrder(source, workload), emit_draws)
         self._keep(object(), build, workload)
         self._run(build, workload)
         file = Path(workload.out) / TENSORS
@@ -83,7 +83,7 @@ class Replayer:
         return {value: append_tensor(file, array) for value, array in results}
 
     def start_timing(self, workload: Workload) -> float:
-        self._timed, _ = self._build_and_run(Order(self._source(Path(workload.folder)), workload))
+        self._timed, _ = self._build_and_run(BuildOrder(self._source(Path(workload.folder)), workload))
         self.time_steps(WARM_UP_STEPS)
         assert self._timed.first_result_seconds is not None
         return self._timed.first_result_seconds
@@ -94,7 +94,7 @@ class Replayer:
         # The median, because the first step after a pause is cold and any other may be stalled.
         return statistics.median(_timed_step(self._timed) for _ in range(steps))
 
-    def _build_and_run(self, order: Order, jitter: Jitter | None = None) -> tuple[Build, bool]:
+    def _build_and_run(self, order: BuildOrder, jitter: Jitter | None = None) -> tuple[Build, bool]:
         workload, graph = order.workload, order.source.graph
         fed = [(graph.values[value], workload.feeds[value]) for value in workload.piece.inputs]
         types = tuple((stored.dtype, *declared_shape(value, stored)) for value, stored in fed)

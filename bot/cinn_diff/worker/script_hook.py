@@ -16,8 +16,8 @@ import numpy as np
 import paddle
 
 from ..core.graph import Graph
-from ..wire.capture import Call, write_call
-from ..wire.script import FINISHED, PROBLEM, ScriptOrder
+from ..wire.capture_files import Call, write_call
+from ..wire.script_protocol import FINISHED, PROBLEM, ScriptOrder
 from . import device
 from .serve import summarise
 

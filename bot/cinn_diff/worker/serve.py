@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 
 from ..core.errors import CannotJudge, Unavailable
 from ..core.runs import Failure
-from ..wire.messages import PICKLE_PROTOCOL
+from ..wire.requests import PICKLE_PROTOCOL
 
 PR_SET_PDEATHSIG = 1
 OUT_OF_MEMORY = re.compile(r"ResourceExhausted|out of memory|bad_alloc|Fail to alloc memory", re.IGNORECASE)
@@ -33,9 +33,9 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
         answers.send_bytes(pickle.dumps(message, PICKLE_PROTOCOL))
 
     try:
-        from .session import Session
+        from .dispatch import Dispatcher
 
-        session = Session(device, send)
+        session = Dispatcher(device, send)
     except Exception as problem:
         send(_start_failure(problem))
         return

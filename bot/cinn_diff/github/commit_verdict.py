@@ -10,8 +10,8 @@ from ..formats.config import Config
 from ..report.comment import status_line
 from .api import Api
 from .artifacts import fetch_results
-from .evidence import Origin, origin_problem, suite_problem, with_missing_rows
 from .facts import STATUS_OF_VERDICT, Run, Status
+from .provenance import Origin, origin_problem, suite_problem, with_missing_rows
 from .relevance import release_suite
 from .scope import Scope, config_at
 

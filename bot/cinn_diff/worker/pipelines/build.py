@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.arrays import Array
-from ..core.runs import Engagement
-from ..wire.messages import Workload
-from .programs import Source
+from ...core.arrays import Array
+from ...core.runs import Engagement
+from ...wire.requests import Workload
+from ..programs import LoadedProgram
 
 # Gives the array for a position among the piece's inputs.
 Feed = Callable[[int], Array]
@@ -19,8 +19,8 @@ Cotangent = Callable[[int, list[int], str], Array]
 
 
 @dataclass(frozen=True)
-class Order:
-    source: Source
+class BuildOrder:
+    source: LoadedProgram
     workload: Workload
     ir_folder: Path | None = None
     ir_pass: str | None = None

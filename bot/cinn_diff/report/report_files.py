@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..core.results import Results
-from ..formats.atomic import write_atomically
+from ..formats.atomic_write import write_atomically
 from ..formats.results_file import write_results
 from .comment import render_report
 from .junit import render_junit

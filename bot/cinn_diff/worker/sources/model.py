@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ..core.arrays import Array, narrow, precision
-from ..core.errors import CannotJudge
-from ..wire.messages import Capture
+from ...core.arrays import Array, narrow, precision
+from ...core.errors import CannotJudge
+from ...wire.requests import Capture
 
 # The size given to a dimension that a saved model leaves unknown: the batch, and any other.
 UNKNOWN_BATCH = 2
@@ -65,7 +65,7 @@ def _from_file(request: Capture) -> Model:
 
 
 def _from_builtin(request: Capture) -> Model:
-    from .models.builtin import build_builtin
+    from ..models.builtin import build_builtin
 
     layer, inputs = build_builtin(request.target, request.seed, **request.options)
     return Model(layer, list(inputs))

@@ -15,11 +15,11 @@ from ..core.compare import compare_all
 from ..core.errors import CannotJudge
 from ..core.results import CANDIDATE_WRONG, Fault, ModelResult
 from ..dumps.records import Record, diff_dumps
-from ..runner.single import check_single, single_task
+from ..runner.single_model import check_single, single_task
 from ..runner.tasks import Task
-from ..wire.capture import read_calls, read_graph
+from ..wire.capture_files import read_calls, read_graph
 from ..wire.tensors import StoredTensors
-from .folders import CAPTURE, REPORT, Manifest, is_ours
+from .env_folders import CAPTURE, REPORT, Manifest, is_ours
 
 
 def auto_diff(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Budget:
+class SearchBudget:
     def __init__(self, seconds: float) -> None:
         self._left = seconds
         self._lock = threading.Lock()

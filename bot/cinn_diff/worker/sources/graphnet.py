@@ -11,8 +11,8 @@ import numpy as np
 import paddle
 from paddle.base.framework import EagerParamBase
 
-from ..core.arrays import Array, narrow, precision
-from ..core.errors import CannotJudge
+from ...core.arrays import Array, narrow, precision
+from ...core.errors import CannotJudge
 
 FILES = ("model.py", "weight_meta.py", "input_meta.py")
 

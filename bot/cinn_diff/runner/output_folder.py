@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.errors import CannotJudge
-from .evidence import IR, REPRO, REPRO_DATA
+from .fault_files import IR, REPRO, REPRO_DATA
 
 REPORTS = ("results.json", "report.md", "junit.xml")
 LOG = "worker.log"

@@ -6,12 +6,12 @@ import gc
 from collections.abc import Callable
 
 from ..core.runs import PREDICTOR_PIPELINES
-from ..wire import messages
+from ..wire import requests
 from . import device
 
 
-class Session:
-    def __init__(self, device_name: str, enter: Callable[[messages.Stage], None]) -> None:
+class Dispatcher:
+    def __init__(self, device_name: str, enter: Callable[[requests.Stage], None]) -> None:
         device.prepare(device_name)
         # Imported only now: on an unsupported Paddle they would fail with a message that helps nobody.
         from .replay import Replayer
@@ -21,30 +21,30 @@ class Session:
         # Paddle's modules live for good, and would make every collection slow.
         gc.freeze()
 
-    def handle(self, request: messages.Request) -> object:
+    def handle(self, request: requests.Request) -> object:
         match request:
-            case messages.Identify():
+            case requests.Identify():
                 return device.identify()
-            case messages.CheckPipeline(pipeline):
-                from .cinn import require_cinn
-                from .predictor import require_predictor
+            case requests.CheckPipeline(pipeline):
+                from .pipelines.cinn import require_cinn
+                from .pipelines.predictor import require_predictor
 
                 if pipeline.name == "cinn":
                     require_cinn()
                 elif pipeline.name in PREDICTOR_PIPELINES:
                     require_predictor(pipeline)
                 return None
-            case messages.Capture():
+            case requests.Capture():
                 from .capture import capture
 
                 self._enter("capture")
                 capture(request)
                 return None
-            case messages.Replay():
+            case requests.Replay():
                 return self._replayer.replay(request)
-            case messages.RecordDraws(workload):
+            case requests.RecordDraws(workload):
                 return self._replayer.record_draws(workload)
-            case messages.StartTiming(workload):
+            case requests.StartTiming(workload):
                 return self._replayer.start_timing(workload)
-            case messages.TimeSteps(steps):
+            case requests.TimeSteps(steps):
                 return self._replayer.time_steps(steps)

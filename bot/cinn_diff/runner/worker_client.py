@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ..core.runs import Failure
-from ..wire.messages import PICKLE_PROTOCOL, Request
-from .child import Child, describe_exit
-from .log import Log
+from ..wire.requests import PICKLE_PROTOCOL, Request
+from .child_process import Child, describe_exit
+from .worker_log import Log
 
 BOOT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
 START_SECONDS = 300.0
@@ -31,7 +31,7 @@ class Deadlines:
     run: float = 120.0
 
 
-class Worker:
+class WorkerClient:
     def __init__(self, python: str, device: str, env: Mapping[str, str], folder: Path) -> None:
         self._command = (python, str(BOOT))
         self._device = device

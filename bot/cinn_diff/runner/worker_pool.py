@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Literal
 
 from ..core.runs import Failure, Pipeline
-from ..wire.messages import Request
-from .environment import paddle_environment
-from .log import Log
-from .worker import Deadlines, Worker
+from ..wire.requests import Request
+from .worker_client import Deadlines, WorkerClient
+from .worker_environment import paddle_environment
+from .worker_log import Log
 
 # Each has its own process, so that neither a model file nor a compiler can damage the baseline.
 Role = Literal["capture", "baseline", "candidate"]
@@ -21,13 +21,13 @@ Role = Literal["capture", "baseline", "candidate"]
 MOST_WORKERS = 5
 
 
-class Lab:
+class WorkerPool:
     def __init__(self, python: str, scratch: Path, pinned: Mapping[str, str] | None = None) -> None:
         self.python = python
         self.scratch = scratch
         self.log = Log()
         self._shell = {**os.environ, **(pinned or {})}
-        self._workers: dict[object, Worker] = {}
+        self._workers: dict[object, WorkerClient] = {}
 
     def environment(self, pipeline: Pipeline) -> dict[str, str]:
         return paddle_environment(self._shell, pipeline, self.scratch)
@@ -35,10 +35,10 @@ class Lab:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def worker(self, role: Role, pipeline: Pipeline, device: str) -> Worker:
+    def worker(self, role: Role, pipeline: Pipeline, device: str) -> WorkerClient:
         env = self.environment(pipeline)
         key = (role, device, frozenset(env.items()))
-        worker = self._workers.pop(key, None) or Worker(self.python, device, env, self.scratch)
+        worker = self._workers.pop(key, None) or WorkerClient(self.python, device, env, self.scratch)
         self._workers[key] = worker
         if len(self._workers) > MOST_WORKERS:
             self._workers.pop(next(iter(self._workers))).close()
@@ -62,13 +62,13 @@ class Lab:
 
 
 @contextmanager
-def open_lab(python: str, pinned: Mapping[str, str] | None = None) -> Iterator[Lab]:
+def open_pool(python: str, pinned: Mapping[str, str] | None = None) -> Iterator[WorkerPool]:
     """Leaves no process and no temporary file behind."""
     with (
         tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch,
-        closing(Lab(python, Path(scratch), pinned)) as lab,
+        closing(WorkerPool(python, Path(scratch), pinned)) as pool,
     ):
-        yield lab
+        yield pool
 
 
 def _is_cuda_error(failure: Failure) -> bool:

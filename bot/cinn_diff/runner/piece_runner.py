@@ -1,4 +1,4 @@
-"""Runs pieces of one captured call in a lab's workers."""
+"""Runs pieces of one captured call in a pool's workers."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from pathlib import Path
 from ..core.arrays import Array
 from ..core.cut import Cutter, Piece
 from ..core.runs import Failure, Jitter, Pipeline, Run
-from ..wire.capture import TENSORS, Call
-from ..wire.messages import COMPILE_LOG, RecordDraws, Replay, Replayed, Request, Workload
+from ..wire.capture_files import TENSORS, Call
+from ..wire.requests import COMPILE_LOG, RecordDraws, Replay, Replayed, Request, Workload
 from ..wire.tensors import Stored, StoredTensors, append_tensor
-from .lab import Lab, Role
-from .worker import Deadlines
+from .worker_client import Deadlines
+from .worker_pool import Role, WorkerPool
 
 # Intermediate values are read this many nodes at a time, which bounds the memory that they take.
 TRACE_NODES = 128
@@ -43,9 +43,9 @@ class _Results(StoredTensors):
         self._scratch = scratch
 
 
-class WorkerBench:
-    def __init__(self, lab: Lab, setup: Setup, cutter: Cutter, call: Call) -> None:
-        self.lab = lab
+class WorkerPieceRunner:
+    def __init__(self, pool: WorkerPool, setup: Setup, cutter: Cutter, call: Call) -> None:
+        self.pool = pool
         self.setup = setup
         self.cutter = cutter
         self.call = call
@@ -78,7 +78,7 @@ class WorkerBench:
         graph, whole = self.cutter.graph, self.cutter.whole()
         ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
         piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
-        self._draws = _Scratch(self.lab.new_folder())
+        self._draws = _Scratch(self.pool.new_folder())
         plain = Pipeline("static", env=self.setup.baseline.env)
         workload = Workload(
             str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self._draws.path)
@@ -102,7 +102,7 @@ class WorkerBench:
         return Workload(str(self.call.folder), piece, feeds, pipeline, self.call.seed, str(out))
 
     def ask(self, role: Role, pipeline: Pipeline, request: Request) -> object:
-        return self.lab.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
+        return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
 
     def _trace_further(self) -> Failure | None:
         if self._traces and self._traces[-1].failure:
@@ -129,7 +129,7 @@ class WorkerBench:
         ir_folder: Path | None = None,
         ir_pass: str | None = None,
     ) -> Run:
-        scratch = _Scratch(self.lab.new_folder())
+        scratch = _Scratch(self.pool.new_folder())
         workload = self.workload(piece, pipeline, scratch.path)
         if isinstance(workload, Failure):
             return Run(failure=workload)
@@ -147,6 +147,6 @@ class WorkerBench:
     def _with_compile_log(self, failure: Failure, path: Path) -> Failure:
         if failure.log or not path.exists():
             return failure
-        since = self.lab.log.size
-        self.lab.log.add(path.read_bytes())
-        return replace(failure, log=self.lab.log.end(since))
+        since = self.pool.log.size
+        self.pool.log.add(path.read_bytes())
+        return replace(failure, log=self.pool.log.end(since))

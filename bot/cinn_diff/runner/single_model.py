@@ -14,11 +14,11 @@ from ..core.errors import CannotJudge
 from ..core.results import Environment, ModelResult, Results
 from ..formats.config import Config
 from ..formats.config_file import parse_config
-from ..report.folder import write_report_folder
-from .budget import Budget
+from ..report.report_files import write_report_folder
 from .devices import Turns
-from .job import Plan, open_job
-from .output import claim_output
+from .job import RunPlan, open_job
+from .output_folder import claim_output
+from .search_budget import SearchBudget
 from .tasks import Task, tasks_for
 
 SEARCH_SECONDS = Config.model_fields["search_budget"].default
@@ -40,7 +40,7 @@ def single_task(caller: str, keys: Mapping[str, Any], root: Path) -> Task:
 
 
 def check_single(task: Task, python: str, out: Path) -> ModelResult:
-    with claim_output(out), open_job(Plan(out, python, Budget(SEARCH_SECONDS)), Turns(), {}) as job:
+    with claim_output(out), open_job(RunPlan(out, python, SearchBudget(SEARCH_SECONDS)), Turns(), {}) as job:
         done = job.do(task)
         write_report_folder(Results(done.rows, done.environment or Environment(), partial=True), out)
     return done.rows[0]

@@ -12,8 +12,8 @@ from ..core.results import WITHIN_TOLERANCE
 from ..report.comment import ReportContext, render_report
 from ..report.rendering import render
 from .artifacts import report_artifact
+from .commit_verdict import Judgement
 from .facts import Pull, Run
-from .judgement import Judgement
 from .state import Outcome, Request, State, encode
 
 # GitHub allows 65,536. The main comment holds its report twice, as text and compressed in the state, and

@@ -15,14 +15,14 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from ..core.arrays import Array
-from ..core.errors import CannotJudge, Unavailable
-from ..core.runs import Engagement, Pipeline
-from ..wire.messages import COMPILE_LOG
-from .builds import Build, Cotangent, Feed, Order
-from .device import on_gpu
-from .emit import declared_shape, emit
-from .programs import serialise
+from ...core.arrays import Array
+from ...core.errors import CannotJudge, Unavailable
+from ...core.runs import Engagement, Pipeline
+from ...wire.requests import COMPILE_LOG
+from ..clone_ops import declared_shape, emit
+from ..device import on_gpu
+from ..programs import serialise
+from .build import Build, BuildOrder, Cotangent, Feed
 
 # The predictor runs these even with optimisation off.
 ALWAYS_ON = (
@@ -54,7 +54,7 @@ def require_predictor(pipeline: Pipeline) -> None:
 class PredictorBuild(Build):
     reusable = False
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: BuildOrder) -> None:
         pipeline, out = order.workload.pipeline, Path(order.workload.out)
         require_predictor(pipeline)
         config = _configure(paddle.inference.Config(*_export(order, out)), pipeline)
@@ -77,7 +77,7 @@ class PredictorBuild(Build):
             yield self._predictor.get_output_handle(name).copy_to_cpu()
 
 
-def _export(order: Order, out: Path) -> tuple[str, str]:
+def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
     """Not through jit.save, which would rewrite dropout and batch norm and refuse unused inputs."""
     piece, values, feeds = order.workload.piece, order.source.graph.values, order.workload.feeds
     weights = {}

@@ -11,22 +11,19 @@ from ..core.blame import with_env
 from ..core.cut import Piece
 from ..core.results import Fault
 from ..core.runs import Failure, Pipeline
-from ..wire.capture import GRAPH, PROGRAM, TENSORS, write_call
+from ..wire.capture_files import GRAPH, PROGRAM, TENSORS, write_call
 from ..wire.tensors import append_tensor
-from .bench import WorkerBench
-from .child import Child
-from .reproduce import EXIT_STATUS, Case
-from .worker import START_SECONDS
+from .child_process import Child
+from .piece_runner import WorkerPieceRunner
+from .reproduce import EXIT_STATUS, Reproduction
+from .worker_client import START_SECONDS
 
 PACKAGE = Path(__file__).resolve().parent.parent
 REPRO, REPRO_DATA, IR = "repro.py", "repro_data", "ir"
 # The part of this package that a reproducer carries. It needs only Paddle and NumPy.
 KIT = (
-    *("__init__.py", "core/*.py", "wire/*.py", "worker/*.py", "runner/__init__.py"),
-    *(
-        f"runner/{name}.py"
-        for name in ("bench", "child", "environment", "lab", "log", "reproduce", "stopping", "worker")
-    ),
+    *("__init__.py", "core/*.py", "wire/*.py", "worker/*.py", "worker/pipelines/*.py", "runner/worker_*.py"),
+    *(f"runner/{name}.py" for name in ("__init__", "child_process", "piece_runner", "reproduce", "stopping")),
 )
 SCRIPT = f'''#!/usr/bin/env python3
 """Runs one failing slice on both sides, with the Paddle of the Python that runs this file.
@@ -50,9 +47,9 @@ except Exception:
 '''
 
 
-def write_reproducer(bench: WorkerBench, case: Case, folder: Path) -> bool:
+def write_reproducer(runner: WorkerPieceRunner, case: Reproduction, folder: Path) -> bool:
     """True when it was written and, run once, showed the fault. One that did not is removed."""
-    workload = bench.workload(bench.cutter.cut(case.nodes), case.candidate, folder)
+    workload = runner.workload(runner.cutter.cut(case.nodes), case.candidate, folder)
     if isinstance(workload, Failure):
         return False
     data = folder / REPRO_DATA
@@ -61,13 +58,13 @@ def write_reproducer(bench: WorkerBench, case: Case, folder: Path) -> bool:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)
     for name in (PROGRAM, GRAPH):
-        shutil.copyfile(bench.call.folder / name, data / name)
+        shutil.copyfile(runner.call.folder / name, data / name)
     feeds = {value: append_tensor(data / TENSORS, stored.read()) for value, stored in workload.feeds.items()}
-    write_call(replace(bench.call, folder=data, feeds=feeds, reference={}))
+    write_call(replace(runner.call, folder=data, feeds=feeds, reference={}))
     case.write(data)
     (folder / REPRO).write_text(SCRIPT)
 
-    if shows_fault := _run(bench, case, folder / REPRO) == EXIT_STATUS["bad"]:
+    if shows_fault := _run(runner, case, folder / REPRO) == EXIT_STATUS["bad"]:
         for cache in list(data.rglob("__pycache__")):
             shutil.rmtree(cache)
     else:
@@ -76,21 +73,21 @@ def write_reproducer(bench: WorkerBench, case: Case, folder: Path) -> bool:
     return shows_fault
 
 
-def _run(bench: WorkerBench, case: Case, script: Path) -> int | None:
-    lab, deadlines = bench.lab, case.setup.deadlines
+def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path) -> int | None:
+    pool, deadlines = runner.pool, case.setup.deadlines
     # The baseline, the candidate and its control each have their own deadlines inside it.
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
-    child = Child([lab.python, str(script)], lab.environment(Pipeline("static")), lab.scratch)
+    child = Child([pool.python, str(script)], pool.environment(Pipeline("static")), pool.scratch)
     try:
         while child.exit_status is None and time.monotonic() < limit:
-            child.wait_briefly(lab.log)
+            child.wait_briefly(pool.log)
         return child.exit_status
     finally:
         child.end()
 
 
 def save_dumps(
-    bench: WorkerBench, piece: Piece, candidate: Pipeline, fault: Fault, folder: Path
+    runner: WorkerPieceRunner, piece: Piece, candidate: Pipeline, fault: Fault, folder: Path
 ) -> list[Path]:
     dumps = folder / IR
     dumps.mkdir(parents=True, exist_ok=True)
@@ -101,5 +98,5 @@ def save_dumps(
             FLAGS_logging_pir_py_code_dir=str(dumps),
             FLAGS_cinn_source_code_save_path=str(dumps / "generated.cu"),
         )
-    bench.save_ir(piece, candidate, dumps, fault.guilty_pass)
+    runner.save_ir(piece, candidate, dumps, fault.guilty_pass)
     return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

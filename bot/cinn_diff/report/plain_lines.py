@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.results import Fault, Mismatch, ModelResult
-from .text import MAX_PROSE, one_line
+from .safe_text import MAX_PROSE, one_line
 
 ON_BASE = {"pass": "new in this PR", "fail": "also fails on base"}
 

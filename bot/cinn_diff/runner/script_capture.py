@@ -10,39 +10,39 @@ import time
 from pathlib import Path
 
 from ..core.runs import Failure
-from ..wire.script import ScriptOrder, all_finished, problems
-from .child import Child, describe_exit
-from .lab import Lab
+from ..wire.script_protocol import ScriptOrder, all_finished, problems
+from .child_process import Child, describe_exit
 from .tasks import Task
-from .worker import BOOT
+from .worker_client import BOOT
+from .worker_pool import WorkerPool
 
 SITE = BOOT.parent / "site"
 
 
-def capture_script(task: Task, lab: Lab, folder: Path, notes: list[str]) -> Failure | None:
+def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
     script, model = Path(task.target), task.model
     if not script.is_file():
         return Failure("config", f"{script} does not exist. Paths are relative to the config file.")
     order = ScriptOrder(str(folder), str(task.root), model.steps, model.seed, task.setup.device)
-    env = lab.environment(task.capturing) | order.as_environment()
+    env = pool.environment(task.capturing) | order.as_environment()
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), env.get("PYTHONPATH"))))
     env["PATH"] = os.pathsep.join(
-        (str(_shims(lab)), os.path.dirname(lab.python), env.get("PATH", os.defpath))
+        (str(_shims(pool)), os.path.dirname(pool.python), env.get("PATH", os.defpath))
     )
 
-    since = lab.log.size
+    since = pool.log.size
     deadline = time.monotonic() + model.timeout.capture
-    child = Child([*_interpreter(script, lab.python), str(script), *model.args], env, script.parent)
+    child = Child([*_interpreter(script, pool.python), str(script), *model.args], env, script.parent)
     try:
         while (
             (status := child.exit_status) is None and not all_finished(folder) and time.monotonic() < deadline
         ):
-            child.wait_briefly(lab.log)
-        child.drain(lab.log)
+            child.wait_briefly(pool.log)
+        child.drain(pool.log)
     finally:
         child.end()
 
-    log = lab.log.end(since)
+    log = pool.log.end(since)
     if found := problems(folder):
         return Failure("config", f"One of the script's graphs could not be captured: {found[0]}", log)
     if status:
@@ -61,11 +61,11 @@ def capture_script(task: Task, lab: Lab, folder: Path, notes: list[str]) -> Fail
     return None
 
 
-def _shims(lab: Lab) -> Path:
+def _shims(pool: WorkerPool) -> Path:
     """Makes `python` in a wrapper script the interpreter under test, whatever that one is called."""
-    folder = lab.new_folder()
+    folder = pool.new_folder()
     for name in ("python", "python3"):
-        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(lab.python)} "$@"\n')
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(pool.python)} "$@"\n')
         (folder / name).chmod(0o755)
     return folder
 

@@ -11,8 +11,8 @@ import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .log import Log
 from .stopping import POLL_SECONDS, raise_if_stopped
+from .worker_log import Log
 
 # Inherited by every descendant, so that one which leaves the process group is still found.
 FAMILY = "CINN_DIFF_FAMILY"

@@ -12,9 +12,9 @@ from typing import Any
 import paddle
 from paddle.base.libpaddle import pir
 
-from ..core.errors import Unavailable
-from ..core.runs import Engagement
-from .device import on_gpu
+from ...core.errors import Unavailable
+from ...core.runs import Engagement
+from ..device import on_gpu
 from .to_static import StaticBuild
 
 

@@ -13,29 +13,29 @@ from ..core.locate import Locator
 from ..core.probe import Prober
 from ..core.runs import Failure, Pipeline
 from ..core.verdict import judge_whole
-from ..wire.capture import TENSORS
-from ..wire.messages import Workload
+from ..wire.capture_files import TENSORS
+from ..wire.requests import Workload
 from ..wire.tensors import append_tensor
-from .bench import WorkerBench
-from .budget import Budget
-from .check import checking, identify, unavailable
-from .examine import Examination
-from .lab import Lab
-from .single import SEARCH_SECONDS, single_task
+from .call_check import CallCheck
+from .model_check import checking, identify, unavailable
+from .piece_runner import WorkerPieceRunner
+from .search_budget import SearchBudget
+from .single_model import SEARCH_SECONDS, single_task
 from .tasks import Task
+from .worker_pool import WorkerPool
 
 LEAST_FREE_GB = 5
 PLANTED_FACTOR = 1.05
 
 
 @dataclass(frozen=True)
-class Finding:
+class Observation:
     subject: str
     healthy: bool
     detail: str
 
 
-class TamperedBench(WorkerBench):
+class TamperedRunner(WorkerPieceRunner):
     """Gives the candidate one weight that is a little off, wherever a piece reads it."""
 
     weight: int
@@ -49,62 +49,62 @@ class TamperedBench(WorkerBench):
         return replace(workload, feeds=workload.feeds | {self.weight: wrong})
 
 
-def check_runner(lab: Lab, candidate: str) -> Iterator[Finding]:
+def check_runner(pool: WorkerPool, candidate: str) -> Iterator[Observation]:
     yield from _disks()
     task = _small_model(candidate)
-    environment = identify(task, lab)
-    failure = unavailable(task, lab)
+    environment = identify(task, pool)
+    failure = unavailable(task, pool)
     if not environment:
-        yield Finding("Paddle", False, failure.message if failure else "It did not start.")
+        yield Observation("Paddle", False, failure.message if failure else "It did not start.")
         return
-    yield Finding(
+    yield Observation(
         "Paddle", True, f"{environment.paddle}, commit {environment.commit}, Python {environment.python}"
     )
     on_gpu = environment.device == "gpu"
     needed = "" if candidate == "cinn" else f"; {candidate} does not need it"
-    yield Finding(
+    yield Observation(
         "GPU", on_gpu or bool(needed), f"{environment.device_name}" if on_gpu else f"none in use{needed}"
     )
-    yield Finding(
+    yield Observation(
         "CINN",
         environment.cinn or bool(needed),
         "built in" if environment.cinn else f"not in this build{needed}",
     )
     if failure:
-        yield Finding(f"Pipeline {candidate}", False, failure.message)
+        yield Observation(f"Pipeline {candidate}", False, failure.message)
         # The rest still shows whether the engine works here.
         task = _small_model("prim")
-    yield from _self_test(task, lab)
+    yield from _self_test(task, pool)
 
 
-def _disks() -> Iterator[Finding]:
+def _disks() -> Iterator[Observation]:
     for folder in dict.fromkeys((tempfile.gettempdir(), str(Path.cwd()))):
         free = shutil.disk_usage(folder).free / 1e9
         advice = (
             "" if free >= LEAST_FREE_GB else f"; free {LEAST_FREE_GB} GB, or point TMPDIR at a larger disk"
         )
-        yield Finding("Disk", not advice, f"{free:.0f} GB free in {folder}{advice}")
+        yield Observation("Disk", not advice, f"{free:.0f} GB free in {folder}{advice}")
 
 
 def _small_model(candidate: str) -> Task:
     return single_task("doctor", {"name": "llama", "builtin": "llama", "candidate": candidate}, Path.cwd())
 
 
-def _self_test(task: Task, lab: Lab) -> Iterator[Finding]:
-    with checking(task, lab, Budget(SEARCH_SECONDS)) as (checked,):
+def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
+    with checking(task, pool, SearchBudget(SEARCH_SECONDS)) as (checked,):
         row = checked.row
         passed = row.verdict == "pass"
         detail = f"{row.rewrites} rewrites or kernels, max abs error {row.max_abs_error or 0:.1e}"
-        yield Finding(
+        yield Observation(
             f"Small model under {row.candidate}",
             passed,
             detail if passed else f"{row.status}. {row.message or ''}",
         )
         if passed:
-            yield _planted_difference(checked.examinations[0])
+            yield _planted_difference(checked.checks[0])
 
 
-def _planted_difference(healthy: Examination) -> Finding:
+def _planted_difference(healthy: CallCheck) -> Observation:
     cutter, graph, task = healthy.cutter, healthy.graph, healthy.task
     weights = [
         (node, value)
@@ -113,15 +113,17 @@ def _planted_difference(healthy: Examination) -> Finding:
         if graph.values[value].parameter
     ]
     node, weight = weights[len(weights) // 2]
-    bench = TamperedBench(healthy.bench.lab, task.setup, cutter, healthy.call)
-    bench.weight, bench.tampered = weight, task.candidate
-    prober = Prober(bench, cutter, task.candidate, task.rules)
+    runner = TamperedRunner(healthy.runner.pool, task.setup, cutter, healthy.call)
+    runner.weight, runner.tampered = weight, task.candidate
+    prober = Prober(runner, cutter, task.candidate, task.rules)
     judgement = judge_whole(prober, healthy.reference)
     located = Locator(prober, [], lambda: True).find_faults(judgement).located
     if judgement.status == "mismatch" and [found.culprit for found in located] == [node]:
-        return Finding(
+        return Observation(
             "Planted difference",
             True,
             f"caught, and traced to {graph.ops[node].name} in {prober.count} probes",
         )
-    return Finding("Planted difference", False, f"not traced to its op (the status was {judgement.status})")
+    return Observation(
+        "Planted difference", False, f"not traced to its op (the status was {judgement.status})"
+    )

@@ -15,14 +15,14 @@ from ..core.probe import Prober
 from ..core.rows import Outcome
 from ..core.runs import Failure
 from ..core.verdict import Judgement, judge_whole
-from ..wire.capture import Call
+from ..wire.capture_files import Call
 from ..wire.tensors import Stored, StoredTensors
-from .bench import WorkerBench
-from .budget import Budget
-from .evidence import save_dumps, write_reproducer
-from .lab import Lab
-from .reproduce import Case
+from .fault_files import save_dumps, write_reproducer
+from .piece_runner import WorkerPieceRunner
+from .reproduce import Reproduction
+from .search_budget import SearchBudget
 from .tasks import Task
+from .worker_pool import WorkerPool
 
 HALF_PRECISION = ("float16", "bfloat16")
 # Ops that talk to other ranks, which are not there in a replay.
@@ -50,7 +50,7 @@ NO_BACKWARD = {
 
 
 @dataclass
-class EvidenceFolders:
+class FaultFolders:
     """Hands out a row's own folder for its first fault, and one inside it for each further fault."""
 
     out: Path
@@ -62,42 +62,42 @@ class EvidenceFolders:
         return self.row if number == 1 else self.row / f"fault-{number}"
 
 
-class Examination:
-    def __init__(self, task: Task, lab: Lab, graph: Graph, call: Call) -> None:
+class CallCheck:
+    def __init__(self, task: Task, pool: WorkerPool, graph: Graph, call: Call) -> None:
         self.task = task
         self.graph = graph
         self.call = call
         self.reference = self._named(call.reference)
         self.cutter = Cutter(graph, call.training)
-        self.bench = WorkerBench(lab, task.setup, self.cutter, call)
-        self.prober = Prober(self.bench, self.cutter, task.candidate, task.rules)
+        self.runner = WorkerPieceRunner(pool, task.setup, self.cutter, call)
+        self.prober = Prober(self.runner, self.cutter, task.candidate, task.rules)
 
-    def examine(self, budget: Budget) -> Outcome:
+    def examine(self, budget: SearchBudget) -> Outcome:
         judgement = self._judge()
         findings = Findings()
         if judgement.evidence:
             if judgement.status == "timeout":
-                self.bench.shorten_deadlines()
+                self.runner.shorten_deadlines()
             with budget.spending():
                 findings = Locator(self.prober, self.task.known, budget.has_time).find_faults(judgement)
         return Outcome(judgement, findings, self._notes())
 
-    def diagnose(self, located: Located, budget: Budget, folders: EvidenceFolders) -> list[str]:
+    def diagnose(self, located: Located, budget: SearchBudget, folders: FaultFolders) -> list[str]:
         """Adds the guilty pass or stage, the dumps and the reproducer. Returns notes on what is missing."""
         fault, notes, folder = located.fault, [], folders.next()
         if fault.op and budget.has_time():
             with budget.spending():
                 blame(self.prober, located.nodes, fault, self.task.setup.baseline)
                 dumps = save_dumps(
-                    self.bench, self.cutter.cut(located.nodes), self.task.candidate, fault, folder
+                    self.runner, self.cutter.cut(located.nodes), self.task.candidate, fault, folder
                 )
             fault.files = [str(file.relative_to(folders.out)) for file in dumps]
         elif fault.op:
             notes.append(
                 "The search ran out of time before it could name a pass or stage; raise search_budget."
             )
-        case = Case(located.nodes, self.task.setup, self.task.candidate, self.task.rules)
-        if write_reproducer(self.bench, case, folder):
+        case = Reproduction(located.nodes, self.task.setup, self.task.candidate, self.task.rules)
+        if write_reproducer(self.runner, case, folder):
             fault.repro = str((folder / "repro.py").relative_to(folders.out))
         else:
             notes.append("No reproducer is offered: the slice did not fail again in a fresh process.")
@@ -111,7 +111,7 @@ class Examination:
             )
             return Judgement("error", message=message)
         if self.graph.draws:
-            live = self.bench.record_draws()
+            live = self.runner.record_draws()
             if isinstance(live, Failure):
                 return Judgement(
                     "error", message=f"Its random ops could not run: {live.message}", failure=live

@@ -12,7 +12,7 @@ from typing import Any
 from ..core.errors import CannotJudge
 from ..core.results import Mode, ModelResult
 from ..formats.settings import PipelineName
-from ..runner.single import check_single, find_python, single_task
+from ..runner.single_model import check_single, find_python, single_task
 
 
 def check_layer(

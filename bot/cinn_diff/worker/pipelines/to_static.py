@@ -11,12 +11,12 @@ import paddle
 from paddle.base.framework import EagerParamBase, flag_guard
 from paddle.jit.dy2static.utils import prim_guard
 
-from ..core.arrays import Array
-from ..core.runs import Engagement
-from .builds import Build, Cotangent, Feed, Order
-from .emit import declared_shape, emit, must_run_in_order
-from .programs import all_ops
-from .recorder import to_array
+from ...core.arrays import Array
+from ...core.runs import Engagement
+from ..clone_ops import declared_shape, emit, must_run_in_order
+from ..programs import all_ops
+from ..recorder import to_array
+from .build import Build, BuildOrder, Cotangent, Feed
 
 PLUMBING = ("pd_op.data", "pd_op.full", "pd_op.full_int_array")
 
@@ -37,7 +37,7 @@ class Replay(paddle.nn.Layer):
 class StaticBuild(Build):
     backend: ClassVar[str | None] = None
 
-    def __init__(self, order: Order, emitter: Callable[..., list[Any]] = emit) -> None:
+    def __init__(self, order: BuildOrder, emitter: Callable[..., list[Any]] = emit) -> None:
         piece, values = order.workload.piece, order.source.graph.values
         self._gradients = [piece.inputs.index(value) for value in piece.gradients]
         self._updated = [piece.inputs.index(value) for value in piece.updated]

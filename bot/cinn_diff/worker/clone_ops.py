@@ -13,12 +13,12 @@ from ..core.cut import Piece
 from ..core.graph import Graph, Value
 from ..wire.tensors import Stored
 from . import random_ops
-from .programs import Source
+from .programs import LoadedProgram
 
 WITH_OPERANDS_AND_REGIONS = pir.CloneOptions(True, True, True)
 
 
-def emit(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
+def emit(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
     """`fed` lines up with the piece's inputs, and the result with its outputs."""
     graph = source.graph
     mapping = pir.IrMapping()
@@ -63,7 +63,7 @@ def must_run_in_order(graph: Graph, piece: Piece) -> bool:
     return bool(_copied(graph, piece)) and any(op.mutates or op.nested for op in ops)
 
 
-def emit_draws(source: Source, piece: Piece, fed: Sequence[Any]) -> list[Any]:
+def emit_draws(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
     """Clones the piece with its random ops live, and gives their draws, then its outputs."""
     mapping = pir.IrMapping()
     for value, made in zip(piece.inputs, fed, strict=True):
