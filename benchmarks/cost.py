@@ -95,7 +95,7 @@ def search() -> None:
                 task = make_task(file="benchmarks/models/deep.py", options={"ops": ops, "place": place})
                 identify(task, pool)
                 with checking(task, pool, SearchBudget(0)) as (checked,):
-                    one, judgement = checked.checks[0], checked.outcomes[0].judgement
+                    one, judgement = checked.checks[0], checked.evidence.calls[0].judgement
                     prober = Prober(one.runner, one.cutter, task.candidate, task.rules)
                     start = time.perf_counter()
                     located = Locator(prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cinn_diff.core.results import ModelResult
+from cinn_diff.core.rows import build_rows
 from cinn_diff.runner.model_check import checking, identify
 from cinn_diff.runner.search_budget import SearchBudget
 from cinn_diff.runner.single_model import single_task
@@ -24,7 +25,7 @@ def check(task: Task, pool: WorkerPool) -> ModelResult:
     """Judges and locates, without the reproducer or the timings."""
     identify(task, pool)
     with checking(task, pool, SearchBudget(3600)) as checked:
-        return checked[0].row
+        return build_rows([checked[0].evidence])[0]
 
 
 def describe(row: ModelResult) -> str:

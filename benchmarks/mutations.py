@@ -23,9 +23,11 @@ from benchmarks.harness import ROOT, make_task
 from cinn_diff.core.arrays import Array, rms
 from cinn_diff.core.cut import Cutter
 from cinn_diff.core.locate import Locator
+from cinn_diff.core.pipelines import Pipeline
 from cinn_diff.core.probe import Prober
 from cinn_diff.core.results import CANDIDATE_WRONG
-from cinn_diff.core.runs import Pipeline, Run
+from cinn_diff.core.rows import decide
+from cinn_diff.core.runs import Run
 from cinn_diff.core.verdict import WINDOW_SIZES, judge_whole
 from cinn_diff.runner.call_check import CallCheck
 from cinn_diff.runner.model_check import checking, identify
@@ -167,7 +169,7 @@ def main() -> None:
             file.write_text(json.dumps({"op": None}))
             identify(task, pool)
             with checking(task, pool, SearchBudget(0)) as (checked,):
-                assert checked.row.verdict == "pass", checked.row
+                assert decide(checked.evidence).passes, checked.evidence
                 healthy = checked.checks[0]
                 clean = healthy.runner.run_candidate(healthy.cutter.whole(), task.candidate)
                 found = {json.dumps(m.spec): m for m in possible_mutations(healthy.cutter)}

@@ -7,8 +7,9 @@ import pytest
 
 from cinn_diff.core.cut import Cutter
 from cinn_diff.core.locate import Locator
+from cinn_diff.core.pipelines import Pipeline
 from cinn_diff.core.probe import Prober, Rules
-from cinn_diff.core.runs import Engagement, Failure, Pipeline, Run
+from cinn_diff.core.runs import Engagement, Failure, Run
 from cinn_diff.core.verdict import judge_whole
 from tests.core.test_search import random_graph
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from cinn_diff.core.rows import build_rows
 from cinn_diff.formats.config_file import load_config
 from cinn_diff.runner.devices import Turns
 from cinn_diff.runner.job import RunPlan, open_job
@@ -39,7 +40,7 @@ def check_rows(job, task):
         made = task(**keys)
         identify(made, job.pool)
         with checking(made, job.pool, SearchBudget(budget)) as checked:
-            return [entry.row for entry in checked]
+            return build_rows([entry.evidence for entry in checked])
 
     return run
 

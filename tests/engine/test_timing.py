@@ -4,10 +4,9 @@ import itertools
 
 import pytest
 
-from cinn_diff.formats.settings import SpeedSettings
 from cinn_diff.runner.model_check import checking
 from cinn_diff.runner.search_budget import SearchBudget
-from cinn_diff.runner.timing import Side, add_speed
+from cinn_diff.runner.timing import Side
 from cinn_diff.wire.requests import Replay, TimeSteps
 from tests.engine.support import cinn_diff, rows_in, write_config, write_model
 
@@ -49,9 +48,12 @@ def test_a_gate_in_doubt_gets_more_rounds_and_then_a_note(
         return next(readings[side.role]) if isinstance(request, TimeSteps) else seconds
 
     monkeypatch.setattr(Side, "ask", ask)
-    with checking(task(file=write_model(tmp_path, HEALTHY)), job.pool, SearchBudget(0)) as (checked,):
-        add_speed(checked, None, SpeedSettings(rounds=10, min_relative_speed=1))
-    row = checked.row
+    row = job.do(
+        task(
+            file=write_model(tmp_path, HEALTHY),
+            speed={"enabled": True, "rounds": 10, "min_relative_speed": 1},
+        )
+    ).rows[0]
     assert (row.speed.rounds, bool(row.speed.failed_gates)) == (rounds, fails)
     assert any(f"undecided after {rounds} rounds" in note for note in row.notes) == undecided
 

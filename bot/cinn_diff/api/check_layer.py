@@ -11,7 +11,6 @@ from typing import Any
 
 from ..core.errors import CannotJudge
 from ..core.results import Mode, ModelResult
-from ..formats.settings import PipelineName
 from ..runner.single_model import check_single, find_python, single_task
 
 
@@ -19,8 +18,8 @@ def check_layer(
     layer: Callable[..., Any],
     inputs: Any,
     *,
-    baseline: PipelineName = "static",
-    candidate: PipelineName = "cinn",
+    baseline: str = "static",
+    candidate: str = "cinn",
     mode: Mode = "eval",
     passes: Sequence[str] = (),
     rtol: float | None = None,

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ..core.errors import CannotJudge
+from ..core.pipelines import CINN, PIPELINES, PRIM
 from ..core.results import EXIT_STATUS
 from ..formats.config_file import load_config
 from ..runner.self_test import check_runner
@@ -16,22 +17,27 @@ from ..runner.stopping import Stopped, stop_on_signals
 from ..runner.worker_pool import open_pool
 
 # The most demanding first.
-PIPELINES = ("cinn", "onednn", "prim")
+CANDIDATES = [
+    kind.name
+    for device in ("gpu", "cpu", None)
+    for kind in PIPELINES.values()
+    if kind.device == device and kind.compiles and not kind.takes_passes
+]
 
 
 @click.command()
 @click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test.")
 @click.option("--config", type=click.Path(path_type=Path), help="Default: cinn-diff.yml, if there is one.")
-@click.option("--candidate", type=click.Choice(PIPELINES), help="Default: what the config needs, or cinn.")
+@click.option("--candidate", type=click.Choice(CANDIDATES), help="Default: what the config needs, or cinn.")
 def doctor(python: str | None, config: Path | None, candidate: str | None) -> None:
     """Check the Paddle build, the GPU and the disk, and prove that a planted difference is caught."""
     if not candidate and (config or Path("cinn-diff.yml").exists()):
         used = {model.candidate for model in load_config(config or Path("cinn-diff.yml")).models}
-        candidate = next((name for name in PIPELINES if name in used), "prim")
+        candidate = next((name for name in CANDIDATES if name in used), PRIM.name)
     healthy = True
     try:
         with stop_on_signals(), open_pool(find_python(python, "--python")) as pool:
-            for finding in check_runner(pool, candidate or "cinn"):
+            for finding in check_runner(pool, candidate or CINN.name):
                 click.echo(f"{'ok  ' if finding.healthy else 'FAIL'}  {finding.subject}: {finding.detail}")
                 healthy = healthy and finding.healthy
     except Stopped:

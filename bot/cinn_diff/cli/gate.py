@@ -26,7 +26,9 @@ from ..report.comment import ReportContext
 from ..report.outline import changes
 from ..report.rendering import load_overrides
 from ..report.safe_text import one_line, printable
-from .run import RunOptions, execute, run_options
+from ..runner.suite_run import RunOptions, run_suite
+from .progress import show_progress
+from .run import read_run_options, run_options
 
 # GitHub drops a summary of more than 1 MiB.
 SUMMARY_BYTES = 900_000
@@ -43,7 +45,7 @@ def gate(measured: bool, **given: Any) -> None:
     With --base-python as the previous release's Paddle, it lists new failures and fixed ones. In a workflow
     it also writes the job summary and, given GITHUB_TOKEN, sets cinn-diff/release on the commit.
     """
-    options = RunOptions(**given)
+    options = read_run_options(**given)
     context = ReportContext(
         title="cinn-diff release gate",
         compare_releases=True,
@@ -83,7 +85,7 @@ def _judge_measured(config_path: str) -> tuple[Judgement, dict[str, str]]:
 
 
 def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
-    # A config that cannot be read is left for `execute` to report, which also clears out older results.
+    # A config that cannot be read is left for `run_suite` to report, which also clears out older results.
     templates: dict[str, str] = {}
     with suppress(CannotJudge):
         config, folder = load_config(options.config), options.config.parent
@@ -92,7 +94,7 @@ def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
         if config.templates:
             templates = load_overrides(folder / config.templates)
     try:
-        results = execute(options, base_for_all=options.base_python is not None)
+        results = run_suite(replace(options, base_for_all=options.base_python is not None), show_progress)
         suite = load_config(options.config)
     except CannotJudge as problem:
         return Judgement(problem="The release suite could not run.", detail=str(problem)), {}

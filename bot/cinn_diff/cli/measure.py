@@ -10,12 +10,12 @@ import click
 
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
-from ..formats.results_file import write_results
 from ..github import actions
 from ..github.install import fresh_paddle, only_wheel, runner_python
 from ..github.planning import Install, Plan, read_plan
 from ..report.safe_text import printable
-from .run import RunOptions, execute
+from ..runner.suite_run import RunOptions, run_suite
+from .progress import show_progress
 from .steps import out_option, plan_option, wheels_option
 
 
@@ -29,13 +29,28 @@ def measure(plan_text: str, shard: int, wheels: Path, out: Path) -> None:
     (out / "results.json").unlink(missing_ok=True)
     with actions.explaining_failure(out), tempfile.TemporaryDirectory(prefix="cinn-diff-paddle-") as scratch:
         plan = read_plan(plan_text)
+        if shard > plan.shards:
+            raise CannotJudge(
+                f"--shard {shard}: the plan has {plan.shards} shard(s). Write K from 1 to that."
+            )
         python = _python_under_test(plan.paddle, wheels, Path(scratch))
         base_python, note = _base_python(plan, Path(scratch))
-        options = _run_options(plan, shard, out, python, base_python)
-        results = execute(options, base_for_all=plan.release and base_python is not None)
-    if note:
-        results.notes.append(note)
-        write_results(results, out / "results.json")
+        options = RunOptions(
+            config=Path(plan.config),
+            out=out,
+            models=plan.overrides.models,
+            python=python,
+            base_python=base_python,
+            base_for_all=plan.release and base_python is not None,
+            shard=(shard, plan.shards),
+            jobs=plan.jobs,
+            rtol=plan.overrides.rtol,
+            atol=plan.overrides.atol,
+            deny_ops=plan.overrides.deny_ops,
+            origin=plan.origin.as_dict(),
+            notes=(note,) if note else (),
+        )
+        results = run_suite(options, show_progress)
     # A shard may have no model; `merge` judges the whole.
     sys.exit(EXIT_STATUS[results.verdict] if results.models else 0)
 
@@ -57,20 +72,3 @@ def _base_python(plan: Plan, scratch: Path) -> tuple[str | None, str | None]:
         click.echo(printable(problem), err=True)
         which = "The previous release's" if plan.release else "The base branch's"
         return None, f"{which} Paddle could not be installed, so new failures are not told from old ones."
-
-
-def _run_options(plan: Plan, shard: int, out: Path, python: str, base_python: str | None) -> RunOptions:
-    asked = plan.overrides
-    return RunOptions(
-        config=Path(plan.config),
-        out=out,
-        models=",".join(asked.models) or None,
-        python=python,
-        base_python=base_python,
-        shard=f"{shard}/{plan.shards}",
-        jobs=plan.jobs,
-        rtol=asked.rtol,
-        atol=asked.atol,
-        deny_ops=",".join(asked.deny_ops) or None,
-        origin=tuple(f"{key}={value}" for key, value in plan.origin.as_dict().items()),
-    )

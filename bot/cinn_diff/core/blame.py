@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .cut import Piece
+from .pipelines import PRIM, Pipeline
 from .probe import Prober
-from .results import Fault
-from .runs import PREDICTOR_PIPELINES, Pipeline
+from .results import Stage
 from .shrink import drop_unneeded
 
 DENY_FLAG = "FLAGS_deny_cinn_ops"
@@ -16,16 +16,22 @@ DENY_FLAG = "FLAGS_deny_cinn_ops"
 FALLBACK_FLAG = "FLAGS_enable_fusion_fallback"
 
 
-def blame(prober: Prober, nodes: Sequence[int], fault: Fault, baseline: Pipeline) -> None:
-    """Fills in the fault's pass, or its stage and deny list. What no probe shows stays None."""
-    if prober.candidate.name in PREDICTOR_PIPELINES:
-        fault.guilty_pass = _guilty_pass(prober, nodes)
-    elif prober.candidate.name == "cinn":
-        _blame_cinn(prober, nodes, fault, baseline)
+@dataclass(frozen=True)
+class Blame:
+    """What no probe shows stays None."""
+
+    guilty_pass: str | None = None
+    stage: Stage | None = None
+    deny_ops: str | None = None
 
 
-def with_env(pipeline: Pipeline, **variables: str) -> Pipeline:
-    return replace(pipeline, env=tuple({**dict(pipeline.env), **variables}.items()))
+def blame(prober: Prober, nodes: Sequence[int], baseline: Pipeline) -> Blame:
+    match prober.candidate.kind.blame:
+        case "passes":
+            return Blame(guilty_pass=_guilty_pass(prober, nodes))
+        case "stages":
+            return _guilty_stage(prober, nodes, baseline)
+    return Blame()
 
 
 def _guilty_pass(prober: Prober, nodes: Sequence[int]) -> str | None:
@@ -51,28 +57,27 @@ def _guilty_pass(prober: Prober, nodes: Sequence[int]) -> str | None:
     return passes[low]
 
 
-def _blame_cinn(prober: Prober, nodes: Sequence[int], fault: Fault, baseline: Pipeline) -> None:
+def _guilty_stage(prober: Prober, nodes: Sequence[int], baseline: Pipeline) -> Blame:
     candidate = prober.candidate
-    decomposed = (
-        "good" if baseline.name == "prim" else prober.probe(nodes, replace(candidate, name="prim")).outcome
-    )
+    decomposing = replace(candidate, name=PRIM.name)
+    decomposed = "good" if baseline.kind is PRIM else prober.probe(nodes, decomposing).outcome
     if decomposed == "bad":
-        fault.stage = "decomposition"
-        return
-    unfused = prober.probe(nodes, with_env(candidate, **{FALLBACK_FLAG: "1"})).outcome
+        return Blame(stage="decomposition")
+    unfused = prober.probe(nodes, candidate.with_env({FALLBACK_FLAG: "1"})).outcome
+    stage: Stage | None = None
     if unfused == "good":
-        fault.stage = "generated code"
+        stage = "generated code"
     elif unfused == "bad" and decomposed == "good":
-        fault.stage = "graph passes"
+        stage = "graph passes"
 
     # CINN sees the decomposed ops, and `prim` lists those without the risk of crashing on them.
-    piece = prober.cutter.cut(nodes)
-    names = prober.runner.run_candidate(piece, replace(candidate, name="prim")).engagement.switches
+    names = prober.runner.run_candidate(prober.cutter.cut(nodes), decomposing).engagement.switches
     already = [name for name in dict(candidate.env).get(DENY_FLAG, "").split(";") if name]
 
     def cures(denied: Sequence[str]) -> bool:
-        pipeline = with_env(candidate, **{DENY_FLAG: ";".join([*already, *denied])})
+        pipeline = candidate.with_env({DENY_FLAG: ";".join([*already, *denied])})
         return prober.probe(nodes, pipeline).outcome == "good"
 
     if names and cures(names):
-        fault.deny_ops = ";".join([*already, *drop_unneeded(names, cures)])
+        return Blame(stage=stage, deny_ops=";".join([*already, *drop_unneeded(names, cures)]))
+    return Blame(stage=stage)

@@ -1,7 +1,8 @@
 """Cuts runnable pieces out of a graph.
 
 A *node* is an op that computes a tensor which something uses. Searches choose nodes; the constants and
-plumbing that a node needs come with it.
+plumbing that a node needs come with it. A *piece* is some nodes made runnable: the whole graph, a window that
+checks a part of it, or a slice that holds a fault.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from .graph import Graph
 
@@ -27,6 +29,23 @@ class Piece:
 
     def forward_only(self) -> Piece:
         return replace(self, gradients=())
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One tensor that a run of a piece gives."""
+
+    role: Literal["output", "gradient", "updated"]
+    value: int
+
+
+def readings(graph: Graph, piece: Piece) -> dict[str, Reading]:
+    """By the names that people see, in the order in which a build gives them."""
+    return {
+        **{graph.name(value): Reading("output", value) for value in piece.outputs},
+        **{f"gradient of {graph.name(value)}": Reading("gradient", value) for value in piece.gradients},
+        **{f"updated {graph.name(value)}": Reading("updated", value) for value in piece.updated},
+    }
 
 
 class Cutter:
@@ -72,6 +91,9 @@ class Cutter:
         outputs = [value for node in nodes for value in self.gives[node] if self._readers[value]]
         piece = self._piece(self._closure(nodes), outputs)
         return replace(piece, gradients=(), updated=())
+
+    def gradient_names(self, piece: Piece) -> set[str]:
+        return {name for name, read in readings(self.graph, piece).items() if read.role == "gradient"}
 
     def owner(self, value: int) -> int | None:
         return self._owner.get(value)

@@ -1,4 +1,7 @@
-"""A captured program as plain data, so that it can be cut and searched without Paddle."""
+"""A *graph* is a captured program as plain data, so that it can be cut and searched without Paddle.
+
+Its *ops* read and give *values*, and both are known by their place in its lists.
+"""
 
 from __future__ import annotations
 
@@ -78,11 +81,3 @@ class Graph:
     @property
     def draws(self) -> list[int]:
         return [value for op in self.ops for value in op.draws]
-
-
-def gradient_name(name: str) -> str:
-    return f"gradient of {name}"
-
-
-def is_gradient(name: str) -> bool:
-    return name.startswith(gradient_name(""))

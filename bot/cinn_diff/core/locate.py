@@ -1,4 +1,8 @@
-"""From a failing graph to its faults: the slice, the op and the phase of each."""
+"""From a failing graph to its faults.
+
+A *fault* is a smallest set of nodes on which the two sides disagree, its *slice*, with the first of them to
+go wrong, its *culprit*. To *bypass* a culprit is to take its result from the baseline.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from .cut import Cutter
-from .graph import is_gradient
 from .known_failures import KnownFault, first_match
 from .probe import Probe, Prober
 from .results import WITHIN_TOLERANCE, Fault, Phase, SliceOp, SliceValue
@@ -102,7 +105,9 @@ class Locator:
             if self.prober.spoils(nodes[:count], nodes[count:]):
                 return nodes[count - 1], "forward"
         piece = self.cutter.cut(nodes)
-        if not piece.gradients or (probe.mismatch and not is_gradient(probe.mismatch.tensor)):
+        if not piece.gradients or (
+            probe.mismatch and probe.mismatch.tensor not in self.cutter.gradient_names(piece)
+        ):
             return nodes[-1], "forward"
         if probe.failure and self.prober.probe_piece(piece.forward_only()).outcome == "bad":
             return nodes[-1], "forward"

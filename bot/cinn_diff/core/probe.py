@@ -1,4 +1,7 @@
-"""Runs one piece on both sides and weighs the result. The verdict, the search and repro.py all use this."""
+"""A *probe* runs one piece on both sides, fed with the baseline's values, and says whether they agree.
+
+It is good, bad, or unusable when the piece cannot be judged. The verdict, the search and repro.py share it.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,10 @@ from typing import Literal
 from .arrays import EPSILON, Array, dtype_name, precision, rms
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, tolerance_for
 from .cut import Cutter, Piece
-from .graph import is_gradient
 from .noise import JITTER_ULPS, NOISE_LIMIT, NoiseRatio, Rerun, noise_ratio
+from .pipelines import Pipeline
 from .results import Mismatch, Symptom
-from .runs import Failure, Jitter, PieceRunner, Pipeline, Run
+from .runs import Failure, Jitter, PieceRunner, Run
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,11 @@ class Prober:
         self, piece: Piece, baseline: Mapping[str, Array], other: Mapping[str, Array], rules: Rules
     ) -> Weighing:
         comparisons = compare_all(baseline, other, rules.tolerances)
-        mismatches = sorted((c.mismatch for c in comparisons if c.mismatch), key=_severity)
+        gradients = self.cutter.gradient_names(piece)
+        mismatches = sorted(
+            (c.mismatch for c in comparisons if c.mismatch),
+            key=lambda found: (found.tensor in gradients, -(found.passing_tolerance or float("inf"))),
+        )
         firm = [m for m in mismatches if not _may_be_noise(m, baseline, rules)]
         if firm or not mismatches:
             return Weighing(comparisons, firm + [m for m in mismatches if m not in firm])
@@ -153,7 +160,7 @@ class Prober:
             ]
             for mismatch in list(mismatches):
                 name, expected = mismatch.tensor, baseline[mismatch.tensor]
-                floor = _floor_of_zero_gradient(name, baseline)
+                floor = _floor_of_zero_gradient(name, baseline, gradients)
                 draws = [Rerun(run.tensors[name], size) for run, size in reruns if name in run.tensors]
                 tolerance = tolerance_for(expected, rules.tolerances)
                 found = noise_ratio(name, expected, other[name], draws, tolerance, floor)
@@ -167,20 +174,16 @@ class Prober:
         return Weighing(comparisons, mismatches, excused)
 
 
-def _severity(mismatch: Mismatch) -> tuple[bool, float]:
-    return is_gradient(mismatch.tensor), -(mismatch.passing_tolerance or float("inf"))
-
-
 def _may_be_noise(mismatch: Mismatch, baseline: Mapping[str, Array], rules: Rules) -> bool:
     if mismatch.symptom != "values" or not rules.noise:
         return False
     return not rules.exact_integers or precision(dtype_name(baseline[mismatch.tensor])) is not None
 
 
-def _floor_of_zero_gradient(name: str, baseline: Mapping[str, Array]) -> float | None:
+def _floor_of_zero_gradient(name: str, baseline: Mapping[str, Array], gradients: set[str]) -> float | None:
     """A gradient that cancels exactly has no noise of its own, so it gets the rounding of the largest one."""
     kind = precision(dtype_name(baseline[name]))
-    if not kind or not is_gradient(name) or baseline[name].any():
+    if not kind or name not in gradients or baseline[name].any():
         return None
     # Output gradients are drawn with a spread of 1.
-    return EPSILON[kind] * max(1.0, *(rms(baseline[other]) for other in baseline if is_gradient(other)))
+    return EPSILON[kind] * max(1.0, *(rms(baseline[other]) for other in baseline if other in gradients))

@@ -14,6 +14,7 @@ Verdict = Literal["pass", "fail", "error"]
 Phase = Literal["forward", "backward"]
 Symptom = Literal["values", "nan", "shape", "dtype", "crash", "timeout"]
 Mode = Literal["eval", "train"]
+Stage = Literal["decomposition", "graph passes", "generated code"]
 
 WITHIN_TOLERANCE: frozenset[Status] = frozenset({"pass", "noise"})
 CANDIDATE_WRONG: frozenset[Status] = frozenset({"mismatch", "crash", "timeout", "unstable"})
@@ -81,7 +82,7 @@ class Fault:
     # The reason given by the known_failure entry that matches this fault.
     known_reason: str | None = None
     on_base: Literal["pass", "fail"] | None = None
-    stage: Literal["decomposition", "graph passes", "generated code"] | None = None
+    stage: Stage | None = None
     # A value of FLAGS_deny_cinn_ops under which the slice passes.
     deny_ops: str | None = None
     mismatch: Mismatch | None = None

@@ -1,105 +1,261 @@
-"""Folds the outcomes of a model's graphs into its row. The worst decides."""
+"""Builds a row from its evidence. Nothing else decides whether a row passes.
+
+A *row* is one model at one input size. Its evidence is the result of each captured call and, as far as they
+were gathered, the diagnoses of its faults, the same row on the base branch's Paddle, and its timings.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Literal
 
-from .graph import is_gradient
+from .blame import Blame
 from .known_failures import KnownFault
 from .locate import Findings, Located, same_fault
-from .results import CANDIDATE_WRONG, WITHIN_TOLERANCE, ModelResult
+from .pipelines import PIPELINES
+from .results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, Mode, ModelResult, Speed, Status
+from .runs import Failure
+from .speed import SpeedGates
 from .verdict import Judgement
 
 
+class Standing(IntEnum):
+    """How a call or a row did. Of several, the greatest decides."""
+
+    PASSED = 0
+    NOISE = 1
+    KNOWN = 2
+    UNJUDGED = 3
+    FAILED = 4
+
+
+@dataclass(frozen=True)
+class RowSpec:
+    """What the config asks of a row."""
+
+    name: str
+    model: str
+    mode: Mode
+    baseline: str
+    candidate: str
+    known: tuple[KnownFault, ...] = ()
+    amp: bool = False
+    gates: SpeedGates = field(default_factory=SpeedGates)
+
+
 @dataclass
-class Outcome:
+class CallResult:
     judgement: Judgement
     findings: Findings = field(default_factory=Findings)
     notes: list[str] = field(default_factory=list)
+    training: bool = False
+    has_gradients: bool = False
+    half_precision: bool = False
+    input_shapes: list[list[int]] = field(default_factory=list)
 
     @property
-    def is_known(self) -> bool:
-        located = self.findings.located
-        excusable = self.judgement.status != "unstable" and self.findings.rest_passes
-        return excusable and bool(located) and all(found.known for found in located)
+    def standing(self) -> Standing:
+        status, located = self.judgement.status, self.findings.located
+        if status not in CANDIDATE_WRONG:
+            return {"pass": Standing.PASSED, "noise": Standing.NOISE}.get(status, Standing.UNJUDGED)
+        excused = status != "unstable" and self.findings.rest_passes and all(found.known for found in located)
+        return Standing.KNOWN if excused and located else Standing.FAILED
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What was learnt of a fault after it was located. Paths are relative to the output folder."""
+
+    blame: Blame = field(default_factory=Blame)
+    files: tuple[str, ...] = ()
+    repro: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass
+class RowEvidence:
+    spec: RowSpec
+    # Why no call could be judged.
+    failure: Failure | None = None
+    calls: list[CallResult] = field(default_factory=list)
+    # One for each of `located`, once they are made.
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+    base: RowEvidence | None = None
+    timing: Speed | Failure | None = None
+    notes: list[str] = field(default_factory=list)
+    probes: int = 0
+    seconds: float = 0.0
 
     @property
-    def gravity(self) -> int:
-        status = self.judgement.status
-        if status in CANDIDATE_WRONG:
-            return 2 if self.is_known else 4
-        return {"pass": 0, "noise": 1}.get(status, 3)
+    def located(self) -> list[Located]:
+        """Each fault once, new ones first. A script meets the same fault at every step."""
+        found: list[Located] = []
+        for located in (located for call in self.calls for located in call.findings.located):
+            if not any(e.known == located.known and same_fault(e.fault, located.fault) for e in found):
+                found.append(located)
+        return sorted(found, key=lambda located: located.known is not None)
+
+    @property
+    def all_located(self) -> bool:
+        """It fails, and passes once its faults are bypassed."""
+        failing = [call for call in self.calls if call.standing >= Standing.KNOWN]
+        return bool(failing) and all(call.findings.rest_passes for call in failing)
+
+    @property
+    def out_of_memory(self) -> bool:
+        failures = (self.failure, *(call.judgement.failure for call in self.calls))
+        return any(failure and failure.kind == "memory" for failure in failures)
 
 
-def distinct_faults(outcomes: Sequence[Outcome]) -> list[Located]:
-    """New faults come first. A script meets the same fault at every step."""
-    found: list[Located] = []
-    for located in (located for outcome in outcomes for located in outcome.findings.located):
-        if not any(e.known == located.known and same_fault(e.fault, located.fault) for e in found):
-            found.append(located)
-    return sorted(found, key=lambda located: located.known is not None)
+@dataclass(frozen=True)
+class Decision:
+    judgement: Judgement
+    standing: Standing
+
+    @property
+    def passes(self) -> bool:
+        return self.standing <= Standing.KNOWN
 
 
-def fill_row(row: ModelResult, outcomes: Sequence[Outcome], known: Sequence[KnownFault]) -> None:
-    worst = max(outcomes, key=lambda outcome: outcome.gravity)
-    judgement = worst.judgement
-    row.status, row.known, row.noise = judgement.status, worst.is_known, judgement.noise
-    row.message = judgement.message
-    row.log_tail = judgement.failure.log or None if judgement.failure else None
-    row.mismatch = judgement.evidence.mismatch if judgement.evidence else None
-    row.notes += dict.fromkeys(note for o in outcomes for note in (*o.notes, *o.findings.notes))
+def decide(evidence: RowEvidence) -> Decision:
+    """The worst call decides. A pass must then meet every further demand for evidence."""
+    if not evidence.calls:
+        failure = evidence.failure or Failure("config", "The model never ran a to_static program.")
+        status: Status = "not_compiled" if failure.kind == "unavailable" else "error"
+        return Decision(Judgement(status, message=failure.message, failure=failure), Standing.UNJUDGED)
+    worst = max(evidence.calls, key=lambda call: call.standing)
+    if worst.standing <= Standing.KNOWN and (objection := _objection(evidence)):
+        return Decision(objection, CallResult(objection).standing)
+    return Decision(worst.judgement, worst.standing)
 
-    comparisons = [comparison for outcome in outcomes for comparison in outcome.judgement.comparisons]
-    row.tensors = sum(len({c.tensor for c in outcome.judgement.comparisons}) for outcome in outcomes)
-    row.max_abs_error = max(
-        (c.max_abs_error for c in comparisons if c.max_abs_error is not None), default=None
-    )
-    row.max_rel_error = max(
-        (c.max_rel_error for c in comparisons if c.max_rel_error is not None), default=None
-    )
-    if comparisons:
-        row.rewrites = sum(outcome.judgement.engagement.rewrites for outcome in outcomes)
 
-    located = distinct_faults(outcomes)
-    if located:
-        row.first_failing_op, *row.other_faults = (found.fault for found in located)
-
-    has_kernels = row.rewrites or any(outcome.findings.rest_rewrites for outcome in outcomes)
-    if row.verdict == "pass" and row.candidate == "cinn" and not has_kernels:
-        row.status, row.known = "not_compiled", False
-        row.message = (
-            "CINN ran but compiled no kernel, so the agreement proves nothing about it. "
-            "Check deny_ops, or use a model with ops that CINN fuses."
+def _objection(evidence: RowEvidence) -> Judgement | None:
+    spec, calls, timing = evidence.spec, evidence.calls, evidence.timing
+    rewrote = any(call.judgement.engagement.rewrites or call.findings.rest_rewrites for call in calls)
+    if PIPELINES[spec.candidate].must_rewrite and not rewrote:
+        message = (
+            f"{spec.candidate} ran but compiled no kernel, so the agreement proves nothing about it. "
+            "Check deny_ops, or use a model with ops that it compiles."
         )
-    if row.verdict == "pass":
-        matched = {found.known for found in located}
-        row.fixed_known_failures = [entry.op for entry in known if entry not in matched]
-    if (
-        row.status in WITHIN_TOLERANCE
-        and row.mode == "train"
-        and not any(is_gradient(c.tensor) for c in comparisons)
-    ):
-        row.notes.append("No output is differentiable, so no gradient was compared.")
+        return Judgement("not_compiled", message=message)
+    if spec.amp and not any(call.half_precision for call in calls):
+        message = "amp is set, but the program holds no half-precision op: AMP needs a GPU. Remove amp here."
+        return Judgement("error", message=message)
+    if isinstance(timing, Failure) and spec.gates.any:
+        return Judgement("error", message=f"A speed gate could not be measured: {timing.message}")
+    return None
 
 
-def mark_against_base(row: ModelResult, base: ModelResult, all_located: bool) -> None:
-    """Says of a failing row, and of each fault in it, whether the base branch's Paddle has it too.
+def can_be_timed(evidence: RowEvidence) -> bool:
+    decision = decide(evidence)
+    return decision.passes and decision.judgement.status not in ("crash", "timeout")
 
-    `all_located` means that the base passes once its own faults are bypassed.
-    """
-    row.base_status = base.status
-    if row.status not in CANDIDATE_WRONG:
-        return
-    if base.status in WITHIN_TOLERANCE:
-        row.on_base = "pass"
-    elif base.status in CANDIDATE_WRONG:
-        row.on_base = "fail"
-    else:
-        row.notes.append(f"The base branch's Paddle could not judge it. {base.message}")
-    # A base that fails for another reason does not make this fault an old one.
-    for fault in row.faults:
-        if fault.op and any((other.op, other.phase) == (fault.op, fault.phase) for other in base.faults):
-            fault.on_base = "fail"
-        elif row.on_base == "pass" or (fault.op and all_located):
-            fault.on_base = "pass"
+
+def build_rows(sizes: Sequence[RowEvidence]) -> list[ModelResult]:
+    """The rows of one model. A known failure that shows at one input size is not fixed at the others."""
+    seen = {located.known for evidence in sizes for located in evidence.located}
+    all_pass = all(decide(evidence).passes for evidence in sizes)
+    fixed = [entry.op for entry in sizes[0].spec.known if all_pass and entry not in seen]
+    return [_build_row(evidence, fixed) for evidence in sizes]
+
+
+def unjudged_row(spec: RowSpec, status: Literal["error", "missing"], message: str) -> ModelResult:
+    """For a row that the run did not get to, or lost."""
+    return ModelResult(
+        spec.name,
+        status,
+        spec.model,
+        mode=spec.mode,
+        baseline=spec.baseline,
+        candidate=spec.candidate,
+        message=message,
+    )
+
+
+def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
+    spec, calls, decision = evidence.spec, evidence.calls, decide(evidence)
+    judgement, faults = decision.judgement, _faults(evidence)
+    comparisons = [comparison for call in calls for comparison in call.judgement.comparisons]
+    errors = [c.max_abs_error for c in comparisons if c.max_abs_error is not None]
+    relative_errors = [c.max_rel_error for c in comparisons if c.max_rel_error is not None]
+    return ModelResult(
+        spec.name,
+        judgement.status,
+        spec.model,
+        known=decision.standing == Standing.KNOWN,
+        on_base=_on_base(evidence),
+        max_abs_error=max(errors, default=None),
+        max_rel_error=max(relative_errors, default=None),
+        probes=evidence.probes,
+        first_failing_op=faults[0] if faults else None,
+        other_faults=faults[1:],
+        mode=("train" if any(call.training for call in calls) else "eval") if calls else spec.mode,
+        baseline=spec.baseline,
+        candidate=spec.candidate,
+        input_shapes=calls[0].input_shapes if calls else [],
+        tensors=sum(len({c.tensor for c in call.judgement.comparisons}) for call in calls) if calls else None,
+        rewrites=sum(call.judgement.engagement.rewrites for call in calls) if comparisons else None,
+        mismatch=judgement.evidence.mismatch if judgement.evidence else None,
+        noise=judgement.noise,
+        speed=spec.gates.applied_to(evidence.timing) if isinstance(evidence.timing, Speed) else None,
+        message=judgement.message,
+        log_tail=judgement.failure.log or None if judgement.failure else None,
+        notes=list(dict.fromkeys(_notes(evidence, decision))),
+        fixed_known_failures=list(fixed),
+        base_status=decide(evidence.base).judgement.status if evidence.base else None,
+        seconds=evidence.seconds,
+    )
+
+
+def _faults(evidence: RowEvidence) -> list[Fault]:
+    located = evidence.located
+    return [
+        replace(
+            found.fault,
+            guilty_pass=diagnosis.blame.guilty_pass,
+            stage=diagnosis.blame.stage,
+            deny_ops=diagnosis.blame.deny_ops,
+            files=list(diagnosis.files),
+            repro=diagnosis.repro,
+            on_base=_fault_on_base(found.fault, evidence),
+        )
+        for found, diagnosis in zip(located, evidence.diagnoses or [Diagnosis()] * len(located), strict=True)
+    ]
+
+
+def _on_base(evidence: RowEvidence) -> Literal["pass", "fail"] | None:
+    """For a failing row: how it did on the base branch's Paddle."""
+    if not evidence.base or decide(evidence).judgement.status not in CANDIDATE_WRONG:
+        return None
+    status = decide(evidence.base).judgement.status
+    return "pass" if status in WITHIN_TOLERANCE else "fail" if status in CANDIDATE_WRONG else None
+
+
+def _fault_on_base(fault: Fault, evidence: RowEvidence) -> Literal["pass", "fail"] | None:
+    """A base that fails for another reason does not make this fault an old one."""
+    base = evidence.base
+    if not base or decide(evidence).judgement.status not in CANDIDATE_WRONG:
+        return None
+    if fault.op and any((old.fault.op, old.fault.phase) == (fault.op, fault.phase) for old in base.located):
+        return "fail"
+    return "pass" if _on_base(evidence) == "pass" or (fault.op and base.all_located) else None
+
+
+def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
+    calls, timing, gates = evidence.calls, evidence.timing, evidence.spec.gates
+    notes = [note for call in calls for note in (*call.notes, *call.findings.notes)]
+    trained = [call for call in calls if call.training]
+    if decision.standing <= Standing.NOISE and trained and not any(call.has_gradients for call in trained):
+        notes.append("No output is differentiable, so no gradient was compared.")
+    notes += [*evidence.notes, *(note for diagnosis in evidence.diagnoses for note in diagnosis.notes)]
+    if evidence.base and decision.judgement.status in CANDIDATE_WRONG and not _on_base(evidence):
+        notes.append(
+            f"The base branch's Paddle could not judge it. {decide(evidence.base).judgement.message}"
+        )
+    if isinstance(timing, Speed):
+        notes += gates.undecided(timing)
+    elif timing and not gates.any:
+        notes.append(f"Its speed could not be measured: {timing.message}")
+    return notes

@@ -1,4 +1,8 @@
-"""What the core asks of the outside world: run this piece under that pipeline."""
+"""What the core asks of the outside world: run this piece under that pipeline.
+
+A *run* is what came back: the tensors by name, or a failure. *Engagement* is the evidence that a compiler was
+at work in it.
+"""
 
 from __future__ import annotations
 
@@ -8,25 +12,7 @@ from typing import Literal, Protocol
 
 from .arrays import Array
 from .cut import Piece
-
-PREDICTOR_PIPELINES = ("passes", "onednn")
-# The predictor's export and runtime with every optional pass off.
-EXPORT_ONLY = "export"
-
-
-@dataclass(frozen=True)
-class Pipeline:
-    name: str
-    passes: tuple[str, ...] = ()
-    # Passes that are switched off.
-    without: tuple[str, ...] = ()
-    # Environment variables of its worker.
-    env: tuple[tuple[str, str], ...] = ()
-
-    @property
-    def control(self) -> Pipeline | None:
-        """The same route with the compiler off. For the to_static pipelines, the baseline is that."""
-        return Pipeline(EXPORT_ONLY, env=self.env) if self.name in PREDICTOR_PIPELINES else None
+from .pipelines import Pipeline
 
 
 @dataclass(frozen=True)

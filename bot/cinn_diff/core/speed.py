@@ -6,6 +6,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from .results import Ratio, Speed
 
@@ -15,6 +16,24 @@ TAIL = 0.005
 PROCESS_BIAS = 1.03
 # A few noisy rounds can look fine by luck, so a gate is not left while it could be missed by this factor.
 MATERIAL_SLOWDOWN = 1.1
+
+
+@dataclass(frozen=True)
+class SpeedGates:
+    min_relative_speed: float | None = None
+    max_first_call: float | None = None
+    no_recompiles: bool = False
+
+    @property
+    def any(self) -> bool:
+        return self != SpeedGates()
+
+    def applied_to(self, speed: Speed) -> Speed:
+        failed = failed_gates(speed, self.min_relative_speed, self.max_first_call, self.no_recompiles)
+        return replace(speed, failed_gates=failed)
+
+    def undecided(self, speed: Speed) -> list[str]:
+        return undecided_gates(speed, self.min_relative_speed)
 
 
 def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Ratio:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from .arrays import Array, same_bits
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
 from .cut import Piece
-from .graph import is_gradient
 from .noise import NOISE_LIMIT, NoiseRatio
 from .probe import Probe, Prober, Rules
 from .results import NoiseEvidence, Status
@@ -106,7 +105,7 @@ def _judge_tensors(
     comparisons = weighing.comparisons
     # Gradients alone are no evidence: an unused weight has a zero gradient whatever the outputs are.
     outputs = {prober.cutter.graph.name(value) for value in piece.outputs}
-    telling = outputs or {name for name in baseline.tensors if not is_gradient(name)}
+    telling = outputs or set(baseline.tensors) - prober.cutter.gradient_names(piece)
     if not any(c.informative and c.tensor in telling for c in comparisons):
         message = (
             "Nothing could be compared: the model has no outputs, or the baseline's are empty or all NaN. "

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import json
+import posixpath
 import shlex
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
 
+from ..core.pipelines import PIPELINES, PipelineKind
 from ..core.results import Phase, Symptom
-from .builtin_names import BUILTIN_MODELS
 from .github_settings import GitHubSettings
-from .inheritance import FIXED_SIZE_SOURCES, inherit
-from .section import Section, nearest, wrong_key
+from .inheritance import inherit
+from .section import Section, wrong_key
 from .settings import Positive, Settings
+from .sources import SOURCES, FilePath, SourceKind, Word, literally
 
-SOURCES = ("builtin", "file", "script", "graphnet", "saved")
-SOURCES_THAT_TAKE = {"inputs": ("saved",), "args": ("script",), "options": ("builtin", "file")}
-EVAL_ONLY = ("passes", "onednn")
 MAX_MODELS = 5000
-
-Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-FilePath = Annotated[str, StringConstraints(min_length=1, max_length=4096)]
 
 
 class KnownFailure(Section):
@@ -48,15 +44,21 @@ def _shell_words(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
 
-class ModelConfig(Settings):
+class _Named(Settings):
+    name: Word
+
+
+if TYPE_CHECKING:
+    _Sourced = _Named
+else:
+    _Sourced = create_model(
+        "_Sourced", __base__=_Named, **{key: (kind.value | None, None) for key, kind in SOURCES.items()}
+    )
+
+
+class ModelConfig(_Sourced):
     """One model, with the top-level measuring keys filled in. Paths are as written in the file."""
 
-    name: Word
-    builtin: Word | None = None
-    file: FilePath | None = None
-    script: FilePath | None = None
-    graphnet: FilePath | None = None
-    saved: FilePath | None = None
     inputs: FilePath | None = None
     """A .npz file of inputs, for `saved`."""
     args: Annotated[
@@ -77,9 +79,32 @@ class ModelConfig(Settings):
         """The kind of source, and its name or path."""
         return next((kind, getattr(self, kind)) for kind in SOURCES if getattr(self, kind) is not None)
 
+    @property
+    def source_kind(self) -> SourceKind:
+        return SOURCES[self.source[0]]
+
+    @property
+    def pipeline_kinds(self) -> tuple[PipelineKind, PipelineKind]:
+        return PIPELINES[self.baseline], PIPELINES[self.candidate]
+
+    @property
+    def expected_seconds(self) -> float:
+        kind = self.source_kind
+        each = kind.train_cost if self.mode == "train" else kind.eval_cost
+        return self.cost or each * len(self.row_names() or [self.name])
+
+    def guarded_patterns(self, folder: str) -> list[str]:
+        """The model's own files in the repository, as .gitignore patterns. `folder` holds the config."""
+        patterns = []
+        for guards, written in ((self.source_kind.guards, self.source[1]), (literally, self.inputs)):
+            if guards and written:
+                path = posixpath.normpath(posixpath.join(folder, written))
+                patterns += [] if path.startswith(("/", "../")) else guards(path)
+        return [f"/{pattern}" for pattern in patterns]
+
     def row_names(self) -> list[str] | None:
         """The rows that this model gives; None for a glob, whose samples are known only on the runner."""
-        if self.graphnet and any(letter in self.graphnet for letter in "*?["):
+        if self.source_kind.sample_file and any(letter in self.source[1] for letter in "*?["):
             return None
         suffixes = [f"batch={size}" for size in self.batch_sizes] or [
             "+".join("x".join(map(str, shape)) or "scalar" for shape in shapes) for shapes in self._shapes()
@@ -89,13 +114,6 @@ class ModelConfig(Settings):
     def _shapes(self) -> list[list[Any]]:
         return [entry if entry and isinstance(entry[0], list) else [entry] for entry in self.shapes]
 
-    @field_validator("builtin")
-    @classmethod
-    def _builtin_exists(cls, name: str | None) -> str | None:
-        if name is not None and name.lower() not in BUILTIN_MODELS:
-            raise ValueError(f"there is no builtin model {name!r}. {nearest(name, BUILTIN_MODELS)}")
-        return name and name.lower()
-
     @model_validator(mode="after")
     def _one_source(self) -> ModelConfig:
         given = [kind for kind in SOURCES if getattr(self, kind) is not None]
@@ -103,31 +121,32 @@ class ModelConfig(Settings):
             raise ValueError(f"it has no source. Add one of: {', '.join(SOURCES)}.")
         if len(given) > 1:
             raise wrong_key(given[1], f"a model has one source, not {' and '.join(given)}. Keep one.")
-        for key, kinds in SOURCES_THAT_TAKE.items():
-            if getattr(self, key) and given[0] not in kinds:
-                raise wrong_key(key, f"only a {' or '.join(kinds)} model takes it. Remove it.")
+        for key in (key for kind in SOURCES.values() for key in kind.takes):
+            if getattr(self, key) and key not in self.source_kind.takes:
+                takers = " or ".join(kind.key for kind in SOURCES.values() if key in kind.takes)
+                raise wrong_key(key, f"only a {takers} model takes it. Remove it.")
         return self
 
     @model_validator(mode="after")
     def _pipelines_fit(self) -> ModelConfig:
-        if self.baseline == "cinn":
-            raise wrong_key("baseline", "cinn cannot be the baseline. Use static or prim.")
+        if not PIPELINES[self.baseline].may_be_baseline:
+            raise wrong_key("baseline", f"{self.baseline} cannot be the baseline. Use static or prim.")
         if self.baseline == self.candidate:
             advice = f"it is the same as the baseline ({self.baseline}), so nothing is tested. Change one."
             raise wrong_key("candidate", advice)
-        if "passes" in (self.baseline, self.candidate) and not self.passes:
-            advice = "the passes pipeline needs a list of passes, such as `passes: [conv2d_bn_fuse_pass]`."
-            raise wrong_key("passes", advice)
-        for pipeline in (self.baseline, self.candidate):
-            if pipeline in EVAL_ONLY and self.mode == "train":
-                raise wrong_key("mode", f"the {pipeline} pipeline cannot train. Use `mode: eval`.")
+        for kind in self.pipeline_kinds:
+            if kind.takes_passes and not self.passes:
+                advice = "needs a list of passes, such as `passes: [conv2d_bn_fuse_pass]`."
+                raise wrong_key("passes", f"the {kind.name} pipeline {advice}")
+            if self.mode == "train" and not kind.trains:
+                raise wrong_key("mode", f"the {kind.name} pipeline cannot train. Use `mode: eval`.")
         return self
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> ModelConfig:
         kind, _ = self.source
         for key in ("shapes", "batch_sizes", "dynamic"):
-            if getattr(self, key) and kind in FIXED_SIZE_SOURCES:
+            if getattr(self, key) and not self.source_kind.resizable:
                 raise wrong_key(key, f"a {kind} model brings its own inputs. Remove this key.")
         rows = self.row_names() or []
         if len(set(rows)) < len(rows):
@@ -188,6 +207,6 @@ class Config(Settings, GitHubSettings):
         models = [model.model_dump(mode="json", exclude_defaults=True) for model in self.models]
         for stored, model in zip(models, self.models, strict=True):
             # With no mode a script trains when it does, so even the default changes what is measured.
-            if model.script and "mode" in model.model_fields_set:
+            if model.source_kind.chooses_mode and "mode" in model.model_fields_set:
                 stored["mode"] = model.mode
         return hashlib.sha256(json.dumps(models, sort_keys=True).encode()).hexdigest()

@@ -46,6 +46,13 @@ def explain(problem: ValidationError, document: Document, filename: str) -> str:
     return "\n".join(lines[:MAX_SHOWN] + rest)
 
 
+def explain_keys(problem: ValidationError, caller: str) -> str:
+    def key(error: ErrorDetails) -> object:
+        return error.get("ctx", {}).get("key") or ".".join(map(str, error["loc"]))
+
+    return "\n".join(f"{caller}: {key(error)}: {_advice(error)}" for error in problem.errors())
+
+
 def _line(error: ErrorDetails, document: Document, filename: str) -> str:
     path: KeyPath = error["loc"]
     if (key := error.get("ctx", {}).get("key")) is not None:

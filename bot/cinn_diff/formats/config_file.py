@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from ..core.errors import CannotJudge
-from .config import Config
-from .config_errors import explain
+from .config import Config, ModelConfig
+from .config_errors import explain, explain_keys
 from .settings import SWITCHES
+from .sources import SOURCES
 from .yaml_document import MAX_BYTES, Unquoted, read_document
 
 ENVIRONMENTS = ("env", "baseline_env", "candidate_env")
@@ -46,6 +48,14 @@ def load_config(path: Path) -> Config:
     return parse_config(data, str(path))
 
 
+def model_from_keys(keys: Mapping[str, Any], caller: str) -> ModelConfig:
+    """For a model that a program gives. A wrong key gets the same advice as in a file."""
+    try:
+        return ModelConfig.model_validate(dict(keys))
+    except ValidationError as problem:
+        raise CannotJudge(explain_keys(problem, caller)) from None
+
+
 def _interpret(value: Any) -> Any:
     """Finds the nulls. Other scalars stay text for their fields to convert; `options` has no fields."""
     if isinstance(value, list):
@@ -57,7 +67,9 @@ def _interpret(value: Any) -> Any:
         if key in ENVIRONMENTS and isinstance(item, dict):
             found[key] = item
         elif key == "options":
-            found[key] = _guess_types(item, quoted_too="builtin" in value)
+            found[key] = _guess_types(
+                item, quoted_too=any(not SOURCES[key].is_path for key in value.keys() & SOURCES)
+            )
         else:
             found[key] = _interpret(item)
     return found

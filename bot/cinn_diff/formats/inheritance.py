@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from .settings import spell_out, switch
+from .sources import SOURCES
 
 MERGED = ("tolerance", "timeout", "speed", "env", "baseline_env", "candidate_env")
 SIZES = ("shapes", "batch_sizes")
-# These bring their own inputs, which cannot be resized.
-FIXED_SIZE_SOURCES = ("script", "graphnet")
 
 
 def inherit(shared: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
     """Both are still as written, and `shared` is known to be valid."""
     dropped: tuple[str, ...] = ()
-    if any(model.get(source) for source in FIXED_SIZE_SOURCES):
+    if any(model.get(key) and not kind.resizable for key, kind in SOURCES.items()):
         dropped = (*SIZES, "dynamic")
     elif any(model.get(key) for key in SIZES):
         dropped = SIZES

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic_core import PydanticCustomError
+
+from ..core.spelling import did_you_mean
 
 MAX_LISTED = 12
 
@@ -19,10 +20,8 @@ def wrong_key(key: str | int, advice: str) -> PydanticCustomError:
 
 def nearest(word: str, choices: Collection[str]) -> str:
     """A sentence that leads from a misspelt word to the right one."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word[:80].lower(), by_lower, n=1):
-        return f"Did you mean `{by_lower[close[0]]}`?"
-    return f"Use one of: {', '.join(choices)}." if len(choices) <= MAX_LISTED else "See docs/config.md."
+    listed = f"Use one of: {', '.join(choices)}." if len(choices) <= MAX_LISTED else "See docs/config.md."
+    return did_you_mean(word, choices) or listed
 
 
 class Section(BaseModel):

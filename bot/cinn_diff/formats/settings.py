@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
 
+from ..core.pipelines import CINN, PIPELINES, STATIC
 from ..core.results import Mode
+from ..core.speed import SpeedGates
 from .section import Section as Section
 from .section import wrong_key
 
 MAX_ENTRIES = 256
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-PipelineName = Literal["static", "prim", "cinn", "passes", "onednn"]
+if TYPE_CHECKING:
+    PipelineName = str
+else:
+    PipelineName = Literal[tuple(name for name, kind in PIPELINES.items() if kind.in_config)]
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Shape = list[PositiveInt]
@@ -55,12 +61,12 @@ class SpeedSettings(Section):
     no_recompiles: bool = False
 
     @property
-    def gated(self) -> bool:
-        return self.min_relative_speed is not None or self.max_first_call is not None or self.no_recompiles
+    def gates(self) -> SpeedGates:
+        return SpeedGates(self.min_relative_speed, self.max_first_call, self.no_recompiles)
 
     @model_validator(mode="after")
     def _gates_need_timings(self) -> SpeedSettings:
-        if self.gated and not self.enabled:
+        if self.gates.any and not self.enabled:
             raise wrong_key("enabled", "a speed gate needs timings. Set `enabled: true`, or remove the gate.")
         return self
 
@@ -101,9 +107,10 @@ def _separated(value: Any) -> Any:
     return [word for item in items for word in re.split(r"[,;\s]+", str(item)) if word]
 
 
-def _without_dialect(ops: list[str]) -> list[str]:
-    # CINN's deny list matches bare names only, and says nothing of one that matches no op.
-    return [op.rpartition(".")[2] for op in ops]
+def denied_ops(written: Sequence[str]) -> list[str]:
+    """The names for CINN's deny list, from the config, the command line or a comment."""
+    # The list matches bare names only, and says nothing of one that matches no op.
+    return [op.rpartition(".")[2] for op in _separated(written)]
 
 
 def _variables(environment: dict[str, str]) -> dict[str, str]:
@@ -144,13 +151,13 @@ Variables = Annotated[
 
 
 class Settings(Section):
-    baseline: Annotated[PipelineName, AnyCase] = "static"
+    baseline: Annotated[PipelineName, AnyCase] = STATIC.name
     """The pipeline that is taken as the reference."""
-    candidate: Annotated[PipelineName, AnyCase] = "cinn"
+    candidate: Annotated[PipelineName, AnyCase] = CINN.name
     """The pipeline under test."""
     passes: Names = []
     """The PIR passes of the `passes` pipeline, in order."""
-    deny_ops: Annotated[Names, AfterValidator(_without_dialect)] = []
+    deny_ops: Annotated[Names, AfterValidator(denied_ops)] = []
     """Ops that CINN leaves to plain kernels."""
     mode: Annotated[Mode, AnyCase] = "eval"
     """`eval` compares outputs; `train` adds gradients and updated buffers."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
 import math
 import re
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 
 from markdown_it import MarkdownIt
 
+from ..core.spelling import did_you_mean
 from ..report.safe_text import code
 from .state import Overrides
 
@@ -80,9 +80,7 @@ def resolve_models(typed: Iterable[str], names: list[str]) -> tuple[str, ...]:
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:
-    folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(typed.casefold(), folded, n=1)
-    return f" Did you mean {code(folded[nearest[0]])}?" if nearest else ""
+    return f" {did_you_mean(typed, choices, code)}".rstrip()
 
 
 def _command_lines(body: str) -> list[str]:

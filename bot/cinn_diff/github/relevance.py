@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
@@ -32,7 +31,10 @@ def assess(changes: Changes, config: Config | None, config_path: str) -> Relevan
     compiler: list[str] = []
     machinery = _matching(changes.paths, WORKFLOWS)
     if config is not None:
-        suite += _matching(changes.paths, _model_patterns(config, config_path))
+        folder = posixpath.dirname(config_path)
+        suite += _matching(
+            changes.paths, (p for model in config.models for p in model.guarded_patterns(folder))
+        )
         suite += _matching(changes.paths, config.automerge.protected)
         compiler = _matching(changes.paths, config.paths)
         machinery += [path for path in changes.paths if path == release_suite(config, config_path)]
@@ -51,25 +53,6 @@ def beside_config(config_path: str, path: str) -> str:
 
 def release_suite(config: Config, config_path: str) -> str:
     return beside_config(config_path, config.release.config) if config.release.config else config_path
-
-
-def _model_patterns(config: Config, config_path: str) -> Iterator[str]:
-    for model in config.models:
-        kind, written = model.source
-        for source, name in ((kind, written), ("inputs", model.inputs)):
-            if source == "builtin" or name is None:
-                continue
-            path = beside_config(config_path, name)
-            if path.startswith(("/", "../")):
-                continue
-            if source == "script":
-                # A script runs the files around it.
-                path = posixpath.dirname(path) or path
-            if source != "graphnet":
-                path = re.sub(r"([*?\[\]\\])", r"\\\1", path)
-            yield f"/{path}"
-            if source == "saved":
-                yield f"/{path}.*"
 
 
 def _matching(paths: Iterable[str], patterns: Iterable[str]) -> list[str]:

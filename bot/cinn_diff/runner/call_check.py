@@ -1,4 +1,7 @@
-"""Judges one captured call and, when it fails, diagnoses it."""
+"""Judges one call and, when it fails, locates and diagnoses its faults.
+
+A *call* is one captured run of a graph: its inputs and weights, and what the original model returned.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.blame import blame
+from ..core.blame import Blame, blame
 from ..core.cut import Cutter
 from ..core.graph import Graph
 from ..core.locate import Findings, Located, Locator
 from ..core.probe import Prober
-from ..core.rows import Outcome
+from ..core.rows import CallResult, Diagnosis
 from ..core.runs import Failure
 from ..core.verdict import Judgement, judge_whole
 from ..wire.capture_files import Call
 from ..wire.tensors import Stored, StoredTensors
-from .fault_files import save_dumps, write_reproducer
+from .fault_files import REPRO, save_dumps, write_reproducer
 from .piece_runner import WorkerPieceRunner
 from .reproduce import Reproduction
 from .search_budget import SearchBudget
@@ -72,7 +75,7 @@ class CallCheck:
         self.runner = WorkerPieceRunner(pool, task.setup, self.cutter, call)
         self.prober = Prober(self.runner, self.cutter, task.candidate, task.rules)
 
-    def examine(self, budget: SearchBudget) -> Outcome:
+    def check(self, budget: SearchBudget) -> CallResult:
         judgement = self._judge()
         findings = Findings()
         if judgement.evidence:
@@ -80,28 +83,38 @@ class CallCheck:
                 self.runner.shorten_deadlines()
             with budget.spending():
                 findings = Locator(self.prober, self.task.known, budget.has_time).find_faults(judgement)
-        return Outcome(judgement, findings, self._notes())
+        return CallResult(
+            judgement,
+            findings,
+            self._notes(),
+            training=self.call.training,
+            has_gradients=bool(self.cutter.whole().gradients),
+            half_precision=self._computes_in_half_precision(),
+            input_shapes=[list(stored.shape) for stored in self.call.inputs(self.graph)],
+        )
 
-    def diagnose(self, located: Located, budget: SearchBudget, folders: FaultFolders) -> list[str]:
-        """Adds the guilty pass or stage, the dumps and the reproducer. Returns notes on what is missing."""
-        fault, notes, folder = located.fault, [], folders.next()
-        if fault.op and budget.has_time():
+    def diagnose(self, located: Located, budget: SearchBudget, folders: FaultFolders) -> Diagnosis:
+        """Finds the guilty pass or stage, and writes the dumps and the reproducer."""
+        task, notes, folder = self.task, [], folders.next()
+        blamed, dumps, repro = Blame(), [], None
+        if located.fault.op and budget.has_time():
             with budget.spending():
-                blame(self.prober, located.nodes, fault, self.task.setup.baseline)
-                dumps = save_dumps(
-                    self.runner, self.cutter.cut(located.nodes), self.task.candidate, fault, folder
-                )
-            fault.files = [str(file.relative_to(folders.out)) for file in dumps]
-        elif fault.op:
+                blamed = blame(self.prober, located.nodes, task.setup.baseline)
+                piece = self.cutter.cut(located.nodes)
+                dumps = save_dumps(self.runner, piece, task.candidate, blamed.guilty_pass, folder)
+        elif located.fault.op:
             notes.append(
                 "The search ran out of time before it could name a pass or stage; raise search_budget."
             )
-        case = Reproduction(located.nodes, self.task.setup, self.task.candidate, self.task.rules)
-        if write_reproducer(self.runner, case, folder):
-            fault.repro = str((folder / "repro.py").relative_to(folders.out))
+        if write_reproducer(
+            self.runner, Reproduction(located.nodes, task.setup, task.candidate, task.rules), folder
+        ):
+            repro = str((folder / REPRO).relative_to(folders.out))
         else:
             notes.append("No reproducer is offered: the slice did not fail again in a fresh process.")
-        return notes
+        return Diagnosis(
+            blamed, tuple(str(file.relative_to(folders.out)) for file in dumps), repro, tuple(notes)
+        )
 
     def _judge(self) -> Judgement:
         names = self.graph.op_names
@@ -137,8 +150,7 @@ class CallCheck:
             )
         return notes
 
-    @property
-    def computes_in_half_precision(self) -> bool:
+    def _computes_in_half_precision(self) -> bool:
         values = self.graph.values
         return any(
             values[v].dtype in HALF_PRECISION for node in self.cutter.nodes for v in self.cutter.gives[node]

@@ -7,10 +7,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.blame import with_env
 from ..core.cut import Piece
-from ..core.results import Fault
-from ..core.runs import Failure, Pipeline
+from ..core.pipelines import STATIC, Pipeline
+from ..core.runs import Failure
 from ..wire.capture_files import GRAPH, PROGRAM, TENSORS, write_call
 from ..wire.tensors import append_tensor
 from .child_process import Child
@@ -77,7 +76,7 @@ def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path) -> int | N
     pool, deadlines = runner.pool, case.setup.deadlines
     # The baseline, the candidate and its control each have their own deadlines inside it.
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
-    child = Child([pool.python, str(script)], pool.environment(Pipeline("static")), pool.scratch)
+    child = Child([pool.python, str(script)], pool.environment(Pipeline(STATIC.name)), pool.scratch)
     try:
         while child.exit_status is None and time.monotonic() < limit:
             child.wait_briefly(pool.log)
@@ -87,16 +86,10 @@ def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path) -> int | N
 
 
 def save_dumps(
-    runner: WorkerPieceRunner, piece: Piece, candidate: Pipeline, fault: Fault, folder: Path
+    runner: WorkerPieceRunner, piece: Piece, candidate: Pipeline, guilty_pass: str | None, folder: Path
 ) -> list[Path]:
     dumps = folder / IR
     dumps.mkdir(parents=True, exist_ok=True)
-    if candidate.name == "cinn":
-        # fusion_op_programs.py, among the files of the first, shows the fusion groups.
-        candidate = with_env(
-            candidate,
-            FLAGS_logging_pir_py_code_dir=str(dumps),
-            FLAGS_cinn_source_code_save_path=str(dumps / "generated.cu"),
-        )
-    runner.save_ir(piece, candidate, dumps, fault.guilty_pass)
+    flags = {name: value.format(folder=dumps) for name, value in candidate.kind.dump_env.items()}
+    runner.save_ir(piece, candidate.with_env(flags), dumps, guilty_pass)
     return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

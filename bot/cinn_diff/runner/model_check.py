@@ -1,4 +1,4 @@
-"""Checks one task on one Paddle build: capture it, then judge each of its rows."""
+"""Gathers the evidence on one task from one Paddle: captures the model, then checks each call of each row."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from ..core.obsolete_flags import flag_warnings
-from ..core.results import Environment, ModelResult
-from ..core.rows import Outcome, distinct_faults, fill_row
+from ..core.results import Environment
+from ..core.rows import RowEvidence, Standing
 from ..core.runs import Failure
 from ..wire.capture_files import Call, read_calls, read_graph
 from ..wire.requests import CheckPipeline, Identify
@@ -24,41 +24,55 @@ from .worker_pool import WorkerPool
 
 
 @dataclass
-class Checked:
-    row: ModelResult
-    checks: list[CallCheck] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)
-    # Every call that was captured for the row, examined or not.
-    calls: list[Call] = field(default_factory=list)
-    out_of_memory: bool = False
+class RowCheck:
+    """A row's evidence so far, and the means to gather more while its capture lasts."""
 
-    @property
-    def all_located(self) -> bool:
-        failing = [outcome for outcome in self.outcomes if outcome.gravity > 1]
-        return bool(failing) and all(outcome.findings.rest_passes for outcome in failing)
+    evidence: RowEvidence
+    # One for each of the evidence's calls.
+    checks: list[CallCheck] = field(default_factory=list)
+    # Every call that was captured for the row, checked or not.
+    calls: list[Call] = field(default_factory=list)
+
+    def add(self, check: CallCheck, budget: SearchBudget) -> None:
+        with self._counting():
+            self.checks.append(check)
+            self.evidence.calls.append(check.check(budget))
+
+    def has_given_up_on(self, call: Call) -> bool:
+        """A graph that failed at one step has nothing more to say at the next."""
+        return any(
+            check.call.folder == call.folder and result.standing >= Standing.UNJUDGED
+            for check, result in zip(self.checks, self.evidence.calls, strict=True)
+        )
 
     def diagnose(self, budget: SearchBudget, folders: FaultFolders) -> None:
+        pairs = zip(self.checks, self.evidence.calls, strict=True)
+        found_by = {id(located): check for check, result in pairs for located in result.findings.located}
+        with self._counting():
+            self.evidence.diagnoses = [
+                found_by[id(located)].diagnose(located, budget, folders) for located in self.evidence.located
+            ]
+
+    @contextmanager
+    def _counting(self) -> Iterator[None]:
         start = time.monotonic()
-        for located in distinct_faults(self.outcomes):
-            pairs = zip(self.checks, self.outcomes, strict=True)
-            check = next(e for e, outcome in pairs if any(located is f for f in outcome.findings.located))
-            self.row.notes += [n for n in check.diagnose(located, budget, folders) if n not in self.row.notes]
-        self.row.probes = sum(check.prober.count for check in self.checks)
-        self.row.seconds += time.monotonic() - start
+        yield
+        self.evidence.seconds += time.monotonic() - start
+        self.evidence.probes = sum(check.prober.count for check in self.checks)
 
 
 def identify(task: Task, pool: WorkerPool) -> Environment | None:
     """Also starts the task's workers, side by side."""
     setup = task.setup
     pool.worker("baseline", setup.baseline, setup.device).start()
-    if task.kind != "script" and not task.captured:
+    if task.source.loader and not task.captured:
         pool.worker("capture", task.capturing, setup.device).start()
     answer = pool.ask("candidate", task.candidate, setup.device, Identify(), setup.deadlines)
-    return answer if isinstance(answer, Environment) else None
+    return None if isinstance(answer, Failure) else answer
 
 
 @contextmanager
-def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[list[Checked]]:
+def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[list[RowCheck]]:
     """One entry for each row. The capture lasts until the block ends."""
     folder = pool.new_folder()
     try:
@@ -66,85 +80,35 @@ def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[lis
         notes = flag_warnings(task.model.env | task.model.baseline_env | task.model.candidate_env)
         failure = unavailable(task, pool) or capture(task, pool, folder, notes)
         share = (time.monotonic() - start) / len(task.rows)
-        checked = (
-            [failed(task, name, failure) for name in task.rows]
-            if failure
-            else judge(task, pool, folder, budget)
-        )
-        for entry in checked:
-            entry.row.seconds += share
-            entry.row.notes += notes
-        yield checked
+        rows = [
+            RowCheck(RowEvidence(task.spec(name), failure, notes=list(notes), seconds=share))
+            for name in task.rows
+        ]
+        graphs = cache(read_graph)
+        for call in [] if failure else read_calls(task.captured or folder):
+            row = rows[call.row]
+            call.training = call.training and task.may_train
+            row.calls.append(call)
+            if not row.has_given_up_on(call):
+                row.add(CallCheck(task, pool, graphs(call.folder), call), budget)
+        yield rows
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
     setup = task.setup
-    answer = pool.ask(
-        "candidate", task.candidate, setup.device, CheckPipeline(task.candidate), setup.deadlines
-    )
-    return answer if isinstance(answer, Failure) else None
+    return pool.ask("candidate", task.candidate, setup.device, CheckPipeline(task.candidate), setup.deadlines)
 
 
 def capture(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
     if task.captured:
         return None
-    if task.kind == "script":
+    if not task.source.loader:
         return capture_script(task, pool, folder, notes)
     setup = task.setup
-    answer = pool.ask("capture", task.capturing, setup.device, task.capture_request(folder), setup.deadlines)
-    if not isinstance(answer, Failure):
-        return None
-    if not answer.blames_pipeline:
-        return answer
-    return Failure(
-        answer.kind, f"The model could not be captured, before any compiler ran: {answer.message}", answer.log
-    )
-
-
-def failed(task: Task, name: str, failure: Failure) -> Checked:
-    row = task.row(name, "not_compiled" if failure.kind == "unavailable" else "error", failure.message)
-    row.log_tail = failure.log or None
-    return Checked(row, out_of_memory=failure.kind == "memory")
-
-
-def judge(task: Task, pool: WorkerPool, folder: Path, budget: SearchBudget) -> list[Checked]:
-    calls, graphs = read_calls(task.captured or folder), cache(read_graph)
-    found = []
-    for place, name in enumerate(task.rows):
-        start = time.monotonic()
-        checked = Checked(task.row(name, "error", "The model never ran a to_static program."))
-        checked.calls = [call for call in calls if call.row == place]
-        for call in checked.calls:
-            call.training = call.training and task.may_train
-            pairs = zip(checked.checks, checked.outcomes, strict=True)
-            # A graph that failed at one step has nothing more to say at the next.
-            if not any(e.call.folder == call.folder and outcome.gravity > 2 for e, outcome in pairs):
-                check = CallCheck(task, pool, graphs(call.folder), call)
-                checked.checks.append(check)
-                checked.outcomes.append(check.examine(budget))
-        if checked.outcomes:
-            _fill(checked, task)
-        checked.row.seconds = time.monotonic() - start
-        found.append(checked)
-    return found
-
-
-def _fill(checked: Checked, task: Task) -> None:
-    row, first = checked.row, checked.checks[0]
-    row.mode = "train" if any(call.training for call in checked.calls) else "eval"
-    row.input_shapes = [list(stored.shape) for stored in first.call.inputs(first.graph)]
-    row.probes = sum(check.prober.count for check in checked.checks)
-    fill_row(row, checked.outcomes, task.known)
-    failures = (outcome.judgement.failure for outcome in checked.outcomes)
-    checked.out_of_memory = any(failure and failure.kind == "memory" for failure in failures)
-    if (
-        task.model.amp
-        and row.verdict == "pass"
-        and not any(e.computes_in_half_precision for e in checked.checks)
-    ):
-        row.status, row.known = "error", False
-        row.message = (
-            "amp is set, but the program holds no half-precision op: AMP needs a GPU. Remove amp here."
-        )
+    failure = pool.ask("capture", task.capturing, setup.device, task.capture_request(folder), setup.deadlines)
+    if failure and failure.blames_pipeline:
+        message = f"The model could not be captured, before any compiler ran: {failure.message}"
+        return Failure(failure.kind, message, failure.log)
+    return failure

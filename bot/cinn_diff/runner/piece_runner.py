@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ..core.arrays import Array
 from ..core.cut import Cutter, Piece
-from ..core.runs import Failure, Jitter, Pipeline, Run
+from ..core.pipelines import STATIC, Pipeline
+from ..core.runs import Failure, Jitter, Run
 from ..wire.capture_files import TENSORS, Call
-from ..wire.requests import COMPILE_LOG, RecordDraws, Replay, Replayed, Request, Workload
+from ..wire.requests import COMPILE_LOG, Answer, RecordDraws, Replay, Request, Workload
 from ..wire.tensors import Stored, StoredTensors, append_tensor
 from .worker_client import Deadlines
 from .worker_pool import Role, WorkerPool
@@ -79,14 +80,13 @@ class WorkerPieceRunner:
         ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
         piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
         self._draws = _Scratch(self.pool.new_folder())
-        plain = Pipeline("static", env=self.setup.baseline.env)
+        plain = Pipeline(STATIC.name, env=self.setup.baseline.env)
         workload = Workload(
             str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self._draws.path)
         )
         answer = self.ask("baseline", plain, RecordDraws(workload))
         if isinstance(answer, Failure):
             return answer
-        assert isinstance(answer, dict)
         self._values.update({value: answer[value] for value in graph.draws})
         return {value: answer[value] for value in whole.outputs}
 
@@ -101,7 +101,7 @@ class WorkerPieceRunner:
         feeds = {value: self._values[value] for value in piece.inputs}
         return Workload(str(self.call.folder), piece, feeds, pipeline, self.call.seed, str(out))
 
-    def ask(self, role: Role, pipeline: Pipeline, request: Request) -> object:
+    def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
         return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
 
     def _trace_further(self) -> Failure | None:
@@ -139,7 +139,6 @@ class WorkerPieceRunner:
         answer = self.ask(role, pipeline, request)
         if isinstance(answer, Failure):
             return Run(failure=self._with_compile_log(answer, scratch.path / COMPILE_LOG))
-        assert isinstance(answer, Replayed)
         return Run(
             _Results(answer.tensors, scratch), None, answer.engagement, _Results(answer.varied, scratch)
         )

@@ -11,8 +11,8 @@ from typing import Any
 from ..core.compare import Tolerance
 from ..core.cut import Cutter
 from ..core.errors import CannotJudge
+from ..core.pipelines import Pipeline
 from ..core.probe import Probe, Prober, Rules
-from ..core.runs import Pipeline
 from ..wire.capture_files import VERSION, read_calls, read_graph
 from .piece_runner import Setup, WorkerPieceRunner
 from .worker_client import Deadlines

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from ..core.cut import Piece
 from ..core.locate import Locator
+from ..core.pipelines import PRIM, Pipeline
 from ..core.probe import Prober
-from ..core.runs import Failure, Pipeline
+from ..core.rows import build_rows
+from ..core.runs import Failure
 from ..core.verdict import judge_whole
 from ..wire.capture_files import TENSORS
 from ..wire.requests import Workload
@@ -61,7 +63,7 @@ def check_runner(pool: WorkerPool, candidate: str) -> Iterator[Observation]:
         "Paddle", True, f"{environment.paddle}, commit {environment.commit}, Python {environment.python}"
     )
     on_gpu = environment.device == "gpu"
-    needed = "" if candidate == "cinn" else f"; {candidate} does not need it"
+    needed = "" if task.candidate.kind.device == "gpu" else f"; {candidate} does not need it"
     yield Observation(
         "GPU", on_gpu or bool(needed), f"{environment.device_name}" if on_gpu else f"none in use{needed}"
     )
@@ -73,7 +75,7 @@ def check_runner(pool: WorkerPool, candidate: str) -> Iterator[Observation]:
     if failure:
         yield Observation(f"Pipeline {candidate}", False, failure.message)
         # The rest still shows whether the engine works here.
-        task = _small_model("prim")
+        task = _small_model(PRIM.name)
     yield from _self_test(task, pool)
 
 
@@ -92,7 +94,7 @@ def _small_model(candidate: str) -> Task:
 
 def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
     with checking(task, pool, SearchBudget(SEARCH_SECONDS)) as (checked,):
-        row = checked.row
+        (row,) = build_rows([checked.evidence])
         passed = row.verdict == "pass"
         detail = f"{row.rewrites} rewrites or kernels, max abs error {row.max_abs_error or 0:.1e}"
         yield Observation(

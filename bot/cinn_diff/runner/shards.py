@@ -10,10 +10,6 @@ from ..core.errors import CannotJudge
 from ..core.results import ModelResult, Results
 from ..formats.config import Config, ModelConfig
 
-# Guesses, in seconds, for a model that has no `cost`.
-EVAL_COST = 10.0
-TRAIN_COST = 30.0
-
 
 def parse_shard(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
@@ -22,18 +18,13 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def cost(model: ModelConfig) -> float:
-    trains = model.mode == "train" or model.script is not None
-    return model.cost or (TRAIN_COST if trains else EVAL_COST) * len(model.row_names() or [model.name])
-
-
 def shard_of(models: Sequence[ModelConfig], number: int, count: int) -> list[ModelConfig]:
     """The dearest model goes to the lightest shard. It uses the config alone, so every runner agrees."""
     loads = [0.0] * count
     chosen = set()
-    for model in sorted(models, key=lambda model: -cost(model)):
+    for model in sorted(models, key=lambda model: -model.expected_seconds):
         lightest = loads.index(min(loads))
-        loads[lightest] += cost(model)
+        loads[lightest] += model.expected_seconds
         if lightest == number - 1:
             chosen.add(model.name)
     return [model for model in models if model.name in chosen]

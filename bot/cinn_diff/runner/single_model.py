@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 from ..core.errors import CannotJudge
 from ..core.results import Environment, ModelResult, Results
 from ..formats.config import Config
-from ..formats.config_file import parse_config
+from ..formats.config_file import model_from_keys
 from ..report.report_files import write_report_folder
 from .devices import Turns
 from .job import RunPlan, open_job
@@ -33,9 +32,7 @@ def find_python(given: str | None, option: str = "python") -> str:
 
 
 def single_task(caller: str, keys: Mapping[str, Any], root: Path) -> Task:
-    """The keys go through the config reader, so that a wrong one gets the same advice."""
-    document = {"version": 1, "models": [{"speed": False, **keys}]}
-    (model,) = parse_config(json.dumps(document, ensure_ascii=False).encode(), caller).models
+    model = model_from_keys({"speed": False, **keys}, caller)
     return tasks_for(model, root)[0]
 
 

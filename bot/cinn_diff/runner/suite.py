@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 from ..core.results import Results
+from ..core.rows import unjudged_row
 from .devices import Turns, claim_gpu, job_count, visible_gpus
 from .job import Done, Job, RunPlan, open_job
-from .shards import cost
 from .stopping import Stopped, raise_if_stopped
 from .tasks import Task
 
@@ -39,14 +39,18 @@ class Suite:
         self._lock = threading.Lock()
         self._started = time.monotonic()
         self._out_of_memory: list[Task] = []
-        results.models = [task.row(name, "missing", UNFINISHED) for task in tasks for name in task.rows]
+        results.models = [
+            unjudged_row(task.spec(name), "missing", UNFINISHED) for task in tasks for name in task.rows
+        ]
         self._place = {row.name: place for place, row in enumerate(results.models)}
 
     def run(self, jobs: int | None) -> None:
         gpus = visible_gpus() if any(task.setup.device != "cpu" for task in self._tasks) else []
         count = job_count(jobs, gpus, len(self._tasks))
         # The longest go first, so that no job is left with one at the end.
-        queue = deque(sorted(self._tasks, key=lambda task: -cost(task.model)) if count > 1 else self._tasks)
+        queue = deque(
+            sorted(self._tasks, key=lambda task: -task.model.expected_seconds) if count > 1 else self._tasks
+        )
         shared = Turns()
         with suppress(Stopped):
             with ThreadPoolExecutor(count) as pool:
@@ -98,6 +102,6 @@ def _do(job: Job, task: Task) -> Done:
         message, log = f"The runner had trouble, which is not the model's fault: {problem}", None
     except Exception as problem:
         message, log = f"cinn-diff itself failed on this model: {problem!r}", traceback.format_exc()
-    rows = [task.row(name, "error", message) for name in task.rows]
+    rows = [unjudged_row(task.spec(name), "error", message) for name in task.rows]
     rows[0].log_tail = log
     return Done(rows)

@@ -1,4 +1,8 @@
-"""Turns the config's models into what the engine works with."""
+"""Turns the config's models into tasks.
+
+A *task* is one thing to capture, with the rows that it gives. A model is one task; a glob is one for
+each match.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,12 @@ from pathlib import Path
 from ..core.blame import DENY_FLAG
 from ..core.compare import DEFAULT_TOLERANCES, Tolerance
 from ..core.known_failures import KnownFault
+from ..core.pipelines import PIPELINES, STATIC, Pipeline
 from ..core.probe import Rules
 from ..core.resize import Size
-from ..core.results import ModelResult, Status
-from ..core.runs import PREDICTOR_PIPELINES, Pipeline
+from ..core.rows import RowSpec
 from ..formats.config import ModelConfig
+from ..formats.sources import SourceKind
 from ..wire.requests import Capture
 from .piece_runner import Setup
 from .worker_client import Deadlines
@@ -26,11 +31,14 @@ class Task:
 
     model: ModelConfig
     root: Path
-    kind: str
     target: str
     rows: tuple[str, ...]
     # A capture that was made beforehand, by the Python API.
     captured: Path | None = None
+
+    @property
+    def source(self) -> SourceKind:
+        return self.model.source_kind
 
     @property
     def candidate(self) -> Pipeline:
@@ -40,12 +48,12 @@ class Task:
 
     @property
     def capturing(self) -> Pipeline:
-        return self._pipeline("static", self.model.baseline_env)
+        return self._pipeline(STATIC.name, self.model.baseline_env)
 
     @property
     def setup(self) -> Setup:
         model = self.model
-        device = "cpu" if "onednn" in (model.baseline, model.candidate) else model.device
+        device = "cpu" if any(kind.device == "cpu" for kind in model.pipeline_kinds) else model.device
         return Setup(
             self._pipeline(model.baseline, model.baseline_env), device, Deadlines(**dict(model.timeout))
         )
@@ -64,14 +72,14 @@ class Task:
     def may_train(self) -> bool:
         """A script trains when it does, unless the config says eval or a pipeline cannot."""
         model = self.model
-        if self.kind == "script" and "mode" not in model.model_fields_set:
-            return not {model.baseline, model.candidate}.intersection(PREDICTOR_PIPELINES)
+        if self.source.chooses_mode and "mode" not in model.model_fields_set:
+            return all(kind.trains for kind in model.pipeline_kinds)
         return model.mode == "train"
 
     def capture_request(self, out: Path) -> Capture:
         model = self.model
         return Capture(
-            self.kind,
+            self.source.loader or "",
             self.target,
             str(out),
             str(self.root),
@@ -85,20 +93,21 @@ class Task:
             amp=(model.amp.level, model.amp.dtype) if model.amp else None,
         )
 
-    def row(self, name: str, status: Status, message: str | None = None) -> ModelResult:
+    def spec(self, row: str) -> RowSpec:
         model = self.model
-        return ModelResult(
-            name,
-            status,
+        return RowSpec(
+            row,
             model.name,
-            mode=model.mode,
-            baseline=model.baseline,
-            candidate=model.candidate,
-            message=message,
+            model.mode,
+            model.baseline,
+            model.candidate,
+            tuple(self.known),
+            bool(model.amp),
+            model.speed.gates,
         )
 
     def _pipeline(self, name: str, env: dict[str, str]) -> Pipeline:
-        passes = tuple(self.model.passes) if name == "passes" else ()
+        passes = tuple(self.model.passes) if PIPELINES[name].takes_passes else ()
         return Pipeline(name, passes, env=tuple(sorted((self.model.env | env).items())))
 
     def _tolerance(self, dtype: str, coarse: str | None) -> Tolerance:
@@ -120,13 +129,13 @@ class Task:
 
 
 def tasks_for(model: ModelConfig, root: Path) -> list[Task]:
-    kind, written = model.source
-    target = written if kind == "builtin" else str(root / os.path.expanduser(written))
+    kind, written = model.source_kind, model.source[1]
+    target = str(root / os.path.expanduser(written)) if kind.is_path else written
     if rows := model.row_names():
-        return [Task(model, root, kind, target, tuple(rows))]
-    pattern = os.path.join(glob.escape(str(root)), os.path.expanduser(written), "model.py")
+        return [Task(model, root, target, tuple(rows))]
+    pattern = os.path.join(glob.escape(str(root)), os.path.expanduser(written), kind.sample_file or "")
     samples = sorted(os.path.dirname(path) for path in glob.glob(pattern, recursive=True))
     if not samples:
-        return [Task(model, root, kind, target, (model.name,))]
+        return [Task(model, root, target, (model.name,))]
     common = os.path.commonpath([os.path.dirname(sample) for sample in samples])
-    return [Task(model, root, kind, s, (f"{model.name}[{os.path.relpath(s, common)}]",)) for s in samples]
+    return [Task(model, root, s, (f"{model.name}[{os.path.relpath(s, common)}]",)) for s in samples]

@@ -7,13 +7,15 @@ import shutil
 import statistics
 from dataclasses import dataclass, field, replace
 
+from ..core.pipelines import Pipeline
 from ..core.results import Speed
-from ..core.runs import Failure, Pipeline
-from ..core.speed import failed_gates, is_undecided, relative_speed, undecided_gates
+from ..core.rows import can_be_timed
+from ..core.runs import Failure
+from ..core.speed import is_undecided, relative_speed
 from ..formats.settings import SpeedSettings
 from ..wire.requests import Request, StartTiming, TimeSteps
 from .call_check import CallCheck
-from .model_check import Checked
+from .model_check import RowCheck
 from .worker_environment import LAUNCH_BLOCKING
 from .worker_pool import Role
 
@@ -23,7 +25,8 @@ MOST_DOUBLINGS = 4
 
 
 class NotTimed(Exception):
-    pass
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 @dataclass
@@ -40,12 +43,11 @@ class Side:
         pipeline = graph.task.candidate if self.role == "candidate" else graph.task.setup.baseline
         return replace(pipeline, env=tuple(pair for pair in pipeline.env if pair[0] != LAUNCH_BLOCKING))
 
-    def ask(self, place: int, request: Request) -> float:
+    def ask(self, place: int, request: Request[float]) -> float:
         graph = self.graphs[place]
         answer = graph.runner.ask(self.role, self.pipeline(graph), request)
         if isinstance(answer, Failure):
-            raise NotTimed(answer.message)
-        assert isinstance(answer, float)
+            raise NotTimed(answer)
         return answer
 
     def load(self, place: int) -> None:
@@ -53,7 +55,7 @@ class Side:
         out = graph.runner.pool.new_folder()
         workload = graph.runner.workload(graph.cutter.whole(), self.pipeline(graph), out)
         if isinstance(workload, Failure):
-            raise NotTimed(workload.message)
+            raise NotTimed(workload)
         self.first_results.setdefault(
             place, graph.call.trace_seconds + self.ask(place, StartTiming(workload))
         )
@@ -64,50 +66,31 @@ class Side:
         return 1000 * statistics.median(self.rounds)
 
 
-def can_be_timed(checked: Checked) -> bool:
-    return checked.row.verdict == "pass" and checked.row.status not in ("crash", "timeout")
-
-
-def add_speed(checked: Checked, base: Checked | None, settings: SpeedSettings) -> None:
+def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> Speed | Failure:
     """The caller must have the device to itself."""
-    row = checked.row
-    graphs = _distinct_graphs(checked)
-    sides = [Side("baseline", graphs), Side("candidate", graphs)]
-    if base and can_be_timed(base) and len(_distinct_graphs(base)) == len(graphs):
-        sides.append(Side("candidate", _distinct_graphs(base)))
+    graphs = _distinct_graphs(row)
+    baseline, candidate = Side("baseline", graphs), Side("candidate", graphs)
+    on_base = None
+    if base and can_be_timed(base.evidence) and len(_distinct_graphs(base)) == len(graphs):
+        on_base = Side("candidate", _distinct_graphs(base))
     try:
-        time_sides(sides, settings.rounds, settings.min_relative_speed)
+        time_sides(
+            [baseline, candidate, *filter(None, [on_base])], settings.rounds, settings.min_relative_speed
+        )
     except NotTimed as problem:
-        if settings.gated:
-            row.status, row.known, row.message = (
-                "error",
-                False,
-                f"A speed gate could not be measured: {problem}",
-            )
-        else:
-            row.notes.append(f"Its speed could not be measured: {problem}")
-        return
-
-    baseline, candidate, *on_base = sides
-    row.speed = speed = Speed(
+        return problem.failure
+    return Speed(
         baseline_ms=baseline.milliseconds,
         candidate_ms=candidate.milliseconds,
         relative=relative_speed(baseline.rounds, candidate.rounds),
         baseline_first_s=sum(baseline.first_results.values()),
         candidate_first_s=sum(candidate.first_results.values()),
         rounds=len(candidate.rounds),
-        compilations=sum(call.compiled for call in checked.calls),
-        recompilations=sum(call.recompiled for call in checked.calls),
+        base_ms=on_base.milliseconds if on_base else None,
+        relative_to_base=relative_speed(on_base.rounds, candidate.rounds) if on_base else None,
+        compilations=sum(call.compiled for call in row.calls),
+        recompilations=sum(call.recompiled for call in row.calls),
     )
-    for side in on_base:
-        speed.base_ms, speed.relative_to_base = (
-            side.milliseconds,
-            relative_speed(side.rounds, candidate.rounds),
-        )
-    speed.failed_gates = failed_gates(
-        speed, settings.min_relative_speed, settings.max_first_call, settings.no_recompiles
-    )
-    row.notes += undecided_gates(speed, settings.min_relative_speed)
 
 
 def time_sides(sides: list[Side], rounds: int, least: float | None = None) -> None:
@@ -134,7 +117,7 @@ def _add_rounds(sides: list[Side], rounds: int) -> None:
                 side.rounds[number] += side.ask(place, TimeSteps(steps))
 
 
-def _distinct_graphs(checked: Checked) -> list[CallCheck]:
+def _distinct_graphs(checked: RowCheck) -> list[CallCheck]:
     """Those of one process: the ranks of a distributed script run side by side."""
     process = checked.checks[0].call.folder.parent
     return list({e.call.folder: e for e in checked.checks if e.call.folder.parent == process}.values())

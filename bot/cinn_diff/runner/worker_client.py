@@ -11,9 +11,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import cast
 
 from ..core.runs import Failure
-from ..wire.requests import PICKLE_PROTOCOL, Request
+from ..wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
 from .worker_log import Log
 
@@ -58,8 +59,7 @@ class WorkerClient:
             for descriptor in theirs:
                 os.close(descriptor)
 
-    def ask(self, request: Request, deadlines: Deadlines, log: Log) -> object:
-        """The answer, or a Failure."""
+    def ask(self, request: Request[Answer], deadlines: Deadlines, log: Log) -> Answer | Failure:
         self.start()
         if not self._ready:
             started = self._await(Deadlines(compile=START_SECONDS), log)
@@ -71,7 +71,7 @@ class WorkerClient:
             self._ready = True
         with contextlib.suppress(BrokenPipeError):
             self._requests.send_bytes(pickle.dumps(request, PICKLE_PROTOCOL))
-        return self._await(deadlines, log)
+        return cast("Answer | Failure", self._await(deadlines, log))
 
     def close(self) -> None:
         if self._child:

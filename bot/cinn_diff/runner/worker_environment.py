@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..core.runs import Pipeline
+from ..core.pipelines import Pipeline
 
 # Besides credentials, the files through which a step could steer the later steps of its workflow.
 WITHHELD = re.compile(
@@ -45,7 +45,8 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
     }
     chosen = {**inherited, **DEFAULTS, **dict(pipeline.env)}
     return {name: value for name, value in chosen.items() if name not in PIPELINE_SWITCHES} | {
-        "ENABLE_CINN_IN_DY2ST": "1" if pipeline.name == "cinn" else "0",
+        "ENABLE_CINN_IN_DY2ST": "0",
+        **pipeline.kind.env,
         # CINN's disk cache checks no build identity, so one PR's kernels could be served to another.
         "FLAGS_enable_cinn_kernel_cache": "0",
         "FLAGS_cinn_kernel_cache_save_path": f"{scratch}/cinn/",

@@ -1,4 +1,8 @@
-"""The workers of one Paddle build on one device. Nothing that they compute is shared with another build."""
+"""The worker processes of one Paddle on one device.
+
+A *worker* is a child process that has imported Paddle and serves requests. Nothing that one pool computes is
+shared with another, so the base branch's Paddle has a pool of its own.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +13,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
-from ..core.runs import Failure, Pipeline
-from ..wire.requests import Request
+from ..core.pipelines import Pipeline
+from ..core.runs import Failure
+from ..wire.requests import Answer, Request
 from .worker_client import Deadlines, WorkerClient
 from .worker_environment import paddle_environment
 from .worker_log import Log
@@ -45,8 +50,8 @@ class WorkerPool:
         return worker
 
     def ask(
-        self, role: Role, pipeline: Pipeline, device: str, request: Request, deadlines: Deadlines
-    ) -> object:
+        self, role: Role, pipeline: Pipeline, device: str, request: Request[Answer], deadlines: Deadlines
+    ) -> Answer | Failure:
         worker = self.worker(role, pipeline, device)
         answer = worker.ask(request, deadlines, self.log)
         # A CUDA error sticks to its process, and a model file that raised may have left anything behind.

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from ..core.cut import Piece
+from ..core.pipelines import Pipeline
 from ..core.resize import Size
-from ..core.runs import Engagement, Jitter, Pipeline
+from ..core.results import Environment
+from ..core.runs import Engagement, Jitter
 from .tensors import Stored
 
 # The newest protocol that every supported Python reads.
@@ -19,23 +21,31 @@ COMPILE_LOG = "compile.log"
 Stage = Literal["capture", "compile", "run"]
 
 
-@dataclass(frozen=True)
-class Identify:
-    """Answered with an Environment."""
+Answer = TypeVar("Answer")
+
+
+class Request(Generic[Answer]):
+    """A worker gives each request one answer of the type that it names, or a Failure."""
 
 
 @dataclass(frozen=True)
-class CheckPipeline:
-    """Answered with None when this Paddle can run the pipeline."""
+class Identify(Request[Environment]):
+    """Asks which Paddle this is."""
+
+
+@dataclass(frozen=True)
+class CheckPipeline(Request[None]):
+    """Fails unless this Paddle can run the pipeline."""
 
     pipeline: Pipeline
 
 
 @dataclass(frozen=True)
-class Capture:
-    """Builds a model and writes its capture into `out`. Answered with None."""
+class Capture(Request[None]):
+    """Builds a model and writes its capture into `out`."""
 
-    kind: str
+    # The module under worker/sources that builds it.
+    loader: str
     target: str
     out: str
     # Source lines are given relative to this folder.
@@ -54,6 +64,8 @@ class Capture:
 
 @dataclass(frozen=True)
 class Workload:
+    """A piece with its data, for one pipeline."""
+
     folder: str
     piece: Piece
     feeds: dict[int, Stored]
@@ -64,8 +76,8 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Replay:
-    """Answered with Replayed."""
+class Replay(Request["Replayed"]):
+    """Compiles a piece, unless a kept build serves, and runs it."""
 
     workload: Workload
     jitter: Jitter | None = None
@@ -85,24 +97,21 @@ class Replayed:
 
 
 @dataclass(frozen=True)
-class RecordDraws:
+class RecordDraws(Request[dict[int, Stored]]):
     """Runs a graph with its random ops live. Answered with their draws and its outputs, by value id."""
 
     workload: Workload
 
 
 @dataclass(frozen=True)
-class StartTiming:
+class StartTiming(Request[float]):
     """Loads a workload and warms it up. Answered with the seconds that its first result took."""
 
     workload: Workload
 
 
 @dataclass(frozen=True)
-class TimeSteps:
+class TimeSteps(Request[float]):
     """Answered with the seconds a step of the loaded workload takes."""
 
     steps: int
-
-
-Request = Identify | CheckPipeline | Capture | Replay | RecordDraws | StartTiming | TimeSteps

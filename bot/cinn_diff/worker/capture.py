@@ -23,7 +23,7 @@ from ..wire.requests import Capture
 from .device import require_supported
 from .recorder import Recorder, intercept_runs, keep_sot_source_lines, to_array
 from .replay import forget_programs
-from .sources.model import SOURCES, Model, as_arguments
+from .sources.model import Model, as_arguments, load_model
 
 
 class Caller(paddle.nn.Layer):
@@ -49,7 +49,7 @@ class Caller(paddle.nn.Layer):
 
 def capture(request: Capture) -> None:
     with _contained(request):
-        _LayerCapture(request, SOURCES[request.kind](request)).run()
+        _LayerCapture(request, load_model(request)).run()
 
 
 def capture_here(request: Capture, layer: Any, inputs: Any) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
+from typing import Any
 
-from ..core.runs import PREDICTOR_PIPELINES
 from ..wire import requests
 from . import device
 
@@ -21,18 +21,15 @@ class Dispatcher:
         # Paddle's modules live for good, and would make every collection slow.
         gc.freeze()
 
-    def handle(self, request: requests.Request) -> object:
+    def handle(self, request: requests.Request[Any]) -> object:
+        """Each request's class says the type of its answer."""
         match request:
             case requests.Identify():
                 return device.identify()
             case requests.CheckPipeline(pipeline):
-                from .pipelines.cinn import require_cinn
-                from .pipelines.predictor import require_predictor
+                from .pipelines.build import build_class
 
-                if pipeline.name == "cinn":
-                    require_cinn()
-                elif pipeline.name in PREDICTOR_PIPELINES:
-                    require_predictor(pipeline)
+                build_class(pipeline).require(pipeline)
                 return None
             case requests.Capture():
                 from .capture import capture
@@ -48,3 +45,4 @@ class Dispatcher:
                 return self._replayer.start_timing(workload)
             case requests.TimeSteps(steps):
                 return self._replayer.time_steps(steps)
+        raise TypeError(f"There is no such request: {request!r}")

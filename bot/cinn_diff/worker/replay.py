@@ -13,29 +13,18 @@ import numpy as np
 import paddle
 
 from ..core.arrays import Array, narrow, same_bits
-from ..core.cut import structure
-from ..core.graph import gradient_name
+from ..core.cut import readings, structure
 from ..core.noise import jittered
-from ..core.runs import EXPORT_ONLY, Jitter
+from ..core.runs import Jitter
 from ..wire.capture_files import TENSORS
 from ..wire.requests import Replay, Replayed, Stage, Workload
 from ..wire.tensors import Stored, append_tensor
 from .clone_ops import declared_shape, emit_draws
 from .device import synchronize
-from .pipelines.build import Build, BuildOrder
-from .pipelines.cinn import CinnBuild
-from .pipelines.predictor import PredictorBuild
-from .pipelines.to_static import PrimBuild, StaticBuild
+from .pipelines.build import Build, BuildOrder, build_class
+from .pipelines.to_static import StaticBuild
 from .programs import load_program
 
-BUILDS: dict[str, Callable[[BuildOrder], Build]] = {
-    "static": StaticBuild,
-    "prim": PrimBuild,
-    "cinn": CinnBuild,
-    "passes": PredictorBuild,
-    "onednn": PredictorBuild,
-    EXPORT_ONLY: PredictorBuild,
-}
 # A kept build holds on to its weights and to a dozen threads, so both number and bytes are limited.
 MOST_BUILDS = 64
 MOST_BYTES = 512 << 20
@@ -56,12 +45,7 @@ class Replayer:
         order = BuildOrder(self._source(Path(workload.folder)), workload, ir_folder, request.ir_pass)
         build, compiled = self._build_and_run(order, request.jitter)
 
-        name, piece, file = order.source.graph.name, workload.piece, Path(workload.out) / TENSORS
-        names = [
-            *map(name, piece.outputs),
-            *(gradient_name(name(value)) for value in piece.gradients),
-            *(f"updated {name(value)}" for value in piece.updated),
-        ]
+        names, file = readings(order.source.graph, workload.piece), Path(workload.out) / TENSORS
         tensors = {key: append_tensor(file, array) for key, array in zip(names, build.results(), strict=True)}
         varied = {}
         if request.twice:
@@ -106,7 +90,9 @@ class Replayer:
         self._make_room(workload)
         self._enter("compile")
         start = time.perf_counter()
-        build = BUILDS[workload.pipeline.name](order)
+        kind = build_class(workload.pipeline)
+        kind.require(workload.pipeline)
+        build = kind(order)
         compiling = time.perf_counter() - start
         if build.reusable:
             self._keep(key if key not in self._builds else object(), build, workload)

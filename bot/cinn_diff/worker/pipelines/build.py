@@ -1,13 +1,18 @@
-"""What a pipeline makes of a piece."""
+"""A *build* is one piece, compiled by one pipeline and ready to run on any data of its shapes.
+
+Each pipeline has a subclass of Build, which core/pipelines.py names.
+"""
 
 from __future__ import annotations
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.arrays import Array
+from ...core.pipelines import Pipeline
 from ...core.runs import Engagement
 from ...wire.requests import Workload
 from ..programs import LoadedProgram
@@ -35,6 +40,14 @@ class Build(ABC):
     first_result_seconds: float | None = None
 
     @abstractmethod
+    def __init__(self, order: BuildOrder) -> None:
+        """Compiles the piece, and sets `engagement` from evidence that the compiler ran."""
+
+    @classmethod  # noqa: B027
+    def require(cls, pipeline: Pipeline) -> None:
+        """Raises Unavailable when this Paddle or this machine cannot run the pipeline."""
+
+    @abstractmethod
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         """Puts the inputs on the device."""
 
@@ -48,3 +61,9 @@ class Build(ABC):
     @abstractmethod
     def results(self) -> Iterator[Array]:
         """The last step's outputs, then the gradients, then the updated inputs."""
+
+
+def build_class(pipeline: Pipeline) -> type[Build]:
+    module, _, name = pipeline.kind.build.partition(".")
+    found: type[Build] = getattr(importlib.import_module(f".{module}", __package__), name)
+    return found

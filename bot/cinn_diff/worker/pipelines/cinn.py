@@ -13,29 +13,30 @@ import paddle
 from paddle.base.libpaddle import pir
 
 from ...core.errors import Unavailable
+from ...core.pipelines import Pipeline
 from ...core.runs import Engagement
 from ..device import on_gpu
 from .to_static import StaticBuild
 
 
-def require_cinn() -> None:
-    # Since 3.1, Paddle runs plain kernels without a word when any of this is missing.
-    if not paddle.is_compiled_with_cinn():
-        raise Unavailable(
-            f"Paddle {paddle.__version__} was built without CINN. Install paddlepaddle-gpu 3.x from Paddle's "
-            "own index, or build with -DWITH_CINN=ON -DWITH_GPU=ON. On a CPU, use candidate: prim."
-        )
-    if not on_gpu():
-        raise Unavailable("CINN needs a GPU, and none is in use. Check the driver and the device key.")
-
-
 class CinnBuild(StaticBuild):
     backend = "CINN"
+
+    @classmethod
+    def require(cls, pipeline: Pipeline) -> None:
+        # Since 3.1, Paddle runs plain kernels without a word when any of this is missing.
+        if not paddle.is_compiled_with_cinn():
+            raise Unavailable(
+                f"Paddle {paddle.__version__} was built without CINN. Install paddlepaddle-gpu 3.x from "
+                "Paddle's own index, or build with -DWITH_CINN=ON -DWITH_GPU=ON. "
+                "On a CPU, use candidate: prim."
+            )
+        if not on_gpu():
+            raise Unavailable("CINN needs a GPU, and none is in use. Check the driver and the device key.")
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
         """Counts the programs that reach CINN: a piece such as a lone convolution rightly gets no kernel."""
-        require_cinn()
         apply_cinn_pass = pir.apply_cinn_pass
         self._lowered = 0
 

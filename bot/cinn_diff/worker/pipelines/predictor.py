@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import shutil
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,8 @@ from paddle.base import core
 
 from ...core.arrays import Array
 from ...core.errors import CannotJudge, Unavailable
-from ...core.runs import Engagement, Pipeline
+from ...core.pipelines import Pipeline
+from ...core.runs import Engagement
 from ...wire.requests import COMPILE_LOG
 from ..clone_ops import declared_shape, emit
 from ..device import on_gpu
@@ -41,29 +43,34 @@ STRUCTURAL = (
 LOG_ENTRY = re.compile(r"Running PIR pass \[(\w+)\]|detected \[(\d+)")
 
 
-def require_predictor(pipeline: Pipeline) -> None:
-    if pipeline.name == "onednn" and not core.is_compiled_with_mkldnn():
-        raise Unavailable("This Paddle was built without oneDNN. Install an x86 CPU wheel of paddlepaddle.")
-    for name in pipeline.passes:
-        try:
-            paddle.pir.PassManager().add_pass(name, {})
-        except ValueError:
-            raise CannotJudge(f"This Paddle has no PIR pass named {name}; correct it under passes.") from None
-
-
 class PredictorBuild(Build):
     reusable = False
 
     def __init__(self, order: BuildOrder) -> None:
         pipeline, out = order.workload.pipeline, Path(order.workload.out)
-        require_predictor(pipeline)
-        config = _configure(paddle.inference.Config(*_export(order, out)), pipeline)
+        config = paddle.inference.Config(*_export(order, out))
+        for name in (*pipeline.without, *self.configure(config, pipeline)):
+            for spelling in _spellings(name):
+                config.delete_pass(spelling)
         if order.ir_folder:
             config.switch_ir_debug(True, list(_spellings(order.ir_pass)) if order.ir_pass else [])
         log = order.ir_folder / "passes.ir" if order.ir_folder else out / COMPILE_LOG
         with _output_into(log):
             self._predictor = paddle.inference.create_predictor(config)
-        self.engagement = _engagement(log.read_text(errors="replace"), pipeline)
+        ran, rewrites = _read_log(log.read_text(errors="replace"))
+        self.engagement = Engagement(
+            bool(pipeline.without) or self.switched_on(ran, pipeline),
+            rewrites,
+            switches=tuple(name for name in ran if name not in STRUCTURAL),
+        )
+
+    @abstractmethod
+    def configure(self, config: Any, pipeline: Pipeline) -> list[str]:
+        """Chooses the device and the passes. Returns those to delete."""
+
+    @abstractmethod
+    def switched_on(self, ran: list[str], pipeline: Pipeline) -> bool:
+        """Whether the passes that were logged are the pipeline's."""
 
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         for name in self._predictor.get_input_names():
@@ -75,6 +82,49 @@ class PredictorBuild(Build):
     def results(self) -> Iterator[Array]:
         for name in self._predictor.get_output_names():
             yield self._predictor.get_output_handle(name).copy_to_cpu()
+
+
+class PassesBuild(PredictorBuild):
+    @classmethod
+    def require(cls, pipeline: Pipeline) -> None:
+        for name in pipeline.passes:
+            try:
+                paddle.pir.PassManager().add_pass(name, {})
+            except ValueError:
+                message = f"This Paddle has no PIR pass named {name}; correct it under passes."
+                raise CannotJudge(message) from None
+
+    def configure(self, config: Any, pipeline: Pipeline) -> list[str]:
+        config.enable_use_gpu(256, 0) if on_gpu() else config.disable_gpu()
+        config.disable_mkldnn()
+        # delete_pass does not reach custom passes.
+        if listed := [name for name in pipeline.passes if _spellings(name).isdisjoint(pipeline.without)]:
+            config.enable_custom_passes(listed, True)
+        else:
+            config.switch_ir_optim(False)
+        return [name for name in ALWAYS_ON if name not in pipeline.passes]
+
+    def switched_on(self, ran: list[str], pipeline: Pipeline) -> bool:
+        # By count, because a pass may log under another name than it is registered by.
+        listed = [name for name in ran if name not in (*STRUCTURAL, *ALWAYS_ON) or name in pipeline.passes]
+        return len(listed) >= len(pipeline.passes)
+
+
+class OneDnnBuild(PredictorBuild):
+    @classmethod
+    def require(cls, pipeline: Pipeline) -> None:
+        if not core.is_compiled_with_mkldnn():
+            raise Unavailable(
+                "This Paddle was built without oneDNN. Install an x86 CPU wheel of paddlepaddle."
+            )
+
+    def configure(self, config: Any, pipeline: Pipeline) -> list[str]:
+        config.disable_gpu()
+        config.enable_mkldnn()
+        return []
+
+    def switched_on(self, ran: list[str], pipeline: Pipeline) -> bool:
+        return "onednn_placement_pass" in ran
 
 
 def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
@@ -113,34 +163,13 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
     return str(out / "model.json"), str(out / "model.pdiparams")
 
 
-def _configure(config: Any, pipeline: Pipeline) -> Any:
-    if on_gpu() and pipeline.name != "onednn":
-        config.enable_use_gpu(256, 0)
-    else:
-        config.disable_gpu()
-    off = list(pipeline.without)
-    if pipeline.name == "onednn":
-        config.enable_mkldnn()
-    else:
-        config.disable_mkldnn()
-        off += [name for name in ALWAYS_ON if name not in pipeline.passes]
-        # delete_pass does not reach custom passes.
-        if listed := [name for name in pipeline.passes if not _spellings(name).intersection(off)]:
-            config.enable_custom_passes(listed, True)
-        else:
-            config.switch_ir_optim(False)
-    for name in off:
-        for spelling in _spellings(name):
-            config.delete_pass(spelling)
-    return config
-
-
 def _spellings(name: str) -> set[str]:
     """A pass may be registered under oneDNN's name and logged under its old one."""
     return {name.replace("mkldnn", "onednn"), name.replace("onednn", "mkldnn")}
 
 
-def _engagement(log: str, pipeline: Pipeline) -> Engagement:
+def _read_log(log: str) -> tuple[list[str], int]:
+    """The passes that ran, and how many places they rewrote."""
     ran: list[str] = []
     rewrites = 0
     for name, count in LOG_ENTRY.findall(log):
@@ -148,13 +177,7 @@ def _engagement(log: str, pipeline: Pipeline) -> Engagement:
             ran.append(name.replace("mkldnn", "onednn"))
         elif ran and ran[-1] not in STRUCTURAL:
             rewrites += int(count)
-    if pipeline.name == "onednn":
-        switched_on = bool(pipeline.without) or "onednn_placement_pass" in ran
-    else:
-        # By count, because a pass may log under another name than it is registered by.
-        listed = [name for name in ran if name not in (*STRUCTURAL, *ALWAYS_ON) or name in pipeline.passes]
-        switched_on = bool(pipeline.without) or len(listed) >= len(pipeline.passes)
-    return Engagement(switched_on, rewrites, switches=tuple(name for name in ran if name not in STRUCTURAL))
+    return ran, rewrites
 
 
 @contextmanager

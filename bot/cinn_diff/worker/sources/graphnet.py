@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,8 @@ from paddle.base.framework import EagerParamBase
 
 from ...core.arrays import Array, narrow, precision
 from ...core.errors import CannotJudge
+from ...wire.requests import Capture
+from .model import Model, import_file
 
 FILES = ("model.py", "weight_meta.py", "input_meta.py")
 
@@ -32,18 +32,17 @@ class Sample(paddle.nn.Layer):
         return self.graph(**self._parameters, **inputs)
 
 
-def load_sample(
-    folder: Path, seed: int, import_file: Callable[[Path], ModuleType]
-) -> tuple[Any, dict[str, Array]]:
+def load(request: Capture) -> Model:
+    folder = Path(request.target)
     if missing := [name for name in FILES if not (folder / name).is_file()]:
         raise CannotJudge(f"{folder} is not a GraphNet sample: it lacks {', '.join(missing)}.")
     model, *metas = (import_file(folder / name) for name in FILES)
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(request.seed)
     weights, inputs = (
         {meta.name: _tensor(meta, random) for meta in vars(module).values() if hasattr(meta, "shape")}
         for module in metas
     )
-    return Sample(model.GraphModule(), weights), inputs
+    return Model(Sample(model.GraphModule(), weights), inputs)
 
 
 def _tensor(meta: Any, random: np.random.Generator) -> Array:

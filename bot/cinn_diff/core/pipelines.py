@@ -1,0 +1,97 @@
+"""The pipelines, and all that the rest of the program knows of each.
+
+A *pipeline* is a way to compile and run a piece of a graph. A row compares two of them: the *baseline*, which
+is taken as the reference, and the *candidate*, which is under test. Other code asks for a pipeline's traits
+and never tests its name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class PipelineKind:
+    """The defaults are the strict ones, so that a new compiler has to prove itself."""
+
+    name: str
+    # Its Build class, as "module.Class" under worker/pipelines.
+    build: str
+    # False for plain kernels.
+    compiles: bool = True
+    # Agreement proves nothing unless it made a kernel or rewrote an op.
+    must_rewrite: bool = True
+    trains: bool = True
+    may_be_baseline: bool = True
+    # False for one that only the engine uses.
+    in_config: bool = True
+    takes_passes: bool = False
+    # The only device that it runs on.
+    device: Literal["cpu", "gpu"] | None = None
+    # The same route with the compiler off, where the baseline is not that.
+    control: str | None = None
+    # How a fault is narrowed down inside it: by switching off its passes, or CINN's stages.
+    blame: Literal["passes", "stages"] | None = None
+    # Variables that Paddle reads on import. A config cannot change them.
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Variables under which it writes its own dumps into "{folder}".
+    dump_env: Mapping[str, str] = field(default_factory=dict)
+
+
+STATIC = PipelineKind("static", "to_static.StaticBuild", compiles=False, must_rewrite=False)
+PRIM = PipelineKind("prim", "to_static.PrimBuild", must_rewrite=False)
+CINN = PipelineKind(
+    "cinn",
+    "cinn.CinnBuild",
+    may_be_baseline=False,
+    device="gpu",
+    blame="stages",
+    env={"ENABLE_CINN_IN_DY2ST": "1"},
+    dump_env={
+        # fusion_op_programs.py, among these files, shows the fusion groups.
+        "FLAGS_logging_pir_py_code_dir": "{folder}",
+        "FLAGS_cinn_source_code_save_path": "{folder}/generated.cu",
+    },
+)
+# The predictor's export and runtime with every optional pass off.
+EXPORT = PipelineKind(
+    "export", "predictor.PassesBuild", compiles=False, must_rewrite=False, trains=False, in_config=False
+)
+_PREDICTOR = replace(EXPORT, compiles=True, in_config=True, control=EXPORT.name, blame="passes")
+
+PIPELINES = {
+    kind.name: kind
+    for kind in (
+        STATIC,
+        PRIM,
+        CINN,
+        EXPORT,
+        replace(_PREDICTOR, name="passes", takes_passes=True),
+        replace(_PREDICTOR, name="onednn", build="predictor.OneDnnBuild", device="cpu"),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A kind of pipeline with its settings."""
+
+    name: str
+    passes: tuple[str, ...] = ()
+    # Passes that are switched off.
+    without: tuple[str, ...] = ()
+    # Environment variables of its worker.
+    env: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def kind(self) -> PipelineKind:
+        return PIPELINES[self.name]
+
+    @property
+    def control(self) -> Pipeline | None:
+        return Pipeline(self.kind.control, env=self.env) if self.kind.control else None
+
+    def with_env(self, variables: Mapping[str, str]) -> Pipeline:
+        return replace(self, env=tuple({**dict(self.env), **variables}.items()))

@@ -1,0 +1,13 @@
+"""Leads from a mistyped word to the right one."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable
+
+
+def did_you_mean(typed: str, choices: Iterable[str], quote: Callable[[str], str] = "`{}`".format) -> str:
+    """A question that names the nearest choice, or nothing when none is near."""
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(typed[:200].casefold(), folded, n=1)
+    return f"Did you mean {quote(folded[nearest[0]])}?" if nearest else ""

@@ -1,0 +1,12 @@
+"""The `builtin` source."""
+
+from __future__ import annotations
+
+from ...wire.requests import Capture
+from ..models.builtin import build_builtin
+from .model import Model
+
+
+def load(request: Capture) -> Model:
+    layer, inputs = build_builtin(request.target, request.seed, **request.options)
+    return Model(layer, list(inputs))

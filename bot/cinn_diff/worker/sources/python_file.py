@@ -1,0 +1,27 @@
+"""The `file` source: a build() function, or a PaddleLT LayerCase."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ...core.errors import CannotJudge
+from ...wire.requests import Capture
+from .model import Model, as_arguments, import_file
+
+
+def load(request: Capture) -> Model:
+    module = import_file(Path(request.target))
+    if hasattr(module, "build"):
+        built = module.build(**request.options)
+        if not (isinstance(built, tuple | list) and len(built) == 2 and callable(built[0])):
+            raise CannotJudge(f"build() in {request.target} must return (layer, inputs).")
+        return Model(built[0], as_arguments(built[1]))
+    makers = [getattr(module, name, None) for name in ("create_numpy_inputs", "create_tensor_inputs")]
+    make_inputs = next(filter(None, makers), None)
+    if not hasattr(module, "LayerCase") or not make_inputs:
+        raise CannotJudge(
+            f"{request.target} must define build(), returning (layer, inputs), "
+            "or a LayerCase class with create_numpy_inputs()."
+        )
+    specs = module.create_inputspec() if hasattr(module, "create_inputspec") else ()
+    return Model(module.LayerCase(), as_arguments(make_inputs()), [list(spec.shape) for spec in specs])
