@@ -3,8 +3,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cinn_diff.core.compare import Tolerance, compare_tensors
-from cinn_diff.dumps.difference import FileComparer, screen
+from cinn_diff.core.compare import Tolerance, chunk_errors, screen
+from cinn_diff.dumps.difference import FileComparer
 from cinn_diff.dumps.tensor_file import SLAB, Damaged
 from tests.dumps.handmade import tensor_bytes, write
 
@@ -91,10 +91,12 @@ def test_the_float32_screen_never_disagrees_with_the_full_comparison():
             if dice.random() < 0.2:
                 array[dice.integers(6)] = dice.choice(odd)
         tolerance = Tolerance(float(rtol), float(atol), scaled=False)
-        if quick := screen("t", base, candidate, tolerance):
-            full = compare_tensors("t", base, candidate, tolerance)
-            assert bool(quick.mismatch) == bool(full.mismatch)
-            assert quick.max_abs_error == pytest.approx(full.max_abs_error, rel=1e-6, abs=0)
-            assert quick.max_rel_error == pytest.approx(full.max_rel_error, rel=1e-6, abs=1e-37)
-            verdicts.append(bool(quick.mismatch))
+        with np.errstate(all="ignore"):
+            quick = screen(base, candidate, tolerance.rtol, tolerance.atol)
+        if quick:
+            full = chunk_errors(base, candidate, tolerance, 1.0, detailed=True)
+            assert quick.wrong == full.wrong
+            assert quick.max_abs == pytest.approx(full.max_abs, rel=1e-6, abs=0)
+            assert quick.max_rel == pytest.approx(full.max_rel, rel=1e-6, abs=1e-37)
+            verdicts.append(quick.wrong)
     assert min(verdicts.count(True), verdicts.count(False)) > 300

@@ -41,6 +41,14 @@ def test_only_the_candidate_reaches_cinn_decomposed_and_under_the_bots_flags(tmp
     assert "FLAGS_use_cinn" not in env
 
 
+def test_the_flag_takes_op_names_as_the_config_does(tmp_path):
+    log = tmp_path / "programs.jsonl"
+    keys = stand_in("healthy", STAND_IN_LOG=str(log))
+    write_config(tmp_path, [{"name": "net", "file": write_model(tmp_path, FORWARD), **keys}])
+    cinn_diff("run", "--deny-ops", "cinn_op.exp; pd_op.tanh", cwd=tmp_path)
+    assert json.loads(log.read_text())["env"]["FLAGS_deny_cinn_ops"] == "exp;tanh"
+
+
 def test_no_kernel_is_no_pass(tmp_path, check):
     row = check(file=write_model(tmp_path, FORWARD), **stand_in("idle"))
     assert (row.status, row.verdict) == ("not_compiled", "error")

@@ -5,6 +5,8 @@ import pytest
 
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.formats.config_file import load_config, parse_config
+from cinn_diff.github.facts import Changes
+from cinn_diff.github.relevance import assess
 
 VERSION_1 = Path(__file__).parent / "version_1" / "cinn-diff.yml"
 CLEAN = VERSION_1.read_text(encoding="utf-8")
@@ -130,7 +132,7 @@ def test_a_models_mappings_merge_over_the_top_levels():
 
 def test_a_model_can_opt_out_of_shared_speed_gates():
     speed = model("speed: off", top="speed: {min_relative_speed: 1}").speed
-    assert not speed.enabled and not speed.gated
+    assert not speed.enabled and not speed.gates.any
 
 
 def test_shared_sizes_give_way_to_a_models_own_and_skip_scripts():
@@ -262,3 +264,12 @@ def test_a_damaged_config_is_opened_or_refused_but_never_a_traceback():
         except CannotJudge:
             outcomes.add("refused")
     assert outcomes == {"Config", "refused"}
+
+
+@pytest.mark.parametrize(
+    "written", ["export/inference", "export/inference.json", "export/inference.pdiparams"]
+)
+def test_every_file_of_a_saved_export_guards_the_label(written):
+    changes = Changes(("ci/export/inference.pdiparams", "ci/export/inference.json", "ci/export/other.json"))
+    config = parse(f"models: [{{name: m, saved: {written}}}]")
+    assert assess(changes, config, "ci/cinn-diff.yml").guarded == changes.paths[:2]

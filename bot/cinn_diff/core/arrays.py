@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,17 @@ EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
-def dtype_name(array: Array) -> str:
+class Shaped(Protocol):
+    """An array, or the header of one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
+def dtype_name(array: Shaped) -> str:
     # Paddle has no uint16; it hands bfloat16 to NumPy as those bit patterns.
     return "bfloat16" if array.dtype == np.uint16 else str(array.dtype.name)
 

@@ -1,4 +1,7 @@
-"""Steps 1 and 2 of the verdict: is each element of a tensor within tolerance?"""
+"""Is each element of a tensor within tolerance?
+
+Tensors are compared a chunk at a time, so that their size costs no memory. Replays and dump files share this.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import CHUNK, Array, chunks, dtype_name, has_number, precision, rms, widen
+from .arrays import CHUNK, Array, Shaped, chunks, dtype_name, has_number, precision, rms, widen
 from .results import Element, Mismatch
 
 WORST_SHOWN = 3
+# Far more than float32 arithmetic can be off by, and far less than any tolerance means.
+MARGIN = 1e-5
+# Below this a float32 loses digits.
+SMALLEST_BOUND = 1e-30
 
 
 @dataclass(frozen=True)
@@ -46,27 +53,51 @@ class Comparison:
     informative: bool
 
 
+@dataclass(frozen=True)
+class ChunkErrors:
+    max_abs: float
+    max_rel: float
+    wrong: bool
+    # The rest is known only when the details were asked for.
+    differing: int = 0
+    # Where a NaN or an infinity is on one side only.
+    misplaced: int = 0
+    # The least tolerance that would pass.
+    needed: float = math.inf
+    # The error, the place in the chunk, and the two values.
+    worst: tuple[tuple[float, int, str, str], ...] = ()
+
+
 def tolerance_for(array: Array, tolerances: Mapping[str, Tolerance]) -> Tolerance:
     kind = precision(dtype_name(array))
     return tolerances[kind] if kind else EXACT
 
 
-def compare_tensors(name: str, baseline: Array, candidate: Array, tolerance: Tolerance) -> Comparison:
-    """Shapes, dtypes, NaNs and signed infinities must agree; integers and booleans are exact."""
-    informative = has_number(baseline)
-    if baseline.shape != candidate.shape:
-        detail = f"{list(baseline.shape)} against {list(candidate.shape)}"
-        return Comparison(name, Mismatch(name, "shape", detail=detail), None, None, informative)
-    if baseline.dtype != candidate.dtype:
-        detail = f"{dtype_name(baseline)} against {dtype_name(candidate)}"
-        return Comparison(name, Mismatch(name, "dtype", detail=detail), None, None, informative)
+def compare_tensors(
+    name: str, baseline: Array, candidate: Array, tolerance: Tolerance, detailed: bool = True
+) -> Comparison:
+    """Shapes, dtypes, NaNs and signed infinities must agree; integers and booleans are exact.
 
-    tally = _Tally(baseline, tolerance)
-    for number, (expected, actual) in enumerate(zip(chunks(baseline), chunks(candidate), strict=True)):
-        if expected.tobytes() != actual.tobytes():
-            with np.errstate(all="ignore"):
-                tally.add(expected, actual, offset=number * CHUNK)
-    return Comparison(name, tally.mismatch(name, candidate), tally.max_abs, tally.max_rel, informative)
+    Unless `detailed`, a mismatch may lack its counts and worst elements, which cost most of the time.
+    """
+    informative = has_number(baseline)
+    if mismatch := unlike(name, baseline, candidate):
+        return Comparison(name, mismatch, None, None, informative)
+    pairs = enumerate(zip(chunks(baseline), chunks(candidate), strict=True))
+    changed = {number * CHUNK: (b, c) for number, (b, c) in pairs if b.tobytes() != c.tobytes()}
+    unit = tolerance.unit(baseline) if changed else 1.0
+    errors = {start: chunk_errors(*pair, tolerance, unit, False) for start, pair in changed.items()}
+    if detailed and any(found.wrong for found in errors.values()):
+        errors = {start: chunk_errors(*pair, tolerance, unit, True) for start, pair in changed.items()}
+    return join_chunks(name, baseline.shape, errors, informative)
+
+
+def unlike(name: str, baseline: Shaped, candidate: Shaped) -> Mismatch | None:
+    if baseline.shape != candidate.shape:
+        return Mismatch(name, "shape", detail=f"{list(baseline.shape)} against {list(candidate.shape)}")
+    if baseline.dtype != candidate.dtype:
+        return Mismatch(name, "dtype", detail=f"{dtype_name(baseline)} against {dtype_name(candidate)}")
+    return None
 
 
 def compare_all(
@@ -86,87 +117,96 @@ def compare_all(
     return found
 
 
-class _Tally:
-    """Gathers one tensor's errors over its chunks."""
+def chunk_errors(
+    expected: Array, actual: Array, tolerance: Tolerance, unit: float, detailed: bool
+) -> ChunkErrors:
+    with np.errstate(all="ignore"):
+        quick = None if detailed else screen(expected, actual, tolerance.rtol, tolerance.atol * unit)
+        return quick or _exact_errors(expected, actual, tolerance, unit)
 
-    def __init__(self, baseline: Array, tolerance: Tolerance) -> None:
-        self.baseline = baseline
-        self.tolerance = tolerance
-        self.exact = precision(dtype_name(baseline)) is None
-        self.unit: float | None = None
-        self.max_abs = self.max_rel = self.needed = 0.0
-        self.differing = self.misplaced = 0
-        self.worst: list[tuple[float, int]] = []
 
-    def add(self, expected: Array, actual: Array, offset: int) -> None:
-        if self.unit is None:
-            self.unit = self.tolerance.unit(self.baseline)
-        if expected.dtype == np.float32 and self._add_if_close(expected, actual, self.unit):
-            return
-        b, c = widen(expected), widen(actual)
-        error, size = np.abs(c - b), np.abs(b)
-        misplaced = None
-        if not np.isfinite(error).all():
-            odd = ~np.isfinite(error)
-            misplaced = odd & ~((b == c) | (np.isnan(b) & np.isnan(c)))
-            error[odd], size[odd] = 0.0, 0.0
-
-        self.max_abs = max(self.max_abs, float(error.max()))
-        relative = np.divide(error, size, out=np.zeros_like(error), where=size > 0)
-        self.max_rel = max(self.max_rel, min(float(relative.max()), float(np.finfo(np.float64).max)))
-        # Large integers lose digits as doubles, so they are compared as they are.
-        allowed = self.tolerance.atol * self.unit + self.tolerance.rtol * size
-        wrong = expected != actual if self.exact else error > allowed
-        needed = np.divide(error, self.unit + size, out=np.zeros_like(error), where=error > 0)
-        self.needed = max(self.needed, float(needed.max()))
-        if misplaced is not None:
-            self.misplaced += int(misplaced.sum())
-            wrong |= misplaced
-            error[misplaced] = np.inf
-
-        self.differing += int(np.count_nonzero(wrong))
-        if len(self.worst) == WORST_SHOWN:
-            wrong &= error > -self.worst[-1][0]
-        places = np.flatnonzero(wrong)
-        if places.size > WORST_SHOWN:
-            places = places[np.argpartition(-error[places], WORST_SHOWN)[:WORST_SHOWN]]
-        found = [(-float(error[place]), offset + int(place)) for place in places]
-        self.worst = sorted(self.worst + found)[:WORST_SHOWN]
-
-    def _add_if_close(self, expected: Array, actual: Array, unit: float) -> bool:
-        """The usual case, in single precision. Anything doubtful is left to the exact route."""
-        error, size = np.abs(actual - expected), np.abs(expected)
-        largest = float(error.max())
-        allowed = size * np.float32(self.tolerance.rtol) + np.float32(self.tolerance.atol * unit)
-        if not (math.isfinite(largest) and (error <= allowed * np.float32(0.99)).all()):
-            return False
-        ratios = error / size
-        relative = float(np.fmax.reduce(ratios))
-        if not math.isfinite(relative):
-            relative = float(ratios.max(where=size > 0, initial=0.0))
-        needed = float(np.fmax.reduce(error / (size + np.float32(unit))))
-        if not math.isfinite(relative + needed):
-            return False
-        self.max_abs, self.max_rel = max(self.max_abs, largest), max(self.max_rel, relative)
-        self.needed = max(self.needed, needed * 1.00001)
-        return True
-
-    def mismatch(self, name: str, candidate: Array) -> Mismatch | None:
-        if not self.differing:
-            return None
-        worst = []
-        for _, place in self.worst:
-            index = tuple(int(i) for i in np.unravel_index(place, self.baseline.shape))
-            worst.append(Element(list(index), _show(self.baseline[index]), _show(candidate[index])))
-        mendable = not (self.exact or self.misplaced) and math.isfinite(self.needed)
-        return Mismatch(
-            name,
-            "nan" if self.misplaced else "values",
-            differing=self.differing,
-            total=self.baseline.size,
-            worst=worst,
-            passing_tolerance=_round_up(self.needed) if mendable else None,
+def join_chunks(
+    name: str, shape: tuple[int, ...], errors: Mapping[int, ChunkErrors], informative: bool
+) -> Comparison:
+    """`errors` holds the chunks whose bits differ, by the place where each starts."""
+    parts, mismatch = errors.values(), None
+    if any(part.wrong for part in parts):
+        ranked = sorted(
+            (-error, start + place, b, c)
+            for start, part in errors.items()
+            for error, place, b, c in part.worst
         )
+        needed = max(part.needed for part in parts)
+        mismatch = Mismatch(
+            name,
+            "nan" if any(part.misplaced for part in parts) else "values",
+            differing=sum(part.differing for part in parts),
+            total=math.prod(shape),
+            worst=[
+                Element([*map(int, np.unravel_index(at, shape))], b, c)
+                for _, at, b, c in ranked[:WORST_SHOWN]
+            ],
+            passing_tolerance=_round_up(needed) if math.isfinite(needed) else None,
+        )
+    max_abs = max((part.max_abs for part in parts), default=0.0)
+    return Comparison(
+        name, mismatch, max_abs, max((part.max_rel for part in parts), default=0.0), informative
+    )
+
+
+def screen(expected: Array, actual: Array, rtol: float, atol: float) -> ChunkErrors | None:
+    """The answer from a few passes in float32; None where those cannot be sure of it."""
+    if expected.dtype != np.float32 or not all(it == 0 or 1e-15 < it < 1e15 for it in (rtol, atol)):
+        return None
+    error, size = np.subtract(actual, expected), np.abs(expected)
+    max_abs = float(np.abs(error, out=error).max())
+    if not SMALLEST_BOUND < max_abs < 1 / SMALLEST_BOUND:
+        return None
+    # A zero of the baseline gives NaN or infinity. fmax skips NaN, and infinity less itself is NaN.
+    relative = np.divide(error, size)
+    max_rel = float(np.fmax.reduce(relative, initial=0.0))
+    if max_rel == math.inf:
+        if (np.isinf(relative) & (size > 0)).any():
+            return None
+        max_rel = float(np.fmax.reduce(relative + (relative - relative), initial=0.0))
+    if max_abs < atol * (1 - MARGIN) or not (rtol or atol):
+        used = max_abs / atol if atol else math.inf
+    else:
+        size *= rtol
+        size += atol
+        if not atol and ((size < SMALLEST_BOUND) & (error > 0)).any():
+            return None
+        used = float(np.fmax.reduce(np.divide(error, size, out=size), initial=0.0))
+    return None if abs(used - 1) < MARGIN else ChunkErrors(max_abs, max_rel, used > 1)
+
+
+def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: float) -> ChunkErrors:
+    exact = precision(dtype_name(expected)) is None
+    b, c = widen(expected), widen(actual)
+    error, size = np.abs(c - b), np.abs(b)
+    odd = ~np.isfinite(error)
+    misplaced = odd & ~((b == c) | (np.isnan(b) & np.isnan(c))) if odd.any() else odd
+    error[odd], size[odd] = 0.0, 0.0
+    max_abs = float(error.max())
+    relative = float(np.divide(error, size, out=np.zeros_like(error), where=size > 0).max())
+    needed = float(np.divide(error, unit + size, out=np.zeros_like(error), where=error > 0).max())
+    # Large integers lose digits as doubles, so they are compared as they are.
+    wrong = (
+        expected != actual if exact else error > tolerance.atol * unit + tolerance.rtol * size
+    ) | misplaced
+    error[misplaced] = np.inf
+    places = worst = np.flatnonzero(wrong)
+    if places.size > WORST_SHOWN:
+        worst = places[np.argpartition(-error[places], WORST_SHOWN)[:WORST_SHOWN]]
+    return ChunkErrors(
+        max_abs,
+        min(relative, float(np.finfo(np.float64).max)),
+        wrong=bool(places.size),
+        differing=places.size,
+        misplaced=int(misplaced.sum()),
+        needed=math.inf if exact or misplaced.any() else needed,
+        worst=tuple((float(error[at]), int(at), _show(expected[at]), _show(actual[at])) for at in worst),
+    )
 
 
 def _show(element: np.generic) -> str:

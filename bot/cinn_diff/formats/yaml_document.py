@@ -56,7 +56,7 @@ def _decode(data: bytes, filename: str) -> str:
     if len(data) > MAX_BYTES:
         raise CannotJudge(f"{filename}: it is larger than {MAX_BYTES >> 20} MiB. Is it the config file?")
     try:
-        # JSON and YAML tell UTF-8, -16 and -32 apart by the same rule.
+        # PyYAML's own decoding refuses UTF-32, and UTF-16 with no mark, which version 1 configs may be in.
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as problem:
         line = data.count(b"\n", 0, problem.start) + 1

@@ -114,6 +114,7 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
         "pipelines": list(dict.fromkeys((row.baseline, row.candidate) for row in rows if row.candidate)),
         "baselines": list(dict.fromkeys(row.baseline for row in rows if row.baseline)),
         "outcome": outline.outcome,
+        "result": outline.result,
         "result_words": outline.result_words,
         "near_zero": lambda row: row.status == "pass" and (row.max_rel_error or 0) >= 1,
         "repro_commands": lambda repro: _repro_commands(repro, context),

@@ -12,7 +12,9 @@ from .numbers import count
 RowCategory = Literal["failed", "unjudged", "known", "passed"]
 CATEGORIES: tuple[RowCategory, ...] = ("failed", "unjudged", "known", "passed")
 
-STATUS_WORDS: dict[Status, str] = {
+# What a row's result is called: its status, unless one of the last three says more.
+Result = Status | Literal["known", "too_slow", "nothing_compared"]
+RESULT_WORDS: dict[Result, str] = {
     "pass": "within tolerance",
     "noise": "within noise",
     "mismatch": "out of tolerance",
@@ -22,9 +24,12 @@ STATUS_WORDS: dict[Status, str] = {
     "not_compiled": "not compiled",
     "error": "could not be judged",
     "missing": "no result",
+    "known": "known failure",
+    "too_slow": "failed a speed gate",
+    "nothing_compared": "nothing compared",
 }
-# The words above that follow "is"; the others are verbs.
-STATES = ("within tolerance", "out of tolerance", "unstable")
+# The results whose words follow "is"; the others are verbs.
+STATES: tuple[Result, ...] = ("pass", "mismatch", "unstable")
 
 
 def outcome(row: ModelResult) -> RowCategory:
@@ -33,14 +38,16 @@ def outcome(row: ModelResult) -> RowCategory:
     return "failed" if row.verdict == "fail" else "unjudged"
 
 
-def result_words(row: ModelResult) -> str:
+def result(row: ModelResult) -> Result:
     if outcome(row) == "known":
-        return "known failure"
+        return "known"
     if fails_only_on_speed(row):
-        return "failed a speed gate"
-    if row.status in WITHIN_TOLERANCE and row.verdict == "error":
-        return "nothing compared"
-    return STATUS_WORDS[row.status]
+        return "too_slow"
+    return "nothing_compared" if row.status in WITHIN_TOLERANCE and row.verdict == "error" else row.status
+
+
+def result_words(row: ModelResult) -> str:
+    return RESULT_WORDS[result(row)]
 
 
 def fails_only_on_speed(row: ModelResult) -> bool:
@@ -138,20 +145,21 @@ def headline(results: Results) -> str:
     noun = "model" if len({row.model or row.name for row in rows}) == len(rows) else "case"
     whole = count(len(rows), noun)
 
-    def share(some: list[ModelResult], what: str) -> str:
-        verb = "" if what not in STATES else "is " if len(some) == 1 else "are "
+    def share(some: list[ModelResult], kind: Result | None) -> str:
+        what = RESULT_WORDS[kind] if kind else "failed"
+        verb = "" if kind not in STATES else "is " if len(some) == 1 else "are "
         if len(some) < len(rows):
             return f"{len(some):,} of {whole} {verb}{what}"
         return f"{'all ' if len(rows) > 1 else ''}{whole} {verb}{what}"
 
     if failed:
-        words = {result_words(row) for row in failed}
-        line = share(failed, words.pop() if len(words) == 1 else "failed")
+        kinds = {result(row) for row in failed}
+        line = share(failed, kinds.pop() if len(kinds) == 1 else None)
         line += f", and {len(unjudged):,} could not be judged" if unjudged else ""
     elif unjudged:
-        line = share(unjudged, "could not be judged")
+        line = share(unjudged, "error")
     elif known:
         line = f"no new failure in {whole} ({count(len(known), 'known failure')})"
     else:
-        line = share(passed, "within tolerance")
+        line = share(passed, "pass")
     return line + (" (partial run)" if results.partial else "")

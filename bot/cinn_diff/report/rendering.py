@@ -28,9 +28,8 @@ FILTERS = (
 
 
 def bundled_folder() -> Path:
-    package = Path(__file__).resolve().parent.parent
-    in_wheel = package / "templates"
-    return in_wheel if in_wheel.is_dir() else package.parent.parent / "templates"
+    """In a checkout this is a link to the top-level folder, which a wheel gets a copy of."""
+    return Path(__file__).parent.parent / "templates"
 
 
 def load_overrides(folder: Path) -> dict[str, str]:
