@@ -16,7 +16,9 @@ def test_a_write_makes_its_folder_and_replaces_the_old_file(tmp_path):
 def test_a_write_that_runs_out_of_room_keeps_the_old_file_and_leaves_nothing(tmp_path):
     path = tmp_path / "file"
     path.write_text("old")
-    script = f"from cinn_diff.formats.atomic_write import *; write_atomically(Path({str(path)!r}), bytes(9999))"
+    script = (
+        f"from cinn_diff.formats.atomic_write import *; write_atomically(Path({str(path)!r}), bytes(9999))"
+    )
     done = subprocess.run(
         [sys.executable, "-B", "-c", script],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),

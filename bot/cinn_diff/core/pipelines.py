@@ -25,6 +25,12 @@ class PipelineKind:
     must_rewrite: bool = True
     trains: bool = True
     may_be_baseline: bool = True
+    # It stands for the model run eagerly, which has no pieces. Its build serves only to locate faults.
+    is_eager: bool = False
+    # It decomposes ops, and so also the gradients that a model takes while it is traced.
+    decomposes: bool = False
+    # It gets a program as paddle.jit.save exports it.
+    exports: bool = False
     # False for one that only the engine uses.
     in_config: bool = True
     takes_passes: bool = False
@@ -41,11 +47,13 @@ class PipelineKind:
 
 
 STATIC = PipelineKind("static", "to_static.StaticBuild", compiles=False, must_rewrite=False)
-PRIM = PipelineKind("prim", "to_static.PrimBuild", must_rewrite=False)
+EAGER = replace(STATIC, name="eager", is_eager=True)
+PRIM = PipelineKind("prim", "to_static.PrimBuild", must_rewrite=False, decomposes=True)
 CINN = PipelineKind(
     "cinn",
     "cinn.CinnBuild",
     may_be_baseline=False,
+    decomposes=True,
     device="gpu",
     blame="stages",
     env={"ENABLE_CINN_IN_DY2ST": "1"},
@@ -57,13 +65,20 @@ CINN = PipelineKind(
 )
 # The predictor's export and runtime with every optional pass off.
 EXPORT = PipelineKind(
-    "export", "predictor.PassesBuild", compiles=False, must_rewrite=False, trains=False, in_config=False
+    "export",
+    "predictor.PassesBuild",
+    compiles=False,
+    must_rewrite=False,
+    trains=False,
+    exports=True,
+    in_config=False,
 )
 _PREDICTOR = replace(EXPORT, compiles=True, in_config=True, control=EXPORT.name, blame="passes")
 
 PIPELINES = {
     kind.name: kind
     for kind in (
+        EAGER,
         STATIC,
         PRIM,
         CINN,

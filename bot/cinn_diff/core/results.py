@@ -13,6 +13,7 @@ Status = Literal[
 Verdict = Literal["pass", "fail", "error"]
 Phase = Literal["forward", "backward"]
 Symptom = Literal["values", "nan", "shape", "dtype", "crash", "timeout"]
+Side = Literal["baseline", "candidate"]
 Mode = Literal["eval", "train"]
 Stage = Literal["decomposition", "graph passes", "generated code"]
 
@@ -91,6 +92,11 @@ class Fault:
     graph: list[SliceOp] = field(default_factory=list)
     # IR, fusion groups and generated code, relative to the output folder.
     files: list[str] = field(default_factory=list)
+    # Set only where evidence tells. That evidence is a sentence, which may also say why it cannot.
+    wrong_side: Side | None = None
+    side_evidence: str | None = None
+    # The model's own data does not show it; the second set does.
+    second_set: bool = False
 
 
 @dataclass
@@ -133,6 +139,8 @@ class Speed:
     recompilations: int = 0
     # One sentence for each gate that failed, starting with its config key.
     failed_gates: list[str] = field(default_factory=list)
+    # The same for each gate that was not shown to hold, nor to fail.
+    unchecked_gates: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -159,6 +167,8 @@ class ModelResult:
     tensors: int | None = None
     # CINN kernels, or a CPU pipeline's rewrites; 0 means that it found nothing to change.
     rewrites: int | None = None
+    # The share of the model's weight tensors that reached a compared graph.
+    compiled_share: float | None = None
     mismatch: Mismatch | None = None
     noise: NoiseEvidence | None = None
     speed: Speed | None = None

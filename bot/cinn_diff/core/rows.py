@@ -43,6 +43,8 @@ class RowSpec:
     known: tuple[KnownFault, ...] = ()
     amp: bool = False
     gates: SpeedGates = field(default_factory=SpeedGates)
+    must_train: bool = False
+    min_compiled_share: float = 0.0
 
 
 @dataclass

@@ -17,7 +17,7 @@ from .github_settings import GitHubSettings
 from .inheritance import inherit
 from .section import Section, wrong_key
 from .settings import Positive, Settings
-from .sources import SOURCES, FilePath, SourceKind, Word, literally
+from .sources import SOURCES, FilePath, SourceKind, Word, literally, spell_out_module
 
 MAX_MODELS = 5000
 
@@ -65,6 +65,8 @@ class ModelConfig(_Sourced):
         list[str], BeforeValidator(_shell_words, json_schema_input_type=list[str | float] | str)
     ] = []
     """Command-line arguments, for `script`."""
+    cwd: FilePath | None = None
+    """The folder that a `script` or a `module` runs in."""
     options: dict[str, Any] = {}
     """Keyword arguments of a builtin model, or of a file's build()."""
     cost: Positive | None = None
@@ -96,7 +98,9 @@ class ModelConfig(_Sourced):
     def guarded_patterns(self, folder: str) -> list[str]:
         """The model's own files in the repository, as .gitignore patterns. `folder` holds the config."""
         patterns = []
-        for guards, written in ((self.source_kind.guards, self.source[1]), (literally, self.inputs)):
+        kind, target = self.source_kind, self.source[1]
+        target = target if kind.is_path else posixpath.join(self.cwd or "", target)
+        for guards, written in ((kind.guards, target), (literally, self.inputs)):
             if guards and written:
                 path = posixpath.normpath(posixpath.join(folder, written))
                 patterns += [] if path.startswith(("/", "../")) else guards(path)
@@ -131,6 +135,11 @@ class ModelConfig(_Sourced):
     def _pipelines_fit(self) -> ModelConfig:
         if not PIPELINES[self.baseline].may_be_baseline:
             raise wrong_key("baseline", f"{self.baseline} cannot be the baseline. Use static or prim.")
+        if PIPELINES[self.candidate].is_eager:
+            raise wrong_key("candidate", "eager mode compiles nothing, so it can only be the baseline.")
+        if PIPELINES[self.baseline].is_eager and not self.source_kind.runs_eagerly:
+            advice = f"a {self.source[0]} model cannot be run eagerly. Use `baseline: static` for it."
+            raise wrong_key("baseline", advice)
         if self.baseline == self.candidate:
             advice = f"it is the same as the baseline ({self.baseline}), so nothing is tested. Change one."
             raise wrong_key("candidate", advice)
@@ -185,7 +194,10 @@ class Config(Settings, GitHubSettings):
         # Checked first, so that a mistake here is told once rather than for every model.
         Settings.model_validate(shared)
         if isinstance(models, list) and len(models) <= MAX_MODELS:
-            models = [inherit(shared, model) if isinstance(model, dict) else model for model in models]
+            models = [
+                inherit(shared, spell_out_module(model)) if isinstance(model, dict) else model
+                for model in models
+            ]
         return {**data, "version": 1, "models": models}
 
     @field_validator("models")

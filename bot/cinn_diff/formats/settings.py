@@ -168,6 +168,10 @@ class Settings(Section):
     )
     noise: bool = True
     """Whether an error of the size of the model's own noise may be excused."""
+    second_set: bool = True
+    """Whether each build also runs on other inputs, with constant weights moved off their value."""
+    min_compiled_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The least share of a model's weights that must reach a compared graph."""
     amp: Annotated[
         Amp | None,
         BeforeValidator(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, StringConstraints
@@ -35,9 +35,21 @@ def _with_its_folder(path: str) -> list[str]:
 
 
 def _with_the_rest_of_the_export(path: str) -> list[str]:
-    """The config may name an export by its prefix or by any one of its files."""
+    """The config may name an export by its prefix, by its folder or by any one of its files."""
     (prefix,) = literally(path.removesuffix(".json").removesuffix(".pdiparams"))
-    return [prefix, f"{prefix}.*"]
+    return ["*.json", "*.pdiparams"] if prefix == "." else [prefix, f"{prefix}.*"]
+
+
+def _with_its_package(path: str) -> list[str]:
+    folder, module = posixpath.split(path)
+    (top,) = literally(posixpath.join(folder, module.partition(".")[0]))
+    return [top, f"{top}.py"]
+
+
+def _module_name(name: str) -> str:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError("write a module's name as it follows `python -m`, such as `tools.train`.")
+    return name
 
 
 def _builtin_exists(name: str) -> str:
@@ -56,8 +68,11 @@ class SourceKind:
     # Further keys of a model that only some sources take.
     takes: tuple[str, ...] = ()
     # From its path, the .gitignore patterns of the files that a PR must not edit and still get the label.
-    # None when the value is not a path.
     guards: Callable[[str], list[str]] | None = literally
+    # False when the value is a name. Its files, if any, are then in the model's `cwd`.
+    is_path: bool = True
+    # False when it is only a program, with no Python that could run eagerly under our control.
+    runs_eagerly: bool = True
     # False when it brings inputs that `shapes` and `batch_sizes` cannot change.
     resizable: bool = True
     # When the path may be a glob: each folder that matches and holds this file gives a row.
@@ -68,28 +83,48 @@ class SourceKind:
     eval_cost: float = 10.0
     train_cost: float = 30.0
 
-    @property
-    def is_path(self) -> bool:
-        return self.guards is not None
 
+_SCRIPT = SourceKind(
+    "script",
+    None,
+    takes=("args", "cwd"),
+    guards=_with_its_folder,
+    runs_eagerly=False,
+    resizable=False,
+    chooses_mode=True,
+    eval_cost=30.0,
+)
+MODULE = replace(
+    _SCRIPT,
+    key="module",
+    value=Annotated[Word, AfterValidator(_module_name)],
+    guards=_with_its_package,
+    is_path=False,
+)
 
 SOURCES = {
     kind.key: kind
     for kind in (
         SourceKind(
-            "builtin", "builtin", Annotated[Word, AfterValidator(_builtin_exists)], ("options",), None
+            "builtin",
+            "builtin",
+            Annotated[Word, AfterValidator(_builtin_exists)],
+            ("options",),
+            None,
+            is_path=False,
         ),
         SourceKind("file", "python_file", takes=("options",)),
-        SourceKind(
-            "script",
-            None,
-            takes=("args",),
-            guards=_with_its_folder,
-            resizable=False,
-            chooses_mode=True,
-            eval_cost=30.0,
-        ),
+        _SCRIPT,
+        MODULE,
         SourceKind("graphnet", "graphnet", guards=_as_a_glob, resizable=False, sample_file="model.py"),
-        SourceKind("saved", "saved", takes=("inputs",), guards=_with_the_rest_of_the_export),
+        SourceKind(
+            "saved", "saved", takes=("inputs",), guards=_with_the_rest_of_the_export, runs_eagerly=False
+        ),
     )
 }
+
+
+def spell_out_module(model: dict[str, Any]) -> dict[str, Any]:
+    """`script: python -m tools.train` stands for `module: tools.train`."""
+    found = re.fullmatch(r"(?:python3? +)?-m +(.+)", str(model.get(_SCRIPT.key)))
+    return model | {_SCRIPT.key: None, MODULE.key: found[1]} if found else model

@@ -31,6 +31,8 @@ def _fault_lines(fault: Fault) -> list[str]:
         "slice" if fault.minimal else "smallest failing slice so far": ", ".join(fault.slice),
         "difference": _mismatch_line(fault.mismatch) if fault.mismatch else None,
         "message": fault.message,
+        "data": "only the second set shows it" if fault.second_set else None,
+        "wrong side": fault.side_evidence and f"{fault.wrong_side or 'not known'}. {fault.side_evidence}",
         "pass": fault.guilty_pass,
         "stage": fault.stage,
         "FLAGS_deny_cinn_ops": fault.deny_ops,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from ..core.obsolete_flags import flag_warnings
-from ..core.results import Environment
+from ..core.results import Environment, Results
 from ..core.rows import RowEvidence, Standing
 from ..core.runs import Failure
 from ..wire.capture_files import Call, read_calls, read_graph
@@ -19,8 +19,9 @@ from ..wire.requests import CheckPipeline, Identify
 from .call_check import CallCheck, FaultFolders
 from .script_capture import capture_script
 from .search_budget import SearchBudget
+from .stopping import Stopped
 from .tasks import Task
-from .worker_pool import WorkerPool
+from .worker_pool import WorkerPool, open_pool
 
 
 @dataclass
@@ -69,6 +70,17 @@ def identify(task: Task, pool: WorkerPool) -> Environment | None:
         pool.worker("capture", task.capturing, setup.device).start()
     answer = pool.ask("candidate", task.candidate, setup.device, Identify(), setup.deadlines)
     return None if isinstance(answer, Failure) else answer
+
+
+def missing_paddle(python: str, results: Results, tasks: Sequence[Task]) -> str | None:
+    """Why the base's interpreter is of no use, if it is. A run in which nothing fails never asks it."""
+    if results.base_environment or not tasks:
+        return None
+    setup = tasks[0].setup
+    with suppress(Stopped), open_pool(python) as pool:
+        answer = pool.ask("baseline", setup.baseline, "cpu", Identify(), setup.deadlines)
+        return answer.message if isinstance(answer, Failure) else None
+    return None
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from ..report.rendering import load_overrides
 from ..report.report_files import write_report_folder
 from ..report.terminal import print_summary
 from .job import Done, RunPlan
+from .model_check import missing_paddle
 from .output_folder import claim_output
 from .search_budget import SearchBudget
 from .shards import shard_of
@@ -83,6 +84,8 @@ def run_suite(
             suite = Suite(tasks, plan, results, progress.start, keep)
             write_results(results, out / "results.json")
             suite.run(options.jobs)
+        if base_python and (problem := missing_paddle(base_python, results, tasks)):
+            results.notes.append(f"Nothing was compared with --base-python. {problem}")
         print_summary(results)
         write_report_folder(results, out, templates)
     return results

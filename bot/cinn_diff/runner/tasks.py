@@ -90,6 +90,8 @@ class Task:
             sizes=self._sizes(),
             dynamic=model.dynamic,
             full_graph=model.full_graph,
+            exported=any(kind.exports for kind in model.pipeline_kinds),
+            decompose_gradients=self.candidate.kind.decomposes,
             amp=(model.amp.level, model.amp.dtype) if model.amp else None,
         )
 
@@ -104,6 +106,8 @@ class Task:
             tuple(self.known),
             bool(model.amp),
             model.speed.gates,
+            must_train=model.mode == "train",
+            min_compiled_share=model.min_compiled_share,
         )
 
     def _pipeline(self, name: str, env: dict[str, str]) -> Pipeline:

@@ -58,6 +58,10 @@ class Capture(Request[None]):
     sizes: tuple[Size, ...] = ()
     dynamic: bool = False
     full_graph: bool = True
+    # Whether to capture the program as paddle.jit.save would export it.
+    exported: bool = False
+    # Whether gradients that the model takes while it is traced are decomposed, as the candidate would.
+    decompose_gradients: bool = False
     # The level and the dtype.
     amp: tuple[str, str] | None = None
 

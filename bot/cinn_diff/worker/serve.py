@@ -56,9 +56,7 @@ def _start_failure(problem: Exception) -> Failure:
     if isinstance(problem, CannotJudge | Unavailable):
         return Failure("machine", str(problem))
     if isinstance(problem, ModuleNotFoundError) and problem.name == "paddle":
-        message = (
-            f"{sys.executable} has no Paddle. Install paddlepaddle there, or name another with --python."
-        )
+        message = f"{sys.executable} has no Paddle. Install paddlepaddle there, or name another interpreter."
         return Failure("machine", message)
     return Failure("machine", f"Paddle could not be imported: {_failure(problem).message}")
 

@@ -19,7 +19,7 @@ UNKNOWN_SIZE = 32
 
 
 def load(request: Capture) -> Model:
-    prefix = request.target.removesuffix(".json").removesuffix(".pdiparams")
+    prefix = _prefix(request.target)
     if not Path(f"{prefix}.json").is_file():
         raise CannotJudge(
             f"{prefix}.json does not exist. Give the prefix that was passed to paddle.jit.save; "
@@ -39,6 +39,20 @@ def load(request: Capture) -> Model:
             raise CannotJudge(f"{request.inputs} holds {given.files}, but the model's inputs are {names}.")
         order = names if set(names) == set(given.files) else given.files
         return Model(layer, [given[name] for name in order], is_program=True)
+
+
+def _prefix(target: str) -> str:
+    """The config may give the prefix, one of the export's files, or a folder that holds one export."""
+    prefix = target.removesuffix(".json").removesuffix(".pdiparams")
+    if Path(f"{prefix}.json").is_file() or not Path(target).is_dir():
+        return prefix
+    programs = sorted(Path(target).glob("*.json"))
+    # A folder also holds such files as a tokenizer's, which have no weights beside them.
+    exports = [path for path in programs if path.with_suffix(".pdiparams").is_file()] or programs
+    if len(exports) != 1:
+        found = ", ".join(path.stem for path in exports) or "no .json export"
+        raise CannotJudge(f"{target} holds {found}. Give the prefix that was passed to paddle.jit.save.")
+    return str(exports[0].with_suffix(""))
 
 
 def _generated(spec: Any, seed: int) -> Array:
