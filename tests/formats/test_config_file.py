@@ -5,7 +5,7 @@ import pytest
 
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.formats.config_file import load_config, parse_config
-from cinn_diff.github.facts import Changes
+from cinn_diff.github.facts import ChangedPaths
 from cinn_diff.github.relevance import assess
 
 VERSION_1 = Path(__file__).parent / "version_1" / "cinn-diff.yml"
@@ -270,6 +270,6 @@ def test_a_damaged_config_is_opened_or_refused_but_never_a_traceback():
     "written", ["export/inference", "export/inference.json", "export/inference.pdiparams"]
 )
 def test_every_file_of_a_saved_export_guards_the_label(written):
-    changes = Changes(("ci/export/inference.pdiparams", "ci/export/inference.json", "ci/export/other.json"))
+    changes = ChangedPaths(("ci/export/inference.pdiparams", "ci/export/inference.json", "ci/export/other.json"))
     config = parse(f"models: [{{name: m, saved: {written}}}]")
     assert assess(changes, config, "ci/cinn-diff.yml").guarded == changes.paths[:2]

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from cinn_diff.github.commands import VERBS, BadCommand, Command, is_command, parse, resolve_models
+from cinn_diff.github.commands import VERBS, BadCommand, CommentCommand, is_command, parse, resolve_models
 from cinn_diff.github.state import Overrides
 
 
@@ -21,7 +21,7 @@ from cinn_diff.github.state import Overrides
     ],
 )
 def test_a_rerun_as_people_type_it(body):
-    assert parse(body) == Command("run")
+    assert parse(body) == CommentCommand("run")
 
 
 @pytest.mark.parametrize(
@@ -62,11 +62,11 @@ def test_quotes_code_and_prose_are_not_commands(body):
     ],
 )
 def test_the_arguments_of_run(arguments, expected):
-    assert parse(f"/cinn-diff run {arguments}") == Command("run", expected)
+    assert parse(f"/cinn-diff run {arguments}") == CommentCommand("run", expected)
 
 
 def test_a_hold_may_give_its_reason():
-    assert parse("/cinn-diff hold until Ann's review") == Command("hold")
+    assert parse("/cinn-diff hold until Ann's review") == CommentCommand("hold")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.github import waiting
-from cinn_diff.github.facts import Changes
+from cinn_diff.github.facts import ChangedPaths
 from cinn_diff.github.relevance import assess
 from tests.github import payloads
 from tests.github.hub import BASE, COMPILER_FILE, MEASURE, UPSTREAM
@@ -64,7 +64,7 @@ def test_what_counts_as_a_compiler_change(world, changed, measured):
 
 def test_paths_can_exclude():
     paths = config(paths=["src/", "!*.md"])
-    assert [assess(Changes((path,)), paths, "c.yml").measure for path in ("src/a.cc", "src/a.md")] == [
+    assert [assess(ChangedPaths((path,)), paths, "c.yml").measure for path in ("src/a.cc", "src/a.md")] == [
         True,
         False,
     ]
@@ -85,7 +85,7 @@ def test_paths_can_exclude():
 def test_the_files_of_each_kind_of_model_are_guarded(source, guarded, free):
     keys = {"automerge": {"protected": ["/shared"]}, "release": {"config": "release.yml"}}
     suite = config(models=[{"name": "m", **source}], **keys)
-    assert assess(Changes((guarded, free)), suite, "ci/cinn-diff.yml").guarded == (guarded,)
+    assert assess(ChangedPaths((guarded, free)), suite, "ci/cinn-diff.yml").guarded == (guarded,)
 
 
 def test_a_pull_request_cannot_choose_its_own_paths_or_its_own_paddle(world):

@@ -8,10 +8,10 @@ import pytest
 from cinn_diff.github.state import (
     MAX_STATE_BYTES,
     VERSION,
-    Outcome,
     Overrides,
-    Request,
+    RunRequest,
     State,
+    StoredVerdict,
     decode,
     encode,
 )
@@ -19,7 +19,7 @@ from cinn_diff.github.state import (
 HEAD = "1a2b3c4d" * 5
 STATE = State(
     head=HEAD,
-    outcome=Outcome(
+    outcome=StoredVerdict(
         head=HEAD,
         base="develop",
         verdict="pass",
@@ -32,7 +32,7 @@ STATE = State(
     started=(7, 2),
     seen=(7, 1),
     requests=(
-        Request(
+        RunRequest(
             comment=41,
             user="writer",
             head=HEAD,

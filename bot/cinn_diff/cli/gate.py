@@ -17,7 +17,7 @@ from ..formats.config_file import load_config
 from ..github import actions
 from ..github.artifacts import report_artifact
 from ..github.comment_bodies import judged_report
-from ..github.commit_verdict import Judgement, judge_release, judge_suite
+from ..github.commit_verdict import CommitVerdict, judge_release, judge_suite
 from ..github.facts import RELEASE_CONTEXT
 from ..github.provenance import paddle_problem
 from ..github.retry import retrying
@@ -53,38 +53,38 @@ def gate(measured: bool, **given: Any) -> None:
         run_url=actions.run_url(),
     )
     if measured:
-        judgement, templates = retrying(lambda: _judge_measured(options.config.as_posix()))
+        judged, templates = retrying(lambda: _judge_measured(options.config.as_posix()))
         run_id, attempt = actions.run_key()
         repository = actions.variable("GITHUB_REPOSITORY")
         context = replace(context, run_id=run_id, repository=repository, artifact=report_artifact(attempt))
     else:
-        judgement, templates = _measure(options)
+        judged, templates = _measure(options)
 
-    report = judged_report(judgement, context, templates, SUMMARY_BYTES)
+    report = judged_report(judged, context, templates, SUMMARY_BYTES)
     write_atomically(options.out / "report.md", report)
     actions.add_summary(report)
-    _print(judgement)
+    _print(judged)
     if _can_set_status():
-        api, status = actions.connect(), judgement.status(context.run_url)
+        api, status = actions.connect(), judged.status(context.run_url)
         retrying(lambda: api.set_status(actions.variable("GITHUB_SHA"), status, RELEASE_CONTEXT))
-    sys.exit(EXIT_STATUS[judgement.verdict])
+    sys.exit(EXIT_STATUS[judged.verdict])
 
 
 def _can_set_status() -> bool:
     return bool(os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_SHA"))
 
 
-def _judge_measured(config_path: str) -> tuple[Judgement, dict[str, str]]:
+def _judge_measured(config_path: str) -> tuple[CommitVerdict, dict[str, str]]:
     api, sha = actions.connect(), actions.variable("GITHUB_SHA")
     try:
         config = config_at(api, config_path, sha)
-        judgement = judge_release(api, config, config_path, sha, actions.run_key())
-        return judgement, read_templates(api, config, config_path, sha)
+        judged = judge_release(api, config, config_path, sha, actions.run_key())
+        return judged, read_templates(api, config, config_path, sha)
     except CannotJudge as problem:
-        return Judgement(problem="The run ended without usable results.", detail=str(problem)), {}
+        return CommitVerdict(problem="The run ended without usable results.", detail=str(problem)), {}
 
 
-def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
+def _measure(options: RunOptions) -> tuple[CommitVerdict, dict[str, str]]:
     # A config that cannot be read is left for `run_suite` to report, which also clears out older results.
     templates: dict[str, str] = {}
     with suppress(CannotJudge):
@@ -97,21 +97,21 @@ def _measure(options: RunOptions) -> tuple[Judgement, dict[str, str]]:
         results = run_suite(replace(options, base_for_all=options.base_python is not None), show_progress)
         suite = load_config(options.config)
     except CannotJudge as problem:
-        return Judgement(problem="The release suite could not run.", detail=str(problem)), {}
+        return CommitVerdict(problem="The release suite could not run.", detail=str(problem)), {}
     # Whoever names an interpreter vouches for it. One that was merely lying around must be this commit's.
     if _can_set_status() and options.python is None:
         api, sha = actions.connect(), actions.variable("GITHUB_SHA")
         if objection := retrying(lambda: paddle_problem(results, sha, api.parents)):
-            return Judgement(results, objection), templates
+            return CommitVerdict(results, objection), templates
     # Part of the suite is enough to fail a release, and never enough to pass one.
-    return (Judgement(results) if results.verdict == "fail" else judge_suite(results, suite)), templates
+    return (CommitVerdict(results) if results.verdict == "fail" else judge_suite(results, suite)), templates
 
 
-def _print(judgement: Judgement) -> None:
-    if judgement.results and judgement.results.base_environment:
-        since = changes(judgement.results)
+def _print(judged: CommitVerdict) -> None:
+    if judged.results and judged.results.base_environment:
+        since = changes(judged.results)
         for title, rows in (("New failures", since.new), ("Fixed", since.fixed)):
             click.echo(f"{title}: {', '.join(one_line(row.name) for row in rows) or 'none'}")
-    click.echo(f"{RELEASE_CONTEXT}: {judgement.description}")
-    if judgement.detail:
-        click.echo(printable(judgement.detail), err=True)
+    click.echo(f"{RELEASE_CONTEXT}: {judged.description}")
+    if judged.detail:
+        click.echo(printable(judged.detail), err=True)

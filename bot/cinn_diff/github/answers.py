@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..report.safe_text import code
-from .commands import BadCommand, Command, parse, resolve_models
+from .commands import BadCommand, CommentCommand, parse, resolve_models
 from .comment_bodies import message
 from .consent import CanWrite, refusal
-from .facts import Comment, Pull, Reaction, Run
+from .facts import Comment, Pull, Reaction, WorkflowRun
 from .scope import Scope
-from .state import Overrides, Request
+from .state import Overrides, RunRequest
 
 MAX_REQUESTS = 3
 MODELS_LISTED = 200
@@ -21,10 +21,10 @@ NO_RUN = (
 
 
 @dataclass(frozen=True)
-class Answer:
+class CommandAnswer:
     reaction: Reaction
     reply: str | None = None
-    request: Request | None = None
+    request: RunRequest | None = None
     cancel: bool = False
 
 
@@ -34,29 +34,33 @@ class Desk:
 
     pull: Pull
     scope: Scope
-    run: Run | None
-    requests: tuple[Request, ...]
+    run: WorkflowRun | None
+    requests: tuple[RunRequest, ...]
     can_write: CanWrite
 
-    def answer(self, comment: Comment) -> Answer | None:
+    def answer(self, comment: Comment) -> CommandAnswer | None:
         """None for a comment that is not a command."""
         try:
             command = parse(comment.body)
             if command is None:
                 return None
             if reason := refusal(command.verb, comment.author, self.pull, self.can_write):
-                return Answer("-1", reason)
+                return CommandAnswer("-1", reason)
             return self._carry_out(command, comment)
         except BadCommand as problem:
-            return Answer("confused", str(problem))
+            return CommandAnswer("confused", str(problem))
 
-    def _carry_out(self, command: Command, comment: Comment) -> Answer:
+    def _carry_out(self, command: CommentCommand, comment: Comment) -> CommandAnswer:
         if command.verb == "help":
-            return Answer("+1", message("help", self.scope.templates, label=self.scope.automerge.label))
+            return CommandAnswer(
+                "+1", message("help", self.scope.templates, label=self.scope.automerge.label)
+            )
         if command.verb == "list":
             config = self.scope.measured.config
             models = config.models if config else []
-            return Answer("+1", message("models", self.scope.templates, models=models, most=MODELS_LISTED))
+            return CommandAnswer(
+                "+1", message("models", self.scope.templates, models=models, most=MODELS_LISTED)
+            )
         if command.verb == "approve" and command.sha != self.pull.head:
             raise BadCommand(self._wrong_sha(command.sha))
         if command.verb == "cancel":
@@ -64,7 +68,7 @@ class Desk:
         if command.verb == "run":
             return self._request(command.overrides, comment)
         # hold, unhold and approve are read from the comments whenever the label is decided.
-        return Answer("+1")
+        return CommandAnswer("+1")
 
     def _wrong_sha(self, sha: str) -> str:
         if not sha or self.pull.head.startswith(sha):
@@ -73,12 +77,12 @@ class Desk:
             reason = f"{code(sha[:40])} is not the head of this pull request."
         return f"{reason} Once you have reviewed it, send `/cinn-diff approve {self.pull.head}`."
 
-    def _cancel(self) -> Answer:
+    def _cancel(self) -> CommandAnswer:
         if self.requests or (self.run and self.run.conclusion is None):
-            return Answer("+1", cancel=True)
+            return CommandAnswer("+1", cancel=True)
         raise BadCommand("Nothing is running for this head.")
 
-    def _request(self, overrides: Overrides, comment: Comment) -> Answer:
+    def _request(self, overrides: Overrides, comment: Comment) -> CommandAnswer:
         if self.pull.state != "open":
             raise BadCommand("This pull request is closed.")
         if self.run is None:
@@ -91,13 +95,13 @@ class Desk:
         models = resolve_models(overrides.models, [model.name for model in config.models])
         apart = overrides != Overrides() or not self.scope.relevance.measure
         if not apart and self._whole_suite_is_coming(self.run):
-            return Answer("+1", "This head is being measured already, or is waiting for its turn.")
+            return CommandAnswer("+1", "This head is being measured already, or is waiting for its turn.")
         overrides = overrides.model_copy(update={"models": models})
-        request = Request(
+        request = RunRequest(
             comment=comment.id, user=comment.author, head=self.pull.head, overrides=overrides, apart=apart
         )
-        return Answer("rocket", request=request)
+        return CommandAnswer("rocket", request=request)
 
-    def _whole_suite_is_coming(self, run: Run) -> bool:
+    def _whole_suite_is_coming(self, run: WorkflowRun) -> bool:
         running_apart = any(request.attempt == run.key and request.apart for request in self.requests)
         return (not run.finished and not running_apart) or any(not one.apart for one in self.requests)

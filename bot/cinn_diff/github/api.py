@@ -15,7 +15,7 @@ from github.IssueComment import IssueComment
 from github.PaginatedList import PaginatedList
 from github.PullRequest import PullRequest
 from github.Repository import Repository
-from github.WorkflowRun import WorkflowRun
+from github.WorkflowRun import WorkflowRun as ListedRun
 
 from ..core.errors import CannotJudge
 from .facts import (
@@ -23,12 +23,12 @@ from .facts import (
     CONTEXT,
     MEASURE_WORKFLOW,
     Branch,
-    Changes,
+    ChangedPaths,
     Comment,
+    CommitStatus,
     Pull,
     Reaction,
-    Run,
-    Status,
+    WorkflowRun,
 )
 from .retry import is_refusal
 
@@ -76,10 +76,10 @@ class Api:
         page = self._repo.get_pulls(state="all", head=f"{branch.owner}:{branch.name}").get_page(0)
         return [pull for pull in map(_pull, page) if pull.branch == branch]
 
-    def pull_changes(self, number: int) -> Changes:
+    def pull_changes(self, number: int) -> ChangedPaths:
         return _changes(self._repo.get_pull(number).get_files(), MAX_PULL_FILES)
 
-    def compared_changes(self, base: str, head: str) -> Changes:
+    def compared_changes(self, base: str, head: str) -> ChangedPaths:
         return _changes(self._repo.compare(base, head).files, MAX_COMPARED_FILES)
 
     def file(self, path: str, ref: str) -> bytes | None:
@@ -140,7 +140,7 @@ class Api:
         # PyGithub's own method leaves a slash in the name unescaped.
         _unless_gone(self._repo, "DELETE", f"issues/{number}/labels/{quote(label, safe='')}")
 
-    def set_status(self, sha: str, status: Status, context: str = CONTEXT) -> None:
+    def set_status(self, sha: str, status: CommitStatus, context: str = CONTEXT) -> None:
         # GitHub refuses a long description, and one with a character above U+FFFF.
         text = "".join(c if c.isprintable() and c <= "\uffff" else " " for c in status.description)
         if len(text) > MAX_DESCRIPTION:
@@ -151,23 +151,23 @@ class Api:
         statuses = self._repo.get_commit(sha).get_combined_status().statuses
         return any(status.context == CONTEXT and status.state == "pending" for status in statuses)
 
-    def run(self, run_id: int) -> Run | None:
+    def run(self, run_id: int) -> WorkflowRun | None:
         try:
             return _run(self._repo.get_workflow_run(run_id))
         except UnknownObjectException:
             return None
 
-    def run_in_event(self, payload: dict[str, Any]) -> Run:
-        return _run(self._github.create_from_raw_data(WorkflowRun, payload))
+    def run_in_event(self, payload: dict[str, Any]) -> WorkflowRun:
+        return _run(self._github.create_from_raw_data(ListedRun, payload))
 
-    def measure_runs(self, head: str) -> list[Run]:
+    def measure_runs(self, head: str) -> list[WorkflowRun]:
         try:
             page = self._repo.get_workflow(MEASURE_WORKFLOW).get_runs(head_sha=head).get_page(0)
         except UnknownObjectException:
             return []
         return [_run(run) for run in page]
 
-    def all_runs(self, head: str) -> list[Run]:
+    def all_runs(self, head: str) -> list[WorkflowRun]:
         return [_run(run) for run in self._repo.get_workflow_runs(head_sha=head)]
 
     def rerun(self, run_id: int) -> bool:
@@ -228,9 +228,9 @@ def _pull(pull: PullRequest) -> Pull:
     )
 
 
-def _run(run: WorkflowRun) -> Run:
+def _run(run: ListedRun) -> WorkflowRun:
     conclusion = run.conclusion if run.status == "completed" else None
-    return Run(
+    return WorkflowRun(
         id=run.id,
         attempt=run.run_attempt,
         event=run.event,
@@ -255,8 +255,8 @@ def _comment(comment: IssueComment) -> Comment:
     )
 
 
-def _changes(files: Iterable[File], limit: int) -> Changes:
+def _changes(files: Iterable[File], limit: int) -> ChangedPaths:
     listed = list(files)
     paths = [file.filename for file in listed]
     paths += [file.previous_filename for file in listed if file.status == "renamed"]
-    return Changes(tuple(paths), truncated=len(listed) >= limit)
+    return ChangedPaths(tuple(paths), truncated=len(listed) >= limit)

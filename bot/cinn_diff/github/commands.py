@@ -27,7 +27,7 @@ MARKDOWN = MarkdownIt("commonmark").disable(["emphasis", "link", "image", "escap
 
 
 @dataclass(frozen=True)
-class Command:
+class CommentCommand:
     verb: str
     overrides: Overrides = field(default_factory=Overrides)
     sha: str = ""
@@ -42,7 +42,7 @@ def is_command(body: str) -> bool:
     return bool(_command_lines(body))
 
 
-def parse(body: str) -> Command | None:
+def parse(body: str) -> CommentCommand | None:
     """None when the comment holds no command outside quotes and code."""
     lines = _command_lines(body)
     if not lines:
@@ -58,11 +58,11 @@ def parse(body: str) -> Command | None:
         hint = suggestion(typed, VERBS) or " To measure some models, write `/cinn-diff run MODEL...`."
         raise BadCommand(f"{code(typed[:80])} is not a command.{hint} `/cinn-diff help` lists them all.")
     if verb == "run":
-        return Command(verb, overrides=_overrides(" ".join(words[1:])))
+        return CommentCommand(verb, overrides=_overrides(" ".join(words[1:])))
     if verb == "approve":
-        return Command(verb, sha=words[1].lower().rstrip(".。") if len(words) > 1 else "")
+        return CommentCommand(verb, sha=words[1].lower().rstrip(".。") if len(words) > 1 else "")
     # What follows the other commands is a remark, such as the reason for a hold.
-    return Command(verb)
+    return CommentCommand(verb)
 
 
 def resolve_models(typed: Iterable[str], names: list[str]) -> tuple[str, ...]:

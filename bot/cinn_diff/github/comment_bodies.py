@@ -12,9 +12,9 @@ from ..core.results import WITHIN_TOLERANCE
 from ..report.comment import ReportContext, render_report
 from ..report.rendering import render
 from .artifacts import report_artifact
-from .commit_verdict import Judgement
-from .facts import Pull, Run
-from .state import Outcome, Request, State, encode
+from .commit_verdict import CommitVerdict
+from .facts import Pull, WorkflowRun
+from .state import RunRequest, State, StoredVerdict, encode
 
 # GitHub allows 65,536. The main comment holds its report twice, as text and compressed in the state, and
 # keeps the rest for the label line and for waiting requests.
@@ -39,21 +39,21 @@ def message(name: str, templates: Mapping[str, str], **values: Any) -> str:
 
 
 def judged_report(
-    judgement: Judgement, context: ReportContext, templates: Mapping[str, str], limit: int
+    judged: CommitVerdict, context: ReportContext, templates: Mapping[str, str], limit: int
 ) -> str:
-    if judgement.results and not judgement.problem:
-        return render_report(judgement.results, context, templates=templates, limit=limit)
+    if judged.results and not judged.problem:
+        return render_report(judged.results, context, templates=templates, limit=limit)
     # A headline must never be greener than the status, so numbers that do not count are folded away.
-    folded = judgement.results and render_report(
-        judgement.results,
+    folded = judged.results and render_report(
+        judged.results,
         replace(context, label_line=None, notices=(), show_commands=False, title="Not counted"),
         templates=templates,
         limit=limit - FRAME_BYTES,
     )
-    return message("no_verdict", templates, judgement=judgement, context=context, report=folded)
+    return message("no_verdict", templates, judgement=judged, context=context, report=folded)
 
 
-def run_context(repository: str, pull: Pull, run: Run) -> ReportContext:
+def run_context(repository: str, pull: Pull, run: WorkflowRun) -> ReportContext:
     return ReportContext(
         head_sha=run.head,
         base_sha=pull.base_sha,
@@ -64,16 +64,16 @@ def run_context(repository: str, pull: Pull, run: Run) -> ReportContext:
     )
 
 
-def stored_outcome(
-    judgement: Judgement, pull: Pull, run: Run, context: ReportContext, templates: Mapping[str, str]
-) -> Outcome:
+def stored_verdict(
+    judged: CommitVerdict, pull: Pull, run: WorkflowRun, context: ReportContext, templates: Mapping[str, str]
+) -> StoredVerdict:
     slot = secrets.token_hex(16)
-    results = judgement.results
-    outcome = Outcome(
+    results = judged.results
+    outcome = StoredVerdict(
         head=run.head,
         base=pull.base_branch,
-        verdict=judgement.verdict,
-        description=judgement.description,
+        verdict=judged.verdict,
+        description=judged.description,
         url=run.url,
         config_digest=results.config_digest[:64] if results and results.config_digest else None,
         known_failures=results is not None
@@ -81,7 +81,7 @@ def stored_outcome(
     )
     for limit in REPORT_LIMITS:
         report = judged_report(
-            judgement, replace(context, label_line=slot, show_commands=True), templates, limit
+            judged, replace(context, label_line=slot, show_commands=True), templates, limit
         )
         before, found, after = report.partition(slot)
         # A user's template may leave the label line out.
@@ -93,9 +93,9 @@ def stored_outcome(
 
 
 def apart_report(
-    judgement: Judgement, request: Request, context: ReportContext, templates: Mapping[str, str]
+    judged: CommitVerdict, request: RunRequest, context: ReportContext, templates: Mapping[str, str]
 ) -> str:
     # The login is GitHub's own word, and the mention tells the person who asked.
     notice = f"@{request.user}, this is the run you asked for. It changes neither the status nor the label."
     context = replace(context, title="cinn-diff, on request", notices=(notice,))
-    return judged_report(judgement, context, templates, REPORT_LIMITS[0])
+    return judged_report(judged, context, templates, REPORT_LIMITS[0])

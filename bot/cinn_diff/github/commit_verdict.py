@@ -10,16 +10,16 @@ from ..formats.config import Config
 from ..report.comment import status_line
 from .api import Api
 from .artifacts import fetch_results
-from .facts import STATUS_OF_VERDICT, Run, Status
-from .provenance import Origin, origin_problem, suite_problem, with_missing_rows
+from .facts import STATUS_OF_VERDICT, CommitStatus, WorkflowRun
+from .provenance import RunOrigin, origin_problem, suite_problem, with_missing_rows
 from .relevance import release_suite
 from .scope import Scope, config_at
 
 
 @dataclass(frozen=True)
-class Judgement:
+class CommitVerdict:
     results: Results | None = None
-    # Why there is no verdict, whatever the results say. Our own words, in Markdown.
+    # Why there is no judged, whatever the results say. Our own words, in Markdown.
     problem: str | None = None
     # The run's own account of its failure. Untrusted.
     detail: str | None = None
@@ -32,39 +32,41 @@ class Judgement:
     def description(self) -> str:
         return status_line(self.results) if self.results and not self.problem else self.problem or ""
 
-    def status(self, url: str | None) -> Status:
-        return Status(STATUS_OF_VERDICT[self.verdict], self.description, url)
+    def status(self, url: str | None) -> CommitStatus:
+        return CommitStatus(STATUS_OF_VERDICT[self.verdict], self.description, url)
 
 
-def judge_run(api: Api, run: Run, scope: Scope, *, whole_suite: bool = True) -> Judgement:
+def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = True) -> CommitVerdict:
     if run.conclusion == "cancelled":
-        return Judgement(problem="The run was cancelled.")
+        return CommitVerdict(problem="The run was cancelled.")
     try:
         results = fetch_results(api, *run.key)
     except CannotJudge as problem:
         ending = "ran out of time" if run.conclusion == "timed_out" else "ended"
-        return Judgement(problem=f"The run {ending} without usable results.", detail=str(problem))
+        return CommitVerdict(problem=f"The run {ending} without usable results.", detail=str(problem))
 
     source = scope.settings.source_digest if scope.settings else ""
-    objection = origin_problem(results, Origin(run.head, scope.base_branch, source), api.parents)
+    objection = origin_problem(results, RunOrigin(run.head, scope.base_branch, source), api.parents)
     if objection or not whole_suite:
-        return Judgement(results, objection)
-    judgement = judge_suite(results, scope.required)
-    if judgement.verdict == "pass" and run.conclusion != "success":
-        return Judgement(results, "The results pass, but a job of the run failed.")
-    return judgement
+        return CommitVerdict(results, objection)
+    judged = judge_suite(results, scope.required)
+    if judged.verdict == "pass" and run.conclusion != "success":
+        return CommitVerdict(results, "The results pass, but a job of the run failed.")
+    return judged
 
 
 def judge_release(
     api: Api, config: Config, config_path: str, sha: str, attempt: tuple[int, int]
-) -> Judgement:
+) -> CommitVerdict:
     """Judges what the earlier jobs of a release run measured."""
     results = fetch_results(api, *attempt)
     suite = config_at(api, release_suite(config, config_path), sha) if config.release.config else config
-    objection = origin_problem(results, Origin(sha, source=config.source_digest), api.parents)
-    return Judgement(results, objection) if objection else judge_suite(results, suite)
+    objection = origin_problem(results, RunOrigin(sha, source=config.source_digest), api.parents)
+    return CommitVerdict(results, objection) if objection else judge_suite(results, suite)
 
 
-def judge_suite(results: Results, config: Config | None) -> Judgement:
+def judge_suite(results: Results, config: Config | None) -> CommitVerdict:
     objection = suite_problem(results, config)
-    return Judgement(results, objection) if objection else Judgement(with_missing_rows(results, config))
+    return (
+        CommitVerdict(results, objection) if objection else CommitVerdict(with_missing_rows(results, config))
+    )

@@ -48,7 +48,7 @@ class Pull:
 
 
 @dataclass(frozen=True)
-class Run:
+class WorkflowRun:
     """The latest attempt of a workflow run."""
 
     id: int
@@ -85,7 +85,7 @@ class Comment:
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangedPaths:
     """The paths that a change touches. A rename gives both its old path and its new one."""
 
     paths: tuple[str, ...]
@@ -94,11 +94,11 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Status:
+class CommitStatus:
     state: StatusState
     description: str
     url: str | None = None
 
 
-def newest_run(runs: list[Run]) -> Run | None:
+def newest_run(runs: list[WorkflowRun]) -> WorkflowRun | None:
     return max(runs, key=lambda run: (run.key, run.finished), default=None)

@@ -10,7 +10,7 @@ from ..formats.github_settings import Automerge
 from ..report.safe_text import code
 from .facts import Pull
 from .relevance import Relevance
-from .state import Outcome
+from .state import StoredVerdict
 
 # Not \b: it counts Chinese characters as letters, and would miss "WIP修复".
 UNFINISHED = re.compile(r"(?<![a-z0-9])(wip|no[-_]?merge|do[-_ ]?not[-_ ]?merge)(?![a-z0-9])", re.IGNORECASE)
@@ -27,7 +27,7 @@ class Consent:
 
 def objections(
     pull: Pull,
-    outcome: Outcome | None,
+    outcome: StoredVerdict | None,
     relevance: Relevance,
     consent: Consent,
     settings: Automerge,

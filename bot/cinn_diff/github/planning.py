@@ -11,10 +11,10 @@ from ..core.errors import CannotJudge
 from ..formats.config import Config
 from ..formats.github_settings import PLACEHOLDER
 from .api import Api
-from .provenance import Origin
+from .provenance import RunOrigin
 from .relevance import release_suite
 from .scope import Scope, config_at, queue_scope
-from .state import Overrides, Request, Thread
+from .state import Overrides, RunRequest, Thread
 
 
 class Install(BaseModel):
@@ -38,7 +38,7 @@ class Plan(BaseModel):
     """Passes between jobs as JSON in an environment variable, so that none of it reaches a shell."""
 
     config: str
-    origin: Origin
+    origin: RunOrigin
     paddle: Install
     shards: int = 1
     jobs: int | None = None
@@ -95,7 +95,7 @@ def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str |
     )
 
 
-def _request(api: Api, number: int, head: str, attempt: tuple[int, int]) -> Request | None:
+def _request(api: Api, number: int, head: str, attempt: tuple[int, int]) -> RunRequest | None:
     if attempt[1] == 1:
         return None
     state = Thread(api.comments(number)).state
@@ -127,8 +127,8 @@ def _one_source(config: Config, wheel: str | None, base: str | None) -> Install:
     return Install.model_validate({**config.paddle.model_dump(), "wheel": wheel, "base": base, **others})
 
 
-def _origin(config: Config, paddle: Install, head: str, base: str) -> Origin:
-    return Origin(head, base, config.source_digest if paddle.has_source else "")
+def _origin(config: Config, paddle: Install, head: str, base: str) -> RunOrigin:
+    return RunOrigin(head, base, config.source_digest if paddle.has_source else "")
 
 
 def _fill(pattern: str | None, values: dict[str, str]) -> str | None:

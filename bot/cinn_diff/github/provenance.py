@@ -11,7 +11,7 @@ from ..formats.config import Config
 
 
 @dataclass(frozen=True)
-class Origin:
+class RunOrigin:
     """What the workflow records in `results.origin` about the run."""
 
     head: str
@@ -25,7 +25,7 @@ class Origin:
 
 
 def origin_problem(
-    results: Results, expected: Origin, parents_of: Callable[[str], Collection[str]]
+    results: Results, expected: RunOrigin, parents_of: Callable[[str], Collection[str]]
 ) -> str | None:
     """Why the results say nothing about the expected head, if they do not."""
     if results.origin.get("head") != expected.head:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..core.errors import CannotJudge
 from .api import Api
 from .commit_verdict import judge_run
-from .facts import MEASURE_WORKFLOW, Branch, Run, Status, newest_run
+from .facts import MEASURE_WORKFLOW, Branch, CommitStatus, WorkflowRun, newest_run
 from .pull_update import PullUpdate
 from .retry import retrying
 from .scope import queue_scope
@@ -20,11 +20,11 @@ MAX_PASSES = 6
 class Publisher:
     def __init__(self, api: Api, config_path: str) -> None:
         self._api, self._config_path = api, config_path
-        self._known_runs: list[Run] = []
+        self._known_runs: list[WorkflowRun] = []
         # The latest look at each pull request.
         self.updates: list[PullUpdate] = []
 
-    def on_run(self, run: Run) -> None:
+    def on_run(self, run: WorkflowRun) -> None:
         """For a `workflow_run` event of the measure workflow or the relay."""
         self._known_runs.append(run)
         ended_measuring = run.workflow == MEASURE_WORKFLOW and run.finished
@@ -58,7 +58,7 @@ class Publisher:
                 return False
         return True
 
-    def _update_queue(self, run: Run) -> None:
+    def _update_queue(self, run: WorkflowRun) -> None:
         """A merge group gets the status alone: it has no thread to comment on and no label."""
         named = QUEUE_BRANCH.fullmatch(run.branch.name) if run.branch else None
         if named is None:
@@ -71,14 +71,16 @@ class Publisher:
         elif run.finished:
             status = judge_run(self._api, run, scope).status(run.url)
         else:
-            status = Status("pending", "Measuring this merge group.", run.url)
+            status = CommitStatus("pending", "Measuring this merge group.", run.url)
         self._api.set_status(run.head, status)
 
-    def _close_status(self, run: Run) -> None:
+    def _close_status(self, run: WorkflowRun) -> None:
         if self._api.is_pending(run.head):
-            self._api.set_status(run.head, Status("error", "No longer the head of a pull request.", run.url))
+            self._api.set_status(
+                run.head, CommitStatus("error", "No longer the head of a pull request.", run.url)
+            )
 
-    def _give_up(self, run: Run) -> None:
+    def _give_up(self, run: WorkflowRun) -> None:
         """No later event will come for this run, so leave neither a label nor a pending status behind."""
         for update in self.updates:
             if update.scope.relevance.measure and update.pull.head == run.head:
@@ -86,4 +88,4 @@ class Publisher:
                     self._api.remove_label(update.pull.number, update.scope.automerge.label)
         with suppress(Exception):
             advice = "The result could not be published. Re-run the publish job."
-            self._api.set_status(run.head, Status("error", advice, run.url))
+            self._api.set_status(run.head, CommitStatus("error", advice, run.url))

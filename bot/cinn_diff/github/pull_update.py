@@ -17,16 +17,16 @@ from .answers import NO_RUN, Desk
 from .api import Api
 from .commit_verdict import judge_run
 from .consent import consent
-from .facts import MEASURE_WORKFLOW, STATUS_OF_VERDICT, Pull, Reaction, Run, Status, newest_run
+from .facts import MEASURE_WORKFLOW, STATUS_OF_VERDICT, CommitStatus, Pull, Reaction, WorkflowRun, newest_run
 from .label import label_line, name_files, objections
 from .scope import Scope
-from .state import Request, State, Thread, encode, note_mark
+from .state import RunRequest, State, Thread, encode, note_mark
 
 SHARED_HEAD = "Several open pull requests share this branch, and a commit has one status. Close all but one."
 
 
 class PullUpdate:
-    def __init__(self, api: Api, pull: Pull, config_path: str, known_runs: list[Run]) -> None:
+    def __init__(self, api: Api, pull: Pull, config_path: str, known_runs: list[WorkflowRun]) -> None:
         """`known_runs` holds the event's own run. An attempt that we start is added to it."""
         self.api, self.pull, self.known_runs = api, pull, known_runs
         self.thread = Thread(api.comments(pull.number))
@@ -84,7 +84,7 @@ class PullUpdate:
             self.api.add_label(self.pull.number, settings.label)
         return self._unmoved()
 
-    def _find_run(self) -> Run | None:
+    def _find_run(self) -> WorkflowRun | None:
         ours = (MEASURE_WORKFLOW, "pull_request", self.pull.head, self.pull.branch)
         runs = self.api.measure_runs(self.pull.head) + self.known_runs
         run = newest_run([run for run in runs if (run.workflow, run.event, run.head, run.branch) == ours])
@@ -112,20 +112,20 @@ class PullUpdate:
         if self.state.granted == label:
             self._remember(granted=None, removed=True)
 
-    def _keep_requests(self, wanted: Callable[[Request], bool]) -> None:
+    def _keep_requests(self, wanted: Callable[[RunRequest], bool]) -> None:
         self._remember(requests=tuple(filter(wanted, self.state.requests)))
 
-    def _served_by(self, run: Run) -> Request | None:
+    def _served_by(self, run: WorkflowRun) -> RunRequest | None:
         return next((request for request in self.state.requests if request.attempt == run.key), None)
 
-    def _take_in(self, run: Run) -> None:
+    def _take_in(self, run: WorkflowRun) -> None:
         """Takes in an attempt that is newer than anything the state knows the end of."""
         request = self._served_by(run)
         context = comment_bodies.run_context(self.api.repository, self.pull, run)
         if request and request.apart:
             if run.finished:
-                judgement = judge_run(self.api, run, self.scope, whole_suite=False)
-                report = comment_bodies.apart_report(judgement, request, context, self.scope.templates)
+                verdict = judge_run(self.api, run, self.scope, whole_suite=False)
+                report = comment_bodies.apart_report(verdict, request, context, self.scope.templates)
                 self.notes[f"result-{request.comment}"] = report
                 self._remember(seen=run.key)
         elif run.finished and self.scope.relevance.measure:
@@ -136,12 +136,12 @@ class PullUpdate:
             lambda one: one.attempt is None or one.attempt > run.key or (one is request and not run.finished)
         )
 
-    def _judge(self, run: Run, context: ReportContext) -> None:
-        judgement = judge_run(self.api, run, self.scope)
+    def _judge(self, run: WorkflowRun, context: ReportContext) -> None:
+        verdict = judge_run(self.api, run, self.scope)
         if guarded := self.scope.relevance.guarded:
             notice = f"This PR changes {name_files(guarded)}, and was measured with its own version."
             context = replace(context, notices=(notice,))
-        outcome = comment_bodies.stored_outcome(judgement, self.pull, run, context, self.scope.templates)
+        outcome = comment_bodies.stored_verdict(verdict, self.pull, run, context, self.scope.templates)
         self._remember(outcome=outcome, seen=run.key)
         if run.conclusion == "cancelled":
             return
@@ -190,22 +190,26 @@ class PullUpdate:
             trusted.digest if trusted else None,
         )
 
-    def _status(self, shared_head: bool) -> Status | None:
+    def _status(self, shared_head: bool) -> CommitStatus | None:
         run, outcome = self.run, self.state.outcome
         if not self.scope.relevance.measure:
             return None if shared_head else self.scope.unmeasured_status
         if shared_head:
-            return Status("error", SHARED_HEAD)
+            return CommitStatus("error", SHARED_HEAD)
         if outcome:
-            return Status(STATUS_OF_VERDICT[outcome.verdict], outcome.description, outcome.url)
+            return CommitStatus(STATUS_OF_VERDICT[outcome.verdict], outcome.description, outcome.url)
         if run is None:
-            return Status("pending", "Waiting for a run. None starts while the pull request has conflicts.")
+            return CommitStatus(
+                "pending", "Waiting for a run. None starts while the pull request has conflicts."
+            )
         if run.awaits_approval:
-            return Status("pending", "Waiting for a maintainer to approve the run.", run.url)
+            return CommitStatus("pending", "Waiting for a maintainer to approve the run.", run.url)
         request = self._served_by(run)
         if run.finished or (request and request.apart):
-            return Status("error", "The whole suite has not run on this head. Comment `/cinn-diff`.", run.url)
-        return Status("pending", "Measuring this head.", run.url)
+            return CommitStatus(
+                "error", "The whole suite has not run on this head. Comment `/cinn-diff`.", run.url
+            )
+        return CommitStatus("pending", "Measuring this head.", run.url)
 
     def _write_answers(self) -> None:
         # A run that awaits approval is left alone: cancelling and re-running it would get round the approval.
@@ -221,7 +225,7 @@ class PullUpdate:
         if key not in self.thread.notes:
             self.api.add_comment(self.pull.number, f"{note_mark(key)}\n{text}")
 
-    def _next_request(self) -> Request | None:
+    def _next_request(self) -> RunRequest | None:
         """Gives the first waiting request the next attempt, when the run is free for one."""
         run = self.run
         if not (self.state.requests and run and run.finished):
@@ -230,14 +234,14 @@ class PullUpdate:
         self._remember(requests=(first, *self.state.requests[1:]))
         return first
 
-    def _start(self, request: Request, run: Run) -> None:
+    def _start(self, request: RunRequest, run: WorkflowRun) -> None:
         # A refusal may mean that an earlier try, which seemed to fail, has started it.
         if self.api.rerun(run.id) or (self.api.run(run.id) or run).attempt > run.attempt:
             self.known_runs.append(replace(run, attempt=run.attempt + 1, conclusion=None))
         else:
             self._post_once(f"result-{request.comment}", f"@{request.user} {NO_RUN}")
 
-    def _write_comment(self, status: Status | None, line: str) -> None:
+    def _write_comment(self, status: CommitStatus | None, line: str) -> None:
         state, main, measured = self.state, self.thread.main, self.scope.relevance.measure
         unreplied = any(f"reply-{comment}" not in self.notes for comment in self.reactions)
         # The first comment waits for the first result, because only a new comment notifies the author.

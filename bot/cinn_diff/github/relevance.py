@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from ..core.errors import CannotJudge
 from ..formats.config import Config
-from .facts import Changes
+from .facts import ChangedPaths
 
 WORKFLOWS = ("/.github/workflows/", "/.github/actions/")
 
@@ -24,7 +24,7 @@ class Relevance:
     truncated: bool = False
 
 
-def assess(changes: Changes, config: Config | None, config_path: str) -> Relevance:
+def assess(changes: ChangedPaths, config: Config | None, config_path: str) -> Relevance:
     """`config` is the base branch's. Without one, only a change that brings one is worth measuring."""
     changes_config = config_path in changes.paths
     suite = [config_path] if changes_config else []

@@ -11,7 +11,7 @@ from ..formats.config import Config
 from ..formats.config_file import parse_config
 from ..formats.github_settings import Automerge
 from .api import Api
-from .facts import Changes, Status
+from .facts import ChangedPaths, CommitStatus
 from .relevance import assess, beside_config
 
 
@@ -50,7 +50,9 @@ def read_templates(api: Api, config: Config | None, config_path: str, ref: str) 
 
 
 class Scope:
-    def __init__(self, api: Api, config_path: str, base_branch: str, head: str, changes: Changes) -> None:
+    def __init__(
+        self, api: Api, config_path: str, base_branch: str, head: str, changes: ChangedPaths
+    ) -> None:
         self._api = api
         self.config_path = posixpath.normpath(config_path)
         self.base_branch = base_branch
@@ -87,13 +89,13 @@ class Scope:
         return read_templates(self._api, self.trusted, self.config_path, self._base_ref)
 
     @property
-    def unmeasured_status(self) -> Status:
+    def unmeasured_status(self) -> CommitStatus:
         """The status of a change that is not measured."""
         if self._base.problem:
-            return Status("error", f"The base branch's config cannot be used: {self._base.problem}")
+            return CommitStatus("error", f"The base branch's config cannot be used: {self._base.problem}")
         if self.trusted is None:
-            return Status("success", f"Not measured: the base branch has no {self.config_path}")
-        return Status("success", "Not measured: no compiler path is touched")
+            return CommitStatus("success", f"Not measured: the base branch has no {self.config_path}")
+        return CommitStatus("success", "Not measured: no compiler path is touched")
 
 
 def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scope:

@@ -18,20 +18,20 @@ NOTE_MARK = re.compile(r"<!-- cinn-diff note (\S+) -->")
 MAX_STATE_BYTES = 1_000_000
 
 
-class Stored(BaseModel):
+class StoredValue(BaseModel):
     """Add fields with defaults. Any other change needs a new VERSION."""
 
     model_config = ConfigDict(frozen=True)
 
 
-class Overrides(Stored):
+class Overrides(StoredValue):
     models: tuple[str, ...] = ()
     rtol: float | None = None
     atol: float | None = None
     deny_ops: tuple[str, ...] = ()
 
 
-class Request(Stored):
+class RunRequest(StoredValue):
     """An authorised command to measure. A re-run takes no arguments, so `plan` looks for them here."""
 
     comment: int
@@ -44,7 +44,7 @@ class Request(Stored):
     attempt: tuple[int, int] | None = None
 
 
-class Outcome(Stored):
+class StoredVerdict(StoredValue):
     """A judged run. With it, the label can be decided again after the run's artifacts are gone."""
 
     head: str
@@ -58,13 +58,13 @@ class Outcome(Stored):
     report: tuple[str, str] = ("", "")
 
 
-class State(Stored):
+class State(StoredValue):
     head: str = ""
-    outcome: Outcome | None = None
+    outcome: StoredVerdict | None = None
     # The newest run and attempt of this head that has started, and the newest whose end has been dealt with.
     started: tuple[int, int] = (0, 0)
     seen: tuple[int, int] = (0, 0)
-    requests: tuple[Request, ...] = ()
+    requests: tuple[RunRequest, ...] = ()
     # The id of the last command that has been answered.
     answered: int = 0
     # The label that the bot granted for `head`.
