@@ -270,6 +270,8 @@ def test_a_damaged_config_is_opened_or_refused_but_never_a_traceback():
     "written", ["export/inference", "export/inference.json", "export/inference.pdiparams"]
 )
 def test_every_file_of_a_saved_export_guards_the_label(written):
-    changes = ChangedPaths(("ci/export/inference.pdiparams", "ci/export/inference.json", "ci/export/other.json"))
+    changes = ChangedPaths(
+        ("ci/export/inference.pdiparams", "ci/export/inference.json", "ci/export/other.json")
+    )
     config = parse(f"models: [{{name: m, saved: {written}}}]")
     assert assess(changes, config, "ci/cinn-diff.yml").guarded == changes.paths[:2]

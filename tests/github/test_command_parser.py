@@ -3,7 +3,7 @@ import random
 import pytest
 
 from cinn_diff.github.commands import VERBS, BadCommand, CommentCommand, is_command, parse, resolve_models
-from cinn_diff.github.state import Overrides
+from cinn_diff.github.state import Overrides, RunRequest, State, decode, encode
 
 
 @pytest.mark.parametrize(
@@ -127,6 +127,7 @@ def test_fuzzed_comments_parse_or_get_an_answer_and_are_inert_in_a_quote():
             outcomes.add(command and command.verb)
             assert is_command(body) == (command is not None)
             if command:
-                assert Overrides.model_validate_json(command.overrides.model_dump_json()) == command.overrides
+                state = State(requests=(RunRequest(1, "writer", "head", command.overrides),))
+            assert decode(encode(state)) == state
         assert not is_command("\n".join(f"> {line}" for line in body.replace("\r", "\n").split("\n")))
     assert outcomes == {None, "refused", *VERBS}

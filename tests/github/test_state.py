@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from cinn_diff.github.state import (
+    AS_JSON,
     MAX_STATE_BYTES,
     VERSION,
     Overrides,
@@ -67,7 +68,7 @@ def test_the_state_is_one_line_that_nothing_in_it_can_close():
     "body",
     [
         "Quoted: " + encode(STATE),
-        marked(STATE.model_dump_json().encode(), VERSION + 1),
+        marked(AS_JSON.dump_json(STATE), VERSION + 1),
         marked(b"[]"),
         marked(b'{"seen": "soon"}'),
         marked(b"[" * 100_000),
@@ -92,7 +93,7 @@ def test_a_fuzzed_comment_gives_the_same_state_or_none():
 
 
 def test_fuzzed_contents_give_a_state_that_can_be_stored_again_or_none():
-    rng, text = random.Random(12), STATE.model_dump_json().encode()
+    rng, text = random.Random(12), AS_JSON.dump_json(STATE)
     states = {decode(marked(mutated(rng, text))) for _ in range(3000)} - {None}
     assert len(states) > 10
     assert all(decode(encode(state)) == state for state in states)

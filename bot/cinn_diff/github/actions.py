@@ -13,6 +13,7 @@ from typing import Any
 from ..core.errors import CannotJudge
 from .api import Api
 from .artifacts import PROBLEM_FILE
+from .facts import Attempt
 
 
 def variable(name: str) -> str:
@@ -46,7 +47,7 @@ def event(*expected: str) -> tuple[str, dict[str, Any]]:
     return name, payload
 
 
-def run_key() -> tuple[int, int]:
+def run_key() -> Attempt:
     return int(variable("GITHUB_RUN_ID")), int(os.environ.get("GITHUB_RUN_ATTEMPT") or 1)
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from ..report.safe_text import code
 from .commands import BadCommand, CommentCommand, parse, resolve_models
 from .comment_bodies import message
-from .consent import CanWrite, refusal
+from .consent import refusal
 from .facts import Comment, Pull, Reaction, WorkflowRun
 from .scope import Scope
-from .state import Overrides, RunRequest
+from .state import Overrides, RunRequest, State
 
 MAX_REQUESTS = 3
 MODELS_LISTED = 200
@@ -35,32 +36,28 @@ class Desk:
     pull: Pull
     scope: Scope
     run: WorkflowRun | None
-    requests: tuple[RunRequest, ...]
-    can_write: CanWrite
+    state: State
+    writers: frozenset[str]
+    templates: Mapping[str, str]
 
-    def answer(self, comment: Comment) -> CommandAnswer | None:
-        """None for a comment that is not a command."""
+    def answer(self, comment: Comment) -> CommandAnswer:
+        """For a comment that holds a command. The reply mentions its author, so that they hear of it."""
         try:
             command = parse(comment.body)
-            if command is None:
-                return None
-            if reason := refusal(command.verb, comment.author, self.pull, self.can_write):
-                return CommandAnswer("-1", reason)
-            return self._carry_out(command, comment)
+            assert command is not None
+            reason = refusal(command.verb, comment.author, self.pull, self.writers)
+            answer = CommandAnswer("-1", reason) if reason else self._carry_out(command, comment)
         except BadCommand as problem:
-            return CommandAnswer("confused", str(problem))
+            answer = CommandAnswer("confused", str(problem))
+        return replace(answer, reply=answer.reply and f"@{comment.author} {answer.reply}")
 
     def _carry_out(self, command: CommentCommand, comment: Comment) -> CommandAnswer:
         if command.verb == "help":
-            return CommandAnswer(
-                "+1", message("help", self.scope.templates, label=self.scope.automerge.label)
-            )
+            return CommandAnswer("+1", message("help", self.templates, label=self.scope.automerge.label))
         if command.verb == "list":
             config = self.scope.measured.config
             models = config.models if config else []
-            return CommandAnswer(
-                "+1", message("models", self.scope.templates, models=models, most=MODELS_LISTED)
-            )
+            return CommandAnswer("+1", message("models", self.templates, models=models, most=MODELS_LISTED))
         if command.verb == "approve" and command.sha != self.pull.head:
             raise BadCommand(self._wrong_sha(command.sha))
         if command.verb == "cancel":
@@ -78,7 +75,7 @@ class Desk:
         return f"{reason} Once you have reviewed it, send `/cinn-diff approve {self.pull.head}`."
 
     def _cancel(self) -> CommandAnswer:
-        if self.requests or (self.run and self.run.conclusion is None):
+        if self.state.requests or (self.run and self.run.conclusion is None):
             return CommandAnswer("+1", cancel=True)
         raise BadCommand("Nothing is running for this head.")
 
@@ -90,18 +87,18 @@ class Desk:
         config = self.scope.measured.config
         if config is None:
             raise BadCommand(f"There is no usable {code(self.scope.config_path)} to take models from.")
-        if len(self.requests) >= MAX_REQUESTS:
+        if len(self.state.requests) >= MAX_REQUESTS:
             raise BadCommand("Several runs are waiting already. `/cinn-diff cancel` drops them.")
         models = resolve_models(overrides.models, [model.name for model in config.models])
         apart = overrides != Overrides() or not self.scope.relevance.measure
         if not apart and self._whole_suite_is_coming(self.run):
             return CommandAnswer("+1", "This head is being measured already, or is waiting for its turn.")
-        overrides = overrides.model_copy(update={"models": models})
+        overrides = replace(overrides, models=models)
         request = RunRequest(
             comment=comment.id, user=comment.author, head=self.pull.head, overrides=overrides, apart=apart
         )
         return CommandAnswer("rocket", request=request)
 
     def _whole_suite_is_coming(self, run: WorkflowRun) -> bool:
-        running_apart = any(request.attempt == run.key and request.apart for request in self.requests)
-        return (not run.finished and not running_apart) or any(not one.apart for one in self.requests)
+        running_whole = not run.finished and not self.state.serves_apart(run.key)
+        return running_whole or any(not one.apart for one in self.state.requests)

@@ -69,7 +69,7 @@ def stored_verdict(
 ) -> StoredVerdict:
     slot = secrets.token_hex(16)
     results = judged.results
-    outcome = StoredVerdict(
+    stored = StoredVerdict(
         head=run.head,
         base=pull.base_branch,
         verdict=judged.verdict,
@@ -86,10 +86,10 @@ def stored_verdict(
         before, found, after = report.partition(slot)
         # A user's template may leave the label line out.
         parts = (before, after.replace(slot, "")) if found else (before + "\n", "\n")
-        outcome = outcome.model_copy(update={"report": parts})
-        if len(report.encode()) + len(encode(State(outcome=outcome))) <= REPORT_AND_STATE_BYTES:
+        stored = replace(stored, report=parts)
+        if len(report.encode()) + len(encode(State(outcome=stored))) <= REPORT_AND_STATE_BYTES:
             break
-    return outcome
+    return stored
 
 
 def apart_report(

@@ -10,7 +10,7 @@ from ..formats.config import Config
 from ..report.comment import status_line
 from .api import Api
 from .artifacts import fetch_results
-from .facts import STATUS_OF_VERDICT, CommitStatus, WorkflowRun
+from .facts import STATUS_OF_VERDICT, Attempt, CommitStatus, WorkflowRun
 from .provenance import RunOrigin, origin_problem, suite_problem, with_missing_rows
 from .relevance import release_suite
 from .scope import Scope, config_at
@@ -55,9 +55,7 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
     return judged
 
 
-def judge_release(
-    api: Api, config: Config, config_path: str, sha: str, attempt: tuple[int, int]
-) -> CommitVerdict:
+def judge_release(api: Api, config: Config, config_path: str, sha: str, attempt: Attempt) -> CommitVerdict:
     """Judges what the earlier jobs of a release run measured."""
     results = fetch_results(api, *attempt)
     suite = config_at(api, release_suite(config, config_path), sha) if config.release.config else config

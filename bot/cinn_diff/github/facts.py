@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..core.results import Verdict
@@ -14,6 +14,10 @@ MEASURE_WORKFLOW = "cinn-diff-measure.yml"
 CONTEXT = "cinn-diff"
 RELEASE_CONTEXT = "cinn-diff/release"
 AWAITING_APPROVAL = "action_required"
+
+# A workflow run's id, and which attempt of it. A later attempt is the greater.
+Attempt = tuple[int, int]
+NO_ATTEMPT: Attempt = (0, 0)
 
 Reaction = Literal["eyes", "+1", "-1", "confused", "rocket"]
 StatusState = Literal["pending", "success", "failure", "error"]
@@ -46,6 +50,11 @@ class Pull:
     def has_label(self, label: str) -> bool:
         return label.casefold() in {own.casefold() for own in self.labels}
 
+    def without_label(self, label: str) -> Pull:
+        return replace(
+            self, labels=frozenset(own for own in self.labels if own.casefold() != label.casefold())
+        )
+
 
 @dataclass(frozen=True)
 class WorkflowRun:
@@ -63,7 +72,7 @@ class WorkflowRun:
     url: str
 
     @property
-    def key(self) -> tuple[int, int]:
+    def key(self) -> Attempt:
         return self.id, self.attempt
 
     @property

@@ -27,28 +27,28 @@ class Consent:
 
 def objections(
     pull: Pull,
-    outcome: StoredVerdict | None,
+    stored: StoredVerdict | None,
     relevance: Relevance,
     consent: Consent,
     settings: Automerge,
     config_digest: str | None,
 ) -> list[str]:
     """Every reason, in Markdown, to withhold the label. It is granted when there is none."""
-    if outcome is None or (outcome.head, outcome.base) != (pull.head, pull.base_branch):
+    if stored is None or (stored.head, stored.base) != (pull.head, pull.base_branch):
         return ["this head has not been measured yet"]
-    if outcome.verdict == "fail":
+    if stored.verdict == "fail":
         return ["the check failed"]
-    if outcome.verdict == "error":
+    if stored.verdict == "error":
         return ["the check reached no verdict"]
 
     reasons = []
-    if outcome.known_failures and not settings.allow_known_failures:
+    if stored.known_failures and not settings.allow_known_failures:
         reasons.append("the suite has known failures (`automerge.allow_known_failures: true` permits them)")
     if relevance.guarded:
         reasons.append(f"this PR changes the check itself ({name_files(relevance.guarded)})")
     elif relevance.truncated:
         reasons.append("this PR has too many files to tell whether it changes the check itself")
-    elif config_digest is None or outcome.config_digest != config_digest:
+    elif config_digest is None or stored.config_digest != config_digest:
         reasons.append("the base branch's config has changed since this run")
     if not consent.trusted:
         reasons.append(f"someone with write access must comment `/cinn-diff approve {pull.head}`")

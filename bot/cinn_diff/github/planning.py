@@ -11,10 +11,12 @@ from ..core.errors import CannotJudge
 from ..formats.config import Config
 from ..formats.github_settings import PLACEHOLDER
 from .api import Api
+from .facts import Attempt
 from .provenance import RunOrigin
 from .relevance import release_suite
-from .scope import Scope, config_at, queue_scope
-from .state import Overrides, RunRequest, Thread
+from .scope import Scope, config_at, pull_scope, queue_scope
+from .state import Overrides, RunRequest
+from .thread import Thread
 
 
 class Install(BaseModel):
@@ -57,11 +59,11 @@ def read_plan(text: str) -> Plan:
         ) from problem
 
 
-def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: tuple[int, int]) -> Plan | None:
+def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt) -> Plan | None:
     """`pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since."""
     number, head, base = pull["number"], pull["head"]["sha"], pull["base"]
     request = _request(api, number, head, attempt)
-    scope = Scope(api, config_path, base["ref"], head, api.pull_changes(number))
+    scope = pull_scope(api, config_path, number, base["ref"], head)
     if request is None and not scope.relevance.measure:
         return None
     plan = _plan(scope, base["sha"], {"pr": str(number), "sha": head})
@@ -95,12 +97,11 @@ def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str |
     )
 
 
-def _request(api: Api, number: int, head: str, attempt: tuple[int, int]) -> RunRequest | None:
+def _request(api: Api, number: int, head: str, attempt: Attempt) -> RunRequest | None:
     if attempt[1] == 1:
         return None
     state = Thread(api.comments(number)).state
-    requests = state.requests if state else ()
-    return next((one for one in requests if (one.head, one.attempt) == (head, attempt)), None)
+    return state.request_served_by(attempt) if state and state.head == head else None
 
 
 def _plan(scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Plan:

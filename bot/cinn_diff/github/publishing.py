@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from ..core.errors import CannotJudge
 from .api import Api
 from .commit_verdict import judge_run
-from .facts import MEASURE_WORKFLOW, Branch, CommitStatus, WorkflowRun, newest_run
-from .pull_update import PullUpdate
+from .facts import MEASURE_WORKFLOW, Branch, CommitStatus, Pull, WorkflowRun, newest_run
+from .pull_decision import PullFacts, decide
+from .pull_reading import read_pull
+from .pull_writing import withdraw_from_older_head, write_decision
 from .retry import retrying
-from .scope import queue_scope
+from .scope import Scope, pull_scope, queue_scope
+from .thread import Thread
 
 QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(?P<base>.+)/pr-\d+-[0-9a-f]+")
 MAX_PASSES = 6
@@ -21,8 +25,8 @@ class Publisher:
     def __init__(self, api: Api, config_path: str) -> None:
         self._api, self._config_path = api, config_path
         self._known_runs: list[WorkflowRun] = []
-        # The latest look at each pull request.
-        self.updates: list[PullUpdate] = []
+        # The latest look at each pull request, by its number.
+        self._scopes: dict[int, Scope] = {}
 
     def on_run(self, run: WorkflowRun) -> None:
         """For a `workflow_run` event of the measure workflow or the relay."""
@@ -33,7 +37,7 @@ class Publisher:
                 retrying(lambda: self._update_queue(run))
             elif run.event == "pull_request" and run.branch:
                 self.update_branch(run.branch)
-                if ended_measuring and all(update.pull.head != run.head for update in self.updates):
+                if ended_measuring and all(scope.head != run.head for scope in self._scopes.values()):
                     retrying(lambda: self._close_status(run))
         except Exception:
             if ended_measuring:
@@ -50,13 +54,18 @@ class Publisher:
         pulls = self._api.pulls_from(branch)
         current = [pull for pull in pulls if pull.state == "open"]
         current = current or [pull for pull in pulls[:1] if pull.state == "closed"]
-        self.updates = [PullUpdate(self._api, pull, self._config_path, self._known_runs) for pull in current]
-        shared = len(current) > 1 and any(update.scope.relevance.measure for update in self.updates)
-        for update in self.updates:
-            update.decide(prompt)
-            if not update.write(shared_head=shared):
-                return False
-        return True
+        looks = [self._read(pull, prompt) for pull in current]
+        shared = len(looks) > 1 and any(facts.scope.relevance.measure for facts in looks)
+        looks = [replace(facts, shared_head=shared) for facts in looks]
+        return all(write_decision(self._api, facts, decide(facts), self._known_runs) for facts in looks)
+
+    def _read(self, pull: Pull, prompt: int | None) -> PullFacts:
+        thread = Thread(self._api.comments(pull.number))
+        # Before any further read, because each of those may fail.
+        pull = withdraw_from_older_head(self._api, pull, thread)
+        scope = pull_scope(self._api, self._config_path, pull.number, pull.base_branch, pull.head)
+        self._scopes[pull.number] = scope
+        return read_pull(self._api, pull, thread, scope, self._known_runs, prompt)
 
     def _update_queue(self, run: WorkflowRun) -> None:
         """A merge group gets the status alone: it has no thread to comment on and no label."""
@@ -82,10 +91,10 @@ class Publisher:
 
     def _give_up(self, run: WorkflowRun) -> None:
         """No later event will come for this run, so leave neither a label nor a pending status behind."""
-        for update in self.updates:
-            if update.scope.relevance.measure and update.pull.head == run.head:
+        for number, scope in self._scopes.items():
+            if scope.relevance.measure and scope.head == run.head:
                 with suppress(Exception):
-                    self._api.remove_label(update.pull.number, update.scope.automerge.label)
+                    self._api.remove_label(number, scope.automerge.label)
         with suppress(Exception):
             advice = "The result could not be published. Re-run the publish job."
             self._api.set_status(run.head, CommitStatus("error", advice, run.url))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 from dataclasses import dataclass
-from functools import cached_property
 
 from ..core.errors import CannotJudge
 from ..formats.config import Config
@@ -12,7 +11,7 @@ from ..formats.config_file import parse_config
 from ..formats.github_settings import Automerge
 from .api import Api
 from .facts import ChangedPaths, CommitStatus
-from .relevance import assess, beside_config
+from .relevance import Relevance, assess, beside_config
 
 
 @dataclass(frozen=True)
@@ -49,19 +48,23 @@ def read_templates(api: Api, config: Config | None, config_path: str, ref: str) 
     return {name: data.decode("utf-8-sig", errors="replace") for name, data in files.items() if data}
 
 
+@dataclass(frozen=True)
 class Scope:
-    def __init__(
-        self, api: Api, config_path: str, base_branch: str, head: str, changes: ChangedPaths
-    ) -> None:
-        self._api = api
-        self.config_path = posixpath.normpath(config_path)
-        self.base_branch = base_branch
-        self.head = head
-        # In full, because a tag of the same name would otherwise win.
-        self._base_ref = f"refs/heads/{base_branch}"
-        self._base = read_config(api, self.config_path, self._base_ref)
-        self.trusted = self._base.config
-        self.relevance = assess(changes, self.trusted, self.config_path)
+    config_path: str
+    base_branch: str
+    head: str
+    base: ReadConfig
+    # The config whose models run: the change's own, if it brings one.
+    measured: ReadConfig
+    relevance: Relevance
+
+    @property
+    def base_ref(self) -> str:
+        return branch_ref(self.base_branch)
+
+    @property
+    def trusted(self) -> Config | None:
+        return self.base.config
 
     @property
     def automerge(self) -> Automerge:
@@ -72,32 +75,38 @@ class Scope:
         """The config that a run must have used; None when the change brings its own."""
         return None if self.relevance.changes_config else self.trusted
 
-    @cached_property
-    def measured(self) -> ReadConfig:
-        """The config whose models run."""
-        if self.relevance.changes_config:
-            return read_config(self._api, self.config_path, self.head)
-        return self._base
-
     @property
     def settings(self) -> Config | None:
         """The config that says where Paddle comes from. A change may say so only to add or mend the file."""
         return self.trusted or self.measured.config
 
-    @cached_property
-    def templates(self) -> dict[str, str]:
-        return read_templates(self._api, self.trusted, self.config_path, self._base_ref)
-
     @property
     def unmeasured_status(self) -> CommitStatus:
         """The status of a change that is not measured."""
-        if self._base.problem:
-            return CommitStatus("error", f"The base branch's config cannot be used: {self._base.problem}")
+        if self.base.problem:
+            return CommitStatus("error", f"The base branch's config cannot be used: {self.base.problem}")
         if self.trusted is None:
             return CommitStatus("success", f"Not measured: the base branch has no {self.config_path}")
         return CommitStatus("success", "Not measured: no compiler path is touched")
 
 
+def branch_ref(branch: str) -> str:
+    """In full, because a tag of the same name would otherwise win."""
+    return f"refs/heads/{branch}"
+
+
+def pull_scope(api: Api, config_path: str, number: int, base_branch: str, head: str) -> Scope:
+    return _read_scope(api, config_path, base_branch, head, api.pull_changes(number))
+
+
 def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scope:
     # Against the branch, not the group's parent: the entries ahead in the queue are merged along with it.
-    return Scope(api, config_path, base_branch, head, api.compared_changes(base_branch, head))
+    return _read_scope(api, config_path, base_branch, head, api.compared_changes(base_branch, head))
+
+
+def _read_scope(api: Api, config_path: str, base_branch: str, head: str, changes: ChangedPaths) -> Scope:
+    path = posixpath.normpath(config_path)
+    base = read_config(api, path, branch_ref(base_branch))
+    relevance = assess(changes, base.config, path)
+    measured = read_config(api, path, head) if relevance.changes_config else base
+    return Scope(path, base_branch, head, base, measured, relevance)

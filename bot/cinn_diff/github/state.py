@@ -1,37 +1,38 @@
-"""The bot's memory of a pull request, kept in the first line of its own comment."""
+"""The *state* is the bot's memory of a pull request, kept in the first line of its own comment.
+
+It changes only through the methods of `State`, each named after what has happened. The fields are a stored
+format: add fields with defaults, and raise VERSION for any other change.
+"""
 
 from __future__ import annotations
 
 import base64
 import re
 import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import TypeAdapter
 
 from ..core.results import Verdict
-from .facts import BOT_LOGIN, Comment
+from .facts import NO_ATTEMPT, Attempt
 
 VERSION = 1
 # Only the very start of a body counts, and no text from a run is ever put there.
 STATE_MARK = re.compile(r"<!-- cinn-diff state (\d{1,9}) (\S*) -->")
-NOTE_MARK = re.compile(r"<!-- cinn-diff note (\S+) -->")
 MAX_STATE_BYTES = 1_000_000
 
 
-class StoredValue(BaseModel):
-    """Add fields with defaults. Any other change needs a new VERSION."""
-
-    model_config = ConfigDict(frozen=True)
-
-
-class Overrides(StoredValue):
+@dataclass(frozen=True)
+class Overrides:
     models: tuple[str, ...] = ()
     rtol: float | None = None
     atol: float | None = None
     deny_ops: tuple[str, ...] = ()
 
 
-class RunRequest(StoredValue):
+@dataclass(frozen=True)
+class RunRequest:
     """An authorised command to measure. A re-run takes no arguments, so `plan` looks for them here."""
 
     comment: int
@@ -40,11 +41,12 @@ class RunRequest(StoredValue):
     overrides: Overrides = Overrides()
     # Reported in a reply, with no effect on the status or the label.
     apart: bool = False
-    # The run and attempt that will serve it, once its turn has come.
-    attempt: tuple[int, int] | None = None
+    # The attempt that will serve it, once its turn has come.
+    attempt: Attempt | None = None
 
 
-class StoredVerdict(StoredValue):
+@dataclass(frozen=True)
+class StoredVerdict:
     """A judged run. With it, the label can be decided again after the run's artifacts are gone."""
 
     head: str
@@ -58,12 +60,13 @@ class StoredVerdict(StoredValue):
     report: tuple[str, str] = ("", "")
 
 
-class State(StoredValue):
+@dataclass(frozen=True)
+class State:
     head: str = ""
     outcome: StoredVerdict | None = None
-    # The newest run and attempt of this head that has started, and the newest whose end has been dealt with.
-    started: tuple[int, int] = (0, 0)
-    seen: tuple[int, int] = (0, 0)
+    # The newest attempt on this head that has started, and the newest whose end has been dealt with.
+    started: Attempt = NO_ATTEMPT
+    seen: Attempt = NO_ATTEMPT
     requests: tuple[RunRequest, ...] = ()
     # The id of the last command that has been answered.
     answered: int = 0
@@ -74,9 +77,66 @@ class State(StoredValue):
     # The last run that was not cancelled passed, on this head or an earlier one.
     passing: bool = False
 
+    def request_served_by(self, attempt: Attempt) -> RunRequest | None:
+        return next((request for request in self.requests if request.attempt == attempt), None)
+
+    def serves_apart(self, attempt: Attempt) -> bool:
+        request = self.request_served_by(attempt)
+        return request is not None and request.apart
+
+    def moved_to(self, head: str, base: str) -> State:
+        if head != self.head:
+            removed = self.removed or self.granted is not None
+            return State(head, answered=self.answered, removed=removed, passing=self.passing)
+        if self.outcome and self.outcome.base != base:
+            return replace(self, outcome=None, seen=NO_ATTEMPT)
+        return self
+
+    def started_whole(self, attempt: Attempt) -> State:
+        return replace(self, started=attempt, outcome=None)
+
+    def ended_whole(self, attempt: Attempt, stored: StoredVerdict, *, cancelled: bool) -> State:
+        passing = self.passing if cancelled else stored.verdict == "pass"
+        return replace(self, seen=attempt, outcome=stored, passing=passing)
+
+    def started_apart(self, attempt: Attempt) -> State:
+        return replace(self, started=attempt)
+
+    def ended_apart(self, attempt: Attempt) -> State:
+        return replace(self, seen=attempt)
+
+    def having_answered(self, comment: int, request: RunRequest | None) -> State:
+        return replace(
+            self, answered=comment, requests=(*self.requests, request) if request else self.requests
+        )
+
+    def first_request_served_by(self, attempt: Attempt) -> State:
+        return replace(self, requests=(replace(self.requests[0], attempt=attempt), *self.requests[1:]))
+
+    def keeping_requests(self, wanted: Callable[[RunRequest], bool]) -> State:
+        return replace(self, requests=tuple(filter(wanted, self.requests)))
+
+    def without_served_requests(self, newest: Attempt, *, ended: bool) -> State:
+        return self.keeping_requests(
+            lambda one: one.attempt is None or one.attempt > newest or (one.attempt == newest and not ended)
+        )
+
+    def without_waiting_requests(self, running: Attempt | None) -> State:
+        return self.keeping_requests(lambda one: running is not None and one.attempt == running)
+
+    def label_withdrawn(self) -> State:
+        return replace(self, granted=None, removed=True)
+
+    def label_earned(self, granted: str | None) -> State:
+        """`granted` is None where people add the label themselves."""
+        return replace(self, granted=granted, removed=False)
+
+
+AS_JSON = TypeAdapter(State)
+
 
 def encode(state: State) -> str:
-    packed = zlib.compress(state.model_dump_json(exclude_defaults=True).encode(), 9)
+    packed = zlib.compress(AS_JSON.dump_json(state, exclude_defaults=True), 9)
     return f"<!-- cinn-diff state {VERSION} {base64.b64encode(packed).decode()} -->"
 
 
@@ -89,34 +149,6 @@ def decode(body: str) -> State | None:
         unpacker = zlib.decompressobj()
         text = unpacker.decompress(base64.b64decode(mark[2], validate=True), MAX_STATE_BYTES)
         # The checksum comes last, so only a stream that was read to its end has been checked.
-        return State.model_validate_json(text) if unpacker.eof else None
+        return AS_JSON.validate_json(text) if unpacker.eof else None
     except (ValueError, zlib.error):
         return None
-
-
-def note_mark(key: str) -> str:
-    """Marks one of the bot's other comments, so that each is posted once."""
-    return f"<!-- cinn-diff note {key} -->"
-
-
-class Thread:
-    """A pull request's comments, oldest first, sorted into the bot's and everyone else's."""
-
-    def __init__(self, comments: list[Comment]) -> None:
-        self.by_people = [comment for comment in comments if not comment.by_bot]
-        self.main: Comment | None = None
-        self.notes: set[str] = set()
-        self.duplicates: list[Comment] = []
-        for comment in comments:
-            if comment.author != BOT_LOGIN:
-                continue
-            if STATE_MARK.match(comment.body):
-                if self.main:
-                    self.duplicates.append(comment)
-                else:
-                    self.main = comment
-            elif note := NOTE_MARK.match(comment.body):
-                if note[1] in self.notes:
-                    self.duplicates.append(comment)
-                self.notes.add(note[1])
-        self.state = decode(self.main.body) if self.main else None

@@ -10,6 +10,7 @@ import requests
 
 from ..core.errors import CannotJudge
 from .api import TIMEOUT_SECONDS, Api
+from .facts import Attempt
 from .retry import retrying
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ def wait_for_url(url: str, minutes: float) -> None:
 
 def wait_for_artifact(api: Api, name: str, head: str, minutes: float) -> int:
     """The id of the newest run of this commit that has the artifact."""
-    barren: set[tuple[int, int]] = set()
+    barren: set[Attempt] = set()
 
     def holder() -> int | None:
         for run in sorted(api.all_runs(head), key=lambda run: run.key, reverse=True):
