@@ -1,1 +1,5 @@
-"""The only code that imports PyGithub. Its policy is pure."""
+"""The bot's dealings with GitHub, and the only code that imports PyGithub.
+
+`planning.py` starts a run, and `publishing.py` acts on its end. What they decide is in pure modules, which
+see GitHub only as the values of `facts.py`.
+"""

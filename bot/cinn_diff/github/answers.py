@@ -1,4 +1,7 @@
-"""Decides what to do about one command."""
+"""The *answer* to a command is a reaction, and perhaps a reply, a request for a run or a cancellation.
+
+A run with chosen models or options is *apart*: it is reported in a reply, and changes no status or label.
+"""
 
 from __future__ import annotations
 

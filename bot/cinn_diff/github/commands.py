@@ -1,4 +1,4 @@
-"""Finds the `/cinn-diff` command in a comment."""
+"""A *command* is a line of a comment that starts with `/cinn-diff`. This finds it and parses it."""
 
 from __future__ import annotations
 

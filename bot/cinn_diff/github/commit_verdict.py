@@ -1,4 +1,7 @@
-"""Turns a finished run into a verdict on a commit."""
+"""A *commit verdict* is what a finished run proves about a commit.
+
+It is the verdict of the run's results if they are whole and really of that commit, and `error` otherwise.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Who may give which command, and what the standing commands add up to.
+"""*Consent* is what people have said about merging a head. This also says who may give which command.
 
 Holds and approvals are read from people's own comments every time and never stored. Every workflow of a
 repository comments under the bot's name, so a stored approval could be forged, and deleting a comment takes

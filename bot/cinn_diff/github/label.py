@@ -1,4 +1,7 @@
-"""The one decision about the label."""
+"""The label tells a merge bot to go ahead, and this is the one decision about it.
+
+An *objection* is a reason to withhold it. It is granted when there is none.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Decides, on a hosted runner, whether and what the GPU runners measure."""
+"""A *plan* says what the GPU runners measure for one commit, and with which Paddle.
+
+It is made on a hosted runner, so that a change that needs no measuring never takes a GPU.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What a run's results prove about a commit. The results are a stranger's word until checked here."""
+"""What a run's results prove about a commit. The results are a stranger's word until checked here.
+
+A run's *origin* is what it says that it measured: the head, the base branch and the source of its Paddle.
+"""
 
 from __future__ import annotations
 

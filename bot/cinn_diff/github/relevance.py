@@ -1,4 +1,7 @@
-"""Whether a change needs measuring, and whether it touches what does the measuring."""
+"""A change's *relevance* says whether it needs measuring, and whether it touches what does the measuring.
+
+The workflows, the config and the models are *guarded*: a change to one of them never gets the label.
+"""
 
 from __future__ import annotations
 

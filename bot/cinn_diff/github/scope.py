@@ -1,4 +1,7 @@
-"""Reads what a change is judged by: the base branch's config, and the files that the change touches."""
+"""A change's *scope* is what it is judged by: the base branch's config, and the files that it touches.
+
+A change can edit its own copy of the config, so only the base branch's copy is *trusted*.
+"""
 
 from __future__ import annotations
 
