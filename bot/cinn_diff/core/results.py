@@ -78,7 +78,7 @@ class Fault:
     symptom: Symptom | None = None
     # False when the search stopped early; `slice` is then the smallest failing one so far.
     minimal: bool = True
-    # How many places in the model have this same fault.
+    # How many places in the model, or how many cases, have this same fault.
     occurrences: int = 1
     # The reason given by the known_failure entry that matches this fault.
     known_reason: str | None = None
@@ -97,6 +97,9 @@ class Fault:
     side_evidence: str | None = None
     # The model's own data does not show it; the second set does.
     second_set: bool = False
+    # In a row of cases: the smallest case that shows it, as lines of Paddle calls, and which case that is.
+    case: list[str] = field(default_factory=list)
+    case_label: str | None = None
 
 
 @dataclass
@@ -144,6 +147,36 @@ class Speed:
 
 
 @dataclass
+class SetAside:
+    """Cases that plain Paddle could not run for one reason. They neither pass nor fail."""
+
+    reason: str
+    count: int
+    # The first of them.
+    example: str
+
+
+@dataclass
+class CaseCounts:
+    """What became of the cases of an `ops`, `generated` or `calls` model."""
+
+    # All the model's cases, and this run's share of them. They differ in a shard.
+    total: int
+    planned: int
+    passed: int = 0
+    failed: int = 0
+    set_aside: list[SetAside] = field(default_factory=list)
+
+    @property
+    def unjudged(self) -> int:
+        return sum(entry.count for entry in self.set_aside)
+
+    @property
+    def finished(self) -> int:
+        return self.passed + self.failed + self.unjudged
+
+
+@dataclass
 class ModelResult:
     """One row: a model at one input shape."""
 
@@ -182,6 +215,7 @@ class ModelResult:
     # The status under --base-python. `run` fills it for failures, `gate` for every row.
     base_status: Status | None = None
     seconds: float = 0.0
+    cases: CaseCounts | None = None
 
     @property
     def faults(self) -> list[Fault]:
@@ -215,6 +249,29 @@ class Environment:
 
 
 @dataclass
+class RuleCoverage:
+    """The ops with a forward or backward decomposition rule, and how many were in a compared graph."""
+
+    total: int
+    covered: int
+    missing: list[str]
+
+
+@dataclass
+class ChangedOp:
+    op: str
+    covered: bool
+
+
+@dataclass
+class Coverage:
+    # None when the Paddle under test does not say which ops have a rule.
+    rules: RuleCoverage | None = None
+    # The ops that the change touches; None when no change was given.
+    changed: list[ChangedOp] | None = None
+
+
+@dataclass
 class Results:
     """A whole run. The file also holds `schema` and `verdict`; the verdict is always worked out again."""
 
@@ -234,6 +291,7 @@ class Results:
     origin: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    coverage: Coverage | None = None
 
     @property
     def verdict(self) -> Verdict:

@@ -1,0 +1,41 @@
+"""Reads a file's unified diff: which lines it changes, before and after."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)(?:,(\d+))? @@")
+
+
+@dataclass(frozen=True)
+class Version:
+    """A file on one side of a change."""
+
+    lines: list[str]
+    # Counted from 0.
+    changed: set[int]
+
+
+def both_versions(patch: str | None, text: str | None) -> tuple[Version, Version]:
+    """The old file is the new one with the patch undone. Without a patch, every line counts as changed."""
+    new = (text or "").split("\n")
+    if patch is None:
+        return Version([], set()), Version(new, set(range(len(new))))
+    old: list[str] = []
+    removed, added = set(), set()
+    at, in_hunk = 0, False
+    for line in patch.split("\n"):
+        if header := HUNK.match(line):
+            # A hunk that adds nothing is numbered by the line before it.
+            start = int(header[1]) - (header[2] != "0")
+            old += new[at:start]
+            at, in_hunk = start, True
+        elif in_hunk and line[:1] in ("-", "+", " "):
+            if line[0] == "-":
+                removed.add(len(old))
+            elif line[0] == "+":
+                added.add(at)
+            old += [line[1:]] * (line[0] != "+")
+            at += line[0] != "-"
+    return Version([*old, *new[at:]], removed), Version(new, added)
