@@ -1,0 +1,1 @@
+"""Small test programs that cinn-diff makes or reads itself: the op sweep, generated graphs and API calls."""

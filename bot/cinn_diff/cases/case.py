@@ -1,0 +1,113 @@
+"""A *case* is a small test program as plain data: some input tensors, and a few calls of Paddle's API.
+
+It holds no arrays and needs no Paddle. An input says how its numbers are drawn, so a case can be sent to any
+interpreter, run there, and printed for a person to read.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .values import Fill
+
+Shape = tuple[int, ...]
+# How a call returns its tensors: one alone, a sequence of them, or among other things.
+Packaging = Literal["bare", "sequence", "mixed"]
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Shape
+    dtype: str
+    fill: Fill
+    # A parameter. Many passes rewrite an op only when its weights are parameters.
+    weight: bool = False
+    # No gradient is asked of it.
+    frozen: bool = False
+    # The axes whose sizes the compiler is not told.
+    unknown: tuple[int, ...] = ()
+
+    @property
+    def declared_shape(self) -> list[int]:
+        return [-1 if axis in self.unknown else size for axis, size in enumerate(self.shape)]
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Stands for a tensor among a call's arguments: the case's n-th input, or its n-th result."""
+
+    is_input: bool
+    index: int
+
+
+@dataclass(frozen=True)
+class Dtype:
+    """One of Paddle's dtype objects, as an argument."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Step:
+    # Its path below `paddle`, such as `nn.functional.relu` or `Tensor.__add__`.
+    api: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    # How many tensors it returns. They are numbered on from those of the steps before it.
+    results: int = 1
+    packaging: Packaging = "bare"
+
+    @property
+    def operands(self) -> list[Ref]:
+        return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Ref)]
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: tuple[Input, ...]
+    steps: tuple[Step, ...]
+    # The numbers of the results that it returns.
+    outputs: tuple[int, ...]
+
+    @property
+    def elements(self) -> int:
+        return sum(math.prod(given.shape) for given in self.inputs)
+
+    @property
+    def size(self) -> tuple[int, bool, int]:
+        """Orders cases from the easiest to read. One with an empty tensor shows the least."""
+        return len(self.steps), any(0 in given.shape for given in self.inputs), self.elements
+
+
+@dataclass(frozen=True)
+class BuiltCase:
+    """A case that plain Paddle runs and traces."""
+
+    case: Case
+    # The ops of its traced program, such as `pd_op.relu`.
+    ops: tuple[str, ...]
+    # False when all its results are empty or NaN, so that agreement on them proves nothing.
+    informative: bool
+
+
+class Rejected(Exception):
+    """Plain Paddle cannot run a case, so it can say nothing about a compiler. The message is the reason."""
+
+
+def replace_leaves(argument: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(argument, list | tuple):
+        return type(argument)(replace_leaves(item, change) for item in argument)
+    if isinstance(argument, dict):
+        return {key: replace_leaves(item, change) for key, item in argument.items()}
+    if isinstance(argument, slice):
+        return slice(*replace_leaves((argument.start, argument.stop, argument.step), change))
+    return change(argument)
+
+
+def leaves(argument: Any) -> Iterator[Any]:
+    found: list[Any] = []
+    replace_leaves(argument, found.append)
+    return iter(found)

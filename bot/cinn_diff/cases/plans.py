@@ -1,0 +1,131 @@
+"""A *plan* says which case to build, in a few numbers or one line of a file.
+
+Building needs eager mode, so the runner deals in plans and a worker turns each into a case. The same plan
+always gives the same case. A plan offers its case in several forms, the most demanding first, and the worker
+takes the first that plain Paddle can run: a CPU has few half-precision kernels, and some functions need their
+sizes known.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..core.arrays import precision, widen
+from .case import Case, Input, Rejected
+from .draw import Draw, Evaluate, Traits, Unfit
+from .generator import generate
+from .notation import TracedCall
+from .recipes import RECIPES
+from .values import ANY, ORDINARY, PROBABILITY, Domain, Fill, Style
+
+Form = Callable[[Evaluate], Case]
+STYLES: tuple[Style, ...] = (
+    *ORDINARY * 6,
+    *("ties", "ties", "zeros", "zeros", "large", "large", "negative", "tiny", "nan", "inf"),
+)
+# A recipe may meet a shape that it cannot use, such as an empty axis to index.
+REDRAWS = 4
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    """One op alone."""
+
+    op: str
+    seed: int
+    index: int
+
+    @property
+    def label(self) -> str:
+        return f"case {self.index} of {self.op}, seed {self.seed}"
+
+    def forms(self) -> Iterator[Form]:
+        yield partial(self._draw, half_precision=True)
+        yield partial(self._draw, half_precision=False)
+
+    def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
+        for redraw in range(REDRAWS):
+            d = Draw(evaluate, f"{self.op}/{self.seed}/{redraw}", self.index, balanced=True)
+            d.traits = Traits(d.pick(*STYLES), d.one_in(16), d.one_in(3), d.flag(), half_precision)
+            try:
+                RECIPES[self.op].make(d)
+            except Unfit:
+                continue
+            return d.finish()
+        raise Rejected("its recipe found no valid call")
+
+
+@dataclass(frozen=True)
+class GraphPlan:
+    """A generated graph, which holds the op `centre` if one is named."""
+
+    seed: int
+    index: int
+    centre: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"graph {self.index}{f' around {self.centre}' if self.centre else ''}, seed {self.seed}"
+
+    def forms(self) -> Iterator[Form]:
+        yield self._draw
+
+    def _draw(self, evaluate: Evaluate) -> Case:
+        d = Draw(evaluate, f"graph/{self.seed}/{self.centre}", self.index, balanced=False)
+        return generate(d, RECIPES[self.centre] if self.centre else None)
+
+
+@dataclass(frozen=True)
+class CallPlan:
+    """A traced call. The notation gives no values, so usual domains are tried until one gives numbers."""
+
+    line: int
+    call: TracedCall
+    seed: int
+    max_elements: int
+
+    @property
+    def label(self) -> str:
+        return f"line {self.line}"
+
+    def forms(self) -> Iterator[Form]:
+        tensors = self.call.tensors
+        if sum(math.prod(shape) for shape, _ in tensors) > self.max_elements:
+            raise too_large(self.max_elements)
+        if any(dtype.startswith("float8") for _, dtype in tensors):
+            raise Rejected("NumPy has no float8")
+        # An integer beside floats is most likely an index, and one among integers may be a divisor.
+        last = min(10, *(size for shape, _ in tensors for size in shape or [1]), 10) - 1
+        beside_floats = any(precision(dtype) for _, dtype in tensors)
+        integers = Domain(0, max(0, last)) if beside_floats else Domain(1, max(1, last))
+        for floats in (ANY, PROBABILITY, Domain(1.05)):
+            yield partial(self._draw, floats, integers, finite=True)
+        for whole in (Domain(1, 1), Domain(0, 0)):
+            yield partial(self._draw, PROBABILITY, whole, finite=True)
+        yield partial(self._draw, ANY, integers, finite=False)
+
+    def _draw(self, floats: Domain, integers: Domain, evaluate: Evaluate, finite: bool) -> Case:
+        d = Draw(evaluate, "calls", 0, balanced=False)
+        for place, (shape, dtype) in enumerate(self.call.tensors):
+            fill = Fill("normal", floats if precision(dtype) else integers, self.seed * 1000 + place)
+            d.add(Input(shape, dtype, fill))
+        d.call(self.call.step.api, *self.call.step.args, **self.call.step.kwargs)
+        if finite and any(np.isnan(widen(array)).any() for result in d.results for array in result.arrays):
+            raise Rejected("its results hold NaN")
+        return d.finish()
+
+
+Plan = SweepPlan | GraphPlan | CallPlan
+
+
+def too_large(max_elements: int) -> Rejected:
+    return Rejected(f"it has more than {max_elements:,} elements (max_elements)")
+
+
+def with_known_sizes(case: Case) -> Case:
+    return replace(case, inputs=tuple(replace(given, unknown=()) for given in case.inputs))

@@ -1,0 +1,132 @@
+"""A case as text: a few lines to read, or a model file that runs without cinn-diff."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .case import Case, Dtype, Input, Ref, Step
+
+DATA_FILE = "case.npz"
+MODEL_FILE = '''"""{title}
+
+It is a model file for `file:`. Its numbers are in {data} beside it.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import paddle
+
+DATA = np.load(Path(__file__).with_name("{data}"))
+# -1 is a size that the compiler is not told.
+SHAPES = {shapes}
+
+
+class LayerCase(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+{weights}
+    def forward({parameters}):
+{body}
+
+
+def create_numpy_inputs():
+    return [DATA[name] for name in SHAPES]
+
+
+def create_inputspec():
+    return [paddle.static.InputSpec(shape, DATA[name].dtype) for name, shape in SHAPES.items()]
+'''
+
+
+def input_name(case: Case, index: int) -> str:
+    return f"{'w' if case.inputs[index].weight else 'x'}{index}"
+
+
+def case_lines(case: Case) -> list[str]:
+    described = [f"{input_name(case, index)} = {_input(given)}" for index, given in enumerate(case.inputs)]
+    return [*described, *_calls(case), f"return {_returned(case)}"]
+
+
+def model_file(case: Case, title: str) -> str:
+    named = [(input_name(case, index), given) for index, given in enumerate(case.inputs)]
+    weights = [name for name, given in named if given.weight]
+    shapes = {name: given.declared_shape for name, given in named if not given.weight}
+    made = [
+        line
+        for name in weights
+        for line in (
+            f'self.{name} = self.create_parameter(DATA["{name}"].shape, dtype=DATA["{name}"].dtype.name)',
+            f'self.{name}.set_value(DATA["{name}"])',
+        )
+    ]
+    body = [f"{name} = self.{name}" for name in weights]
+    body += [f"{name}.stop_gradient = True" for name, given in named if given.frozen]
+    body += [*_calls(case), f"return [{_returned(case)}]"]
+    return MODEL_FILE.format(
+        title=title,
+        data=DATA_FILE,
+        shapes=shapes,
+        weights="".join(f"        {line}\n" for line in made),
+        parameters=", ".join(["self", *shapes]),
+        body="\n".join(f"        {line}" for line in body),
+    )
+
+
+def _input(given: Input) -> str:
+    sizes = ", ".join(
+        f"{size}?" if axis in given.unknown else str(size) for axis, size in enumerate(given.shape)
+    )
+    remarks = [] if given.fill.style == "normal" else [f"values: {given.fill.style}"]
+    remarks += ["no gradient"] if given.frozen and "float" in given.dtype else []
+    remarks += ["? is unknown when compiling"] if given.unknown else []
+    text = f'{"Parameter" if given.weight else "Tensor"}([{sizes}], "{given.dtype}")'
+    return f"{text}  # {'; '.join(remarks)}" if remarks else text
+
+
+def _returned(case: Case) -> str:
+    return ", ".join(f"y{index}" for index in case.outputs)
+
+
+def _calls(case: Case) -> list[str]:
+    lines, first = [], 0
+    for step in case.steps:
+        lines += _call(case, step, [f"y{first + place}" for place in range(step.results)])
+        first += step.results
+    return lines
+
+
+def _call(case: Case, step: Step, names: list[str]) -> list[str]:
+    shown = [_value(case, argument) for argument in step.args]
+    shown += [f"{key}={_value(case, argument)}" for key, argument in step.kwargs.items()]
+    if step.api == "Tensor.__setitem__":
+        return [f"{names[0]} = {shown[0]}.clone()", f"{names[0]}[{shown[1]}] = {shown[2]}"]
+    if step.api.startswith("Tensor.") and step.args:
+        call = f"{shown[0]}.{step.api.removeprefix('Tensor.')}({', '.join(shown[1:])})"
+    else:
+        call = f"paddle.{step.api}({', '.join(shown)})"
+    if step.packaging == "bare":
+        return [f"{names[0]} = {call}"]
+    if step.packaging == "sequence":
+        return [f"[{', '.join(names)}] = {call}"]
+    return [
+        f"[{', '.join(names)}] = [y for y in paddle.utils.flatten({call}) if hasattr(y, 'stop_gradient')]"
+    ]
+
+
+def _value(case: Case, value: Any) -> str:
+    match value:
+        case Ref(is_input, index):
+            return input_name(case, index) if is_input else f"y{index}"
+        case Dtype(name):
+            return f"paddle.{name}"
+        case list():
+            return f"[{', '.join(_value(case, item) for item in value)}]"
+        case tuple():
+            return f"({', '.join(_value(case, item) for item in value)}{',' * (len(value) == 1)})"
+        case slice():
+            return f"slice{_value(case, (value.start, value.stop, value.step))}"
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+    return repr(value)

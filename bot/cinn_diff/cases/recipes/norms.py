@@ -1,0 +1,65 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+import math
+
+from ..draw import Draw, Tensor
+from ..values import POSITIVE
+from .images import channels, data_format
+from .layout import divisors
+from .table import F, options, recipe
+
+EPSILONS = (1e-5, 1e-5, 1e-3, 1e-8)
+
+
+@recipe("batch_norm", "norm")
+def batch_norm(d: Draw) -> Tensor:
+    x = d.tensor(ranks=(2, 3, 4, 4, 4, 5), least=1)
+    shape, dtype = [channels(d, x)], x.dtype
+    mean = d.statistic(shape, dtype)
+    variance = d.statistic(shape, dtype, POSITIVE)
+    affine = (None, None) if d.one_in(5) else (d.weight(x, shape), d.weight(x, shape))
+    training, use_global_stats = d.pick((False, None), (False, None), (True, None), (True, True))
+    chosen = options(d, epsilon=EPSILONS, momentum=(0.9, 0.1))
+    chosen |= {"training": training, "use_global_stats": use_global_stats}
+    layout = data_format(d, x) if x.rank > 2 else "NCHW"
+    return d.call(F + "batch_norm", x, mean, variance, *affine, data_format=layout, **chosen)
+
+
+@recipe("layer_norm", "norm")
+def layer_norm(d: Draw) -> Tensor:
+    x = d.tensor(ranks=(2, 2, 3, 4), least=1)
+    shape = list(x.shape[d.pick(-1, d.between(1, x.rank - 1)) :])
+    flat = [math.prod(shape)]
+    weight, bias = d.optional_weight(x, flat), d.optional_weight(x, flat)
+    return d.call(F + "layer_norm", x, shape, weight, bias, d.pick(*EPSILONS))
+
+
+@recipe("group_norm", "norm")
+def group_norm(d: Draw) -> Tensor:
+    x = d.tensor(ranks=(3, 4, 4, 5), least=1)
+    count = channels(d, x)
+    return d.call(
+        F + "group_norm",
+        x,
+        d.pick(*divisors(count)),
+        epsilon=d.pick(*EPSILONS),
+        weight=d.optional_weight(x, [count]),
+        bias=d.optional_weight(x, [count]),
+        data_format=data_format(d, x),
+    )
+
+
+@recipe("instance_norm", "norm")
+def instance_norm(d: Draw) -> Tensor:
+    x = d.tensor(ranks=(3, 4, 4, 5), least=2)
+    weight, bias = (None, None) if d.one_in(3) else (d.weight(x, x.shape[1:2]) for _ in range(2))
+    return d.call(F + "instance_norm", x, weight=weight, bias=bias, eps=d.pick(*EPSILONS))
+
+
+@recipe("fused_rms_norm_quant", "norm")
+def fused_rms_norm(d: Draw) -> Tensor:
+    x = d.tensor(ranks=(2, 3, 4), least=1)
+    weight, bias = d.weight(x, x.shape[-1:]), d.optional_weight(x, x.shape[-1:])
+    return d.call("incubate.nn.functional.fused_rms_norm", x, weight, bias, d.pick(*EPSILONS), x.rank - 1)

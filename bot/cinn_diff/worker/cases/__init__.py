@@ -1,0 +1,1 @@
+"""The worker's part of `cinn_diff.cases`: it builds cases with eager mode, and makes a model of them."""

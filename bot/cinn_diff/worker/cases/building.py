@@ -1,0 +1,141 @@
+"""Turns plans into cases that plain Paddle runs, differentiates and traces, or says why it cannot."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import paddle
+from paddle.autograd.backward_utils import ValueSet
+
+from ...cases.case import BuiltCase, Case, Packaging, Ref, Rejected, Step
+from ...cases.plans import CallPlan, Plan, too_large, with_known_sizes
+from ...core.arrays import Array, has_number
+from .. import random_ops
+from ..serve import summarise
+from .calling import run_case, run_step
+
+# Their results are whatever the memory held.
+UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
+LONGEST_REASON = 120
+
+
+def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
+    reasons = []
+    most = plan.max_elements if isinstance(plan, CallPlan) else None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for form in plan.forms():
+                try:
+                    return _vetted(form(partial(_evaluate, most)), training)
+                except Rejected as reason:
+                    reasons.append(reason)
+    except Rejected as reason:
+        return reason
+    # The first form of a call is its most natural one; the last of a recipe is its plainest.
+    return reasons[0 if most else -1]
+
+
+def _evaluate(most: int | None, step: Step, array: Callable[[Ref], Array]) -> tuple[list[Array], Packaging]:
+    if most:
+        _require_small_results(step, array, most)
+    with _rejecting("eager mode"):
+        made, packaging = run_step(step, lambda ref: paddle.to_tensor(array(ref)))
+        if not all(tensor.is_dense() for tensor in made):
+            raise Rejected("its result is not a dense tensor")
+        if most and sum(int(tensor.size) for tensor in made) > most:
+            raise too_large(most)
+        return [tensor.numpy() for tensor in made], packaging
+
+
+def _require_small_results(step: Step, array: Callable[[Ref], Array], most: int) -> None:
+    """From the traced shapes, because a call such as `zeros` would take the memory before it was counted."""
+    sizes: list[int] = []
+    with suppress(Exception), _new_program():
+        made, _ = run_step(step, lambda ref: _data(f"x{ref.index}", array(ref).shape, array(ref).dtype.name))
+        sizes = [abs(math.prod(value.shape)) for value in made]
+    if sum(sizes) > most:
+        raise too_large(most)
+
+
+def _vetted(case: Case, training: bool) -> BuiltCase:
+    with _rejecting("eager mode"):
+        leaves = [
+            paddle.to_tensor(_array(case, index), stop_gradient=not training or given.frozen)
+            for index, given in enumerate(case.inputs)
+        ]
+        outputs = run_case(case, [leaf.clone() for leaf in leaves])
+        informative = any(has_number(output.numpy()) for output in outputs)
+    if training:
+        reached = _reached_by_gradients(leaves, outputs)
+        inputs = (replace(given, frozen=not live) for given, live in zip(case.inputs, reached, strict=True))
+        case = replace(case, inputs=tuple(inputs))
+    if any(given.unknown for given in case.inputs):
+        with suppress(Rejected):
+            return _traced(case, informative)
+    return _traced(with_known_sizes(case), informative)
+
+
+def _reached_by_gradients(leaves: list[Any], outputs: list[Any]) -> list[bool]:
+    """Where eager mode defines no gradient, or has no kernel for it, none is asked of the compiler."""
+    wanted = [leaf for leaf in leaves if not leaf.stop_gradient]
+    live = [y for y in outputs if not y.stop_gradient and (y.is_floating_point() or y.is_complex())]
+    with suppress(Exception):
+        found = iter(paddle.grad(live, wanted, allow_unused=True) if live else [None] * len(wanted))
+        return [not leaf.stop_gradient and next(found) is not None for leaf in leaves]
+    return [False] * len(leaves)
+
+
+def _traced(case: Case, informative: bool) -> BuiltCase:
+    with _rejecting("tracing"), _new_program() as program:
+        fed = [
+            _data(f"x{index}", given.declared_shape, given.dtype) for index, given in enumerate(case.inputs)
+        ]
+        seen, kept = ValueSet(fed), []
+        # A call may give back its argument, and a program returns each value once.
+        for index, value in zip(case.outputs, run_case(case, fed), strict=True):
+            if value not in seen:
+                seen.add(value)
+                kept.append(index)
+        ops = program.global_block().ops
+        if any(random_ops.is_random(op) or op.name() in UNINITIALISED for op in ops):
+            raise Rejected("its result is random or uninitialised")
+        if not kept:
+            raise Rejected("it returns its argument, so there is nothing to compile")
+        return BuiltCase(replace(case, outputs=tuple(kept)), tuple(op.name() for op in ops), informative)
+
+
+def _array(case: Case, index: int) -> Array:
+    given = case.inputs[index]
+    return given.fill.array(given.shape, given.dtype)
+
+
+def _data(name: str, shape: Any, dtype: str) -> Any:
+    return paddle.static.data(name, list(shape), dtype)
+
+
+@contextmanager
+def _new_program() -> Iterator[Any]:
+    with paddle.pir_utils.IrGuard():
+        program = paddle.static.Program()
+        with paddle.static.program_guard(program, paddle.static.Program()):
+            yield program
+
+
+@contextmanager
+def _rejecting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Rejected:
+        raise
+    except Exception as problem:
+        # Without its numbers and its place in Paddle's source, one cause reads the same for every case.
+        cause = re.sub(r"\b\d+\b", "N", re.split(r" \[Hint| \(at /", summarise(problem))[0])
+        raise Rejected(f"{what} raised {cause}"[:LONGEST_REASON]) from problem
