@@ -127,7 +127,7 @@ def test_fuzzed_comments_parse_or_get_an_answer_and_are_inert_in_a_quote():
             outcomes.add(command and command.verb)
             assert is_command(body) == (command is not None)
             if command:
-            state = State(requests=(RunRequest(1, "writer", "head", command.overrides),))
+                state = State(requests=(RunRequest(1, "writer", "head", command.overrides),))
                 assert decode(encode(state)) == state
         assert not is_command("\n".join(f"> {line}" for line in body.replace("\r", "\n").split("\n")))
     assert outcomes == {None, "refused", *VERBS}
