@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cinn_diff.github import retry
+from cinn_diff.github import retry, waiting
 from tests.github import contract
 from tests.github.server import Server
 from tests.github.world import World
@@ -21,6 +21,20 @@ def pauses(monkeypatch):
     asked = []
     monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=asked.append, time=lambda: 1000))
     return asked
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Sleeping moves it on, and calls `on_sleep`."""
+    fake = SimpleNamespace(now=0, on_sleep=lambda: None, monotonic=lambda: fake.now)
+
+    def sleep(seconds):
+        fake.now += seconds
+        fake.on_sleep()
+
+    fake.sleep = sleep
+    monkeypatch.setattr(waiting, "time", fake)
+    return fake
 
 
 @pytest.fixture(autouse=True)

@@ -86,7 +86,11 @@ def violations(call):
     found = [f"no parameter {name}" for name in call.query if name not in parameters]
     if call.body is not None:
         # The description's prose allows the bare list of labels that PyGithub sends; its schema does not.
-        body = {"labels": call.body} if call.operation.endswith("/labels") else call.body
+        body = (
+            {"labels": call.body}
+            if call.operation.endswith("}/labels") and isinstance(call.body, list)
+            else call.body
+        )
         found += _errors(body, operation.get("requestBody", {}), partial=False)
     if reply and str(reply.status) not in operation["responses"]:
         found.append(f"no status {reply.status}")

@@ -11,6 +11,7 @@ BASE = "develop"
 BOT = "github-actions[bot]"
 MEASURE = "cinn-diff-measure.yml"
 RELAY = "cinn-diff-relay.yml"
+SWEEP = "cinn-diff-sweep.yml"
 COMPILER_FILE = "paddle/cinn/fuse.cc"
 
 
@@ -41,6 +42,24 @@ class Comment:
 
 
 @dataclass
+class Review:
+    id: int
+    user: str
+    state: str
+    commit: str
+
+
+@dataclass
+class Issue:
+    number: int
+    author: str
+    title: str
+    body: str
+    state: str = "open"
+    comments: list[Comment] = field(default_factory=list)
+
+
+@dataclass
 class Pull:
     number: int
     author: str
@@ -54,6 +73,8 @@ class Pull:
     draft: bool = False
     labels: set[str] = field(default_factory=set)
     comments: list[Comment] = field(default_factory=list)
+    reviews: list[Review] = field(default_factory=list)
+    updated: int = 0
 
 
 @dataclass
@@ -71,6 +92,13 @@ class Run:
     conclusion: str | None = None
     too_old: bool = False
     artifacts: dict[str, int] = field(default_factory=dict)
+    # Who caused the event, and who asked for this attempt.
+    actor: str = "writer"
+    asked_by: str = "writer"
+    # The conclusions of the earlier attempts, and of this attempt's jobs by their names.
+    earlier: tuple[str, ...] = ()
+    jobs: dict[str, str | None] = field(default_factory=dict)
+    updated: int = 0
 
 
 class Hub:
@@ -88,6 +116,24 @@ class Hub:
         self.outbox: list[tuple[str, Run]] = []
         # Set to freeze the list of a workflow's runs, which lags on GitHub.
         self.listed_runs: list[Run] | None = None
+        # Set to have `pulls?head=` find nothing, as it has been seen to.
+        self.head_filter_is_blind = False
+        self.issues: dict[int, Issue] = {}
+        self.labels = {"automerge"}
+        # The state of each workflow that GitHub knows, and the inputs of each sweep that was dispatched.
+        self.workflows = {SWEEP: "active"}
+        self.dispatches: list[dict] = []
+        # The repository's settings. Required checks come from branch protection or from a ruleset.
+        self.protected_checks: list[str] = []
+        self.ruleset_checks: list[str] = []
+        self.settings = {
+            "variables": [],
+            "secrets": [],
+            "organization-variables": [],
+            "organization-secrets": [],
+        }
+        # What is left of this hour's calls, for each login that has a limit.
+        self.calls_left: dict[str, int] = {}
 
     def tick(self):
         """Ids and seconds come from one counter."""
@@ -117,23 +163,36 @@ class Hub:
     def add_comment(self, pull, user, body):
         number = self.tick()
         pull.comments.append(Comment(number, user, body, number))
+        pull.updated = number
         return pull.comments[-1]
 
-    def start_run(self, workflow, event, head, repository, branch, payload=None):
+    def start_run(self, workflow, event, head, repository, branch, payload=None, actor="writer"):
         number = self.tick()
         self.runs[number] = run = Run(
-            number, workflow, event, head, repository, branch, number, payload or {}
+            number,
+            workflow,
+            event,
+            head,
+            repository,
+            branch,
+            number,
+            payload or {},
+            actor=actor,
+            asked_by=actor,
+            updated=number,
         )
         self._announce("requested", run)
         return run
 
-    def rerun(self, run):
-        # Artifacts of earlier attempts are kept, which is the harder case.
+    def rerun(self, run, by="writer", keep_artifacts=True):
+        """A re-run of the failed jobs keeps the earlier artifacts. One of all jobs may drop them."""
+        run.earlier, run.asked_by, run.updated = (*run.earlier, run.conclusion), by, self.tick()
+        run.artifacts = run.artifacts if keep_artifacts else {}
         run.attempt, run.conclusion, run.started = run.attempt + 1, None, self.tick()
         self._announce("in_progress", run)
 
     def end_run(self, run, conclusion):
-        run.conclusion = conclusion
+        run.conclusion, run.updated = conclusion, self.tick()
         self._announce("completed", run)
 
     def upload(self, run, name, files):
@@ -152,4 +211,6 @@ class Hub:
         return own[-1] if own else {"state": None}
 
     def _announce(self, action, run):
-        self.outbox.append((action, Run(**vars(run))))
+        # What GITHUB_TOKEN causes starts no workflow.
+        if run.asked_by != BOT:
+            self.outbox.append((action, Run(**vars(run))))

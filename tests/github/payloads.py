@@ -29,6 +29,7 @@ def pull(hub, it):
         "user": user(it.author),
         "state": it.state,
         "draft": it.draft,
+        "updated_at": moment(it.updated),
         "merged_at": moment(0) if it.merged else None,
         "labels": [{"name": label} for label in sorted(it.labels)],
         "head": {"sha": it.head, "ref": it.branch, "repo": repository(it.repository)},
@@ -46,6 +47,20 @@ def comment(it):
     return {"id": it.id, "user": user(it.user), "body": it.body, "created_at": moment(it.created)}
 
 
+def issue(it):
+    return {
+        "number": it.number,
+        "user": user(it.author),
+        "title": it.title,
+        "body": it.body,
+        "state": it.state,
+    }
+
+
+def review(it):
+    return {"id": it.id, "user": user(it.user), "state": it.state, "commit_id": it.commit}
+
+
 def run(url, it):
     return {
         "id": it.id,
@@ -58,6 +73,9 @@ def run(url, it):
         "head_repository": repository(it.repository),
         "status": "completed" if it.conclusion else "in_progress",
         "conclusion": it.conclusion,
+        "actor": user(it.actor),
+        "triggering_actor": user(it.asked_by),
+        "updated_at": moment(it.updated),
         "run_started_at": moment(it.started),
         "html_url": f"{url}/{REPOSITORY}/actions/runs/{it.id}",
         "url": f"{url}/api/v3/repos/{REPOSITORY}/actions/runs/{it.id}",

@@ -1,10 +1,11 @@
 """The REST endpoints of the local GitHub, with the limits and refusals that the real one has."""
 
 import base64
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlencode
 
 from tests.github import payloads
+from tests.github.hub import BASE, REPOSITORY, Issue
 
 ROUTES = []
 
@@ -31,9 +32,9 @@ def route(method, path, permission):
     return register
 
 
-def found(thing):
+def found(thing, message="Not Found"):
     if thing is None:
-        raise Refused(404, "Not Found")
+        raise Refused(404, message)
     return thing
 
 
@@ -62,9 +63,12 @@ def list_pulls(hub, call):
         pull
         for pull in reversed(hub.pulls.values())
         if call.query.get("state", "open") in ("all", pull.state)
-        and pull.repository
-        and call.query["head"] == f"{pull.repository.owner}:{pull.branch}"
     ]
+    if head := call.query.get("head"):
+        seen = [] if hub.head_filter_is_blind else [pull for pull in pulls if pull.repository]
+        pulls = [pull for pull in seen if head == f"{pull.repository.owner}:{pull.branch}"]
+    if call.query.get("sort") == "updated":
+        pulls.sort(key=lambda pull: pull.updated, reverse=call.query.get("direction") == "desc")
     return paged(call, [payloads.pull(hub, pull) for pull in pulls])
 
 
@@ -79,6 +83,11 @@ def list_files(hub, call, number):
     return paged(call, [payloads.changed_file(change) for change in changed[:3000]])
 
 
+@route("GET", "/pulls/{pull_number}/reviews", "pull-requests")
+def list_reviews(hub, call, number):
+    return paged(call, [payloads.review(review) for review in hub.pulls[int(number)].reviews])
+
+
 @route("GET", "/compare/{basehead}", "contents")
 def compare(hub, call, basehead):
     changed = found(hub.resolve(basehead.split("...")[1])).changed
@@ -87,7 +96,7 @@ def compare(hub, call, basehead):
 
 @route("GET", "/contents/{path}", "contents")
 def contents(hub, call, path):
-    files = found(hub.resolve(call.query["ref"])).files
+    files = found(hub.resolve(call.query["ref"]), f"No commit found for the ref {call.query['ref']}").files
     if path in files:
         large = len(files[path]) > 2**20
         content = "" if large else base64.encodebytes(files[path]).decode()
@@ -108,19 +117,20 @@ def git_commit(hub, call, sha):
 
 @route("GET", "/collaborators/{username}/permission", None)
 def permission(hub, call, login):
-    return Reply(200, {"permission": found(hub.roles.get(login))})
+    return Reply(200, {"permission": found(hub.roles.get(login), f"{login} is not a user")})
 
 
 @route("GET", "/issues/{issue_number}/comments", "pull-requests")
 def list_comments(hub, call, number):
-    return paged(call, [payloads.comment(comment) for comment in hub.pulls[int(number)].comments])
+    return paged(
+        call, [payloads.comment(comment) for comment in (hub.pulls | hub.issues)[int(number)].comments]
+    )
 
 
 @route("POST", "/issues/{issue_number}/comments", "pull-requests")
 def create_comment(hub, call, number):
-    return Reply(
-        201, payloads.comment(hub.add_comment(hub.pulls[int(number)], call.login, comment_body(call)))
-    )
+    thread = (hub.pulls | hub.issues)[int(number)]
+    return Reply(201, payloads.comment(hub.add_comment(thread, call.login, comment_body(call))))
 
 
 @route("PATCH", "/issues/comments/{comment_id}", "pull-requests")
@@ -148,6 +158,9 @@ def react(hub, call, number):
 @route("POST", "/issues/{issue_number}/labels", "pull-requests")
 def add_labels(hub, call, number):
     labels = hub.pulls[int(number)].labels
+    if not hub.labels.issuperset(call.body) and call.granted.get("issues") != "write":
+        raise Refused(403, "You do not have permission to create labels on this repository.")
+    hub.labels.update(call.body)
     labels.update(call.body)
     return Reply(200, [{"name": label} for label in labels])
 
@@ -155,7 +168,9 @@ def add_labels(hub, call, number):
 @route("DELETE", "/issues/{issue_number}/labels/{name}", "pull-requests")
 def remove_label(hub, call, number, name):
     labels = hub.pulls[int(number)].labels
-    labels.remove(found(next((label for label in labels if label.lower() == name.lower()), None)))
+    labels.remove(
+        found(next((own for own in labels if own.lower() == name.lower()), None), "Label does not exist")
+    )
     return Reply(200, [{"name": label} for label in labels])
 
 
@@ -171,11 +186,11 @@ def create_status(hub, call, sha):
 @route("GET", "/commits/{ref}/status", "statuses")
 def combined_status(hub, call, sha):
     latest = {status["context"]: status for status in hub.statuses.get(sha, [])}
-    return Reply(200, {"sha": sha, "statuses": list(latest.values())})
+    return Reply(200, {"sha": sha, "statuses": [{"target_url": None} | status for status in latest.values()]})
 
 
 def run_list(call, runs):
-    runs = [payloads.run(call.url, run) for run in runs if run.head == call.query["head_sha"]]
+    runs = [payloads.run(call.url, run) for run in runs if call.query.get("head_sha", run.head) == run.head]
     return paged(call, runs[::-1], "workflow_runs")
 
 
@@ -200,7 +215,7 @@ def rerun(hub, call, number):
     run = hub.runs[int(number)]
     if run.too_old or run.conclusion is None:
         raise Refused(403, "This workflow run is too old, or is already running")
-    hub.rerun(run)
+    hub.rerun(run, call.login)
     return Reply(201, {})
 
 
@@ -222,11 +237,108 @@ def list_artifacts(hub, call, number):
             "size_in_bytes": len(hub.blobs.get(str(id), "")),
             "expired": str(id) not in hub.blobs,
         }
-        for name, id in hub.runs[int(number)].artifacts.items()
+        for name, id in found(hub.runs.get(int(number))).artifacts.items()
     ]
     return paged(call, artifacts, "artifacts")
 
 
 @route("GET", "/actions/artifacts/{artifact_id}/{archive_format}", "actions")
 def download_artifact(hub, call, number, _format):
+    if number not in hub.blobs:
+        raise Refused(410, "Artifact has expired")
     return Reply(302, headers={"Location": f"{call.url}/blobs/{number}"})
+
+
+@route("GET", "/actions/runs/{run_id}/attempts/{attempt_number}", "actions")
+def get_attempt(hub, call, number, attempt):
+    run = found(hub.runs.get(int(number)))
+    conclusion = found(dict(enumerate([*run.earlier, run.conclusion], 1)).get(int(attempt)))
+    return Reply(200, payloads.run(call.url, replace(run, attempt=int(attempt), conclusion=conclusion)))
+
+
+@route("GET", "/actions/runs/{run_id}/jobs", "actions")
+def list_jobs(hub, call, number):
+    jobs = hub.runs[int(number)].jobs.items()
+    return paged(call, [{"name": name, "conclusion": conclusion} for name, conclusion in jobs], "jobs")
+
+
+@route("GET", "/actions/workflows/{workflow_id}", "actions")
+def get_workflow(hub, call, workflow):
+    return Reply(200, {"state": found(hub.workflows.get(workflow))})
+
+
+@route("POST", "/actions/workflows/{workflow_id}/dispatches", "actions")
+def dispatch(hub, call, workflow):
+    """The one way in which GITHUB_TOKEN can start a workflow."""
+    if found(hub.workflows.get(workflow)) != "active" or call.body["ref"] not in hub.branches:
+        raise Refused(422, "Cannot trigger a 'workflow_dispatch' on a disabled workflow")
+    hub.dispatches.append(call.body["inputs"])
+    return Reply(204)
+
+
+@route("GET", "", None)
+def get_repository(hub, call):
+    return Reply(200, {"full_name": REPOSITORY, "default_branch": BASE, "owner": {"type": "Organization"}})
+
+
+@route("GET", "/labels/{name}", "pull-requests")
+def get_label(hub, call, name):
+    return Reply(200, {"name": found(next((own for own in hub.labels if own.lower() == name.lower()), None))})
+
+
+@route("POST", "/labels", "issues")
+def create_label(hub, call):
+    if call.body["name"] in hub.labels:
+        raise Refused(422, "Validation Failed")
+    hub.labels.add(call.body["name"])
+    return Reply(201, {"name": call.body["name"]})
+
+
+@route("GET", "/branches/{branch}", "contents")
+def get_branch(hub, call, branch):
+    found(hub.branches.get(branch), "Branch not found")
+    checks = {"contexts": hub.protected_checks, "checks": []}
+    return Reply(200, {"name": branch, "protection": {"required_status_checks": checks}})
+
+
+@route("GET", "/rules/branches/{branch}", None)
+def branch_rules(hub, call, branch):
+    checks = [{"context": context} for context in hub.ruleset_checks]
+    rule = {"type": "required_status_checks", "parameters": {"required_status_checks": checks}}
+    return paged(call, [{"type": "deletion"}, *([rule] if checks else [])])
+
+
+def list_settings(path):
+    kind = path.removeprefix("organization-")
+    route("GET", f"/actions/{path}", kind)(
+        lambda hub, call: paged(call, [{"name": name} for name in hub.settings[path]], kind)
+    )
+
+
+for settings_path in ("variables", "secrets", "organization-variables", "organization-secrets"):
+    list_settings(settings_path)
+
+
+@route("GET", "/issues", "issues")
+def list_issues(hub, call):
+    issues = [
+        payloads.issue(issue)
+        for issue in reversed(hub.issues.values())
+        if call.query.get("state", "open") in ("all", issue.state)
+        and call.query.get("creator", issue.author) == issue.author
+    ]
+    return paged(call, issues)
+
+
+@route("POST", "/issues", "issues")
+def create_issue(hub, call):
+    number = hub.tick()
+    hub.issues[number] = Issue(number, call.login, call.body["title"], comment_body(call))
+    return Reply(201, payloads.issue(hub.issues[number]))
+
+
+@route("PATCH", "/issues/{issue_number}", "issues")
+def edit_issue(hub, call, number):
+    issue = found(hub.issues.get(int(number)))
+    issue.body, issue.state = comment_body(call), call.body.get("state", issue.state)
+    return Reply(200, payloads.issue(issue))

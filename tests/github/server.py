@@ -14,6 +14,8 @@ from tests.github.routes import ROUTES, Refused, Reply
 
 # As on Enterprise Server, so that a URL built without the prefix is caught.
 API_PREFIX = "/api/v3"
+# By the clock of the `pauses` fixture, the hourly limit is lifted in 50 minutes.
+HOUR_ENDS = 4000
 HANG_UP = Reply(0)
 
 
@@ -30,6 +32,7 @@ class Call:
     operation: str | None = None
     permission: str | None = None
     reply: Reply | None = None
+    granted: dict | None = None
 
     def __str__(self):
         return f"{self.method} {(self.operation or self.path).removeprefix('/repos/{owner}/{repo}')}"
@@ -37,7 +40,7 @@ class Call:
 
 def _pattern(template):
     template = template.replace("{owner}/{repo}", REPOSITORY)
-    template = re.sub(r"\{(path|basehead)\}", "(.+)", template)
+    template = re.sub(r"\{(path|basehead|branch)\}", "(.+)", template)
     return re.compile(API_PREFIX + re.sub(r"\{\w+\}", "([^/]+)", template))
 
 
@@ -92,9 +95,20 @@ class Server(ThreadingHTTPServer):
 
     def _serve(self, call, handler, arguments):
         with self._lock:
+            # Issues and pull requests share some routes, and each has its own permission.
+            if "{issue_number}" in call.operation and int(arguments[0]) in self.hub.issues:
+                call.permission = "issues"
             if call.token not in self._tokens:
                 return Reply(401, {"message": "Bad credentials"})
             call.login, granted = self._tokens[call.token]
+            left = self.hub.calls_left.get(call.login)
+            limit = {"X-RateLimit-Limit": "1000", "X-RateLimit-Reset": str(HOUR_ENDS)}
+            if left == 0:
+                message = "API rate limit exceeded for installation."
+                return Reply(403, {"message": message}, limit | {"X-RateLimit-Remaining": "0"})
+            if left:
+                self.hub.calls_left[call.login] -= 1
+            call.granted = granted
             enough = ("read", "write") if call.method == "GET" else ("write",)
             if call.permission and granted.get(call.permission) not in enough:
                 return Reply(403, {"message": "Resource not accessible by integration"})
@@ -102,6 +116,8 @@ class Server(ThreadingHTTPServer):
                 call.reply = handler(self.hub, call, *arguments)
             except Refused as refusal:
                 return refusal.reply
+            if left:
+                call.reply.headers |= limit | {"X-RateLimit-Remaining": str(left - 1)}
             return call.reply
 
     def _serve_blob(self, call):

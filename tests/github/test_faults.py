@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from cinn_diff.github import api
+from cinn_diff.github import client
 from tests.github import payloads
 from tests.github.hub import BOT, Run
 from tests.github.routes import Reply
@@ -179,7 +179,7 @@ def test_two_publishers_at_once_leave_one_comment(world):
 
 
 def test_a_comment_that_is_taken_but_never_answered_is_not_posted_twice(world, monkeypatch):
-    monkeypatch.setattr(api, "TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 1)
     pull, step = first_pass(world)
     gave_up = threading.Event()
 

@@ -60,6 +60,26 @@ def test_a_release_without_evidence_is_stopped(world, flaw):
     assert step.summary.startswith("## ⚠️")
 
 
+@pytest.mark.parametrize("measured_again", [False, True])
+def test_a_rerun_of_the_gate_judges_the_last_attempt_that_measured(world, measured_again):
+    run = tagged(world)
+    assert world.plan(run).outputs["tolerant"] == "false", "a broken shard must count as a failed job"
+    world.upload(run, world.results(run))
+    if measured_again:
+        world.hub.upload(run, "cinn-diff-problem-2-plan", {"problem.txt": "No wheel"})
+    world.env["GITHUB_RUN_ATTEMPT"] = "3"
+    step, state = gate(world, "--measured", run_id=run.id)
+    assert (step.exit_code, state) == ((2, "error") if measured_again else (0, "success"))
+
+
+def test_the_gate_finds_its_config_as_the_other_steps_do(world):
+    world.hub.commit_to(BASE, {"cinn-diff.yml": "models: 3", "ci/check.yml": config_text()})
+    world.env["CINN_DIFF_CONFIG"] = "ci/check.yml"
+    run = tagged(world)
+    world.upload(run, world.results(run))
+    assert gate(world, "--measured", run_id=run.id)[1] == "success"
+
+
 def test_a_config_that_cannot_be_read_still_sets_the_status(world):
     write_files(world.folder, {"out/results.json": "from an earlier run"})
     step, state = gate(world, "--config", world.folder / "absent.yml")

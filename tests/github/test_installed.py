@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from cinn_diff.github.workflow_files import NAMES
 from tests.dumps.handmade import write
 from tests.github.large_report import finished_run, publish_in_a_process
 from tests.github.tools import offline_uv, python_tool, source_copy
@@ -49,7 +50,7 @@ def test_init_run_compare_and_publish_work_once_installed(tmp_path, world, route
     cinn_diff = env / "bin" / "cinn-diff"
 
     run(cinn_diff, "init", "--source", "paddle/cinn-diff@" + "5" * 40)
-    assert len(list((project / ".github" / "workflows").iterdir())) == 5
+    assert len(list((project / ".github" / "workflows").iterdir())) == len(NAMES)
     assert "has no Paddle" in " ".join(run(cinn_diff, "run", status=2).split())
     run(cinn_diff, "run", "--python", sys.executable, "--out", "out")
     assert json.loads((project / "out" / "results.json").read_text())["verdict"] == "pass"

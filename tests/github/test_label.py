@@ -90,6 +90,9 @@ def test_an_approval_may_come_first_and_never_stands_in_for_a_pass(world):
     assert pull.labels == set()
     assert world.measure(pull, "mismatch").labels == set()
     world.say(pull, "outsider", "/cinn-diff")
+    assert world.measure(pull).labels == set(), "that approval knew nothing of the failure"
+    world.push(pull)
+    world.say(pull, "writer", f"/cinn-diff approve {pull.head}")
     assert world.measure(pull).labels == {"automerge"}
 
 
@@ -162,7 +165,8 @@ def test_an_app_token_grants_the_label_and_reruns_but_does_not_comment(world):
     permissions = {"pull-requests": "write", "actions": "write"}
     world.env["CINN_DIFF_APP_TOKEN"] = world.server.token(permissions, "merge-app[bot]")
     world.say(world.measure(world.open()), "writer", "/cinn-diff")
-    assert [str(call) for call in world.server.calls if call.login == "merge-app[bot]"] == [
+    writes = [call for call in world.server.calls if call.method != "GET"]
+    assert [str(call) for call in writes if call.login == "merge-app[bot]"] == [
         "POST /issues/{issue_number}/labels",
         "POST /actions/runs/{run_id}/rerun",
     ]

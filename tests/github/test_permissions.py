@@ -14,7 +14,10 @@ def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
 
     def recording(step, *arguments, **env):
         world.server.calls.clear()
+        world.hub.labels.clear()
         done = run_step(step, *arguments, **env)
+        if world.hub.labels:
+            used[step]["issues"] = "write"
         for call in world.server.calls:
             if call.permission and used[step].get(call.permission) != "write":
                 used[step][call.permission] = "read" if call.method == "GET" else "write"
@@ -27,7 +30,14 @@ def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
     comment = world.say(pull, "writer", "/cinn-diff run bert")
     world.succeed("command --acknowledge", "issue_comment", payloads.comment_event(1, comment))
     world.measure(world.measure(pull))
-    world.say(pull, "writer", "/cinn-diff")
+    for text in ("hold", "unhold", ""):
+        world.say(pull, "writer", f"/cinn-diff {text}")
+    world.measure(pull)
+    world.hub.add_comment(pull, "writer", "/cinn-diff")
+    world.sweep()
+    world.hub.end_run(world.run_of(pull), "cancelled")
+    world.hub.add_comment(pull, "writer", "/cinn-diff")
+    world.publish("completed", world.run_of(pull))
     release = world.hub.start_run("cinn-diff-release.yml", "push", world.hub.branches[BASE], UPSTREAM, "v1")
     world.step(
         "gate",

@@ -1,13 +1,11 @@
 """Which changes are measured, and with which Paddle."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.formats.config_file import parse_config
-from cinn_diff.github import waiting
 from cinn_diff.github.facts import ChangedPaths
 from cinn_diff.github.relevance import assess
 from tests.github import payloads
@@ -19,20 +17,6 @@ WHEEL = "paddle-0.0.0-py3-none-any.whl"
 
 def config(**keys):
     return parse_config(config_text(**keys).encode(), "cinn-diff.yml")
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """Sleeping moves it on, and calls `on_sleep`."""
-    fake = SimpleNamespace(now=0, on_sleep=lambda: None, monotonic=lambda: fake.now)
-
-    def sleep(seconds):
-        fake.now += seconds
-        fake.on_sleep()
-
-    fake.sleep = sleep
-    monkeypatch.setattr(waiting, "time", fake)
-    return fake
 
 
 def plan_of(world, run):
@@ -136,6 +120,49 @@ def test_plan_waits_for_the_artifact_that_another_workflow_makes_of_this_head(wo
     clock.on_sleep = lambda: world.hub.upload(building, "wheel", {WHEEL: ""})
     _, outputs = plan_of(world, world.run_of(pull))
     assert (outputs["wheel-artifact"], outputs["wheel-run"]) == ("wheel", str(building.id))
+
+
+def other_run(world, pull, workflow, conclusion=None, **jobs):
+    run = world.hub.start_run(workflow, "pull_request", pull.head, UPSTREAM, pull.branch)
+    run.conclusion, run.jobs = conclusion, jobs
+    return run
+
+
+def sources(world):
+    return {
+        "artifact": {"artifact": "wheel"},
+        "wheel": {"wheel": f"{world.server.url}/blobs/{{sha}}/{WHEEL}"},
+    }
+
+
+@pytest.mark.parametrize("source", ["artifact", "wheel"])
+def test_plan_stops_waiting_when_the_build_has_failed(world, clock, source):
+    world.configure(paddle=sources(world)[source])
+    pull = world.open()
+    other_run(world, pull, "style.yml", "failure")
+    building = other_run(world, pull, "build.yml")
+    clock.on_sleep = lambda: clock.now >= 900 and world.hub.end_run(building, "failure")
+    step = world.plan(world.run_of(pull))
+    assert (step.exit_code, step.outputs, clock.now) == (2, {}, 900)
+    assert "build.yml" in (world.folder / "plan" / "problem.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("keys", "conclusion", "job", "waits"),
+    [
+        ({"workflow": "ci.yml"}, "failure", None, False),
+        ({"workflow": "ci.yml"}, None, "failure", True),
+        ({"workflow": "ci.yml", "job": "Linux-build"}, None, "failure", False),
+        ({"workflow": "ci.yml", "job": "Linux-build"}, None, None, True),
+        ({"workflow": "none"}, "failure", "failure", True),
+    ],
+)
+def test_the_config_can_name_the_build(world, clock, keys, conclusion, job, waits):
+    world.configure(paddle=sources(world)["wheel"] | keys | {"wait_minutes": 10})
+    pull = world.open()
+    other_run(world, pull, "slow.yml", "failure" if keys["workflow"] == "none" else None)
+    other_run(world, pull, "ci.yml", conclusion, **{"Linux-build / Build": job, "Linux-build-npu": "failure"})
+    assert (world.plan(world.run_of(pull)).exit_code, clock.now) == (2, 600 if waits else 0)
 
 
 def test_the_merge_queue_needs_more_than_a_wheel_url(world):

@@ -17,7 +17,18 @@ from cinn_diff.core.results import Environment, Fault, ModelResult, Results
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.formats.results_file import write_results
 from tests.github import payloads
-from tests.github.hub import BASE, BOT, COMPILER_FILE, MEASURE, RELAY, REPOSITORY, UPSTREAM, Pull, Repository
+from tests.github.hub import (
+    BASE,
+    BOT,
+    COMPILER_FILE,
+    MEASURE,
+    RELAY,
+    REPOSITORY,
+    UPSTREAM,
+    Pull,
+    Repository,
+    Review,
+)
 from tests.github.tools import ROOT
 
 CONFIG = {
@@ -30,6 +41,8 @@ JOBS = {
     "publish": ("publish", "publish"),
     "command --acknowledge": ("command", "acknowledge"),
     "command": ("command", "answer"),
+    "sweep": ("sweep", "find"),
+    "publish --pull": ("sweep", "update"),
     "gate": ("release", "gate"),
 }
 
@@ -79,22 +92,45 @@ class World:
     def open(self, author="writer", changed=(COMPILER_FILE,), files=None, **more):
         number = len(self.hub.pulls) + 1
         repository = UPSTREAM if self.hub.roles.get(author) in ("write", "admin") else Repository(2, author)
-        pull = Pull(number, author, repository, head="", **({"branch": f"change-{number}"} | more))
+        pull = Pull(
+            number, author, head="", **({"repository": repository, "branch": f"change-{number}"} | more)
+        )
         self.hub.pulls[number] = pull
         self.push(pull, changed, files)
         return pull
 
-    def push(self, pull, changed=(COMPILER_FILE,), files=None):
+    def push(self, pull, changed=(COMPILER_FILE,), files=None, by=None):
         files, action = files or {}, "synchronize" if pull.head else "opened"
-        if pull.head and (earlier := self.run_of(pull)).conclusion is None:
-            self.hub.end_run(earlier, "cancelled")
         pull.head = self.hub.commit(files, [self.hub.branches[pull.base]], [*changed, *files])
+        return self._start_measuring(pull, action, by or pull.author)
+
+    def close_and_reopen(self, pull):
+        self.edit(pull, state="closed")
+        pull.state = "open"
+        return self._start_measuring(pull, "reopened", pull.author)
+
+    def _start_measuring(self, pull, action, actor):
+        for run in self.hub.runs.values():
+            if (run.workflow, run.branch, run.conclusion) == (MEASURE, pull.branch, None):
+                self.hub.end_run(run, "cancelled")
+        pull.updated = self.hub.tick()
         event = payloads.pull_request_event(self.hub, pull, action)
-        return self.hub.start_run(MEASURE, "pull_request", pull.head, pull.repository, pull.branch, event)
+        return self.hub.start_run(
+            MEASURE, "pull_request", pull.head, pull.repository, pull.branch, event, actor
+        )
+
+    def review(self, pull, user, state="APPROVED", repository=None):
+        """`repository` is the one that the relay's run is filed under."""
+        pull.reviews.append(Review(self.hub.tick(), user, state, pull.head))
+        self._relay(pull, "pull_request_review", repository or pull.repository)
 
     def edit(self, pull, **changes):
         vars(pull).update(changes)
-        run = self.hub.start_run(RELAY, "pull_request", pull.head, pull.repository, pull.branch)
+        self._relay(pull, "pull_request", pull.repository)
+
+    def _relay(self, pull, event, repository):
+        pull.updated = self.hub.tick()
+        run = self.hub.start_run(RELAY, event, pull.head, repository, pull.branch)
         self.hub.outbox.pop()
         self.hub.end_run(run, "success")
 
@@ -139,9 +175,27 @@ class World:
         return self.step("publish", "workflow_run", payloads.workflow_run_event(self.server.url, action, run))
 
     def deliver(self):
-        while self.hub.outbox:
-            step = self.publish(*self.hub.outbox.pop(0))
-            assert step.exit_code == 0, step.output
+        while self.hub.outbox or self.follow():
+            if self.hub.outbox:
+                step = self.publish(*self.hub.outbox.pop(0))
+                assert step.exit_code == 0, step.output
+
+    def follow(self):
+        """Runs a sweep that the bot dispatched, unless it would still be waiting for a re-run to end."""
+        for inputs in self.hub.dispatches:
+            run = self.run_of(self.hub.pulls[int(inputs["pull"])])
+            if run.conclusion or run.asked_by != BOT:
+                self.hub.dispatches.remove(inputs)
+                self.sweep("--pull", inputs["pull"])
+                return True
+        return False
+
+    def sweep(self, *arguments):
+        """The sweep workflow's first job, then its matrix. Gives the pull requests that it updated."""
+        behind = json.loads(self.succeed("sweep", "schedule", {}, *arguments).outputs["behind"])
+        for entry in behind:
+            self.succeed("publish --pull", "schedule", {}, entry["pull"])
+        return [entry["pull"] for entry in behind]
 
     def plan(self, run):
         numbers = {"GITHUB_RUN_ID": str(run.id), "GITHUB_RUN_ATTEMPT": str(run.attempt)}
@@ -196,6 +250,9 @@ class World:
         """The visible text of the one main comment."""
         (comment,) = main_comments(pull)
         return comment.body.partition("\n")[2]
+
+    def description(self, pull):
+        return self.hub.status(pull.head)["description"]
 
     def replies(self, pull):
         return [one.body.partition("\n")[2] for one in _by_bot(pull, "<!-- cinn-diff note")]

@@ -35,8 +35,9 @@ def command(config_path: str, acknowledge: bool) -> None:
     elif acknowledge:
         if event["action"] == "created":
             retrying(lambda: api.react(comment["id"], "eyes"))
-        # The publish workflow builds the same name from its event.
-        actions.set_outputs({"group": f"cinn-diff-{pull.branch.repository_id}-{pull.branch.name}"})
+        actions.set_outputs({"group": pull.branch.queue})
     else:
-        Publisher(api, config_path).update_branch(pull.branch, prompt=comment["id"])
+        publisher = Publisher(api, config_path)
+        publisher.update_branch(pull.branch, prompt=comment["id"])
+        actions.warn(publisher.warnings)
         click.echo(f"Answered the commands on pull request {pull.number}.")

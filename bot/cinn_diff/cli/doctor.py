@@ -15,6 +15,7 @@ from ..runner.self_test import check_runner
 from ..runner.single_model import find_python
 from ..runner.stopping import Stopped, stop_on_signals
 from ..runner.worker_pool import open_pool
+from .doctor_repository import repository_is_healthy
 
 # The most demanding first.
 CANDIDATES = [
@@ -29,8 +30,18 @@ CANDIDATES = [
 @click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test.")
 @click.option("--config", type=click.Path(path_type=Path), help="Default: cinn-diff.yml, if there is one.")
 @click.option("--candidate", type=click.Choice(CANDIDATES), help="Default: what the config needs, or cinn.")
-def doctor(python: str | None, config: Path | None, candidate: str | None) -> None:
+@click.option(
+    "--repo",
+    is_flag=False,
+    flag_value="",
+    metavar="[OWNER/NAME]",
+    help="Check a GitHub repository instead of this machine. Default: the git remote `origin`.",
+)
+def doctor(python: str | None, config: Path | None, candidate: str | None, repo: str | None) -> None:
     """Check the Paddle build, the GPU and the disk, and prove that a planted difference is caught."""
+    if repo is not None:
+        healthy = repository_is_healthy(repo, config.as_posix() if config else None)
+        sys.exit(EXIT_STATUS["pass" if healthy else "error"])
     if not candidate and (config or Path("cinn-diff.yml").exists()):
         used = {model.candidate for model in load_config(config or Path("cinn-diff.yml")).models}
         candidate = next((name for name in CANDIDATES if name in used), PRIM.name)

@@ -6,19 +6,22 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..github import actions
-from ..github.artifacts import report_artifact
+from ..github.api import Api
+from ..github.artifacts import last_measuring_attempt, report_artifact
 from ..github.comment_bodies import judged_report
 from ..github.commit_verdict import CommitVerdict, judge_release, judge_suite
-from ..github.facts import RELEASE_CONTEXT
+from ..github.facts import RELEASE_CONTEXT, Attempt
 from ..github.provenance import paddle_problem
 from ..github.retry import retrying
 from ..github.scope import config_at, read_templates
@@ -29,6 +32,7 @@ from ..report.safe_text import one_line, printable
 from ..runner.suite_run import RunOptions, run_suite
 from .progress import show_progress
 from .run import read_run_options, run_options
+from .steps import CONFIG_VARIABLE
 
 # GitHub drops a summary of more than 1 MiB.
 SUMMARY_BYTES = 900_000
@@ -45,6 +49,9 @@ def gate(measured: bool, **given: Any) -> None:
     With --base-python as the previous release's Paddle, it lists new failures and fixed ones. In a workflow
     it also writes the job summary and, given GITHUB_TOKEN, sets cinn-diff/release on the commit.
     """
+    config = os.environ.get(CONFIG_VARIABLE)
+    if config and click.get_current_context().get_parameter_source("config") is ParameterSource.DEFAULT:
+        given["config"] = Path(config)
     options = read_run_options(**given)
     context = ReportContext(
         title="cinn-diff release gate",
@@ -53,8 +60,11 @@ def gate(measured: bool, **given: Any) -> None:
         run_url=actions.run_url(),
     )
     if measured:
-        judged, templates = retrying(lambda: _judge_measured(options.config.as_posix()))
-        run_id, attempt = actions.run_key()
+        api, (run_id, newest) = actions.connect(), actions.run_key()
+        attempt = retrying(lambda: last_measuring_attempt(api, run_id, newest))
+        judged, templates = retrying(
+            lambda: _judge_measured(api, options.config.as_posix(), (run_id, attempt))
+        )
         repository = actions.variable("GITHUB_REPOSITORY")
         context = replace(context, run_id=run_id, repository=repository, artifact=report_artifact(attempt))
     else:
@@ -74,11 +84,11 @@ def _can_set_status() -> bool:
     return bool(os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_SHA"))
 
 
-def _judge_measured(config_path: str) -> tuple[CommitVerdict, dict[str, str]]:
-    api, sha = actions.connect(), actions.variable("GITHUB_SHA")
+def _judge_measured(api: Api, config_path: str, attempt: Attempt) -> tuple[CommitVerdict, dict[str, str]]:
+    sha = actions.variable("GITHUB_SHA")
     try:
         config = config_at(api, config_path, sha)
-        judged = judge_release(api, config, config_path, sha, actions.run_key())
+        judged = judge_release(api, config, config_path, sha, attempt)
         return judged, read_templates(api, config, config_path, sha)
     except CannotJudge as problem:
         return CommitVerdict(problem="The run ended without usable results.", detail=str(problem)), {}

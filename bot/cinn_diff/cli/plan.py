@@ -28,22 +28,21 @@ def plan(config_path: str, out: Path) -> None:
             actions.set_outputs({"measure": "false"})
             click.echo("Nothing to measure: no compiler path, model or config is touched.")
             return
-        paddle, (wheel_run, attempt) = decided.paddle, actions.run_key()
+        paddle, head, (own_run, attempt) = decided.paddle, decided.origin.head, actions.run_key()
+        wheel_run = own_run
         if paddle.wheel or paddle.artifact:
             click.echo(f"Waiting up to {paddle.wait_minutes:g} minutes for the wheel.")
         if paddle.wheel:
-            waiting.wait_for_url(paddle.wheel, paddle.wait_minutes)
+            waiting.wait_for_url(api, paddle.wheel, paddle, head, own_run)
         if paddle.artifact:
-            wheel_run = waiting.wait_for_artifact(
-                api, paddle.artifact, decided.origin.head, paddle.wait_minutes
-            )
+            wheel_run = waiting.wait_for_artifact(api, paddle.artifact, paddle, head, own_run)
     actions.set_outputs(
         {
             "measure": "true",
             "plan": decided.model_dump_json(),
             "shards": json.dumps(list(range(1, decided.shards + 1))),
             "attempt": str(attempt),
-            "tolerant": json.dumps(decided.apart or decided.release),
+            "tolerant": json.dumps(decided.apart),
             "build": json.dumps(bool(paddle.build)),
             "wheel-artifact": BUILT_WHEEL_ARTIFACT if paddle.build else paddle.artifact or "",
             "wheel-run": str(wheel_run),

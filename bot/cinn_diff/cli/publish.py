@@ -6,18 +6,32 @@ import click
 
 from ..github import actions
 from ..github.publishing import Publisher
+from ..github.retry import retrying
 from .steps import config_option
 
 
 @click.command()
 @config_option
-def publish(config_path: str) -> None:
+@click.option(
+    "--pull", type=click.IntRange(min=1), help="The pull request that `sweep` listed, in place of an event."
+)
+def publish(config_path: str, pull: int | None) -> None:
     """Workflow step: bring the comment, the status and the label up to date.
 
     Exits with 0 once that is done, whatever the verdict.
     """
-    _, event = actions.event("workflow_run")
+    if pull is None:
+        _, event = actions.event("workflow_run")
     api = actions.connect()
-    run = api.run_in_event(event["workflow_run"])
-    Publisher(api, config_path).on_run(run)
-    click.echo(f"Published what is known of {run.head}.")
+    publisher = Publisher(api, config_path, sweeping=pull is not None)
+    if pull is None:
+        run = api.run_in_event(event["workflow_run"])
+        publisher.on_run(run)
+        head = run.head
+    else:
+        found = retrying(lambda: api.pull(pull))
+        if found.branch:
+            publisher.update_branch(found.branch)
+        head = found.head
+    actions.warn(publisher.warnings)
+    click.echo(f"Published what is known of {head}.")

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import click
 
+CONFIG_VARIABLE = "CINN_DIFF_CONFIG"
+
 config_option = click.option(
     "--config",
     "config_path",
     default="cinn-diff.yml",
-    envvar="CINN_DIFF_CONFIG",
+    envvar=CONFIG_VARIABLE,
     show_default=True,
     help="The config's path in the repository.",
 )

@@ -27,6 +27,7 @@ PADDLE_COMPILER_PATHS = [
     "cmake/cinn.cmake",
     "cmake/cinn/**",
 ]
+NO_WORKFLOW = "none"
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
@@ -66,6 +67,9 @@ class PaddleSource(Section):
     # The base branch's Paddle: a wheel URL or a requirement.
     base: str | None = None
     wait_minutes: Annotated[Bound, Field(le=340)] = 180
+    # The file of the workflow that builds the wheel, or `none`, and its job. Their failure ends the wait.
+    workflow: str | None = None
+    job: str | None = None
     python: str | None = None
     index: str | None = None
     requirements: list[str] = []
@@ -87,6 +91,8 @@ class PaddleSource(Section):
     def _build_or_artifact(self) -> PaddleSource:
         if self.build and self.artifact:
             raise ValueError("set either build or artifact, not both")
+        if self.job and self.workflow in (None, NO_WORKFLOW):
+            raise ValueError("`job` needs `workflow`, the name of the file that holds the job")
         return self
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import CannotJudge
+from ..report.safe_text import one_line
 from .api import Api
 from .artifacts import PROBLEM_FILE
 from .facts import Attempt
@@ -60,6 +61,11 @@ def set_outputs(outputs: dict[str, str]) -> None:
     # A delimiter that nobody can guess keeps a value from forging another output.
     end = secrets.token_hex(16)
     _append("GITHUB_OUTPUT", "".join(f"{name}<<{end}\n{value}\n{end}\n" for name, value in outputs.items()))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"::warning::{one_line(warning)}")
 
 
 def add_summary(markdown: str) -> None:

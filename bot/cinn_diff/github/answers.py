@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from ..report.safe_text import code
 from .commands import BadCommand, CommentCommand, parse, resolve_models
 from .comment_bodies import message
-from .consent import refusal
+from .consent import FOR_OTHER_WRITERS, refusal
 from .facts import Comment, Pull, Reaction, WorkflowRun
+from .provenance import OTHER_BASE
 from .scope import Scope
 from .state import Overrides, RunRequest, State
 
@@ -61,21 +62,34 @@ class Desk:
             config = self.scope.measured.config
             models = config.models if config else []
             return CommandAnswer("+1", message("models", self.templates, models=models, most=MODELS_LISTED))
-        if command.verb == "approve" and command.sha != self.pull.head:
-            raise BadCommand(self._wrong_sha(command.sha))
+        if command.verb in FOR_OTHER_WRITERS and command.sha != self.pull.head:
+            raise BadCommand(self._wrong_sha(command))
+        if command.verb == "waive":
+            self._check_waiver(command)
         if command.verb == "cancel":
             return self._cancel()
         if command.verb == "run":
             return self._request(command.overrides, comment)
-        # hold, unhold and approve are read from the comments whenever the label is decided.
+        # The others are read from the comments again in every update.
         return CommandAnswer("+1")
 
-    def _wrong_sha(self, sha: str) -> str:
+    def _wrong_sha(self, command: CommentCommand) -> str:
+        sha = command.sha
         if not sha or self.pull.head.startswith(sha):
             reason = "Name the commit in full, because two commits can be made to start alike."
         else:
             reason = f"{code(sha[:40])} is not the head of this pull request."
-        return f"{reason} Once you have reviewed it, send `/cinn-diff approve {self.pull.head}`."
+        again = f"/cinn-diff {command.verb} {self.pull.head}{' REASON' if command.verb == 'waive' else ''}"
+        return f"{reason} Once you have reviewed it, send `{again}`."
+
+    def _check_waiver(self, command: CommentCommand) -> None:
+        if not command.reason:
+            raise BadCommand(f"Say why, as in `/cinn-diff waive {command.sha} the GPU runners are down`.")
+        if self.state.has_failed:
+            raise BadCommand(
+                "A waiver stands in for a missing result, and this head has failed. "
+                "Mend the fault, or list it under `known_failure`."
+            )
 
     def _cancel(self) -> CommandAnswer:
         if self.state.requests or (self.run and self.run.conclusion is None):
@@ -87,6 +101,8 @@ class Desk:
             raise BadCommand("This pull request is closed.")
         if self.run is None:
             raise BadCommand(NO_RUN)
+        if self.state.outcome and self.state.outcome.description == OTHER_BASE:
+            raise BadCommand(OTHER_BASE)
         config = self.scope.measured.config
         if config is None:
             raise BadCommand(f"There is no usable {code(self.scope.config_path)} to take models from.")

@@ -2,100 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-from github import Auth, Github, GithubException, UnknownObjectException
+from github import GithubException
 from github.Artifact import Artifact as ListedArtifact
-from github.File import File
+from github.CommitStatus import CommitStatus as ListedStatus
 from github.GithubObject import NotSet
-from github.IssueComment import IssueComment
 from github.PaginatedList import PaginatedList
-from github.PullRequest import PullRequest
 from github.Repository import Repository
+from github.WorkflowJob import WorkflowJob
 from github.WorkflowRun import WorkflowRun as ListedRun
 
 from ..core.errors import CannotJudge
+from . import conversions
+from .client import CallBudget, Client, unless_missing
 from .facts import (
-    AWAITING_APPROVAL,
     CONTEXT,
     MEASURE_WORKFLOW,
+    SWEEP_WORKFLOW,
+    Artifact,
+    Attempt,
     Branch,
     ChangedPaths,
     Comment,
     CommitStatus,
     Pull,
     Reaction,
+    Review,
     WorkflowRun,
 )
 from .retry import is_refusal
 
-TIMEOUT_SECONDS = 30
+T = TypeVar("T")
+
 MAX_PULL_FILES = 3000
 MAX_COMPARED_FILES = 300
-MAX_DESCRIPTION = 140
-
-
-@dataclass(frozen=True)
-class Artifact:
-    id: int
-    name: str
-    size: int
-
-
-def _client(api_url: str, token: str) -> Github:
-    # Lazy objects cost no call until they are read. PyGithub's own retries would post a comment twice.
-    return Github(
-        base_url=api_url,
-        auth=Auth.Token(token),
-        lazy=True,
-        per_page=100,
-        retry=None,
-        timeout=TIMEOUT_SECONDS,
-        seconds_between_requests=None,
-        seconds_between_writes=None,
-    )
+LABEL_COLOUR = "0e8a16"
 
 
 class Api:
-    def __init__(self, api_url: str, repository: str, token: str, app_token: str | None = None) -> None:
+    def __init__(
+        self, api_url: str, repository: str, token: str | None, app_token: str | None = None
+    ) -> None:
         self.repository = repository
-        self._github = _client(api_url, token)
-        self._repo = self._github.get_repo(repository)
+        self.budget = CallBudget()
+        self._own = Client(api_url, repository, token, self.budget)
         # What an App does wakes other workflows; what the workflow's own token does, does not.
-        self._app_repo = _client(api_url, app_token).get_repo(repository) if app_token else self._repo
+        self._app = Client(api_url, repository, app_token, self.budget) if app_token else None
         self._writers: dict[str, bool] = {}
 
+    @property
+    def has_app(self) -> bool:
+        return self._app is not None
+
+    @property
+    def hourly_calls_left(self) -> int | None:
+        """For the workflow's own token, as of its last call."""
+        left, _ = self._own.repo.requester.rate_limiting
+        return left if left >= 0 else None
+
+    def _read(self, read: Callable[[Repository], T]) -> T:
+        """An App has a larger hourly limit, and one of its own. It may lack a permission, or have expired."""
+        if self._app:
+            try:
+                return read(self._app.repo)
+            except GithubException as problem:
+                if problem.status not in (401, 403, 429):
+                    raise
+        return read(self._own.repo)
+
+    def _find(self, read: Callable[[Repository], T]) -> T | None:
+        return unless_missing(lambda: self._read(read))
+
+    def default_branch(self) -> str:
+        return self._read(lambda repo: repo.default_branch)
+
     def pull(self, number: int) -> Pull:
-        return _pull(self._repo.get_pull(number))
+        return self._read(lambda repo: conversions.pull(repo.get_pull(number)))
+
+    def open_pulls(self) -> list[Pull]:
+        """The one that changed last comes first."""
+        return self._read(lambda repo: list(map(conversions.pull, repo.get_pulls("open", "updated", "desc"))))
 
     def pulls_from(self, branch: Branch) -> list[Pull]:
         """The newest pull requests from a branch, open or not."""
-        page = self._repo.get_pulls(state="all", head=f"{branch.owner}:{branch.name}").get_page(0)
-        return [pull for pull in map(_pull, page) if pull.branch == branch]
+        head = f"{branch.owner}:{branch.name}"
+        page = self._read(lambda repo: repo.get_pulls(state="all", head=head).get_page(0))
+        # The search by branch has been seen to find nothing for a branch that has a pull request.
+        pulls = list(map(conversions.pull, page)) or self.open_pulls()
+        return [pull for pull in pulls if pull.branch == branch]
 
     def pull_changes(self, number: int) -> ChangedPaths:
-        return _changes(self._repo.get_pull(number).get_files(), MAX_PULL_FILES)
+        files = self._read(lambda repo: list(repo.get_pull(number).get_files()))
+        return conversions.changes(files, MAX_PULL_FILES)
 
     def compared_changes(self, base: str, head: str) -> ChangedPaths:
-        return _changes(self._repo.compare(base, head).files, MAX_COMPARED_FILES)
+        return conversions.changes(
+            self._read(lambda repo: repo.compare(base, head).files), MAX_COMPARED_FILES
+        )
+
+    def reviews(self, number: int) -> list[Review]:
+        """Oldest first, without those of bots and of deleted accounts."""
+        listed = self._find(lambda repo: list(repo.get_pull(number).get_reviews())) or []
+        return [
+            Review(one.id, one.user.login, one.state, one.commit_id)
+            for one in listed
+            if one.user and one.user.type != "Bot"
+        ]
 
     def file(self, path: str, ref: str) -> bytes | None:
-        try:
-            found = self._repo.get_contents(path, ref)
-        except UnknownObjectException:
+        found = self._find(lambda repo: repo.get_contents(path, ref))
+        if found is None:
             return None
         if isinstance(found, list) or found.encoding != "base64":
             raise CannotJudge(f"{path} must be a file of at most 1 MB.")
         return found.decoded_content
 
     def files_under(self, path: str, ref: str) -> list[str]:
-        try:
-            found = self._repo.get_contents(path, ref)
-        except UnknownObjectException:
-            return []
+        found = self._find(lambda repo: repo.get_contents(path, ref))
         entries = found if isinstance(found, list) else []
         files = [entry.path for entry in entries if entry.type == "file"]
         folders = [entry.path for entry in entries if entry.type == "dir"]
@@ -104,159 +130,131 @@ class Api:
     def parents(self, sha: str) -> list[str]:
         """Empty for a commit that GitHub does not have, such as a merge made on a build machine."""
         try:
-            return [parent.sha for parent in self._repo.get_git_commit(sha).parents]
+            return self._find(lambda repo: [parent.sha for parent in repo.get_git_commit(sha).parents]) or []
         except GithubException as problem:
-            if problem.status in (404, 422):
+            if problem.status == 422:
                 return []
             raise
 
     def can_write(self, user: str) -> bool:
         if user not in self._writers:
-            try:
-                self._writers[user] = self._repo.get_collaborator_permission(user) in ("admin", "write")
-            except UnknownObjectException:
-                self._writers[user] = False
+            permission = self._find(lambda repo: repo.get_collaborator_permission(user))
+            self._writers[user] = permission in ("admin", "write")
         return self._writers[user]
 
     def comments(self, number: int) -> list[Comment]:
-        return [_comment(comment) for comment in self._repo.get_issue(number).get_comments()]
+        return self._read(lambda repo: list(map(conversions.comment, repo.get_issue(number).get_comments())))
 
-    def add_comment(self, number: int, body: str) -> None:
-        self._repo.get_issue(number).create_comment(body)
+    def add_comment(self, number: int, body: str) -> int:
+        return self._own.repo.get_issue(number).create_comment(body).id
 
-    def edit_comment(self, number: int, comment: int, body: str) -> None:
-        self._repo.get_issue(number).get_comment(comment).edit(body)
+    def edit_comment(self, comment: int, body: str) -> bool:
+        """False when someone has deleted it."""
+        edited = unless_missing(lambda: self._own.call("PATCH", f"issues/comments/{comment}", {"body": body}))
+        return edited is not None
 
     def delete_comment(self, comment: int) -> None:
-        _unless_gone(self._repo, "DELETE", f"issues/comments/{comment}")
+        unless_missing(lambda: self._own.call("DELETE", f"issues/comments/{comment}"))
 
     def react(self, comment: int, reaction: Reaction) -> None:
-        _unless_gone(self._repo, "POST", f"issues/comments/{comment}/reactions", {"content": reaction})
+        path = f"issues/comments/{comment}/reactions"
+        unless_missing(lambda: self._own.call("POST", path, {"content": reaction}))
 
-    def add_label(self, number: int, label: str) -> None:
-        self._app_repo.get_issue(number).add_to_labels(label)
+    def add_label(self, number: int, label: str) -> bool:
+        """False when GitHub refuses. A new label takes `issues: write`, which an App need not have."""
+
+        def add() -> None:
+            (self._app or self._own).repo.get_issue(number).add_to_labels(label)
+
+        def create() -> None:
+            self._own.repo.create_label(label, LABEL_COLOUR, "Granted by cinn-diff")
+
+        return _accepted(add) or (_accepted(create) and _accepted(add))
 
     def remove_label(self, number: int, label: str) -> None:
         # PyGithub's own method leaves a slash in the name unescaped.
-        _unless_gone(self._repo, "DELETE", f"issues/{number}/labels/{quote(label, safe='')}")
+        unless_missing(lambda: self._own.call("DELETE", f"issues/{number}/labels/{quote(label, safe='')}"))
 
     def set_status(self, sha: str, status: CommitStatus, context: str = CONTEXT) -> None:
-        # GitHub refuses a long description, and one with a character above U+FFFF.
-        text = "".join(c if c.isprintable() and c <= "\uffff" else " " for c in status.description)
-        if len(text) > MAX_DESCRIPTION:
-            text = text[: MAX_DESCRIPTION - 1] + "…"
-        self._repo.get_commit(sha).create_status(status.state, status.url or NotSet, text, context)
+        commit = self._own.repo.get_commit(sha)
+        commit.create_status(status.state, status.url or NotSet, status.fitted().description, context)
 
-    def is_pending(self, sha: str) -> bool:
-        statuses = self._repo.get_commit(sha).get_combined_status().statuses
-        return any(status.context == CONTEXT and status.state == "pending" for status in statuses)
+    def status(self, sha: str) -> CommitStatus | None:
+        def pages(repo: Repository) -> Iterator[Any]:
+            # The combined status is paged like a list, and PyGithub reads only its first 30.
+            url = f"{repo.url}/commits/{sha}/status"
+            return iter(PaginatedList(ListedStatus, repo.requester, url, None, list_item="statuses"))
+
+        ours = self._find(lambda repo: next((one for one in pages(repo) if one.context == CONTEXT), None))
+        return ours and CommitStatus(ours.state, ours.description or "", ours.target_url)
 
     def run(self, run_id: int) -> WorkflowRun | None:
-        try:
-            return _run(self._repo.get_workflow_run(run_id))
-        except UnknownObjectException:
-            return None
+        return self._find(lambda repo: conversions.run(repo.get_workflow_run(run_id)))
+
+    def conclusion(self, attempt: Attempt) -> str | None:
+        path = "actions/runs/{}/attempts/{}".format(*attempt)
+        found = self._find(lambda repo: repo.requester.requestJsonAndCheck("GET", f"{repo.url}/{path}")[1])
+        return found["conclusion"] if found else None
 
     def run_in_event(self, payload: dict[str, Any]) -> WorkflowRun:
-        return _run(self._github.create_from_raw_data(ListedRun, payload))
+        return conversions.run(self._own.github.create_from_raw_data(ListedRun, payload))
 
     def measure_runs(self, head: str) -> list[WorkflowRun]:
-        try:
-            page = self._repo.get_workflow(MEASURE_WORKFLOW).get_runs(head_sha=head).get_page(0)
-        except UnknownObjectException:
-            return []
-        return [_run(run) for run in page]
+        page = self._find(
+            lambda repo: repo.get_workflow(MEASURE_WORKFLOW).get_runs(head_sha=head).get_page(0)
+        )
+        return list(map(conversions.run, page or []))
+
+    def heads_measured_lately(self) -> list[str]:
+        """Of the 100 newest runs. The head whose run moved last comes first."""
+        page = self._find(lambda repo: repo.get_workflow(MEASURE_WORKFLOW).get_runs().get_page(0))
+        return [run.head_sha for run in sorted(page or [], key=lambda run: run.updated_at, reverse=True)]
 
     def all_runs(self, head: str) -> list[WorkflowRun]:
-        return [_run(run) for run in self._repo.get_workflow_runs(head_sha=head)]
+        return self._read(lambda repo: list(map(conversions.run, repo.get_workflow_runs(head_sha=head))))
+
+    def job_conclusions(self, run_id: int) -> dict[str, str | None]:
+        jobs = self._find(lambda repo: _run_items(repo, run_id, "jobs", WorkflowJob))
+        return {job.name: job.conclusion for job in jobs or []}
 
     def rerun(self, run_id: int) -> bool:
         """False when GitHub refuses: the run is too old, or is already running."""
-        return _accepted(self._app_repo, f"actions/runs/{run_id}/rerun")
+        return _accepted(lambda: (self._app or self._own).call("POST", f"actions/runs/{run_id}/rerun"))
 
     def cancel(self, run_id: int) -> bool:
         """False when GitHub refuses: the run has already ended."""
-        return _accepted(self._repo, f"actions/runs/{run_id}/cancel")
+        return _accepted(lambda: self._own.call("POST", f"actions/runs/{run_id}/cancel"))
+
+    def start_sweep(self, number: int) -> bool:
+        """For one pull request. False when the workflow is missing or disabled."""
+        body = {"ref": self.default_branch(), "inputs": {"pull": str(number)}}
+        return _accepted(
+            lambda: self._own.call("POST", f"actions/workflows/{SWEEP_WORKFLOW}/dispatches", body)
+        )
 
     def artifacts(self, run_id: int) -> list[Artifact]:
-        # WorkflowRun.get_artifacts() works only on a run that has been fetched, which costs a call.
-        url = f"{self._repo.url}/actions/runs/{run_id}/artifacts"
-        listed = PaginatedList(ListedArtifact, self._repo.requester, url, None, list_item="artifacts")
-        return [Artifact(one.id, one.name, one.size_in_bytes) for one in listed if not one.expired]
+        listed = self._find(lambda repo: _run_items(repo, run_id, "artifacts", ListedArtifact))
+        return [Artifact(one.id, one.name, one.size_in_bytes) for one in listed or [] if not one.expired]
 
-    def artifact_url(self, artifact: Artifact) -> str:
+    def artifact_url(self, artifact: Artifact) -> str | None:
         """A link that works for a minute, without the token."""
-        url = f"{self._repo.url}/actions/artifacts/{artifact.id}/zip"
-        headers, _ = self._repo.requester.requestJsonAndCheck("GET", url)
-        return str(headers["location"])
+        path = f"actions/artifacts/{artifact.id}/zip"
+        headers = self._find(lambda repo: repo.requester.requestJsonAndCheck("GET", f"{repo.url}/{path}")[0])
+        return str(headers["location"]) if headers else None
 
 
-def _unless_gone(repo: Repository, verb: str, path: str, body: dict[str, str] | None = None) -> None:
+def _run_items(repo: Repository, run_id: int, kind: str, item: type[Any]) -> list[Any]:
+    # PyGithub's own methods work only on a run that has been fetched, which costs a call.
+    url = f"{repo.url}/actions/runs/{run_id}/{kind}"
+    return list(PaginatedList(item, repo.requester, url, None, list_item=kind))
+
+
+def _accepted(write: Callable[[], object]) -> bool:
+    # PyGithub's methods for runs give the same False for a refusal and for a passing 502.
     try:
-        repo.requester.requestJsonAndCheck(verb, f"{repo.url}/{path}", input=body)
-    except UnknownObjectException:
-        return
-
-
-def _accepted(repo: Repository, path: str) -> bool:
-    # WorkflowRun.rerun() and cancel() give the same False for a refusal and for a passing 502.
-    try:
-        repo.requester.requestJsonAndCheck("POST", f"{repo.url}/{path}")
+        write()
     except GithubException as problem:
         if is_refusal(problem):
             return False
         raise
     return True
-
-
-def _branch(repository: Repository | None, name: str | None) -> Branch | None:
-    return Branch(repository.id, repository.owner.login, name) if repository and name else None
-
-
-def _pull(pull: PullRequest) -> Pull:
-    return Pull(
-        number=pull.number,
-        title=pull.title,
-        author=pull.user.login,
-        state="open" if pull.state == "open" else "merged" if pull.merged_at else "closed",
-        draft=pull.draft,
-        head=pull.head.sha,
-        branch=_branch(pull.head.repo, pull.head.ref),
-        base_branch=pull.base.ref,
-        base_sha=pull.base.sha,
-        labels=frozenset(label.name for label in pull.labels),
-    )
-
-
-def _run(run: ListedRun) -> WorkflowRun:
-    conclusion = run.conclusion if run.status == "completed" else None
-    return WorkflowRun(
-        id=run.id,
-        attempt=run.run_attempt,
-        event=run.event,
-        workflow=run.path.partition("@")[0].removeprefix(".github/workflows/"),
-        head=run.head_sha,
-        branch=_branch(run.head_repository, run.head_branch),
-        conclusion=AWAITING_APPROVAL if AWAITING_APPROVAL in (run.status, run.conclusion) else conclusion,
-        started=run.run_started_at.timestamp(),
-        url=run.html_url,
-    )
-
-
-def _comment(comment: IssueComment) -> Comment:
-    # A deleted account leaves its comments without a user.
-    user = comment.user
-    return Comment(
-        id=comment.id,
-        author=user.login if user else "ghost",
-        by_bot=not user or user.type == "Bot",
-        body=comment.body or "",
-        created=comment.created_at.timestamp(),
-    )
-
-
-def _changes(files: Iterable[File], limit: int) -> ChangedPaths:
-    listed = list(files)
-    paths = [file.filename for file in listed]
-    paths += [file.previous_filename for file in listed if file.status == "renamed"]
-    return ChangedPaths(tuple(paths), truncated=len(listed) >= limit)

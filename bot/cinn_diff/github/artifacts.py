@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
 import zlib
 
@@ -11,15 +12,32 @@ import requests
 from ..core.errors import CannotJudge
 from ..core.results import Results
 from ..formats.results_file import MAX_BYTES, parse_results
-from .api import TIMEOUT_SECONDS, Api, Artifact
+from . import client
+from .api import Api
+from .facts import Artifact
 
 PROBLEM_FILE = "problem.txt"
 MAX_PROBLEM_BYTES = 4000
 
 
+# Each job of the measure workflow that uploads anything puts an attempt's number in the name.
+ATTEMPT_IN_NAME = re.compile(r"cinn-diff-(?:results|problem|shard)-(\d+)")
+
+
+class NothingUploaded(CannotJudge):
+    def __init__(self) -> None:
+        super().__init__("No results were uploaded, or they have expired.")
+
+
 def report_artifact(attempt: int) -> str:
     """The artifact with the logs and reproducers, for people to download."""
     return f"cinn-diff-{attempt}"
+
+
+def last_measuring_attempt(api: Api, run_id: int, attempt: int) -> int:
+    """A re-run of the failed jobs raises the attempt's number, even if it repeats no job that measures."""
+    named = (ATTEMPT_IN_NAME.match(artifact.name) for artifact in api.artifacts(run_id))
+    return max((int(found[1]) for found in named if found and int(found[1]) <= attempt), default=attempt)
 
 
 def fetch_results(api: Api, run_id: int, attempt: int) -> Results:
@@ -33,7 +51,7 @@ def fetch_results(api: Api, run_id: int, attempt: int) -> Results:
             raise CannotJudge(
                 _member(api, artifact, PROBLEM_FILE, MAX_PROBLEM_BYTES).decode(errors="replace")
             )
-    raise CannotJudge("No results were uploaded, or they have expired.")
+    raise NothingUploaded
 
 
 def _member(api: Api, artifact: Artifact, name: str, limit: int) -> bytes:
@@ -42,7 +60,12 @@ def _member(api: Api, artifact: Artifact, name: str, limit: int) -> bytes:
     if artifact.size > MAX_BYTES:
         raise too_large
     archive = io.BytesIO()
-    with requests.get(api.artifact_url(artifact), stream=True, timeout=TIMEOUT_SECONDS) as response:
+    url = api.artifact_url(artifact)
+    if url is None:
+        raise NothingUploaded
+    with requests.get(url, stream=True, timeout=client.TIMEOUT_SECONDS) as response:
+        if response.status_code == 404:
+            raise NothingUploaded
         response.raise_for_status()
         for chunk in response.iter_content(2**20):
             archive.write(chunk)

@@ -16,7 +16,7 @@ from ..report.safe_text import code
 from .state import Overrides
 
 PREFIX = re.compile(r"[/／]cinn[-_]?diff(?=\s|$)", re.IGNORECASE)
-VERBS = ("run", "list", "help", "cancel", "hold", "unhold", "approve")
+VERBS = ("run", "list", "help", "cancel", "hold", "unhold", "approve", "waive")
 SYNONYMS = {"rerun": "run", "re-run": "run", "retry": "run", "--help": "help", "-h": "help"}
 OPTIONS = ("--rtol", "--atol", "--deny-ops")
 OP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
@@ -31,6 +31,7 @@ class CommentCommand:
     verb: str
     overrides: Overrides = field(default_factory=Overrides)
     sha: str = ""
+    reason: str = ""
 
 
 class BadCommand(Exception):
@@ -59,8 +60,9 @@ def parse(body: str) -> CommentCommand | None:
         raise BadCommand(f"{code(typed[:80])} is not a command.{hint} `/cinn-diff help` lists them all.")
     if verb == "run":
         return CommentCommand(verb, overrides=_overrides(" ".join(words[1:])))
-    if verb == "approve":
-        return CommentCommand(verb, sha=words[1].lower().rstrip(".。") if len(words) > 1 else "")
+    if verb in ("approve", "waive"):
+        sha = words[1].lower().rstrip(".。,，:：") if len(words) > 1 else ""
+        return CommentCommand(verb, sha=sha, reason=" ".join(words[2:]) if verb == "waive" else "")
     # What follows the other commands is a remark, such as the reason for a hold.
     return CommentCommand(verb)
 

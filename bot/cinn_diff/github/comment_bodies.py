@@ -13,7 +13,7 @@ from ..report.comment import ReportContext, render_report
 from ..report.rendering import render
 from .artifacts import report_artifact
 from .commit_verdict import CommitVerdict
-from .facts import Pull, WorkflowRun
+from .facts import CommitStatus, Pull, WorkflowRun
 from .state import RunRequest, State, StoredVerdict, encode
 
 # GitHub allows 65,536. The main comment holds its report twice, as text and compressed in the state, and
@@ -36,6 +36,16 @@ def message(name: str, templates: Mapping[str, str], **values: Any) -> str:
         if text.strip() and len(text.encode()) <= MESSAGE_BYTES:
             return text
     return render(path, values)
+
+
+def main_comment(state: State, text: str) -> str:
+    return f"{encode(state)}\n{text}".rstrip()
+
+
+def no_report(
+    head: str, status: CommitStatus | None, line: str, templates: Mapping[str, str], *, waived: bool = False
+) -> str:
+    return message("no_report", templates, head=head, status=status, waived=waived, label_line=line or None)
 
 
 def judged_report(
@@ -75,6 +85,7 @@ def stored_verdict(
         verdict=judged.verdict,
         description=judged.description,
         url=run.url,
+        attempt=run.key,
         config_digest=results.config_digest[:64] if results and results.config_digest else None,
         known_failures=results is not None
         and any(row.status not in WITHIN_TOLERANCE for row in results.models),

@@ -5,16 +5,18 @@ It is the verdict of the run's results if they are whole and really of that comm
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..core.errors import CannotJudge
-from ..core.results import Results, Verdict
-from ..formats.config import Config
+from ..core.pipelines import PIPELINES
+from ..core.results import ModelResult, Results, Verdict
+from ..formats.config import Config, ModelConfig
 from ..report.comment import status_line
 from .api import Api
 from .artifacts import fetch_results
-from .facts import STATUS_OF_VERDICT, Attempt, CommitStatus, WorkflowRun
-from .provenance import RunOrigin, origin_problem, suite_problem, with_missing_rows
+from .facts import MAX_DESCRIPTION, STATUS_OF_VERDICT, Attempt, CommitStatus, WorkflowRun, shortened
+from .provenance import OTHER_BASE, OTHER_CONFIG, RunOrigin, origin_problem, suite_problem, with_missing_rows
 from .relevance import release_suite
 from .scope import Scope, config_at
 
@@ -26,6 +28,8 @@ class CommitVerdict:
     problem: str | None = None
     # The run's own account of its failure. Untrusted.
     detail: str | None = None
+    # The baseline and the candidate of each model that was to run.
+    pipelines: tuple[tuple[str, str], ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -33,7 +37,14 @@ class CommitVerdict:
 
     @property
     def description(self) -> str:
-        return status_line(self.results) if self.results and not self.problem else self.problem or ""
+        if self.problem or self.results is None:
+            return self.problem or ""
+        ending = _name_pipelines(self.pipelines)
+        return shortened(status_line(self.results), MAX_DESCRIPTION - len(ending)) + ending
+
+    @property
+    def rerun_helps(self) -> bool:
+        return self.problem not in (OTHER_BASE, OTHER_CONFIG)
 
     def status(self, url: str | None) -> CommitStatus:
         return CommitStatus(STATUS_OF_VERDICT[self.verdict], self.description, url)
@@ -45,6 +56,8 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
     try:
         results = fetch_results(api, *run.key)
     except CannotJudge as problem:
+        if str(problem) == OTHER_BASE:
+            return CommitVerdict(problem=OTHER_BASE)
         ending = "ran out of time" if run.conclusion == "timed_out" else "ended"
         return CommitVerdict(problem=f"The run {ending} without usable results.", detail=str(problem))
 
@@ -67,7 +80,16 @@ def judge_release(api: Api, config: Config, config_path: str, sha: str, attempt:
 
 
 def judge_suite(results: Results, config: Config | None) -> CommitVerdict:
-    objection = suite_problem(results, config)
-    return (
-        CommitVerdict(results, objection) if objection else CommitVerdict(with_missing_rows(results, config))
-    )
+    if objection := suite_problem(results, config):
+        return CommitVerdict(results, objection)
+    models: Sequence[ModelConfig | ModelResult] = config.models if config else results.models
+    # The names in a row are a stranger's word.
+    pairs = [(model.baseline or "", model.candidate or "") for model in models]
+    pipelines = tuple(dict.fromkeys(pair for pair in pairs if set(pair) <= set(PIPELINES)))
+    return CommitVerdict(with_missing_rows(results, config), pipelines=pipelines)
+
+
+def _name_pipelines(pairs: Sequence[tuple[str, str]]) -> str:
+    """So that a green status never passes for a check of CINN when something else ran."""
+    sides = [", ".join(dict.fromkeys(side)) for side in zip(*pairs, strict=True)]
+    return f" ({' vs '.join(sides)})" if sides else ""

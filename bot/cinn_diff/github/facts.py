@@ -11,7 +11,9 @@ from ..core.results import Verdict
 # whose comment to believe.
 BOT_LOGIN = "github-actions[bot]"
 MEASURE_WORKFLOW = "cinn-diff-measure.yml"
+SWEEP_WORKFLOW = "cinn-diff-sweep.yml"
 CONTEXT = "cinn-diff"
+MAX_DESCRIPTION = 140
 RELEASE_CONTEXT = "cinn-diff/release"
 AWAITING_APPROVAL = "action_required"
 
@@ -32,6 +34,11 @@ class Branch:
     owner: str
     name: str
 
+    @property
+    def queue(self) -> str:
+        """The concurrency group of whatever writes to its pull request. The publish workflow has it too."""
+        return f"cinn-diff-{self.repository_id}-{self.name}"
+
 
 @dataclass(frozen=True)
 class Pull:
@@ -43,6 +50,7 @@ class Pull:
     head: str
     # None once the fork has been deleted.
     branch: Branch | None
+    from_fork: bool
     base_branch: str
     base_sha: str
     labels: frozenset[str]
@@ -70,6 +78,10 @@ class WorkflowRun:
     conclusion: str | None
     started: float
     url: str
+    # Who caused the event: after a push, who pushed.
+    actor: str | None
+    # GITHUB_TOKEN asked for this attempt, so no event tells of its start or its end.
+    silent: bool
 
     @property
     def key(self) -> Attempt:
@@ -94,6 +106,21 @@ class Comment:
 
 
 @dataclass(frozen=True)
+class Review:
+    id: int
+    author: str
+    state: str
+    commit: str | None
+
+
+@dataclass(frozen=True)
+class Artifact:
+    id: int
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
 class ChangedPaths:
     """The paths that a change touches. A rename gives both its old path and its new one."""
 
@@ -107,6 +134,15 @@ class CommitStatus:
     state: StatusState
     description: str
     url: str | None = None
+
+    def fitted(self) -> CommitStatus:
+        """GitHub refuses a long description, and one with a character above U+FFFF."""
+        text = "".join(c if c.isprintable() and c <= "\uffff" else " " for c in self.description)
+        return replace(self, description=shortened(text, MAX_DESCRIPTION).strip())
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def newest_run(runs: list[WorkflowRun]) -> WorkflowRun | None:

@@ -5,7 +5,7 @@ It is made on a hosted runner, so that a change that needs no measuring never ta
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
@@ -15,7 +15,7 @@ from ..formats.config import Config
 from ..formats.github_settings import PLACEHOLDER
 from .api import Api
 from .facts import Attempt
-from .provenance import RunOrigin
+from .provenance import OTHER_BASE, RunOrigin
 from .relevance import release_suite
 from .scope import Scope, config_at, pull_scope, queue_scope
 from .state import Overrides, RunRequest
@@ -30,6 +30,8 @@ class Install(BaseModel):
     artifact: str | None = None
     base: str | None = None
     wait_minutes: float = 0
+    workflow: str | None = None
+    job: str | None = None
     python: str | None = None
     index: str | None = None
     requirements: list[str] = []
@@ -42,6 +44,7 @@ class Install(BaseModel):
 class Plan(BaseModel):
     """Passes between jobs as JSON in an environment variable, so that none of it reaches a shell."""
 
+    version: Literal[1] = 1
     config: str
     origin: RunOrigin
     paddle: Install
@@ -58,13 +61,16 @@ def read_plan(text: str) -> Plan:
         return Plan.model_validate_json(text)
     except ValidationError as problem:
         raise CannotJudge(
-            "This is not a plan. Pass the `plan` output of `cinn-diff plan` unchanged."
+            "This is not a plan. Pass the `plan` output of `cinn-diff plan` unchanged, "
+            "and use the same cinn-diff in every job."
         ) from problem
 
 
 def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt) -> Plan | None:
     """`pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since."""
     number, head, base = pull["number"], pull["head"]["sha"], pull["base"]
+    if attempt[1] > 1 and api.pull(number).base_branch != base["ref"]:
+        raise CannotJudge(OTHER_BASE)
     request = _request(api, number, head, attempt)
     scope = pull_scope(api, config_path, number, base["ref"], head)
     if request is None and not scope.relevance.measure:

@@ -12,6 +12,10 @@ from dataclasses import dataclass, replace
 from ..core.results import ModelResult, Results
 from ..formats.config import Config
 
+# A re-run keeps its merge commit, so only a new run mends either of these.
+OTHER_BASE = "The run was for another base branch. Push, or close and reopen, to measure again."
+OTHER_CONFIG = "The run used another config than the base branch's. Merge the base branch and push."
+
 
 @dataclass(frozen=True)
 class RunOrigin:
@@ -34,7 +38,7 @@ def origin_problem(
     if results.origin.get("head") != expected.head:
         return "The results are for another commit."
     if results.origin.get("base", "") != expected.base:
-        return "The results are for another base branch. Push, or close and reopen, to measure again."
+        return OTHER_BASE
     if expected.source and results.origin.get("source") == expected.source:
         return None
     return paddle_problem(results, expected.head, parents_of)
@@ -58,7 +62,7 @@ def suite_problem(results: Results, config: Config | None) -> str | None:
     if config is None:
         return None if results.selected else "The results do not say which models were to run."
     if results.config_digest != config.digest:
-        return "The run used another config than the base branch's. Merge the base branch and push."
+        return OTHER_CONFIG
     return None
 
 

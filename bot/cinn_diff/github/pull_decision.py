@@ -5,41 +5,31 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ..report.safe_text import prose
+from ..report.safe_text import code, prose
 from . import comment_bodies
 from .answers import CommandAnswer, Desk
 from .commit_verdict import CommitVerdict
-from .consent import consent
-from .facts import STATUS_OF_VERDICT, Comment, CommitStatus, Pull, Reaction, WorkflowRun
-from .label import label_line, name_files, objections
-from .scope import Scope
-from .state import RunRequest, State, encode
-from .thread import Thread, reply_key, result_key
+from .consent import Waiver, consent
+from .facts import CommitStatus, Reaction, WorkflowRun
+from .label import earned_line, label_line, name_files, objections
+from .pull_facts import PullFacts
+from .pull_status import head_status
+from .state import RunRequest, Said, State
+from .thread import reply_key, result_key
 
-SHARED_HEAD = "Several open pull requests share this branch, and a commit has one status. Close all but one."
+SAME_BRANCH = "another open pull request has the same branch"
 
 # The texts of comments to post once each, by their keys.
 Notes = dict[str, str]
 
 
 @dataclass(frozen=True)
-class PullFacts:
-    """What GitHub holds about one pull request."""
+class Grant:
+    """The label goes on after the comment is written, so the comment may then have to be corrected."""
 
-    repository: str
-    pull: Pull
-    thread: Thread
-    scope: Scope
-    # The newest attempt to measure the head, and what it proves if the state has not yet seen its end.
-    run: WorkflowRun | None
-    judged: CommitVerdict | None
-    # The comments with a command that has had no answer.
-    commands: list[Comment]
-    # Of the people whose word matters here, those who have write access.
-    writers: frozenset[str]
-    templates: Mapping[str, str]
-    # Another open pull request has this head, and one of the two needs measuring.
-    shared_head: bool = False
+    label: str
+    comment_if_added: str
+    comment_if_refused: str
 
 
 @dataclass(frozen=True)
@@ -51,42 +41,64 @@ class Decision:
     cancel: bool
     reactions: Mapping[int, Reaction]
     notes: Notes
+    # No event will tell of the run's end, so a sweep must wait for it.
+    follow: bool
     comment: str | None
     # The request for which to start the run again.
     start: RunRequest | None
-    grant: str | None
+    grant: Grant | None
 
 
 def decide(facts: PullFacts) -> Decision:
-    pull, run, settings = facts.pull, facts.run, facts.scope.automerge
-    state, notes = _take_in_run(facts, facts.thread.state_for(pull))
-    state = state.keeping_requests(lambda request: result_key(request.comment) not in facts.thread.notes)
+    pull, run, thread = facts.pull, facts.run, facts.thread
+    before = thread.state_for(pull)
+    state, notes = _take_in_run(facts, before.having_failed(facts.failures, _said_so_far(facts)))
+    state = state.keeping_requests(lambda request: result_key(request.comment) not in thread.notes)
     state, answers = _answer_commands(facts, state)
     notes |= {reply_key(comment): answer.reply for comment, answer in answers.items() if answer.reply}
 
-    reasons = _objections(facts, state)
-    earned = facts.scope.relevance.measure and not reasons
-    state, withdraw = _settle_label(facts, state, earned=earned, forbidden=bool(reasons))
-    status = _status(facts, state)
+    said = consent(pull, run, thread.by_people, facts.reviews, facts.writers, state.said_before_failure)
+    shared = facts.shared_head and facts.scope.relevance.measure
+    reasons = [SAME_BRANCH] if shared else objections(pull, state, facts.scope, said)
+    state, withdraw = _settle_label(facts, state, reasons)
+    waiver = said.waiver if _can_be_waived(facts, state) else None
+    status = head_status(facts, state, waiver)
     start = None
     if state.requests and run and run.finished:
         state = state.first_request_served_by((run.id, run.attempt + 1))
         start = state.requests[0]
 
+    def comment(*, refused: bool) -> str:
+        return _main_comment(
+            facts, state.label_tried(refused=refused), status or facts.status, reasons, waiver
+        )
+
+    grant = None
+    if state.granted and not pull.has_label(state.granted):
+        grant = Grant(state.granted, comment(refused=False), comment(refused=True))
     # The first comment waits for the first result, because only a new comment notifies the author. A command
     # that gets no reply needs the comment too, since nothing else would remember that it was answered.
-    has_comment = facts.thread.main or state.outcome or not all(answer.reply for answer in answers.values())
-    line = label_line(reasons, settings, removed=state.removed)
+    has_comment = thread.main or state.outcome or not all(answer.reply for answer in answers.values())
+    running = run if run and run.conclusion is None else None
+    awaited = facts.scope.relevance.measure or bool(state.requests)
     return Decision(
         withdraw=withdraw,
         status=status,
         # A run that awaits approval is left alone: cancelling and re-running it would get round the approval.
-        cancel=any(answer.cancel for answer in answers.values()) and bool(run and run.conclusion is None),
+        cancel=running is not None and any(answer.cancel for answer in answers.values()),
         reactions={comment: answer.reaction for comment, answer in answers.items()},
-        notes={key: text for key, text in notes.items() if key not in facts.thread.notes},
-        comment=_main_comment(facts, state, status, line) if has_comment else None,
+        notes={key: text for key, text in notes.items() if key not in thread.notes},
+        follow=running is not None and running.silent and running.key > before.started and awaited,
+        comment=comment(refused=grant is not None and state.label_refused) if has_comment else None,
         start=start,
-        grant=state.granted if state.granted and not pull.has_label(state.granted) else None,
+        grant=grant,
+    )
+
+
+def _said_so_far(facts: PullFacts) -> Said:
+    return Said(
+        comment=max((comment.id for comment in facts.thread.by_people), default=0),
+        review=max((review.id for review in facts.reviews), default=0),
     )
 
 
@@ -139,29 +151,12 @@ def _answer_commands(facts: PullFacts, state: State) -> tuple[State, dict[int, C
     return state, answers
 
 
-def _objections(facts: PullFacts, state: State) -> list[str]:
-    scope = facts.scope
-    if not scope.relevance.measure:
-        return []
-    if facts.shared_head:
-        return ["another open pull request has the same branch"]
-    return objections(
-        facts.pull,
-        state.outcome,
-        scope.relevance,
-        consent(facts.thread.by_people, facts.pull, facts.writers),
-        scope.automerge,
-        scope.trusted.digest if scope.trusted else None,
-    )
-
-
-def _settle_label(
-    facts: PullFacts, state: State, *, earned: bool, forbidden: bool
-) -> tuple[State, tuple[str, ...]]:
-    """Also gives the labels to take off. One that is neither earned nor forbidden is people's own affair."""
+def _settle_label(facts: PullFacts, state: State, reasons: list[str]) -> tuple[State, tuple[str, ...]]:
+    """Also gives the labels to take off. One that is neither earned nor objected to is left alone."""
     settings = facts.scope.automerge
+    earned = facts.scope.relevance.measure and not reasons
     lapsed = [state.granted] if state.granted and not (earned and state.granted == settings.label) else []
-    unwanted = {label.casefold(): label for label in [*lapsed, *([settings.label] if forbidden else [])]}
+    unwanted = {label.casefold(): label for label in [*lapsed, *([settings.label] if reasons else [])]}
     withdraw = tuple(filter(facts.pull.has_label, unwanted.values()))
     if lapsed or withdraw:
         state = state.label_withdrawn()
@@ -170,30 +165,33 @@ def _settle_label(
     return state, withdraw
 
 
-def _status(facts: PullFacts, state: State) -> CommitStatus | None:
-    run, stored = facts.run, state.outcome
-    if not facts.scope.relevance.measure:
-        return None if facts.shared_head else facts.scope.unmeasured_status
-    if facts.shared_head:
-        return CommitStatus("error", SHARED_HEAD)
-    if stored:
-        return CommitStatus(STATUS_OF_VERDICT[stored.verdict], stored.description, stored.url)
-    if run is None:
-        return CommitStatus("pending", "Waiting for a run. None starts while the pull request has conflicts.")
-    if run.awaits_approval:
-        return CommitStatus("pending", "Waiting for a maintainer to approve the run.", run.url)
-    if run.finished or state.serves_apart(run.key):
-        return CommitStatus(
-            "error", "The whole suite has not run on this head. Comment `/cinn-diff`.", run.url
+def _can_be_waived(facts: PullFacts, state: State) -> bool:
+    """A waiver stands in for a result, so any result outranks it."""
+    passed = state.outcome is not None and state.outcome.verdict == "pass"
+    needs_result = facts.scope.relevance.measure or facts.scope.lacks_config
+    return needs_result and not (passed or state.has_failed or facts.shared_head)
+
+
+def _main_comment(
+    facts: PullFacts, state: State, status: CommitStatus | None, reasons: list[str], waiver: Waiver | None
+) -> str:
+    scope, stored, lines = facts.scope, state.outcome, []
+    waived = waiver is not None and status is not None and status.state == "success"
+    if waiver and waived:
+        lines.append(
+            f"**The status is green only because {code(waiver.user)} waived it:** {prose(waiver.reason)}"
         )
-    return CommitStatus("pending", "Measuring this head.", run.url)
+    if reasons:
+        lines.append(label_line(reasons, scope.automerge.label, removed=state.removed))
+    elif scope.relevance.measure:
+        lines.append(earned_line(scope.automerge, refused=state.label_refused))
+    if earlier := [one for one in state.failures if not (stored and stored.attempt == one.attempt)]:
+        history = [f"- [Attempt {one.attempt[1]}]({one.url}): {prose(one.description)}" for one in earlier]
+        lines.append("\n".join(["**This head has failed before.**", *history]))
 
-
-def _main_comment(facts: PullFacts, state: State, status: CommitStatus | None, line: str) -> str:
-    measured = facts.scope.relevance.measure
-    if measured and state.outcome:
-        text = line.join(state.outcome.report)
+    line = "\n\n".join(lines)
+    if stored and (scope.relevance.measure or scope.lacks_config):
+        text = line.join(stored.report)
     else:
-        values = {"head": facts.pull.head, "status": status, "label_line": line if measured else None}
-        text = comment_bodies.message("no_report", facts.templates, **values)
-    return f"{encode(state)}\n{text}".rstrip()
+        text = comment_bodies.no_report(facts.pull.head, status, line, facts.templates, waived=waived)
+    return comment_bodies.main_comment(state, text)

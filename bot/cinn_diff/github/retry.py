@@ -22,6 +22,10 @@ RATE_LIMIT_PAUSE = 60
 LONGEST_PAUSE = 300
 
 
+class HourlyLimit(CannotJudge):
+    """The limit lifts too late to be worth holding a runner for."""
+
+
 def retrying(step: Callable[[], T]) -> T:
     pauses = iter(PAUSES)
     while True:
@@ -32,6 +36,11 @@ def retrying(step: Callable[[], T]) -> T:
                 raise CannotJudge(
                     f"GitHub refused a call ({_describe(problem)}). "
                     "Check the token, and the `permissions:` of this job."
+                ) from problem
+            if _hourly_limit_lifts_in(problem) > LONGEST_PAUSE:
+                raise HourlyLimit(
+                    "The repository has used up this hour's API calls. The next sweep updates the open pull "
+                    "requests; re-run any other job later."
                 ) from problem
             pause = next(pauses, None)
             if pause is None:
@@ -60,9 +69,14 @@ def _asked_pause(problem: Exception) -> float:
     headers = problem.headers or {}
     if headers.get("retry-after", "").isdigit():
         return int(headers["retry-after"])
+    return _hourly_limit_lifts_in(problem) or RATE_LIMIT_PAUSE
+
+
+def _hourly_limit_lifts_in(problem: Exception) -> float:
+    headers = (problem.headers or {}) if isinstance(problem, GithubException) else {}
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
         return int(headers["x-ratelimit-reset"]) - time.time() + 1
-    return RATE_LIMIT_PAUSE
+    return 0
 
 
 def _describe(problem: Exception) -> str:

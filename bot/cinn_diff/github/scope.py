@@ -84,13 +84,20 @@ class Scope:
         return self.trusted or self.measured.config
 
     @property
-    def unmeasured_status(self) -> CommitStatus:
-        """The status of a change that is not measured."""
+    def lacks_config(self) -> bool:
+        """Then nothing is known, not even whether the change needs measuring."""
+        return self.settings is None and not self.relevance.measure
+
+    @property
+    def no_config_status(self) -> CommitStatus:
         if self.base.problem:
             return CommitStatus("error", f"The base branch's config cannot be used: {self.base.problem}")
-        if self.trusted is None:
-            return CommitStatus("success", f"Not measured: the base branch has no {self.config_path}")
-        return CommitStatus("success", "Not measured: no compiler path is touched")
+        advice = "Add it, or set CINN_DIFF_CONFIG in every workflow."
+        return CommitStatus("error", f"The base branch has no {self.config_path}. {advice}")
+
+    @property
+    def untouched_status(self) -> CommitStatus:
+        return CommitStatus("success", f"Not measured: no compiler path of {self.base_branch} is touched")
 
 
 def branch_ref(branch: str) -> str:
@@ -98,18 +105,32 @@ def branch_ref(branch: str) -> str:
     return f"refs/heads/{branch}"
 
 
-def pull_scope(api: Api, config_path: str, number: int, base_branch: str, head: str) -> Scope:
-    return _read_scope(api, config_path, base_branch, head, api.pull_changes(number))
+def pull_scope(
+    api: Api,
+    config_path: str,
+    number: int,
+    base_branch: str,
+    head: str,
+    base_configs: dict[str, ReadConfig] | None = None,
+) -> Scope:
+    """`base_configs` remembers each branch's config, for a caller that reads many pull requests."""
+    path, known = posixpath.normpath(config_path), {} if base_configs is None else base_configs
+    changes = api.pull_changes(number)
+    if base_branch not in known:
+        known[base_branch] = read_config(api, path, branch_ref(base_branch))
+    return _scope(api, path, base_branch, known[base_branch], head, changes)
 
 
 def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scope:
-    # Against the branch, not the group's parent: the entries ahead in the queue are merged along with it.
-    return _read_scope(api, config_path, base_branch, head, api.compared_changes(base_branch, head))
-
-
-def _read_scope(api: Api, config_path: str, base_branch: str, head: str, changes: ChangedPaths) -> Scope:
     path = posixpath.normpath(config_path)
-    base = read_config(api, path, branch_ref(base_branch))
+    # Against the branch, not the group's parent: the entries ahead in the queue are merged along with it.
+    changes = api.compared_changes(base_branch, head)
+    return _scope(api, path, base_branch, read_config(api, path, branch_ref(base_branch)), head, changes)
+
+
+def _scope(
+    api: Api, path: str, base_branch: str, base: ReadConfig, head: str, changes: ChangedPaths
+) -> Scope:
     relevance = assess(changes, base.config, path)
     measured = read_config(api, path, head) if relevance.changes_config else base
     return Scope(path, base_branch, head, base, measured, relevance)

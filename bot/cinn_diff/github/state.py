@@ -21,6 +21,7 @@ VERSION = 1
 # Only the very start of a body counts, and no text from a run is ever put there.
 STATE_MARK = re.compile(r"<!-- cinn-diff state (\d{1,9}) (\S*) -->")
 MAX_STATE_BYTES = 1_000_000
+FAILURES_KEPT = 5
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,24 @@ class StoredVerdict:
     known_failures: bool = False
     # The rendered report, cut where the label line goes.
     report: tuple[str, str] = ("", "")
+    attempt: Attempt = NO_ATTEMPT
+
+
+@dataclass(frozen=True)
+class FailedAttempt:
+    """An attempt on which the head failed on its numbers."""
+
+    attempt: Attempt
+    url: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Said:
+    """A point in a pull request's discussion: the ids of the newest comment and review at that time."""
+
+    comment: int = 0
+    review: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,6 +95,11 @@ class State:
     removed: bool = False
     # The last run that was not cancelled passed, on this head or an earlier one.
     passing: bool = False
+    # The newest failures of this head, and how far people had got when the last of them came to light.
+    failures: tuple[FailedAttempt, ...] = ()
+    said_before_failure: Said = Said()
+    # GitHub refused to add the label, the last time that it was tried.
+    label_refused: bool = False
 
     def request_served_by(self, attempt: Attempt) -> RunRequest | None:
         return next((request for request in self.requests if request.attempt == attempt), None)
@@ -83,6 +107,10 @@ class State:
     def serves_apart(self, attempt: Attempt) -> bool:
         request = self.request_served_by(attempt)
         return request is not None and request.apart
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.failures) or (self.outcome is not None and self.outcome.verdict == "fail")
 
     def moved_to(self, head: str, base: str) -> State:
         if head != self.head:
@@ -98,6 +126,11 @@ class State:
     def ended_whole(self, attempt: Attempt, stored: StoredVerdict, *, cancelled: bool) -> State:
         passing = self.passing if cancelled else stored.verdict == "pass"
         return replace(self, seen=attempt, outcome=stored, passing=passing)
+
+    def having_failed(self, failures: list[FailedAttempt], said: Said) -> State:
+        known = {failure.attempt: failure for failure in [*failures, *self.failures]}
+        kept = tuple(known[attempt] for attempt in sorted(known)[-FAILURES_KEPT:])
+        return self if kept == self.failures else replace(self, failures=kept, said_before_failure=said)
 
     def started_apart(self, attempt: Attempt) -> State:
         return replace(self, started=attempt)
@@ -125,11 +158,14 @@ class State:
         return self.keeping_requests(lambda one: running is not None and one.attempt == running)
 
     def label_withdrawn(self) -> State:
-        return replace(self, granted=None, removed=True)
+        return replace(self, granted=None, removed=True, label_refused=False)
 
     def label_earned(self, granted: str | None) -> State:
         """`granted` is None where people add the label themselves."""
         return replace(self, granted=granted, removed=False)
+
+    def label_tried(self, *, refused: bool) -> State:
+        return replace(self, label_refused=refused)
 
 
 AS_JSON = TypeAdapter(State)
@@ -149,6 +185,15 @@ def decode(body: str) -> State | None:
         unpacker = zlib.decompressobj()
         text = unpacker.decompress(base64.b64decode(mark[2], validate=True), MAX_STATE_BYTES)
         # The checksum comes last, so only a stream that was read to its end has been checked.
-        return AS_JSON.validate_json(text) if unpacker.eof else None
+        return _with_its_failure(AS_JSON.validate_json(text)) if unpacker.eof else None
     except (ValueError, zlib.error):
         return None
+
+
+def _with_its_failure(state: State) -> State:
+    """A verdict that names no attempt is from before failures were kept, and may itself be one."""
+    stored = state.outcome
+    if stored is None or stored.verdict != "fail" or stored.attempt != NO_ATTEMPT:
+        return state
+    failure = FailedAttempt(state.seen, stored.url, stored.description)
+    return replace(state, outcome=replace(stored, attempt=state.seen), failures=(failure,))

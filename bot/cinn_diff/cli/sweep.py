@@ -1,0 +1,40 @@
+"""cinn-diff sweep"""
+
+from __future__ import annotations
+
+import json
+
+import click
+
+from ..github import actions
+from ..github.sweeping import DEFAULT_BUDGET, Sweep
+from .steps import config_option
+
+
+@click.command()
+@config_option
+@click.option(
+    "--budget",
+    type=click.IntRange(30, 5000),
+    default=DEFAULT_BUDGET,
+    envvar="CINN_DIFF_BUDGET",
+    show_default=True,
+    help="The most API calls, those of the updates included.",
+)
+@click.option(
+    "--pull",
+    type=click.IntRange(min=1),
+    envvar="CINN_DIFF_PULL",
+    help="Only this pull request, once any re-run that sends no event has ended.",
+)
+def sweep(config_path: str, budget: int, pull: int | None) -> None:
+    """Workflow step: list the open pull requests that are behind, each for `cinn-diff publish --pull`."""
+    sweeper = Sweep(actions.connect(), config_path)
+    found = sweeper.of_one(pull) if pull else sweeper.of_all(budget)
+    behind = [{"pull": number, "group": branch.queue} for branch, number in found.behind.items()]
+    actions.set_outputs({"behind": json.dumps(behind)})
+    actions.warn(found.problems)
+    numbers = ", ".join(map(str, found.behind.values())) or "none"
+    summary = f"Looked at {found.looked_at} of {found.open} open pull request(s). To update: {numbers}."
+    actions.add_summary(summary)
+    click.echo(summary)

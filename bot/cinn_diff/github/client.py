@@ -1,0 +1,69 @@
+"""A *client* is one token's connection to one repository. It counts its calls, and repeats none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from github import Auth, Github, GithubException
+
+T = TypeVar("T")
+
+TIMEOUT_SECONDS = 30
+
+
+class BudgetSpent(Exception):
+    """Raised in place of a call that the budget does not allow."""
+
+
+class CallBudget:
+    def __init__(self) -> None:
+        self.used = 0
+        self.limit: int | None = None
+
+    def spend_one(self) -> None:
+        if self.limit is not None and self.used >= self.limit:
+            raise BudgetSpent
+        self.used += 1
+
+
+class _CountedToken(Auth.Token):
+    """PyGithub signs each request once, each page of a list too, so this is where they can be counted."""
+
+    def __init__(self, token: str, budget: CallBudget) -> None:
+        super().__init__(token)
+        self._budget = budget
+
+    def authentication(self, headers: dict[str, str]) -> None:
+        self._budget.spend_one()
+        super().authentication(headers)
+
+
+class Client:
+    def __init__(self, api_url: str, repository: str, token: str | None, budget: CallBudget) -> None:
+        # Lazy objects cost no call until they are read. PyGithub's own retries would post a comment twice.
+        self.github = Github(
+            base_url=api_url,
+            auth=_CountedToken(token, budget) if token else None,
+            lazy=True,
+            per_page=100,
+            retry=None,
+            timeout=TIMEOUT_SECONDS,
+            seconds_between_requests=None,
+            seconds_between_writes=None,
+        )
+        self.repo = self.github.get_repo(repository)
+
+    def call(self, verb: str, path: str, body: dict[str, Any] | None = None) -> Any:
+        """For what PyGithub's own methods get wrong, or do only with a further call."""
+        return self.repo.requester.requestJsonAndCheck(verb, f"{self.repo.url}/{path}", input=body)[1]
+
+
+def unless_missing(call: Callable[[], T]) -> T | None:
+    """None for a 404 or a 410. PyGithub has an exception for the first, but only if it says "Not Found"."""
+    try:
+        return call()
+    except GithubException as problem:
+        if problem.status in (404, 410):
+            return None
+        raise

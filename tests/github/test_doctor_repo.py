@@ -1,0 +1,97 @@
+"""`cinn-diff doctor --repo`."""
+
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from cinn_diff.cli.main import main
+from cinn_diff.github.workflow_files import Choices, render_workflows
+from tests.github.hub import BASE, REPOSITORY, SWEEP
+from tests.github.tools import ROOT
+from tests.github.world import config_text
+
+PERMISSIONS = ("actions", "contents", "pull-requests", "variables", "secrets")
+CONFIG = "ci/check.yml"
+WORKFLOWS = render_workflows(Choices(source="./", config=CONFIG))
+COMMAND = ".github/workflows/cinn-diff-command.yml"
+
+
+@pytest.fixture
+def hub(world):
+    """A repository that is set up as the manual says."""
+    world.hub.commit_to(BASE, WORKFLOWS | {CONFIG: config_text(candidate="cinn")})
+    world.hub.ruleset_checks = ["build", "cinn-diff"]
+    return world.hub
+
+
+def doctor(world, *arguments, permissions=PERMISSIONS):
+    token = world.server.token(dict.fromkeys(permissions, "read"), "maintainer")
+    variables = {"GITHUB_API_URL": world.server.api_url, "GH_TOKEN": token}
+    done = CliRunner().invoke(main, ["doctor", "--repo", *arguments], env=variables)
+    assert {call.method for call in world.server.calls} <= {"GET"}
+    return done.exit_code, [line for line in done.output.splitlines() if not line.startswith("ok")]
+
+
+def remove(hub, path):
+    del hub.resolve(BASE).files[path]
+
+
+def test_a_healthy_repository_is_found_from_its_remote(world, hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    assert doctor(world) == (2, ["cinn-diff: Name the repository: `cinn-diff doctor --repo OWNER/NAME`."])
+    subprocess.run(["git", "remote", "add", "origin", f"git@github.example:{REPOSITORY}.git"], check=True)
+    assert doctor(world) == (0, [])
+
+
+def test_branch_protection_and_an_organisations_app_count_too(world, hub):
+    hub.ruleset_checks, hub.protected_checks = [], ["cinn-diff"]
+    hub.settings["variables"] = [*(f"OTHER_{n}" for n in range(40)), "CINN_DIFF_APP_CLIENT_ID"]
+    hub.settings["organization-secrets"] = ["CINN_DIFF_APP_PRIVATE_KEY"]
+    assert doctor(world, REPOSITORY) == (0, [])
+
+
+FLAWS = {
+    "FAIL  config: develop has no ci/check.yml": lambda hub: remove(hub, CONFIG),
+    "FAIL  config: ci/check.yml": lambda hub: hub.commit_to(BASE, {CONFIG: "models: 3"}),
+    "warn  config: no model tests CINN": lambda hub: hub.commit_to(BASE, {CONFIG: config_text()}),
+    "warn  config: a run counts only if": lambda hub: hub.commit_to(
+        BASE, {CONFIG: config_text(candidate="cinn", paddle=None)}
+    ),
+    "FAIL  workflows: cinn-diff-command.yml is missing": lambda hub: remove(hub, COMMAND),
+    "FAIL  workflows: cinn-diff-command.yml does not read ci/check.yml": lambda hub: hub.commit_to(
+        BASE, {COMMAND: (ROOT / "tests/released/0df49a7/workflows/cinn-diff-command.yml").read_text()}
+    ),
+    "warn  workflows: cinn-diff-command.yml differs": lambda hub: hub.commit_to(
+        BASE, {COMMAND: WORKFLOWS[COMMAND] + "# edited"}
+    ),
+    f"FAIL  enabled: {SWEEP} is disabled_inactivity. Run `gh workflow enable": lambda hub: hub.workflows.update(
+        {SWEEP: "disabled_inactivity"}
+    ),
+    "FAIL  label: there is no label automerge. Run `gh label create automerge`": lambda hub: hub.labels.clear(),
+    "FAIL  required check: nothing stops": lambda hub: hub.ruleset_checks.remove("cinn-diff"),
+    "FAIL  App: it is half set up. Set the secret": lambda hub: hub.settings["variables"].append(
+        "CINN_DIFF_APP_CLIENT_ID"
+    ),
+}
+
+
+@pytest.mark.parametrize("start", FLAWS)
+def test_each_flaw_is_named_alone_with_its_fix(world, hub, start):
+    FLAWS[start](hub)
+    status, lines = doctor(world, REPOSITORY)
+    assert lines[0].startswith(start) and status == (2 if start.startswith("FAIL") else 0)
+    assert not any(line.startswith(("FAIL", "warn", "?")) for line in lines[1:])
+
+
+def test_what_the_token_cannot_see_is_neither_ok_nor_a_failure(world, hub):
+    status, lines = doctor(world, REPOSITORY, permissions=("contents", "pull-requests"))
+    assert [line.split()[1] for line in lines[:-1]] == ["enabled:", "App:"]
+    assert "read access to Actions" in lines[0] and "read access to Variables" in lines[1]
+    assert (status, lines[-1]) == (0, "2 check(s) could not be made.")
+
+
+def test_a_repository_without_the_bot_is_told_to_run_init(world):
+    status, lines = doctor(world, REPOSITORY)
+    assert status == 2 and any("cinn-diff init --source" in line for line in lines)
