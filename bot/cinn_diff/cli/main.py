@@ -23,6 +23,7 @@ COMMANDS = (
     "measure",
     "publish",
     "command",
+    "sweep",
     "init",
     "doctor",
 )
