@@ -30,6 +30,11 @@ def _resolved(node):
 def _inlined(schema, *, partial):
     schema = dict(_resolved(schema))
     schema.pop("discriminator", None)
+    for part in map(_resolved, schema.pop("allOf", [])):
+        schema = part | schema | {"properties": part.get("properties", {}) | schema.get("properties", {})}
+    # GitHub leaves null out of the enum of a value that it marks as nullable.
+    if schema.get("nullable") and "enum" in schema:
+        schema["enum"] = [*schema["enum"], None]
     if "properties" in schema:
         schema["properties"] = {
             name: _inlined(part, partial=partial) for name, part in schema["properties"].items()

@@ -3,11 +3,14 @@
 import re
 
 import yaml
+from click.testing import CliRunner
 from pydantic import BaseModel
 
-from cinn_diff.formats.config_file import parse_config
+from cinn_diff.cli.init import init
+from cinn_diff.formats.config_file import load_config, parse_config
 from cinn_diff.formats.github_settings import GitHubSettings
 from cinn_diff.github.commands import VERBS, parse
+from cinn_diff.github.sweeping import DEFAULT_BUDGET, HOURLY_RESERVE
 from tests.github.tools import ROOT
 from tests.github.world import config_text
 
@@ -30,6 +33,20 @@ def test_every_key_is_documented():
 def test_every_command_is_documented_and_the_examples_parse():
     assert all(f"| `/cinn-diff {verb}" in COMMANDS for verb in VERBS)
     assert [parse(line).verb for line in re.findall(r"(?m)^/cinn-diff.*", COMMANDS)] == ["run", "run", "hold"]
+
+
+def test_every_option_of_init_and_the_sweeps_budget_are_documented():
+    options = [one.opts[0] for one in init.params if one.opts[0].startswith("--")]
+    assert [option for option in options if option not in DEPLOYMENT] == []
+    assert f"at most {DEFAULT_BUDGET} calls" in DEPLOYMENT and f"last {HOURLY_RESERVE} of" in DEPLOYMENT
+
+
+def test_the_readme_and_then_the_set_up_leave_cinn_as_the_candidate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    set_up = re.search(r"cinn-diff init (.*--source.*)", DEPLOYMENT)[1]
+    for arguments in ("", set_up):
+        assert CliRunner().invoke(init, arguments).exit_code == 0
+    assert {model.candidate for model in load_config(tmp_path / "cinn-diff.yml").models} == {"cinn"}
 
 
 def test_the_calls_that_an_unrelated_push_costs(world):

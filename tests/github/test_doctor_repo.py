@@ -66,10 +66,12 @@ FLAWS = {
     "warn  workflows: cinn-diff-command.yml differs": lambda hub: hub.commit_to(
         BASE, {COMMAND: WORKFLOWS[COMMAND] + "# edited"}
     ),
-    f"FAIL  enabled: {SWEEP} is disabled_inactivity. Run `gh workflow enable": lambda hub: hub.workflows.update(
-        {SWEEP: "disabled_inactivity"}
+    f"FAIL  enabled: {SWEEP} is disabled_inactivity. Run `gh workflow enable": lambda hub: (
+        hub.workflows.update({SWEEP: "disabled_inactivity"})
     ),
-    "FAIL  label: there is no label automerge. Run `gh label create automerge`": lambda hub: hub.labels.clear(),
+    "FAIL  label: there is no label automerge. Run `gh label create automerge`": lambda hub: (
+        hub.labels.clear()
+    ),
     "FAIL  required check: nothing stops": lambda hub: hub.ruleset_checks.remove("cinn-diff"),
     "FAIL  App: it is half set up. Set the secret": lambda hub: hub.settings["variables"].append(
         "CINN_DIFF_APP_CLIENT_ID"

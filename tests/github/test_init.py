@@ -119,9 +119,19 @@ def test_the_keys_that_the_config_shows_in_comments_are_valid(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", [("--source", "cinn-diff"), ("--source", "a/b@c\nrun: x"), ("--runner", "a,,b"),
-    ("--runner", "group:"), ("--config", "../outside.yml"), ("--proxy", "http://me:secret@proxy.example"),
-    ("--container", "a b"), ("--container-options", "--gpus all"), ("--no-proxy", "${{ secrets.KEY }}"), ("--update",)]
+    "option",
+    [
+        ("--source", "cinn-diff"),
+        ("--source", "a/b@c\nrun: x"),
+        ("--runner", "a,,b"),
+        ("--runner", "group:"),
+        ("--config", "../outside.yml"),
+        ("--proxy", "http://me:secret@proxy.example"),
+        ("--container", "a b"),
+        ("--container-options", "--gpus all"),
+        ("--no-proxy", "${{ secrets.KEY }}"),
+        ("--update",),
+    ],
 )
 def test_a_wrong_option_writes_nothing(tmp_path, option):
     assert init(tmp_path, *option).exit_code == 2
@@ -200,7 +210,9 @@ def test_choices_that_cannot_be_read_change_nothing(tmp_path, line):
 
 def test_a_kept_config_that_disagrees_is_named_and_an_update_changes_only_its_candidate(tmp_path):
     config = tmp_path / "cinn-diff.yml"
-    text = "candidate: prim  # 我的\r\nmodels:\r\n  - name: a\r\n    builtin: bert\r\n    candidate: onednn\r\n"
+    text = (
+        "candidate: prim  # 我的\r\nmodels:\r\n  - name: a\r\n    builtin: bert\r\n    candidate: onednn\r\n"
+    )
     config.write_bytes(text.encode())
     assert "cinn is NOT tested" in init(tmp_path, "--source", SOURCE, "--candidate", "cinn").output
     assert config.read_bytes() == text.encode()

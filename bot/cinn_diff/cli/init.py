@@ -52,7 +52,9 @@ Next:
     "--preinstalled/--no-preinstalled", default=None, help="Your runners already have cinn-diff and uv."
 )
 @click.option("--release-tags", metavar="PATTERN", help="The tags to gate, or none. Default: v*.")
-@click.option("--update", is_flag=True, help="Renew the workflows from the recorded choices and these options.")
+@click.option(
+    "--update", is_flag=True, help="Renew the workflows from the recorded choices and these options."
+)
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 def init(folder: Path, candidate: str | None, update: bool, dry_run: bool, **given: Any) -> None:
     """Write a config and the workflows into a repository. Without --update, no file is overwritten.
@@ -135,18 +137,26 @@ class _Files:
         if old == text:
             click.echo(f"kept   {path} (it is up to date)")
         elif old is not None and not self.update:
-            click.echo(f"kept   {path}, which differs from what this would write. Add --update to replace it.")
+            click.echo(
+                f"kept   {path}, which differs from what this would write. Add --update to replace it."
+            )
         else:
             if old is not None and not workflow_files.is_as_generated(old):
                 names = (path.with_name(f"{path.name}.orig{number or ''}") for number in itertools.count())
-                self._save(next(name for name in names if not name.exists()), path.read_bytes(), "in case you had edited it")
+                self._save(
+                    next(name for name in names if not name.exists()),
+                    path.read_bytes(),
+                    "in case you had edited it",
+                )
             self.write(path, text)
 
     def write(self, path: Path, text: str) -> None:
         old = _read(path) if path.exists() else None
         self._save(path, text.encode(errors="surrogateescape"))
         if old is not None:
-            for line in difflib.unified_diff(old.splitlines(), text.splitlines(), str(path), str(path), lineterm=""):
+            for line in difflib.unified_diff(
+                old.splitlines(), text.splitlines(), str(path), str(path), lineterm=""
+            ):
                 click.echo(line.encode(errors="replace").decode())
 
     def _save(self, path: Path, data: bytes, why: str = "") -> None:

@@ -14,7 +14,9 @@ NO_RUN_CAME = "No run has measured this head. Resolve any conflicts, then push, 
 def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> CommitStatus | None:
     """None leaves the status as it is. `waiver` is one that is in force."""
     scope, run, stored = facts.scope, facts.run, state.outcome
-    result = CommitStatus(STATUS_OF_VERDICT[stored.verdict], stored.description, stored.url) if stored else None
+    result = (
+        CommitStatus(STATUS_OF_VERDICT[stored.verdict], stored.description, stored.url) if stored else None
+    )
     if waiver:
         result = CommitStatus("success", f"Waived by {waiver.user}, not measured: {waiver.reason}")
     if facts.shared_head:

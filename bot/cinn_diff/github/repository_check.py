@@ -42,7 +42,9 @@ class RepositoryCheck:
         self._settings = RepositorySettings(api_url, repository, token)
         branch = retrying(lambda: unless_missing(self._api.default_branch))
         if branch is None:
-            raise CannotJudge(f"GitHub shows this token no repository {repository}. Check the name and GH_TOKEN.")
+            raise CannotJudge(
+                f"GitHub shows this token no repository {repository}. Check the name and GH_TOKEN."
+            )
         self._branch = branch
 
     def findings(self, config_path: str | None) -> Iterator[RepositoryFinding]:
@@ -86,12 +88,16 @@ class RepositoryCheck:
         if config.release.config:
             self._config(release_suite(config, path))
         candidates = dict.fromkeys(model.candidate for model in config.models)
-        results: list[Result] = [("ok", f"{path} has {len(config.models)} model(s), on {', '.join(candidates)}")]
+        results: list[Result] = [
+            ("ok", f"{path} has {len(config.models)} model(s), on {', '.join(candidates)}")
+        ]
         if CINN.name not in candidates:
             results.append(("warn", "no model tests CINN. Write `candidate: cinn`."))
         if not (config.paddle.wheel or config.paddle.build or config.paddle.artifact):
             advice = "Set paddle.wheel, paddle.build or paddle.artifact."
-            results.append(("warn", f"a run counts only if the runner's Paddle is that very commit's. {advice}"))
+            results.append(
+                ("warn", f"a run counts only if the runner's Paddle is that very commit's. {advice}")
+            )
         return results
 
     def _check_workflows(self, config_path: str | None) -> list[Result]:
@@ -105,7 +111,9 @@ class RepositoryCheck:
             if text is None:
                 results.append(("FAIL", f"{name} is missing. Run `cinn-diff init --update`."))
             elif workflow_files.config_named_by(text) not in (None, choices.config):
-                results.append(("FAIL", f"{name} does not read {choices.config}. Run `cinn-diff init --update`."))
+                results.append(
+                    ("FAIL", f"{name} does not read {choices.config}. Run `cinn-diff init --update`.")
+                )
             elif text != wanted:
                 advice = "`cinn-diff init --update --dry-run` shows how."
                 results.append(("warn", f"{name} differs from what this cinn-diff writes. {advice}"))
@@ -144,5 +152,7 @@ class RepositoryCheck:
         if has_id and has_key:
             return [("ok", "its variable and secret are set. Only a run can show that the key works")]
         if has_id or has_key:
-            return [("FAIL", f"it is half set up. Set the {f'secret {APP_SECRET}' if has_id else f'variable {APP_VARIABLE}'}.")]
-        return [("ok", f"there is none, so the label wakes no workflow. For one, set {APP_VARIABLE} and {APP_SECRET}")]
+            lacking = f"secret {APP_SECRET}" if has_id else f"variable {APP_VARIABLE}"
+            return [("FAIL", f"it is half set up. Set the {lacking}.")]
+        advice = f"For one, set {APP_VARIABLE} and {APP_SECRET}"
+        return [("ok", f"there is none, so the label wakes no workflow. {advice}")]

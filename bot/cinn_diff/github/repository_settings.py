@@ -59,7 +59,9 @@ class RepositorySettings:
         if name in names(f"actions/{kind}"):
             return True
         # Only an organisation's repository has this list.
-        return self._client.repo.owner.type == "Organization" and name in names(f"actions/organization-{kind}")
+        return self._client.repo.owner.type == "Organization" and name in names(
+            f"actions/organization-{kind}"
+        )
 
     def _find(self, permission: str, path: str) -> Any:
         return if_visible(permission, lambda: unless_missing(lambda: self._client.call("GET", path)))

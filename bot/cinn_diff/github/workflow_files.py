@@ -50,9 +50,13 @@ Source = Annotated[
 RepositoryPath = Annotated[
     str,
     AfterValidator(posixpath.normpath),
-    _matching(r"(?!/|\.\.?(/|$)).+", "write a file's path from the repository's root, such as ci/cinn-diff.yml"),
+    _matching(
+        r"(?!/|\.\.?(/|$)).+", "write a file's path from the repository's root, such as ci/cinn-diff.yml"
+    ),
 ]
-Label = Annotated[str, _matching(r"[\w.:-]+", "write runner labels joined by commas, such as self-hosted,gpu")]
+Label = Annotated[
+    str, _matching(r"[\w.:-]+", "write runner labels joined by commas, such as self-hosted,gpu")
+]
 Line = Annotated[str, _matching(r"\S.*", "write one line of plain text")]
 Image = Annotated[str, _matching(r"\w[\w./:@-]*", "write an image's name, such as paddle:3.3.1-gpu")]
 PublicUrl = Annotated[
@@ -131,8 +135,8 @@ def recorded_choices(measure_workflow: str) -> Choices:
         return Choices.model_validate_json(line[1]) if line else _choices_shown_by(measure_workflow)
     except (ValidationError, yaml.YAMLError, LookupError, TypeError, StopIteration) as problem:
         raise CannotJudge(
-            f"The choices in {FOLDER}/{MEASURE_WORKFLOW} cannot be read. If a newer cinn-diff wrote them, use "
-            "that one. Otherwise delete the file, and run `cinn-diff init --update` with all your options."
+            f"The choices in {FOLDER}/{MEASURE_WORKFLOW} cannot be read. If a newer cinn-diff wrote them, "
+            "use that one. Otherwise delete the file, and run `cinn-diff init --update` with your options."
         ) from problem
 
 
@@ -166,7 +170,10 @@ def _runners_of(runs_on: Any) -> Runners:
 def runner_keys(names: list[str]) -> dict[str, Any]:
     """Among the labels, `group:NAME` names a runner group."""
     groups = [name.removeprefix("group:").strip() for name in names if name.startswith("group:")]
-    return {"group": groups[-1] if groups else None, "labels": [n for n in names if not n.startswith("group:")]}
+    return {
+        "group": groups[-1] if groups else None,
+        "labels": [n for n in names if not n.startswith("group:")],
+    }
 
 
 def _with_header(text: str) -> str:
