@@ -28,7 +28,8 @@ from cinn_diff.core.probe import Prober
 from cinn_diff.core.results import CANDIDATE_WRONG
 from cinn_diff.core.rows import decide
 from cinn_diff.core.runs import Run
-from cinn_diff.core.verdict import WINDOW_SIZES, judge_whole
+from cinn_diff.core.verdict import judge_whole
+from cinn_diff.core.windows import WINDOW_SIZES
 from cinn_diff.runner.call_check import CallCheck
 from cinn_diff.runner.model_check import checking, identify
 from cinn_diff.runner.search_budget import SearchBudget
@@ -119,7 +120,7 @@ def try_mutation(healthy: CallCheck, clean: Run, candidate: Pipeline, spec: Mapp
         return set()
 
     prober = Prober(runner, cutter, candidate, healthy.task.rules)
-    judgement = judge_whole(prober, healthy.reference)
+    judgement = judge_whole(prober, healthy.original)
     locator = Locator(prober, [], lambda: True)
     first = locator.locate(judgement.suspects, judgement.evidence) if judgement.evidence else None
 

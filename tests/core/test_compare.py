@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -30,6 +32,13 @@ def pairs(draw):
 def test_the_verdict_is_the_documented_rule(pair):
     b, c = (array.astype("float64") for array in pair)
     finite = b[np.isfinite(b)]
+    sizes = sorted(abs(x) for x in finite if x)
+    gaps = [
+        low
+        for place, (low, high) in enumerate(itertools.pairwise(sizes), 1)
+        if high / 1000 > low and 2 * place >= len(sizes)
+    ]
+    finite = finite[np.abs(finite) <= gaps[0]] if gaps else finite
     unit = min(1.0, np.sqrt(np.mean(finite**2))) if finite.size else 0.0
     wrong = ~np.isclose(c, b, rtol=1e-3, atol=1e-3 * unit, equal_nan=True)
     mismatch = compare_tensors("t", *pair, USUAL).mismatch

@@ -1,6 +1,7 @@
 """The rules that real compilers cannot be made to meet on demand, with a scripted PieceRunner."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from cinn_diff.core.locate import Locator
 from cinn_diff.core.pipelines import Pipeline
 from cinn_diff.core.probe import Prober, Rules
 from cinn_diff.core.runs import Engagement, Failure, Run
-from cinn_diff.core.verdict import judge_whole
+from cinn_diff.core.verdict import Original, judge_whole
 from tests.core.test_search import random_graph
 
 CRASH = Run(failure=Failure("crash", "boom"))
@@ -28,14 +29,25 @@ class Scripted:
         self.candidate, self.baseline = candidate, baseline or result(1.0)
 
     def run_baseline(self, piece, jitter=None, given=None):
-        return result(1.1) if jitter and len(piece.ops) == 40 else self.baseline
+        return self.named(piece, result(1.1) if jitter and len(piece.ops) == 40 else self.baseline)
+
+    def named(self, piece, run):
+        name = self.cutter.graph.name(piece.outputs[-1])
+        return replace(run, tensors={name: run.tensors["output 0"]} if run.tensors else {})
 
     def run_candidate(self, piece, pipeline, twice=False):
-        return self.candidate(set(piece.ops), pipeline.name)
+        return self.named(piece, self.candidate(set(piece.ops), pipeline.name))
+
+    def run_together(self, pieces, candidate):
+        runs = [self.run_candidate(p, candidate) if candidate else self.run_baseline(p) for p in pieces]
+        return [next((run for run in runs if run.failure), run) for run in runs]
+
+    def read(self, value):
+        return np.ones(4, "float32")
 
     def judge(self, pipeline="prim"):
         self.prober = Prober(self, self.cutter, Pipeline(pipeline), Rules())
-        return judge_whole(self.prober, {})
+        return judge_whole(self.prober, Original())
 
 
 @pytest.mark.parametrize(

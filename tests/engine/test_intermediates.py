@@ -28,7 +28,7 @@ def test_a_value_is_read_before_it_is_overwritten(tmp_path, job, task, forward, 
     with checking(
         task(file=write_model(tmp_path, forward, inputs=ZEROS)), job.pool, SearchBudget(3600)
     ) as checked:
-        (check,) = checked[0].checks
+        check = checked[0].checks[0]
         piece = check.cutter.tap(check.cutter.nodes)
         wrong = 0
         for _ in range(RUNS):

@@ -118,7 +118,15 @@ def test_a_known_failure_that_now_passes_is_reported(tmp_path, check):
 
 
 def test_without_time_to_search_the_failure_stands_and_nothing_is_guessed(tmp_path, check):
-    row = check(file=write_model(tmp_path, TWO_FAULTS), budget=1e-9, known_failure={"op": "p_norm"})
+    row = check(file=write_model(tmp_path, TWO_FAULTS), budget=1e-9)
     fault = row.first_failing_op
     assert (row.verdict, fault.op, fault.minimal, len(fault.slice)) == ("fail", None, False, 9)
     assert "search_budget" in row.notes[0]
+
+
+def test_without_time_a_known_failure_is_still_found_and_still_hides_no_other(tmp_path, check):
+    row = check(file=write_model(tmp_path, TWO_FAULTS), budget=1e-9, known_failure={"op": "p_norm"})
+    assert (row.verdict, [fault.op for fault in row.faults]) == (
+        "fail",
+        ["pd_op.log_softmax", "pd_op.p_norm"],
+    )

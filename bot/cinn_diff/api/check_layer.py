@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.errors import CannotJudge
 from ..core.results import Mode, ModelResult
+from ..runner.model_check import capture_request
 from ..runner.single_model import check_single, find_python, single_task
 
 
@@ -42,7 +43,7 @@ def check_layer(
     )
     with tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch:
         captured = Path(scratch, "capture")
-        capture_here(task.capture_request(captured), layer, inputs)
+        capture_here(capture_request(task, captured, explain=True), layer, inputs)
         folder = Path(out).absolute() if out else Path(scratch, "out")
         row = check_single(replace(task, captured=captured), find_python(None), folder)
     if row.verdict == "error":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ Array = NDArray[Any]
 CHUNK = 1 << 15
 # The gap between 1 and the next number.
 EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
+OUTLIER_GAP = 1000.0
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
@@ -66,17 +68,25 @@ def same_bits(first: Array, second: Array) -> bool:
     return all(a.tobytes() == b.tobytes() for a, b in zip(chunks(first), chunks(second), strict=True))
 
 
-def rms(array: Array) -> float:
-    """The root mean square of the finite elements."""
+def rms(array: Array, limit: float = math.inf) -> float:
+    """The root mean square of the finite elements that are at most `limit` in size."""
     total, count = 0.0, 0
     for chunk in chunks(array):
         numbers = widen(chunk)
-        if not np.isfinite(squares := sum_of_squares(numbers)):
-            numbers = numbers[np.isfinite(numbers)]
+        if limit < math.inf or not np.isfinite(squares := sum_of_squares(numbers)):
+            numbers = numbers[np.isfinite(numbers) & (np.abs(numbers) <= limit)]
             squares = sum_of_squares(numbers)
         total += squares
         count += numbers.size
     return float(np.sqrt(total / count)) if count else 0.0
+
+
+def difference_rms(first: Array, second: Array) -> float:
+    with np.errstate(all="ignore"):
+        squares = sum(
+            rms(widen(a) - widen(b)) ** 2 * a.size for a, b in zip(chunks(first), chunks(second), strict=True)
+        )
+    return math.sqrt(squares / max(1, first.size))
 
 
 def sum_of_squares(numbers: Array) -> float:
@@ -91,3 +101,38 @@ def has_number(array: Array) -> bool:
     return any(
         np.isfinite(widen(chunk[:64])).any() or np.isfinite(widen(chunk)).any() for chunk in chunks(array)
     )
+
+
+def has_signal(array: Array) -> bool:
+    """Whether it holds a finite number other than zero. Agreement on anything less proves nothing."""
+    parts = (widen(part) for chunk in chunks(array) for part in (chunk[:64], chunk))
+    return any((np.isfinite(numbers) & (numbers != 0)).any() for numbers in parts)
+
+
+def all_finite(array: Array) -> bool:
+    return all(np.isfinite(widen(chunk)).all() for chunk in chunks(array))
+
+
+def sample(array: Array) -> Array:
+    """At most about a chunk of evenly spread elements."""
+    return array.reshape(-1)[:: max(1, array.size // CHUNK) | 1]
+
+
+def typical_size(array: Array) -> float:
+    """The rms, without a minority of elements that dwarf all the others, as a mask's fill value does."""
+    size = rms(array)
+    some = np.abs(widen(sample(array)))
+    some = some[np.isfinite(some) & (some > 0)]
+    # Most tensors have nothing that large, and need no sorting.
+    if (
+        not some.size
+        or max(size, some.max()) / OUTLIER_GAP
+        <= np.partition(some, (some.size - 1) // 2)[(some.size - 1) // 2]
+    ):
+        return size
+    ordered = np.sort(some)
+    gaps = np.flatnonzero(ordered[1:] / OUTLIER_GAP > ordered[:-1]) + 1
+    gaps = gaps[2 * gaps >= ordered.size]
+    # The sample may have missed the largest elements.
+    limit = float(ordered[gaps[0] - 1 if gaps.size else -1]) * OUTLIER_GAP
+    return rms(array, limit) if gaps.size or size > ordered[-1] else size

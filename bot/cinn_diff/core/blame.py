@@ -14,6 +14,7 @@ from .shrink import drop_unneeded
 DENY_FLAG = "FLAGS_deny_cinn_ops"
 # Keeps CINN's graph passes, then turns each fusion back into plain ops.
 FALLBACK_FLAG = "FLAGS_enable_fusion_fallback"
+REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,15 @@ def _guilty_pass(prober: Prober, nodes: Sequence[int]) -> str | None:
         if found == "unusable":
             return None
         low, high = (middle, high) if found == "good" else (low, middle)
+    # A fault that comes and goes would lead the bisection to any pass at all.
+    piece = prober.cutter.cut(nodes)
+    for _ in range(REPEATS):
+        for count, expected in ((low, "good"), (high, "bad")):
+            if (
+                prober.probe_afresh(piece, replace(prober.candidate, without=passes[count:])).outcome
+                != expected
+            ):
+                return None
     return passes[low]
 
 

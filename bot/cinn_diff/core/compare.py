@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import CHUNK, Array, Shaped, chunks, dtype_name, has_number, precision, rms, widen
+from .arrays import CHUNK, Array, Shaped, chunks, dtype_name, has_number, precision, typical_size, widen
 from .results import Element, Mismatch
 
 WORST_SHOWN = 3
@@ -30,7 +30,7 @@ class Tolerance:
 
     def unit(self, baseline: Array) -> float:
         """What atol is multiplied by for this tensor."""
-        return min(1.0, rms(baseline)) if self.scaled else 1.0
+        return min(1.0, typical_size(baseline)) if self.scaled else 1.0
 
 
 EXACT = Tolerance(0.0, 0.0, scaled=False)
@@ -101,7 +101,10 @@ def unlike(name: str, baseline: Shaped, candidate: Shaped) -> Mismatch | None:
 
 
 def compare_all(
-    baseline: Mapping[str, Array], candidate: Mapping[str, Array], tolerances: Mapping[str, Tolerance]
+    baseline: Mapping[str, Array],
+    candidate: Mapping[str, Array],
+    tolerances: Mapping[str, Tolerance],
+    detailed: bool = True,
 ) -> list[Comparison]:
     """One comparison for each name on either side. A tensor that one side lacks is a mismatch."""
     found = []
@@ -109,7 +112,9 @@ def compare_all(
         if name in baseline and name in candidate:
             expected = baseline[name]
             found.append(
-                compare_tensors(name, expected, candidate[name], tolerance_for(expected, tolerances))
+                compare_tensors(
+                    name, expected, candidate[name], tolerance_for(expected, tolerances), detailed
+                )
             )
         else:
             detail = f"only the {'baseline' if name in baseline else 'candidate'} gave this tensor"

@@ -7,9 +7,10 @@ checks a part of it, or a slice that holds a fault.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from .graph import Graph
@@ -75,7 +76,7 @@ class Cutter:
         chosen = set(nodes)
         outputs = []
         for node in sorted(chosen):
-            used = [value for value in self.gives[node] if self._is_used(value)]
+            used = self.used_results(node)
             outputs += [
                 value
                 for value in used
@@ -94,6 +95,21 @@ class Cutter:
 
     def gradient_names(self, piece: Piece) -> set[str]:
         return {name for name, read in readings(self.graph, piece).items() if read.role == "gradient"}
+
+    def nodes_in(self, piece: Piece) -> list[int]:
+        return [index for index in piece.ops if index in self.needs]
+
+    def used_results(self, node: int) -> list[int]:
+        return [value for value in self.gives[node] if self._is_used(value)]
+
+    @cached_property
+    def learnt(self) -> set[int]:
+        """The values that depend on a trainable weight. The others are data."""
+        found = {place for place, v in enumerate(self.graph.values) if v.parameter and v.differentiable}
+        for op in self.graph.ops:
+            if not found.isdisjoint(op.inputs):
+                found.update(op.outputs)
+        return found
 
     def owner(self, value: int) -> int | None:
         return self._owner.get(value)
@@ -188,3 +204,19 @@ def structure(graph: Graph, piece: Piece) -> tuple[object, ...]:
         places(piece.gradients),
         places(piece.updated),
     )
+
+
+def repeated_outputs(graph: Graph, piece: Piece) -> dict[int, int]:
+    """For each output at a cut: how many other outputs before it are computed in the very same way."""
+    numbers: dict[object, int] = {}
+    number = {value: -1 - place for place, value in enumerate(piece.inputs)}
+    for op in (graph.ops[index] for index in piece.ops):
+        for place, value in enumerate(op.outputs):
+            recipe = (op.fingerprint, place, *(number[read] for read in op.inputs))
+            number[value] = numbers.setdefault(recipe, len(numbers))
+    seen = Counter(number[value] for value in piece.outputs if value in graph.outputs)
+    repeats = {}
+    for value in (value for value in piece.outputs if value not in graph.outputs):
+        repeats[value] = seen[number[value]]
+        seen[number[value]] += 1
+    return repeats

@@ -14,6 +14,8 @@ from .arrays import precision
 # source: an input, a weight or a recorded random draw. constant, pack, unpack: plumbing that follows its
 # users or its producer into a slice. sink: marks an output.
 Role = Literal["source", "constant", "pack", "unpack", "compute", "sink"]
+# Their results have no right value. They are recorded as draws, of zeros.
+UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
 
 
 @dataclass
@@ -27,8 +29,12 @@ class Value:
     name: str | None = None
 
     @property
+    def is_float(self) -> bool:
+        return self.dtype is not None and precision(self.dtype) is not None
+
+    @property
     def differentiable(self) -> bool:
-        return not self.stop_gradient and self.dtype is not None and precision(self.dtype) is not None
+        return self.is_float and not self.stop_gradient
 
 
 @dataclass
@@ -51,6 +57,8 @@ class Op:
     nested: list[str] = field(default_factory=list)
     # It is random, and its draws cannot be recorded.
     unrecorded: bool = False
+    # For a batch norm that updates its running statistics.
+    momentum: float | None = None
 
 
 @dataclass

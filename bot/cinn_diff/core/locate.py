@@ -46,7 +46,12 @@ class Locator:
         self.prober = prober
         self.cutter = prober.cutter
         self.known = known
-        self.has_time = has_time
+        self._has_time = has_time
+        # Whether a known failure passes must not depend on the budget, so only a new fault ends its search.
+        self._may_be_excused = bool(known)
+
+    def has_time(self) -> bool:
+        return self._may_be_excused or self._has_time()
 
     def find_faults(self, judgement: Judgement) -> Findings:
         """Locates a fault, bypasses it and judges the rest, until the rest passes."""
@@ -59,6 +64,7 @@ class Locator:
             latest = None if found else self.locate(judgement.suspects, judgement.evidence)
             for located in [latest] if latest else found:
                 _add(findings, located)
+                self._may_be_excused &= located.known is not None
                 remaining = [node for node in remaining if node != located.culprit]
             if reason := self._reason_to_stop(findings):
                 findings.notes.append(reason)

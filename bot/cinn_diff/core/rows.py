@@ -18,7 +18,14 @@ from .pipelines import PIPELINES
 from .results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, Mode, ModelResult, Speed, Status
 from .runs import Failure
 from .speed import SpeedGates
-from .verdict import Judgement
+from .verdict import NOTHING_COMPARED, Judgement
+from .wrong_side import SideEvidence
+
+MOST_NAMED = 5
+DROWNED = (
+    "Nothing could be compared: the model magnifies rounding until it is as large as the outputs. "
+    "Give it tamer inputs or weights."
+)
 
 
 class Standing(IntEnum):
@@ -53,7 +60,7 @@ class CallResult:
     findings: Findings = field(default_factory=Findings)
     notes: list[str] = field(default_factory=list)
     training: bool = False
-    has_gradients: bool = False
+    second_set: bool = False
     half_precision: bool = False
     input_shapes: list[list[int]] = field(default_factory=list)
 
@@ -73,7 +80,14 @@ class Diagnosis:
     blame: Blame = field(default_factory=Blame)
     files: tuple[str, ...] = ()
     repro: str | None = None
+    side: SideEvidence = field(default_factory=SideEvidence)
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Untimed:
+    failure: Failure
+    by_candidate: bool
 
 
 @dataclass
@@ -84,8 +98,11 @@ class RowEvidence:
     calls: list[CallResult] = field(default_factory=list)
     # One for each of `located`, once they are made.
     diagnoses: list[Diagnosis] = field(default_factory=list)
+    # The share of the model's weights that reached a graph and, if the rest ran eagerly, any reason given.
+    compiled_share: float | None = None
+    eager_reason: str | None = None
     base: RowEvidence | None = None
-    timing: Speed | Failure | None = None
+    timing: Speed | Untimed | None = None
     notes: list[str] = field(default_factory=list)
     probes: int = 0
     seconds: float = 0.0
@@ -124,7 +141,8 @@ class Decision:
 def decide(evidence: RowEvidence) -> Decision:
     """The worst call decides. A pass must then meet every further demand for evidence."""
     if not evidence.calls:
-        failure = evidence.failure or Failure("config", "The model never ran a to_static program.")
+        never = f"The model never ran a to_static program. {evidence.eager_reason or ''}"
+        failure = evidence.failure or Failure("config", never.strip())
         status: Status = "not_compiled" if failure.kind == "unavailable" else "error"
         return Decision(Judgement(status, message=failure.message, failure=failure), Standing.UNJUDGED)
     worst = max(evidence.calls, key=lambda call: call.standing)
@@ -135,6 +153,31 @@ def decide(evidence: RowEvidence) -> Decision:
 
 def _objection(evidence: RowEvidence) -> Judgement | None:
     spec, calls, timing = evidence.spec, evidence.calls, evidence.timing
+    held = [call.judgement.substance for call in calls]
+    floats = [signal for found in held for signal in found.floats.values()]
+    gradients = [signal for found in held for signal in found.gradients.values()]
+    if not any(floats or [bool(found.integers) for found in held]):
+        drowned = any(found.drowned for found in held)
+        return Judgement("error", message=DROWNED if drowned else NOTHING_COMPARED)
+    if gradients and not any(gradients):
+        message = (
+            "Nothing could be compared in the backward pass: every gradient is NaN, zero or lost in noise. "
+            "Give the model other inputs or weights, or use mode: eval."
+        )
+        return Judgement("error", message=message)
+    if spec.must_train and not any(call.training for call in calls):
+        message = (
+            "mode is train, but the model never ran a training graph: it was in eval mode, or gradients were "
+            "switched off. Let it train, or use mode: eval."
+        )
+        return Judgement("error", message=message)
+    share = evidence.compiled_share
+    if evidence.eager_reason is not None and share is not None and share < spec.min_compiled_share:
+        message = (
+            f"The model mostly ran eagerly: {share:.0%} of its weights reached a graph, and "
+            f"min_compiled_share asks for {spec.min_compiled_share:.0%}. {evidence.eager_reason}"
+        )
+        return Judgement("not_compiled", message=message.strip())
     rewrote = any(call.judgement.engagement.rewrites or call.findings.rest_rewrites for call in calls)
     if PIPELINES[spec.candidate].must_rewrite and not rewrote:
         message = (
@@ -145,8 +188,15 @@ def _objection(evidence: RowEvidence) -> Judgement | None:
     if spec.amp and not any(call.half_precision for call in calls):
         message = "amp is set, but the program holds no half-precision op: AMP needs a GPU. Remove amp here."
         return Judgement("error", message=message)
-    if isinstance(timing, Failure) and spec.gates.any:
-        return Judgement("error", message=f"A speed gate could not be measured: {timing.message}")
+    if isinstance(timing, Untimed) and timing.by_candidate and timing.failure.blames_pipeline:
+        message = f"The candidate agreed, then failed while it was timed. {timing.failure.message}"
+        return Judgement(
+            "timeout" if timing.failure.kind == "timeout" else "crash",
+            message=message,
+            failure=timing.failure,
+        )
+    if isinstance(timing, Untimed) and spec.gates.any:
+        return Judgement("error", message=f"A speed gate could not be measured: {timing.failure.message}")
     return None
 
 
@@ -179,6 +229,7 @@ def unjudged_row(spec: RowSpec, status: Literal["error", "missing"], message: st
 def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
     spec, calls, decision = evidence.spec, evidence.calls, decide(evidence)
     judgement, faults = decision.judgement, _faults(evidence)
+    own = [call for call in calls if not call.second_set]
     comparisons = [comparison for call in calls for comparison in call.judgement.comparisons]
     errors = [c.max_abs_error for c in comparisons if c.max_abs_error is not None]
     relative_errors = [c.max_rel_error for c in comparisons if c.max_rel_error is not None]
@@ -197,11 +248,14 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         baseline=spec.baseline,
         candidate=spec.candidate,
         input_shapes=calls[0].input_shapes if calls else [],
-        tensors=sum(len({c.tensor for c in call.judgement.comparisons}) for call in calls) if calls else None,
-        rewrites=sum(call.judgement.engagement.rewrites for call in calls) if comparisons else None,
-        mismatch=judgement.evidence.mismatch if judgement.evidence else None,
+        tensors=sum(len({c.tensor for c in call.judgement.comparisons}) for call in own) if calls else None,
+        rewrites=sum(call.judgement.engagement.rewrites for call in own) if comparisons else None,
+        compiled_share=evidence.compiled_share,
+        mismatch=judgement.evidence.mismatch if judgement.evidence else judgement.against_original,
         noise=judgement.noise,
-        speed=spec.gates.applied_to(evidence.timing) if isinstance(evidence.timing, Speed) else None,
+        speed=spec.gates.applied_to(evidence.timing, evidence.base is not None)
+        if isinstance(evidence.timing, Speed)
+        else None,
         message=judgement.message,
         log_tail=judgement.failure.log or None if judgement.failure else None,
         notes=list(dict.fromkeys(_notes(evidence, decision))),
@@ -213,6 +267,7 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
 
 def _faults(evidence: RowEvidence) -> list[Fault]:
     located = evidence.located
+    second_set = {id(found) for call in evidence.calls if call.second_set for found in call.findings.located}
     return [
         replace(
             found.fault,
@@ -221,6 +276,9 @@ def _faults(evidence: RowEvidence) -> list[Fault]:
             deny_ops=diagnosis.blame.deny_ops,
             files=list(diagnosis.files),
             repro=diagnosis.repro,
+            wrong_side=diagnosis.side.wrong,
+            side_evidence=diagnosis.side.sentence,
+            second_set=id(found) in second_set,
             on_base=_fault_on_base(found.fault, evidence),
         )
         for found, diagnosis in zip(located, evidence.diagnoses or [Diagnosis()] * len(located), strict=True)
@@ -245,11 +303,31 @@ def _fault_on_base(fault: Fault, evidence: RowEvidence) -> Literal["pass", "fail
     return "pass" if _on_base(evidence) == "pass" or (fault.op and base.all_located) else None
 
 
+def _uncompared(calls: Sequence[CallResult]) -> list[str]:
+    """A tensor that the second set brought to life was compared after all."""
+    names: list[list[str]] = []
+    for call in calls:
+        uncompared = call.judgement.substance.uncompared
+        if not call.second_set:
+            names.append(uncompared)
+        elif call.judgement.comparisons:
+            names[-1] = [name for name in names[-1] if name in uncompared]
+    return list(dict.fromkeys(name for group in names for name in group))
+
+
 def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
     calls, timing, gates = evidence.calls, evidence.timing, evidence.spec.gates
-    notes = [note for call in calls for note in (*call.notes, *call.findings.notes)]
+    notes = [note for call in calls for note in (*call.notes, *call.judgement.notes, *call.findings.notes)]
+    if uncompared := _uncompared(calls):
+        more = f" and {len(uncompared) - MOST_NAMED} more" if uncompared[MOST_NAMED:] else ""
+        named = ", ".join(uncompared[:MOST_NAMED])
+        notes.append(f"Not compared, being empty, all NaN or lost in noise: {named}{more}.")
     trained = [call for call in calls if call.training]
-    if decision.standing <= Standing.NOISE and trained and not any(call.has_gradients for call in trained):
+    if (
+        decision.standing <= Standing.NOISE
+        and trained
+        and not any(call.judgement.substance.gradients for call in trained)
+    ):
         notes.append("No output is differentiable, so no gradient was compared.")
     notes += [*evidence.notes, *(note for diagnosis in evidence.diagnoses for note in diagnosis.notes)]
     if evidence.base and decision.judgement.status in CANDIDATE_WRONG and not _on_base(evidence):
@@ -257,7 +335,7 @@ def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
             f"The base branch's Paddle could not judge it. {decide(evidence.base).judgement.message}"
         )
     if isinstance(timing, Speed):
-        notes += gates.undecided(timing)
-    elif timing and not gates.any:
-        notes.append(f"Its speed could not be measured: {timing.message}")
+        notes += gates.applied_to(timing, evidence.base is not None).unchecked_gates
+    elif timing and decision.passes:
+        notes.append(f"Its speed could not be measured: {timing.failure.message}")
     return notes

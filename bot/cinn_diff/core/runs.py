@@ -6,13 +6,16 @@ at work in it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from .arrays import Array
 from .cut import Piece
 from .pipelines import Pipeline
+
+PROCESS_ENDED = "The process"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Failure:
     @property
     def blames_pipeline(self) -> bool:
         return self.kind in ("crash", "timeout")
+
+    @property
+    def signature(self) -> str:
+        """Equal for the same failure in a larger or a smaller piece. One bug may raise any signal."""
+        if self.kind != "crash" or self.message.startswith(PROCESS_ENDED):
+            return self.kind
+        return re.sub(r"[^A-Za-z]+", " ", self.message)[:60]
 
 
 @dataclass(frozen=True)
@@ -41,11 +51,14 @@ class Engagement:
 
 @dataclass
 class Run:
+    # A gradient that the pipeline does not define is left out.
     tensors: Mapping[str, Array] = field(default_factory=dict)
     failure: Failure | None = None
     engagement: Engagement = Engagement()
     # The tensors whose bits changed on a second run, when one was asked for.
     varied: Mapping[str, Array] = field(default_factory=dict)
+    # False when an earlier build of the same structure served.
+    compiled: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,10 +69,27 @@ class Jitter:
     ulps: int
     # The type that an AMP model computes in, whose units apply to its float32 inputs too.
     coarse: str | None = None
+    # Equal values move apart, most of them upwards, and so does the result of every op.
+    apart: bool = False
+    # Whole numbers move too. Within one op they cannot be a mask that a later op magnifies.
+    whole_numbers: bool = False
 
 
 class PieceRunner(Protocol):
     """Runs pieces of one graph on one set of inputs, feeding the baseline's values at each cut."""
+
+    @property
+    def seed(self) -> int:
+        """That of the output gradients."""
+
+    def read(self, value: int) -> Array | None:
+        """The baseline's value, if it can be had."""
+
+    def in_double_precision(self) -> PieceRunner:
+        """The same graph and data, with float64 for float32."""
+
+    def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
+        """Runs them as one program, under the baseline when no candidate is given."""
 
     def run_baseline(
         self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None

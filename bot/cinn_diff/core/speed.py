@@ -28,9 +28,15 @@ class SpeedGates:
     def any(self) -> bool:
         return self != SpeedGates()
 
-    def applied_to(self, speed: Speed) -> Speed:
+    def applied_to(self, speed: Speed, has_base: bool) -> Speed:
         failed = failed_gates(speed, self.min_relative_speed, self.max_first_call, self.no_recompiles)
-        return replace(speed, failed_gates=failed)
+        unchecked = self.undecided(speed)
+        if self.min_relative_speed and has_base and not speed.relative_to_base:
+            unchecked.append(
+                "min_relative_speed was not checked against the base branch: its Paddle could not be timed "
+                "on this model, or gave other graphs."
+            )
+        return replace(speed, failed_gates=failed, unchecked_gates=unchecked)
 
     def undecided(self, speed: Speed) -> list[str]:
         return undecided_gates(speed, self.min_relative_speed)

@@ -1,27 +1,60 @@
-"""The verdict on a graph: only positive evidence passes."""
+"""The *judgement* on one call of a graph: whether the two sides agree, and where to search if they do not.
+
+It comes from the whole, untouched graph, because reading intermediate values stops the fusions under test.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .arrays import Array, same_bits
+from .arrays import Array, dtype_name, has_number, has_signal, precision, same_bits
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
-from .cut import Piece
+from .cut import Piece, readings
+from .discrete import hiding_nodes
 from .noise import NOISE_LIMIT, NoiseRatio
-from .probe import Probe, Prober, Rules
-from .results import NoiseEvidence, Status
+from .probe import Probe, Prober
+from .results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, Status
 from .runs import Engagement, Failure, Run
 from .shrink import shrink
+from .weighing import Rules, Weighing
+from .windows import check_windows
 
-# The small windows are sharp, because little noise builds up in them. The large ones hold long patterns.
-WINDOW_SIZES = (8, 24)
 # A healthy forward pass uses less than this share of the default tolerance.
 SUSPICIOUS_SHARE = 0.01
+NOTHING_COMPARED = (
+    "Nothing could be compared: the model has no outputs, or the baseline's are empty, NaN or zero. "
+    "Give it inputs and weights that produce numbers."
+)
+
+
+@dataclass(frozen=True)
+class Original:
+    """What the model itself gave. A fault that both replays share would otherwise cancel out."""
+
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+    # Whether gradients were taken too, so that one which is not there is not defined.
+    has_gradients: bool = False
+    # A disagreement with it is the candidate's fault, and not a reason to distrust the baseline.
+    is_the_reference: bool = False
+
+
+@dataclass
+class Substance:
+    """By name, whether each tensor held anything on which agreement means something."""
+
+    floats: dict[str, bool] = field(default_factory=dict)
+    integers: dict[str, bool] = field(default_factory=dict)
+    gradients: dict[str, bool] = field(default_factory=dict)
+    # Those that were empty, all NaN or drowned in noise.
+    uncompared: list[str] = field(default_factory=list)
+    drowned: bool = False
 
 
 @dataclass
 class Judgement:
+    """Agreement alone is no pass: a row also needs substance, on one set of data or the other."""
+
     status: Status
     comparisons: list[Comparison] = field(default_factory=list)
     engagement: Engagement = field(default_factory=Engagement)
@@ -31,10 +64,13 @@ class Judgement:
     # Where a search should start, and what it should hold on to.
     suspects: Sequence[int] = ()
     evidence: Probe | None = None
+    substance: Substance = field(default_factory=Substance)
+    notes: list[str] = field(default_factory=list)
+    # How the replay differs from the original, which stands in the baseline's place.
+    against_original: Mismatch | None = None
 
 
-def judge_whole(prober: Prober, reference: Mapping[str, Array]) -> Judgement:
-    """`reference` holds the original model's outputs: a bug that both replays share would cancel out."""
+def judge_whole(prober: Prober, original: Original) -> Judgement:
     piece = prober.cutter.whole()
     baseline = prober.runner.run_baseline(piece)
     if baseline.failure:
@@ -42,44 +78,134 @@ def judge_whole(prober: Prober, reference: Mapping[str, Array]) -> Judgement:
     if baseline.engagement.cinn_kernels or not baseline.engagement.switched_on:
         return Judgement("error", message="The baseline did not run as configured, so it is no baseline.")
 
-    replayed = {name: baseline.tensors[name] for name in reference if name in baseline.tensors}
-    check = prober.weigh(piece, replayed, reference, prober.rules)
-    if check.mismatches:
-        message = (
-            f"The baseline disagrees with the original model on {check.mismatches[0].tensor}, so it cannot "
-            "judge the candidate. Check the model for Python state or side effects, or use baseline: static."
-        )
-        return Judgement("error", message=message)
-    rules = replace(prober.rules, exact_integers=True, by_element=False)
-    return _judge(prober, piece, prober.cutter.nodes, baseline, rules)
+    rules = replace(prober.rules, by_element=False)
+    check = _weigh_original(prober, piece, baseline, original, rules)
+    if check.mismatches and not original.is_the_reference:
+        mismatch = _from_original(check, original, baseline, rules)
+        return Judgement("error", check.comparisons, against_original=mismatch)
+    candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
+    if check.mismatches and candidate.engagement.switched_on:
+        return _judge_by_original(prober, piece, candidate, original, rules)
+    judgement = _judge(prober, piece, prober.cutter.nodes, baseline, candidate, rules)
+    if original.is_the_reference and judgement.comparisons:
+        judgement.comparisons += check.comparisons
+    return judgement
 
 
 def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
     """Judges a graph with some nodes bypassed: their results come from the baseline."""
     piece = prober.cutter.cut(nodes)
-    prober.count += 1
     baseline = prober.runner.run_baseline(piece)
     if baseline.failure:
         return _error("The baseline could not run", baseline.failure)
-    return _judge(prober, piece, nodes, baseline, replace(prober.rules, by_element=False))
+    candidate = prober.run_candidate(piece, twice=True)
+    return _judge(prober, piece, nodes, baseline, candidate, replace(prober.rules, by_element=False))
 
 
-def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, rules: Rules) -> Judgement:
-    candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
+def _weigh_original(prober: Prober, piece: Piece, replay: Run, original: Original, rules: Rules) -> Weighing:
+    gradients = prober.cutter.gradient_names(piece) if original.has_gradients else set()
+    replayed = {
+        name: replay.tensors[name] for name in replay.tensors if name in original.tensors or name in gradients
+    }
+    wanted = {
+        name: original.tensors[name]
+        for name in readings(prober.cutter.graph, piece)
+        if name in original.tensors
+    }
+    return prober.weigher.weigh(piece, replayed, wanted, replace(rules, extra_data_gradients=False))
+
+
+def _from_original(check: Weighing, original: Original, replay: Run, rules: Rules) -> Mismatch:
+    """The first mismatch again, with the original in the baseline's place."""
+    names = [found.tensor for found in check.mismatches]
+    name = next((name for name in names if name in original.tensors and name in replay.tensors), names[0])
+    if name not in replay.tensors or name not in original.tensors:
+        side = "original" if name in original.tensors else "replay"
+        return Mismatch(name, "shape", detail=f"only the {side} gives one")
+    (found,) = compare_all({name: original.tensors[name]}, {name: replay.tensors[name]}, rules.tolerances)
+    return found.mismatch or check.mismatches[0]
+
+
+def _judge_by_original(
+    prober: Prober, piece: Piece, candidate: Run, original: Original, rules: Rules
+) -> Judgement:
+    """Plain kernels disagree with the reference, so they supply neither noise nor values to search with."""
+    check = _weigh_original(prober, piece, candidate, original, replace(rules, noise=False))
+    judgement = Judgement("pass", check.comparisons, candidate.engagement)
+    judgement.substance = _substance(prober, piece, original.tensors, check)
+    if check.mismatches:
+        return replace(
+            judgement, status="mismatch", against_original=_from_original(check, original, candidate, rules)
+        )
+    return replace(
+        judgement, notes=["Plain to_static disagrees with eager mode here, but the candidate agrees."]
+    )
+
+
+def _judge(
+    prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, rules: Rules
+) -> Judgement:
     if candidate.failure:
         judgement = _judge_failure(prober, piece, candidate.failure)
+        judgement.substance = _substance(prober, piece, baseline.tensors, Weighing([], []))
     elif not candidate.engagement.switched_on:
         message = f"Paddle did not switch {prober.candidate.name} on, so plain kernels ran on both sides."
         return Judgement("not_compiled", message=message)
     else:
-        judgement = _judge_tensors(prober, piece, nodes, baseline, candidate, rules)
-        judgement.engagement = candidate.engagement
+        weighing = prober.weigher.weigh_run(piece, baseline, candidate, rules)
+        judgement = replace(
+            _judge_tensors(prober, piece, nodes, baseline, candidate, weighing),
+            comparisons=weighing.comparisons,
+            engagement=candidate.engagement,
+            substance=_substance(prober, piece, baseline.tensors, weighing),
+            notes=weighing.notes,
+        )
 
     if judgement.evidence and not judgement.suspects:
         judgement.suspects = nodes
         if failure := prober.control_failure(piece, baseline, prober.candidate, rules):
             return _error("The exported model fails even with every pass off", failure)
+    if judgement.status in WITHIN_TOLERANCE and (hiding := hiding_nodes(prober.cutter, nodes, piece.outputs)):
+        return _with_hidden_floats(judgement, judge_rest(prober, [n for n in nodes if n not in hiding]))
     return judgement
+
+
+def _with_hidden_floats(whole: Judgement, exposed: Judgement) -> Judgement:
+    """`exposed` is the judgement with the discrete ops bypassed, which reads the floats that feed them."""
+    if exposed.status in ("mismatch", "unstable"):
+        message = exposed.message or "The outputs agree, but only because a discrete op hides wrong floats."
+        return replace(exposed, comparisons=whole.comparisons + exposed.comparisons, message=message)
+    if exposed.status not in WITHIN_TOLERANCE:
+        # The whole model does not have this failure, so it is no fault of the candidate's.
+        note = f"The floats behind its discrete results could not be compared. {exposed.message}"
+        return replace(whole, notes=[*whole.notes, note])
+    return replace(
+        whole,
+        status="noise" if exposed.noise else whole.status,
+        noise=whole.noise or exposed.noise,
+        comparisons=whole.comparisons + exposed.comparisons,
+        substance=replace(whole.substance, floats=exposed.substance.floats | whole.substance.floats),
+    )
+
+
+def _substance(prober: Prober, piece: Piece, baseline: Mapping[str, Array], weighing: Weighing) -> Substance:
+    found = Substance(drowned=bool(weighing.drowned))
+    for name, read in readings(prober.cutter.graph, piece).items():
+        if name not in baseline:
+            continue
+        array = baseline[name]
+        signal = name not in weighing.drowned and has_signal(array)
+        if not signal and (name in weighing.drowned or not has_number(array)):
+            found.uncompared.append(name)
+        if not array.size or (read.role == "updated" and piece.outputs):
+            continue
+        if read.role == "gradient":
+            found.gradients[name] = signal
+        elif precision(dtype_name(array)):
+            found.floats[name] = signal
+        else:
+            found.integers[name] = True
+    return found
 
 
 def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
@@ -99,34 +225,29 @@ def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
 
 
 def _judge_tensors(
-    prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, rules: Rules
+    prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, weighing: Weighing
 ) -> Judgement:
-    weighing = prober.weigh_run(piece, baseline, candidate, rules)
-    comparisons = weighing.comparisons
-    # Gradients alone are no evidence: an unused weight has a zero gradient whatever the outputs are.
-    outputs = {prober.cutter.graph.name(value) for value in piece.outputs}
-    telling = outputs or set(baseline.tensors) - prober.cutter.gradient_names(piece)
-    if not any(c.informative and c.tensor in telling for c in comparisons):
-        message = (
-            "Nothing could be compared: the model has no outputs, or the baseline's are empty or all NaN. "
-            "Give it inputs and weights that produce numbers."
-        )
-        return Judgement("error", message=message)
-    evidence = Probe("bad", mismatch=weighing.mismatches[0]) if weighing.mismatches else None
-    if name := _unsteady_tensor(prober, piece, baseline, candidate):
-        message = f"The candidate gave two different results for {name}, while the baseline repeated itself."
-        return Judgement("unstable", comparisons, message=message, evidence=evidence)
-    if evidence:
-        return Judgement("mismatch", comparisons, evidence=evidence)
-    if weighing.excused:
-        return _judge_windows(prober, nodes, comparisons, weighing.excused)
-    moved = [c.tensor for c in comparisons if c.tensor in outputs and c.max_abs_error]
+    outputs = [prober.cutter.graph.name(value) for value in piece.outputs]
+    if weighing.mismatches:
+        evidence = Probe("bad", mismatch=weighing.mismatches[0])
+        floats = [array for name in outputs if precision(dtype_name(array := baseline.tensors[name]))]
+        if evidence.symptom == "nan" and floats and not any(map(has_number, floats)):
+            return Judgement("error", message=NOTHING_COMPARED)
+        if name := _unsteady_tensor(prober, piece, baseline, candidate, weighing.mismatches):
+            message = (
+                f"The candidate gave two different results for {name}, while the baseline repeated itself."
+            )
+            return Judgement("unstable", message=message, evidence=evidence)
+        return Judgement("mismatch", evidence=evidence)
+    if weighing.excused or weighing.drowned:
+        return _judge_windows(prober, nodes, weighing.excused)
+    moved = [
+        found.tensor for found in weighing.comparisons if found.tensor in outputs and found.max_abs_error
+    ]
     if damped := _damped_fault(prober, piece, nodes, moved, baseline, candidate):
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
-        return Judgement(
-            "mismatch", comparisons, message=message, suspects=damped, evidence=prober.probe(damped)
-        )
-    return Judgement("pass", comparisons)
+        return Judgement("mismatch", message=message, suspects=damped, evidence=prober.probe(damped))
+    return Judgement("pass")
 
 
 def _damped_fault(
@@ -146,7 +267,7 @@ def _damped_fault(
     }
     fine = Prober(prober.runner, prober.cutter, prober.candidate, replace(rules, tolerances=finer))
     sides = [{name: run.tensors[name] for name in outputs} for run in (baseline, candidate)]
-    if not fine.weigh(piece, sides[0], sides[1], fine.rules).mismatches:
+    if not fine.weigher.weigh(piece, sides[0], sides[1], fine.rules).mismatches:
         return ()
 
     def is_off(chosen: Sequence[int]) -> bool:
@@ -157,9 +278,15 @@ def _damped_fault(
     return found if prober.probe(found).kind == "mismatch" else ()
 
 
-def _unsteady_tensor(prober: Prober, piece: Piece, baseline: Run, candidate: Run) -> str | None:
-    first = {name: candidate.tensors[name] for name in candidate.varied}
-    varied = [c.tensor for c in compare_all(first, candidate.varied, prober.rules.tolerances) if c.mismatch]
+def _unsteady_tensor(
+    prober: Prober, piece: Piece, baseline: Run, candidate: Run, mismatches: Sequence[Mismatch]
+) -> str | None:
+    """Only among the tensors that noise does not explain: sums in any order may vary within it."""
+    names = [found.tensor for found in mismatches if found.tensor in candidate.varied]
+    first, second = ({name: side[name] for name in names} for side in (candidate.tensors, candidate.varied))
+    varied = [
+        found.tensor for found in compare_all(first, second, prober.rules.tolerances, False) if found.mismatch
+    ]
     if not varied:
         return None
     again = prober.runner.run_baseline(piece).tensors
@@ -167,50 +294,25 @@ def _unsteady_tensor(prober: Prober, piece: Piece, baseline: Run, candidate: Run
     return next(steady, None)
 
 
-def windows(nodes: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    """Overlapping runs of nodes, such that any run of half a window lies whole in one."""
-    for size in WINDOW_SIZES:
-        last = max(0, len(nodes) - size)
-        for start in (*range(0, last, size // 2), last):
-            yield tuple(nodes[start : start + size])
-
-
-def _judge_windows(
-    prober: Prober, nodes: Sequence[int], comparisons: list[Comparison], excused: list[NoiseRatio]
-) -> Judgement:
-    """Noise can hide a real fault, so every op must also pass where little noise has built up."""
-    uncovered = set(nodes)
-    passed = 0
-    failure = None
-    for window in dict.fromkeys(windows(nodes)):
-        probe = prober.probe(window)
-        if probe.kind == "mismatch":
-            message = (
-                "The whole model is within its own noise, but a part of it, fed the same inputs, is not."
-            )
-            return Judgement("mismatch", comparisons, message=message, suspects=window, evidence=probe)
-        if probe.outcome == "good":
-            uncovered.difference_update(window)
-            passed += 1
-        failure = probe.failure or failure
-    if uncovered or not passed:
+def _judge_windows(prober: Prober, nodes: Sequence[int], excused: list[NoiseRatio]) -> Judgement:
+    checked = check_windows(prober, nodes)
+    if checked.wrong:
+        message = "The whole model is within its own noise, but a part of it, fed the same inputs, is not."
+        return Judgement("mismatch", message=message, suspects=checked.wrong[0], evidence=checked.wrong[1])
+    if checked.uncovered:
         message = (
-            f"The error is of the size of the model's noise, but {len(uncovered)} of its ops could not be "
-            "checked on their own, so a fault may hide in it. Raise its tolerance if the error is acceptable."
+            f"The error is of the size of the model's noise, but {len(checked.uncovered)} of its ops could "
+            "not be checked on their own, so a fault may hide in it. "
+            "Raise its tolerance if the error is acceptable."
         )
-        return Judgement("error", comparisons, message=message, failure=failure)
+        return Judgement("error", message=message, failure=checked.failure)
+    if not excused:
+        return Judgement("pass")
     worst = max(excused, key=lambda found: found.ratio)
-    evidence = NoiseEvidence(
-        len(excused),
-        worst.tensor,
-        worst.error_rms,
-        worst.noise_rms,
-        worst.ratio,
-        NOISE_LIMIT,
-        passed,
-        len(nodes),
+    figures = (worst.error_rms, worst.noise_rms, worst.ratio, NOISE_LIMIT)
+    return Judgement(
+        "noise", noise=NoiseEvidence(len(excused), worst.tensor, *figures, checked.passed, len(nodes))
     )
-    return Judgement("noise", comparisons, noise=evidence)
 
 
 def _error(what: str, failure: Failure) -> Judgement:

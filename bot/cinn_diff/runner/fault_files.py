@@ -10,7 +10,7 @@ from pathlib import Path
 from ..core.cut import Piece
 from ..core.pipelines import STATIC, Pipeline
 from ..core.runs import Failure
-from ..wire.capture_files import GRAPH, PROGRAM, TENSORS, write_call
+from ..wire.capture_files import GRAPH, PROGRAM, TENSORS, Call, write_call
 from ..wire.tensors import append_tensor
 from .child_process import Child
 from .piece_runner import WorkerPieceRunner
@@ -48,8 +48,9 @@ except Exception:
 
 def write_reproducer(runner: WorkerPieceRunner, case: Reproduction, folder: Path) -> bool:
     """True when it was written and, run once, showed the fault. One that did not is removed."""
-    workload = runner.workload(runner.cutter.cut(case.nodes), case.candidate, folder)
-    if isinstance(workload, Failure):
+    inputs = runner.cutter.cut(case.nodes).inputs
+    sets = [each.feeds(inputs) for each in (runner.first_set, runner) if each]
+    if len(usable := [feeds for feeds in sets if not isinstance(feeds, Failure)]) < len(sets):
         return False
     data = folder / REPRO_DATA
     for source in (file for pattern in KIT for file in PACKAGE.glob(pattern)):
@@ -58,8 +59,15 @@ def write_reproducer(runner: WorkerPieceRunner, case: Reproduction, folder: Path
         shutil.copyfile(source, copy)
     for name in (PROGRAM, GRAPH):
         shutil.copyfile(runner.call.folder / name, data / name)
-    feeds = {value: append_tensor(data / TENSORS, stored.read()) for value, stored in workload.feeds.items()}
-    write_call(replace(runner.call, folder=data, feeds=feeds, reference={}))
+    copies = {
+        at: append_tensor(data / TENSORS, at.read())
+        for at in dict.fromkeys(at for feeds in usable for at in feeds.values())
+    }
+    first, *second = (
+        Call(data, {value: copies[at] for value, at in feeds.items()}, {}, runner.call.training, runner.seed)
+        for feeds in usable
+    )
+    write_call(replace(first, second=second[0] if second else None))
     case.write(data)
     (folder / REPRO).write_text(SCRIPT)
 

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from ..core.obsolete_flags import flag_warnings
+from ..core.eager_difference import Difference
 from ..core.results import Environment, Results
 from ..core.rows import RowEvidence, Standing
 from ..core.runs import Failure
-from ..wire.capture_files import Call, read_calls, read_graph
-from ..wire.requests import CheckPipeline, Identify
-from .call_check import CallCheck, FaultFolders
+from ..wire.capture_files import Call, ModelFacts, read_calls, read_facts, read_graph
+from ..wire.requests import Capture, CheckPipeline, Identify
+from .call_check import CallCheck, EagerView, FaultFolders
 from .script_capture import capture_script
 from .search_budget import SearchBudget
 from .stopping import Stopped
 from .tasks import Task
+from .worker_environment import flag_notes
 from .worker_pool import WorkerPool, open_pool
+
+MOST_REASONS = 3
+TRAINING_GRAPH = (
+    "The script ran a training graph, of which only the outputs were compared. Its evaluation graph is seen "
+    "only if it comes within the first steps."
+)
 
 
 @dataclass
@@ -38,6 +45,9 @@ class RowCheck:
         with self._counting():
             self.checks.append(check)
             self.evidence.calls.append(check.check(budget))
+            if self.evidence.calls[-1].standing <= Standing.KNOWN and (second := check.second_set()):
+                self.checks.append(second)
+                self.evidence.calls.append(second.check(budget))
 
     def has_given_up_on(self, call: Call) -> bool:
         """A graph that failed at one step has nothing more to say at the next."""
@@ -89,20 +99,38 @@ def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[lis
     folder = pool.new_folder()
     try:
         start = time.monotonic()
-        notes = flag_warnings(task.model.env | task.model.baseline_env | task.model.candidate_env)
+        notes = flag_notes(task.model.env | task.model.baseline_env | task.model.candidate_env)
         failure = unavailable(task, pool) or capture(task, pool, folder, notes)
-        share = (time.monotonic() - start) / len(task.rows)
+        facts = read_facts(task.captured or folder)
+        notes += [note for found in facts for note in found.notes]
+        if not (failure or task.source.runs_eagerly):
+            notes.append(
+                f"to_static was not checked against eager mode, which a {task.source.key} model lacks."
+            )
+        seconds = (time.monotonic() - start) / len(task.rows)
+        share, reason = _compiled_share(facts), _eager_reason(facts)
         rows = [
-            RowCheck(RowEvidence(task.spec(name), failure, notes=list(notes), seconds=share))
+            RowCheck(
+                RowEvidence(
+                    task.spec(name),
+                    failure,
+                    compiled_share=share,
+                    eager_reason=reason,
+                    notes=list(notes),
+                    seconds=seconds,
+                )
+            )
             for name in task.rows
         ]
-        graphs = cache(read_graph)
+        graphs, view = cache(read_graph), _eager_views(task, pool, facts)
         for call in [] if failure else read_calls(task.captured or folder):
             row = rows[call.row]
-            call.training = call.training and task.may_train
+            if call.training and not task.may_train:
+                call.training = False
+                row.evidence.notes.append(TRAINING_GRAPH)
             row.calls.append(call)
             if not row.has_given_up_on(call):
-                row.add(CallCheck(task, pool, graphs(call.folder), call), budget)
+                row.add(CallCheck(task, pool, graphs(call.folder), call, view(call.row)), budget)
         yield rows
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -113,14 +141,63 @@ def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
     return pool.ask("candidate", task.candidate, setup.device, CheckPipeline(task.candidate), setup.deadlines)
 
 
-def capture(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
+def capture_request(task: Task, folder: Path, explain: bool = False) -> Capture:
+    return replace(
+        task.capture_request(folder),
+        second_set=task.model.second_set,
+        eager_baseline=task.setup.baseline.kind.is_eager,
+        explain=explain,
+        rules=task.rules,
+    )
+
+
+def capture(
+    task: Task, pool: WorkerPool, folder: Path, notes: list[str], explain: bool = False
+) -> Failure | None:
     if task.captured:
         return None
     if not task.source.loader:
         return capture_script(task, pool, folder, notes)
     setup = task.setup
-    failure = pool.ask("capture", task.capturing, setup.device, task.capture_request(folder), setup.deadlines)
+    failure = pool.ask(
+        "capture", task.capturing, setup.device, capture_request(task, folder, explain), setup.deadlines
+    )
+    if any(facts.patched_paddle for facts in read_facts(folder)):
+        pool.worker("capture", task.capturing, setup.device).close()
     if failure and failure.blames_pipeline:
         message = f"The model could not be captured, before any compiler ran: {failure.message}"
         return Failure(failure.kind, message, failure.log)
     return failure
+
+
+def _eager_views(task: Task, pool: WorkerPool, facts: Sequence[ModelFacts]) -> Callable[[int], EagerView]:
+    checked = any(found.checked_eagerly for found in facts)
+
+    @cache
+    def differences() -> list[Difference | None]:
+        found = facts
+        if not (checked or task.captured):
+            folder = pool.new_folder()
+            capture(task, pool, folder, [], explain=True)
+            found = read_facts(folder)
+            shutil.rmtree(folder, ignore_errors=True)
+        return found[0].differences if found else []
+
+    return lambda row: EagerView(checked, lambda: next(iter(differences()[row:]), None))
+
+
+def _compiled_share(facts: Sequence[ModelFacts]) -> float | None:
+    """Of the process that did worst, as each rank has its own weights."""
+    shares = (len({*it.reached} & {*it.weights}) / len(it.weights) for it in facts if it.weights)
+    return min(shares, default=None)
+
+
+def _eager_reason(facts: Sequence[ModelFacts]) -> str | None:
+    if all(found.fallbacks is None for found in facts):
+        return None
+    reasons = list(dict.fromkeys(reason for found in facts for reason in found.fallbacks or ()))
+    return (
+        f"SOT gave up on some of it: {'; '.join(reasons[:MOST_REASONS])}"
+        if reasons
+        else "SOT gave no reason."
+    )

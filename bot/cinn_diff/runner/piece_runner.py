@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import shutil
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..core.arrays import Array
-from ..core.cut import Cutter, Piece
+from ..core.arrays import Array, widen
+from ..core.cut import Cutter, Piece, readings
+from ..core.packing import pack
 from ..core.pipelines import STATIC, Pipeline
 from ..core.runs import Failure, Jitter, Run
 from ..wire.capture_files import TENSORS, Call
-from ..wire.requests import COMPILE_LOG, Answer, RecordDraws, Replay, Request, Workload
+from ..wire.requests import COMPILE_LOG, Answer, Draws, RecordDraws, Replay, Request, Workload
 from ..wire.tensors import Stored, StoredTensors, append_tensor
 from .worker_client import Deadlines
 from .worker_pool import Role, WorkerPool
@@ -45,14 +47,70 @@ class _Results(StoredTensors):
 
 
 class WorkerPieceRunner:
-    def __init__(self, pool: WorkerPool, setup: Setup, cutter: Cutter, call: Call) -> None:
+    def __init__(
+        self,
+        pool: WorkerPool,
+        setup: Setup,
+        cutter: Cutter,
+        call: Call,
+        first_set: WorkerPieceRunner | None = None,
+    ) -> None:
+        """`first_set` is given for a call on the second set of data."""
         self.pool = pool
         self.setup = setup
         self.cutter = cutter
         self.call = call
+        self.first_set = first_set
         self._values = dict(call.feeds)
+        if first_set:
+            self._values |= {
+                value: first_set._values[value]
+                for value in cutter.graph.draws
+                if value in first_set._values and value not in call.feeds
+            }
+        # Set in a twin that runs in double precision, which is fed the same values.
+        self._twin_of: WorkerPieceRunner | None = None
         self._traces: list[Run] = []
         self._slowest_baseline = 0.0
+
+    @property
+    def seed(self) -> int:
+        return self.call.seed
+
+    def read(self, value: int) -> Array | None:
+        found = self.feeds([value])
+        return None if isinstance(found, Failure) else found[value].read()
+
+    def in_double_precision(self) -> WorkerPieceRunner:
+        twin = copy.copy(self)
+        twin._twin_of = self
+        return twin
+
+    def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
+        graph, packed = self.cutter.graph, pack(self.cutter.graph, pieces)
+        scratch = _Scratch(self.pool.new_folder())
+        fed = Piece((), tuple(packed.value_origins[value] for value in packed.piece.inputs), ())
+        workload = self.workload(fed, candidate or self.setup.baseline, scratch.path)
+        if isinstance(workload, Failure):
+            return [Run(failure=workload)] * len(pieces)
+        feeds, earlier = (
+            {
+                new: given[old]
+                for new, old in zip(packed.piece.inputs, fed.inputs, strict=True)
+                if old in given
+            }
+            for given in (workload.feeds, workload.earlier)
+        )
+        workload = replace(workload, piece=packed.piece, feeds=feeds, earlier=earlier, packed=tuple(pieces))
+        answer = self.ask("candidate" if candidate else "baseline", workload.pipeline, Replay(workload))
+        if isinstance(answer, Failure):
+            return [Run(failure=answer)] * len(pieces)
+        runs = []
+        for piece, part in zip(pieces, packed.parts, strict=True):
+            names = zip(readings(graph, piece), readings(packed.graph, part), strict=True)
+            tensors = {own: answer.tensors[name] for own, name in names if name in answer.tensors}
+            runs.append(Run(_Results(tensors, scratch), None, answer.engagement, compiled=answer.compiled))
+        return runs
 
     def run_baseline(
         self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None
@@ -74,8 +132,8 @@ class WorkerPieceRunner:
         short = replace(full, compile=min(full.compile, 60 + patience), run=min(full.run, 5 + patience))
         self.setup = replace(self.setup, deadlines=short)
 
-    def record_draws(self) -> dict[int, Stored] | Failure:
-        """Runs the graph once with its random ops live, and returns the outputs that went with the draws."""
+    def record_draws(self) -> Draws | Failure:
+        """Runs the graph once with its random ops live, and keeps their draws for every later run."""
         graph, whole = self.cutter.graph, self.cutter.whole()
         ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
         piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
@@ -87,19 +145,31 @@ class WorkerPieceRunner:
         answer = self.ask("baseline", plain, RecordDraws(workload))
         if isinstance(answer, Failure):
             return answer
-        self._values.update({value: answer[value] for value in graph.draws})
-        return {value: answer[value] for value in whole.outputs}
+        self._values.update({value: answer.values[value] for value in graph.draws})
+        return answer
 
-    def workload(self, piece: Piece, pipeline: Pipeline, out: Path) -> Workload | Failure:
-        """The piece with the baseline's values at its cuts."""
-        for value in piece.inputs:
+    def feeds(self, values: Sequence[int]) -> dict[int, Stored] | Failure:
+        """The baseline's values, traced as far as they are needed."""
+        for value in values:
             while value not in self._values:
                 if failure := self._trace_further():
                     return replace(
                         failure, message=f"reading its intermediate values failed: {failure.message}"
                     )
-        feeds = {value: self._values[value] for value in piece.inputs}
-        return Workload(str(self.call.folder), piece, feeds, pipeline, self.call.seed, str(out))
+        return {value: self._values[value] for value in values}
+
+    def workload(self, piece: Piece, pipeline: Pipeline, out: Path) -> Workload | Failure:
+        """The piece with the baseline's values at its cuts."""
+        feeds = self.feeds(piece.inputs)
+        # A build that keeps its first input is wrong only on a later one. Weights may be compiled in.
+        data = [value for value in piece.inputs if not self.cutter.graph.values[value].parameter]
+        earlier = self.first_set.feeds(data) if self.first_set and pipeline != self.setup.baseline else {}
+        if isinstance(feeds, Failure):
+            return feeds
+        if isinstance(earlier, Failure):
+            return earlier
+        earlier = {value: at for value, at in earlier.items() if at.shape == feeds[value].shape}
+        return Workload(str(self.call.folder), piece, feeds, pipeline, self.call.seed, str(out), earlier)
 
     def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
         return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
@@ -111,7 +181,7 @@ class WorkerPieceRunner:
         if start >= len(self.cutter.nodes):
             return Failure("config", "no op of the graph gives one of them.")
         piece = self.cutter.tap(self.cutter.nodes[start : start + TRACE_NODES])
-        run = self.run_baseline(piece) if piece.outputs else Run()
+        run = (self._twin_of or self).run_baseline(piece) if piece.outputs else Run()
         self._traces.append(run)
         if isinstance(run.tensors, StoredTensors):
             self._values.update(zip(piece.outputs, run.tensors.stored.values(), strict=True))
@@ -135,12 +205,23 @@ class WorkerPieceRunner:
             return Run(failure=workload)
         for value, array in (given or {}).items():
             workload.feeds[value] = append_tensor(scratch.path / TENSORS, array)
+        if self._twin_of:
+            wide = {
+                v: append_tensor(scratch.path / TENSORS, widen(at.read()))
+                for v, at in workload.feeds.items()
+                if at.dtype == "float32"
+            }
+            workload = replace(workload, feeds=workload.feeds | wide, earlier={}, double_precision=True)
         request = Replay(workload, jitter, twice, str(ir_folder) if ir_folder else None, ir_pass)
         answer = self.ask(role, pipeline, request)
         if isinstance(answer, Failure):
             return Run(failure=self._with_compile_log(answer, scratch.path / COMPILE_LOG))
         return Run(
-            _Results(answer.tensors, scratch), None, answer.engagement, _Results(answer.varied, scratch)
+            _Results(answer.tensors, scratch),
+            None,
+            answer.engagement,
+            _Results(answer.varied, scratch),
+            answer.compiled,
         )
 
     def _with_compile_log(self, failure: Failure, path: Path) -> Failure:

@@ -40,6 +40,8 @@ class Reproduction:
             raise CannotJudge(f"{folder} was written by another version of cinn-diff; run its own repro.py.")
         setup, rules = data["setup"], data["rules"]
         rules["tolerances"] = {dtype: Tolerance(**bounds) for dtype, bounds in rules["tolerances"].items()}
+        # Whether integers are exact is no longer a setting.
+        rules.pop("exact_integers", None)
         return cls(
             tuple(data["nodes"]),
             Setup(_pipeline(setup["baseline"]), setup["device"], Deadlines(**setup["deadlines"])),
@@ -61,9 +63,10 @@ def reproduce(folder: Path) -> int:
     with open_pool(sys.executable) as pool:
         pool.worker("baseline", case.setup.baseline, case.setup.device).start()
         pool.worker("candidate", case.candidate, case.setup.device).start()
-        probe = Prober(
-            WorkerPieceRunner(pool, case.setup, cutter, call), cutter, case.candidate, case.rules
-        ).probe(case.nodes)
+        runner = WorkerPieceRunner(pool, case.setup, cutter, call)
+        if call.second:
+            runner = WorkerPieceRunner(pool, case.setup, cutter, call.second, first_set=runner)
+        probe = Prober(runner, cutter, case.candidate, case.rules).probe(case.nodes)
     ops = " -> ".join(cutter.graph.ops[node].name for node in case.nodes)
     print(f"{ops}: {case.setup.baseline.name} against {case.candidate.name}")
     print(_explain(probe))

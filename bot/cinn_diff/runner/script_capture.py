@@ -3,27 +3,82 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import signal
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..core.runs import Failure
+from ..wire.capture_files import TENSORS, Call, read_calls, read_facts, write_call
 from ..wire.script_protocol import ScriptOrder, all_finished, problems
+from ..wire.tensors import append_tensor
 from .child_process import Child, describe_exit
 from .tasks import Task
 from .worker_client import BOOT
 from .worker_pool import WorkerPool
 
 SITE = BOOT.parent / "site"
+LONGEST_EXCEPTION = 400
 
 
 def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
-    script, model = Path(task.target), task.model
-    if not script.is_file():
+    failure = _run_script(task, pool, folder, notes, task.candidate.kind.decomposes)
+    if not failure and (calls := [call for call in read_calls(folder) if call.decomposed_gradients]):
+        plain = pool.new_folder()
+        usable = [] if _run_script(task, pool, plain, [], decompose_gradients=False) else read_calls(plain)
+        if not _take_references(calls, usable):
+            notes.append(
+                "The gradients that the model takes itself could be traced only as the candidate decomposes "
+                "them, so those rules were not checked against plain kernels."
+            )
+        shutil.rmtree(plain, ignore_errors=True)
+    return failure
+
+
+def _take_references(calls: Sequence[Call], plain: Sequence[Call]) -> int:
+    """Both sides of a replay share gradients that were decomposed while tracing. A plain run checks those."""
+    taken = 0
+    for call in calls:
+        twin = next((other for other in plain if other.order == call.order and _same_data(call, other)), None)
+        if twin and len(twin.reference) == len(call.reference) > 0:
+            copies = (append_tensor(call.folder / TENSORS, at.read()) for at in twin.reference.values())
+            write_call(replace(call, reference=dict(zip(call.reference, copies, strict=True))))
+            taken += 1
+    return taken
+
+
+def _same_data(first: Call, second: Call) -> bool:
+    one, other = (sorted(at.read().tobytes() for at in call.feeds.values()) for call in (first, second))
+    return one == other
+
+
+def _run_script(
+    task: Task, pool: WorkerPool, folder: Path, notes: list[str], decompose_gradients: bool
+) -> Failure | None:
+    model, script = task.model, Path(task.target)
+    if not task.source.is_path:
+        command, cwd = [pool.python, "-m", task.target], task.root
+    elif script.is_file():
+        command, cwd = [*_interpreter(script, pool.python), str(script)], script.parent
+    else:
         return Failure("config", f"{script} does not exist. Paths are relative to the config file.")
-    order = ScriptOrder(str(folder), str(task.root), model.steps, model.seed, task.setup.device)
+    if model.cwd and not (cwd := task.root / os.path.expanduser(model.cwd)).is_dir():
+        return Failure("config", f"cwd: {cwd} is not a folder. Paths are relative to the config file.")
+    exported = task.capture_request(folder).exported
+    order = ScriptOrder(
+        str(folder),
+        str(task.root),
+        model.steps,
+        model.seed,
+        task.setup.device,
+        model.second_set,
+        exported,
+        decompose_gradients,
+    )
     env = pool.environment(task.capturing) | order.as_environment()
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), env.get("PYTHONPATH"))))
     env["PATH"] = os.pathsep.join(
@@ -32,7 +87,7 @@ def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str])
 
     since = pool.log.size
     deadline = time.monotonic() + model.timeout.capture
-    child = Child([*_interpreter(script, pool.python), str(script), *model.args], env, script.parent)
+    child = Child([*command, *model.args], env, cwd)
     try:
         while (
             (status := child.exit_status) is None and not all_finished(folder) and time.monotonic() < deadline
@@ -47,18 +102,34 @@ def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str])
         return Failure("config", f"One of the script's graphs could not be captured: {found[0]}", log)
     if status:
         return Failure(
-            "memory" if status == -signal.SIGKILL else "crash", f"The script {describe_exit(status)}.", log
+            "memory" if status == -signal.SIGKILL else "crash",
+            f"The script {model.source[1]} {describe_exit(status)}.{_exception(log, task.root)}",
+            log,
         )
     if status is None and not all_finished(folder):
         message = f"The script had not made its steps after {model.timeout.capture:g} s (timeout.capture)."
         return Failure("timeout", message, log)
     if not any(folder.rglob("call-*.json")):
-        return Failure(
-            "config", "The script never ran a paddle.jit.to_static function. Switch to_static on in it.", log
-        )
+        reasons = [reason for facts in read_facts(folder) for reason in facts.fallbacks or ()]
+        advice = f"SOT gave up: {reasons[0]}" if reasons else "Switch to_static on in it."
+        return Failure("config", f"The script never ran a paddle.jit.to_static function. {advice}", log)
     if status is None:
         notes.append(f"The script was stopped after {model.steps} steps; later graphs were not seen.")
     return None
+
+
+def _exception(log: str, root: Path) -> str:
+    """The last exception in a log, with the line that raised it."""
+    found = list(re.finditer(r"(?m)^\s*([\w.]*(Error|Exception)\b.*)", log))
+    if not found:
+        return ""
+    frames = re.findall(r'File "(.+)", line (\d+)', log[: found[-1].start()])
+    own = [
+        f"{file.removeprefix(f'{root}/')}:{line}: "
+        for file, line in frames
+        if "/paddle/" not in file and not file.startswith("<")
+    ]
+    return f" {''.join(own[-1:])}{found[-1][1][:LONGEST_EXCEPTION]}"
 
 
 def _shims(pool: WorkerPool) -> Path:

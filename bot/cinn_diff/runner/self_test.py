@@ -118,7 +118,7 @@ def _planted_difference(healthy: CallCheck) -> Observation:
     runner = TamperedRunner(healthy.runner.pool, task.setup, cutter, healthy.call)
     runner.weight, runner.tampered = weight, task.candidate
     prober = Prober(runner, cutter, task.candidate, task.rules)
-    judgement = judge_whole(prober, healthy.reference)
+    judgement = judge_whole(prober, healthy.original)
     located = Locator(prober, [], lambda: True).find_faults(judgement).located
     if judgement.status == "mismatch" and [found.culprit for found in located] == [node]:
         return Observation(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from ..core.pipelines import Pipeline
 from ..core.results import Speed
-from ..core.rows import can_be_timed
+from ..core.rows import Untimed, can_be_timed
 from ..core.runs import Failure
 from ..core.speed import is_undecided, relative_speed
 from ..formats.settings import SpeedSettings
@@ -25,8 +25,8 @@ MOST_DOUBLINGS = 4
 
 
 class NotTimed(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
+    def __init__(self, side: Side, failure: Failure) -> None:
+        self.side, self.failure = side, failure
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Side:
         graph = self.graphs[place]
         answer = graph.runner.ask(self.role, self.pipeline(graph), request)
         if isinstance(answer, Failure):
-            raise NotTimed(answer)
+            raise NotTimed(self, answer)
         return answer
 
     def load(self, place: int) -> None:
@@ -55,7 +55,7 @@ class Side:
         out = graph.runner.pool.new_folder()
         workload = graph.runner.workload(graph.cutter.whole(), self.pipeline(graph), out)
         if isinstance(workload, Failure):
-            raise NotTimed(workload)
+            raise NotTimed(self, workload)
         self.first_results.setdefault(
             place, graph.call.trace_seconds + self.ask(place, StartTiming(workload))
         )
@@ -66,7 +66,7 @@ class Side:
         return 1000 * statistics.median(self.rounds)
 
 
-def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> Speed | Failure:
+def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> Speed | Untimed:
     """The caller must have the device to itself."""
     graphs = _distinct_graphs(row)
     baseline, candidate = Side("baseline", graphs), Side("candidate", graphs)
@@ -78,7 +78,9 @@ def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> S
             [baseline, candidate, *filter(None, [on_base])], settings.rounds, settings.min_relative_speed
         )
     except NotTimed as problem:
-        return problem.failure
+        if problem.side is on_base:
+            return time_row(row, None, settings)
+        return Untimed(problem.failure, by_candidate=problem.side is candidate)
     return Speed(
         baseline_ms=baseline.milliseconds,
         candidate_ms=candidate.milliseconds,
@@ -120,4 +122,8 @@ def _add_rounds(sides: list[Side], rounds: int) -> None:
 def _distinct_graphs(checked: RowCheck) -> list[CallCheck]:
     """Those of one process: the ranks of a distributed script run side by side."""
     process = checked.checks[0].call.folder.parent
-    return list({e.call.folder: e for e in checked.checks if e.call.folder.parent == process}.values())
+    return list(
+        {
+            e.call.folder: e for e in checked.checks if e.call.folder.parent == process and not e.first_set
+        }.values()
+    )

@@ -13,14 +13,24 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import cast
 
-from ..core.runs import Failure
+from ..core.runs import PROCESS_ENDED, Failure
 from ..wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
 from .worker_log import Log
 
 BOOT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
 START_SECONDS = 300.0
-_DOING = {"capture": "building and tracing the model", "compile": "compiling", "run": "running"}
+# For each stage: its deadline's key, and its words.
+_STAGES = {
+    "capture": ("capture", "building and tracing the model"),
+    "compile": ("compile", "compiling"),
+    "first run": ("run", "running"),
+    "run": ("run", "running"),
+    "second run": ("run", "making its second run"),
+}
+# Paddle sets its executor up during a build's first run. That is compiling, so the run may take longer by
+# this many times what the build took, within the deadline for compiling.
+SET_UP_FACTOR = 20
 
 
 @dataclass(frozen=True)
@@ -83,13 +93,17 @@ class WorkerClient:
     def _await(self, deadlines: Deadlines, log: Log) -> object:
         child, since = self._child, log.size
         assert child
-        stage, entered = "compile", time.monotonic()
-        while time.monotonic() - entered < getattr(deadlines, stage):
+        stage, entered, set_up = "compile", time.monotonic(), 0.0
+        while time.monotonic() - entered < getattr(deadlines, _STAGES[stage][0]) + set_up:
             status = child.exit_status
             if child.wait_briefly(log, self._answers.fileno()):
                 with contextlib.suppress(EOFError, OSError):
                     answer = pickle.loads(self._answers.recv_bytes())
                     if isinstance(answer, str):
+                        took = time.monotonic() - entered
+                        set_up = (
+                            min(SET_UP_FACTOR * took, deadlines.compile) if answer == "first run" else 0.0
+                        )
                         stage, entered = answer, time.monotonic()
                         continue
                     child.drain(log)
@@ -98,12 +112,13 @@ class WorkerClient:
                 self.close()
                 return _death(status, stage, log.end(since))
         self.close()
-        message = f"No result after {getattr(deadlines, stage):g} s of {_DOING[stage]} (timeout.{stage})."
+        key, doing = _STAGES[stage]
+        message = f"No result after {getattr(deadlines, key):g} s of {doing} (timeout.{key})."
         return Failure("timeout", message, log.end(since))
 
 
 def _death(status: int, stage: str, log: str) -> Failure:
-    message = f"The process {describe_exit(status)} while {_DOING[stage]}."
+    message = f"{PROCESS_ENDED} {describe_exit(status)} while {_STAGES[stage][1]}."
     if status == -signal.SIGKILL:
         return Failure("memory", f"{message} The machine may have run out of memory.", log)
     # A compiler does not send these to itself.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from ..core.obsolete_flags import flag_warnings
 from ..core.pipelines import Pipeline
 
 # Besides credentials, the files through which a step could steer the later steps of its workflow.
@@ -54,3 +55,11 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
         "GLOG_minloglevel": "0",
         "TMPDIR": str(scratch),
     }
+
+
+def flag_notes(names: Collection[str]) -> list[str]:
+    """For the variables of a config that will have no effect."""
+    ignored = [name for name in names if name in PIPELINE_SWITCHES]
+    return flag_warnings(names) + [
+        f"{name} is ignored: `baseline` and `candidate` choose the compiler." for name in ignored
+    ]

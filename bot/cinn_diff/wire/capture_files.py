@@ -4,24 +4,29 @@ program.json   the undecomposed program, in Paddle's own serialisation
 graph.json     the same program as a Graph
 call-N.json    where the inputs, weights and original outputs of one call are
 tensors.bin    their bytes
+
+Beside those folders, model.json holds what concerns the model as a whole.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from ..core.eager_difference import Difference
 from ..core.errors import CannotJudge
 from ..core.graph import Graph, Op, Value
+from ..core.results import Element, Mismatch
 from .tensors import Stored
 
 VERSION = 1
 PROGRAM = "program.json"
 GRAPH = "graph.json"
 TENSORS = "tensors.bin"
+FACTS = "model.json"
+_TENSOR_FIELDS = ("feeds", "reference", "gradients")
 
 
 @dataclass
@@ -43,10 +48,52 @@ class Call:
     trace_seconds: float = 0.0
     # For the report.
     note: str | None = None
+    # Whether the reference comes from eager mode, and then its gradients by value id, if they were taken.
+    eager: bool = False
+    gradients: dict[int, Stored] | None = None
+    # The random number that followed the eager run. A replay that draws as that run did ends at the same.
+    next_draw: float | None = None
+    # The graph holds gradients that the model took itself, as the candidate decomposes them.
+    decomposed_gradients: bool = False
+    # The same call on the second set of data.
+    second: Call | None = None
 
     def inputs(self, graph: Graph) -> list[Stored]:
         """The feeds that are not weights."""
         return [stored for value, stored in self.feeds.items() if not graph.values[value].parameter]
+
+
+@dataclass
+class ModelFacts:
+    notes: list[str] = field(default_factory=list)
+    # The names of its weights, and of those that a captured graph was given.
+    weights: list[str] = field(default_factory=list)
+    reached: list[str] = field(default_factory=list)
+    # Why SOT ran parts eagerly. None when the whole model is one graph.
+    fallbacks: list[str] | None = None
+    # Whether to_static was compared with eager mode on the model as a whole, and what that found in each row.
+    checked_eagerly: bool = False
+    differences: list[Difference | None] = field(default_factory=list)
+    # It replaced some of Paddle's functions, so the process must not capture another model.
+    patched_paddle: bool = False
+
+
+def write_facts(folder: Path, facts: ModelFacts) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    _write(folder / FACTS, asdict(facts))
+
+
+def read_facts(root: Path) -> list[ModelFacts]:
+    """One for each process."""
+    found = [ModelFacts(**_read(path)) for path in sorted(root.rglob(FACTS))]
+    for facts in found:
+        facts.differences = [data and _difference(cast("dict[str, Any]", data)) for data in facts.differences]
+    return found
+
+
+def _difference(data: dict[str, Any]) -> Difference:
+    worst = [Element(**element) for element in data["mismatch"].pop("worst")]
+    return Difference(Mismatch(**data.pop("mismatch"), worst=worst), **data)
 
 
 def write_graph(folder: Path, graph: Graph) -> None:
@@ -62,30 +109,31 @@ def read_graph(folder: Path) -> Graph:
 
 
 def write_call(call: Call) -> None:
-    def located(tensors: Mapping[int, Stored]) -> dict[int, dict[str, Any]]:
-        return {
-            value: {**asdict(stored), "path": Path(stored.path).name} for value, stored in tensors.items()
-        }
-
-    data = {**vars(call), "feeds": located(call.feeds), "reference": located(call.reference)}
-    del data["folder"]
-    _write(call.folder / f"call-{call.order}.json", data)
+    _write(call.folder / f"call-{call.order}.json", _call_data(call))
 
 
 def read_calls(root: Path) -> list[Call]:
     """Every finished call below `root`: by process, then in the order in which they were made."""
-    calls = []
-    for path in root.rglob("call-*.json"):
-        data = _read(path)
-        for key in ("feeds", "reference"):
-            data[key] = {
-                int(value): Stored(
-                    str(path.parent / at["path"]), at["offset"], at["dtype"], tuple(at["shape"])
-                )
-                for value, at in data[key].items()
-            }
-        calls.append(Call(path.parent, **data))
+    calls = [_call(path.parent, _read(path)) for path in root.rglob("call-*.json")]
     return sorted(calls, key=lambda call: (call.folder.parent, call.order))
+
+
+def _call_data(call: Call) -> dict[str, Any]:
+    data = {**vars(call), "second": call.second and _call_data(call.second)}
+    del data["folder"]
+    for key in (key for key in _TENSOR_FIELDS if data[key]):
+        data[key] = {value: {**asdict(at), "path": Path(at.path).name} for value, at in data[key].items()}
+    return data
+
+
+def _call(folder: Path, data: dict[str, Any]) -> Call:
+    for key in (key for key in _TENSOR_FIELDS if data.get(key)):
+        data[key] = {
+            int(value): Stored(str(folder / at["path"]), at["offset"], at["dtype"], tuple(at["shape"]))
+            for value, at in data[key].items()
+        }
+    second = data.pop("second", None)
+    return Call(folder, **data, second=_call(folder, second) if second else None)
 
 
 def _write(path: Path, data: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from ..core.pipelines import Pipeline
 from ..core.resize import Size
 from ..core.results import Environment
 from ..core.runs import Engagement, Jitter
+from ..core.weighing import Rules
 from .tensors import Stored
 
 # The newest protocol that every supported Python reads.
@@ -18,7 +19,7 @@ PICKLE_PROTOCOL = 5
 COMPILE_LOG = "compile.log"
 
 # A worker sends one of these as it enters the stage; each has its own deadline.
-Stage = Literal["capture", "compile", "run"]
+Stage = Literal["capture", "compile", "first run", "run", "second run"]
 
 
 Answer = TypeVar("Answer")
@@ -64,6 +65,12 @@ class Capture(Request[None]):
     decompose_gradients: bool = False
     # The level and the dtype.
     amp: tuple[str, str] | None = None
+    second_set: bool = False
+    # Whether eager mode is the baseline, so that it must run on the second set too.
+    eager_baseline: bool = False
+    # Also runs the model under to_static, to find the first sublayer that differs from eager mode.
+    explain: bool = False
+    rules: Rules = field(default_factory=Rules)
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,12 @@ class Workload:
     seed: int
     # An empty folder for whatever the request writes.
     out: str
+    # Other values of some feeds, which a new build runs on first.
+    earlier: dict[int, Stored] = field(default_factory=dict)
+    # When given, the piece and the feeds are those of the pack of these.
+    packed: tuple[Piece, ...] = ()
+    # With float64 wherever the program has float32.
+    double_precision: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,10 +114,17 @@ class Replayed:
 
 
 @dataclass(frozen=True)
-class RecordDraws(Request[dict[int, Stored]]):
-    """Runs a graph with its random ops live. Answered with their draws and its outputs, by value id."""
+class RecordDraws(Request["Draws"]):
+    """Runs a graph with its random ops live."""
 
     workload: Workload
+
+
+@dataclass(frozen=True)
+class Draws:
+    # By value id: what the ops drew, and the outputs that went with it.
+    values: dict[int, Stored]
+    next_draw: float
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,10 @@ class ScriptOrder:
     steps: int
     seed: int
     device: str
+    # As in a Capture request.
+    second_set: bool
+    exported: bool
+    decompose_gradients: bool
 
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 from paddle.base.libpaddle import pir
 
-from ..core.arrays import Array
+from ..core.arrays import EPSILON, Array
 from ..core.cut import Piece
 from ..core.graph import Graph, Value
 from ..wire.tensors import Stored
@@ -18,34 +18,53 @@ from .programs import LoadedProgram
 WITH_OPERANDS_AND_REGIONS = pir.CloneOptions(True, True, True)
 
 
-def emit(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
+def emit(source: LoadedProgram, piece: Piece, fed: Sequence[Any], jitter_ulps: int = 0) -> list[Any]:
     """`fed` lines up with the piece's inputs, and the result with its outputs."""
     graph = source.graph
     mapping = pir.IrMapping()
     current: dict[int, Any] = {}
     to_copy = _copied(graph, piece)
     copies = {}
+    to_move = _computed_floats(graph, piece) if jitter_ulps else set()
 
-    def define(value: int, made: Any, mapped: bool) -> None:
-        current[value] = made
-        if not mapped and value < len(source.values):
-            mapping.add(source.values[value], made)
+    def define(value: int, made: Any) -> None:
+        current[value] = _moved_apart(made, graph.values[value], jitter_ulps) if value in to_move else made
         if value in to_copy:
             copies[value] = paddle._C_ops.assign(made)
 
     for value, made in zip(piece.inputs, fed, strict=True):
-        define(value, made, mapped=False)
+        define(value, made)
     for index in piece.ops:
         op = graph.ops[index]
         if op.draws:
-            define(
-                op.outputs[0], paddle._C_ops.multiply(*(current[value] for value in op.inputs)), mapped=False
-            )
-        else:
-            clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
-            for value, made in zip(op.outputs, clone.results(), strict=True):
-                define(value, made, mapped=True)
+            define(op.outputs[0], paddle._C_ops.multiply(*(current[value] for value in op.inputs)))
+            continue
+        # Anew for each op, because the parts of a pack are clones of the same originals.
+        for value in op.inputs:
+            mapping.add(source.values[value], current[value])
+        clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
+        for value, made in zip(op.outputs, clone.results(), strict=True):
+            define(value, made)
     return [copies.get(value, current[value]) for value in piece.outputs]
+
+
+def _computed_floats(graph: Graph, piece: Piece) -> set[int]:
+    """Those that an op gives and another reads. None where a copy would cut a write off from its views."""
+    ops = [graph.ops[index] for index in piece.ops]
+    if any(op.nested or (op.mutates and op.momentum is None) for op in ops):
+        return set()
+    made = {value for op in ops if op.role in ("compute", "unpack") for value in op.outputs}
+    return {
+        v for op in ops for v in op.inputs if v in made and graph.values[v].dtype in ("float32", "float64")
+    }
+
+
+def _moved_apart(made: Any, value: Value, ulps: int) -> Any:
+    """As core.noise moves an input: each element upwards by its own share, and whole numbers not at all."""
+    fixed = made.detach()
+    most = 2 * ulps * EPSILON[str(value.dtype)]
+    share = paddle.uniform(paddle.shape(fixed) if -1 in made.shape else made.shape, made.dtype, 0.0, most)
+    return made * (1 + share * paddle.sign(fixed) * (fixed != paddle.round(fixed)).astype(made.dtype))
 
 
 def _copied(graph: Graph, piece: Piece) -> set[int]:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from paddle.base.libpaddle import pir
 
 from ..core.graph import Graph, Op, Role, Value
 from . import random_ops
-from .programs import nested_ops
+from .programs import is_dense, nested_ops
 
 ROLES: dict[str, Role] = {
     "pd_op.data": "source",
@@ -38,7 +39,8 @@ WORKER = Path(__file__).resolve().parent
 
 def describe(program: Any, outputs: list[Any], serialised: Path, root: Path) -> tuple[Graph, Any]:
     """Returns the graph, and the id of each of the program's values."""
-    ops = list(program.global_block().ops)
+    # Serialising leaves out the stack in which a PyLayer keeps tensors for its backward.
+    ops = [op for op in program.global_block().ops if op.name() != "cf.stack_create"]
     ids = ValueDict()
     values: list[Value] = []
     for op in ops:
@@ -51,7 +53,7 @@ def describe(program: Any, outputs: list[Any], serialised: Path, root: Path) -> 
         entry = _op(op, ids, root)
         entry.fingerprint = fingerprint
         if random_ops.is_generator(op):
-            entry.role, entry.draws = "source", entry.outputs
+            entry.role, entry.draws = "source", [value for value in entry.outputs if values[value].dtype]
         elif random_ops.is_mask(op):
             masked = values[entry.outputs[0]]
             entry.draws = [len(values)]
@@ -64,7 +66,7 @@ def describe(program: Any, outputs: list[Any], serialised: Path, root: Path) -> 
 
 
 def _value(value: Any, op: Any) -> Value:
-    if not value.initialized() or not value.is_dense_tensor_type():
+    if not is_dense(value):
         return Value([], None)
     dtype = paddle.base.data_feeder.convert_dtype(value.dtype)
     dtype = "bfloat16" if dtype == "uint16" else dtype
@@ -88,6 +90,7 @@ def _op(op: Any, ids: Any, root: Path) -> Op:
         source=_source_line(op, root) if name not in ROLES else None,
         nested=sorted({each.name() for each in inner}),
         unrecorded=random_ops.is_fused(op) or any(map(random_ops.is_random, inner)),
+        momentum=op.attrs()["momentum"] if name == "pd_op.batch_norm_" else None,
     )
 
 
@@ -113,7 +116,12 @@ def _fingerprints(serialised: Path) -> list[str]:
 
 
 def _source_line(op: Any, root: Path) -> str | None:
-    for line in reversed(op.callstack if op.has_attr("op_callstack") else []):
+    return model_line(op.callstack if op.has_attr("op_callstack") else [], root)
+
+
+def model_line(stack: Sequence[str], root: Path) -> str | None:
+    """The innermost `file:line` of model code among the lines of a traceback."""
+    for line in reversed(stack):
         if (frame := FRAME.match(line)) and (file := _model_file(frame[1], root)):
             return f"{file}:{frame[2]}"
     return None

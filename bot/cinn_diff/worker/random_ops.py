@@ -6,13 +6,17 @@ from typing import Any
 
 import paddle
 
+from ..core.graph import UNINITIALISED
+from .programs import is_dense
+
 # Their results are the draws, so they become inputs.
 GENERATORS = frozenset(
     f"pd_op.{name}"
     for name in (
         *("bernoulli", "binomial", "dirichlet", "exponential", "gaussian", "gaussian_inplace", "multinomial"),
         *("poisson", "randint", "random", "randperm", "standard_gamma", "truncated_gaussian_random"),
-        *("uniform", "uniform_inplace", "uniform_random_batch_size_like"),
+        *("uniform", "uniform_inplace", "uniform_random_batch_size_like", "class_center_sample"),
+        *("graph_khop_sampler", "graph_sample_neighbors", "weighted_sample_neighbors"),
     )
 )
 # They multiply their input by a draw, so they become a multiplication by an input.
@@ -21,8 +25,8 @@ MASKS = frozenset({"pd_op.dropout", "pd_op.rrelu"})
 FUSED = frozenset(
     f"pd_op.{name}"
     for name in (
-        *("class_center_sample", "fused_bias_dropout_residual_layer_norm", "fused_dropout_add"),
-        *("gumbel_softmax", "shuffle_batch", "top_p_sampling"),
+        *("fused_bias_dropout_residual_layer_norm", "fused_dropout_add", "gumbel_softmax", "nce"),
+        *("pyramid_hash", "shuffle_batch", "tdm_sampler", "top_p_sampling"),
     )
 )
 # Attention and RNN kernels draw only when one of these attributes is above zero.
@@ -30,7 +34,7 @@ DROPOUT_RATES = ("dropout", "dropout_p", "dropout_prob", "dropout_rate", "dropou
 
 
 def is_generator(op: Any) -> bool:
-    return op.name().rstrip("_") in GENERATORS
+    return op.name().rstrip("_") in GENERATORS or op.name() in UNINITIALISED
 
 
 def is_mask(op: Any) -> bool:
@@ -39,7 +43,10 @@ def is_mask(op: Any) -> bool:
 
 def is_fused(op: Any) -> bool:
     rates = [rate for rate in DROPOUT_RATES if op.has_attr(rate)]
-    if op.name() not in FUSED and not rates:
+    if op.name().startswith("pd_op.fractional_max_pool"):
+        return not op.attrs()["random_u"]
+    seeded = op.has_attr("seed") and not (is_generator(op) or op.name().rstrip("_") in MASKS)
+    if op.name() not in FUSED and not rates and not seeded:
         return False
     attributes = op.attrs()
     return not attributes.get("is_test") and (not rates or any(attributes[rate] for rate in rates))
@@ -51,10 +58,17 @@ def is_random(op: Any) -> bool:
 
 def draws_of(op: Any) -> list[Any]:
     """Appends ops that give what a live random op drew."""
+    if op.name() in UNINITIALISED:
+        return [paddle.zeros_like(op.result(0))]
     if is_generator(op):
-        return [paddle._C_ops.assign(value) for value in op.results()]
+        return [paddle._C_ops.assign(value) for value in op.results() if is_dense(value)]
     factor = paddle.cast(op.result(1), "float64")
     if op.attrs().get("mode") == "upscale_in_train":
         kept = 1.0 - paddle.cast(op.operand_source(2), "float64").reshape([])
         factor = factor / paddle.clip(kept, min=1e-30)
     return [paddle.cast(factor, op.result(0).dtype)]
+
+
+def next_draw() -> float:
+    """Equal after two runs from one seed when they drew as many numbers."""
+    return float(paddle.rand([1], "float32").numpy()[0])

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import paddle
+from paddle.autograd.backward_utils import ValueDict
 from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
 from ..core.arrays import Array, same_bits
 from ..core.graph import Graph
+from ..core.made_up_data import moved_weight, other_inputs
 from ..wire.capture_files import PROGRAM, TENSORS, Call, write_graph
 from ..wire.tensors import Stored, append_tensor
 from .describe_program import describe
-from .programs import serialise
+from .programs import as_exported, serialise
 
 # Takes Paddle's own runner, bound to the program's layer, then the inputs, the weights and the attributes.
 RunHook = Callable[[Any, list[Any], list[Any], Any], Any]
+EXPORTED = (
+    "Its dropout and batch norm were put into test mode, as paddle.jit.save does, so there was no original "
+    "to check the baseline against."
+)
 
 
 @dataclass
@@ -30,11 +37,16 @@ class Recorded:
     graph: Graph
     inputs: list[int]
     parameters: list[int]
+    # False when it was put into test mode, so that the model itself gives other results.
+    as_traced: bool
     weights: dict[int, Stored] = field(default_factory=dict)
 
 
 class Recorder:
-    def __init__(self, out: Path, root: Path, weight_names: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, out: Path, root: Path, exported: bool, weight_names: Mapping[str, str] | None = None
+    ) -> None:
+        self.exported = exported
         self.out = out
         self.root = root.resolve()
         self.weight_names = weight_names or {}
@@ -57,15 +69,31 @@ class Recorder:
                 program.weights[value] = append_tensor(file, array)
         self.calls += 1
         training = bool(partial.training and paddle.is_grad_enabled())
-        return Call(
+        call = Call(
             program.folder, feeds | program.weights, {}, training, seed, self.calls, compiled=compiled
         )
+        call.note = None if program.as_traced else EXPORTED
+        return call
+
+    def add_second_set(self, call: Call, partial: Any, given: Sequence[Array] | None = None) -> None:
+        """With `given` as its inputs, the weights stay as they are."""
+        program = self.programs[id(partial)]
+        if given is not None:
+            changed = dict(zip(program.inputs, given, strict=True))
+        else:
+            changed = other_inputs({value: call.feeds[value].read() for value in program.inputs}, call.seed)
+            for value in program.parameters:
+                if (moved := moved_weight(call.feeds[value].read(), call.seed, value)) is not None:
+                    changed[value] = moved
+        if changed:
+            feeds = {value: append_tensor(call.folder / TENSORS, array) for value, array in changed.items()}
+            call.second = replace(call, feeds=call.feeds | feeds, reference={}, note=None)
 
     def keep_reference(self, call: Call, partial: Any, outputs: Sequence[Any]) -> None:
-        """`outputs` lines up with the program's own. A random program's would not repeat."""
-        graph = self.graph(partial)
+        """`outputs` lines up with the program's own. A random program's repeat only if it was seeded."""
+        graph, as_traced = self.graph(partial), self.programs[id(partial)].as_traced
         for value, tensor in zip(graph.outputs, outputs, strict=True):
-            if graph.values[value].dtype and not graph.is_random:
+            if graph.values[value].dtype and as_traced and (call.eager or not graph.is_random):
                 call.reference[value] = append_tensor(call.folder / TENSORS, to_array(tensor))
 
     def run_for_reference(
@@ -83,23 +111,43 @@ class Recorder:
         runnable = partial.origin_runnable_program
         folder = self.out / f"graph-{len(self.programs)}"
         folder.mkdir(parents=True)
+        exported = as_exported(runnable.program) if self.exported else None
+        program = exported or runnable.program
         # Serialising edits control-flow ops, so it gets a copy.
-        serialise(runnable.program.clone(), folder / PROGRAM)
-        graph, ids = describe(runnable.program, runnable.out_values, folder / PROGRAM, self.root)
+        serialise(program.clone(), folder / PROGRAM)
+        twin = ValueDict()
+        for ours, theirs in zip(runnable.program.global_block().ops, program.global_block().ops, strict=True):
+            for value, other in zip(ours.results(), theirs.results(), strict=True):
+                twin[value] = other
+        graph, ids = describe(
+            program, [twin[value] for value in runnable.out_values], folder / PROGRAM, self.root
+        )
         inputs, parameters = (
-            [ids[value] for value in group] for group in (runnable.x_values, runnable.param_values)
+            [ids[twin[value]] for value in group] for group in (runnable.x_values, runnable.param_values)
         )
         for place, value in enumerate(inputs):
             graph.values[value].name = f"input {place}"
         for value, tensor in zip(parameters, partial._params, strict=True):
             graph.values[value].name = self.weight_names.get(tensor.name, tensor.name)
         write_graph(folder, graph)
-        return Recorded(partial, folder, graph, inputs, parameters)
+        return Recorded(partial, folder, graph, inputs, parameters, exported is None)
 
 
 def to_array(tensor: Any) -> Array:
     array: Array = tensor.numpy()
     return array
+
+
+def dense_gradient(gradient: Any, of: Any) -> Array | None:
+    """One pipeline may give a sparse gradient where another gives the same thing with zeros."""
+    if gradient is None or not (gradient.is_selected_rows() or gradient._is_initialized() or 0 in of.shape):
+        return None
+    if not gradient.is_selected_rows() and 0 not in of.shape:
+        return to_array(gradient)
+    dense = np.zeros(of.shape, paddle.base.data_feeder.convert_dtype(of.dtype))
+    if gradient.is_selected_rows():
+        np.add.at(dense, gradient.rows(), np.array(gradient.value().get_selected_rows().get_tensor()))
+    return dense
 
 
 @contextmanager
@@ -110,16 +158,3 @@ def intercept_runs(hook: RunHook) -> Iterator[None]:
         yield
     finally:
         PartialProgramLayer.HOOKED_RUN_IMPL = previous
-
-
-def keep_sot_source_lines() -> None:
-    """SOT notes each op's line only at log level 3; this asks for that without the logging."""
-    from paddle.jit.sot.opcode_translator.executor import function_graph
-    from paddle.jit.sot.symbolic import interpreter
-    from paddle.jit.sot.utils import log_do
-
-    def log_or_note_line(level: int, action: Any) -> None:
-        notes_line = {"get_opcode_executor_stack", "_append_opstack_between"} & set(action.__code__.co_names)
-        log_do(0 if notes_line else level, action)
-
-    function_graph.log_do = interpreter.log_do = log_or_note_line

@@ -5,30 +5,34 @@ from __future__ import annotations
 import gc
 import statistics
 import time
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import TypeVar
 
-import numpy as np
 import paddle
 
-from ..core.arrays import Array, narrow, same_bits
+from ..core.arrays import Array, same_bits
 from ..core.cut import readings, structure
+from ..core.made_up_data import output_gradient
 from ..core.noise import jittered
 from ..core.runs import Jitter
 from ..wire.capture_files import TENSORS
-from ..wire.requests import Replay, Replayed, Stage, Workload
-from ..wire.tensors import Stored, append_tensor
+from ..wire.requests import Draws, Replay, Replayed, Stage, Workload
+from ..wire.tensors import append_tensor
 from .clone_ops import declared_shape, emit_draws
 from .device import synchronize
 from .pipelines.build import Build, BuildOrder, build_class
 from .pipelines.to_static import StaticBuild
-from .programs import load_program
+from .programs import LoadedProgram, load_program
+from .random_ops import next_draw
 
 # A kept build holds on to its weights and to a dozen threads, so both number and bytes are limited.
 MOST_BUILDS = 64
-MOST_BYTES = 512 << 20
+MOST_BYTES = 1 << 30
 WARM_UP_STEPS = 3
+Name = TypeVar("Name")
 
 
 class Replayer:
@@ -40,34 +44,40 @@ class Replayer:
         self._timed: Build | None = None
 
     def replay(self, request: Replay) -> Replayed:
-        workload = request.workload
+        workload, jitter = request.workload, request.jitter
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
-        order = BuildOrder(self._source(Path(workload.folder)), workload, ir_folder, request.ir_pass)
-        build, compiled = self._build_and_run(order, request.jitter)
+        inside = jitter.ulps if jitter and jitter.apart else 0
+        order = BuildOrder(self._program(workload), workload, ir_folder, request.ir_pass, inside)
+        build, compiled = self._build_and_run(order, jitter)
 
         names, file = readings(order.source.graph, workload.piece), Path(workload.out) / TENSORS
-        tensors = {key: append_tensor(file, array) for key, array in zip(names, build.results(), strict=True)}
+        tensors = {key: append_tensor(file, array) for key, array in _named(names, build)}
         varied = {}
         if request.twice:
-            self._run(build, workload, request.jitter)
-            for key, array in zip(names, build.results(), strict=True):
-                if not same_bits(tensors[key].read(), array):
+            self._run(build, order, "second run", jitter)
+            for key, array in _named(names, build):
+                if key in tensors and not same_bits(tensors[key].read(), array):
                     varied[key] = append_tensor(file, array)
         build.unload()
         return Replayed(tensors, varied, build.engagement, compiled)
 
-    def record_draws(self, workload: Workload) -> dict[int, Stored]:
-        source = self._source(Path(workload.folder))
+    def record_draws(self, workload: Workload) -> Draws:
+        order = BuildOrder(self._program(workload), workload)
         self._enter("compile")
-        build = StaticBuild(BuildOrder(source, workload), emit_draws)
+        build = StaticBuild(order, partial(emit_draws, order.source, workload.piece))
         self._keep(object(), build, workload)
-        self._run(build, workload)
-        file = Path(workload.out) / TENSORS
-        results = zip((*source.graph.draws, *workload.piece.outputs), build.results(), strict=True)
-        return {value: append_tensor(file, array) for value, array in results}
+        self._run(build, order, "first run")
+        file, values = Path(workload.out) / TENSORS, (*order.source.graph.draws, *workload.piece.outputs)
+        return Draws(
+            {value: append_tensor(file, array) for value, array in _named(values, build)}, next_draw()
+        )
+
+    def _program(self, workload: Workload) -> LoadedProgram:
+        program = self._source(Path(workload.folder), workload.double_precision)
+        return program.packed(workload.packed) if workload.packed else program
 
     def start_timing(self, workload: Workload) -> float:
-        self._timed, _ = self._build_and_run(BuildOrder(self._source(Path(workload.folder)), workload))
+        self._timed, _ = self._build_and_run(BuildOrder(self._program(workload), workload))
         self.time_steps(WARM_UP_STEPS)
         assert self._timed.first_result_seconds is not None
         return self._timed.first_result_seconds
@@ -82,9 +92,9 @@ class Replayer:
         workload, graph = order.workload, order.source.graph
         fed = [(graph.values[value], workload.feeds[value]) for value in workload.piece.inputs]
         types = tuple((stored.dtype, *declared_shape(value, stored)) for value, stored in fed)
-        key = (workload.pipeline, structure(graph, workload.piece), types)
+        key = (workload.pipeline, structure(graph, workload.piece), types, order.jitter_ulps)
         if key in self._builds and not order.ir_folder:
-            self._run(self._builds[key], workload, jitter)
+            self._run(self._builds[key], order, "run", jitter)
             return self._builds[key], False
 
         self._make_room(workload)
@@ -96,7 +106,10 @@ class Replayer:
         compiling = time.perf_counter() - start
         if build.reusable:
             self._keep(key if key not in self._builds else object(), build, workload)
-        build.first_result_seconds = compiling + self._run(build, workload, jitter)
+        first = replace(order, workload=replace(workload, feeds=workload.feeds | workload.earlier))
+        build.first_result_seconds = compiling + self._run(build, first, "first run", jitter)
+        if workload.earlier:
+            self._run(build, order, "second run", jitter)
         return build, True
 
     def _keep(self, key: object, build: Build, workload: Workload) -> None:
@@ -110,7 +123,9 @@ class Replayer:
             self._bytes = 0
             forget_programs()
 
-    def _run(self, build: Build, workload: Workload, jitter: Jitter | None = None) -> float:
+    def _run(self, build: Build, order: BuildOrder, stage: Stage, jitter: Jitter | None = None) -> float:
+        workload, origins = order.workload, order.source.origins
+
         def moved(array: Array) -> Array:
             return jittered(array, jitter) if jitter else array
 
@@ -118,14 +133,17 @@ class Replayer:
             return moved(workload.feeds[workload.piece.inputs[place]].read())
 
         def cotangent(place: int, shape: list[int], dtype: str) -> Array:
-            # Random, because backward from a plain sum hides indexing faults.
-            numbers = np.random.default_rng([workload.seed, place]).standard_normal(shape, np.float32)
-            return moved(narrow(numbers, "bfloat16" if dtype == "uint16" else dtype))
+            value = workload.piece.outputs[place]
+            return moved(output_gradient(workload.seed, origins[value] if origins else value, shape, dtype))
 
-        self._enter("run")
+        self._enter(stage)
         build.load(feed, cotangent)
-        paddle.seed(workload.seed)
+        paddle.seed(workload.seed + (jitter.seed if jitter and jitter.apart else 0))
         return _timed_step(build)
+
+
+def _named(names: Iterable[Name], build: Build) -> Iterator[tuple[Name, Array]]:
+    return ((name, array) for name, array in zip(names, build.results(), strict=True) if array is not None)
 
 
 def _timed_step(build: Build) -> float:

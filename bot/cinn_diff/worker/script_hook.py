@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gc
+import inspect
 import os
-import random
 import sys
 import time
 import traceback
@@ -12,11 +13,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 import paddle
 
 from ..core.graph import Graph
-from ..wire.capture_files import Call, write_call
+from ..wire.capture_files import Call, ModelFacts, write_call, write_facts
 from ..wire.script_protocol import FINISHED, PROBLEM, ScriptOrder
 from . import device
 from .serve import summarise
@@ -36,14 +36,16 @@ def install() -> None:
         _give_up(order, problem)
     from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
-    from .recorder import keep_sot_source_lines
+    from .containment import seed_everything
+    from .tracing import tracing
 
     device.keep_temporary_files_together()
-    keep_sot_source_lines()
     # A script that seeds nothing would otherwise give each Paddle build other weights.
-    for seed in (random.seed, np.random.seed, paddle.seed):
-        seed(order.seed + _rank())
+    seed_everything(order.seed + _rank())
     watcher = Watcher(order)
+    tracing().decompose_gradients = order.decompose_gradients
+    tracing().on_fallback = watcher.on_fallback
+    tracing().watch_sot()
     PartialProgramLayer.HOOKED_RUN_IMPL = watcher.on_run
     watcher.watch_optimizers()
 
@@ -51,7 +53,13 @@ def install() -> None:
 class Watcher:
     def __init__(self, order: ScriptOrder) -> None:
         self.order = order
-        self.has_optimizer = False
+        self.optimizers: list[Any] = []
+        self.facts = ModelFacts()
+        # How many inner gradients had been decomposed when the last program was recorded, and in which.
+        self.decomposed = 0
+        self.with_decomposed_gradients: set[int] = set()
+        self.stepping = False
+        self.steps_of: Counter[int] = Counter()
         self.calls_at: Counter[object] = Counter()
         self.recorded_of: Counter[object] = Counter()
         self.compiled: list[tuple[Graph, Call]] = []
@@ -61,13 +69,13 @@ class Watcher:
         from .recorder import Recorder
 
         # Made late, so that a rank forked from this process gets a folder of its own.
-        return Recorder(_folder(self.order), Path(self.order.root))
+        return Recorder(_folder(self.order), Path(self.order.root), self.order.exported)
 
     def on_run(self, run: Any, inputs: list[Any], weights: list[Any], attrs: Any) -> Any:
         partial = run.__self__
         site = (_callers(), tuple(weight.name for weight in weights))
         self.calls_at[site] += 1
-        if self.calls_at[site] > self.order.steps * (MOST_CALLS_A_STEP if self.has_optimizer else 1):
+        if self.calls_at[site] > self.order.steps * (MOST_CALLS_A_STEP if self.optimizers else 1):
             _halt(self.order)
         # SOT shares one program between layers of one shape, so the weights tell them apart.
         key = (id(partial), site[1])
@@ -77,6 +85,7 @@ class Watcher:
 
         try:
             call = self.recorder.begin(partial, inputs, self.order.seed + self.recorder.calls)
+            self._note_what_is_new(call, partial, [tensor.name for tensor in (*inputs, *weights)])
         except Exception as problem:
             _give_up(self.order, problem)
         outputs = self.recorder.run_for_reference(call, run, inputs, weights, attrs)
@@ -87,25 +96,71 @@ class Watcher:
         write_call(call)
         return outputs
 
+    def on_fallback(self, reason: str) -> None:
+        if reason not in (known := self.facts.fallbacks or []):
+            self.facts.fallbacks = [*known, reason]
+            write_facts(_folder(self.order), self.facts)
+
+    def _note_what_is_new(self, call: Call, partial: Any, names: list[str]) -> None:
+        from .tracing import tracing
+
+        if call.compiled and tracing().decomposed > self.decomposed:
+            self.decomposed = tracing().decomposed
+            self.with_decomposed_gradients.add(id(partial))
+        call.decomposed_gradients = id(partial) in self.with_decomposed_gradients
+        if call.compiled and self.order.second_set:
+            self.recorder.add_second_set(call, partial)
+        known = set(self.facts.weights)
+        if not self.compiled or (
+            call.compiled and not known.issuperset(w.name for w in partial._params if not w.stop_gradient)
+        ):
+            self.facts.weights = sorted(known | self._model_weights())
+        self.facts.reached = sorted({*self.facts.reached, *names}.intersection(self.facts.weights))
+        write_facts(_folder(self.order), self.facts)
+
+    def _model_weights(self) -> set[str]:
+        """Those of the layers that were given to to_static or, when only functions were, the optimizers'."""
+        from paddle.jit.dy2static.program_translator import StaticFunction, SymbolicStaticFunction
+
+        layers = (it for it in gc.get_objects() if issubclass(type(it), paddle.nn.Layer))
+        static = [it for it in layers if isinstance(inspect.getattr_static(it, "forward"), StaticFunction)]
+        trained = paddle.utils.flatten(
+            [list(getattr(it, "_parameter_list", None) or ()) for it in self.optimizers]
+        )
+        wrapped = [weight for layer in static for weight in layer.parameters()]
+        # Inside a layer that is traced as a full graph, a weight that reached no graph was not used at all.
+        if not wrapped or any(isinstance(it.forward, SymbolicStaticFunction) for it in static):
+            self.facts.fallbacks = self.facts.fallbacks or []
+        weights = wrapped or trained
+        return {weight.name for weight in weights if isinstance(weight, paddle.Tensor)}
+
     def watch_optimizers(self) -> None:
         initialise = paddle.optimizer.Optimizer.__init__
 
         @functools.wraps(initialise)
         def initialise_and_watch(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             initialise(optimizer, *args, **kwargs)
-            self.has_optimizer = True
+            self.optimizers.append(optimizer)
 
         paddle.optimizer.Optimizer.__init__ = initialise_and_watch
         for kind in (paddle.optimizer.Optimizer, *_subclasses(paddle.optimizer.Optimizer)):
-            if "step" in vars(kind):
-                kind.step = self._counted(kind.step)
+            for name in ("step", "minimize"):
+                if name in vars(kind):
+                    setattr(kind, name, self._counted(vars(kind)[name]))
 
     def _counted(self, step: Any) -> Any:
-        steps: Counter[int] = Counter()
+        steps = self.steps_of
 
         @functools.wraps(step)
         def counted(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            result = step(optimizer, *args, **kwargs)
+            # One of these methods may call another, or its parent's.
+            if self.stepping:
+                return step(optimizer, *args, **kwargs)
+            self.stepping = True
+            try:
+                result = step(optimizer, *args, **kwargs)
+            finally:
+                self.stepping = False
             # Steps of an eager warm-up do not count.
             steps[id(optimizer)] += bool(self.compiled)
             if steps[id(optimizer)] >= self.order.steps:

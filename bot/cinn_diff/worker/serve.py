@@ -10,6 +10,7 @@ import re
 import signal
 import sys
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from ..core.errors import CannotJudge, Unavailable
@@ -27,7 +28,11 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     requests, answers = Connection(request_fd, writable=False), Connection(answer_fd, readable=False)
 
+    last_sent: object = None
+
     def send(message: object) -> None:
+        nonlocal last_sent
+        last_sent = message
         sys.stdout.flush()
         sys.stderr.flush()
         answers.send_bytes(pickle.dumps(message, PICKLE_PROTOCOL))
@@ -49,6 +54,8 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
             answer = session.handle(request)
         except (Exception, SystemExit) as problem:
             answer = _failure(problem)
+            if last_sent == "second run":
+                answer = replace(answer, message=f"{answer.message} It came on the second run.")
         send(answer)
 
 
@@ -68,6 +75,8 @@ def _failure(problem: BaseException) -> Failure:
         return Failure("config", str(problem))
     traceback.print_exception(problem)
     message = summarise(problem)
+    if line := vars(problem).get("model_line"):
+        message = f"{line}: {message}"
     if isinstance(problem, MemoryError) or OUT_OF_MEMORY.search(str(problem)):
         return Failure("memory", f"out of memory ({message})")
     if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...core.arrays import Array
 from ...core.pipelines import Pipeline
 from ...core.runs import Engagement
 from ...wire.requests import Workload
+from ..clone_ops import emit
 from ..programs import LoadedProgram
 
 # Gives the array for a position among the piece's inputs.
@@ -29,6 +31,12 @@ class BuildOrder:
     workload: Workload
     ir_folder: Path | None = None
     ir_pass: str | None = None
+    # Moves the result of every op by about this much, to measure noise.
+    jitter_ulps: int = 0
+
+    def emit(self, fed: Sequence[Any]) -> list[Any]:
+        """Clones the piece's ops into the program that is being built, and gives its outputs."""
+        return emit(self.source, self.workload.piece, fed, self.jitter_ulps)
 
 
 class Build(ABC):
@@ -59,8 +67,8 @@ class Build(ABC):
         """Runs once on what is loaded."""
 
     @abstractmethod
-    def results(self) -> Iterator[Array]:
-        """The last step's outputs, then the gradients, then the updated inputs."""
+    def results(self) -> Iterator[Array | None]:
+        """The last step's outputs, then the gradients, then the updated inputs. None is no gradient."""
 
 
 def build_class(pipeline: Pipeline) -> type[Build]:

@@ -17,11 +17,12 @@ import paddle
 from paddle.base import core
 
 from ...core.arrays import Array
+from ...core.cut import repeated_outputs
 from ...core.errors import CannotJudge, Unavailable
 from ...core.pipelines import Pipeline
 from ...core.runs import Engagement
 from ...wire.requests import COMPILE_LOG
-from ..clone_ops import declared_shape, emit
+from ..clone_ops import declared_shape
 from ..device import on_gpu
 from ..programs import serialise
 from .build import Build, BuildOrder, Cotangent, Feed
@@ -130,14 +131,16 @@ class OneDnnBuild(PredictorBuild):
 def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
     """Not through jit.save, which would rewrite dropout and batch norm and refuse unused inputs."""
     piece, values, feeds = order.workload.piece, order.source.graph.values, order.workload.feeds
-    weights = {}
+    weights, repeats = {}, repeated_outputs(order.source.graph, piece)
+    # The predictor would keep what a run wrote into a weight, so such a buffer is fed like an input.
+    written = {value for index in piece.ops for value in order.source.graph.ops[index].mutates}
     with paddle.pir_utils.IrGuard():
         program = paddle.static.Program()
         with paddle.static.program_guard(program, paddle.static.Program()):
             fed = []
             for place, value in enumerate(piece.inputs):
                 stored = feeds[value]
-                if values[value].parameter:
+                if values[value].parameter and value not in written:
                     weights[name := f"w{place}"] = stored
                     unused = paddle.nn.initializer.Constant(0.0)
                     fed.append(
@@ -147,7 +150,11 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
                     fed.append(
                         paddle.static.data(f"x{place}", declared_shape(values[value], stored), stored.dtype)
                     )
-            for place, output in enumerate(emit(order.source, piece, fed)):
+            for place, output in enumerate(order.emit(fed)):
+                # Passes merge equal values, and the predictor cannot return one twice. The whole model does
+                # not return those at a cut, so a different number of copies keeps each apart.
+                for _ in range(repeats.get(piece.outputs[place], 0)):
+                    output = paddle._C_ops.assign(output)
                 paddle._pir_ops.fetch(output, f"out{place}", place).persistable = True
         serialise(program, out / "model.json")
     if not weights:

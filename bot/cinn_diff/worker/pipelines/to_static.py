@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
-import numpy as np
 import paddle
 from paddle.base.framework import EagerParamBase, flag_guard
 from paddle.jit.dy2static.utils import prim_guard
+from paddle.pir import is_fake_value
 
 from ...core.arrays import Array
 from ...core.runs import Engagement
-from ..clone_ops import declared_shape, emit, must_run_in_order
+from ..clone_ops import declared_shape, must_run_in_order
 from ..programs import all_ops
-from ..recorder import to_array
+from ..recorder import dense_gradient, to_array
 from .build import Build, BuildOrder, Cotangent, Feed
 
 PLUMBING = ("pd_op.data", "pd_op.full", "pd_op.full_int_array")
@@ -37,7 +37,7 @@ class Replay(paddle.nn.Layer):
 class StaticBuild(Build):
     backend: ClassVar[str | None] = None
 
-    def __init__(self, order: BuildOrder, emitter: Callable[..., list[Any]] = emit) -> None:
+    def __init__(self, order: BuildOrder, emitter: Callable[[list[Any]], list[Any]] | None = None) -> None:
         piece, values = order.workload.piece, order.source.graph.values
         self._gradients = [piece.inputs.index(value) for value in piece.gradients]
         self._updated = [piece.inputs.index(value) for value in piece.updated]
@@ -61,7 +61,7 @@ class StaticBuild(Build):
         def body(inputs: list[Any]) -> list[Any]:
             plain, held = iter(inputs), map(paddle.pir.core._convert_into_value, self._weights.values())
             fed = [next(held if place in self._weights else plain) for place in range(len(piece.inputs))]
-            return emitter(order.source, piece, fed)
+            return (emitter or order.emit)(fed)
 
         training = bool(piece.gradients)
         with self.compiling():
@@ -72,10 +72,19 @@ class StaticBuild(Build):
                 (order.ir_folder / "before.ir").write_text(str(self.partial.origin_runnable_program.program))
             compiled = self.partial.program
         self.programs = [compiled.forward_program, *([compiled.backward_program] if training else [])]
+        self._undefined = self._without_gradient(compiled, len(piece.inputs)) if training else set()
         if order.ir_folder:
             (order.ir_folder / "after.ir").write_text("\n".join(map(str, self.programs)))
         self.op_names = [op.name() for program in self.programs for op in all_ops(program)]
         self.engagement = self.prove()
+
+    def _without_gradient(self, compiled: Any, count: int) -> set[int]:
+        """The inputs for which the backward program has no gradient. Running it gives zeros for those."""
+        plain = [place for place in range(count) if place not in self._weights]
+        place_of = {weight.name: place for place, weight in self._weights.items()}
+        places = [*plain, *(place_of[weight.name] for weight in self.partial._params)]
+        gradients = [*compiled.x_grad_values, *compiled.param_grad_values]
+        return {place for place, value in zip(places, gradients, strict=True) if is_fake_value(value)}
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
@@ -136,10 +145,10 @@ class StaticBuild(Build):
         else:
             self._found = [None] * len(wanted)
 
-    def results(self) -> Iterator[Array]:
+    def results(self) -> Iterator[Array | None]:
         yield from map(to_array, self._outputs)
         for place, gradient in zip(self._gradients, self._found, strict=True):
-            yield _dense_gradient(gradient, self._inputs[place])
+            yield None if place in self._undefined else dense_gradient(gradient, self._inputs[place])
         yield from (to_array(self._inputs[place]) for place in self._updated)
 
 
@@ -167,13 +176,3 @@ class PrimBuild(StaticBuild):
 
 def _computes(name: str) -> bool:
     return name.startswith("pd_op.") and name not in PLUMBING
-
-
-def _dense_gradient(gradient: Any, of: Any) -> Array:
-    """One pipeline may give no gradient, or a sparse one, where another gives the same thing as zeros."""
-    if gradient is not None and gradient._is_initialized() and not gradient.is_selected_rows():
-        return to_array(gradient)
-    dense = np.zeros(of.shape, paddle.base.data_feeder.convert_dtype(of.dtype))
-    if gradient is not None and gradient.is_selected_rows():
-        np.add.at(dense, gradient.rows(), np.array(gradient.value().get_selected_rows().get_tensor()))
-    return dense

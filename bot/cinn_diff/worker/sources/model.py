@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +13,7 @@ from typing import Any
 
 from ...core.errors import CannotJudge
 from ...wire.requests import Capture
+from ..arguments import tensors_in
 
 
 @dataclass
@@ -22,6 +25,10 @@ class Model:
     declared: list[list[int]] = field(default_factory=list)
     # Calling the layer runs a program of its own, so there is nothing to trace.
     is_program: bool = False
+    # The places, among its input tensors, of those that are marked as needing no gradient.
+    frozen_inputs: frozenset[int] = frozenset()
+    # Its own second set of inputs, in the form of the first.
+    other_inputs: list[Any] | dict[str, Any] | None = None
 
 
 def import_file(path: Path) -> ModuleType:
@@ -37,10 +44,26 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def as_arguments(inputs: Any) -> list[Any] | dict[str, Any]:
+def model_with(layer: Any, inputs: Any, specs: Sequence[Any] = ()) -> Model:
+    """From a user's own layer and inputs, with any InputSpecs that describe them."""
     if isinstance(inputs, dict):
-        return inputs
-    return list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        keywords = all(isinstance(key, str) for key in inputs) and _takes(layer, **inputs)
+        arguments = [inputs] if _takes(layer, inputs) and not keywords else inputs
+    else:
+        arguments = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    # Every tensor starts with stop_gradient on, so that is a mark only beside one that has it off.
+    marks = [getattr(tensor, "stop_gradient", None) for tensor in tensors_in(arguments)]
+    frozen = {place for place, mark in enumerate(marks) if mark and False in marks}
+    frozen |= {place for place, spec in enumerate(specs) if spec.stop_gradient}
+    return Model(layer, arguments, [list(spec.shape) for spec in specs], frozen_inputs=frozenset(frozen))
+
+
+def _takes(layer: Any, /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(getattr(layer, "forward", layer)).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def load_model(request: Capture) -> Model:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...core.errors import CannotJudge
 from ...wire.requests import Capture
-from .model import Model, as_arguments, import_file
+from .model import Model, import_file, model_with
 
 
 def load(request: Capture) -> Model:
@@ -15,7 +15,7 @@ def load(request: Capture) -> Model:
         built = module.build(**request.options)
         if not (isinstance(built, tuple | list) and len(built) == 2 and callable(built[0])):
             raise CannotJudge(f"build() in {request.target} must return (layer, inputs).")
-        return Model(built[0], as_arguments(built[1]))
+        return model_with(*built)
     makers = [getattr(module, name, None) for name in ("create_numpy_inputs", "create_tensor_inputs")]
     make_inputs = next(filter(None, makers), None)
     if not hasattr(module, "LayerCase") or not make_inputs:
@@ -24,4 +24,4 @@ def load(request: Capture) -> Model:
             "or a LayerCase class with create_numpy_inputs()."
         )
     specs = module.create_inputspec() if hasattr(module, "create_inputspec") else ()
-    return Model(module.LayerCase(), as_arguments(make_inputs()), [list(spec.shape) for spec in specs])
+    return model_with(module.LayerCase(), make_inputs(), specs)

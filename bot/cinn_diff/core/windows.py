@@ -1,0 +1,64 @@
+"""Noise can hide a real fault, so a graph that needs it excused must also pass in parts.
+
+A *window* is a short run of nodes, fed with the baseline's values, in which little noise can build up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from .discrete import is_discrete
+from .probe import Probe, Prober
+from .runs import Failure
+
+# The small windows are sharp. The large ones hold long patterns.
+WINDOW_SIZES = (8, 24)
+# For the inside of a window that magnifies rounding.
+FINER_SIZES = (2, 4)
+
+
+@dataclass
+class WindowCheck:
+    # The nodes that no window could check.
+    uncovered: set[int]
+    # How many windows of several nodes passed.
+    passed: int = 0
+    failure: Failure | None = None
+    wrong: tuple[tuple[int, ...], Probe] | None = None
+
+
+def windows(nodes: Sequence[int], sizes: Sequence[int] = WINDOW_SIZES) -> Iterator[tuple[int, ...]]:
+    """Overlapping runs of nodes, such that any run of half a window lies whole in one."""
+    for size in sizes:
+        last = max(0, len(nodes) - size)
+        for start in (*range(0, last, size // 2), last):
+            yield tuple(nodes[start : start + size])
+
+
+def check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
+    """Each op alone, then in windows. A discrete op is checked only alone, where nothing may flip."""
+    smooth = [node for node in nodes if not is_discrete(prober.cutter, node)]
+    found = WindowCheck(set(nodes))
+    strained = _check(prober, [*((node,) for node in nodes), *windows(smooth)], found)
+    if not found.wrong:
+        finer = (part for window in strained for part in windows(window, FINER_SIZES) if part != window)
+        _check(prober, finer, found)
+    return found
+
+
+def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck) -> list[tuple[int, ...]]:
+    """Returns the windows that were strained."""
+    by_piece = {prober.cutter.cut(window): window for window in wanted if window}
+    strained = []
+    for piece, probe in prober.probe_together(list(by_piece)):
+        window = by_piece[piece]
+        if probe.mismatch:
+            found.wrong = window, probe
+            break
+        if probe.outcome == "good":
+            found.uncovered.difference_update(window)
+            found.passed += len(window) > 1
+            strained += [window] * probe.strained
+        found.failure = probe.failure or found.failure
+    return strained

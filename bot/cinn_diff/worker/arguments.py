@@ -1,0 +1,37 @@
+"""Finds the tensors among whatever a model takes and returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+
+# How deep to look into objects such as dataclasses.
+MOST_DEPTH = 4
+
+
+def is_tensor(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.number | np.bool_ | paddle.Tensor)
+
+
+def tensors_in(arguments: Any) -> list[Any]:
+    return [leaf for leaf in paddle.utils.flatten(arguments) if is_tensor(leaf)]
+
+
+def with_tensors(arguments: Any, tensors: Iterable[Any]) -> Any:
+    given = iter(tensors)
+    return paddle.utils.map_structure(lambda leaf: next(given) if is_tensor(leaf) else leaf, arguments)
+
+
+def returned_tensors(returned: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Each tensor, with its attribute if it is inside an object, where to_static would drop it."""
+    for leaf in paddle.utils.flatten(returned):
+        if isinstance(leaf, paddle.Tensor | paddle.pir.Value):
+            yield path, leaf
+        elif depth < MOST_DEPTH and not callable(leaf) and not isinstance(leaf, type(paddle)):
+            names = [*getattr(leaf, "__dict__", ()), *getattr(type(leaf), "__slots__", ())]
+            for name in (name for name in names if not name.startswith("__")):
+                inner = f"{path or type(leaf).__name__}.{name}"
+                yield from returned_tensors(getattr(leaf, name, None), inner, depth + 1)

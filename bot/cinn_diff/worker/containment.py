@@ -1,0 +1,70 @@
+"""Keeps what one model file changes in its process from reaching the next."""
+
+from __future__ import annotations
+
+import os
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core, framework
+
+from .replay import forget_programs
+
+
+def seed_everything(seed: int) -> None:
+    for function in (random.seed, np.random.seed, paddle.seed):
+        function(seed)
+
+
+@contextmanager
+def contained(folder: str, seed: int) -> Iterator[None]:
+    """Runs in `folder` with every generator seeded, and afterwards puts every switch back."""
+    path, modules, before, variables = list(sys.path), set(sys.modules), os.getcwd(), dict(os.environ)
+    dtype, device, flags = paddle.get_default_dtype(), paddle.get_device(), _flags()
+    os.chdir(folder)
+    seed_everything(seed)
+    try:
+        yield
+    finally:
+        # Two models may each have a helper module of the same name beside them.
+        added = tuple(os.path.join(entry, "") for entry in sys.path if entry not in path)
+        for name in set(sys.modules) - modules:
+            file = getattr(sys.modules[name], "__file__", None) or ""
+            if file.startswith(added) and "site-packages" not in file:
+                del sys.modules[name]
+        sys.path[:] = path
+        os.chdir(before)
+        os.environ.clear()
+        os.environ.update(variables)
+        paddle.disable_static()
+        paddle.set_grad_enabled(True)
+        paddle.jit.enable_to_static(True)
+        paddle.set_default_dtype(dtype)
+        paddle.set_device(device)
+        paddle.set_flags({name: flags[name] for name, now in _flags().items() if flags.get(name, now) != now})
+        core._set_prim_all_enabled(False)
+        core.set_prim_eager_enabled(False)
+        forget_programs()
+
+
+def _flags() -> dict[str, Any]:
+    flags = framework._global_flags()
+    return {name: flags[name] for name in filter(flags.is_public, flags.keys())}
+
+
+def paddle_functions() -> dict[tuple[int, str], Any]:
+    """What libraries replace. They stay imported, so only a new process can undo that."""
+    nn = paddle.nn
+    classes = (paddle.Tensor, paddle.pir.Value, *(it for it in vars(nn).values() if isinstance(it, type)))
+    spaces = (paddle, nn, nn.functional, nn.initializer, paddle.linalg, paddle.jit, paddle.autograd, *classes)
+    return {(id(space), name): it for space in spaces for name, it in vars(space).items() if callable(it)}
+
+
+def was_patched(before: dict[tuple[int, str], Any]) -> bool:
+    now = paddle_functions()
+    return any(now.get(key) is not function for key, function in before.items())

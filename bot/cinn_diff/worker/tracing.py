@@ -1,0 +1,88 @@
+"""Adjusts Paddle's tracing in a process that captures, so that it traces what the candidate would get."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from paddle.autograd import ir_backward
+from paddle.base.dygraph.base import in_to_static_mode
+from paddle.base.framework import flag_guard
+from paddle.jit.dy2static import program_translator
+from paddle.jit.dy2static.utils import prim_guard
+
+LONGEST_REASON = 200
+
+
+class Tracing:
+    def __init__(self) -> None:
+        # Paddle traces with the backend's flags on, so a paddle.grad inside forward is decomposed there and
+        # then. Without that, the capture would hold gradient ops that no user's program does.
+        self.decompose_gradients = False
+        # How many such calls have been decomposed.
+        self.decomposed = 0
+        self.on_fallback: Callable[[str], None] = lambda reason: None
+        self._hook_gradients()
+        _convert_each_function_from_its_own_file()
+
+    def _hook_gradients(self) -> None:
+        differentiate = ir_backward.calc_gradient_helper
+
+        def as_the_candidate_would(*args: Any, **kwargs: Any) -> Any:
+            if not (self.decompose_gradients and in_to_static_mode()):
+                return differentiate(*args, **kwargs)
+            self.decomposed += 1
+            with prim_guard(), flag_guard("FLAGS_prim_enable_dynamic", True):
+                return differentiate(*args, **kwargs)
+
+        ir_backward.calc_gradient_helper = as_the_candidate_would
+
+    @functools.cache  # noqa: B019
+    def watch_sot(self) -> None:
+        """Apart from the rest, because importing SOT takes time."""
+        from paddle.jit.sot.utils import FallbackError
+
+        initialise = FallbackError.__init__
+
+        def initialise_and_tell(error: Exception, *args: Any, **kwargs: Any) -> None:
+            initialise(error, *args, **kwargs)
+            self.on_fallback(" ".join(str(error).split())[:LONGEST_REASON])
+
+        FallbackError.__init__ = initialise_and_tell
+        _keep_sot_source_lines()
+
+
+@functools.cache
+def tracing() -> Tracing:
+    """The one of this process."""
+    return Tracing()
+
+
+def _convert_each_function_from_its_own_file() -> None:
+    """Paddle keeps converted code by its text, so a function would get the lines of an earlier twin."""
+    cache = program_translator._FUNCTION_CACHE
+    convert = cache._convert
+    by_place: dict[object, dict[str, Any]] = defaultdict(dict)
+
+    def convert_in_place(function: Any) -> Any:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        cache._code_to_ast_caches = by_place[code and (code.co_filename, code.co_firstlineno)]
+        return convert(function)
+
+    cache._convert = convert_in_place
+
+
+def _keep_sot_source_lines() -> None:
+    """SOT notes each op's line only at log level 3; this asks for that without the logging."""
+    from paddle.jit.sot.opcode_translator.executor import function_graph
+    from paddle.jit.sot.symbolic import interpreter
+    from paddle.jit.sot.utils import log_do
+
+    def log_or_note_line(level: int, action: Any) -> None:
+        notes_line = {"get_opcode_executor_stack", "_append_opstack_between"} & set(action.__code__.co_names)
+        log_do(0 if notes_line else level, action)
+
+    function_graph.log_do = interpreter.log_do = log_or_note_line

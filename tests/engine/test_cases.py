@@ -1,0 +1,57 @@
+"""Small inputs of the kinds that other people's models showed, with model-labelled right results."""
+
+import json
+import re
+
+import pytest
+
+from cinn_diff.core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE
+from cinn_diff.core.rows import build_rows
+from cinn_diff.formats.config_file import parse_config
+from cinn_diff.runner.model_check import checking, identify
+from cinn_diff.runner.search_budget import SearchBudget
+from cinn_diff.runner.tasks import tasks_for
+from tests.engine.support import TESTS
+
+CASES = TESTS / "cases"
+EXPECTED = json.loads((CASES / "expected.json").read_text())
+UNJUDGED = {"error", "not_compiled"}
+STATUSES = {
+    "within": WITHIN_TOLERANCE,
+    "fails": CANDIDATE_WRONG,
+    "known": CANDIDATE_WRONG,
+    "error": UNJUDGED,
+    "no pass": CANDIDATE_WRONG | UNJUDGED,
+    "not noise": CANDIDATE_WRONG | UNJUDGED | {"pass"},
+    "any": CANDIDATE_WRONG | UNJUDGED | WITHIN_TOLERANCE,
+}
+
+
+def rows_of(case, job):
+    """Without reproducers, which other tests run and which would take most of the time."""
+    folder = CASES / case
+    text = (folder / "cinn-diff.yml").read_text().replace("$HERE", str(folder))
+    config = parse_config(text.encode(), case)
+    budget = SearchBudget(config.search_budget)
+    for task in (task for model in config.models for task in tasks_for(model, folder)):
+        if task.model.speed.enabled:
+            yield from job.do(task).rows
+            continue
+        identify(task, job.pool)
+        with checking(task, job.pool, budget) as checked:
+            yield from build_rows([row.evidence for row in checked])
+
+
+@pytest.mark.parametrize("case", EXPECTED)
+def test_is_judged_rightly(job, case):
+    rows = list(rows_of(case, job))
+    assert {row.model for row in rows} == set(EXPECTED[case]["rows"])
+    for row in rows:
+        expected, fault = EXPECTED[case]["rows"][row.model], row.first_failing_op
+        text = " ".join([row.message or "", *row.notes])
+        assert row.status in STATUSES[expected["is"]], (row.name, text)
+        assert row.known == (expected["is"] == "known"), (row.name, row.faults)
+        assert "op" not in expected or f"pd_op.{expected['op']}" in fault.slice
+        assert "source" not in expected or expected["source"] in fault.source
+        assert re.search(expected.get("says", ""), text, re.IGNORECASE), text
+        assert "never says" not in expected or expected["never says"] not in text
