@@ -62,3 +62,7 @@ models:
   - {name: llama-dynamic, builtin: llama, mode: train, dynamic: true, shapes: [[4, 32], [2, 48], [3, 7]]}
   - {name: swin-dynamic, builtin: swin, dynamic: true, batch_sizes: [4, 3]}
   - {name: unet-dynamic, builtin: unet, dynamic: true, shapes: [[4, 4, 16, 16], [4, 4, 24, 8]]}
+
+  # docs/sweep.md explains these, and how to list the faults that a release already has.
+  - {name: sweep, ops: all}
+  - {name: generated, generated: {count: 2000, seed: 0}}

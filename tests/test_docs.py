@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from cinn_diff.cli.changed import changed
 from cinn_diff.cli.doctor import doctor
+from cinn_diff.cli.explore import explore
 from cinn_diff.cli.main import COMMANDS
 from cinn_diff.cli.merge import merge
 from cinn_diff.cli.run import run
@@ -35,7 +37,11 @@ def test_links_and_anchors_exist(page):
 def test_every_command_and_option_is_documented():
     manual = (ROOT / "docs/cli.md").read_text()
     options = [
-        name for command in (run, merge, doctor) for p in command.params for name in p.opts if "--" in name
+        name
+        for command in (run, explore, changed, merge, doctor)
+        for p in command.params
+        for name in p.opts
+        if "--" in name
     ]
     assert [name for name in (*COMMANDS, *options) if f"`{name}" not in manual] == []
 

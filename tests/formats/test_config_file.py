@@ -197,7 +197,10 @@ REFUSALS = [
     (one("known_failure: true"), "known_failure (model 'a'): write `key: value` pairs"),
     ("models: [{builtin: lenet}]", "models[0].name: this key is missing"),
     ("models: [{name: ' ', builtin: lenet}]", "it is empty"),
-    ("models: [{name: a}]", "it has no source. Add one of: builtin, file, script, module, graphnet, saved."),
+    (
+        "models: [{name: a}]",
+        "it has no source. Add one of: builtin, file, script, module, graphnet, saved, ops, generated, calls.",
+    ),
     (one("file: a.py"), "one source, not builtin and file"),
     ("models: [{name: a, builtin: resnet5O}]", "Did you mean `resnet50`?"),
     (one("args: [x]"), "only a script or module model takes it"),

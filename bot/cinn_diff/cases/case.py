@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..core.arrays import Array
 from .values import Fill
 
 Shape = tuple[int, ...]
@@ -29,6 +30,10 @@ class Input:
     frozen: bool = False
     # The axes whose sizes the compiler is not told.
     unknown: tuple[int, ...] = ()
+
+    def array(self, data_set: int = 0) -> Array:
+        """Weights are the same in every data set, because a compiler may fold them in."""
+        return self.fill.array(self.shape, self.dtype, 0 if self.weight else data_set)
 
     @property
     def declared_shape(self) -> list[int]:
@@ -76,10 +81,12 @@ class Case:
     def elements(self) -> int:
         return sum(math.prod(given.shape) for given in self.inputs)
 
-    @property
-    def size(self) -> tuple[int, bool, int]:
-        """Orders cases from the easiest to read. One with an empty tensor shows the least."""
-        return len(self.steps), any(0 in given.shape for given in self.inputs), self.elements
+    def first_steps(self, count: int) -> Case:
+        """It returns what the last of them gives."""
+        if count == len(self.steps):
+            return self
+        made = sum(step.results for step in self.steps[:count])
+        return Case(self.inputs, self.steps[:count], tuple(range(made - self.steps[count - 1].results, made)))
 
 
 @dataclass(frozen=True)

@@ -192,7 +192,7 @@ class Draw:
         return self.add(Input(tuple(shape), dtype, fill, weight, frozen, unknown))
 
     def add(self, given: Input) -> Tensor:
-        arrays = tuple(given.fill.array(given.shape, given.dtype, number) for number in range(DATA_SETS))
+        arrays = tuple(map(given.array, range(DATA_SETS)))
         self._given.append(Tensor(Ref(True, len(self.inputs)), arrays))
         self.inputs.append(given)
         return self._given[-1]

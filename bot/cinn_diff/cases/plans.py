@@ -9,6 +9,7 @@ sizes known.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +17,7 @@ from functools import partial
 import numpy as np
 
 from ..core.arrays import precision, widen
+from ..core.errors import CannotJudge
 from .case import Case, Input, Rejected
 from .draw import Draw, Evaluate, Traits, Unfit
 from .generator import generate
@@ -42,7 +44,7 @@ class SweepPlan:
 
     @property
     def label(self) -> str:
-        return f"case {self.index} of {self.op}, seed {self.seed}"
+        return f"{self.op} {self.seed}/{self.index}"
 
     def forms(self) -> Iterator[Form]:
         yield partial(self._draw, half_precision=True)
@@ -70,7 +72,16 @@ class GraphPlan:
 
     @property
     def label(self) -> str:
-        return f"graph {self.index}{f' around {self.centre}' if self.centre else ''}, seed {self.seed}"
+        return f"graph {self.seed}/{self.index}" + (f"/{self.centre}" if self.centre else "")
+
+    @classmethod
+    def labelled(cls, label: str) -> GraphPlan:
+        found = re.fullmatch(r"(?:graph )?(\d{1,10})/(\d{1,10})(?:/(\w+))?", label.strip())
+        if not found or (found[3] and found[3] not in RECIPES):
+            raise CannotJudge(
+                f"{label[:60]!r} is no graph's label. Copy one from a report, such as 'graph 0/17'."
+            )
+        return cls(int(found[1]), int(found[2]), found[3])
 
     def forms(self) -> Iterator[Form]:
         yield self._draw

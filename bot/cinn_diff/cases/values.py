@@ -83,8 +83,10 @@ class Fill:
             numbers = -abs(numbers) - 0.1
         elif style == "zeros":
             numbers[_some(random, count)] = 0.0
-        elif style in SPECIAL and self.domain == ANY:
-            numbers[random.permutation(count)[: 1 + count // 16]] = random.choice(SPECIAL[style])
+        elif style in SPECIAL and self.domain == ANY and count:
+            numbers[random.permutation(count)[: min(count - 1, 1 + count // 16)]] = random.choice(
+                SPECIAL[style]
+            )
         numbers = numbers + np.copysign(self.domain.gap, numbers)
         # What falls outside is mirrored in, which keeps ties and puts a zero on the edge.
         if math.isfinite(low) and math.isfinite(high):

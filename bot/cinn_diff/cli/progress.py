@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ..core.case_rows import fault_identity
 from ..core.results import ModelResult
+from ..report.outline import case_words
 from ..report.safe_text import one_line
 from ..runner.tasks import Task
+
+SECONDS_BETWEEN_COUNTS = 10
 
 
 class RunProgress:
@@ -19,19 +25,50 @@ class RunProgress:
         self._total = total
         self._id = bar.add_task("starting", total=total)
         self._finished: set[str] = set()
+        self._shown: set[Hashable] = set()
+        self._started: set[Task] = set()
+        self._last_count = -math.inf
 
     def start(self, task: Task) -> None:
-        self._bar.update(self._id, description=one_line(task.rows[0]))
+        # A model that is made of cases starts once for each batch.
+        if task not in self._started:
+            self._started.add(task)
+            self._bar.update(self._id, description=one_line(task.rows[0]))
 
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None:
         for row in rows:
+            if row.cases:
+                self._show_cases(row)
+                if row.name in self._finished or row.cases.finished < row.cases.planned:
+                    continue
             self._finished.add(row.name)
             status = f"{row.status}, known" if row.known else row.status
-            line = (
+            self._print(
                 f"[{len(self._finished)}/{self._total}] {one_line(row.name)}: {status} ({row.seconds:.1f} s)"
             )
-            self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar.update(self._id, completed=len(self._finished))
+
+    def _show_cases(self, row: ModelResult) -> None:
+        """Each fault as it is found, and the counts now and then."""
+        name = one_line(row.name)
+        for fault in row.faults:
+            if (key := (name, fault_identity(fault))) not in self._shown:
+                self._shown.add(key)
+                what = (
+                    f"{fault.op or 'an op'} ({fault.phase or 'not located'}, {fault.symptom or 'unstable'})"
+                )
+                self._print(one_line(f"- {name}: found {what} in {fault.case_label}"))
+        line = f"{name}: {case_words(row)}"
+        self._bar.update(self._id, description=line)
+        if (
+            not self._bar.console.is_terminal
+            and time.monotonic() - self._last_count >= SECONDS_BETWEEN_COUNTS
+        ):
+            self._last_count = time.monotonic()
+            self._print(f"- {line}")
+
+    def _print(self, line: str) -> None:
+        self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from ..changes.git import ops_changed_since
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..runner.output_folder import claim_output
@@ -38,6 +39,7 @@ def run_options(command: Command) -> Command:
         click.option("--rtol", type=bound, help="Override every model's rtol."),
         click.option("--atol", type=bound, help="Override every model's atol."),
         click.option("--deny-ops", metavar="A,B", help="Ops that CINN must leave to plain kernels."),
+        click.option("--since", metavar="REF", help="The change, for `ops: changed`: as for `git diff REF`."),
         click.option("--origin", metavar="KEY=VALUE", multiple=True, help="Recorded in results.json."),
     ]
     for option in reversed(options):
@@ -50,7 +52,7 @@ def run_options(command: Command) -> Command:
 def run(**options: Any) -> None:
     """Run the configured models under the baseline and the candidate."""
     results = run_suite(read_run_options(**options), show_progress)
-    if not results.models:
+    if results.shard and not results.models:
         click.echo(f"This shard got no model. Use at most {len(results.selected)} shard(s).", err=True)
     sys.exit(EXIT_STATUS[results.verdict])
 
@@ -61,6 +63,7 @@ def read_run_options(
     shard: str | None,
     deny_ops: str | None,
     origin: tuple[str, ...],
+    since: str | None,
     **others: Any,
 ) -> RunOptions:
     """Takes the values of `run_options` as they were typed."""
@@ -74,5 +77,8 @@ def read_run_options(
             shard=parse_shard(shard) if shard else None,
             deny_ops=(deny_ops,) if deny_ops else (),
             origin={key: value for key, _, value in (pair.partition("=") for pair in origin)},
+            changed_ops=None
+            if since is None
+            else tuple(ops_changed_since(since, others["config"].absolute().parent)),
             **others,
         )

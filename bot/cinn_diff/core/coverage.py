@@ -9,7 +9,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from .cut import Cutter
 from .results import ChangedOp, Coverage, Results, RuleCoverage
+from .rows import CallResult, Standing
 
 # Ops that carry constants, inputs and outputs. Nearly every pattern mentions them, and none is about them.
 PLUMBING = frozenset({"data", "feed", "fetch", "full", "full_int_array", "shadow_feed"})
@@ -18,6 +20,15 @@ PLUMBING = frozenset({"data", "feed", "fetch", "full", "full_int_array", "shadow
 def bare_name(op: str) -> str:
     """One name for an op, its gradients and its in-place form: `pd_op.relu_grad_` is `relu`."""
     return re.sub(r"((_double|_triple)?_grad)*$", "", op.rpartition(".")[2].rstrip("_"))
+
+
+def exercised_ops(cutter: Cutter, result: CallResult) -> set[str]:
+    """A dead op was not compared, nor was a random one, whose draws were fed in its place."""
+    names = [located.fault.op for located in result.findings.located if located.fault.op]
+    if result.judgement.comparisons and result.standing != Standing.UNJUDGED:
+        live = (cutter.graph.ops[index] for index in cutter.cut(cutter.nodes).ops)
+        names += [name for op in live if not op.draws for name in (op.name, *op.nested)]
+    return set(map(bare_name, names))
 
 
 def coverage_of(

@@ -161,11 +161,15 @@ class CaseCounts:
     """What became of the cases of an `ops`, `generated` or `calls` model."""
 
     # All the model's cases, and this run's share of them. They differ in a shard.
-    total: int
-    planned: int
+    total: int = 0
+    planned: int = 0
     passed: int = 0
     failed: int = 0
     set_aside: list[SetAside] = field(default_factory=list)
+    # The verdict on each case that `explore --again` named, by its label.
+    again: dict[str, Verdict] = field(default_factory=dict)
+    # What keeps the row from passing whatever its cases do, such as a missing pipeline or a bad line.
+    halted: str | None = None
 
     @property
     def unjudged(self) -> int:

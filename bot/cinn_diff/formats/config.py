@@ -7,12 +7,15 @@ import json
 import posixpath
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, create_model, field_validator, model_validator
 
+from ..cases.recipes import RECIPES
 from ..core.pipelines import PIPELINES, PipelineKind
 from ..core.results import Phase, Symptom
+from .case_settings import Generated
 from .github_settings import GitHubSettings
 from .inheritance import inherit
 from .section import Section, wrong_key
@@ -49,7 +52,12 @@ class _Named(Settings):
 
 
 if TYPE_CHECKING:
-    _Sourced = _Named
+
+    class _Sourced(_Named):
+        ops: Literal["all", "changed"] | list[str] | None = None
+        generated: Generated | None = None
+        calls: str | None = None
+
 else:
     _Sourced = create_model(
         "_Sourced", __base__=_Named, **{key: (kind.value | None, None) for key, kind in SOURCES.items()}
@@ -69,6 +77,10 @@ class ModelConfig(_Sourced):
     """The folder that a `script` or a `module` runs in."""
     options: dict[str, Any] = {}
     """Keyword arguments of a builtin model, or of a file's build()."""
+    cases_per_op: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """How many cases `ops` draws for each op."""
+    max_elements: PositiveInt | None = None
+    """`calls` sets aside a call whose inputs, or results, hold more elements than this."""
     cost: Positive | None = None
     """Roughly how many seconds it takes, for balancing shards and jobs."""
     known_failure: Annotated[
@@ -79,7 +91,7 @@ class ModelConfig(_Sourced):
     @property
     def source(self) -> tuple[str, str]:
         """The kind of source, and its name or path."""
-        return next((kind, getattr(self, kind)) for kind in SOURCES if getattr(self, kind) is not None)
+        return next((kind, str(getattr(self, kind))) for kind in SOURCES if getattr(self, kind) is not None)
 
     @property
     def source_kind(self) -> SourceKind:
@@ -94,6 +106,12 @@ class ModelConfig(_Sourced):
         kind = self.source_kind
         each = kind.train_cost if self.mode == "train" else kind.eval_cost
         return self.cost or each * len(self.row_names() or [self.name])
+
+    def swept_ops(self, changed_ops: Sequence[str] | None) -> list[str]:
+        """The ops that `ops` stands for. `changed_ops` is None when no change was given."""
+        if self.ops == "changed":
+            return [op for op in changed_ops or () if op in RECIPES]
+        return list(RECIPES if self.ops == "all" else self.ops or ())
 
     def guarded_patterns(self, folder: str) -> list[str]:
         """The model's own files in the repository, as .gitignore patterns. `folder` holds the config."""
@@ -128,7 +146,9 @@ class ModelConfig(_Sourced):
         for key in (key for kind in SOURCES.values() for key in kind.takes):
             if getattr(self, key) and key not in self.source_kind.takes:
                 takers = " or ".join(kind.key for kind in SOURCES.values() if key in kind.takes)
-                raise wrong_key(key, f"only a {takers} model takes it. Remove it.")
+                raise wrong_key(
+                    key, f"only {'an' if takers[0] in 'aeiou' else 'a'} {takers} model takes it. Remove it."
+                )
         return self
 
     @model_validator(mode="after")
@@ -157,6 +177,9 @@ class ModelConfig(_Sourced):
         for key in ("shapes", "batch_sizes", "dynamic"):
             if getattr(self, key) and not self.source_kind.resizable:
                 raise wrong_key(key, f"a {kind} model brings its own inputs. Remove this key.")
+        if self.source_kind.is_cases and (self.amp or not self.full_graph or self.speed.gates.any):
+            key = "amp" if self.amp else "speed" if self.full_graph else "full_graph"
+            raise wrong_key(key, f"it does not apply to the small cases of `{kind}`. Remove this key.")
         rows = self.row_names() or []
         if len(set(rows)) < len(rows):
             raise wrong_key("shapes" if self.shapes else "batch_sizes", "an entry is there twice. Keep one.")
@@ -212,6 +235,10 @@ class Config(Settings, GitHubSettings):
                 if name.endswith("]") and any(name.startswith(f"{glob}[") for glob in globs):
                     raise wrong_key(index, f"{name!r} could be a row of a graphnet glob. Rename one.")
         return models
+
+    def models_to_run(self, changed_ops: Sequence[str] | None) -> list[ModelConfig]:
+        """Leaves out an `ops: changed` model that has nothing to sweep."""
+        return [model for model in self.models if model.ops is None or model.swept_ops(changed_ops)]
 
     @property
     def digest(self) -> str:

@@ -9,13 +9,15 @@ from .sources import SOURCES
 
 MERGED = ("tolerance", "timeout", "speed", "env", "baseline_env", "candidate_env")
 SIZES = ("shapes", "batch_sizes")
+NOT_FOR_CASES = ("amp", "full_graph", "speed")
 
 
 def inherit(shared: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
     """Both are still as written, and `shared` is known to be valid."""
     dropped: tuple[str, ...] = ()
-    if any(model.get(key) and not kind.resizable for key, kind in SOURCES.items()):
-        dropped = (*SIZES, "dynamic")
+    kinds = [kind for key, kind in SOURCES.items() if model.get(key) is not None]
+    if any(not kind.resizable for kind in kinds):
+        dropped = (*SIZES, "dynamic", *(NOT_FOR_CASES if any(kind.is_cases for kind in kinds) else ()))
     elif any(model.get(key) for key in SIZES):
         dropped = SIZES
     combined = {key: value for key, value in shared.items() if key not in dropped and value is not None}

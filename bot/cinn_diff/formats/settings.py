@@ -100,7 +100,7 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
-def _separated(value: Any) -> Any:
+def separated(value: Any) -> Any:
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str | int) for item in items):
         return value
@@ -110,7 +110,7 @@ def _separated(value: Any) -> Any:
 def denied_ops(written: Sequence[str]) -> list[str]:
     """The names for CINN's deny list, from the config, the command line or a comment."""
     # The list matches bare names only, and says nothing of one that matches no op.
-    return [op.rpartition(".")[2] for op in _separated(written)]
+    return [op.rpartition(".")[2] for op in separated(written)]
 
 
 def _variables(environment: dict[str, str]) -> dict[str, str]:
@@ -141,7 +141,7 @@ def _shape_lists(value: Any) -> Any:
 
 AnyCase = BeforeValidator(_lower)
 Few = Field(max_length=MAX_ENTRIES)
-Names = Annotated[list[str], Few, BeforeValidator(_separated, json_schema_input_type=list[str] | str)]
+Names = Annotated[list[str], Few, BeforeValidator(separated, json_schema_input_type=list[str] | str)]
 Variables = Annotated[
     dict[str, str],
     Few,
@@ -185,7 +185,7 @@ class Settings(Section):
     shapes: Annotated[list[Shape | list[Shape]], Few, BeforeValidator(_shape_lists)] = []
     """Each entry gives a row: the first input's shape, or one shape for each input."""
     batch_sizes: Annotated[
-        list[PositiveInt], Few, BeforeValidator(_separated, json_schema_input_type=Shape | PositiveInt)
+        list[PositiveInt], Few, BeforeValidator(separated, json_schema_input_type=Shape | PositiveInt)
     ] = []
     """Each entry gives a row."""
     dynamic: bool = False

@@ -15,6 +15,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, StringConstraints
 
 from .builtin_names import BUILTIN_MODELS
+from .case_settings import GeneratedGraphs, SweptOps
 from .section import nearest
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -77,8 +78,10 @@ class SourceKind:
     resizable: bool = True
     # When the path may be a glob: each folder that matches and holds this file gives a row.
     sample_file: str | None = None
-    # With no `mode`, it trains when its own code does.
+    # With no `mode`, it trains where it can: a script when its own code does.
     chooses_mode: bool = False
+    # It is many small cases, which give one row and which all shards share.
+    is_cases: bool = False
     # Guesses of the seconds that a row takes, for a model that has no `cost`.
     eval_cost: float = 10.0
     train_cost: float = 30.0
@@ -101,6 +104,10 @@ MODULE = replace(
     guards=_with_its_package,
     is_path=False,
 )
+_CALLS = SourceKind(
+    "calls", "cases", takes=("max_elements",), resizable=False, chooses_mode=True, is_cases=True
+)
+_OPS = replace(_CALLS, key="ops", value=SweptOps, takes=("cases_per_op",), guards=None, is_path=False)
 
 SOURCES = {
     kind.key: kind
@@ -120,6 +127,9 @@ SOURCES = {
         SourceKind(
             "saved", "saved", takes=("inputs",), guards=_with_the_rest_of_the_export, runs_eagerly=False
         ),
+        _OPS,
+        replace(_OPS, key="generated", value=GeneratedGraphs, takes=()),
+        _CALLS,
     )
 }
 

@@ -102,13 +102,18 @@ def _shrinking_rooms() -> Iterator[Room]:
 
 def _values(results: Results, context: ReportContext) -> dict[str, Any]:
     rows = outline.failures_first(results.models)
+    findings = outline.findings(results)
+    listed = outline.only_listed(findings)
     return {
         "results": results,
         "context": context,
         "headline": outline.headline(results),
         "problems": [row for row in rows if outline.outcome(row) != "passed"],
         "passed": [row for row in rows if outline.outcome(row) == "passed"],
-        "findings": outline.findings(results),
+        "findings": findings,
+        "told": [finding for finding in findings if finding not in listed],
+        "listed": listed,
+        "case_words": outline.case_words,
         "notes": outline.notes_with_rows(results),
         "changes": outline.changes(results),
         "pipelines": list(dict.fromkeys((row.baseline, row.candidate) for row in rows if row.candidate)),

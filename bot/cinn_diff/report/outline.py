@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, ModelResult, Results, Status
+from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, CaseCounts, Fault, ModelResult, Results, Status
 from .numbers import count
 
 RowCategory = Literal["failed", "unjudged", "known", "passed"]
@@ -30,6 +30,7 @@ RESULT_WORDS: dict[Result, str] = {
 }
 # The results whose words follow "is"; the others are verbs.
 STATES: tuple[Result, ...] = ("pass", "mismatch", "unstable")
+CASE_FAULTS_TOLD = 3
 
 
 def outcome(row: ModelResult) -> RowCategory:
@@ -59,7 +60,18 @@ def failures_first(rows: Iterable[ModelResult]) -> list[ModelResult]:
     return sorted(rows, key=lambda row: (CATEGORIES.index(outcome(row)), row.on_base == "fail"))
 
 
-@dataclass
+def case_words(row: ModelResult) -> str:
+    """What became of the cases of a row that is made of them, in our own words and counts only."""
+    cases = row.cases or CaseCounts()
+    parts = [f"{cases.passed:,} passed"]
+    if cases.failed or row.faults:
+        parts.append(f"{cases.failed:,} failed with {count(len(row.faults), 'distinct fault')}")
+    if cases.unjudged:
+        parts.append(f"{cases.unjudged:,} set aside")
+    return f"{count(cases.finished, 'case')}, of which {', '.join(parts)}"
+
+
+@dataclass(eq=False)
 class Finding:
     """One cause, and the rows that it shows in. The details are those of the first."""
 
@@ -81,6 +93,11 @@ def findings(results: Results) -> list[Finding]:
             if not rows or rows[-1] is not row:
                 rows.append(row)
     return sorted(found.values(), key=lambda item: (CATEGORIES.index(item.outcome), item.on_base == "fail"))
+
+
+def only_listed(found: Sequence[Finding]) -> list[Finding]:
+    """Cases may show dozens of faults. The first few are told in full, and these get a line each."""
+    return [finding for finding in found if finding.fault and finding.row.cases][CASE_FAULTS_TOLD:]
 
 
 def _causes(row: ModelResult) -> Iterator[Finding]:

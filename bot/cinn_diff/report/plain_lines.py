@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from ..core.results import Fault, Mismatch, ModelResult
+from .outline import case_words
 from .safe_text import MAX_PROSE, one_line
 
 ON_BASE = {"pass": "new in this PR", "fail": "also fails on base"}
+REASONS_SHOWN = 5
 
 
 def describe(row: ModelResult) -> list[str]:
     lines = [row.message] if row.message else []
+    if row.cases:
+        lines.append(case_words(row))
+        lines += [
+            f"{e.count:,} set aside, first {e.example}: {e.reason}"
+            for e in row.cases.set_aside[:REASONS_SHOWN]
+        ]
     for fault in row.faults:
         lines += _fault_lines(fault)
     if row.mismatch and not any(fault.mismatch for fault in row.faults):
@@ -33,6 +41,9 @@ def _fault_lines(fault: Fault) -> list[str]:
         "message": fault.message,
         "data": "only the second set shows it" if fault.second_set else None,
         "wrong side": fault.side_evidence and f"{fault.wrong_side or 'not known'}. {fault.side_evidence}",
+        f"smallest of {fault.occurrences:,} ({fault.case_label})": "; ".join(
+            line.partition("  #")[0] for line in fault.case
+        ),
         "pass": fault.guilty_pass,
         "stage": fault.stage,
         "FLAGS_deny_cinn_ops": fault.deny_ops,

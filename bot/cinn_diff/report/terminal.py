@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..core.results import ModelResult, Results
+from ..core.results import Coverage, ModelResult, Results
 from . import numbers
 from .outline import RowCategory, failures_first, findings, headline, notes_with_rows, outcome, result_words
 from .plain_lines import describe
@@ -62,8 +62,22 @@ def print_summary(results: Results) -> None:
         console.print(text(f"* {names}{more}: {one_line(note, MAX_PROSE)}"), soft_wrap=True)
     for note in results.notes:
         console.print(text(f"* {one_line(note, MAX_PROSE)}"), soft_wrap=True)
+    if line := _coverage_line(results):
+        console.print(text(f"* {one_line(line, MAX_PROSE)}"), soft_wrap=True)
     colour = VERDICT_COLOURS[results.verdict]
     console.print(Text(f"{results.verdict.upper()}: {headline(results)}", f"bold {colour}"), soft_wrap=True)
+
+
+def _coverage_line(results: Results) -> str:
+    coverage, parts = results.coverage or Coverage(), []
+    if rules := coverage.rules:
+        parts.append(f"{rules.covered} of {rules.total} ops with a decomposition rule were exercised.")
+    if coverage.changed is not None:
+        ops = (
+            f"{entry.op} ({'exercised' if entry.covered else 'not exercised'})" for entry in coverage.changed
+        )
+        parts.append(f"The change touches {', '.join(ops) or 'no particular op'}.")
+    return " ".join(parts)
 
 
 def _first_op(row: ModelResult) -> str:

@@ -140,7 +140,7 @@ class CallCheck:
         return judgement
 
     def search(
-        self, judgement: Judgement, budget: SearchBudget, locator: type[Locator] = Locator
+        self, judgement: Judgement, budget: SearchBudget, locator: Callable[..., Locator] = Locator
     ) -> CallResult:
         findings = Findings()
         if self._difference and judgement.status == "mismatch":

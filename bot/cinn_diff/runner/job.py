@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..core.coverage import exercised_ops
 from ..core.results import CANDIDATE_WRONG, Environment, ModelResult
 from ..core.rows import RowEvidence, build_rows, can_be_timed, decide
 from ..formats.atomic_write import write_atomically
@@ -42,6 +43,8 @@ class Done:
     environment: Environment | None = None
     base_environment: Environment | None = None
     out_of_memory: bool = False
+    # The ops that were in a compared graph, by their bare names.
+    exercised: set[str] = field(default_factory=set)
 
 
 class Job:
@@ -76,8 +79,14 @@ class Job:
                         row.evidence.timing = time_row(row, on_base, task.model.speed)
         write_atomically(folders[0] / LOG, self.pool.log.contents())
         evidence = [row.evidence for row in head]
+        calls = (pair for row in head for pair in zip(row.checks, row.evidence.calls, strict=True))
+        exercised = {op for check, result in calls for op in exercised_ops(check.cutter, result)}
         return Done(
-            build_rows(evidence), environment, base_environment, any(e.out_of_memory for e in evidence)
+            build_rows(evidence),
+            environment,
+            base_environment,
+            any(e.out_of_memory for e in evidence),
+            exercised,
         )
 
     def _needs_base(self, task: Task, evidence: RowEvidence) -> bool:

@@ -11,11 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..core.case_rows import fault_identity
+from ..core.coverage import bare_name
 from ..core.errors import CannotJudge
+from ..core.results import Fault
 from .fault_files import IR, REPRO, REPRO_DATA
 
 REPORTS = ("results.json", "report.md", "junit.xml")
 LOG = "worker.log"
+CASE_FILE = "case.py"
 LONGEST_FOLDER_NAME = 48
 
 
@@ -43,6 +47,15 @@ def row_folder(out: Path, name: str) -> Path:
     if safe != name or name in REPORTS:
         safe = f"{safe or 'model'}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
     return out / safe
+
+
+def fault_folder(row: Path, fault: Fault) -> Path:
+    """For a fault of a row of cases. It is named by its case too, so that no two shards use one folder."""
+    key = repr((fault_identity(fault), fault.case_label)).encode()
+    return (
+        row
+        / f"fault-{int(hashlib.sha256(key).hexdigest(), 16) % 10**6:06}-{bare_name(fault.op or 'unknown')}"
+    )
 
 
 def clear_row_folder(folder: Path) -> None:

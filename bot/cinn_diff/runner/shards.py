@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ..core.case_rows import join_shards
+from ..core.coverage import changed_ops_of, join_coverage
 from ..core.errors import CannotJudge
 from ..core.results import ModelResult, Results
 from ..formats.config import Config, ModelConfig
@@ -19,10 +21,14 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def shard_of(models: Sequence[ModelConfig], number: int, count: int) -> list[ModelConfig]:
-    """The dearest model goes to the lightest shard. It uses the config alone, so every runner agrees."""
+    """The dearest model goes to the lightest shard. It uses the config alone, so every runner agrees.
+
+    A model that is made of cases is in every shard, each of which takes a share of them.
+    """
     loads = [0.0] * count
-    chosen = set()
-    for model in sorted(models, key=lambda model: -model.expected_seconds):
+    chosen = {model.name for model in models if model.source_kind.is_cases}
+    whole = [model for model in models if model.name not in chosen]
+    for model in sorted(whole, key=lambda model: -model.expected_seconds):
         lightest = loads.index(min(loads))
         loads[lightest] += model.expected_seconds
         if lightest == number - 1:
@@ -35,8 +41,13 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
     _require_one_run(shards, config)
     first = shards[0] if shards else Results([], config_digest=config.digest if config else None)
     configured = {model.name: model for model in config.models} if config else {}
-    selected = list(dict.fromkeys(name for shard in shards for name in shard.selected)) or list(configured)
-    rows = [row for shard in shards for row in shard.models]
+    selected = list(dict.fromkeys(name for shard in shards for name in shard.selected)) or [
+        model.name for model in (config.models_to_run(changed_ops_of(first)) if config else ())
+    ]
+    rows = [row for shard in shards for row in shard.models if not row.cases]
+    shares = [row for shard in shards for row in shard.models if row.cases]
+    for name in dict.fromkeys(row.name for row in shares):
+        rows.append(join_shards([row for row in shares if row.name == name]))
     present = {row.model or row.name for row in rows}
     for name in selected:
         if name not in present:
@@ -57,6 +68,7 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
         selected=selected,
         notes=list(dict.fromkeys(note for shard in shards for note in shard.notes)),
         seconds=max((shard.seconds for shard in shards), default=0.0),
+        coverage=join_coverage(shard.coverage for shard in shards),
     )
 
 
@@ -68,13 +80,16 @@ def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
             (s.environment.paddle, s.environment.commit) for s in shards if s.environment.paddle
         },
         "options": {tuple(sorted(shard.overrides.items())) for shard in shards},
+        "changes": {str(changed_ops_of(shard)) for shard in shards},
         "origins": {tuple(sorted(shard.origin.items())) for shard in shards},
     }
     for what, values in agreement.items():
         if len(values) > 1:
             raise CannotJudge(f"These shards come from different {what}. Merge the shards of one run.")
-    seen: set[str] = set()
-    for row in (row for shard in shards for row in shard.models):
-        if row.name in seen:
+    seen: set[tuple[str, str | None]] = set()
+    ways = len({(shard.shard or "").partition("/")[2] for shard in shards})
+    for label, row in ((shard.shard, row) for shard in shards for row in shard.models):
+        # Shards of one split hold different cases of a row.
+        if (key := (row.name, label if row.cases and ways == 1 else None)) in seen:
             raise CannotJudge(f"Two shards hold a row named {row.name!r}. Give each shard once.")
-        seen.add(row.name)
+        seen.add(key)

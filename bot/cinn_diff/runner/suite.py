@@ -9,11 +9,20 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 
+from ..cases.plans import Plan
+from ..core.coverage import coverage_of
 from ..core.results import Results
 from ..core.rows import unjudged_row
+from ..core.runs import Failure
+from ..wire.requests import ListRules
+from .case_check import check_batch
+from .case_run import CaseRun
 from .devices import Turns, claim_gpu, job_count, visible_gpus
 from .job import Done, Job, RunPlan, open_job
+from .output_folder import clear_row_folder, row_folder
 from .stopping import Stopped, raise_if_stopped
 from .tasks import Task
 
@@ -21,7 +30,10 @@ UNFINISHED = "The run ended before this model was finished."
 
 
 class Suite:
-    """Every row starts as `missing`, and is replaced when its task is done."""
+    """Every row starts as `missing`, and is replaced when its task is done.
+
+    A model that is made of cases stays in the queue until its last batch is taken, so that all jobs share it.
+    """
 
     def __init__(
         self,
@@ -30,6 +42,7 @@ class Suite:
         results: Results,
         on_start: Callable[[Task], None],
         on_done: Callable[[Task, Done], None],
+        changed_ops: Sequence[str] | None = None,
     ) -> None:
         self.plan = plan
         self.results = results
@@ -43,10 +56,21 @@ class Suite:
             unjudged_row(task.spec(name), "missing", UNFINISHED) for task in tasks for name in task.rows
         ]
         self._place = {row.name: place for place, row in enumerate(results.models)}
+        self._case_runs = {
+            task: CaseRun(task, task.cases, partial(self._record, task, Done([])))
+            for task in tasks
+            if task.cases
+        }
+        self._changed_ops = changed_ops
+        self._exercised: set[str] = set()
+        self._with_rules: list[str] | None = None
+        for task in self._case_runs:
+            clear_row_folder(row_folder(plan.out, task.rows[0]))
+        self._refresh()
 
     def run(self, jobs: int | None) -> None:
         gpus = visible_gpus() if any(task.setup.device != "cpu" for task in self._tasks) else []
-        count = job_count(jobs, gpus, len(self._tasks))
+        count = job_count(jobs, gpus, sum(task.cases.most_jobs if task.cases else 1 for task in self._tasks))
         # The longest go first, so that no job is left with one at the end.
         queue = deque(
             sorted(self._tasks, key=lambda task: -task.model.expected_seconds) if count > 1 else self._tasks
@@ -62,19 +86,39 @@ class Suite:
             # Fresh workers, and nothing else running: the memory may have been taken by another model.
             for task in list(self._out_of_memory):
                 self._work(deque([task]), gpus, shared)
+        # An interrupted batch has findings too.
+        self._refresh()
 
     def _work(self, queue: deque[Task], gpus: list[str], turns: Turns) -> None:
         with claim_gpu(gpus, lambda: bool(queue)) if gpus else nullcontext() as gpu:
             pinned = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
             with open_job(self.plan, turns, pinned) as job:
-                while task := self._next(queue):
+                while work := self._next(queue):
+                    task, batch = work
                     self._on_start(task)
-                    self._record(task, _do(job, task))
+                    done = _do(job, task, self._case_runs.get(task), batch)
+                    if done.environment and self._with_rules is None:
+                        self._with_rules = _ops_with_rules(job, task)
+                    self._record(task, done)
 
-    def _next(self, queue: deque[Task]) -> Task | None:
+    def _next(self, queue: deque[Task]) -> tuple[Task, Sequence[Plan]] | None:
         raise_if_stopped()
         with self._lock:
-            return queue.popleft() if queue else None
+            while queue:
+                run = self._case_runs.get(queue[0])
+                if run and (batch := run.deal()):
+                    return run.task, batch
+                task = queue.popleft()
+                if not run:
+                    return task, ()
+            return None
+
+    def _refresh(self) -> None:
+        for task, run in self._case_runs.items():
+            self.results.models[self._place[task.rows[0]]] = run.row
+            self._exercised |= run.exercised
+        self.results.coverage = coverage_of(self._exercised, self._with_rules, self._changed_ops)
+        self.results.seconds = time.monotonic() - self._started
 
     def _record(self, task: Task, done: Done) -> None:
         with self._lock:
@@ -90,18 +134,28 @@ class Suite:
             if done.environment and results.environment.device != "gpu":
                 results.environment = done.environment
             results.base_environment = results.base_environment or done.base_environment
-            results.seconds = time.monotonic() - self._started
-            self._on_done(task, done)
+            self._exercised |= done.exercised
+            self._refresh()
+            self._on_done(task, replace(done, rows=[results.models[self._place[name]] for name in task.rows]))
 
 
-def _do(job: Job, task: Task) -> Done:
+def _ops_with_rules(job: Job, task: Task) -> list[str] | None:
+    setup = task.setup
+    answer = job.pool.ask("baseline", setup.baseline, setup.device, ListRules(), setup.deadlines)
+    return None if isinstance(answer, Failure) else answer
+
+
+def _do(job: Job, task: Task, run: CaseRun | None, batch: Sequence[Plan]) -> Done:
     """Whatever goes wrong with one model, the others still run."""
     try:
-        return job.do(task)
+        return check_batch(run, job, batch) if run else job.do(task)
     except OSError as problem:
         message, log = f"The runner had trouble, which is not the model's fault: {problem}", None
     except Exception as problem:
         message, log = f"cinn-diff itself failed on this model: {problem!r}", traceback.format_exc()
+    if run:
+        run.halt("error", message, log)
+        return Done([])
     rows = [unjudged_row(task.spec(name), "error", message) for name in task.rows]
     rows[0].log_tail = log
     return Done(rows)

@@ -49,6 +49,8 @@ class RunOptions:
     origin: Mapping[str, str] = field(default_factory=dict)
     # What the caller has to tell the reader of the results.
     notes: tuple[str, ...] = ()
+    # The ops that the change under test touches; None when there is no change, as for a release.
+    changed_ops: tuple[str, ...] | None = None
 
 
 class Progress(Protocol):
@@ -57,38 +59,65 @@ class Progress(Protocol):
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None: ...
 
 
-def run_suite(
-    options: RunOptions, show_progress: Callable[[Sequence[Task]], AbstractContextManager[Progress]]
-) -> Results:
-    out = options.out.resolve()
-    with claim_output(out), stop_on_signals():
+ShowProgress = Callable[[Sequence[Task]], AbstractContextManager[Progress]]
+
+
+def run_suite(options: RunOptions, show_progress: ShowProgress) -> Results:
+    with claim_output(options.out.resolve()), stop_on_signals():
         config = load_config(options.config)
         root = options.config.absolute().parent
         templates = load_overrides(root / config.templates) if config.templates else None
-        selected = [_overridden(model, options) for model in _select(config, options.models)]
+        wanted, busy = _select(config, options.models), config.models_to_run(options.changed_ops)
+        idle = {model.name for model in wanted} - {model.name for model in busy}
+        selected = [_overridden(model, options) for model in wanted if model.name not in idle]
         models = shard_of(selected, *options.shard) if options.shard else selected
-        tasks = [task for model in models for task in tasks_for(model, root)]
-        base_python = find_python(options.base_python, "--base-python") if options.base_python else None
-        python = find_python(options.python, "--python")
-        plan = RunPlan(out, python, SearchBudget(config.search_budget), base_python, options.base_for_all)
+        tasks = [
+            task for model in models for task in tasks_for(model, root, options.changed_ops, options.shard)
+        ]
         results = _empty_results(config, selected, options)
-
-        with show_progress(tasks) as progress:
-
-            def keep(task: Task, done: Done) -> None:
-                progress.finish(task, done.rows)
-                # On a full disk, the later models may still free enough for the final write.
-                with suppress(OSError):
-                    write_results(results, out / "results.json")
-
-            suite = Suite(tasks, plan, results, progress.start, keep)
-            write_results(results, out / "results.json")
-            suite.run(options.jobs)
-        if base_python and (problem := missing_paddle(base_python, results, tasks)):
-            results.notes.append(f"Nothing was compared with --base-python. {problem}")
-        print_summary(results)
-        write_report_folder(results, out, templates)
+        results.notes += [_nothing_to_sweep(options.changed_ops)] if idle else []
+        measure(tasks, results, options, config.search_budget, show_progress, templates)
     return results
+
+
+def measure(
+    tasks: Sequence[Task],
+    results: Results,
+    options: RunOptions,
+    search_seconds: float,
+    show_progress: ShowProgress,
+    templates: Mapping[str, str] | None = None,
+) -> None:
+    """Fills in `results`, and writes the output folder, which the caller has claimed."""
+    out = options.out.resolve()
+    base_python = find_python(options.base_python, "--base-python") if options.base_python else None
+    python = find_python(options.python, "--python")
+    plan = RunPlan(out, python, SearchBudget(search_seconds), base_python, options.base_for_all)
+    with show_progress(tasks) as progress:
+
+        def keep(task: Task, done: Done) -> None:
+            progress.finish(task, done.rows)
+            # On a full disk, the later models may still free enough for the final write.
+            with suppress(OSError):
+                write_results(results, out / "results.json")
+
+        suite = Suite(tasks, plan, results, progress.start, keep, options.changed_ops)
+        write_results(results, out / "results.json")
+        suite.run(options.jobs)
+    if base_python and (problem := missing_paddle(base_python, results, tasks)):
+        results.notes.append(f"Nothing was compared with --base-python. {problem}")
+    print_summary(results)
+    write_report_folder(results, out, templates)
+
+
+def _nothing_to_sweep(changed_ops: Sequence[str] | None) -> str:
+    if changed_ops is None:
+        return "ops: changed added no rows, because no change was given. Name one with --since REF."
+    if changed_ops:
+        return (
+            "ops: changed added no rows, because the sweep has no recipe for any op that the change touches."
+        )
+    return "ops: changed added no rows, because the change touches no particular op."
 
 
 def _select(config: Config, wanted: Sequence[str]) -> list[ModelConfig]:

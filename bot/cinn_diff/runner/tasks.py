@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,10 +20,16 @@ from ..core.probe import Rules
 from ..core.resize import Size
 from ..core.rows import RowSpec
 from ..formats.config import ModelConfig
+from ..formats.settings import Timeouts
 from ..formats.sources import SourceKind
 from ..wire.requests import Capture
+from .case_supply import CaseSupply, supply_for
 from .piece_runner import Setup
 from .worker_client import Deadlines
+
+# Cases take a second or two where no kernel is generated. One that damages the heap can hang Paddle's crash
+# handler.
+CASE_TIMEOUTS = Timeouts(capture=60, compile=30, run=15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +42,8 @@ class Task:
     rows: tuple[str, ...]
     # A capture that was made beforehand, by the Python API.
     captured: Path | None = None
+    # For a model that is made of cases.
+    cases: CaseSupply | None = None
 
     @property
     def source(self) -> SourceKind:
@@ -132,9 +141,22 @@ class Task:
         return tuple(sizes)
 
 
-def tasks_for(model: ModelConfig, root: Path) -> list[Task]:
+def tasks_for(
+    model: ModelConfig,
+    root: Path,
+    changed_ops: Sequence[str] | None = None,
+    shard: tuple[int, int] | None = None,
+) -> list[Task]:
     kind, written = model.source_kind, model.source[1]
     target = str(root / os.path.expanduser(written)) if kind.is_path else written
+    if kind.is_cases:
+        supply = supply_for(model, Path(target), changed_ops, shard)
+        task = Task(model, root, target, (model.name,), cases=supply)
+        settled: dict[str, object] = {"mode": "train" if task.may_train else "eval"}
+        if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
+            settled["timeout"] = CASE_TIMEOUTS
+        task = replace(task, model=model.model_copy(update=settled))
+        return [task] if supply.planned or supply.problem else []
     if rows := model.row_names():
         return [Task(model, root, target, tuple(rows))]
     pattern = os.path.join(glob.escape(str(root)), os.path.expanduser(written), kind.sample_file or "")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from ..core.cut import Piece
 from ..core.pipelines import Pipeline
@@ -12,6 +12,10 @@ from ..core.results import Environment
 from ..core.runs import Engagement, Jitter
 from ..core.weighing import Rules
 from .tensors import Stored
+
+# A reproducer carries this module without the cases.
+if TYPE_CHECKING:
+    from ..cases.plans import Plan
 
 # The newest protocol that every supported Python reads.
 PICKLE_PROTOCOL = 5
@@ -71,6 +75,20 @@ class Capture(Request[None]):
     # Also runs the model under to_static, to find the first sublayer that differs from eager mode.
     explain: bool = False
     rules: Rules = field(default_factory=Rules)
+
+
+@dataclass(frozen=True)
+class ListRules(Request[list[str] | None]):
+    """Asks which ops have a decomposition rule."""
+
+
+@dataclass(frozen=True)
+class BuildCases(Request[None]):
+    """Appends to the file `out`, for each plan, its pickled BuiltCase or Rejected."""
+
+    plans: tuple[Plan, ...]
+    training: bool
+    out: str
 
 
 @dataclass(frozen=True)

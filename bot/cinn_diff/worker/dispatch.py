@@ -37,6 +37,15 @@ class Dispatcher:
                 self._enter("capture")
                 capture(request)
                 return None
+            case requests.ListRules():
+                from .cases.rules import ops_with_rules
+
+                return ops_with_rules()
+            case requests.BuildCases():
+                from .cases.building import build_cases
+
+                build_cases(request, self._enter)
+                return None
             case requests.Replay():
                 return self._replayer.replay(request)
             case requests.RecordDraws(workload):

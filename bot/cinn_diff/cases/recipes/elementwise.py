@@ -21,7 +21,9 @@ def unary(
     family: Family = "math",
     **choices: tuple[object, ...],
 ) -> None:
-    recipe(op, family)(lambda d: d.call(api or op, d.tensor(dtypes, domain=domain), **options(d, **choices)))
+    @recipe(op, family, 32 if choices else 16)
+    def make(d: Draw) -> Tensor:
+        return d.call(api or op, d.tensor(dtypes, domain=domain), **options(d, **choices))
 
 
 def activation(op: str, api: str | None = None, **choices: tuple[object, ...]) -> None:
@@ -36,7 +38,7 @@ def binary(
     api: str | None = None,
     family: Family = "arithmetic",
 ) -> None:
-    @recipe(op, family)
+    @recipe(op, family, 16 if family == "logic" else 48)
     def make(d: Draw) -> Tensor:
         x = d.tensor(dtypes, domain=left)
         y = d.partner(x, right)
@@ -225,4 +227,4 @@ def swiglu(d: Draw) -> Tensor:
 def dropout(d: Draw) -> Tensor:
     # Only without training: a live dropout's draws are recorded, so its rule would not run.
     chosen = options(d, p=(0.5, 0.1, 1.0), mode=("upscale_in_train", "downscale_in_infer"))
-    return d.call(F + "dropout", d.tensor(ranks=(1, 2, 3, 4), least=1), training=False, **chosen)
+    return d.call(F + "dropout", d.tensor(ranks=(2, 3, 4), least=1), training=False, **chosen)

@@ -48,6 +48,9 @@ def bmm(d: Draw) -> Tensor:
 def addmm(d: Draw) -> Tensor:
     x, width = d.tensor(ranks=(2,)), d.size()
     added = d.new(d.pick((x.shape[0], width), d.narrower((x.shape[0], width))), x.dtype)
+    if added.rank == 1:
+        # The gradient's kernel crashes on a vector that needs none.
+        d.ask_for_gradients(True)
     return d.call(
         "addmm", added, x, d.weight(x, [x.shape[1], width]), **options(d, beta=FACTORS, alpha=FACTORS)
     )

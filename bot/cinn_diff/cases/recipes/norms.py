@@ -58,7 +58,8 @@ def instance_norm(d: Draw) -> Tensor:
     return d.call(F + "instance_norm", x, weight=weight, bias=bias, eps=d.pick(*EPSILONS))
 
 
-@recipe("fused_rms_norm_quant", "norm")
+# On a CPU its kernel needs AVX-512, and ends the process without it. So no graph draws it unasked.
+@recipe("fused_rms_norm_quant", "fused")
 def fused_rms_norm(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2, 3, 4), least=1)
     weight, bias = d.weight(x, x.shape[-1:]), d.optional_weight(x, x.shape[-1:])

@@ -79,12 +79,20 @@ def squared_l2_norm(d: Draw) -> Tensor:
     return d.call("_C_ops.squared_l2_norm", d.tensor())
 
 
-@recipe("p_norm", "reduction")
+@recipe("p_norm", "reduction", 96)
 def p_norm(d: Draw) -> Tensor:
     order = d.pick(2.0, 1.0, 0.0, 3.0, 0.5, -1.0, math.inf, -math.inf)
     x = d.tensor(ranks=NOT_0_D, domain=Domain(gap=0.1) if order in (0.5, -1.0) else ANY)
-    axis = None if d.one_in(4) else d.axis(x)
-    return d.call("linalg.vector_norm", x, p=order, axis=axis, keepdim=d.flag())
+    # The public functions build some orders from other ops, and each of them another set.
+    whole = d.one_in(4)
+    return d.call("_C_ops.p_norm", x, order, -1 if whole else d.axis(x), 1e-12, d.flag(), whole)
+
+
+@recipe("vector_norm", "reduction")
+def vector_norm(d: Draw) -> Tensor:
+    x = d.tensor(ranks=NOT_0_D, least=1)
+    order = d.pick(2.0, 1.0, 3.0, math.inf, -math.inf)
+    return d.call("linalg.vector_norm", x, p=order, axis=some_axes(d, x), keepdim=d.flag())
 
 
 @recipe("frobenius_norm", "reduction")

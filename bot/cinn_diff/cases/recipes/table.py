@@ -30,6 +30,7 @@ Family = Literal[
     "image",
     "norm",
     "loss",
+    "fused",
 ]
 Make = Callable[[Draw], Tensor]
 F = "nn.functional."
@@ -41,15 +42,17 @@ class Recipe:
     op: str
     family: Family
     make: Make
+    # How many cases it takes to try its choices together.
+    cases: int = 48
 
 
 RECIPES: dict[str, Recipe] = {}
 
 
-def recipe(op: str, family: Family) -> Callable[[Make], Make]:
+def recipe(op: str, family: Family, cases: int = Recipe.cases) -> Callable[[Make], Make]:
     def register(make: Make) -> Make:
         assert op not in RECIPES, op
-        RECIPES[op] = Recipe(op, family, make)
+        RECIPES[op] = Recipe(op, family, make, cases)
         return make
 
     return register

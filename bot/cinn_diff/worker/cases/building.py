@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import pickle
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,6 +18,8 @@ from paddle.autograd.backward_utils import ValueSet
 from ...cases.case import BuiltCase, Case, Packaging, Ref, Rejected, Step
 from ...cases.plans import CallPlan, Plan, too_large, with_known_sizes
 from ...core.arrays import Array, has_number
+from ...core.told_faults import without_numbers
+from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
 from .. import random_ops
 from ..serve import summarise
 from .calling import run_case, run_step
@@ -24,6 +27,14 @@ from .calling import run_case, run_step
 # Their results are whatever the memory held.
 UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
 LONGEST_REASON = 120
+
+
+def build_cases(request: BuildCases, enter: Callable[[Stage], None]) -> None:
+    """Writes each case as soon as it is built, so that the runner sees which one ended the process."""
+    with open(request.out, "wb", buffering=0) as records:
+        for plan in request.plans:
+            enter("capture")
+            records.write(pickle.dumps(build_case(plan, request.training), PICKLE_PROTOCOL))
 
 
 def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
@@ -68,8 +79,8 @@ def _require_small_results(step: Step, array: Callable[[Ref], Array], most: int)
 def _vetted(case: Case, training: bool) -> BuiltCase:
     with _rejecting("eager mode"):
         leaves = [
-            paddle.to_tensor(_array(case, index), stop_gradient=not training or given.frozen)
-            for index, given in enumerate(case.inputs)
+            paddle.to_tensor(given.array(), stop_gradient=not training or given.frozen)
+            for given in case.inputs
         ]
         outputs = run_case(case, [leaf.clone() for leaf in leaves])
         informative = any(has_number(output.numpy()) for output in outputs)
@@ -112,11 +123,6 @@ def _traced(case: Case, informative: bool) -> BuiltCase:
         return BuiltCase(replace(case, outputs=tuple(kept)), tuple(op.name() for op in ops), informative)
 
 
-def _array(case: Case, index: int) -> Array:
-    given = case.inputs[index]
-    return given.fill.array(given.shape, given.dtype)
-
-
 def _data(name: str, shape: Any, dtype: str) -> Any:
     return paddle.static.data(name, list(shape), dtype)
 
@@ -137,5 +143,5 @@ def _rejecting(what: str) -> Iterator[None]:
         raise
     except Exception as problem:
         # Without its numbers and its place in Paddle's source, one cause reads the same for every case.
-        cause = re.sub(r"\b\d+\b", "N", re.split(r" \[Hint| \(at /", summarise(problem))[0])
+        cause = without_numbers(re.split(r" \[Hint| \(at /", summarise(problem))[0])
         raise Rejected(f"{what} raised {cause}"[:LONGEST_REASON]) from problem

@@ -1,6 +1,6 @@
 """How often the mapping from a diff to its ops names the op of a real fix.
 
-python -m benchmarks.changed_ops PATH_TO_A_CLONE_OF_PADDLE [LIST]
+python -m benchmarks.sweep.changed_ops PATH_TO_A_CLONE_OF_PADDLE [LIST]
 """
 
 import statistics

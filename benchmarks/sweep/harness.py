@@ -1,0 +1,58 @@
+"""Checks cases in this process, so that a benchmark can see each one's result."""
+
+from __future__ import annotations
+
+import math
+import resource
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from unittest import mock
+
+from cinn_diff.core.results import Fault, ModelResult
+from cinn_diff.core.rows import Diagnosis
+from cinn_diff.runner.call_check import CallCheck
+from cinn_diff.runner.case_check import check_batch
+from cinn_diff.runner.case_run import CaseRun
+from cinn_diff.runner.devices import Turns
+from cinn_diff.runner.job import Job, RunPlan, open_job
+from cinn_diff.runner.search_budget import SearchBudget
+from cinn_diff.runner.tasks import Task
+
+
+class LoggedRun(CaseRun):
+    """Keeps every failing case, where the row keeps only the smallest of each fault."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task, task.cases)
+        self.every_fault: list[Fault] = []
+
+    def add(self, part: ModelResult, *more: object) -> None:
+        self.every_fault += part.faults
+        super().add(part, *more)
+
+    def finish(self, job: Job) -> LoggedRun:
+        while batch := self.deal():
+            check_batch(self, job, batch)
+        return self
+
+
+@contextmanager
+def new_job(out: Path | None = None, base_python: str | None = None) -> Iterator[Job]:
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = RunPlan(out or Path(scratch), sys.executable, SearchBudget(math.inf), base_python)
+        with open_job(plan, Turns(), {}) as job:
+            yield job
+
+
+def skip_reproducers(skip: bool = True) -> AbstractContextManager[object]:
+    """Each takes several new processes, and changes nothing in what is found."""
+    return mock.patch.object(CallCheck, "diagnose", lambda *_: Diagnosis()) if skip else nullcontext()
+
+
+def cpu_seconds() -> float:
+    """Of this process and of the workers that have ended."""
+    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(each.ru_utime + each.ru_stime for each in used)

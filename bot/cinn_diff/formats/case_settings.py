@@ -1,0 +1,58 @@
+"""The values of the `ops` and `generated` keys."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from ..cases.recipes import RECIPES
+from ..core.coverage import bare_name
+from ..core.spelling import did_you_mean
+from .section import Section
+from .settings import separated
+
+MOST_CASES = 1_000_000
+
+
+def _with_recipes(value: Any) -> Any:
+    written = separated(value)
+    if not isinstance(written, list) or not all(isinstance(name, str) for name in written):
+        raise ValueError("write a list of op names, such as [p_norm, lerp].")
+    names = list(dict.fromkeys(bare_name(name.lower()) for name in written))
+    for name in names:
+        if name not in RECIPES:
+            hint = did_you_mean(name, RECIPES) or "See docs/sweep.md."
+            raise ValueError(f"the sweep has no recipe for an op named {name[:60]!r}. {hint}")
+    return names
+
+
+def _swept(value: Any) -> Any:
+    # `all` is also an op, so `[all]` is a list of one.
+    if isinstance(value, str) and value.strip().lower() in ("all", "changed"):
+        return value.strip().lower()
+    if not (names := _with_recipes(value)):
+        raise ValueError("write `all`, `changed`, or a list of op names, such as [p_norm, lerp].")
+    return names
+
+
+class Generated(Section):
+    """Seeded graphs of 2 to 12 ops. A plain number is the count."""
+
+    count: Annotated[int, Field(ge=1, le=MOST_CASES)] = 200
+    seed: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    """By default, the model's own."""
+    ops: Annotated[list[str], BeforeValidator(_with_recipes, json_schema_input_type=list[str] | str)] = []
+    """Each graph then holds one of these ops."""
+
+
+SweptOps = Annotated[
+    Literal["all", "changed"] | list[str], BeforeValidator(_swept, json_schema_input_type=list[str] | str)
+]
+GeneratedGraphs = Annotated[
+    Generated,
+    BeforeValidator(
+        lambda value: {"count": value} if isinstance(value, str | int) else value,
+        json_schema_input_type=Generated | int,
+    ),
+]

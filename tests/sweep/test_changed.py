@@ -1,0 +1,154 @@
+"""From a change to Paddle's source to the ops that it touches, through git and the real command."""
+
+import subprocess
+
+import pytest
+
+from cinn_diff.changes.patches import both_versions
+from cinn_diff.changes.touched import ChangedFile, touched_ops
+from tests.engine.support import cinn_diff
+from tests.sweep.support import RULES, RULES_PATH, commit, git
+
+GRADIENTS = """\
+namespace paddle::primitive {
+template <typename T>
+void sum_grad(const Tensor& x, Tensor* x_grad) { set_output<T>(x, x_grad); }
+
+// A brace in a comment or a string closes nothing: }
+template <typename T, typename std::enable_if<sizeof(T) == 4>::type>
+void mean_grad(const Tensor& x,
+               Tensor* x_grad) {
+  VLOG(4) << "}";
+#ifdef WIDE
+  if (x.wide()) {
+#else
+  if (x.narrow()) {
+#endif
+    EDITED;
+  }
+}
+
+void max_double_grad(const Tensor& x) {
+  use(x);
+}
+}  // namespace paddle::primitive
+"""
+SHAPES = """\
+namespace paddle::dialect {
+OP_SAME_OPERANDS_AND_RESULT(Abs)
+bool {name}OpInferSymbolicShape(pir::Operation *op,
+                              pir::InferSymbolicShapeContext *context) {{
+  EDITED;
+}}
+OP_SAME_OPERANDS_AND_RESULT(Acos)
+}}
+""".replace("dialect {", "dialect {{")
+PATTERNS = """\
+namespace {
+class MatmulScaleFusePattern : public paddle::drr::DrrPatternBase {
+ public:
+  void operator()(paddle::drr::DrrPatternContext *ctx) const override {
+    const auto &matmul = pat.Op(paddle::dialect::MatmulOp::name());
+    const auto &full = pat.Op(paddle::dialect::FullOp::name());
+    const auto &scale = pat.Op("pd_op.scale");
+    EDITED;
+  }
+};
+
+class ReluPattern : public paddle::drr::DrrPatternBase {
+  std::string name() { return paddle::dialect::ReluOp::name(); }
+};
+}  // namespace
+"""
+SYMBOLIC = "paddle/fluid/pir/dialect/operator/interface/infer_symbolic_shape/unary_infer_sym.cc"
+
+
+def edited(path, text):
+    """The change that added the line which says EDITED."""
+    (number,) = [place for place, line in enumerate(text.split("\n"), 1) if "EDITED" in line]
+    return ChangedFile(path, f"@@ -{number - 1},0 +{number} @@ void sum_grad(\n+EDITED", text)
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "ops"),
+    [
+        ("paddle/fluid/primitive/decomp_rule/decomp_vjp/details.h", GRADIENTS, ["mean"]),
+        (SYMBOLIC, SHAPES.format(name="Topk"), ["topk"]),
+        (SYMBOLIC, SHAPES.format(name="BatchNorm_"), ["batch_norm"]),
+        (SYMBOLIC, SHAPES.format(name="BrandNew2d"), ["brand_new2d"]),
+        ("paddle/fluid/pir/transforms/general/matmul_scale_fuse_pass.cc", PATTERNS, ["matmul", "scale"]),
+        ("paddle/phi/kernels/gpu/top_k_grad_kernel.cu", "void Transpose(int n) {\n EDITED;\n}", ["topk"]),
+        ("paddle/phi/kernels/cpu/reduce_sum_kernel.cc", "static int Size() {\n EDITED;\n}", ["sum"]),
+        ("paddle/phi/kernels/cpu/full_kernel.cc", "void FullLikeKernel() {\n EDITED;\n}", ["full_like"]),
+        (
+            "paddle/phi/kernels/funcs/activation_functor.h",
+            "template <typename T>\nstruct CudaSiluGradFunctor : public Base<T> {\n EDITED;\n};",
+            ["silu"],
+        ),
+        ("paddle/cinn/hlir/op/elementwise.cc", "Op StrategyForFillConstant() {\n EDITED;\n}", ["full"]),
+        ("paddle/phi/ops/yaml/backward.yaml", "- backward_op : erf_grad\n  EDITED\n\n- op : exp\n", ["erf"]),
+        (
+            "python/paddle/decomposition/rules.py",
+            "@register_decomp('pd_op.gelu')\ndef rule(x):\n    EDITED\n",
+            ["gelu"],
+        ),
+        ("paddle/cinn/ir/schedule/impl/loop.cc", "void Split(int loop) {\n EDITED;\n}", []),
+        ("paddle/fluid/pir/transforms/general/dead_code_pass.cc", "void Run() {\n EDITED;\n}", []),
+        ("paddle/phi/kernels/xpu/lerp_kernel.cc", "void LerpKernel() {\n EDITED;\n}", []),
+        ("paddle/phi/kernels/cpu/lerp_kernel.cc", '#include "EDITED.h"\nvoid LerpKernel() {}', []),
+    ],
+)
+def test_a_changed_line_touches_the_ops_of_the_declaration_around_it(path, text, ops):
+    assert touched_ops([edited(path, text)]) == ops
+
+
+def test_a_file_whose_patch_was_left_out_counts_whole():
+    assert touched_ops([ChangedFile(RULES_PATH, None, RULES)]) == ["lerp", "p_norm", "silu"]
+
+
+def test_undoing_a_patch_gives_the_old_file():
+    patch = "@@ -1,0 +2 @@\n+b\n@@ -3,2 +3,0 @@\n-d\n-e\n@@ -6 +5 @@\n-g\n\\ No newline at end of file\n+G"
+    old, new = both_versions(patch, "a\nb\nc\nf\nG")
+    assert ("".join(old.lines), old.changed, new.changed) == ("acdefg", {2, 3, 5}, {1, 4})
+
+
+@pytest.fixture
+def repository(tmp_path):
+    git(tmp_path, "init", "-q")
+    commit(tmp_path, {RULES_PATH: RULES, "README.md": "Paddle\n"})
+    return tmp_path
+
+
+def without(text, start, end):
+    return text[: text.index(start)] + text[text.index(end) :]
+
+
+@pytest.mark.parametrize(
+    ("text", "ops"),
+    [
+        (RULES.replace("y - x", "x - y"), "lerp\n"),
+        (RULES.replace("y - x", "x - y").replace("\n", "\r\n"), "lerp\np_norm\nsilu\n"),
+        (RULES.replace("  check(x);\n", ""), "silu\n"),
+        (RULES.replace("return cast<T>(x);", "return x;"), "lerp\np_norm\n"),
+        (without(RULES, "Tensor p_norm_decomp", "Tensor silu_decomp"), "p_norm\n"),
+        (RULES + "// 中文\n", ""),
+    ],
+    ids=["edit", "line ends", "removed line", "helper", "removed rule", "outside any function"],
+)
+def test_the_command_prints_the_ops_from_any_folder_of_the_checkout(repository, text, ops):
+    git(repository, "config", "diff.noprefix", "true")
+    git(repository, "config", "color.diff", "always")
+    (repository / RULES_PATH).write_bytes(text.encode())
+    done = cinn_diff("changed", "--since", "HEAD", cwd=repository / "paddle")
+    assert (done.returncode, done.stdout) == (0, ops)
+
+
+def test_a_removed_file_touches_its_ops(repository):
+    subprocess.run(["git", "rm", "-q", RULES_PATH], cwd=repository, check=True)
+    assert cinn_diff("changed", "--since", "HEAD", cwd=repository).stdout == "lerp\np_norm\nsilu\n"
+
+
+@pytest.mark.parametrize("ref", ["no-such-branch", "--output=x"])
+def test_a_wrong_ref_is_an_error_and_not_an_empty_change(repository, ref):
+    done = cinn_diff("changed", f"--since={ref}", cwd=repository)
+    assert (done.returncode, done.stdout, ref in done.stderr) == (2, "", True)

@@ -1,0 +1,155 @@
+"""Packs of cases through the engine, on real Paddle."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from cinn_diff.formats.results_file import read_results
+from cinn_diff.runner.piece_runner import WorkerPieceRunner
+from tests.engine.support import STAND_INS, cinn_diff, command, write_config
+
+
+def call(api, *shape):
+    return f'paddle.{api}(Tensor({list(shape)},"float32"), )'
+
+
+SINES = [call("sin", size) for size in range(1, 25)]
+
+
+@pytest.fixture
+def candidate_runs(monkeypatch):
+    """The pieces that the candidate was given. Each different one is a compile."""
+    pieces, real = [], WorkerPieceRunner.run_candidate
+
+    def counted(self, piece, *more, **keys):
+        pieces.append((self.call.folder, piece))
+        return real(self, piece, *more, **keys)
+
+    monkeypatch.setattr(WorkerPieceRunner, "run_candidate", counted)
+    return pieces
+
+
+def test_passing_cases_share_one_compile_and_their_gradients_are_compared(calls, candidate_runs):
+    row = calls(*SINES, "", SINES[0])
+    assert (row.verdict, row.mode, row.cases.passed, row.tensors) == ("pass", "train", 24, 48)
+    assert len(set(candidate_runs)) == 1
+
+
+def test_a_fault_in_many_cases_is_searched_once_and_told_with_a_case_that_runs_alone(
+    calls, plant, job, candidate_runs, check
+):
+    faulty = plant(kind="gradient", op="pd_op.tanh")
+    row = calls(*SINES, *(call("tanh", 40, size) for size in (30, 20, 10)), call("tanh", 5), **faulty)
+    (fault,) = row.faults
+    assert (row.cases.passed, row.cases.failed, fault.occurrences) == (24, 4, 4)
+    assert (fault.op, fault.phase, fault.case_label) == ("pd_op.tanh", "backward", "line 28")
+    assert fault.case == ['x0 = Tensor([5], "float32")', "y0 = paddle.tanh(x0)", "return y0"]
+    assert len(list(job.plan.out.glob("model/fault-*-tanh/repro.py"))) == 1
+    assert (
+        check(file=str(job.plan.out / fault.files[0]), mode="train", **faulty).first_failing_op.op == fault.op
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "status"), [("segfault", "crash"), pytest.param("hang", "timeout", marks=pytest.mark.slow)]
+)
+def test_a_crash_or_a_hang_loses_only_its_own_case(calls, plant, kind, status):
+    row = calls(*SINES[:2], call("erf", 3), timeout={"compile": 5}, **plant(kind=kind, op="pd_op.erf"))
+    assert (row.status, row.first_failing_op.op, row.cases.passed, row.cases.failed) == (
+        status,
+        "pd_op.erf",
+        2,
+        1,
+    )
+
+
+def test_a_known_failure_excuses_its_cases_and_no_others(sweep):
+    keys = {"ops": ["any"], "cases_per_op": 8}
+    assert sweep(**keys, known_failure={"op": "any"}).verdict == "pass"
+    assert sweep(**keys, known_failure={"op": "any", "phase": "backward"}).verdict == "fail"
+
+
+def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
+    unjudged = {
+        "paddle.zeros(list[100000,100000,], )": "more than 1,000,000 elements",
+        call("sin", 2000, 2000): "more than 1,000,000 elements",
+        call("no_such_function", 2): "not one of this Paddle's tensor functions",
+        f'paddle.save(Tensor([2],"float32"), "{tmp_path}/written", )': "not one of this Paddle's",
+        f'paddle.utils.download.os.mkdir("{tmp_path}/written", )': "not one of this Paddle's",
+        'paddle.matmul(Tensor([2, 3],"float32"), Tensor([4, 5],"float32"), )': "eager mode raised ValueError",
+        "paddle.rand(list[2,], )": "random",
+        call("sin", 0): "empty",
+    }
+    for line, reason in unjudged.items():
+        row = calls(line)
+        assert (row.verdict, row.cases.passed) == ("error", 0) and reason in row.message, line
+    row = calls(*SINES, *unjudged)
+    assert (row.verdict, row.cases.passed, row.cases.unjudged) == ("pass", 24, 8)
+    assert not (tmp_path / "written").exists()
+
+
+def test_traced_calls_get_inputs_that_they_can_use(calls):
+    row = calls(
+        call("log", 4, 3),
+        call("acosh", 4),
+        'paddle.gather(Tensor([5, 3],"float32"), Tensor([7],"int64"), axis=1, )',
+        'paddle.Tensor.__floordiv__(Tensor([6],"int32"), Tensor([6],"int32"), )',
+        'paddle.Tensor.__setitem__(Tensor([4, 3],"float32"), slice(1,3,None), 0.5, )',
+        'paddle.split(Tensor([4, 3],"float64"), 2, )',
+    )
+    assert (row.verdict, row.cases.passed, row.cases.set_aside) == ("pass", 6, [])
+
+
+def test_a_bad_line_is_named_and_keeps_the_others_from_passing(calls):
+    row = calls(SINES[0], "", "paddle.sin(Tensor([2]")
+    assert (row.verdict, row.cases.passed) == ("error", 1) and "calls.txt, line 3:" in row.message
+
+
+def test_a_compiler_that_is_missing_or_makes_no_kernel_never_passes(calls):
+    idle = {"candidate_env": {"PYTHONPATH": STAND_INS, "STAND_IN_CINN": "idle"}}
+    assert [calls(*SINES, candidate="cinn", **keys).status for keys in ({}, idle)] == ["not_compiled"] * 2
+
+
+@pytest.mark.slow
+def test_a_fault_is_marked_new_against_the_base(tmp_path, paddle_python):
+    models = [{"name": "sweep", "ops": ["nearest_interp", "softplus"], "cases_per_op": 12}]
+    write_config(tmp_path, models, candidate="onednn")
+    cinn_diff("run", "--out", "out", "--base-python", paddle_python("3.2.2"), cwd=tmp_path)
+    (row,) = read_results(tmp_path / "out/results.json").models
+    found = {(fault.op, fault.symptom, fault.on_base) for fault in row.faults}
+    assert {("pd_op.nearest_interp", "crash", "pass"), ("pd_op.softplus", "values", "fail")} <= found
+
+
+def test_explore_keeps_its_findings_when_interrupted(tmp_path):
+    arguments = ["explore", "--candidate=prim", "--ops=any", "--minutes=10", "--jobs=1", "--out=out"]
+    with subprocess.Popen(command(*arguments), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as running:
+        assert any("found pd_op.any" in line for line in running.stderr)
+        running.send_signal(signal.SIGINT)
+        assert running.wait(60) == 1
+    (row,) = read_results(tmp_path / "out/results.json").models
+    (fault, *_) = (fault for fault in row.faults if fault.op == "pd_op.any")
+    assert (tmp_path / "out" / fault.repro).exists() and "paddle.any(" in (
+        tmp_path / "out/report.md"
+    ).read_text()
+
+
+def test_explore_reruns_the_graphs_that_it_is_given_and_needs_a_limit(tmp_path):
+    arguments = [
+        "explore",
+        "--baseline=eager",
+        "--candidate=static",
+        "--mode=eval",
+        "--ops=relu",
+        "--out=out",
+    ]
+    assert cinn_diff(*arguments, "--count=5", "--again=graph 9/1/tanh", cwd=tmp_path).returncode == 0
+    (row,) = json.loads((tmp_path / "out/results.json").read_text())["models"]
+    assert (row["cases"]["passed"], row["cases"]["again"]) == (6, {"graph 9/1/tanh": "pass"})
+    done = cinn_diff(*arguments, cwd=tmp_path)
+    assert (done.returncode, "--count" in done.stderr, (tmp_path / "out/results.json").exists()) == (
+        2,
+        True,
+        False,
+    )
