@@ -106,18 +106,18 @@ def _moved_apart(array: Array, jitter: Jitter) -> Array:
         return np.asarray(np.where(movable, array + np.abs(array) * share, array), array.dtype)
 
 
-def jitters(one_op: bool, coarse: str | None) -> Iterator[tuple[Jitter, ...]]:
-    """In pairs, the cheapest first. One op gets equal inputs on both sides, so it has no kink to cross."""
+def jitters(one_op: bool, coarse: str | None) -> Iterator[Jitter]:
+    """The cheapest first. One op gets equal inputs on both sides, so it has no kink to cross."""
     for seed, ulps in enumerate(JITTER_ULPS[:1] if one_op else JITTER_ULPS):
-        yield Jitter(seed, ulps, coarse), Jitter(seed, -ulps, coarse)
-    yield tuple(Jitter(seed, APART_ULPS, apart=True, whole_numbers=one_op) for seed in range(2))
+        yield from (Jitter(seed, ulps, coarse), Jitter(seed, -ulps, coarse))
+    yield from (Jitter(seed, APART_ULPS, apart=True, whole_numbers=one_op) for seed in range(2))
 
 
 def within_noise(
     names: Collection[str],
     baseline: Mapping[str, Array],
     other: Mapping[str, Array],
-    reruns: Iterable[Sequence[tuple[Jitter, Mapping[str, Array]]]],
+    reruns: Iterable[tuple[Jitter, Mapping[str, Array]]],
     tolerances: Mapping[str, Tolerance],
     gradients: Collection[str],
     by_element: bool,
@@ -125,8 +125,8 @@ def within_noise(
     """The named tensors whose errors the noise explains. It takes no more reruns than it needs."""
     explained: dict[str, NoiseRatio] = {}
     done: list[tuple[Jitter, Mapping[str, Array]]] = []
-    for more in reruns:
-        done += more
+    for latest in reruns:
+        done.append(latest)
         for name in [name for name in names if name not in explained]:
             expected = baseline[name]
             moved = [Rerun(run[name], jitter.ulps, jitter.apart) for jitter, run in done if name in run]

@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 from .cut import Piece, structure
 from .graph import Graph
 
-# Paddle's time to build a program grows faster than its size.
-MOST_OPS = 256
+# Paddle's time to build a program grows with the square of its size, so the pieces are spread over this many
+# packs, as long as those stay within these numbers of ops.
+PACKS = 5
+FEWEST_OPS, MOST_OPS = 64, 512
 # Equal pieces are spread over this many packs of one structure, which then share a build.
 ROUNDS = (16, 4, 1)
 
@@ -56,13 +58,15 @@ def plan_packs(graph: Graph, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
     alike: dict[object, list[Piece]] = defaultdict(list)
     for piece in pieces:
         alike[structure(graph, piece)].append(piece)
+    compiled = sum(len(group[0].ops) * min(len(group), ROUNDS[1]) for group in alike.values())
+    enough = min(max(compiled / PACKS, FEWEST_OPS), MOST_OPS)
     for rounds in ROUNDS:
         # A column holds the pieces that take one place in the program, one in each round.
         columns: list[list[Piece]] = []
         size = 0
         for group in alike.values():
             while len(group) >= rounds:
-                if columns and size + len(group[0].ops) > MOST_OPS:
+                if size >= enough:
                     yield from map(list, zip(*columns, strict=True))
                     columns, size = [], 0
                 columns.append(group[:rounds])

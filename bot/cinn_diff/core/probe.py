@@ -23,7 +23,8 @@ class Probe:
     outcome: Literal["good", "bad", "unusable"]
     mismatch: Mismatch | None = None
     failure: Failure | None = None
-    # It is good only by an excuse so wide that a fault in a part of it could hide.
+    # It is good only because noise was excused. When strained, even that of an output, or all of a tensor.
+    excused: bool = False
     strained: bool = False
 
     @property
@@ -140,4 +141,4 @@ class Prober:
             return Probe("bad", mismatch=weighing.mismatches[0])
         outputs = set(map(self.cutter.graph.name, piece.outputs))
         strained = weighing.drowned or any(found.tensor in outputs for found in weighing.excused)
-        return Probe("good", strained=bool(strained))
+        return Probe("good", excused=bool(weighing.excused or strained), strained=bool(strained))

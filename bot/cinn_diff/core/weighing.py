@@ -155,10 +155,7 @@ class Weigher:
         rules: Rules,
     ) -> None:
         one_op = len(self.cutter.nodes_in(piece)) == 1
-        reruns = (
-            [(jitter, self.runner.run_baseline(piece, jitter).tensors) for jitter in pair]
-            for pair in jitters(one_op, rules.coarse)
-        )
+        reruns = ((it, self.runner.run_baseline(piece, it).tensors) for it in jitters(one_op, rules.coarse))
         gradients = self.cutter.gradient_names(piece)
         explained = within_noise(
             names, baseline, other, reruns, rules.tolerances, gradients, rules.by_element

@@ -12,10 +12,12 @@ from .discrete import is_discrete
 from .probe import Probe, Prober
 from .runs import Failure
 
-# The small windows are sharp. The large ones hold long patterns.
-WINDOW_SIZES = (8, 24)
-# For the inside of a window that magnifies rounding.
-FINER_SIZES = (2, 4)
+# Long enough for the patterns that compilers fuse.
+WINDOW_SIZES = (24,)
+# Where a window needed noise excused, shorter ones are tried, in which less builds up. Then shorter still,
+# where one of those magnifies rounding so much that a fault beside it could hide.
+SHORT_SIZES = (8,)
+SHORTEST_SIZES = (2, 4)
 
 
 @dataclass
@@ -40,17 +42,23 @@ def check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
     """Each op alone, then in windows. A discrete op is checked only alone, where nothing may flip."""
     smooth = [node for node in nodes if not is_discrete(prober.cutter, node)]
     found = WindowCheck(set(nodes))
-    strained = _check(prober, [*((node,) for node in nodes), *windows(smooth)], found)
-    if not found.wrong:
-        finer = (part for window in strained for part in windows(window, FINER_SIZES) if part != window)
-        _check(prober, finer, found)
+    passed = _check(prober, [*((node,) for node in nodes), *windows(smooth)], found)
+    passed |= _check(prober, _inside([it for it in passed if passed[it].excused], SHORT_SIZES), found)
+    strained = [it for it in passed if passed[it].strained and len(it) <= max(SHORT_SIZES)]
+    _check(prober, _inside(strained, SHORTEST_SIZES), found)
     return found
 
 
-def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck) -> list[tuple[int, ...]]:
-    """Returns the windows that were strained."""
-    by_piece = {prober.cutter.cut(window): window for window in wanted if window}
-    strained = []
+def _inside(wide: Iterable[tuple[int, ...]], sizes: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    return (part for window in wide for part in windows(window, sizes) if part != window)
+
+
+def _check(
+    prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck
+) -> dict[tuple[int, ...], Probe]:
+    """Returns those that passed. It stops at the first that is wrong."""
+    by_piece = {prober.cutter.cut(window): window for window in wanted if window and not found.wrong}
+    passed = {}
     for piece, probe in prober.probe_together(list(by_piece)):
         window = by_piece[piece]
         if probe.mismatch:
@@ -59,6 +67,6 @@ def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck
         if probe.outcome == "good":
             found.uncovered.difference_update(window)
             found.passed += len(window) > 1
-            strained += [window] * probe.strained
+            passed[window] = probe
         found.failure = probe.failure or found.failure
-    return strained
+    return passed

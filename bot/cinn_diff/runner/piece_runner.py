@@ -121,7 +121,8 @@ class WorkerPieceRunner:
         return run
 
     def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run:
-        return self._run("candidate", piece, pipeline, twice=twice)
+        # The first set has shown whether a build repeats itself.
+        return self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
 
     def save_ir(self, piece: Piece, pipeline: Pipeline, folder: Path, around_pass: str | None) -> None:
         self._run("candidate", piece, pipeline, ir_folder=folder, ir_pass=around_pass)

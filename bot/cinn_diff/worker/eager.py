@@ -121,8 +121,7 @@ class EagerCheck:
         ]
         if floats and len(floats) == len(wrong) and rules.noise:
             reruns = (
-                [(jitter, self._run(layer, arguments, False, jitter).tensors) for jitter in pair]
-                for pair in jitters(False, rules.coarse)
+                (it, self._run(layer, arguments, False, it).tensors) for it in jitters(False, rules.coarse)
             )
             excused = within_noise(floats, expected, actual, reruns, rules.tolerances, eager.gradients, False)
             wrong = [found for found in wrong if found.tensor not in excused]
