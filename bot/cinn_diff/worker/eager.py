@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import paddle
+from paddle.base.framework import flag_guard
 
 from ..core.arrays import Array, dtype_name, precision
 from ..core.compare import compare_all
@@ -190,7 +191,11 @@ class EagerCheck:
         if static:
             twin = paddle.jit.to_static(twin, backend=None, full_graph=request.full_graph)
         seed_everything(request.seed)
-        with nullcontext() if static else eagerly(), auto_cast(request):
+        # In program order, so that random ops draw as they do eagerly.
+        with (
+            flag_guard("FLAGS_new_executor_sequential_run", True) if static else eagerly(),
+            auto_cast(request),
+        ):
             outputs = [tensor for _, tensor in returned_tensors(twin(*args, **kwargs))]
         # A tensor inside an object is not filled in under full-graph to_static.
         outputs = [tensor for tensor in outputs if isinstance(tensor, paddle.Tensor)]

@@ -45,7 +45,8 @@ class StaticBuild(Build):
         self._differentiable = [
             place for place, value in enumerate(piece.outputs) if values[value].differentiable
         ]
-        self._in_order = must_run_in_order(order.source.graph, piece)
+        # Live random ops must draw in the order in which eager mode does, and not as threads reach them.
+        self._in_order = emitter is not None or must_run_in_order(order.source.graph, piece)
         self._weights: dict[int, Any] = {}
         specs = []
         for place, value in enumerate(piece.inputs):
