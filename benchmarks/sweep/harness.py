@@ -49,7 +49,7 @@ def new_job(out: Path | None = None, base_python: str | None = None) -> Iterator
 
 def skip_reproducers(skip: bool = True) -> AbstractContextManager[object]:
     """Each takes several new processes, and changes nothing in what is found."""
-    return mock.patch.object(CallCheck, "diagnose", lambda *_: Diagnosis()) if skip else nullcontext()
+    return mock.patch.object(CallCheck, "diagnose", lambda *_, **__: Diagnosis()) if skip else nullcontext()
 
 
 def cpu_seconds() -> float:

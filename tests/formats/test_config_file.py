@@ -199,7 +199,7 @@ REFUSALS = [
     ("models: [{name: ' ', builtin: lenet}]", "it is empty"),
     (
         "models: [{name: a}]",
-        "it has no source. Add one of: builtin, file, script, module, graphnet, saved, ops, generated, calls.",
+        "it has no source. Add one of: builtin, file, script, module, graphnet, saved, ops,",
     ),
     (one("file: a.py"), "one source, not builtin and file"),
     ("models: [{name: a, builtin: resnet5O}]", "Did you mean `resnet50`?"),

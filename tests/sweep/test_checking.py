@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -46,7 +47,8 @@ def test_a_fault_in_many_cases_is_searched_once_and_told_with_a_case_that_runs_a
     assert (row.cases.passed, row.cases.failed, fault.occurrences) == (24, 4, 4)
     assert (fault.op, fault.phase, fault.case_label) == ("pd_op.tanh", "backward", "line 28")
     assert fault.case == ['x0 = Tensor([5], "float32")', "y0 = paddle.tanh(x0)", "return y0"]
-    assert len(list(job.plan.out.glob("model/fault-*-tanh/repro.py"))) == 1
+    (repro,) = job.plan.out.glob("model/fault-*-tanh/repro.py")
+    assert subprocess.run([sys.executable, repro], capture_output=True).returncode == 1
     assert (
         check(file=str(job.plan.out / fault.files[0]), mode="train", **faulty).first_failing_op.op == fault.op
     )

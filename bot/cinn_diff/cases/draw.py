@@ -36,6 +36,7 @@ SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
 # Past the width of a vector register or of a warp, on it and just off it.
 LONG_SIZES = (16, 17, 33, 64, 130)
 LONGEST_CASE = 4096
+MAINSTREAM_ODDS = 5
 
 
 class Unfit(Exception):
@@ -78,6 +79,8 @@ class Traits:
     dynamic: bool = False
     channels_last: bool = False
     half_precision: bool = True
+    # Keeps mostly to the forms that passes look for. The sweep of each op alone has tried the rare ones.
+    mainstream: bool = False
 
 
 class Draw:
@@ -106,6 +109,10 @@ class Draw:
 
     def one_in(self, count: int) -> bool:
         return not self.pick(*range(count))
+
+    def rarely(self, count: int) -> bool:
+        """For a form that would stop most rewrites."""
+        return self.one_in(count * MAINSTREAM_ODDS if self.traits.mainstream else count)
 
     def flag(self) -> bool:
         return self.one_in(2)
@@ -172,7 +179,8 @@ class Draw:
         if self.traits.empty and shape and not least:
             shape[self.between(0, len(shape) - 1)] = 0
         dtype = self.pick(*dtypes)
-        if dtype in HALVES and not self.traits.half_precision:
+        plain = self.traits.mainstream and "float32" in dtypes and not self.one_in(MAINSTREAM_ODDS)
+        if plain or (dtype in HALVES and not self.traits.half_precision):
             dtype = "float32"
         return self.new(shape, dtype, domain)
 
@@ -200,10 +208,10 @@ class Draw:
     def weight(self, x: Tensor, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
         """A parameter for an op on `x`, and now and then an ordinary input in its place."""
         style: Style = "tiny" if self.traits.style == "tiny" and self.flag() else "normal"
-        return self.new(shape, x.dtype, domain, style, weight=not self.one_in(6))
+        return self.new(shape, x.dtype, domain, style, weight=not self.rarely(6))
 
     def optional_weight(self, x: Tensor, shape: Sequence[int]) -> Tensor | None:
-        return None if self.one_in(3) else self.weight(x, shape)
+        return None if self.rarely(3) else self.weight(x, shape)
 
     def statistic(self, shape: Sequence[int], dtype: str, domain: Domain = ANY) -> Tensor:
         """A parameter that is not trained, such as a running mean."""

@@ -8,6 +8,7 @@ built.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -22,16 +23,22 @@ MOST_ATTEMPTS = 60
 MOST_ELEMENTS = 16_384
 # Beyond this, a later sine or difference would show only rounding.
 TAME = Domain(-3e3, 3e3)
-STYLES: tuple[Style, ...] = (*ORDINARY * 6, "ties", "zeros", "large", "tiny", "tiny")
+STYLES: tuple[Style, ...] = (*ORDINARY * 6, "ties", "zeros", "large", "tiny", "tiny", "tiny")
 
-# In these lists, a name is a family or one op, and one that is listed twice is twice as likely.
+# In these lists, a name is a family, one op, `folded` or `bias`, and one that is listed twice is twice as
+# likely.
 FIRST = (
     *("matmul", "convolution") * 4,
     *("matmul", "conv2d", "conv2d", "arithmetic", "arithmetic", "layout", "transpose", "norm", "norm"),
     *("activation", "math", "scale", "cast", "reduction", "indexing", "image", "loss"),
 )
 ANYTHING = (*FIRST[6:], "math", "math", "activation", "logic", "creation", "reduction", "indexing", "layout")
-POINTWISE = ("activation", "activation", "math", "scale")
+# The activations that passes fold into the op before them.
+FOLDED = (
+    *("abs", "clip", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish"),
+    *("relu", "relu6", "sigmoid", "sqrt", "swish", "tanh"),
+)
+POINTWISE = ("activation", "folded", "math", "math", "scale")
 FOLLOWERS: dict[Family, tuple[str, ...]] = {
     "matmul": (
         "bias",
@@ -45,14 +52,39 @@ FOLLOWERS: dict[Family, tuple[str, ...]] = {
         "reshape",
         "norm",
     ),
-    "convolution": (*["batch_norm", "activation"] * 3, "bias", "add", "scale", "concat", "image"),
-    "norm": ("activation", "activation", "scale", "add", "matmul", "convolution"),
-    "arithmetic": ("activation", "activation", "scale", "scale", "norm", "reduction", "arithmetic"),
+    "convolution": (*["batch_norm", "folded"] * 3, "activation", "bias", "add", "scale", "concat", "image"),
+    "norm": ("folded", "activation", "scale", "add", "matmul", "convolution"),
+    "arithmetic": ("folded", "activation", "scale", "scale", "norm", "reduction", "arithmetic"),
     "activation": ("activation", "scale", "multiply", "matmul", "convolution", "reduction", "image"),
     "scale": ("scale", "scale", "matmul", "activation", "math", "softmax"),
     "layout": ("transpose", "reshape", "layout", "matmul", "matmul", "scale", "reduction", "activation"),
     "cast": ("cast", "arithmetic", "reduction"),
     "logic": ("cast", "logic", "any", "all", "sum"),
+}
+
+# What Paddle's passes match, as the calls that make it. `a|b` is either, and `a?` may be left out. Chance
+# would
+# take thousands of graphs to try each with all its activations and attributes, so the sweep goes through
+# them.
+FUSIONS = {
+    "conv_activation": "conv2d folded",
+    "conv_norm": "conv2d|conv2d|depthwise_conv2d|conv2d_transpose batch_norm folded?",
+    "conv_bias": "conv2d|conv2d_transpose|conv3d bias folded?",
+    "conv_residual": "conv2d add|concat folded?",
+    "matmul_activation": "matmul|linear bias? folded",
+    "matmul_scale": "matmul scale",
+    "matmul_add": "matmul add|bias reshape|layer_norm?",
+    "matmul_transpose": "matmul transpose reshape?",
+    "before_matmul": "scale|transpose|reshape transpose? matmul",
+    "dense_scales": "matmul|linear bias? scale scale",
+    "scales": "scale|add|multiply|transpose scale scale?",
+    "arithmetic_activation": "add|subtract|multiply|divide folded",
+    "norm_activation": "batch_norm|group_norm|softplus folded|silu",
+    "add_norm": "add layer_norm",
+    "layouts": "transpose|squeeze|reshape transpose|unsqueeze|reshape|flatten",
+    "round_trip": "activation|arithmetic there_and_back",
+    "two_readers": "matmul|conv2d|arithmetic|reduction fork",
+    "reduce_broadcast": "activation|arithmetic broadcast_back",
 }
 
 
@@ -81,6 +113,22 @@ class Generator:
         # A result that is both read and returned must survive fusion and reuse of memory.
         return d.finish(also=[d.pick(*d.results)] if d.one_in(6) else [])
 
+    def fusion(self, name: str) -> Case:
+        d = self.d
+        motifs = {
+            "fork": self._fork,
+            "there_and_back": self._there_and_back,
+            "broadcast_back": self._broadcast_back,
+        }
+        for stage in FUSIONS[name].split():
+            if stage.endswith("?") and d.flag():
+                continue
+            if stage in motifs:
+                motifs[stage]()
+            else:
+                self._apply(self._choose(stage.rstrip("?").split("|"), exactly=True), self.tip)
+        return d.finish()
+
     def _try(self, motif: Callable[[], object], times: int = 1) -> None:
         for _ in range(times):
             self._attempts += 1
@@ -92,13 +140,18 @@ class Generator:
                 raise Unfit
             self.tip, self.last = before
 
-    def _choose(self, names: Sequence[str]) -> Recipe:
+    def _choose(self, names: Sequence[str], exactly: bool = False) -> Recipe:
         name = self.d.pick(*names)
+        name = self.d.pick(*FOLDED) if name == "folded" else name
         if name == "bias":
             return BIAS
         family = [recipe for recipe in RECIPES.values() if recipe.family == name]
         # An op that gives its name to a family is as likely as the rest of it.
-        return RECIPES[name] if name in RECIPES and (not family or self.d.flag()) else self.d.pick(*family)
+        return (
+            RECIPES[name]
+            if name in RECIPES and (exactly or not family or self.d.flag())
+            else self.d.pick(*family)
+        )
 
     def _apply(self, recipe: Recipe, x: Tensor | None) -> Tensor:
         d, made = self.d, len(self.d.results)
@@ -171,7 +224,12 @@ def _bias(d: Draw) -> Tensor:
 BIAS = Recipe("add", "matmul", _bias)
 
 
-def generate(d: Draw, centre: Recipe | None = None) -> Case:
-    # Half precision is left to the sweep: along a chain, its rounding would hide what is looked for.
-    d.traits = Traits(d.pick(*STYLES), dynamic=d.one_in(4), channels_last=d.one_in(3), half_precision=False)
-    return Generator(d).graph(centre)
+def new_generator(d: Draw) -> Generator:
+    # Half precision is left to the sweep of each op: along a chain, its rounding would hide what is looked
+    # for.
+    d.traits = Traits(d.pick(*STYLES), False, d.one_in(4), d.one_in(3), half_precision=False, mainstream=True)
+    return Generator(d)
+
+
+def fusions_holding(op: str) -> list[str]:
+    return [name for name, calls in FUSIONS.items() if op in re.findall(r"\w+", calls)]

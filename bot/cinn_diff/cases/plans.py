@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +21,7 @@ from ..core.arrays import precision, widen
 from ..core.errors import CannotJudge
 from .case import Case, Input, Rejected
 from .draw import Draw, Evaluate, Traits, Unfit
-from .generator import generate
+from .generator import new_generator
 from .notation import TracedCall
 from .recipes import RECIPES
 from .values import ANY, ORDINARY, PROBABILITY, Domain, Fill, Style
@@ -31,7 +32,7 @@ STYLES: tuple[Style, ...] = (
     *("ties", "ties", "zeros", "zeros", "large", "large", "negative", "tiny", "nan", "inf"),
 )
 # A recipe may meet a shape that it cannot use, such as an empty axis to index.
-REDRAWS = 4
+REDRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,29 @@ class SweepPlan:
 
 
 @dataclass(frozen=True)
+class FusionPlan:
+    """A few ops that some pass rewrites together."""
+
+    name: str
+    seed: int
+    index: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.seed}/{self.index}"
+
+    def forms(self) -> Iterator[Form]:
+        yield self._draw
+
+    def _draw(self, evaluate: Evaluate) -> Case:
+        for redraw in range(REDRAWS):
+            with suppress(Unfit, Rejected):
+                d = Draw(evaluate, f"{self.name}/{self.seed}/{redraw}", self.index, balanced=True)
+                return new_generator(d).fusion(self.name)
+        raise Rejected("its recipes found no valid calls")
+
+
+@dataclass(frozen=True)
 class GraphPlan:
     """A generated graph, which holds the op `centre` if one is named."""
 
@@ -88,7 +112,7 @@ class GraphPlan:
 
     def _draw(self, evaluate: Evaluate) -> Case:
         d = Draw(evaluate, f"graph/{self.seed}/{self.centre}", self.index, balanced=False)
-        return generate(d, RECIPES[self.centre] if self.centre else None)
+        return new_generator(d).graph(RECIPES[self.centre] if self.centre else None)
 
 
 @dataclass(frozen=True)
@@ -131,7 +155,7 @@ class CallPlan:
         return d.finish()
 
 
-Plan = SweepPlan | GraphPlan | CallPlan
+Plan = SweepPlan | FusionPlan | GraphPlan | CallPlan
 
 
 def too_large(max_elements: int) -> Rejected:

@@ -171,7 +171,9 @@ class CallCheck:
             input_shapes=[list(stored.shape) for stored in self.call.inputs(self.graph)],
         )
 
-    def diagnose(self, located: Located, budget: SearchBudget, folders: FaultFolders) -> Diagnosis:
+    def diagnose(
+        self, located: Located, budget: SearchBudget, folders: FaultFolders, try_it: bool = True
+    ) -> Diagnosis:
         """Finds the guilty pass or stage and the wrong side, and writes the dumps and the reproducer."""
         if not located.nodes:
             return Diagnosis()
@@ -188,7 +190,7 @@ class CallCheck:
                 "The search ran out of time before it could name a pass or stage; raise search_budget."
             )
         if write_reproducer(
-            self.runner, Reproduction(located.nodes, task.setup, task.candidate, task.rules), folder
+            self.runner, Reproduction(located.nodes, task.setup, task.candidate, task.rules), folder, try_it
         ):
             repro = str((folder / REPRO).relative_to(folders.out))
         else:

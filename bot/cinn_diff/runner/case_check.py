@@ -232,7 +232,8 @@ class _Batch:
         """Gives the fault its reproducer and files, and returns what the reader must know of them."""
         out = self.job.plan.out
         folder = fault_folder(row_folder(out, self.task.rows[0]), fault)
-        diagnosis = check.diagnose(located, self.budget, FaultFolders(out, folder))
+        # Trying a reproducer starts several processes, which costs as much as a few hundred cases.
+        diagnosis = check.diagnose(located, self.budget, FaultFolders(out, folder), try_it=False)
         files = []
         if len(entries) == 1:
             files = [

@@ -14,8 +14,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..cases.generator import FUSIONS, fusions_holding
 from ..cases.notation import BadLine, read_calls
-from ..cases.plans import CallPlan, GraphPlan, Plan, SweepPlan
+from ..cases.plans import CallPlan, FusionPlan, GraphPlan, Plan, SweepPlan
 from ..cases.recipes import RECIPES
 from ..formats.config import ModelConfig
 
@@ -23,6 +24,7 @@ BATCH = 64
 # A change to a few ops gets this many times the usual cases. With more, each gets less, down to the usual.
 DEEPEST = 4
 OPS_AT_FULL_DEPTH = 10
+CASES_PER_FUSION = 64
 MAX_ELEMENTS = 1_000_000
 MOST_BAD_LINES_SHOWN = 5
 
@@ -84,7 +86,16 @@ def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
         for op in ops
         for index in range(model.cases_per_op or depth * RECIPES[op].cases)
     ]
-    return [*alone, *itertools.islice(graph_plans(model.seed, ops), len(alone) // 3 if is_change else 0)]
+    if not is_change and model.ops != "all":
+        return alone
+    names = dict.fromkeys(name for op in ops for name in fusions_holding(op)) if is_change else FUSIONS
+    each = range(model.cases_per_op or CASES_PER_FUSION)
+    fused = [FusionPlan(name, model.seed, index) for name in names for index in each]
+    return [
+        *alone,
+        *fused,
+        *itertools.islice(graph_plans(model.seed, ops), len(alone) // 3 if is_change else 0),
+    ]
 
 
 def _from_file(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None]:

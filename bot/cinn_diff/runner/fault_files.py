@@ -46,8 +46,10 @@ except Exception:
 '''
 
 
-def write_reproducer(runner: WorkerPieceRunner, case: Reproduction, folder: Path) -> bool:
-    """True when it was written and, run once, showed the fault. One that did not is removed."""
+def write_reproducer(
+    runner: WorkerPieceRunner, case: Reproduction, folder: Path, try_it: bool = True
+) -> bool:
+    """True when it was written and, if it was tried, showed the fault. One that did not is removed."""
     inputs = runner.cutter.cut(case.nodes).inputs
     sets = [each.feeds(inputs) for each in (runner.first_set, runner) if each]
     if len(usable := [feeds for feeds in sets if not isinstance(feeds, Failure)]) < len(sets):
@@ -71,7 +73,7 @@ def write_reproducer(runner: WorkerPieceRunner, case: Reproduction, folder: Path
     case.write(data)
     (folder / REPRO).write_text(SCRIPT)
 
-    if shows_fault := _run(runner, case, folder / REPRO) == EXIT_STATUS["bad"]:
+    if shows_fault := not try_it or _run(runner, case, folder / REPRO) == EXIT_STATUS["bad"]:
         for cache in list(data.rglob("__pycache__")):
             shutil.rmtree(cache)
     else:

@@ -86,7 +86,7 @@ def convolution(op: str, api: str, dimensions: int, *, depthwise: bool = False) 
         inputs = channels(d, x)
         groups = inputs if depthwise else d.pick(1, 1, 1, *divisors(inputs)[:-1])
         outputs = groups * d.between(1, 2) if groups > 1 else d.pick(inputs, inputs, 1, 3, 4)
-        dilation = d.pick(1, 1, 1, 2)
+        dilation = 2 if d.rarely(4) else 1
         kernel = [d.between(1, min(3, (size - 1) // dilation + 1)) for size in extents(d, x)]
         shape = [inputs, outputs // groups] if transposed else [outputs, inputs // groups]
         paddings: list[object] = [0, 0, "VALID", *(["SAME"] if dilation == 1 else [])]

@@ -19,8 +19,8 @@ def batch_norm(d: Draw) -> Tensor:
     shape, dtype = [channels(d, x)], x.dtype
     mean = d.statistic(shape, dtype)
     variance = d.statistic(shape, dtype, POSITIVE)
-    affine = (None, None) if d.one_in(5) else (d.weight(x, shape), d.weight(x, shape))
-    training, use_global_stats = d.pick((False, None), (False, None), (True, None), (True, True))
+    affine = (None, None) if d.rarely(5) else (d.weight(x, shape), d.weight(x, shape))
+    training, use_global_stats = d.pick((True, None), (True, True)) if d.rarely(2) else (False, None)
     chosen = options(d, epsilon=EPSILONS, momentum=(0.9, 0.1))
     chosen |= {"training": training, "use_global_stats": use_global_stats}
     layout = data_format(d, x) if x.rank > 2 else "NCHW"
