@@ -1,4 +1,4 @@
-"""Runs healthy models, `static` against `prim`, and shows how close their errors come to the noise limit.
+"""Runs healthy models, `static` against `prim`, and counts the rows that do not pass.
 
 Usage: python -m benchmarks.false_alarms [MODEL ...] [--seeds SEED ...]
 """
@@ -6,57 +6,47 @@ Usage: python -m benchmarks.false_alarms [MODEL ...] [--seeds SEED ...]
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
-from unittest.mock import patch
-
-import numpy as np
 
 from benchmarks.harness import check, describe, make_task
-from cinn_diff.core import probe
 from cinn_diff.runner.worker_pool import open_pool
 
-MODELS = (
-    *("lenet", "alexnet", "vgg11", "squeezenet1_1", "resnet50", "resnext50_32x4d", "mobilenet_v1"),
-    *("mobilenet_v2", "mobilenet_v3_small", "shufflenet_v2_x0_5", "googlenet", "transformer"),
+# One member of each family of paddle.vision.
+VISION = (
+    *("lenet", "mobilenet_v2", "squeezenet1_1", "resnet18", "mobilenet_v1", "mobilenet_v3_small"),
+    *("shufflenet_v2_x0_25", "alexnet", "vgg11", "googlenet", "inception_v3", "densenet121"),
 )
+DISCRETE = ("labels", "ranks")
+
+
+def variants(name: str) -> Iterator[dict[str, Any]]:
+    if name in DISCRETE:
+        for host in ("vit", "llama", "mobilenet_v3_small"):
+            yield {"file": "benchmarks/models/hidden.py", "options": {"kind": name, "host": host}}
+    else:
+        for mode, rescale in itertools.product(("eval", "train"), (False, True)):
+            yield {"builtin": name, "mode": mode, "options": {"rescale": rescale}}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    # The thresholds were chosen on seeds 0 to 2, which therefore prove less.
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
+    parser.add_argument("models", nargs="*", default=(*DISCRETE, "transformer", *VISION))
+    # The rules were chosen on lower seeds, which therefore prove less.
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     options = parser.parse_args()
-    ratios: dict[str, list[float]] = {"whole models": [], "windows": []}
-    weigh = probe.Prober.weigh
-
-    def weigh_and_note(prober: probe.Prober, *args: Any) -> probe.Weighing:
-        """Notes how close each excused tensor came to the limit."""
-        weighing = weigh(prober, *args)
-        for found in weighing.excused:
-            if args[-1].by_element:
-                ratios["windows"].append(found.by_element)
-            else:
-                ratios["whole models"].append(found.ratio)
-        return weighing
-
     statuses: Counter[str] = Counter()
-    with open_pool(sys.executable) as pool, patch.object(probe.Prober, "weigh", weigh_and_note):
-        for seed in options.seeds:
-            for name in options.models:
-                for mode in ("eval", "train"):
-                    row = check(make_task(builtin=name, mode=mode, seed=seed), pool)
-                    statuses[row.status] += 1
-                    print(f"{name} {mode} seed {seed}: {describe(row)}", flush=True)
+    with open_pool(sys.executable) as pool:
+        # The seeds come last, so that they share their builds.
+        for keys in (keys for name in options.models for keys in variants(name)):
+            for seed in options.seeds:
+                row = check(make_task(**keys, seed=seed), pool)
+                statuses[row.status] += 1
+                print(f"{keys} seed {seed}: {describe(row)}", flush=True)
     print(dict(statuses))
-    for where, found in ratios.items():
-        if found:
-            median, high = np.quantile(found, [0.5, 0.99])
-            print(
-                f"{where}: {len(found)} tensors; median {median:.2f}, 99% {high:.2f}, most {max(found):.2f}"
-            )
 
 
 if __name__ == "__main__":

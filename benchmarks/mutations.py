@@ -13,7 +13,7 @@ import json
 import random
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,17 +22,17 @@ import numpy as np
 from benchmarks.harness import ROOT, make_task
 from cinn_diff.core.arrays import Array, rms
 from cinn_diff.core.cut import Cutter
+from cinn_diff.core.discrete import hiding_nodes
 from cinn_diff.core.locate import Locator
 from cinn_diff.core.pipelines import Pipeline
-from cinn_diff.core.probe import Prober
 from cinn_diff.core.results import CANDIDATE_WRONG
-from cinn_diff.core.rows import decide
+from cinn_diff.core.rows import RowEvidence, decide
 from cinn_diff.core.runs import Run
-from cinn_diff.core.verdict import judge_whole
 from cinn_diff.core.windows import WINDOW_SIZES
 from cinn_diff.runner.call_check import CallCheck
-from cinn_diff.runner.model_check import checking, identify
+from cinn_diff.runner.model_check import RowCheck, checking, identify
 from cinn_diff.runner.search_budget import SearchBudget
+from cinn_diff.runner.tasks import Task
 from cinn_diff.runner.worker_pool import open_pool
 
 MODELS = [
@@ -41,6 +41,7 @@ MODELS = [
     *({"builtin": name, "mode": "train"} for name in ("llama", "vit", "transformer")),
     {"file": "benchmarks/models/long_chain.py"},
     {"file": "benchmarks/models/long_chain.py", "mode": "train"},
+    *({"file": "benchmarks/models/hidden.py", "options": {"kind": kind}} for kind in ("gate", "labels")),
 ]
 KINDS = ("scale", "epsilon", "swap", "axis", "last", "adjacent", "chain", "gradient")
 # A fault changes an output when it moves some element by this share of its tensor's rms. That is about
@@ -105,24 +106,55 @@ def first_not_close(baseline: Mapping[str, Array], candidate: Mapping[str, Array
     return next((place for place, agrees in enumerate(close) if not agrees), None)
 
 
-def try_mutation(healthy: CallCheck, clean: Run, candidate: Pipeline, spec: Mapping[str, Any]) -> set[str]:
-    """The names of the columns in which this fault counts."""
-    runner, cutter = healthy.runner, healthy.cutter
-    whole = cutter.whole()
-    mutated = runner.run_candidate(whole, candidate)
-    if mutated.failure:
-        raise RuntimeError(f"{spec} could not be planted: {mutated.failure.message}")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mutated(Task):
+    pipeline: Pipeline
+
+    @property
+    def candidate(self) -> Pipeline:
+        return self.pipeline
+
+
+def runs_that_could_show_it(check: CallCheck, candidate: Pipeline) -> list[Run]:
+    """The model as it is and, where that hides a fault, with its gates open or its argmax taken off."""
+    cutter, whole = check.cutter, check.cutter.whole()
+    runs = [check.runner.run_candidate(whole, candidate)]
+    if hiding := hiding_nodes(cutter, cutter.nodes, whole.outputs):
+        runs.append(check.runner.run_candidate(cutter.cut(set(cutter.nodes) - hiding), candidate))
+    if check.task.model.options.get("kind") == "gate" and (second := check.second_set()):
+        runs.append(second.runner.run_candidate(whole, candidate))
+    return runs
+
+
+def largest_change(clean: Run, mutated: Run) -> float:
     # Gradients that are zero by cancellation move by their own size under any rounding.
     sizes = {name: rms(array) for name, array in clean.tensors.items()}
     solid = [name for name in sizes if sizes[name] > 1e-5 * max(sizes.values())]
-    change = np.max([np.abs(mutated.tensors[n] - clean.tensors[n]).max() / sizes[n] for n in solid])
+    return float(np.max([np.abs(mutated.tensors[n] - clean.tensors[n]).max() / sizes[n] for n in solid]))
+
+
+def try_mutation(
+    healthy: CallCheck, clean: Sequence[Run], candidate: Pipeline, spec: Mapping[str, Any]
+) -> set[str]:
+    """The names of the columns in which this fault counts."""
+    runner, cutter = healthy.runner, healthy.cutter
+    whole = cutter.whole()
+    runs = runs_that_could_show_it(healthy, candidate)
+    if runs[0].failure:
+        raise RuntimeError(f"{spec} could not be planted: {runs[0].failure.message}")
+    mutated, change = runs[0], max(map(largest_change, clean, runs))
     if change <= CHANGE:
         return set()
 
-    prober = Prober(runner, cutter, candidate, healthy.task.rules)
-    judgement = judge_whole(prober, healthy.original)
-    locator = Locator(prober, [], lambda: True)
-    first = locator.locate(judgement.suspects, judgement.evidence) if judgement.evidence else None
+    row = RowCheck(RowEvidence(healthy.task.spec("mutated")))
+    task = Mutated(**vars(healthy.task), pipeline=candidate)
+    # With no budget it gives the verdict alone.
+    row.add(CallCheck(task, runner.pool, healthy.graph, healthy.call), SearchBudget(0))
+    judgement, first = row.evidence.calls[-1].judgement, None
+    if judgement.evidence:
+        first = Locator(row.checks[-1].prober, [], lambda: True).locate(
+            judgement.suspects, judgement.evidence
+        )
 
     on_outputs = first_not_close(runner.run_baseline(whole).tensors, mutated.tensors) is not None
     everything = cutter.tap(cutter.nodes)
@@ -172,7 +204,7 @@ def main() -> None:
             with checking(task, pool, SearchBudget(0)) as (checked,):
                 assert decide(checked.evidence).passes, checked.evidence
                 healthy = checked.checks[0]
-                clean = healthy.runner.run_candidate(healthy.cutter.whole(), task.candidate)
+                clean = runs_that_could_show_it(healthy, task.candidate)
                 found = {json.dumps(m.spec): m for m in possible_mutations(healthy.cutter)}
                 for kind in KINDS:
                     options = [mutation for mutation in found.values() if mutation.kind == kind]
@@ -182,7 +214,7 @@ def main() -> None:
                         columns = try_mutation(
                             healthy, clean, replace(task.candidate, without=(text,)), mutation.spec
                         )
-                        for row in (kind, "all"):
+                        for row in (task.model.options.get("kind", kind), "all"):
                             table[row].update({"planted", *columns})
             print(f"{model}: {table['all']['planted']} faults so far", flush=True)
     columns = (
@@ -195,7 +227,7 @@ def main() -> None:
         "fetch located",
     )
     print("| fault |", " | ".join(columns), "|")
-    for kind in (*KINDS, "all"):
+    for kind in (*KINDS, "gate", "labels", "all"):
         print(f"| {kind} |", " | ".join(str(table[kind][column]) for column in columns), "|")
 
 

@@ -59,6 +59,8 @@ class Op:
     unrecorded: bool = False
     # For a batch norm that updates its running statistics.
     momentum: float | None = None
+    # For an op with an epsilon: how small its first input must be for that to matter.
+    epsilon_size: float | None = None
 
 
 @dataclass

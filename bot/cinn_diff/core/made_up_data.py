@@ -12,6 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from .arrays import Array, dtype_name, narrow, precision, widen
+from .cut import Cutter
 
 # A constant weight that is smaller than this is taken for a gate that starts shut.
 NEAR_ZERO = 0.01
@@ -37,6 +38,24 @@ def moved_weight(array: Array, seed: int, key: int) -> Array | None:
     if not (_is_float(array) and _is_constant(array)):
         return None
     return _constant_moved(array, np.random.default_rng([seed, 2, key]))
+
+
+def small_inputs(cutter: Cutter, seed: int) -> tuple[list[int], dict[int, Array]]:
+    """One of each kind of op that has an epsilon, with an input so small that a wrong epsilon shows."""
+    graph, random = cutter.graph, np.random.default_rng([seed, 3])
+    kinds = {}
+    for node in reversed(cutter.nodes):
+        op = graph.ops[node]
+        fed = graph.values[op.inputs[0]] if op.epsilon_size else None
+        if fed and fed.dtype in ("float32", "float64") and -1 not in fed.shape:
+            kinds[op.fingerprint] = node
+    inputs = {}
+    for op in (graph.ops[node] for node in kinds.values()):
+        fed = graph.values[op.inputs[0]]
+        inputs[op.inputs[0]] = narrow(
+            random.uniform(0, 3 * (op.epsilon_size or 0), fed.shape), str(fed.dtype)
+        )
+    return sorted(kinds.values()), inputs
 
 
 def _mixed(array: Array, random: np.random.Generator) -> Array | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .arrays import Array, dtype_name, has_number, has_signal, precision, same_bits
+from .arrays import Array, difference_rms, dtype_name, has_number, has_signal, precision, rms, same_bits
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
 from .cut import Piece, readings
 from .discrete import hiding_nodes
@@ -22,6 +22,8 @@ from .windows import check_windows
 
 # A healthy forward pass uses less than this share of the default tolerance.
 SUSPICIOUS_SHARE = 0.01
+# And its rms error is usually under this share of its rms.
+USUAL_DRIFT = 1e-6
 NOTHING_COMPARED = (
     "Nothing could be compared: the model has no outputs, or the baseline's are empty, NaN or zero. "
     "Give it inputs and weights that produce numbers."
@@ -68,6 +70,8 @@ class Judgement:
     notes: list[str] = field(default_factory=list)
     # How the replay differs from the original, which stands in the baseline's place.
     against_original: Mismatch | None = None
+    # It passes, but an output is further off than rounding usually takes it.
+    drifts: bool = False
 
 
 def judge_whole(prober: Prober, original: Original) -> Judgement:
@@ -100,6 +104,16 @@ def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
         return _error("The baseline could not run", baseline.failure)
     candidate = prober.run_candidate(piece, twice=True)
     return _judge(prober, piece, nodes, baseline, candidate, replace(prober.rules, by_element=False))
+
+
+def judge_alone(prober: Prober, nodes: Sequence[int]) -> Judgement:
+    """For ops that were given small inputs. The graph's other results are not looked at."""
+    by_piece = {prober.cutter.cut([node]).forward_only(): node for node in nodes}
+    for piece, probe in prober.probe_together(list(by_piece)):
+        if probe.mismatch:
+            message = "The outputs are a little off, and the op is wrong on inputs as small as its epsilon."
+            return Judgement("mismatch", message=message, suspects=[by_piece[piece]], evidence=probe)
+    return Judgement("pass")
 
 
 def _weigh_original(prober: Prober, piece: Piece, replay: Run, original: Original, rules: Rules) -> Weighing:
@@ -183,6 +197,7 @@ def _with_hidden_floats(whole: Judgement, exposed: Judgement) -> Judgement:
         whole,
         status="noise" if exposed.noise else whole.status,
         noise=whole.noise or exposed.noise,
+        drifts=whole.drifts or exposed.drifts,
         comparisons=whole.comparisons + exposed.comparisons,
         substance=replace(whole.substance, floats=exposed.substance.floats | whole.substance.floats),
     )
@@ -247,7 +262,8 @@ def _judge_tensors(
     if damped := _damped_fault(prober, piece, nodes, moved, baseline, candidate):
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
         return Judgement("mismatch", message=message, suspects=damped, evidence=prober.probe(damped))
-    return Judgement("pass")
+    pairs = ((baseline.tensors[name], candidate.tensors[name]) for name in moved)
+    return Judgement("pass", drifts=any(difference_rms(b, c) > USUAL_DRIFT * rms(b) for b, c in pairs))
 
 
 def _damped_fault(

@@ -16,14 +16,15 @@ from ..core.cut import Cutter, readings
 from ..core.eager_difference import Difference, as_findings, explained
 from ..core.graph import UNINITIALISED, Graph
 from ..core.locate import Findings, Located, Locator
+from ..core.made_up_data import small_inputs
 from ..core.probe import Prober
 from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Mismatch
 from ..core.rows import CallResult, Diagnosis
 from ..core.runs import Failure
-from ..core.verdict import Judgement, Original, judge_rest, judge_whole
+from ..core.verdict import Judgement, Original, judge_alone, judge_rest, judge_whole
 from ..core.wrong_side import SideEvidence, wrong_side
-from ..wire.capture_files import Call
-from ..wire.tensors import Stored, StoredTensors
+from ..wire.capture_files import TENSORS, Call
+from ..wire.tensors import Stored, StoredTensors, append_tensor
 from .fault_files import REPRO, save_dumps, write_reproducer
 from .piece_runner import WorkerPieceRunner
 from .reproduce import Reproduction
@@ -102,6 +103,8 @@ class CallCheck:
         self._notes = [call.note] if call.note else []
         self._difference: Difference | None = None
         self._unstable = False
+        # The nodes to judge, when it is not the whole graph.
+        self._only: list[int] | None = None
 
     def second_set(self) -> CallCheck | None:
         """The same graph on the second set of data. This one must have been judged first."""
@@ -110,10 +113,31 @@ class CallCheck:
         call = replace(self.call.second, training=self.call.training)
         return CallCheck(self.task, self.runner.pool, self.graph, call, first_set=self)
 
+    def with_small_inputs(self) -> CallCheck | None:
+        """Its ops that have an epsilon, alone. Beside a variance near 1, a wrong one is within tolerance."""
+        nodes, inputs = small_inputs(self.cutter, self.call.seed)
+        if not nodes:
+            return None
+        file = self.runner.new_scratch() / TENSORS
+        feeds = {value: append_tensor(file, array) for value, array in inputs.items()}
+        check = CallCheck(
+            self.task,
+            self.runner.pool,
+            self.graph,
+            replace(self.call, feeds=self.call.feeds | feeds),
+            first_set=self,
+        )
+        # Nothing is traced for these ops, so there is no earlier input to run them on.
+        check.runner.first_set = None
+        check._only = nodes
+        return check
+
     def check(self, budget: SearchBudget) -> CallResult:
         return self.search(self.judge(), budget)
 
     def judge(self) -> Judgement:
+        if self._only:
+            return judge_alone(self.prober, self._only)
         names = self.graph.op_names
         if collective := sorted(name for name in names if name.startswith(COLLECTIVE)):
             message = (
@@ -156,6 +180,7 @@ class CallCheck:
             notes.append(f"Not compared, being no dense tensor: {', '.join(lists)}.")
         if (
             self.first_set
+            and not self._only
             and judgement.status in CANDIDATE_WRONG
             and not all(it.known for it in findings.located)
         ):

@@ -43,11 +43,21 @@ class RowCheck:
 
     def add(self, check: CallCheck, budget: SearchBudget) -> None:
         with self._counting():
-            self.checks.append(check)
-            self.evidence.calls.append(check.check(budget))
-            if self.evidence.calls[-1].standing <= Standing.KNOWN and (second := check.second_set()):
-                self.checks.append(second)
-                self.evidence.calls.append(second.check(budget))
+            self._add(check, budget)
+            own = self.evidence.calls[-1]
+            if own.standing <= Standing.KNOWN and (second := check.second_set()):
+                self._add(second, budget)
+            wanted = own.judgement.drifts and check.task.model.second_set
+            if (
+                wanted
+                and self.evidence.calls[-1].standing <= Standing.KNOWN
+                and (small := check.with_small_inputs())
+            ):
+                self._add(small, budget)
+
+    def _add(self, check: CallCheck, budget: SearchBudget) -> None:
+        self.checks.append(check)
+        self.evidence.calls.append(check.check(budget))
 
     def has_given_up_on(self, call: Call) -> bool:
         """A graph that failed at one step has nothing more to say at the next."""

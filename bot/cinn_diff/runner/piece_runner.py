@@ -71,6 +71,7 @@ class WorkerPieceRunner:
         # Set in a twin that runs in double precision, which is fed the same values.
         self._twin_of: WorkerPieceRunner | None = None
         self._traces: list[Run] = []
+        self._kept: list[_Scratch] = []
         self._slowest_baseline = 0.0
 
     @property
@@ -133,15 +134,19 @@ class WorkerPieceRunner:
         short = replace(full, compile=min(full.compile, 60 + patience), run=min(full.run, 5 + patience))
         self.setup = replace(self.setup, deadlines=short)
 
+    def new_scratch(self) -> Path:
+        """A folder that lasts as long as this runner."""
+        self._kept.append(_Scratch(self.pool.new_folder()))
+        return self._kept[-1].path
+
     def record_draws(self) -> Draws | Failure:
         """Runs the graph once with its random ops live, and keeps their draws for every later run."""
         graph, whole = self.cutter.graph, self.cutter.whole()
         ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
         piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
-        self._draws = _Scratch(self.pool.new_folder())
         plain = Pipeline(STATIC.name, env=self.setup.baseline.env)
         workload = Workload(
-            str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self._draws.path)
+            str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self.new_scratch())
         )
         answer = self.ask("baseline", plain, RecordDraws(workload))
         if isinstance(answer, Failure):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ ROLES: dict[str, Role] = {
 # What says where an op came from, and not what it computes.
 PROVENANCE = ("struct_name", "op_callstack", "origin_id")
 FRAME = re.compile(r'\s*File "(.+)", line (\d+)')
+LARGEST_EPSILON = 1e-3
 PADDLE = Path(paddle.__file__).resolve().parent
 WORKER = Path(__file__).resolve().parent
 
@@ -91,7 +93,16 @@ def _op(op: Any, ids: Any, root: Path) -> Op:
         nested=sorted({each.name() for each in inner}),
         unrecorded=random_ops.is_fused(op) or any(map(random_ops.is_random, inner)),
         momentum=op.attrs()["momentum"] if name == "pd_op.batch_norm_" else None,
+        epsilon_size=_epsilon_size(op),
     )
+
+
+def _epsilon_size(op: Any) -> float | None:
+    """A norm adds its epsilon to a variance. One that is written out by hand adds a small constant."""
+    if op.has_attr("epsilon") and "norm" in op.name():
+        return math.sqrt(op.attrs()["epsilon"]) or None
+    bias = abs(op.attrs()["bias"]) if op.name() == "pd_op.scale" else 0.0
+    return bias if 0 < bias <= LARGEST_EPSILON else None
 
 
 def _overwritten(op: Any) -> list[Any]:
