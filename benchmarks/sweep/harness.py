@@ -7,10 +7,11 @@ import resource
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from unittest import mock
 
+from benchmarks.harness import make_task
 from cinn_diff.core.results import Fault, ModelResult
 from cinn_diff.core.rows import Diagnosis
 from cinn_diff.runner.call_check import CallCheck
@@ -20,6 +21,7 @@ from cinn_diff.runner.devices import Turns
 from cinn_diff.runner.job import Job, RunPlan, open_job
 from cinn_diff.runner.search_budget import SearchBudget
 from cinn_diff.runner.tasks import Task
+from cinn_diff.wire.requests import ListRules
 
 
 class LoggedRun(CaseRun):
@@ -47,9 +49,14 @@ def new_job(out: Path | None = None, base_python: str | None = None) -> Iterator
             yield job
 
 
-def skip_reproducers(skip: bool = True) -> AbstractContextManager[object]:
-    """Each takes several new processes, and changes nothing in what is found."""
-    return mock.patch.object(CallCheck, "diagnose", lambda *_, **__: Diagnosis()) if skip else nullcontext()
+def skip_reproducers() -> AbstractContextManager[object]:
+    """They change nothing in what is found."""
+    return mock.patch.object(CallCheck, "diagnose", lambda *_, **__: Diagnosis())
+
+
+def ops_with_rules(job: Job) -> list[str]:
+    setup = make_task(ops="all").setup
+    return job.pool.ask("baseline", setup.baseline, "cpu", ListRules(), setup.deadlines)
 
 
 def cpu_seconds() -> float:

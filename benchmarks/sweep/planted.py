@@ -12,10 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import ROOT, make_task
-from benchmarks.sweep.harness import LoggedRun, new_job, skip_reproducers
+from benchmarks.sweep.harness import LoggedRun, new_job, ops_with_rules, skip_reproducers
 from cinn_diff.core.coverage import bare_name
 from cinn_diff.runner.case_building import build_cases
-from cinn_diff.wire.requests import ListRules
 
 
 def one_case(job, task, plan):
@@ -29,7 +28,7 @@ def first_to_show(job, op, kind, spec):
     planted = make_task(
         ops=[op], candidate_env={"PYTHONPATH": str(ROOT / "tests/standins"), "PLANTED_FAULT": str(spec)}
     )
-    (plans,) = healthy.cases.batches
+    plans = next(healthy.cases.batches)
     applies = False
     for plan, built in zip(plans, build_cases(plans, healthy, job.pool), strict=True):
         names = [name for name in getattr(built, "ops", ()) if bare_name(name) == op]
@@ -45,8 +44,7 @@ def first_to_show(job, op, kind, spec):
 
 def main(*ops):
     with new_job() as job, skip_reproducers(), tempfile.TemporaryDirectory() as folder:
-        setup = make_task(ops="all").setup
-        ops = ops or job.pool.ask("baseline", setup.baseline, "cpu", ListRules(), setup.deadlines)
+        ops = ops or ops_with_rules(job)
         for kind in ("scale", "gradient"):
             # A worker keeps its builds, so each kind has its own, by the name of its file.
             found = {op: first_to_show(job, op, kind, Path(folder, kind)) for op in ops}

@@ -100,6 +100,8 @@ def test_traced_calls_get_inputs_that_they_can_use(calls):
         'paddle.Tensor.__floordiv__(Tensor([6],"int32"), Tensor([6],"int32"), )',
         'paddle.Tensor.__setitem__(Tensor([4, 3],"float32"), slice(1,3,None), 0.5, )',
         'paddle.split(Tensor([4, 3],"float64"), 2, )',
+        # In training, to_static itself gets the gradient of that assignment wrong.
+        mode="eval",
     )
     assert (row.verdict, row.cases.passed, row.cases.set_aside) == ("pass", 6, [])
 

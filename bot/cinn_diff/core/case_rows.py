@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from .pipelines import PIPELINES
 from .results import CaseCounts, Fault, ModelResult, SetAside, Status
+from .told_faults import DIED, without_numbers
 
 # Past this share, the cases that were set aside say that something else is wrong.
 MOST_SET_ASIDE = 0.5
@@ -23,7 +24,10 @@ STATUS_OF_SYMPTOM: dict[str | None, Status] = {"crash": "crash", "timeout": "tim
 def fault_identity(fault: Fault) -> Hashable:
     """Equal for two cases that show one fault. The slice is left out: many lead into one faulty rewrite."""
     blame = (fault.guilty_pass, fault.stage)
-    return fault.op, fault.phase, fault.symptom, blame, fault.known_reason, fault.on_base
+    # A pass that raises the same error does so for one reason, whichever op it was folding in.
+    raised = fault.guilty_pass and fault.slice[1:] and fault.message and not fault.message.startswith(DIED)
+    what = without_numbers(str(fault.message)) if raised and fault.symptom == "crash" else fault.op
+    return what, fault.phase, fault.symptom, blame, fault.known_reason, fault.on_base
 
 
 def join_parts(parts: Sequence[ModelResult]) -> ModelResult:

@@ -20,6 +20,8 @@ from .results import Phase, Symptom
 # With more places to try than this, a search is as cheap.
 MOST_TRIES = 3
 LONGEST_PATTERN = 5
+# How the message of a crash starts when the process ended, and did not merely raise.
+DIED = "The process "
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ..cases.case import BuiltCase
 from ..core.cut import Cutter
+from ..core.told_faults import DIED
 from ..core.verdict import Judgement
 from .call_check import CallCheck
 
@@ -62,7 +63,7 @@ def owners_of_mismatches(entries: Sequence[Entry], judgements: Sequence[Judgemen
 
 
 def stopping_cases(entries: Sequence[Entry], check: CallCheck, judgement: Judgement) -> list[Entry]:
-    """The cases on which a pack crashed or hung, found by running halves of it on the side that did."""
+    """Cases on which a pack crashed or hung, found by running halves of it on the side that did."""
     if not (judgement.failure and judgement.failure.blames_pipeline):
         return []
     cutter, runner = check.cutter, check.runner
@@ -76,6 +77,9 @@ def stopping_cases(entries: Sequence[Entry], check: CallCheck, judgement: Judgem
         run = runner.run_baseline(piece) if in_baseline else runner.run_candidate(piece, check.task.candidate)
         return run.failure is not None
 
+    # Each death costs a new process. Once the first such case is told, its like are kept out of the pack.
+    is_dear = judgement.failure.kind == "timeout" or judgement.failure.message.startswith(DIED)
+
     def among(some: Sequence[Entry]) -> list[Entry]:
         """`some` is known to stop."""
         if len(some) == 1:
@@ -83,7 +87,7 @@ def stopping_cases(entries: Sequence[Entry], check: CallCheck, judgement: Judgem
         first, second = some[: len(some) // 2], some[len(some) // 2 :]
         if not stops(first):
             return among(second)
-        return among(first) + (among(second) if stops(second) else [])
+        return among(first) + (among(second) if not is_dear and stops(second) else [])
 
     return among(entries)
 
