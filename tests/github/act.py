@@ -16,35 +16,43 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from tests.github import payloads
-from tests.github.hub import BASE, REPOSITORY
+from tests.github.hub import BASE, REPOSITORY, SWEEP
 from tests.github.models import write_files
-from tests.github.tools import offline_uv, python_tool, source_copy, tool
+from tests.github.tools import ROOT, offline_uv, python_tool, source_copy, tool
 
 SOURCE = "paddle/cinn-diff@" + "5" * 40
 STANDINS = Path(__file__).parent / "standins"
 
 
 class Actions:
-    def __init__(self, world, enter, source=SOURCE):
+    def __init__(self, world, enter, source=SOURCE, released=None, init_options=()):
+        """`released` names a commit whose workflows to run, with today's action."""
         self.world, self.hub, self.folder, self._enter = world, world.hub, world.folder, enter
         self.options = []
+        # The Python is the one under the venv.
+        self._path = [str(Path(sys.base_prefix, "bin")), "/usr/bin", "/bin"]
         self.store = self.folder / "artifacts"
         self._source = source_copy(self.folder / "cinn-diff")
-        CliRunner().invoke(main, ["init", str(self.folder / "init"), "--source", source])
+        CliRunner().invoke(main, ["init", str(self.folder / "init"), "--source", source, *init_options])
         if source.startswith("./"):
             files = [path for path in self._source.rglob("*") if path.is_file()]
             self.hub.commit_to(
                 BASE, {f"{source}/{path.relative_to(self._source)}": path.read_bytes() for path in files}
             )
-        self._workflows = {
-            path.name: path.read_text() for path in self.folder.glob("init/.github/workflows/*")
-        }
+        written = ROOT / "tests/released" / released / "workflows" if released else None
+        paths = (written or self.folder / "init/.github/workflows").iterdir()
+        self._workflows = {path.name: path.read_text() for path in paths}
+        self.hub.workflows = dict.fromkeys(self._workflows, "active")
         self.hub.commit_to(
             BASE, {f".github/workflows/{name}": text for name, text in self._workflows.items()}
         )
         world.server.intercept = lambda _, serve: (self._collect_artifacts(), serve())[1]
         (self.folder / "bin").mkdir()
         (self.folder / "bin" / "uv").symlink_to(python_tool("uv"))
+
+    def preinstall(self):
+        (self.folder / "bin" / "cinn-diff").symlink_to(python_tool("cinn-diff"))
+        self._path.insert(0, str(self.folder / "bin"))
 
     def run(self, run):
         """Runs a run of the Hub to its end, and gives the jobs that started."""
@@ -58,6 +66,10 @@ class Actions:
         event = payloads.workflow_run_event(self.world.server.url, *self.hub.outbox[-1])
         self.hub.outbox.clear()
         return self._on_default_branch("cinn-diff-publish.yml", "workflow_run", event)
+
+    def sweep(self, inputs=None):
+        name, event = ("workflow_dispatch", {"inputs": inputs}) if inputs else ("schedule", {})
+        return self._on_default_branch(SWEEP, name, event)
 
     def say(self, pull, user, text):
         comment = self.hub.add_comment(pull, user, text)
@@ -94,9 +106,9 @@ class Actions:
         command += ["--container-daemon-socket", "-", "--no-cache-server", "--action-offline-mode"]
         command += [f"--env={key}={value}" for key, value in variables.items()]
         command += [f"--local-repository={uses}={folder}" for uses, folder in self._local_actions().items()]
-        # Host variables leak into the steps, so there are only these. The Python is the one under the venv.
+        # Host variables leak into the steps, so there are only these.
         host = {
-            "PATH": f"{Path(sys.base_prefix, 'bin')}:/usr/bin:/bin",
+            "PATH": ":".join(self._path),
             "HOME": str(scratch),
             "ACT_DISABLE_VERSION_CHECK": "1",
             "DOCKER_HOST": f"unix://{scratch}/none.sock",
@@ -120,7 +132,7 @@ class Actions:
     def _local_actions(self):
         texts = "".join(self._workflows.values()) + (self._source / "action.yml").read_text()
         used = re.findall(r"uses: ([\w-]+/([\w-]+)@\w+)", texts)
-        return {SOURCE: self._source} | {
+        return {uses: self._source for uses, name in used if name == "cinn-diff"} | {
             uses: STANDINS / name for uses, name in used if (STANDINS / name).is_dir()
         }
 

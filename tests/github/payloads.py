@@ -90,6 +90,11 @@ def pull_request_event(hub, it, action):
     return _from_example("pull_request", "opened" if action == "edited" else action, values)
 
 
+def review_event(hub, it, state):
+    values = {"pull_request": pull(hub, it), "review": {"state": state, "commit_id": it.head}}
+    return _from_example("pull_request_review", "submitted", values)
+
+
 def workflow_run_event(url, action, it):
     # The examples have no `in_progress`, and none of a run that a pull request started.
     example = "completed" if action == "completed" else "requested"

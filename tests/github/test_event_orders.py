@@ -1,23 +1,34 @@
-"""People, runners and a GitHub that delays, repeats and drops things, in a random but seeded order.
+"""People, runners and a GitHub that delays, repeats and drops events, in a random but seeded order.
 
 A failing seed prints the steps that led to it.
 """
 
 import random
+from collections import Counter
 
 import pytest
 
 from tests.github import payloads
-from tests.github.hub import COMPILER_FILE
+from tests.github.hub import BASE, BOT, COMPILER_FILE, MEASURE
 from tests.github.routes import Reply
-from tests.github.world import main_comments
+from tests.github.world import config_text, main_comments
 
 DOCS = ["docs/index.md"]
 CHANGES = {(COMPILER_FILE,): 3, tuple(DOCS): 1, ("models/mine.py",): 1}
 OUTCOMES = {"pass": 6, "mismatch": 2, "missing": 2, "broken": 1}
-COMMANDS = {"": 1, "run bert": 1, "run --rtol 9": 1, "cancel": 1, "hold": 3, "unhold": 1, "approve": 1}
-STEPS = {"push": 2, "advance_run": 3, "comment": 4, "toggle_draft": 1, "mend": 12}
-DELIVERIES = {"deliver_any": 2, "settle": 2, None: 1}
+COMMANDS = {
+    "": 1,
+    "run bert": 1,
+    "run --rtol 9": 1,
+    "cancel": 1,
+    "hold": 3,
+    "unhold": 1,
+    "approve": 2,
+    "waive": 2,
+}
+STEPS = {"push": 2, "advance_run": 4, "comment": 5, "toggle_draft": 1, "review": 1, "reopen": 1}
+STEPS |= {"change_base": 1, "toggle_config": 1, "mend": 20}
+DELIVERIES = {"deliver_any": 2, "settle": 2, "drop": 1, "sweep": 1, None: 1}
 
 
 class Life:
@@ -25,13 +36,16 @@ class Life:
 
     def __init__(self, world, author, rng):
         self.world, self.hub, self.rng = world, world.hub, rng
+        self.hub.commit_to("next", {"cinn-diff.yml": config_text()})
         self.pull = world.open(author)
         self.comments, self.delivered = [], []
-        self.ever_passed, self.approved = set(), set()
-        # For each head: did the last whole run that ended pass?
+        # Heads. An approval counts only until the head next fails.
+        self.failed, self.approved, self.waived = set(), set(), set()
+        # For each head: the base for which the last whole run that ended passed, if it did.
         self.passing = {}
         self.held = False
         self.label_seen = set()
+        self.statuses_checked = Counter()
 
     def pick(self, weights):
         (choice,) = self.rng.choices(list(weights), list(weights.values()))
@@ -50,13 +64,17 @@ class Life:
         pull = self.pull
         if self.hub.commits[pull.head].changed != [COMPILER_FILE]:
             self.world.push(pull)
-        elif not self.passing.get(pull.head) or not self.run.conclusion:
+        elif not self.has_config:
+            self.toggle_config()
+        elif self.run.payload["pull_request"]["base"]["ref"] != pull.base:
+            self.reopen()
+        elif not self.passes or not self.run.conclusion:
             self.advance_run()
         elif self.held:
             self.comment("unhold")
         elif pull.draft:
             self.toggle_draft()
-        elif pull.author != "writer" and pull.head not in self.approved:
+        elif not self.is_vouched_for:
             self.comment("approve")
         else:
             getattr(self, self.pick(STEPS))()
@@ -64,11 +82,13 @@ class Life:
     def advance_run(self):
         run = self.run
         if run.conclusion:
-            self.hub.rerun(run)
+            # A re-run by another workflow sends no event.
+            self.hub.rerun(run, self.pick({"writer": 1, BOT: 1}), self.pick({True: 1, False: 1}))
             if self.pick({"still running": 1, None: 2}):
                 return
-        if self.world.plan(run).outputs["measure"] == "false":
-            self.hub.end_run(run, "success")
+        planned = self.world.plan(run)
+        if planned.outputs.get("measure") != "true":
+            self.hub.end_run(run, "failure" if planned.exit_code else "success")
             return
         outcome = self.pick(OUTCOMES)
         results = self.world.results(run, outcome.replace("broken", "pass"))
@@ -77,21 +97,50 @@ class Life:
         else:
             self.world.finish(run, results)
         if not results.partial:
-            self.passing[run.head] = outcome == "pass"
-            if outcome == "pass":
-                self.ever_passed.add(run.head)
+            self.passing[run.head] = outcome == "pass" and results.origin["base"]
+            if outcome == "mismatch" and planned.outputs["tolerant"] == "false":
+                self.failed.add(run.head)
+                self.approved.discard(run.head)
 
     def comment(self, text=None):
         text, user = text or self.pick(COMMANDS), self.pick({"maintainer": 4, "reader": 1})
         if user == "maintainer":
             self.held = {"hold": True, "unhold": False}.get(text, self.held)
-            if text == "approve":
-                self.approved.add(self.pull.head)
-        body = f"/cinn-diff {text} {self.pull.head if text == 'approve' else ''}"
+            {"approve": self.approved, "waive": self.waived}.get(text, set()).add(self.pull.head)
+        body = f"/cinn-diff {text} {f'{self.pull.head} no GPUs' if text in ('approve', 'waive') else ''}"
         self.comments.append(self.hub.add_comment(self.pull, user, body))
+
+    def review(self):
+        user = self.pick({"maintainer": 2, "reader": 1})
+        self.world.review(self.pull, user)
+        if user == "maintainer":
+            self.approved.add(self.pull.head)
 
     def toggle_draft(self):
         self.world.edit(self.pull, draft=not self.pull.draft)
+
+    def reopen(self):
+        self.world.close_and_reopen(self.pull)
+
+    def change_base(self):
+        self.world.edit(self.pull, base="next" if self.pull.base == BASE else BASE)
+
+    def toggle_config(self):
+        had_config = self.has_config
+        commit = self.hub.commit_to(self.pull.base, {"cinn-diff.yml": config_text()})
+        if had_config:
+            del self.hub.commits[commit].files["cinn-diff.yml"]
+
+    def drop(self):
+        self.take_events()
+        self.hub.dispatches.clear()
+
+    def sweep(self):
+        before = (self.run.attempt, self.run.conclusion)
+        self.world.sweep()
+        self.check()
+        if self.run.conclusion and (self.run.attempt, self.run.conclusion) == before:
+            assert self.world.state(self.pull) not in ("pending", None)
 
     def deliver_any(self):
         """Any event so far, again or for the first time, with one call failing. The others are put off."""
@@ -114,9 +163,16 @@ class Life:
         """As GitHub does with waiting jobs: all but the last are dropped."""
         while events := self.take_events():
             self.handle(events[-1])
-            if self.run.conclusion and not self.hub.outbox:
+            while self.world.follow():
+                self.check()
+            if self.run.conclusion and not self.hub.outbox and self.run.asked_by != BOT:
                 assert self.world.state(self.pull) != "pending"
-            if self.deserves_label() and (self.run.attempt, self.run.conclusion) == (1, "success"):
+            own_runs = [
+                run for run in self.hub.runs.values() if (run.workflow, run.head) == (MEASURE, self.pull.head)
+            ]
+            if self.deserves_label() and [(run.attempt, run.conclusion) for run in own_runs] == [
+                (1, "success")
+            ]:
                 assert self.pull.labels
 
     def take_events(self):
@@ -129,35 +185,62 @@ class Life:
             assert self.world.publish(*event).exit_code == 0
         else:
             self.world.succeed("command", "issue_comment", payloads.comment_event(self.pull.number, event))
-        self.label_seen.add(bool(self.pull.labels))
         self.check()
 
+    @property
+    def has_config(self):
+        return "cinn-diff.yml" in self.hub.resolve(self.pull.base).files
+
+    @property
+    def passes(self):
+        return self.passing.get(self.pull.head) == self.pull.base
+
+    @property
+    def is_vouched_for(self):
+        head = self.pull.head
+        return head in self.approved or (self.pull.author == "writer" and head not in self.failed)
+
     def deserves_label(self):
-        pull = self.pull
         return (
-            self.passing.get(pull.head, False)
-            and self.hub.commits[pull.head].changed == [COMPILER_FILE]
-            and (pull.author == "writer" or pull.head in self.approved)
-            and not (self.held or pull.draft)
+            self.passes
+            and self.has_config
+            and self.hub.commits[self.pull.head].changed == [COMPILER_FILE]
+            and self.is_vouched_for
+            and not (self.held or self.pull.draft)
         )
 
+    def deserves_green(self):
+        head = self.pull.head
+        return self.hub.commits[head].changed == DOCS or self.passes or head in self.waived - self.failed
+
     def check(self):
-        if self.pull.labels:
+        """Holds after every update, whatever was lost before it."""
+        pull = self.pull
+        self.label_seen.add(bool(pull.labels))
+        if pull.labels:
             assert self.deserves_label()
-            assert self.world.state(self.pull) == "success"
+            assert self.world.state(pull) == "success"
+        if main_comments(pull):
+            assert ("is granted" in self.world.comment(pull)) == bool(pull.labels)
+        if self.world.state(pull) == "success":
+            assert self.deserves_green()
         for sha, statuses in self.hub.statuses.items():
-            if self.hub.commits[sha].changed != DOCS and sha not in self.ever_passed:
-                assert "success" not in [status["state"] for status in statuses]
+            if "success" in [status["state"] for status in statuses[self.statuses_checked[sha] :]]:
+                assert sha == pull.head and self.has_config and self.deserves_green()
+            self.statuses_checked[sha] = len(statuses)
         marks = [one.body.partition("\n")[0] for one in self.pull.comments if one.body.startswith("<!--")]
         assert len(main_comments(self.pull)) <= 1 and len(marks) == len(set(marks))
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 11))])
 @pytest.mark.parametrize("author", ["writer", "outsider"])
-def test_no_order_of_events_leaves_a_label_without_a_pass_for_the_head(world, author, seed):
+def test_no_order_of_events_leaves_an_unearned_label_or_status_or_one_that_a_sweep_leaves_pending(
+    world, author, seed
+):
     life = Life(world, author, random.Random(f"{author} {seed}"))
-    for _ in range(70):
+    for _ in range(90):
         getattr(life, life.pick(STEPS))()
         if delivery := life.pick(DELIVERIES):
             getattr(life, delivery)()
+    life.sweep()
     assert life.label_seen == {True, False}

@@ -1,13 +1,20 @@
 """Ordinary situations that could leave the status pending, or wrong, for good."""
 
 import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import yaml
 
+from cinn_diff.formats.results_file import read_results, write_results
 from tests.github import payloads
-from tests.github.hub import BASE, BOT, SWEEP
+from tests.github.hub import BASE, BOT, MEASURE, SWEEP
 from tests.github.routes import Reply
-from tests.github.world import job_permissions
+from tests.github.tools import ROOT
+from tests.github.world import job_permissions, row
 
 DOCS = ["docs/index.md"]
 APP = "merge-app[bot]"
@@ -251,3 +258,21 @@ def test_a_rerun_for_the_old_base_takes_no_gpu(world):
     world.hub.end_run(run, "failure")
     world.deliver()
     assert "close and reopen" in world.description(pull) and "starts a new run" not in world.comment(pull)
+
+
+def test_after_a_rerun_of_the_failed_jobs_the_merge_step_takes_each_shards_newest_attempt(world):
+    run = world.run_of(world.open())
+    whole = world.results(run)
+    # The folders that the shards' artifacts unpack to. Shard 1 was mended in attempt 10.
+    for folder, name, status in (
+        ("1-9", "bert", "missing"),
+        ("1-10", "bert", "pass"),
+        ("2-1", "mine", "pass"),
+    ):
+        shard = replace(whole, models=[row(name, status)], shard=f"{folder[0]}/2", partial=True)
+        write_results(shard, world.folder / "shards" / folder / "results.json")
+    workflow = yaml.safe_load((ROOT / ".github/workflows" / MEASURE).read_text())
+    (script,) = [step["run"] for step in workflow["jobs"]["merge"]["steps"] if "run" in step]
+    variables = {"RUNNER_TEMP": str(world.folder), "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+    subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=variables, check=True, capture_output=True)
+    assert read_results(world.folder / "out" / "results.json").verdict == "pass"

@@ -12,12 +12,14 @@ from tests.github.models import HEALTHY, miscompiled
 from tests.github.namespace import loopback_only
 from tests.github.server import Server
 from tests.github.tools import tool
+from tests.github.world import config_text
 
 pytestmark = pytest.mark.act
 
 SMALL, NORM = {"name": "small", "file": "small.py"}, {"name": "norm", "file": "norm.py"}
 # A commit that GitHub has never seen, as is the merge that Paddle's own CI builds.
 BUILT = "b" * 40
+today = pytest.mark.parametrize("released", [None], ids=["today"])
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +35,16 @@ def server(namespace):
         yield running
 
 
+@pytest.fixture(params=[None, pytest.param("0df49a7", marks=pytest.mark.slow)], ids=["today", "released"])
+def released(request):
+    return request.param
+
+
 @pytest.fixture
-def actions(world, namespace):
+def actions(world, namespace, released):
     files = {"small.py": HEALTHY, "norm.py": miscompiled(), f"prebuilt/{wheels.NAME}": wheels.wheel(BUILT)}
     world.hub.commit_to(BASE, files)
-    return Actions(world, namespace[1])
+    return Actions(world, namespace[1], released=released)
 
 
 def by_url(world, **more):
@@ -50,6 +57,8 @@ def open_with_wheel(world, *arguments, **more):
     return pull
 
 
+# With the released workflows, this one is among the default tests too.
+@pytest.mark.parametrize("released", [None, "0df49a7"], ids=["today", "released"])
 def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     world.configure(speed=False, models=[SMALL], paddle={"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'})
     app = world.server.token({"pull-requests": "write"}, "merge-app[bot]")
@@ -59,10 +68,11 @@ def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     actions.publish()
     assert (world.state(pull), pull.labels) == ("success", {"automerge"})
     assert BUILT[:7] in world.comment(pull)
-    assert [call.path[-6:] for call in world.server.calls if call.login == "merge-app[bot]"] == ["labels"]
+    by_app = [call for call in world.server.calls if call.login == "merge-app[bot]"]
+    assert [call.path[-6:] for call in by_app if call.method != "GET"] == ["labels"]
 
 
-def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions):
+def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions, released):
     world.configure(speed=False, models=[SMALL, NORM], paddle=by_url(world), shards=2)
     pull = open_with_wheel(world, labels={"automerge"})
     run = world.run_of(pull)
@@ -70,7 +80,7 @@ def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions):
     actions.publish()
     assert (world.state(pull), pull.labels) == ("failure", set())
     assert "1 of 2 models" in world.comment(pull) and "`p_norm`" in world.comment(pull)
-    assert {"cinn-diff-shard-1-1", "cinn-diff-shard-1-2"} <= set(run.artifacts)
+    assert {f"cinn-diff-shard-1-{shard}{'' if released else '-1'}" for shard in (1, 2)} <= set(run.artifacts)
     assert "--name cinn-diff-1 " in world.comment(pull)
     assert (actions.store / str(run.id) / "cinn-diff-1" / "norm" / "repro.py").is_file()
 
@@ -91,7 +101,7 @@ def test_a_forks_pull_request_is_measured_without_writing_and_earns_the_label_by
     assert not list(world.folder.rglob("pwned"))
 
 
-def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(world, actions):
+def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(world, actions, released):
     world.configure(speed=False, models=[NORM, SMALL], paddle=by_url(world))
     pull = open_with_wheel(world, changed=["docs/index.md"])
     run = world.run_of(pull)
@@ -102,7 +112,13 @@ def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(wor
     actions.say(pull, "writer", "/CINN-DIFF run Small --rtol 0.25\r\n")
     assert (run.attempt, run.conclusion) == (2, None)
     actions.run(run)
-    actions.publish()
+    assert world.hub.outbox == []
+    if released:
+        # These have no sweep, so the result waits for the next event.
+        world.edit(pull, title="Another title")
+        actions.publish()
+    else:
+        assert actions.sweep(*world.hub.dispatches) == {"find", "update"}
     (reply,) = world.replies(pull)
     assert "`small`" in reply and "rtol=0.25" in reply and "`norm`" not in reply
     assert (world.state(pull), pull.labels) == ("success", set())
@@ -127,6 +143,28 @@ def test_the_relay_wakes_the_publisher_for_a_new_title_but_not_a_new_description
             actions.run(world.hub.start_run(RELAY, "pull_request", pull.head, UPSTREAM, pull.branch, event))
             == jobs
         )
+
+
+@today
+def test_the_relay_wakes_the_publisher_for_a_review_that_takes_a_side(world, actions):
+    pull = world.open()
+    for state, jobs in (("approved", {"relay"}), ("commented", set())):
+        event = payloads.review_event(world.hub, pull, state)
+        run = world.hub.start_run(RELAY, "pull_request_review", pull.head, UPSTREAM, pull.branch, event)
+        assert actions.run(run) == jobs
+
+
+@today
+def test_the_scheduled_sweep_updates_each_pull_request_that_is_behind(world, actions):
+    docs, compiler = (
+        world.open(changed=["docs/index.md"]),
+        world.open("outsider", branch="$(touch${IFS}pwned)"),
+    )
+    world.finish(world.run_of(compiler), "mismatch")
+    assert actions.sweep() == {"find", "update"}
+    assert (world.state(docs), world.state(compiler)) == ("success", "failure")
+    assert actions.sweep({"budget": "50"}) == {"find"}
+    assert not list(world.folder.rglob("pwned"))
 
 
 @pytest.mark.parametrize(
@@ -165,3 +203,18 @@ def test_a_merge_group_is_measured_with_a_copy_of_the_action_inside_the_reposito
     actions.run(world.hub.start_run(MEASURE, "merge_group", head, UPSTREAM, branch, event))
     actions.publish()
     assert world.hub.status(head)["state"] == "success"
+
+
+@pytest.mark.slow
+def test_runners_that_have_cinn_diff_measure_with_a_config_kept_elsewhere(world, namespace):
+    options = ("--preinstalled", "--config", "ci/check.yml", "--index-url", f"{world.server.url}/simple")
+    actions = Actions(world, namespace[1], init_options=options)
+    actions.preinstall()
+    config = config_text(speed=False, models=[SMALL], paddle=by_url(world))
+    world.hub.commit_to(BASE, {"ci/small.py": HEALTHY, "ci/check.yml": config, "cinn-diff.yml": "models: 3"})
+    pull = open_with_wheel(world)
+    actions.run(world.run_of(pull))
+    assert "[plan] ⭐ Run Main Install cinn-diff" in actions.log
+    assert "[measure] ⭐ Run Main Install cinn-diff" not in actions.log
+    actions.publish()
+    assert (world.state(pull), pull.labels) == ("success", {"automerge"})

@@ -207,7 +207,8 @@ class World:
         planned = self.plan(run)
         assert planned.outputs["measure"] == "true", planned.output
         plan = json.loads(planned.outputs["plan"])
-        config = parse_config(self.hub.commits[run.head].files[plan["config"]], plan["config"])
+        merged = self.hub.resolve(plan["origin"]["base"] or run.head).files | self.hub.commits[run.head].files
+        config = parse_config(merged[plan["config"]], plan["config"])
         names = plan["overrides"]["models"] or [model.name for model in config.models]
         overrides = {key: str(value) for key, value in plan["overrides"].items() if value}
         return Results(
