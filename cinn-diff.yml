@@ -1,12 +1,14 @@
 # The config of cinn-diff. `cinn-diff run` measures it on this machine.
 version: 1
 baseline: static
-# Needs a Paddle build with CINN and a GPU; `cinn-diff doctor` checks a runner. `prim` runs on any CPU.
+# `prim` runs on any CPU, and does not test CINN. `cinn` needs a Paddle build with CINN, and a GPU.
 candidate: cinn
 
 models:
   - {name: lenet, builtin: lenet, mode: train}
   - {name: bert, builtin: bert}
+  # The ops that a pull request touches. On this machine, name the change with `cinn-diff run --since REF`.
+  - {name: touched, ops: changed}
   # - {name: mine, file: models/mine.py}
 
 # What makes a pull request a compiler PR. Left out, it is the compiler's part of PaddlePaddle/Paddle.

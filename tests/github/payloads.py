@@ -1,5 +1,6 @@
 """The JSON of the local GitHub, and its events, which are GitHub's own examples with our values put in."""
 
+import difflib
 import functools
 import json
 from datetime import datetime, timezone
@@ -37,10 +38,14 @@ def pull(hub, it):
     }
 
 
-def changed_file(change):
+def changed_file(hub, commit, change):
     if isinstance(change, tuple):
-        return {"status": "renamed", "previous_filename": change[0], "filename": change[1]}
-    return {"status": "modified", "filename": change}
+        return {"status": "renamed", "previous_filename": change[0], "filename": change[1], "changes": 0}
+    before, after = (one.files.get(change, b"") for one in (hub.commits[commit.parents[0]], commit))
+    texts = [data.decode(errors="replace").splitlines() for data in (before, after)]
+    # GitHub's patch starts at the first hunk, and is left out where it is empty or large.
+    patch = "\n".join(list(difflib.unified_diff(*texts, lineterm=""))[2:])
+    return {"status": "modified", "filename": change} | ({"patch": patch} if 0 < len(patch) < 2**18 else {})
 
 
 def comment(it):

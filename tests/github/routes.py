@@ -79,8 +79,8 @@ def get_pull(hub, call, number):
 
 @route("GET", "/pulls/{pull_number}/files", "pull-requests")
 def list_files(hub, call, number):
-    changed = hub.commits[hub.pulls[int(number)].head].changed
-    return paged(call, [payloads.changed_file(change) for change in changed[:3000]])
+    commit = hub.commits[hub.pulls[int(number)].head]
+    return paged(call, [payloads.changed_file(hub, commit, change) for change in commit.changed[:3000]])
 
 
 @route("GET", "/pulls/{pull_number}/reviews", "pull-requests")
@@ -90,8 +90,10 @@ def list_reviews(hub, call, number):
 
 @route("GET", "/compare/{basehead}", "contents")
 def compare(hub, call, basehead):
-    changed = found(hub.resolve(basehead.split("...")[1])).changed
-    return Reply(200, {"files": [payloads.changed_file(change) for change in changed[:300]]})
+    commit = found(hub.resolve(basehead.split("...")[1]))
+    return Reply(
+        200, {"files": [payloads.changed_file(hub, commit, change) for change in commit.changed[:300]]}
+    )
 
 
 @route("GET", "/contents/{path}", "contents")

@@ -82,10 +82,11 @@ def test_a_wheel_of_the_same_name_is_never_taken_from_a_cache(runner, world, tmp
 def test_the_wheel_is_what_runs_and_a_missing_base_paddle_only_costs_a_note(runner, world):
     write_files(runner, {f"cinn-diff-wheel/dist/{wheels.NAME}": wheels.wheel("b" * 40)})
     paddle = {"artifact": "wheel", "base": f"{world.server.url}/blobs/{wheels.NAME}"}
-    done = step("measure", paddle, overrides={"rtol": 0.25})
+    done = step("measure", paddle, overrides={"rtol": 0.25}, changed_ops=["gelu", "lerp"])
     assert done.exit_code == 0, done.output
     results = read_results(runner / "cinn-diff-out" / "results.json")
     assert (results.environment.commit[:7], results.origin) == ("b" * 7, {"head": "a" * 40, "source": "s"})
+    assert [(one.op, one.covered) for one in results.coverage.changed] == [("gelu", True), ("lerp", False)]
     assert results.overrides == {"rtol": "0.25"}
     assert "base branch's Paddle could not be installed" in results.notes[-1]
 

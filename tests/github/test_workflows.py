@@ -160,9 +160,9 @@ def test_the_scheduled_sweep_updates_each_pull_request_that_is_behind(world, act
         world.open(changed=["docs/index.md"]),
         world.open("outsider", branch="$(touch${IFS}pwned)"),
     )
-    world.finish(world.run_of(compiler), "mismatch")
+    world.hub.end_run(world.run_of(compiler), "cancelled")
     assert actions.sweep() == {"find", "update"}
-    assert (world.state(docs), world.state(compiler)) == ("success", "failure")
+    assert (world.state(docs), world.state(compiler)) == ("success", "error")
     assert actions.sweep({"budget": "50"}) == {"find"}
     assert not list(world.folder.rglob("pwned"))
 

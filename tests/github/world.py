@@ -13,6 +13,7 @@ import yaml
 from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
+from cinn_diff.core.coverage import coverage_of
 from cinn_diff.core.results import Environment, Fault, ModelResult, Results
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.formats.results_file import write_results
@@ -209,12 +210,15 @@ class World:
         plan = json.loads(planned.outputs["plan"])
         merged = self.hub.resolve(plan["origin"]["base"] or run.head).files | self.hub.commits[run.head].files
         config = parse_config(merged[plan["config"]], plan["config"])
-        names = plan["overrides"]["models"] or [model.name for model in config.models]
+        names = plan["overrides"]["models"] or [
+            model.name for model in config.models_to_run(plan["changed_ops"])
+        ]
         overrides = {key: str(value) for key, value in plan["overrides"].items() if value}
         return Results(
             [row(name, status if name == names[0] else "pass") for name in names],
             Environment(paddle="0.0.0", commit="f" * 40, device="cpu"),
             partial=bool(overrides),
+            coverage=coverage_of(plan["changed_ops"] or (), None, plan["changed_ops"]),
             selected=names,
             overrides=overrides,
             config_digest=config.digest,

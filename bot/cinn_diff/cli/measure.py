@@ -48,11 +48,14 @@ def measure(plan_text: str, shard: int, wheels: Path, out: Path) -> None:
             atol=plan.overrides.atol,
             deny_ops=plan.overrides.deny_ops,
             origin=plan.origin.as_dict(),
-            notes=(note,) if note else (),
+            notes=(*plan.notes, note) if note else plan.notes,
+            changed_ops=plan.changed_ops,
         )
         results = run_suite(options, show_progress)
     # A shard may have no model; `merge` judges the whole.
-    sys.exit(EXIT_STATUS[results.verdict] if results.models else 0)
+    # A release's numbers are for its gate to judge, and "Re-run failed jobs" must not retry them.
+    is_done = not results.models or (plan.release and results.verdict == "fail")
+    sys.exit(0 if is_done else EXIT_STATUS[results.verdict])
 
 
 def _python_under_test(paddle: Install, wheels: Path, scratch: Path) -> str:

@@ -15,8 +15,17 @@ from ..formats.config import Config, ModelConfig
 from ..report.comment import status_line
 from .api import Api
 from .artifacts import fetch_results
+from .changed_ops import read_changed_ops
 from .facts import MAX_DESCRIPTION, STATUS_OF_VERDICT, Attempt, CommitStatus, WorkflowRun, shortened
-from .provenance import OTHER_BASE, OTHER_CONFIG, RunOrigin, origin_problem, suite_problem, with_missing_rows
+from .provenance import (
+    OTHER_BASE,
+    OTHER_CONFIG,
+    RunOrigin,
+    changed_ops_problem,
+    origin_problem,
+    suite_problem,
+    with_missing_rows,
+)
 from .relevance import release_suite
 from .scope import Scope, config_at
 
@@ -66,8 +75,15 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
     if objection or not whole_suite:
         return CommitVerdict(results, objection)
     judged = judge_suite(results, scope.required)
-    if judged.verdict == "pass" and run.conclusion != "success":
+    if judged.verdict != "pass":
+        return judged
+    if run.conclusion != "success":
         return CommitVerdict(results, "The results pass, but a job of the run failed.")
+    config = scope.measured.config
+    if config and any(model.ops == "changed" for model in config.models):
+        objection = changed_ops_problem(results, read_changed_ops(api, scope.changes, run.head))
+        if objection:
+            return CommitVerdict(results, objection)
     return judged
 
 

@@ -71,4 +71,5 @@ def changes(files: Iterable[File], limit: int) -> ChangedPaths:
     listed = list(files)
     paths = [file.filename for file in listed]
     paths += [file.previous_filename for file in listed if file.status == "renamed"]
-    return ChangedPaths(tuple(paths), truncated=len(listed) >= limit)
+    patches = {file.filename: file.patch for file in listed if file.status != "renamed" or file.changes}
+    return ChangedPaths(tuple(paths), len(listed) >= limit, patches)

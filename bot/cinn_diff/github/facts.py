@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..core.results import Verdict
@@ -127,6 +128,8 @@ class ChangedPaths:
     paths: tuple[str, ...]
     # GitHub stopped listing, so any other path may have changed too.
     truncated: bool = False
+    # The diff of each file whose content changed. None where GitHub leaves it out.
+    patches: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

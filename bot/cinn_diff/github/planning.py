@@ -14,6 +14,7 @@ from ..core.errors import CannotJudge
 from ..formats.config import Config
 from ..formats.github_settings import PLACEHOLDER
 from .api import Api
+from .changed_ops import incomplete_note, read_changed_ops
 from .facts import Attempt
 from .provenance import OTHER_BASE, RunOrigin
 from .relevance import release_suite
@@ -54,6 +55,9 @@ class Plan(BaseModel):
     # Asked for by a command, and reported in a reply.
     apart: bool = False
     release: bool = False
+    # The ops that the change touches. None when there is no change, as for a release.
+    changed_ops: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
 
 
 def read_plan(text: str) -> Plan:
@@ -75,7 +79,7 @@ def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt
     scope = pull_scope(api, config_path, number, base["ref"], head)
     if request is None and not scope.relevance.measure:
         return None
-    plan = _plan(scope, base["sha"], {"pr": str(number), "sha": head})
+    plan = _plan(api, scope, base["sha"], {"pr": str(number), "sha": head})
     if request is None:
         return plan
     shards = min(plan.shards, len(request.overrides.models) or plan.shards)
@@ -84,7 +88,7 @@ def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt
 
 def plan_queue(api: Api, config_path: str, group: dict[str, Any]) -> Plan | None:
     scope = queue_scope(api, config_path, group["base_ref"].removeprefix("refs/heads/"), group["head_sha"])
-    return _plan(scope, group["base_sha"], None) if scope.relevance.measure else None
+    return _plan(api, scope, group["base_sha"], None) if scope.relevance.measure else None
 
 
 def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str | None) -> Plan:
@@ -113,7 +117,7 @@ def _request(api: Api, number: int, head: str, attempt: Attempt) -> RunRequest |
     return state.request_served_by(attempt) if state and state.head == head else None
 
 
-def _plan(scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Plan:
+def _plan(api: Api, scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Plan:
     config = scope.settings
     if config is None or scope.measured.config is None:
         raise CannotJudge(scope.measured.problem or f"There is no {scope.config_path} to take models from.")
@@ -126,9 +130,16 @@ def _plan(scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Pl
     paddle = _one_source(
         config, wheel, _fill(source.base, {"base_sha": base_sha, "base_branch": scope.base_branch})
     )
+    note = incomplete_note(scope.changes)
     origin = _origin(config, paddle, scope.head, scope.base_branch)
     return Plan(
-        config=scope.config_path, origin=origin, paddle=paddle, shards=config.shards, jobs=config.jobs
+        config=scope.config_path,
+        origin=origin,
+        paddle=paddle,
+        shards=config.shards,
+        jobs=config.jobs,
+        changed_ops=read_changed_ops(api, scope.changes, scope.head),
+        notes=(note,) if note else (),
     )
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from ..core.coverage import changed_ops_of
 from ..core.results import ModelResult, Results
 from ..formats.config import Config
 
@@ -66,12 +67,19 @@ def suite_problem(results: Results, config: Config | None) -> str | None:
     return None
 
 
+def changed_ops_problem(results: Results, touched: Collection[str]) -> str | None:
+    """The run may know of more ops: the diff shrinks when the base branch takes in some of its commits."""
+    if set(touched) <= set(changed_ops_of(results) or ()):
+        return None
+    return "The run did not sweep every op that this change touches."
+
+
 def with_missing_rows(results: Results, config: Config | None) -> Results:
     """Adds a `missing` row for everything that should have run and has no row."""
     rows = {row.name for row in results.models}
     models = {row.model or row.name for row in results.models}
     expected = (
-        {model.name: model.row_names() for model in config.models}
+        {model.name: model.row_names() for model in config.models_to_run(changed_ops_of(results))}
         if config
         else dict.fromkeys(results.selected)
     )

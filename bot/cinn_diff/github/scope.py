@@ -59,6 +59,7 @@ class Scope:
     base: ReadConfig
     # The config whose models run: the change's own, if it brings one.
     measured: ReadConfig
+    changes: ChangedPaths
     relevance: Relevance
 
     @property
@@ -133,4 +134,4 @@ def _scope(
 ) -> Scope:
     relevance = assess(changes, base.config, path)
     measured = read_config(api, path, head) if relevance.changes_config else base
-    return Scope(path, base_branch, head, base, measured, relevance)
+    return Scope(path, base_branch, head, base, measured, changes, relevance)
