@@ -45,7 +45,8 @@ TRIGGERS = {
 def shows(name, fault):
     truth = TRUTH[name]
     phase = "backward" if truth["mode"] == "train" else "forward"
-    told = f"{','.join(fault.slice).replace('pd_op.', '')} {fault.symptom} {fault.message} {' '.join(fault.case)}"
+    ops = ",".join(fault.slice).replace("pd_op.", "")
+    told = " ".join(map(str, (ops, fault.symptom, fault.message, *fault.case)))
     blamed = fault.guilty_pass == truth["culprit_pass"] or (fault.symptom, fault.guilty_pass) == (
         "crash",
         None,
@@ -77,9 +78,8 @@ def main(out, seed, minutes, *pipelines):
                 rules = ops_with_rules(job)
             coverage = coverage_of(run.exercised, rules, None)
             write_results(Results([run.row], coverage=coverage), folder / "results.json")
-            print(
-                f"{pipeline} {way}: {case_words(run.row)}; {cpu_seconds() - start:.0f} CPU s; {coverage.rules}"
-            )
+            print(f"{pipeline} {way}: {case_words(run.row)}; {cpu_seconds() - start:.0f} CPU s")
+            print(f"  {coverage.rules.covered} of {coverage.rules.total} ops with a rule")
             for name in (name for name in TRUTH if TRUTH[name]["candidate"] == pipeline):
                 if cases := [fault.case_label for fault in run.every_fault if shows(name, fault)]:
                     found.add(name)

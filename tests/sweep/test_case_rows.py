@@ -51,6 +51,11 @@ def test_only_enough_agreeing_cases_pass_and_any_new_fault_fails(row, status, ve
     assert (settled.status, settled.verdict) == (status, verdict)
 
 
+def test_a_bad_line_is_still_named_when_a_fault_fails_the_row():
+    row = settle(join_parts([part(fault(), planned=1, failed=1, halted="line 4 is bad")]))
+    assert (row.verdict, row.notes) == ("fail", ["line 4 is bad"])
+
+
 def test_a_fault_is_told_once_with_its_count_its_smallest_case_and_its_reproducer():
     parts = [
         part(fault(lines=9, repro="a/repro.py")),

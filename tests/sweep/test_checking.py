@@ -81,6 +81,7 @@ def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
         f'paddle.save(Tensor([2],"float32"), "{tmp_path}/written", )': "not one of this Paddle's",
         f'paddle.utils.download.os.mkdir("{tmp_path}/written", )': "not one of this Paddle's",
         'paddle.matmul(Tensor([2, 3],"float32"), Tensor([4, 5],"float32"), )': "eager mode raised ValueError",
+        f'paddle._C_ops.save(Tensor([2],"float32"), "{tmp_path}/written", )': "private",
         "paddle.rand(list[2,], )": "random",
         call("sin", 0): "empty",
     }
@@ -88,7 +89,7 @@ def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
         row = calls(line)
         assert (row.verdict, row.cases.passed) == ("error", 0) and reason in row.message, line
     row = calls(*SINES, *unjudged)
-    assert (row.verdict, row.cases.passed, row.cases.unjudged) == ("pass", 24, 8)
+    assert (row.verdict, row.cases.passed, row.cases.unjudged) == ("pass", 24, 9)
     assert not (tmp_path / "written").exists()
 
 

@@ -9,6 +9,7 @@ run.
 from __future__ import annotations
 
 import ast
+import hashlib
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -50,9 +51,9 @@ class TracedCall:
     tensors: tuple[tuple[Shape, str], ...]
 
 
-def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, TracedCall | BadLine]]:
-    """Each different call once, with the number of the line that first holds it."""
-    seen: set[str] = set()
+def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, str | BadLine]]:
+    """The line of each different call, with its number. As text, millions of them fit in memory."""
+    seen: set[bytes] = set()
     for number, line in enumerate(map(str.strip, lines), start=1):
         if not line or line.startswith("#"):
             continue
@@ -61,9 +62,9 @@ def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, TracedCall | BadLine
         except BadLine as problem:
             yield number, problem
             continue
-        if (key := repr(call)) not in seen:
+        if (key := hashlib.sha256(ascii(call).encode()).digest()) not in seen:
             seen.add(key)
-            yield number, call
+            yield number, line
 
 
 def parse_call(line: str) -> TracedCall:

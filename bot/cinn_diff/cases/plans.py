@@ -22,7 +22,7 @@ from ..core.errors import CannotJudge
 from .case import Case, Input, Rejected
 from .draw import Draw, Evaluate, Traits, Unfit
 from .generator import new_generator
-from .notation import TracedCall
+from .notation import TracedCall, parse_call
 from .recipes import RECIPES
 from .values import ANY, ORDINARY, PROBABILITY, Domain, Fill, Style
 
@@ -120,7 +120,7 @@ class CallPlan:
     """A traced call. The notation gives no values, so usual domains are tried until one gives numbers."""
 
     line: int
-    call: TracedCall
+    text: str
     seed: int
     max_elements: int
 
@@ -129,27 +129,33 @@ class CallPlan:
         return f"line {self.line}"
 
     def forms(self) -> Iterator[Form]:
-        tensors = self.call.tensors
+        call = parse_call(self.text)
+        tensors = call.tensors
+        # Recipes use the raw bindings of ops, but among those are some that read and write files.
+        if call.step.api.startswith("_"):
+            raise Rejected("it is private to Paddle")
         if sum(math.prod(shape) for shape, _ in tensors) > self.max_elements:
             raise too_large(self.max_elements)
         if any(dtype.startswith("float8") for _, dtype in tensors):
             raise Rejected("NumPy has no float8")
         # An integer beside floats is most likely an index, and one among integers may be a divisor.
-        last = min(10, *(size for shape, _ in tensors for size in shape or [1]), 10) - 1
+        last = min([10, *(size for shape, _ in tensors for size in shape or [1])]) - 1
         beside_floats = any(precision(dtype) for _, dtype in tensors)
         integers = Domain(0, max(0, last)) if beside_floats else Domain(1, max(1, last))
         for floats in (ANY, PROBABILITY, Domain(1.05)):
-            yield partial(self._draw, floats, integers, finite=True)
+            yield partial(self._draw, call, floats, integers, finite=True)
         for whole in (Domain(1, 1), Domain(0, 0)):
-            yield partial(self._draw, PROBABILITY, whole, finite=True)
-        yield partial(self._draw, ANY, integers, finite=False)
+            yield partial(self._draw, call, PROBABILITY, whole, finite=True)
+        yield partial(self._draw, call, ANY, integers, finite=False)
 
-    def _draw(self, floats: Domain, integers: Domain, evaluate: Evaluate, finite: bool) -> Case:
+    def _draw(
+        self, call: TracedCall, floats: Domain, integers: Domain, evaluate: Evaluate, finite: bool
+    ) -> Case:
         d = Draw(evaluate, "calls", 0, balanced=False)
-        for place, (shape, dtype) in enumerate(self.call.tensors):
+        for place, (shape, dtype) in enumerate(call.tensors):
             fill = Fill("normal", floats if precision(dtype) else integers, self.seed * 1000 + place)
             d.add(Input(shape, dtype, fill))
-        d.call(self.call.step.api, *self.call.step.args, **self.call.step.kwargs)
+        d.call(call.step.api, *call.step.args, **call.step.kwargs)
         if finite and any(np.isnan(widen(array)).any() for result in d.results for array in result.arrays):
             raise Rejected("its results hold NaN")
         return d.finish()

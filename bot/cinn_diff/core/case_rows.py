@@ -79,10 +79,12 @@ def settle(row: ModelResult, unseen_known: Sequence[str] = ()) -> ModelResult:
     if first and (first.known_reason is None or not objection):
         status = STATUS_OF_SYMPTOM.get(first.symptom, "mismatch")
         known = first.known_reason is not None
+        halted = [row.cases.halted] if row.cases and row.cases.halted else []
         return replace(
             row,
             status=status,
             known=known,
+            notes=list(dict.fromkeys([*row.notes, *halted])),
             mismatch=first.mismatch,
             on_base=first.on_base,
             base_status={"pass": "pass", "fail": status, None: None}[first.on_base],
@@ -101,7 +103,10 @@ def _objection(row: ModelResult) -> tuple[Status, str] | None:
         return "not_compiled" if row.status == "not_compiled" else "error", cases.halted
     if cases.finished < cases.planned:
         return "missing", f"The run ended after {cases.finished:,} of its {cases.planned:,} cases."
-    if not cases.finished or cases.unjudged > MOST_SET_ASIDE * cases.finished:
+    # One shard's share may be just the op that this machine cannot run; the whole row is judged when they
+    # join.
+    most = MOST_SET_ASIDE if cases.planned >= cases.total else 1.0
+    if cases.unjudged == cases.finished or cases.unjudged > most * cases.finished:
         commonest = f" The commonest reason: {cases.set_aside[0].reason}" if cases.set_aside else ""
         return "error", f"{cases.unjudged:,} of its {cases.finished:,} cases could not be judged.{commonest}"
     if (kind := PIPELINES.get(row.candidate or "")) and kind.must_rewrite and not row.rewrites:

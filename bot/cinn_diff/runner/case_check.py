@@ -52,6 +52,7 @@ from .worker_pool import WorkerPool
 # Paddle keeps something of every program that it has traced, and each collection of garbage gets slower.
 BATCHES_PER_WORKER = 32
 LONGEST_REASON = 160
+UNEXPLAINED = "A pack of cases failed once. Each of them then passed alone, and the pack did not fail again."
 DROWNED = "its results are lost in rounding noise"
 NOTHING_TO_COMPARE = "its results are empty or all NaN, so they agree whatever the compiler does"
 
@@ -149,7 +150,7 @@ class _Batch:
             if worst.status in CANDIDATE_WRONG:
                 self._tell(entries, checks[-1], evidence, counted)
             elif counted:
-                pass
+                self.run.add(self.run.part(notes=[UNEXPLAINED]))
             elif worst.substance.drowned and not any(worst.substance.floats.values()):
                 self._set_aside(entries[0].label, DROWNED)
             elif worst.against_original:
@@ -183,7 +184,9 @@ class _Batch:
             with self._captured(entries, self.job.base_pool) as on_base:
                 evidence.base = self._examine(on_base)[1]
         (row,) = build_rows([evidence])
-        label = ", ".join(entry.label for entry in entries)
+        label = entries[0].label + (
+            f" with the {len(entries) - 1} cases packed after it" if entries[1:] else ""
+        )
         lines = [line for entry in entries for line in case_lines(entry.built.case)]
         faults = [
             replace(fault, occurrences=1, layer=None, source=None, case=lines, case_label=label)
