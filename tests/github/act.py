@@ -57,6 +57,8 @@ class Actions:
     def run(self, run):
         """Runs a run of the Hub to its end, and gives the jobs that started."""
         variables = {"GITHUB_RUN_ID": run.id, "GITHUB_RUN_ATTEMPT": run.attempt, "SHA_REF": run.head}
+        if run.event == "schedule":
+            variables["GITHUB_REF"] = f"refs/heads/{run.branch}"
         succeeded, jobs = self._act(run.workflow, run.event, run.payload, run.head, variables)
         self.hub.end_run(run, "success" if succeeded else "failure")
         return jobs

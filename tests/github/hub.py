@@ -12,6 +12,7 @@ BOT = "github-actions[bot]"
 MEASURE = "cinn-diff-measure.yml"
 RELAY = "cinn-diff-relay.yml"
 SWEEP = "cinn-diff-sweep.yml"
+NIGHTLY = "cinn-diff-nightly.yml"
 COMPILER_FILE = "paddle/cinn/fuse.cc"
 
 

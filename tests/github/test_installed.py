@@ -14,13 +14,13 @@ from tests.github.large_report import finished_run, publish_in_a_process
 from tests.github.tools import offline_uv, python_tool, source_copy
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_init_run_compare_and_publish_work_once_installed(tmp_path, world, route):
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+def test_init_run_compare_publish_and_both_sweeps_work_once_installed(tmp_path, world, route):
     uv, env, project = python_tool("uv"), tmp_path / "env", tmp_path / "a project"
     project.mkdir()
 
-    def run(*command, cwd=project, status=0):
-        variables = os.environ | offline_uv(tmp_path)
+    def run(*command, cwd=project, status=0, job=None):
+        variables = os.environ | offline_uv(tmp_path) | (job or {})
         done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, check=False)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
@@ -52,8 +52,11 @@ def test_init_run_compare_and_publish_work_once_installed(tmp_path, world, route
     run(cinn_diff, "init", "--source", "paddle/cinn-diff@" + "5" * 40)
     assert len(list((project / ".github" / "workflows").iterdir())) == len(NAMES)
     assert "has no Paddle" in " ".join(run(cinn_diff, "run", status=2).split())
+    config = project / "cinn-diff.yml"
+    config.write_text(config.read_text().replace("models:\n", "models:\n  - {name: sweep, ops: [silu]}\n"))
     run(cinn_diff, "run", "--python", sys.executable, "--out", "out")
-    assert json.loads((project / "out" / "results.json").read_text())["verdict"] == "pass"
+    results = json.loads((project / "out" / "results.json").read_text())
+    assert results["verdict"] == "pass" and results["models"][0]["cases"]["passed"] > 0
     assert len(list(env.glob("lib/*/site-packages/cinn_diff/formats/*.schema.json"))) == 2
 
     dumps = [write(tmp_path / f"dump{y}", {"exp-input-x": 1, "exp-output-y": y}) for y in (2, 3)]
@@ -61,3 +64,5 @@ def test_init_run_compare_and_publish_work_once_installed(tmp_path, world, route
     pull = finished_run(world)
     publish_in_a_process(world, pull, env / "bin" / "python")
     assert pull.labels == {"automerge"}
+    world.hub.add_comment(pull, "writer", "/cinn-diff hold")
+    assert "To update: 1." in run(cinn_diff, "sweep", job=world.variables("sweep", "schedule", {}))

@@ -2,16 +2,11 @@
 
 import re
 
-import cmarkgfm
 import pytest
-from cmarkgfm.cmark import Options
 
+from tests.github.hostile_text import HOSTILE, assert_text_is_inert
 from tests.github.large_report import finished_run, publish_in_a_process
 from tests.github.world import config_text, main_comments, row
-
-HOSTILE = (
-    "@team #1 ` | [x](//evil.test) <img src=x>\n```\n</details>\n<!-- cinn-diff state 1 A -->\n::error::x"
-)
 
 
 def test_500_models_take_at_most_15_calls_and_no_paddle(world):
@@ -33,13 +28,7 @@ def test_500_models_fit_in_a_comment_with_the_failures_first(world, failing):
 
 def assert_inert(world, pull):
     bodies = [comment.body for comment in pull.comments if comment.user.endswith("[bot]")]
-    assert any("@team" in body for body in bodies)
-    for body in bodies:
-        assert body.count("<!--") == 1
-        html = cmarkgfm.github_flavored_markdown_to_html(body, Options.CMARK_OPT_UNSAFE)
-        outside_code = re.sub(r"(?s)<code.*?</code>", "", html)
-        assert not re.search(r"@team|#1|evil|<img|::error", outside_code), outside_code
-        assert outside_code.count("<details") == outside_code.count("</details")
+    assert_text_is_inert(bodies)
 
 
 @pytest.mark.parametrize("counts", [True, False])

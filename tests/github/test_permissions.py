@@ -5,7 +5,7 @@ from tests.github.hub import BASE, UPSTREAM
 from tests.github.world import JOBS, job_permissions
 
 # Only for `uses: ./` in this repository's copy of the workflows.
-FOR_CHECKOUT = {"command --acknowledge": {"contents": "read"}}
+FOR_CHECKOUT = {step: {"contents": "read"} for step in ("command --acknowledge", "nightly --recall")}
 
 
 def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
@@ -49,5 +49,8 @@ def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
         GITHUB_SHA=release.head,
         GITHUB_RUN_ID=str(release.id),
     )
+
+    for step in ("nightly --recall", "nightly"):
+        world.step_of(world.nightfall(), step)
 
     assert used == {step: job_permissions(step) for step in JOBS}

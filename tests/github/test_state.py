@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from cinn_diff.github.packing import MAX_STATE_BYTES
 from cinn_diff.github.state import (
     AS_JSON,
-    MAX_STATE_BYTES,
     VERSION,
     Overrides,
     RunRequest,

@@ -2,6 +2,7 @@
 only at effects."""
 
 import json
+import re
 
 import pytest
 
@@ -85,6 +86,7 @@ def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions, re
     assert (actions.store / str(run.id) / "cinn-diff-1" / "norm" / "repro.py").is_file()
 
 
+@pytest.mark.slow
 def test_a_forks_pull_request_is_measured_without_writing_and_earns_the_label_by_approval(world, actions):
     world.configure(speed=False, models=[SMALL], paddle={"artifact": "wheel", "wait_minutes": 0})
     pull = world.open("outsider", branch="$(touch${IFS}pwned)")
@@ -124,6 +126,7 @@ def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(wor
     assert (world.state(pull), pull.labels) == ("success", set())
 
 
+@pytest.mark.slow
 def test_a_push_is_pending_and_a_wheel_that_never_came_is_named(world, actions):
     world.configure(paddle=by_url(world))
     pull = world.open(labels={"automerge"})
@@ -154,6 +157,7 @@ def test_the_relay_wakes_the_publisher_for_a_review_that_takes_a_side(world, act
         assert actions.run(run) == jobs
 
 
+@pytest.mark.slow
 @today
 def test_the_scheduled_sweep_updates_each_pull_request_that_is_behind(world, actions):
     docs, compiler = (
@@ -167,9 +171,10 @@ def test_the_scheduled_sweep_updates_each_pull_request_that_is_behind(world, act
     assert not list(world.folder.rglob("pwned"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "conclusion", "state"),
-    [(NORM, "failure", "failure"), pytest.param(SMALL, "success", "success", marks=pytest.mark.slow)],
+    [(NORM, "failure", "failure"), (SMALL, "success", "success")],
 )
 def test_a_release_tag_is_gated(world, actions, model, conclusion, state):
     wheel = f"{world.server.url}/blobs/{{version}}/{wheels.NAME}"
@@ -218,3 +223,18 @@ def test_runners_that_have_cinn_diff_measure_with_a_config_kept_elsewhere(world,
     assert "[measure] ⭐ Run Main Install cinn-diff" not in actions.log
     actions.publish()
     assert (world.state(pull), pull.labels) == ("success", {"automerge"})
+
+
+@pytest.mark.slow
+@today
+def test_a_night_opens_the_tracking_issue_with_its_fault_and_reproducer(world, actions):
+    paddle = {"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'}
+    world.configure(speed=False, models=[NORM], paddle=paddle, nightly={"minutes": 0.01}, tolerance=1e-3)
+    run = world.nightfall()
+    assert actions.run(run) == {"recall", "plan", "build", "measure", "merge", "explore", "report"}
+    (issue,) = world.hub.issues.values()
+    assert (run.conclusion, "**`p_norm`** in `norm`" in issue.body) == ("success", True)
+    reproducer, artifact = re.search(r"Reproducer: `(.+?)`.* --name (\S+)`", issue.body).groups()
+    assert (actions.store / str(run.id) / artifact / reproducer).is_file()
+    explored = json.loads((actions.store / str(run.id) / "cinn-diff-explore-1" / "results.json").read_text())
+    assert explored["models"][0]["cases"]["passed"] > 0 and explored["environment"]["commit"][:7] == BUILT[:7]

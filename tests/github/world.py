@@ -23,6 +23,7 @@ from tests.github.hub import (
     BOT,
     COMPILER_FILE,
     MEASURE,
+    NIGHTLY,
     RELAY,
     REPOSITORY,
     UPSTREAM,
@@ -44,6 +45,8 @@ JOBS = {
     "command": ("command", "answer"),
     "sweep": ("sweep", "find"),
     "publish --pull": ("sweep", "update"),
+    "nightly --recall": ("nightly", "recall"),
+    "nightly": ("nightly", "report"),
     "gate": ("release", "gate"),
 }
 
@@ -198,10 +201,19 @@ class World:
             self.succeed("publish --pull", "schedule", {}, entry["pull"])
         return [entry["pull"] for entry in behind]
 
+    def step_of(self, run, step, *arguments, **env):
+        env |= {"GITHUB_RUN_ID": str(run.id), "GITHUB_RUN_ATTEMPT": str(run.attempt), "GITHUB_SHA": run.head}
+        env |= {"GITHUB_REF_NAME": run.branch, "GITHUB_REF": f"refs/heads/{run.branch}"}
+        return self.step(step, run.event, run.payload, *arguments, **env)
+
     def plan(self, run):
-        numbers = {"GITHUB_RUN_ID": str(run.id), "GITHUB_RUN_ATTEMPT": str(run.attempt)}
-        numbers |= {"GITHUB_SHA": run.head, "GITHUB_REF_NAME": run.branch}
-        return self.step("plan", run.event, run.payload, "--out", self.folder / "plan", **numbers)
+        env = {}
+        if run.workflow == NIGHTLY:
+            env["CINN_DIFF_EXPLORATION"] = self.step_of(run, "nightly --recall").outputs["exploration"]
+        return self.step_of(run, "plan", "--out", self.folder / "plan", **env)
+
+    def nightfall(self):
+        return self.hub.start_run(NIGHTLY, "schedule", self.hub.branches[BASE], UPSTREAM, BASE)
 
     def results(self, run, status="pass"):
         """What a GPU job would leave for this run's plan, with `status` for the first model."""
@@ -225,10 +237,10 @@ class World:
             origin={key: value for key, value in plan["origin"].items() if value},
         )
 
-    def upload(self, run, results):
+    def upload(self, run, results, prefix="cinn-diff"):
         write_results(results, self.folder / "results.json")
         data = (self.folder / "results.json").read_bytes()
-        self.hub.upload(run, f"cinn-diff-results-{run.attempt}", {"results.json": data})
+        self.hub.upload(run, f"{prefix}-results-{run.attempt}", {"results.json": data})
 
     def finish(self, run, outcome="pass"):
         """`outcome` is a status for the first model, or whole Results."""

@@ -53,6 +53,9 @@ Next:
 )
 @click.option("--release-tags", metavar="PATTERN", help="The tags to gate, or none. Default: v*.")
 @click.option(
+    "--nightly", metavar="CRON", help="When the nightly runs, in UTC, or none. Default: 17 18 * * *."
+)
+@click.option(
     "--update", is_flag=True, help="Renew the workflows from the recorded choices and these options."
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
@@ -89,8 +92,7 @@ def _choose(recorded: Choices, given: dict[str, Any]) -> Choices:
     for key in ("runner", "build_runner"):
         if given[key]:
             given[key] = runner_keys([name.strip() for name in given[key].split(",")])
-    if given["release_tags"] == "none":
-        given["release_tags"] = False
+    given |= {key: False for key in ("release_tags", "nightly") if given[key] == "none"}
     keys = recorded.model_dump() | {key: value for key, value in given.items() if value is not None}
     try:
         choices = Choices.model_validate({key: value for key, value in keys.items() if value != ""})

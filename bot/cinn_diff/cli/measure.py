@@ -10,21 +10,29 @@ import click
 
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
+from ..formats.config_file import load_config
 from ..github import actions
 from ..github.install import fresh_paddle, only_wheel, runner_python
 from ..github.planning import Install, Plan, read_plan
 from ..report.safe_text import printable
+from ..runner.explore import ExploreOptions, explore
 from ..runner.suite_run import RunOptions, run_suite
 from .progress import show_progress
 from .steps import out_option, plan_option, wheels_option
+
+# The top-level keys of the suite that its generated graphs run under too.
+SHARED_WITH_EXPLORE = ("device", "deny_ops", "tolerance", "timeout", "env", "baseline_env", "candidate_env")
 
 
 @click.command()
 @plan_option
 @click.option("--shard", type=click.IntRange(min=1), default=1, help="Which of the plan's shards, from 1.")
+@click.option(
+    "--explore", "exploring", is_flag=True, help="Run a night's generated graphs instead of a shard."
+)
 @wheels_option
 @out_option
-def measure(plan_text: str, shard: int, wheels: Path, out: Path) -> None:
+def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path) -> None:
     """Workflow step: install the Paddle under test, and run one shard with it."""
     (out / "results.json").unlink(missing_ok=True)
     with actions.explaining_failure(out), tempfile.TemporaryDirectory(prefix="cinn-diff-paddle-") as scratch:
@@ -34,28 +42,53 @@ def measure(plan_text: str, shard: int, wheels: Path, out: Path) -> None:
                 f"--shard {shard}: the plan has {plan.shards} shard(s). Write K from 1 to that."
             )
         python = _python_under_test(plan.paddle, wheels, Path(scratch))
-        base_python, note = _base_python(plan, Path(scratch))
-        options = RunOptions(
-            config=Path(plan.config),
-            out=out,
-            models=plan.overrides.models,
-            python=python,
-            base_python=base_python,
-            base_for_all=plan.release and base_python is not None,
-            shard=(shard, plan.shards),
-            jobs=plan.jobs,
-            rtol=plan.overrides.rtol,
-            atol=plan.overrides.atol,
-            deny_ops=plan.overrides.deny_ops,
-            origin=plan.origin.as_dict(),
-            notes=(*plan.notes, note) if note else plan.notes,
-            changed_ops=plan.changed_ops,
-        )
-        results = run_suite(options, show_progress)
+        if exploring:
+            results = explore(_explore_options(plan, python, out), show_progress)
+        else:
+            results = run_suite(_run_options(plan, shard, python, out, Path(scratch)), show_progress)
     # A shard may have no model; `merge` judges the whole.
     # A release's numbers are for its gate to judge, and "Re-run failed jobs" must not retry them.
     is_done = not results.models or (plan.release and results.verdict == "fail")
     sys.exit(0 if is_done else EXIT_STATUS[results.verdict])
+
+
+def _run_options(plan: Plan, shard: int, python: str, out: Path, scratch: Path) -> RunOptions:
+    base_python, note = _base_python(plan, scratch)
+    return RunOptions(
+        config=Path(plan.config),
+        out=out,
+        models=plan.overrides.models,
+        python=python,
+        base_python=base_python,
+        base_for_all=plan.release and base_python is not None,
+        shard=(shard, plan.shards),
+        jobs=plan.jobs,
+        rtol=plan.overrides.rtol,
+        atol=plan.overrides.atol,
+        deny_ops=plan.overrides.deny_ops,
+        origin=plan.origin.as_dict(),
+        notes=(*plan.notes, note) if note else plan.notes,
+        changed_ops=plan.changed_ops,
+    )
+
+
+def _explore_options(plan: Plan, python: str, out: Path) -> ExploreOptions:
+    if plan.exploration is None:
+        raise CannotJudge("This plan has nothing to explore. Run this step only if `plan` says `explore`.")
+    suite = load_config(Path(plan.config))
+    return ExploreOptions(
+        candidate=suite.candidate,
+        baseline=suite.baseline,
+        passes=tuple(suite.passes),
+        seed=plan.exploration.seed,
+        minutes=plan.exploration.minutes,
+        again=plan.exploration.again,
+        out=out,
+        python=python,
+        jobs=plan.jobs,
+        origin=plan.origin.as_dict(),
+        settings={key: getattr(suite, key) for key in SHARED_WITH_EXPLORE if key in suite.model_fields_set},
+    )
 
 
 def _python_under_test(paddle: Install, wheels: Path, scratch: Path) -> str:

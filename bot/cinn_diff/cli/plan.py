@@ -9,7 +9,7 @@ import click
 
 from ..github import actions, waiting
 from ..github.api import Api
-from ..github.planning import Plan, plan_pull, plan_queue, plan_release
+from ..github.planning import Plan, plan_night, plan_pull, plan_queue, plan_release
 from ..github.retry import retrying
 from .steps import config_option, out_option
 
@@ -19,11 +19,14 @@ BUILT_WHEEL_ARTIFACT = "cinn-diff-wheel"
 @click.command()
 @config_option
 @out_option
-def plan(config_path: str, out: Path) -> None:
+@click.option(
+    "--exploration", envvar="CINN_DIFF_EXPLORATION", help="For a night: what `nightly --recall` gave."
+)
+def plan(config_path: str, out: Path, exploration: str | None) -> None:
     """Workflow step: decide whether to measure, and wait for the wheel."""
     api = actions.connect()
     with actions.explaining_failure(out):
-        decided = retrying(lambda: _decide(api, config_path))
+        decided = retrying(lambda: _decide(api, config_path, exploration))
         if decided is None:
             actions.set_outputs({"measure": "false"})
             click.echo("Nothing to measure: no compiler path, model or config is touched.")
@@ -44,6 +47,7 @@ def plan(config_path: str, out: Path) -> None:
             "attempt": str(attempt),
             "tolerant": json.dumps(decided.apart or decided.release),
             "tolerant-shards": json.dumps(decided.apart),
+            "explore": json.dumps(decided.exploration is not None),
             "build": json.dumps(bool(paddle.build)),
             "wheel-artifact": BUILT_WHEEL_ARTIFACT if paddle.build else paddle.artifact or "",
             "wheel-run": str(wheel_run),
@@ -52,7 +56,9 @@ def plan(config_path: str, out: Path) -> None:
     click.echo(f"Measuring {decided.origin.head} in {decided.shards} shard(s).")
 
 
-def _decide(api: Api, config_path: str) -> Plan | None:
+def _decide(api: Api, config_path: str, exploration: str | None) -> Plan | None:
+    if exploration:
+        return plan_night(api, config_path, actions.variable("GITHUB_SHA"), exploration)
     name, event = actions.event("pull_request", "merge_group", "push", "release", "workflow_dispatch")
     if name == "pull_request":
         return plan_pull(api, config_path, event["pull_request"], actions.run_key())

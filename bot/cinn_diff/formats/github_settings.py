@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from .settings import Bound, Section
+from .settings import Bound, Positive, Section
 
 # Everything between a model and CINN's kernels in PaddlePaddle/Paddle.
 PADDLE_COMPILER_PATHS = [
@@ -111,6 +111,20 @@ class Release(Section):
         return url
 
 
+class Nightly(Section):
+    # How long `explore` goes on. A step is stopped after five and a half hours.
+    minutes: Annotated[Positive, Field(le=300)] = 60
+    # The wheel of a commit on the default branch.
+    wheel: str | None = None
+
+    @field_validator("wheel")
+    @classmethod
+    def _wheel_names_the_commit(cls, url: str | None) -> str | None:
+        _check_url(url)
+        _check_placeholders(url, ("sha",), one_of=("sha",))
+        return url
+
+
 class GitHubSettings(Section):
     paths: Annotated[list[str], Field(min_length=1)] = PADDLE_COMPILER_PATHS
     # A folder whose templates replace the bundled ones of the same name.
@@ -118,6 +132,7 @@ class GitHubSettings(Section):
     automerge: Automerge = Automerge()
     paddle: PaddleSource = PaddleSource()
     release: Release = Release()
+    nightly: Nightly = Nightly()
     # Jobs in the Actions matrix, and models measured at once in each of them.
     shards: Annotated[int, Field(ge=1, le=256)] = 1
     jobs: Annotated[int, Field(ge=1)] | None = None
@@ -131,4 +146,6 @@ class GitHubSettings(Section):
     def source_digest(self) -> str:
         """Equal for two configs that get the Paddle under test from the same place."""
         places = (self.paddle.wheel, self.paddle.build, self.paddle.artifact, self.release.wheel)
-        return hashlib.sha256(repr(places).encode()).hexdigest()[:16]
+        # Stored results hold the digest of these four alone.
+        further = (self.nightly.wheel,) if self.nightly.wheel else ()
+        return hashlib.sha256(repr(places + further).encode()).hexdigest()[:16]

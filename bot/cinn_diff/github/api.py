@@ -19,6 +19,7 @@ from ..core.errors import CannotJudge
 from . import conversions
 from .client import CallBudget, Client, unless_missing
 from .facts import (
+    BOT_LOGIN,
     CONTEXT,
     MEASURE_WORKFLOW,
     SWEEP_WORKFLOW,
@@ -28,6 +29,7 @@ from .facts import (
     ChangedPaths,
     Comment,
     CommitStatus,
+    Issue,
     Pull,
     Reaction,
     Review,
@@ -159,6 +161,23 @@ class Api:
     def react(self, comment: int, reaction: Reaction) -> None:
         path = f"issues/comments/{comment}/reactions"
         unless_missing(lambda: self._own.call("POST", path, {"content": reaction}))
+
+    def own_issue(self, wanted: Callable[[str], bool]) -> Issue | None:
+        """The newest issue of the bot's, open or closed, whose text is the one wanted."""
+
+        def search(repo: Repository) -> Issue | None:
+            for one in repo.get_issues(state="all", creator=BOT_LOGIN):
+                if one.user.login == BOT_LOGIN and wanted(one.body or ""):
+                    return Issue(one.number, one.body)
+            return None
+
+        return self._read(search)
+
+    def add_issue(self, title: str, body: str) -> None:
+        self._own.repo.create_issue(title, body)
+
+    def edit_issue(self, number: int, body: str, *, reopen: bool) -> None:
+        self._own.call("PATCH", f"issues/{number}", {"body": body} | ({"state": "open"} if reopen else {}))
 
     def add_label(self, number: int, label: str) -> bool:
         """False when GitHub refuses. A new label takes `issues: write`, which an App need not have."""

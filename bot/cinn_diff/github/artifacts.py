@@ -19,9 +19,9 @@ from .facts import Artifact
 PROBLEM_FILE = "problem.txt"
 MAX_PROBLEM_BYTES = 4000
 
-
-# Each job of the measure workflow that uploads anything puts an attempt's number in the name.
-ATTEMPT_IN_NAME = re.compile(r"cinn-diff-(?:results|problem|shard)-(\d+)")
+# How the names of a suite's artifacts start, and those of a night's generated graphs.
+SUITE_PREFIX = "cinn-diff"
+EXPLORE_PREFIX = "cinn-diff-explore"
 
 
 class NothingUploaded(CannotJudge):
@@ -29,25 +29,26 @@ class NothingUploaded(CannotJudge):
         super().__init__("No results were uploaded, or they have expired.")
 
 
-def report_artifact(attempt: int) -> str:
+def report_artifact(attempt: int, prefix: str = SUITE_PREFIX) -> str:
     """The artifact with the logs and reproducers, for people to download."""
-    return f"cinn-diff-{attempt}"
+    return f"{prefix}-{attempt}"
 
 
-def last_measuring_attempt(api: Api, run_id: int, attempt: int) -> int:
+def last_measuring_attempt(api: Api, run_id: int, attempt: int, prefix: str = SUITE_PREFIX) -> int:
     """A re-run of the failed jobs raises the attempt's number, even if it repeats no job that measures."""
-    named = (ATTEMPT_IN_NAME.match(artifact.name) for artifact in api.artifacts(run_id))
+    pattern = re.compile(rf"{prefix}-(?:results|problem|shard)-(\d+)")
+    named = (pattern.match(artifact.name) for artifact in api.artifacts(run_id))
     return max((int(found[1]) for found in named if found and int(found[1]) <= attempt), default=attempt)
 
 
-def fetch_results(api: Api, run_id: int, attempt: int) -> Results:
+def fetch_results(api: Api, run_id: int, attempt: int, prefix: str = SUITE_PREFIX) -> Results:
     """Raises CannotJudge with what the run said of its failure, which is untrusted text."""
     artifacts = api.artifacts(run_id)
     for artifact in artifacts:
-        if artifact.name == f"cinn-diff-results-{attempt}":
+        if artifact.name == f"{prefix}-results-{attempt}":
             return parse_results(_member(api, artifact, "results.json", MAX_BYTES + 1))
     for artifact in artifacts:
-        if artifact.name.startswith(f"cinn-diff-problem-{attempt}-"):
+        if artifact.name.startswith(f"{prefix}-problem-{attempt}-"):
             raise CannotJudge(
                 _member(api, artifact, PROBLEM_FILE, MAX_PROBLEM_BYTES).decode(errors="replace")
             )

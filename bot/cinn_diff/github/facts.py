@@ -107,6 +107,12 @@ class Comment:
 
 
 @dataclass(frozen=True)
+class Issue:
+    number: int
+    body: str
+
+
+@dataclass(frozen=True)
 class Review:
     id: int
     author: str

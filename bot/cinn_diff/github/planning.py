@@ -42,6 +42,15 @@ class Install(BaseModel):
         return bool(self.wheel or self.build or self.artifact)
 
 
+class Exploration(BaseModel):
+    """What a night's `explore` runs."""
+
+    seed: int
+    # The labels of earlier graphs to run first.
+    again: tuple[str, ...] = ()
+    minutes: float = 0
+
+
 class Plan(BaseModel):
     """Passes between jobs as JSON in an environment variable, so that none of it reaches a shell."""
 
@@ -58,6 +67,7 @@ class Plan(BaseModel):
     # The ops that the change touches. None when there is no change, as for a release.
     changed_ops: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
+    exploration: Exploration | None = None
 
 
 def read_plan(text: str) -> Plan:
@@ -107,6 +117,35 @@ def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str |
         shards=config.shards,
         jobs=config.jobs,
         release=True,
+    )
+
+
+def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
+    """`recalled` is the output of `cinn-diff nightly --recall`."""
+    config = config_at(api, config_path, sha)
+    source = config.paddle
+    for_any_commit = source.wheel if source.wheel and "{pr}" not in source.wheel else None
+    wheel = _fill(config.nightly.wheel or for_any_commit, {"sha": sha})
+    if source.wheel and not (wheel or source.build or source.artifact):
+        raise CannotJudge(
+            "paddle.wheel serves only pull requests. Set nightly.wheel, paddle.build or paddle.artifact."
+        )
+    try:
+        exploration = Exploration.model_validate_json(recalled)
+    except ValidationError as problem:
+        raise CannotJudge(
+            "Pass the `exploration` output of `cinn-diff nightly --recall` unchanged."
+        ) from problem
+    exploration.minutes = config.nightly.minutes
+    paddle = _one_source(config, wheel, None)
+    return Plan(
+        config=release_suite(config, config_path),
+        origin=_origin(config, paddle, sha, ""),
+        paddle=paddle,
+        shards=config.shards,
+        jobs=config.jobs,
+        release=True,
+        exploration=exploration,
     )
 
 

@@ -6,9 +6,7 @@ format: add fields with defaults, and raise VERSION for any other change.
 
 from __future__ import annotations
 
-import base64
 import re
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -16,11 +14,11 @@ from pydantic import TypeAdapter
 
 from ..core.results import Verdict
 from .facts import NO_ATTEMPT, Attempt
+from .packing import pack, unpack
 
 VERSION = 1
 # Only the very start of a body counts, and no text from a run is ever put there.
 STATE_MARK = re.compile(r"<!-- cinn-diff state (\d{1,9}) (\S*) -->")
-MAX_STATE_BYTES = 1_000_000
 FAILURES_KEPT = 5
 
 
@@ -172,22 +170,14 @@ AS_JSON = TypeAdapter(State)
 
 
 def encode(state: State) -> str:
-    packed = zlib.compress(AS_JSON.dump_json(state, exclude_defaults=True), 9)
-    return f"<!-- cinn-diff state {VERSION} {base64.b64encode(packed).decode()} -->"
+    return f"<!-- cinn-diff state {VERSION} {pack(AS_JSON, state)} -->"
 
 
 def decode(body: str) -> State | None:
     """None for a state that is damaged or from another version. Without one, nothing counts as measured."""
     mark = STATE_MARK.match(body)
-    if mark is None or int(mark[1]) != VERSION:
-        return None
-    try:
-        unpacker = zlib.decompressobj()
-        text = unpacker.decompress(base64.b64decode(mark[2], validate=True), MAX_STATE_BYTES)
-        # The checksum comes last, so only a stream that was read to its end has been checked.
-        return _with_its_failure(AS_JSON.validate_json(text)) if unpacker.eof else None
-    except (ValueError, zlib.error):
-        return None
+    state = unpack(AS_JSON, mark[2]) if mark and int(mark[1]) == VERSION else None
+    return state and _with_its_failure(state)
 
 
 def _with_its_failure(state: State) -> State:

@@ -1,0 +1,46 @@
+"""cinn-diff nightly"""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from ..core.errors import CannotJudge
+from ..core.results import EXIT_STATUS
+from ..github import actions, night_issue
+from ..github.planning import Exploration
+from ..github.retry import retrying
+from ..github.scope import branch_ref
+from .steps import config_option
+
+MAX_SEED = 2**31
+
+
+@click.command()
+@config_option
+@click.option("--recall", is_flag=True, help="Only give tonight's seed, and the graphs to run again.")
+def nightly(config_path: str, recall: bool) -> None:
+    """Workflow step: bring the tracking issue up to date with what this run measured.
+
+    Exits with 0 once that is done, whatever it found, and with 2 if a part of the night could not be judged.
+    """
+    api, attempt = actions.connect(), actions.run_key()
+    default = retrying(api.default_branch)
+    if actions.variable("GITHUB_REF") != branch_ref(default):
+        raise CannotJudge(f"The tracking issue follows {default}. Start the nightly workflow on that branch.")
+    if recall:
+        _, state = retrying(lambda: night_issue.recall(api))
+        graphs = [fault.graph for fault in state.faults if fault.key.part == "explore" and fault.graph]
+        exploration = Exploration(seed=attempt[0] % MAX_SEED, again=tuple(dict.fromkeys(graphs)))
+        actions.set_outputs({"exploration": exploration.model_dump_json()})
+        click.echo(
+            f"Exploring with seed {exploration.seed}, after {len(exploration.again)} earlier graph(s)."
+        )
+        return
+    url = f"{actions.variable('GITHUB_SERVER_URL')}/{api.repository}"
+    night = night_issue.Night(actions.variable("GITHUB_SHA"), attempt, url)
+    text, complete = retrying(lambda: night_issue.publish_night(api, config_path, night))
+    actions.add_summary(text)
+    click.echo("The tracking issue is up to date." + ("" if complete else " A part could not be judged."))
+    sys.exit(EXIT_STATUS["pass" if complete else "error"])
