@@ -25,6 +25,7 @@ COMMANDS = (
     "publish",
     "command",
     "sweep",
+    "nightly",
     "init",
     "doctor",
 )
