@@ -14,6 +14,7 @@ from unittest import mock
 from benchmarks.harness import make_task
 from cinn_diff.core.results import Fault, ModelResult
 from cinn_diff.core.rows import Diagnosis
+from cinn_diff.report.outline import case_words
 from cinn_diff.runner.call_check import CallCheck
 from cinn_diff.runner.case_check import check_batch
 from cinn_diff.runner.case_run import CaseRun
@@ -38,6 +39,8 @@ class LoggedRun(CaseRun):
     def finish(self, job: Job) -> LoggedRun:
         while batch := self.deal():
             check_batch(self, job, batch)
+            if len(batch) > 1:
+                print(f"  so far, {case_words(self.row)}", file=sys.stderr)
         return self
 
 

@@ -21,6 +21,7 @@ from cinn_diff.cases.notation import BadLine, parse_call, read_calls
         ("-math.inf", -math.inf),
         ("1e-05", 1e-5),
         ("complex(1.0,-2.0)", 1 - 2j),
+        ("(-1.5-2j)", -1.5 - 2j),
         ("Dtype(int32)", Dtype("int32")),
         ("VarType(bfloat16)", Dtype("bfloat16")),
         ("type(numpy.float32)", Dtype("float32")),

@@ -92,8 +92,13 @@ class _Reader:
         match node:
             case ast.Constant(value) if not isinstance(value, bytes):
                 return value
-            case ast.UnaryOp(ast.USub(), operand) if isinstance(number := self.value(operand), int | float):
+            case ast.UnaryOp(ast.USub(), operand) if isinstance(
+                number := self.value(operand), int | float | complex
+            ):
                 return -number
+            case ast.BinOp(left, ast.Add() | ast.Sub() as sign, ast.Constant(complex() as right)):
+                if isinstance(real := self.value(left), int | float):
+                    return real - right if isinstance(sign, ast.Sub) else real + right
             case ast.Name() | ast.Attribute() if _dotted(node) in CONSTANTS:
                 return CONSTANTS[_dotted(node)]
             case ast.List(items) | ast.Subscript(ast.Name("list"), ast.Tuple(items)):

@@ -2,8 +2,8 @@
 
 Building needs eager mode, so the runner deals in plans and a worker turns each into a case. The same plan
 always gives the same case. A plan offers its case in several forms, the most demanding first, and the worker
-takes the first that plain Paddle can run: a CPU has few half-precision kernels, and some functions need their
-sizes known.
+takes the first that plain Paddle can run: a device may lack a half-precision kernel, and some functions need
+their sizes known.
 """
 
 from __future__ import annotations
@@ -47,8 +47,10 @@ class SweepPlan:
     def label(self) -> str:
         return f"{self.op} {self.seed}/{self.index}"
 
-    def forms(self) -> Iterator[Form]:
-        yield partial(self._draw, half_precision=True)
+    def forms(self, on_gpu: bool) -> Iterator[Form]:
+        # A CPU has few half-precision kernels, and where a program lacks one, Paddle ends the process.
+        if on_gpu:
+            yield partial(self._draw, half_precision=True)
         yield partial(self._draw, half_precision=False)
 
     def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
@@ -75,7 +77,7 @@ class FusionPlan:
     def label(self) -> str:
         return f"{self.name} {self.seed}/{self.index}"
 
-    def forms(self) -> Iterator[Form]:
+    def forms(self, on_gpu: bool) -> Iterator[Form]:
         yield self._draw
 
     def _draw(self, evaluate: Evaluate) -> Case:
@@ -107,7 +109,7 @@ class GraphPlan:
             )
         return cls(int(found[1]), int(found[2]), found[3])
 
-    def forms(self) -> Iterator[Form]:
+    def forms(self, on_gpu: bool) -> Iterator[Form]:
         yield self._draw
 
     def _draw(self, evaluate: Evaluate) -> Case:
@@ -128,7 +130,7 @@ class CallPlan:
     def label(self) -> str:
         return f"line {self.line}"
 
-    def forms(self) -> Iterator[Form]:
+    def forms(self, on_gpu: bool) -> Iterator[Form]:
         call = parse_call(self.text)
         tensors = call.tensors
         # Recipes use the raw bindings of ops, but among those are some that read and write files.

@@ -127,6 +127,8 @@ def _value(case: Case, value: Any) -> str:
             return f"({', '.join(_value(case, item) for item in value)}{',' * (len(value) == 1)})"
         case slice():
             return f"slice{_value(case, (value.start, value.stop, value.step))}"
+        case complex():
+            return f"complex{_value(case, (value.real, value.imag))}"
         case float() if not math.isfinite(value):
             return f'float("{value}")'
     return repr(value)

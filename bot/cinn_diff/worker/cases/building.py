@@ -21,6 +21,7 @@ from ...core.arrays import Array, has_number
 from ...core.told_faults import without_numbers
 from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
 from .. import random_ops
+from ..device import on_gpu
 from ..serve import summarise
 from .calling import run_case, run_step
 
@@ -43,7 +44,7 @@ def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for form in plan.forms():
+            for form in plan.forms(on_gpu()):
                 try:
                     return _vetted(form(partial(_evaluate, most)), training)
                 except Rejected as reason:
