@@ -1,6 +1,6 @@
 """The bot's own cost, each figure beside its yardstick.
 
-Usage: python -m benchmarks.cost [suite] [search] [memory] [gate]
+Usage: python -m benchmarks.cost [suite] [noisy] [search] [memory] [gate]
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import ROOT, make_task
+from benchmarks.harness import ROOT, check, make_task
 from cinn_diff.core.locate import Locator
 from cinn_diff.core.probe import Prober
 from cinn_diff.core.results import Speed
@@ -41,6 +42,13 @@ def measure(command: list[str]) -> tuple[float, float]:
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, command
     return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    """Of this process and of all that it has waited for."""
+    before = sum(os.times()[:4])
+    work()
+    return sum(os.times()[:4]) - before
 
 
 def measure_ours(models: list[dict[str, Any]]) -> tuple[float, float]:
@@ -76,6 +84,20 @@ def suite() -> None:
     fresh = sum(measure([*BARE, side, model])[0] for model in SUITE for side in ("static", "prim"))
     print(f"suite: {ours:.1f} s; one bare process {bare:.1f} s ({ours / bare:.2f} times its time)")
     print(f"a fresh process for each side: {fresh:.1f} s ({fresh / ours:.2f} times faster)")
+
+
+def noisy() -> None:
+    """A healthy row that needs its windows, in CPU seconds, against one bare run of each side."""
+    bare = cpu_seconds(lambda: measure([*BARE, "static,prim", "resnet50:train"]))
+    rows = []
+
+    def ours() -> None:
+        with open_pool(sys.executable) as pool:
+            rows.append(check(make_task(builtin="resnet50", mode="train"), pool))
+
+    seconds = cpu_seconds(ours)
+    print(f"resnet50 in training: {rows[0].status}, {1 + rows[0].probes} compiles of the candidate")
+    print(f"{seconds:.0f} CPU s; bare {bare:.0f} s ({seconds / bare:.2f} times)")
 
 
 def memory() -> None:
@@ -140,6 +162,6 @@ def gate(trials: int = 100) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (suite, search, memory, gate)}
+    parts = {part.__name__: part for part in (suite, noisy, search, memory, gate)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -36,7 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=(*DISCRETE, "transformer", *VISION))
     # The rules were chosen on lower seeds, which therefore prove less.
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
     options = parser.parse_args()
     statuses: Counter[str] = Counter()
     with open_pool(sys.executable) as pool:

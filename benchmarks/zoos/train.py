@@ -26,10 +26,9 @@ def nlp(out: str) -> None:
     from paddlenlp.trainer import Trainer, TrainingArguments
 
     def sample() -> dict[str, Any]:
-        ids = np.random.randint(5, 500, 16)
-        return {"input_ids": ids, "labels": np.roll(ids, -1)}
+        return {"input_ids": np.random.randint(5, 500, 16), "labels": np.random.randint(0, 2, 1)}
 
-    model = language("LlamaForCausalLM", 64)[0]
+    model = language("ErnieForSequenceClassification", 64)[0]
     arguments = TrainingArguments(
         out, device="cpu", per_device_train_batch_size=2, report_to=[], to_static=True
     )

@@ -1,11 +1,18 @@
 """Paddle's own Python route to CINN, with only its C++ entry points replaced. Real CINN does not run here."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
+import yaml
 
-from cinn_diff.runner.model_check import identify
-from tests.engine.support import STAND_INS, cinn_diff, rows_in, write_config, write_model
+from cinn_diff.core.blame import Blame, blame
+from cinn_diff.core.weighing import UNBIASED_VARIANCE
+from cinn_diff.runner.model_check import checking, identify
+from cinn_diff.runner.search_budget import SearchBudget
+from tests.engine.support import PREAMBLE, STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 pytestmark = pytest.mark.any_paddle
 FORWARD = "h = paddle.tanh(self.fc(x))\nh = paddle.exp(h)\nreturn h * x + F.gelu(h)"
@@ -66,6 +73,7 @@ def test_a_wrong_kernel_is_put_down_to_generated_code_with_the_op_to_deny(tmp_pa
     fault = row.first_failing_op
     assert (row.status, fault.slice) == ("mismatch", ["pd_op.exp"])
     assert (fault.stage, fault.deny_ops, fault.repro) == ("generated code", "exp", "model/repro.py")
+    assert fault.kernel == "fn_exp_0"
     assert fault.files == ["model/ir/after.ir", "model/ir/before.ir", "model/ir/generated.cu"]
     assert "pd_op.exp" in (job.plan.out / "model/ir/before.ir").read_text()
 
@@ -81,3 +89,93 @@ def test_a_real_fault_of_a_decomposition_rule_is_put_down_to_that_stage(tmp_path
     )
     fault = diagnose(file=model, **stand_in("healthy")).first_failing_op
     assert (fault.op, fault.stage) == ("pd_op.p_norm", "decomposition")
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "stage"), [("layout", "auto-layout"), ("recompute", "auto-recompute"), ("fragile", None)]
+)
+def test_a_stage_is_named_only_by_a_probe_that_fails_in_the_same_way(tmp_path, job, task, behaviour, stage):
+    made = task(file=write_model(tmp_path, "return x.exp()"), mode="train", **stand_in(behaviour))
+    with checking(made, job.pool, SearchBudget(3600)) as (row,):
+        (located,) = row.evidence.located
+        prober = row.checks[0].prober
+        assert blame(prober, located.nodes, made.setup.baseline, lambda: False) == Blame()
+        assert blame(prober, located.nodes, made.setup.baseline).stage == stage
+
+
+def test_cudnns_running_variance_is_accepted_and_nothing_wider(tmp_path, check):
+    inputs = "[np.random.randn(2, 8, 2, 2).astype('float32')]"
+    model = write_model(tmp_path, "return self.norm(x)", "self.norm = nn.BatchNorm2D(8)", inputs)
+    row = check(file=model, mode="train", **stand_in("healthy"))
+    assert (row.status, UNBIASED_VARIANCE in row.notes) == ("pass", True), row.message
+    wider = check(file=model, mode="train", **stand_in("healthy", STAND_IN_VARIANCE_FACTOR="1.5"))
+    assert (wider.status, wider.mismatch.tensor) == ("mismatch", "updated norm._variance")
+
+
+@pytest.mark.parametrize(
+    "error", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED", "CUDA_ERROR_OUT_OF_MEMORY"]
+)
+def test_a_library_that_runs_out_of_memory_is_not_the_compilers_fault(tmp_path, check, plant, error):
+    row = check(file=write_model(tmp_path, FORWARD), **plant(kind="raise", op="pd_op.exp", message=error))
+    assert (row.status, "out of memory" in row.message) == ("error", True)
+
+
+def test_timing_is_of_what_users_run_in_a_process_that_no_row_has_warmed(tmp_path, diagnose):
+    log, events = tmp_path / "programs.jsonl", tmp_path / "events"
+    keys = stand_in("healthy", STAND_IN_LOG=str(log), STAND_IN_EVENTS=str(events))
+    model = write_model(tmp_path, "return F.dropout(self.fc(x).exp(), 0.5, training=True)")
+    row = diagnose(file=model, speed={"enabled": True, "rounds": 10}, deny_ops="reduce_sum", **keys)
+    assert row.speed.rounds == 10, (row.message, row.notes)
+    checked, timed = map(json.loads, log.read_text().splitlines())
+    assert ("pd_op.dropout" in checked["ops"], "pd_op.dropout" in timed["ops"]) == (False, True)
+    assert {"FLAGS_cudnn_deterministic", "NVIDIA_TF32_OVERRIDE"} & {*timed["env"]} == set()
+    assert checked["pid"] != timed["pid"]
+    assert checked["env"]["FLAGS_deny_cinn_ops"] == "sum"
+    assert "empty_cache" in events.read_text()
+
+
+def test_a_slice_keeps_the_bounds_and_equalities_of_its_unknown_dimensions(tmp_path, job, task):
+    log = tmp_path / "programs.jsonl"
+    model = write_model(tmp_path, "return x.sin() * x.cos()")
+    # SOT cannot trace while the CPU poses as a GPU.
+    posing = stand_in("healthy", STAND_IN_LOG=str(log))["env"]
+    made = task(
+        file=model, full_graph=False, batch_sizes=[4, 7], dynamic=True, candidate="cinn", candidate_env=posing
+    )
+    with checking(made, job.pool, SearchBudget(3600)) as rows:
+        assert rows[-1].checks, rows[-1].evidence.failure
+        check = rows[-1].checks[0]
+        assert check.prober.probe(check.cutter.nodes[-1:]).outcome == "good"
+    *_, whole, sliced = map(json.loads, log.read_text().splitlines())
+    assert ("pd_op.reshape" in whole["ops"], sliced["ops"].count("pd_op.reshape") > 0) == (False, True)
+    assert [name for name, _ in sliced["bounds"]] == ["x0", "x1"]
+
+
+def test_check_layer_computes_its_reference_without_tf32_and_puts_it_back(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        f"""{PREAMBLE}import cinn_diff
+
+seen = []
+
+class Net(nn.Layer):
+    def forward(self, x):
+        seen.append(paddle.base.core.get_cudnn_switch())
+        return F.gelu(x)
+
+cinn_diff.check_layer(Net(), [paddle.randn([4])], candidate="prim")
+print(set(seen), paddle.base.core.get_cudnn_switch())
+"""
+    )
+    env = os.environ | stand_in("healthy")["env"]
+    done = subprocess.run([sys.executable, "mine.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.stdout.endswith("{False} True\n"), done.stderr
+
+
+@pytest.mark.slow
+def test_the_pr_suite_passes_with_every_worker_posing_as_cuda(tmp_path):
+    suite = yaml.safe_load((TESTS.parent / "examples/pr-suite.yml").read_text())
+    models = [model for model in suite["models"] if "builtin" in model and "amp" not in model]
+    write_config(tmp_path, models, **stand_in("healthy"))
+    done = cinn_diff("run", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    assert UNBIASED_VARIANCE in rows_in(tmp_path / "cinn-diff-out")["resnet50"]["notes"]

@@ -1,4 +1,6 @@
-from tests.engine.support import cinn_diff, write_config
+import pytest
+
+from tests.engine.support import STAND_INS, cinn_diff, write_config
 
 
 def findings(done):
@@ -19,3 +21,26 @@ def test_a_runner_without_a_gpu_is_unfit_for_cinn_but_still_proves_the_engine(tm
     found = findings(done)
     assert (done.returncode, found["GPU"], found["Pipeline cinn"]) == (2, "FAIL", "FAIL")
     assert found["Planted difference"] == "ok"
+
+
+NEED_CINN = [
+    *(f"Probe for {name}" for name in ("decomposition", "fusion fallback", "auto-layout", "auto-recompute")),
+    *("Probe for accuracy check", "Deny list"),
+]
+ANYWHERE = ["Engagement", "Batch norm", "Repeatability", "Memory", "Dumps", "Dynamic shapes", "Sweep"]
+
+
+def test_the_full_check_says_what_held_and_what_it_skipped(tmp_path):
+    done = cinn_diff("doctor", "--full", "--candidate", "prim", cwd=tmp_path)
+    found = findings(done)
+    assert [found[name] for name in ANYWHERE] == ["ok"] * 7, done.stdout
+    assert [found[name] for name in (*NEED_CINN, "AMP")] == ["skip"] * 7
+    assert "skip  Deny list: it needs CINN" in (tmp_path / "cinn-diff-doctor.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_full_check_tells_a_probe_that_a_healthy_model_fails(tmp_path):
+    env = {"PYTHONPATH": STAND_INS, "STAND_IN_CINN": "healthy", "STAND_IN_BROKEN_FALLBACK": "1"}
+    done = cinn_diff("doctor", "--full", cwd=tmp_path, env=env)
+    found = findings(done)
+    assert [found[name] for name in NEED_CINN] == ["ok", "FAIL", "ok", "ok", "ok", "ok"], done.stdout

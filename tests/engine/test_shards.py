@@ -9,7 +9,15 @@ from filelock import FileLock
 
 from cinn_diff.formats.config_file import load_config
 from cinn_diff.runner.shards import shard_of
-from tests.engine.support import cinn_diff, command, miscompile, rows_in, write_config, write_model
+from tests.engine.support import (
+    cinn_diff,
+    command,
+    miscompile,
+    rows_in,
+    write_config,
+    write_model,
+    write_training_script,
+)
 
 
 @pytest.fixture(scope="module")
@@ -106,3 +114,28 @@ def test_overrides_make_a_partial_run_and_cpu_jobs_are_timed(tmp_path):
     results = json.loads((tmp_path / "out/results.json").read_text())
     assert (done.returncode, results["partial"], results["selected"]) == (0, True, ["a", "c"])
     assert [row["speed"]["rounds"] for row in results["models"]] == [10, 10]
+
+
+def test_a_launch_gets_as_many_free_gpus_as_it_names_by_their_indices(tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf '0, GPU-a\\n1, GPU-b\\n2, GPU-c\\n'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    note = "open(f\"{os.environ['CUDA_VISIBLE_DEVICES']}-{os.environ['FLAGS_selected_gpus']}.used\", 'w')"
+    write_training_script(tmp_path, before=note)
+    launch = "python -m paddle.distributed.launch --gpus {} --host 127.0.0.1 train.py\n"
+    (tmp_path / "two.sh").write_text(launch.format("0,1"))
+    (tmp_path / "four.sh").write_text(launch.format("0,1,2,3"))
+    # The launcher looks up the machine's own name, which must stay on loopback.
+    (tmp_path / "sitecustomize.py").write_text("import socket; socket.gethostname = lambda: 'localhost'")
+    models = [{"name": name, "script": f"{name}.sh", "steps": 1} for name in ("two", "four")]
+    write_config(tmp_path, models, env={"POD_IP": "127.0.0.1", "PYTHONPATH": str(tmp_path)})
+    env = {
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "CINN_DIFF_LOCK_DIR": str(tmp_path),
+        "CUDA_VISIBLE_DEVICES": "0,1,2",
+    }
+    with FileLock(tmp_path / "GPU-a.lock"):
+        cinn_diff("run", "--jobs", 1, "--out", "out", cwd=tmp_path, env=env)
+    two, four = rows_in(tmp_path / "out").values()
+    assert two["status"] == "pass", (two["message"], two["log_tail"])
+    assert sorted(used.name for used in tmp_path.glob("*.used")) == ["1,2-0.used", "1,2-1.used"]
+    assert "asks for 4 GPUs, and this runner has 3" in four["message"]

@@ -75,6 +75,10 @@ def spin(op, y, spec):
     return y + count
 
 
+def raise_error(op, y, spec):
+    raise OSError(spec["message"])
+
+
 def fail_once(op, y, spec):
     marker = Path(spec["marker"])
     if not marker.exists():
@@ -91,10 +95,13 @@ KINDS = {
     "swap": lambda op, y, spec: with_swapped_operands(op, y),
     "axis": lambda op, y, spec: along_wrong_axis(op, y),
     "last": lambda op, y, spec: with_wrong_last_element(op, y),
+    # Right in exact arithmetic.
+    "cancel": lambda op, y, spec: (y + 1e6) - 1e6,
     "nan": lambda op, y, spec: y / paddle.zeros_like(y) * 0.0,
     "shape": lambda op, y, spec: y.unsqueeze(0),
     "unsteady": lambda op, y, spec: y * (1 + paddle.rand([1])),
     "segfault": lambda op, y, spec: ctypes.string_at(0),
+    "raise": raise_error,
     "hang": hang,
     "spin": spin,
     "once": fail_once,

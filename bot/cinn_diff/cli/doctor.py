@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.metadata
+import platform
 import sys
+import textwrap
 from pathlib import Path
 
 import click
@@ -10,8 +13,11 @@ import click
 from ..core.errors import CannotJudge
 from ..core.pipelines import CINN, PIPELINES, PRIM
 from ..core.results import EXIT_STATUS
+from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
-from ..runner.self_test import check_runner
+from ..report.safe_text import block, printable
+from ..runner.assumptions import check_assumptions
+from ..runner.self_test import Observation, check_runner
 from ..runner.single_model import find_python
 from ..runner.stopping import Stopped, stop_on_signals
 from ..runner.worker_pool import open_pool
@@ -37,7 +43,17 @@ CANDIDATES = [
     metavar="[OWNER/NAME]",
     help="Check a GitHub repository instead of this machine. Default: the git remote `origin`.",
 )
-def doctor(python: str | None, config: Path | None, candidate: str | None, repo: str | None) -> None:
+@click.option("--full", is_flag=True, help="Also try each thing that is assumed of CINN and of the GPU.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="cinn-diff-doctor.md",
+    show_default=True,
+    help="Where --full writes its report.",
+)
+def doctor(
+    python: str | None, config: Path | None, candidate: str | None, repo: str | None, full: bool, out: Path
+) -> None:
     """Check the Paddle build, the GPU and the disk, and prove that a planted difference is caught."""
     if repo is not None:
         healthy = repository_is_healthy(repo, config.as_posix() if config else None)
@@ -45,12 +61,25 @@ def doctor(python: str | None, config: Path | None, candidate: str | None, repo:
     if not candidate and (config or Path("cinn-diff.yml").exists()):
         used = {model.candidate for model in load_config(config or Path("cinn-diff.yml")).models}
         candidate = next((name for name in CANDIDATES if name in used), PRIM.name)
-    healthy = True
+    seen: list[Observation] = []
     try:
         with stop_on_signals(), open_pool(find_python(python, "--python")) as pool:
-            for finding in check_runner(pool, candidate or CINN.name):
-                click.echo(f"{'ok  ' if finding.healthy else 'FAIL'}  {finding.subject}: {finding.detail}")
-                healthy = healthy and finding.healthy
+            try:
+                for observation in check_runner(
+                    pool, candidate or CINN.name, check_assumptions if full else None
+                ):
+                    click.echo(observation)
+                    seen.append(observation)
+            finally:
+                if full:
+                    write_atomically(out, _bug_report(seen, pool.log.end()))
+                    click.echo(f"Wrote {out}")
     except Stopped:
         raise CannotJudge("interrupted") from None
-    sys.exit(EXIT_STATUS["pass" if healthy else "error"])
+    sys.exit(EXIT_STATUS["error" if any(it.healthy is False for it in seen) else "pass"])
+
+
+def _bug_report(seen: list[Observation], log: str) -> str:
+    about = f"cinn-diff {importlib.metadata.version('cinn-diff')} on {platform.platform()}"
+    checks = "\n".join(textwrap.indent(printable(it), "    ") for it in seen)
+    return f"# cinn-diff doctor\n\n{about}\n\n{checks}\n\nThe end of the workers' log:\n\n{block(log)}\n"

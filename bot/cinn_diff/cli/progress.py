@@ -28,12 +28,22 @@ class RunProgress:
         self._shown: set[Hashable] = set()
         self._started: set[Task] = set()
         self._last_count = -math.inf
+        self._last_line = time.monotonic()
 
     def start(self, task: Task) -> None:
         # A model that is made of cases starts once for each batch.
         if task not in self._started:
             self._started.add(task)
             self._bar.update(self._id, description=one_line(task.rows[0]))
+
+    def compiled(self, task: Task, count: int) -> None:
+        """A row may take minutes under CINN, and a job log that is silent for so long looks hung."""
+        if task.cases:
+            return
+        line = f"{one_line(task.rows[0])}: compile {count} done"
+        self._bar.update(self._id, description=line)
+        if not self._bar.console.is_terminal and time.monotonic() - self._last_line >= SECONDS_BETWEEN_COUNTS:
+            self._print(f"- {line}")
 
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None:
         for row in rows:
@@ -68,6 +78,7 @@ class RunProgress:
             self._print(f"- {line}")
 
     def _print(self, line: str) -> None:
+        self._last_line = time.monotonic()
         self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

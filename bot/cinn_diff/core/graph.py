@@ -68,6 +68,8 @@ class Graph:
     ops: list[Op]
     values: list[Value]
     outputs: list[int]
+    # The least size that SOT promised the compiler for each unknown dimension.
+    least_size: int | None = None
 
     def name(self, value: int) -> str:
         if name := self.values[value].name:

@@ -6,7 +6,7 @@ rounding, and is *excused*.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,31 +106,54 @@ def _moved_apart(array: Array, jitter: Jitter) -> Array:
         return np.asarray(np.where(movable, array + np.abs(array) * share, array), array.dtype)
 
 
-def jitters(one_op: bool, coarse: str | None) -> Iterator[Jitter]:
-    """The cheapest first. One op gets equal inputs on both sides, so it has no kink to cross."""
-    for seed, ulps in enumerate(JITTER_ULPS[:1] if one_op else JITTER_ULPS):
-        yield from (Jitter(seed, ulps, coarse), Jitter(seed, -ulps, coarse))
-    yield from (Jitter(seed, APART_ULPS, apart=True, whole_numbers=one_op) for seed in range(2))
+@dataclass(frozen=True)
+class NoiseSource:
+    """What is known of where a piece's rounding can come from."""
+
+    # Gives the baseline's results under a jitter.
+    rerun: Callable[[Jitter], Mapping[str, Array]]
+    gradients: Collection[str]
+    # The gradients that are long sums, as those of weights are.
+    summed: Collection[str]
+    # The half-precision type of an AMP model.
+    coarse: str | None = None
+    # One op gets equal inputs on both sides, so it has no kink to cross.
+    one_op: bool = False
+    # A discrete op reads floats that the piece computed, so that outputs can jump as gradients do.
+    can_flip: bool = True
+
+    def jitters(self, wanted: Callable[[], Collection[str]]) -> Iterator[Jitter]:
+        """The cheapest first, and only those that could explain a tensor which is still `wanted`."""
+        for seed, ulps in enumerate(JITTER_ULPS):
+            has_kinks = not self.one_op and (
+                self.can_flip or any(name in self.gradients for name in wanted())
+            )
+            if seed == 0 or has_kinks:
+                yield from (Jitter(seed, ulps, self.coarse), Jitter(seed, -ulps, self.coarse))
+        yield from (Jitter(seed, APART_ULPS, apart=True, whole_numbers=self.one_op) for seed in range(2))
 
 
 def within_noise(
     names: Collection[str],
     baseline: Mapping[str, Array],
     other: Mapping[str, Array],
-    reruns: Iterable[tuple[Jitter, Mapping[str, Array]]],
+    source: NoiseSource,
     tolerances: Mapping[str, Tolerance],
-    gradients: Collection[str],
     by_element: bool,
 ) -> dict[str, NoiseRatio]:
     """The named tensors whose errors the noise explains. It takes no more reruns than it needs."""
     explained: dict[str, NoiseRatio] = {}
+    floors = _floors(names, baseline, source)
     done: list[tuple[Jitter, Mapping[str, Array]]] = []
-    for latest in reruns:
-        done.append(latest)
-        for name in [name for name in names if name not in explained]:
-            expected = baseline[name]
+
+    def left() -> list[str]:
+        return [name for name in names if name not in explained]
+
+    for latest in source.jitters(left):
+        done.append((latest, source.rerun(latest)))
+        for name in left():
+            expected, floor = baseline[name], floors.get(name, 0.0)
             moved = [Rerun(run[name], jitter.ulps, jitter.apart) for jitter, run in done if name in run]
-            floor = _floor_of_zero_gradient(name, baseline, gradients)
             if expected.shape != other[name].shape:
                 found = _count_ratio(name, expected, other[name], moved)
             else:
@@ -142,7 +165,7 @@ def within_noise(
             # With no noise at all nothing is excused, even if doubles cannot show the error.
             if ratio <= NOISE_LIMIT and (found.noise_rms or floor):
                 explained[name] = found
-        if len(explained) == len(names):
+        if not left():
             break
     return explained
 
@@ -155,15 +178,29 @@ def _count_ratio(name: str, baseline: Array, candidate: Array, reruns: Sequence[
     return NoiseRatio(name, error / noise if alike else np.inf, error, noise)
 
 
-def _floor_of_zero_gradient(
-    name: str, baseline: Mapping[str, Array], gradients: Collection[str]
-) -> float | None:
-    """A gradient that cancels exactly has no noise of its own, so it gets the rounding of the largest one."""
-    kind = precision(dtype_name(baseline[name]))
-    if not kind or name not in gradients or baseline[name].any():
-        return None
-    # Output gradients are drawn with a spread of 1.
-    return EPSILON[kind] * max(1.0, *(rms(baseline[other]) for other in baseline if other in gradients))
+def _floors(names: Collection[str], baseline: Mapping[str, Array], source: NoiseSource) -> dict[str, float]:
+    """A gradient that is a sum, or that cancels exactly, gets at least the rounding of the largest gradient.
+
+    Its terms are as large as that one's, however little is left of them, and no jitter shows how they round.
+    """
+    wanted = [
+        name
+        for name in names
+        if name in source.summed or (name in source.gradients and not baseline[name].any())
+    ]
+    largest = (
+        max((rms(baseline[name]) for name in source.gradients if name in baseline), default=0.0)
+        if wanted
+        else 0.0
+    )
+    # Output gradients are drawn with a spread of 1, which is all that is known when nothing is left at all.
+    sizes = {name: largest if baseline[name].any() else max(1.0, largest) for name in wanted}
+    kinds = {name: precision(dtype_name(baseline[name])) for name in wanted}
+    return {name: _rounding(kind) * sizes[name] for name, kind in kinds.items() if kind}
+
+
+def _rounding(kind: str) -> float:
+    return EPSILON[kind] * JITTER_ULPS[0] / (HALF_PRECISION_DIVISOR if kind in _FLOAT32_ULPS_PER_ULP else 1)
 
 
 def _scramble(bits: Array, seed: int) -> Array:
@@ -180,19 +217,16 @@ def noise_ratio(
     candidate: Array,
     reruns: Sequence[Rerun],
     tolerance: Tolerance,
-    floor: float | None = None,
+    floor: float = 0.0,
 ) -> NoiseRatio:
     """Weighs each element's error against that element's noise, or `floor` if that is more.
 
-    The floor defaults to the tensor's typical noise. Working by element keeps one flipped ReLU, which is
+    The tensor's typical noise is a floor too. Working by element keeps one flipped ReLU, which is
     large but local, from excusing a fault elsewhere in the tensor.
     """
     reruns = [rerun for rerun in reruns if rerun.moved.shape == baseline.shape]
     weights = [rerun.weight for rerun in reruns]
-    if precision(dtype_name(baseline)) is None:
-        floor = 0.0
-    elif floor is None:
-        floor = _typical_noise(baseline, reruns)
+    floor = max(floor, _typical_noise(baseline, reruns)) if precision(dtype_name(baseline)) else 0.0
     atol = tolerance.atol * tolerance.unit(baseline)
     ratio = error_squares = noise_squares = 0.0
     with np.errstate(all="ignore"):

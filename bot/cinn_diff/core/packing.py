@@ -32,7 +32,7 @@ class Pack:
 
 
 def pack(graph: Graph, pieces: Sequence[Piece]) -> Pack:
-    packed, parts = Graph([], [], []), []
+    packed, parts = Graph([], [], [], graph.least_size), []
     op_origins: list[int] = []
     value_origins: list[int] = []
     for number, piece in enumerate(pieces):

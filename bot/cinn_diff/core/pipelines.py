@@ -40,6 +40,8 @@ class PipelineKind:
     control: str | None = None
     # How a fault is narrowed down inside it: by switching off its passes, or CINN's stages.
     blame: Literal["passes", "stages"] | None = None
+    # Its process serves kernels that an earlier model compiled.
+    caches_kernels: bool = False
     # Variables that Paddle reads on import. A config cannot change them.
     env: Mapping[str, str] = field(default_factory=dict)
     # Variables under which it writes its own dumps into "{folder}".
@@ -56,6 +58,7 @@ CINN = PipelineKind(
     decomposes=True,
     device="gpu",
     blame="stages",
+    caches_kernels=True,
     env={"ENABLE_CINN_IN_DY2ST": "1"},
     dump_env={
         # fusion_op_programs.py, among these files, shows the fusion groups.
@@ -99,6 +102,8 @@ class Pipeline:
     without: tuple[str, ...] = ()
     # Environment variables of its worker.
     env: tuple[tuple[str, str], ...] = ()
+    # Without the settings that make a GPU's results repeatable, as users run it. Only for timing.
+    as_users_run_it: bool = False
 
     @property
     def kind(self) -> PipelineKind:

@@ -9,13 +9,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from .arrays import rms
 from .cut import Cutter, Piece
 from .packing import plan_packs
 from .pipelines import Pipeline
 from .results import Mismatch, Symptom
 from .runs import Failure, PieceRunner, Run
 from .weighing import Rules as Rules
-from .weighing import Weigher, Weighing
+from .weighing import Weigher
+
+SLIGHT_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,15 @@ class Prober:
         for pack in plan_packs(self.cutter.graph, pieces):
             yield from self._probe_pack(pack)
 
+    def retry_with_concrete_shapes(self, piece: Piece) -> Probe | None:
+        """A cut may lose what made an unknown dimension compilable. Returns a good probe, or nothing."""
+        if not any(-1 in self.cutter.graph.values[value].shape for value in piece.inputs):
+            return None
+        concrete = Prober(self.runner.with_concrete_shapes(), self.cutter, self.candidate, self.rules)
+        probe = concrete.probe_piece(piece)
+        self.count += concrete.count
+        return probe if probe.outcome == "good" else None
+
     def run_candidate(self, piece: Piece, pipeline: Pipeline | None = None, twice: bool = False) -> Run:
         run = self.runner.run_candidate(piece, pipeline or self.candidate, twice)
         self.count += run.compiled
@@ -100,7 +112,7 @@ class Prober:
         elif not candidate.engagement.switched_on:
             found = Probe("unusable", failure=Failure("unavailable", f"{pipeline.name} was not switched on."))
         else:
-            found = self._conclude(piece, self.weigher.weigh_run(piece, baseline, candidate, self.rules))
+            found = self._conclude(piece, baseline, candidate)
         if found.outcome == "bad" and (
             failure := self.control_failure(piece, baseline, pipeline, self.rules)
         ):
@@ -132,13 +144,17 @@ class Prober:
             yield from self._probe_pack(pack[len(pack) // 2 :])
             return
         for piece, baseline, candidate in zip(pack, baselines, candidates, strict=True):
-            found = self._conclude(piece, self.weigher.weigh_run(piece, baseline, candidate, self.rules))
+            found = self._conclude(piece, baseline, candidate)
             # A fault counts only when the piece has it alone, as a search and a reproducer will run it.
             yield piece, found if found.outcome == "good" and baseline.tensors else self.probe_piece(piece)
 
-    def _conclude(self, piece: Piece, weighing: Weighing) -> Probe:
+    def _conclude(self, piece: Piece, baseline: Run, candidate: Run) -> Probe:
+        weighing = self.weigher.weigh_run(piece, baseline, candidate, self.rules)
         if weighing.mismatches:
             return Probe("bad", mismatch=weighing.mismatches[0])
         outputs = set(map(self.cutter.graph.name, piece.outputs))
         strained = weighing.drowned or any(found.tensor in outputs for found in weighing.excused)
-        return Probe("good", excused=bool(weighing.excused or strained), strained=bool(strained))
+        # What is left of a cancellation needs excusing in any window, and is too small to hide anything.
+        around = max(map(rms, baseline.tensors.values())) if weighing.excused else 0.0
+        excused = strained or any(found.error_rms > SLIGHT_SHARE * around for found in weighing.excused)
+        return Probe("good", excused=bool(excused), strained=bool(strained))

@@ -15,7 +15,7 @@ Phase = Literal["forward", "backward"]
 Symptom = Literal["values", "nan", "shape", "dtype", "crash", "timeout"]
 Side = Literal["baseline", "candidate"]
 Mode = Literal["eval", "train"]
-Stage = Literal["decomposition", "graph passes", "generated code"]
+Stage = Literal["decomposition", "auto-layout", "auto-recompute", "graph passes", "generated code"]
 
 WITHIN_TOLERANCE: frozenset[Status] = frozenset({"pass", "noise"})
 CANDIDATE_WRONG: frozenset[Status] = frozenset({"mismatch", "crash", "timeout", "unstable"})
@@ -86,6 +86,8 @@ class Fault:
     stage: Stage | None = None
     # A value of FLAGS_deny_cinn_ops under which the slice passes.
     deny_ops: str | None = None
+    # The fused kernel that CINN's own accuracy check names.
+    kernel: str | None = None
     mismatch: Mismatch | None = None
     # The exception or signal, for a crash or a hang.
     message: str | None = None

@@ -101,6 +101,8 @@ class RowEvidence:
     # The share of the model's weights that reached a graph and, if the rest ran eagerly, any reason given.
     compiled_share: float | None = None
     eager_reason: str | None = None
+    # The base branch's Paddle may be there only to be timed, and then gives no evidence of its own.
+    has_base: bool = False
     base: RowEvidence | None = None
     timing: Speed | Untimed | None = None
     notes: list[str] = field(default_factory=list)
@@ -253,7 +255,7 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         compiled_share=evidence.compiled_share,
         mismatch=judgement.evidence.mismatch if judgement.evidence else judgement.against_original,
         noise=judgement.noise,
-        speed=spec.gates.applied_to(evidence.timing, evidence.base is not None)
+        speed=spec.gates.applied_to(evidence.timing, evidence.has_base)
         if isinstance(evidence.timing, Speed)
         else None,
         message=judgement.message,
@@ -274,6 +276,7 @@ def _faults(evidence: RowEvidence) -> list[Fault]:
             guilty_pass=diagnosis.blame.guilty_pass,
             stage=diagnosis.blame.stage,
             deny_ops=diagnosis.blame.deny_ops,
+            kernel=diagnosis.blame.kernel,
             files=list(diagnosis.files),
             repro=diagnosis.repro,
             wrong_side=diagnosis.side.wrong,
@@ -335,7 +338,7 @@ def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
             f"The base branch's Paddle could not judge it. {decide(evidence.base).judgement.message}"
         )
     if isinstance(timing, Speed):
-        notes += gates.applied_to(timing, evidence.base is not None).unchecked_gates
+        notes += gates.applied_to(timing, evidence.has_base).unchecked_gates
     elif timing and decision.passes:
         notes.append(f"Its speed could not be measured: {timing.failure.message}")
     return notes

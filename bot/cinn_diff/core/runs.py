@@ -16,6 +16,11 @@ from .cut import Piece
 from .pipelines import Pipeline
 
 PROCESS_ENDED = "The process"
+# From Paddle's allocator, the C++ runtime, and the CUDA libraries, which allocate for themselves.
+OUT_OF_MEMORY = re.compile(
+    r"ResourceExhausted|out[ _]of[ _]memory|bad_alloc|Fail to alloc memory|_STATUS_ALLOC_FAILED",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,9 @@ class PieceRunner(Protocol):
 
     def in_double_precision(self) -> PieceRunner:
         """The same graph and data, with float64 for float32."""
+
+    def with_concrete_shapes(self) -> PieceRunner:
+        """The same, with no unknown dimension in the inputs of a piece."""
 
     def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
         """Runs them as one program, under the baseline when no candidate is given."""

@@ -20,7 +20,7 @@ from .arrays import (
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, compare_tensors, tolerance_for
 from .cut import Cutter, Piece, Reading, readings
 from .discrete import is_discrete
-from .noise import NOISE_LIMIT, NoiseRatio, jitters, within_noise
+from .noise import NOISE_LIMIT, NoiseRatio, NoiseSource, within_noise
 from .results import Mismatch
 from .runs import PieceRunner, Run
 
@@ -30,6 +30,8 @@ GROSS_SHARE = 0.5
 RESIDUE_SHARE = 0.01
 # It cancels when float64 gives less than this share of what float32 does.
 CANCELLED_SHARE = 0.1
+# A gradient counts as a sum when it has this many times fewer elements than a result of its piece.
+LONG_SUM = 16
 UNBIASED_VARIANCE = (
     "One side updates batch norm's running variance with n/(n-1), as cuDNN does. Exactly that was accepted."
 )
@@ -138,12 +140,14 @@ class Weigher:
             return False
         if mismatch.symptom == "values" and precision(dtype_name(baseline[name])):
             return True
-        # Integers and lengths can flip only where a discrete op reads floats that the piece computed.
-        nodes = self.cutter.nodes_in(piece)
-        can_flip = any(
-            is_discrete(self.cutter, n) and set(self.cutter.producers(n)) & set(nodes) for n in nodes
+        return self._can_flip(piece) and mismatch.symptom in ("values", "shape")
+
+    def _can_flip(self, piece: Piece) -> bool:
+        """Integers and lengths can flip only where a discrete op reads floats that the piece computed."""
+        nodes = set(self.cutter.nodes_in(piece))
+        return any(
+            is_discrete(self.cutter, n) and nodes.intersection(self.cutter.producers(n)) for n in nodes
         )
-        return can_flip and mismatch.symptom in ("values", "shape")
 
     def _excuse(
         self,
@@ -155,11 +159,22 @@ class Weigher:
         rules: Rules,
     ) -> None:
         one_op = len(self.cutter.nodes_in(piece)) == 1
-        reruns = ((it, self.runner.run_baseline(piece, it).tensors) for it in jitters(one_op, rules.coarse))
         gradients = self.cutter.gradient_names(piece)
-        explained = within_noise(
-            names, baseline, other, reruns, rules.tolerances, gradients, rules.by_element
+        results = (
+            self.cutter.graph.values[v]
+            for node in self.cutter.nodes_in(piece)
+            for v in self.cutter.gives[node]
         )
+        widest = max((math.prod(abs(size) for size in value.shape) for value in results), default=0)
+        source = NoiseSource(
+            lambda jitter: self.runner.run_baseline(piece, jitter).tensors,
+            gradients,
+            [name for name in gradients if name in baseline and baseline[name].size * LONG_SUM <= widest],
+            rules.coarse,
+            one_op,
+            self._can_flip(piece),
+        )
+        explained = within_noise(names, baseline, other, source, rules.tolerances, rules.by_element)
         errors = {
             name: difference_rms(baseline[name], other[name])
             for name in names

@@ -61,6 +61,8 @@ def _check(
     passed = {}
     for piece, probe in prober.probe_together(list(by_piece)):
         window = by_piece[piece]
+        if probe.outcome != "good" and not probe.mismatch:
+            probe = prober.retry_with_concrete_shapes(piece) or probe
         if probe.mismatch:
             found.wrong = window, probe
             break

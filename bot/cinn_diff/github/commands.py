@@ -163,5 +163,5 @@ def _op_names(text: str | None) -> tuple[str, ...]:
         return ()
     names = _items(text)
     if not names or not all(map(OP_NAME.fullmatch, names)):
-        raise BadCommand("`--deny-ops` takes op names joined by commas, as in `--deny-ops exp,reduce_sum`.")
+        raise BadCommand("`--deny-ops` takes op names joined by commas, as in `--deny-ops exp,sum`.")
     return tuple(names)

@@ -46,6 +46,7 @@ def _fault_lines(fault: Fault) -> list[str]:
         ),
         "pass": fault.guilty_pass,
         "stage": fault.stage,
+        "kernel": fault.kernel,
         "FLAGS_deny_cinn_ops": fault.deny_ops,
         "known failure": fault.known_reason,
         "reproducer": fault.repro,

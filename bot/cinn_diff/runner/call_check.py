@@ -206,7 +206,7 @@ class CallCheck:
         blamed, side, dumps, repro = Blame(), SideEvidence(), [], None
         if located.fault.op and budget.has_time():
             with budget.spending():
-                blamed = blame(self.prober, located.nodes, task.setup.baseline)
+                blamed = blame(self.prober, located.nodes, task.setup.baseline, budget.has_time)
                 side = wrong_side(self.prober, located, blamed.guilty_pass, self._unstable)
                 piece = self.cutter.cut(located.nodes)
                 dumps = save_dumps(self.runner, piece, task.candidate, blamed.guilty_pass, folder)

@@ -224,7 +224,7 @@ class _Batch:
         blamed = self.run.patterns.get(pattern) if pattern else None
         if blamed is None and located.fault.op and self.budget.has_time():
             with self.budget.spending():
-                blamed = blame(check.prober, located.nodes, self.task.setup.baseline)
+                blamed = blame(check.prober, located.nodes, self.task.setup.baseline, self.budget.has_time)
         if pattern and blamed:
             self.run.learn(pattern, blamed)
         return blamed or Blame()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from .stopping import POLL_SECONDS, raise_if_stopped
 
@@ -19,14 +20,32 @@ DEFAULT_LOCK_FOLDER = "/tmp/cinn-diff-locks"
 MOST_CPU_JOBS = 8
 
 
-def visible_gpus() -> list[str]:
-    """By UUID, which names a GPU alike for every run and every container."""
+# The locks that this process holds, by GPU.
+_held: dict[str, BaseFileLock] = {}
+
+
+def _uuids_by_index() -> dict[str, str]:
     try:
         command = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
         listed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
     except (OSError, subprocess.SubprocessError):
+        return {}
+    return dict(line.replace(" ", "").split(",") for line in listed.splitlines() if line.count(",") == 1)
+
+
+def pinned_by_index(gpus: Sequence[str]) -> dict[str, str]:
+    """For a script, because Paddle's launcher cannot read UUIDs. nvidia-smi counts in the bus's order."""
+    index = {uuid: index for index, uuid in _uuids_by_index().items()}
+    return {
+        "CUDA_VISIBLE_DEVICES": ",".join(index.get(gpu, gpu) for gpu in gpus),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
+
+
+def visible_gpus() -> list[str]:
+    """By UUID, which names a GPU alike for every run and every container."""
+    if not (uuids := _uuids_by_index()):
         return []
-    uuids = dict(line.replace(" ", "").split(",") for line in listed.splitlines() if line.count(",") == 1)
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return list(uuids.values())
     names = (name.strip() for name in chosen.split(","))
@@ -43,25 +62,56 @@ def job_count(asked: int | None, gpus: list[str], tasks: int) -> int:
 @contextmanager
 def claim_gpu(gpus: list[str], still_wanted: Callable[[], bool]) -> Iterator[str | None]:
     """Waits for any of them to be free. Gives None once there is nothing left to use one for."""
-    folder = Path(os.environ.get("CINN_DIFF_LOCK_DIR", DEFAULT_LOCK_FOLDER))
-    with suppress(FileExistsError):
-        folder.mkdir(parents=True)
-        folder.chmod(0o1777)
     while still_wanted():
-        for gpu in gpus:
-            lock = FileLock(folder / f"{gpu.replace('/', '_')}.lock", mode=0o666)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                continue
+        if gpu := next(filter(_try_to_lock, gpus), None):
             try:
                 yield gpu
             finally:
-                lock.release()
+                _unlock([gpu])
             return
         raise_if_stopped()
         time.sleep(POLL_SECONDS)
     yield None
+
+
+@contextmanager
+def claim_more_gpus(own: str, count: int) -> Iterator[list[str]]:
+    """Waits for `count` in all, the job's own first. It holds none meanwhile, so two such jobs cannot jam."""
+    others = [gpu for gpu in visible_gpus() if gpu != own]
+    _unlock([own])
+    while True:
+        taken = [own] if _try_to_lock(own) else []
+        taken += itertools.islice(filter(_try_to_lock, others), count - 1 if taken else 0)
+        if len(taken) == count:
+            break
+        _unlock(taken)
+        raise_if_stopped()
+        time.sleep(POLL_SECONDS)
+    try:
+        yield taken
+    finally:
+        _unlock(taken[1:])
+
+
+def _try_to_lock(gpu: str) -> bool:
+    folder = Path(os.environ.get("CINN_DIFF_LOCK_DIR", DEFAULT_LOCK_FOLDER))
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    lock = FileLock(folder / f"{gpu.replace('/', '_')}.lock", mode=0o666)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return False
+    _held[gpu] = lock
+    return True
+
+
+def _unlock(gpus: Sequence[str]) -> None:
+    """Only those that this job holds: one that was stopped while it waited holds none."""
+    for gpu in gpus:
+        if gpu in _held and _held[gpu].is_locked:
+            _held.pop(gpu).release()
 
 
 class Turns:

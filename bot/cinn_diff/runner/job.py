@@ -5,14 +5,15 @@ A run has one for each GPU, or for each two cores. Job.do is the whole story of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core.coverage import exercised_ops
 from ..core.results import CANDIDATE_WRONG, Environment, ModelResult
-from ..core.rows import RowEvidence, build_rows, can_be_timed, decide
+from ..core.rows import build_rows, can_be_timed, decide
 from ..formats.atomic_write import write_atomically
 from .call_check import FaultFolders
 from .devices import Turns
@@ -35,6 +36,8 @@ class RunPlan:
     base_python: str | None = None
     # Also rerun the rows that pass on the base, to find what was fixed since.
     base_for_all: bool = False
+    # Told of each compile of the candidate, with how many the task has had.
+    on_compile: Callable[[Task, int], None] = lambda task, count: None
 
 
 @dataclass
@@ -61,20 +64,29 @@ class Job:
         for folder in folders:
             clear_row_folder(folder)
         self.pool.log = Log()
+        compiles = itertools.count(1)
+        self.pool.on_compile = lambda: plan.on_compile(task, next(compiles))
         with ExitStack() as captures:
+            captures.callback(setattr, self.pool, "on_compile", lambda: None)
             with self.turns.together():
                 environment = identify(task, self.pool)
                 head = captures.enter_context(checking(task, self.pool, plan.budget))
                 for row, folder in zip(head, folders, strict=True):
                     row.diagnose(plan.budget, FaultFolders(plan.out, folder))
                 base: list[RowCheck | None] = [None] * len(head)
-                if self.base_pool and any(self._needs_base(task, row.evidence) for row in head):
+                failing = any(decide(row.evidence).judgement.status in CANDIDATE_WRONG for row in head)
+                judge_base = plan.base_for_all or failing
+                timed = [task.model.speed.enabled and can_be_timed(row.evidence) for row in head]
+                if self.base_pool and (judge_base or any(timed)):
                     self.base_pool.log = self.pool.log
                     base_environment = identify(task, self.base_pool)
-                    base = list(captures.enter_context(checking(task, self.base_pool, plan.budget)))
-            for row, on_base in zip(head, base, strict=True):
-                row.evidence.base = on_base.evidence if on_base else None
-                if task.model.speed.enabled and can_be_timed(row.evidence):
+                    base = list(
+                        captures.enter_context(checking(task, self.base_pool, plan.budget, judge_base))
+                    )
+            for row, on_base, is_timed in zip(head, base, timed, strict=True):
+                row.evidence.has_base = self.base_pool is not None
+                row.evidence.base = on_base.evidence if on_base and judge_base else None
+                if is_timed:
                     with self.turns.alone():
                         row.evidence.timing = time_row(row, on_base, task.model.speed)
         write_atomically(folders[0] / LOG, self.pool.log.contents())
@@ -88,10 +100,6 @@ class Job:
             any(e.out_of_memory for e in evidence),
             exercised,
         )
-
-    def _needs_base(self, task: Task, evidence: RowEvidence) -> bool:
-        timed = task.model.speed.enabled and can_be_timed(evidence)
-        return self.plan.base_for_all or timed or decide(evidence).judgement.status in CANDIDATE_WRONG
 
 
 @contextmanager

@@ -104,8 +104,10 @@ def missing_paddle(python: str, results: Results, tasks: Sequence[Task]) -> str 
 
 
 @contextmanager
-def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[list[RowCheck]]:
-    """One entry for each row. The capture lasts until the block ends."""
+def checking(
+    task: Task, pool: WorkerPool, budget: SearchBudget, judge: bool = True
+) -> Iterator[list[RowCheck]]:
+    """One entry for each row. The capture lasts until the block ends. Unjudged, it serves only for timing."""
     folder = pool.new_folder()
     try:
         start = time.monotonic()
@@ -139,7 +141,11 @@ def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[lis
                 call.training = False
                 row.evidence.notes.append(TRAINING_GRAPH)
             row.calls.append(call)
-            if not row.has_given_up_on(call):
+            if not judge:
+                row.checks.append(check := CallCheck(task, pool, graphs(call.folder), call))
+                if check.graph.draws:
+                    check.runner.record_draws()
+            elif not row.has_given_up_on(call):
                 row.add(CallCheck(task, pool, graphs(call.folder), call, view(call.row)), budget)
         yield rows
     finally:

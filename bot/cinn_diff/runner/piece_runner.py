@@ -70,6 +70,7 @@ class WorkerPieceRunner:
             }
         # Set in a twin that runs in double precision, which is fed the same values.
         self._twin_of: WorkerPieceRunner | None = None
+        self._concrete_shapes = False
         self._traces: list[Run] = []
         self._kept: list[_Scratch] = []
         self._slowest_baseline = 0.0
@@ -87,6 +88,11 @@ class WorkerPieceRunner:
         twin._twin_of = self
         return twin
 
+    def with_concrete_shapes(self) -> WorkerPieceRunner:
+        twin = copy.copy(self)
+        twin._concrete_shapes = True
+        return twin
+
     def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
         graph, packed = self.cutter.graph, pack(self.cutter.graph, pieces)
         scratch = _Scratch(self.pool.new_folder())
@@ -102,7 +108,12 @@ class WorkerPieceRunner:
             }
             for given in (workload.feeds, workload.earlier)
         )
-        workload = replace(workload, piece=packed.piece, feeds=feeds, earlier=earlier, packed=tuple(pieces))
+        at_cuts = frozenset(
+            new for new in packed.piece.inputs if packed.value_origins[new] in workload.at_cuts
+        )
+        workload = replace(
+            workload, piece=packed.piece, feeds=feeds, earlier=earlier, at_cuts=at_cuts, packed=tuple(pieces)
+        )
         answer = self.ask("candidate" if candidate else "baseline", workload.pipeline, Replay(workload))
         if isinstance(answer, Failure):
             return [Run(failure=answer)] * len(pieces)
@@ -175,7 +186,18 @@ class WorkerPieceRunner:
         if isinstance(earlier, Failure):
             return earlier
         earlier = {value: at for value, at in earlier.items() if at.shape == feeds[value].shape}
-        return Workload(str(self.call.folder), piece, feeds, pipeline, self.call.seed, str(out), earlier)
+        at_cuts = frozenset(value for value in piece.inputs if self.cutter.owner(value) is not None)
+        return Workload(
+            str(self.call.folder),
+            piece,
+            feeds,
+            pipeline,
+            self.call.seed,
+            str(out),
+            earlier,
+            at_cuts=at_cuts,
+            concrete_shapes=self._concrete_shapes,
+        )
 
     def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
         return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)

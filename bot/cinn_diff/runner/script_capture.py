@@ -14,9 +14,10 @@ from pathlib import Path
 
 from ..core.runs import Failure
 from ..wire.capture_files import TENSORS, Call, read_calls, read_facts, write_call
-from ..wire.script_protocol import ScriptOrder, all_finished, problems
+from ..wire.script_protocol import ScriptOrder, all_finished, problems, wanted_gpus
 from ..wire.tensors import append_tensor
 from .child_process import Child, describe_exit
+from .devices import claim_more_gpus, pinned_by_index, visible_gpus
 from .tasks import Task
 from .worker_client import BOOT
 from .worker_pool import WorkerPool
@@ -59,6 +60,32 @@ def _same_data(first: Call, second: Call) -> bool:
 def _run_script(
     task: Task, pool: WorkerPool, folder: Path, notes: list[str], decompose_gradients: bool
 ) -> Failure | None:
+    """On the job's GPU at first, and again on more if it asks a launcher for them."""
+    own, first_notes = [pool.gpu] if pool.gpu else [], list(notes)
+    failure = _run_once(task, pool, folder, notes, decompose_gradients, own)
+    if not (pool.gpu and (count := wanted_gpus(folder))):
+        return failure
+    if count > len(present := visible_gpus()):
+        return Failure(
+            "config", f"The script asks for {count} GPUs, and this runner has {len(present)}. Ask for fewer."
+        )
+    notes[:] = first_notes
+    for stale in folder.iterdir():
+        shutil.rmtree(stale)
+    # Another job may use this GPU during the wait.
+    pool.close()
+    with claim_more_gpus(pool.gpu, count) as gpus:
+        return _run_once(task, pool, folder, notes, decompose_gradients, gpus)
+
+
+def _run_once(
+    task: Task,
+    pool: WorkerPool,
+    folder: Path,
+    notes: list[str],
+    decompose_gradients: bool,
+    gpus: Sequence[str],
+) -> Failure | None:
     model, script = task.model, Path(task.target)
     if not task.source.is_path:
         command, cwd = [pool.python, "-m", task.target], task.root
@@ -78,8 +105,9 @@ def _run_script(
         model.second_set,
         exported,
         decompose_gradients,
+        len(gpus),
     )
-    env = pool.environment(task.capturing) | order.as_environment()
+    env = pool.environment(task.capturing) | order.as_environment() | (pinned_by_index(gpus) if gpus else {})
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), env.get("PYTHONPATH"))))
     env["PATH"] = os.pathsep.join(
         (str(_shims(pool)), os.path.dirname(pool.python), env.get("PATH", os.defpath))
@@ -90,7 +118,9 @@ def _run_script(
     child = Child([*command, *model.args], env, cwd)
     try:
         while (
-            (status := child.exit_status) is None and not all_finished(folder) and time.monotonic() < deadline
+            (status := child.exit_status) is None
+            and not (all_finished(folder) or wanted_gpus(folder))
+            and time.monotonic() < deadline
         ):
             child.wait_briefly(pool.log)
         child.drain(pool.log)

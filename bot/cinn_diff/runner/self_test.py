@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,8 +33,13 @@ PLANTED_FACTOR = 1.05
 @dataclass(frozen=True)
 class Observation:
     subject: str
-    healthy: bool
+    # None when it could not be tried here.
+    healthy: bool | None
     detail: str
+
+    def __str__(self) -> str:
+        mark = {True: "ok  ", False: "FAIL", None: "skip"}[self.healthy]
+        return f"{mark}  {self.subject}: {self.detail}"
 
 
 class TamperedRunner(WorkerPieceRunner):
@@ -51,7 +56,12 @@ class TamperedRunner(WorkerPieceRunner):
         return replace(workload, feeds=workload.feeds | {self.weight: wrong})
 
 
-def check_runner(pool: WorkerPool, candidate: str) -> Iterator[Observation]:
+def check_runner(
+    pool: WorkerPool,
+    candidate: str,
+    further: Callable[[WorkerPool, str, bool], Iterator[Observation]] | None = None,
+) -> Iterator[Observation]:
+    """`further` gets the pipeline that can run here, and whether it is on a GPU."""
     yield from _disks()
     task = _small_model(candidate)
     environment = identify(task, pool)
@@ -77,6 +87,8 @@ def check_runner(pool: WorkerPool, candidate: str) -> Iterator[Observation]:
         # The rest still shows whether the engine works here.
         task = _small_model(PRIM.name)
     yield from _self_test(task, pool)
+    if further:
+        yield from further(pool, task.candidate.name, on_gpu)
 
 
 def _disks() -> Iterator[Observation]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -56,6 +56,8 @@ class RunOptions:
 class Progress(Protocol):
     def start(self, task: Task) -> None: ...
 
+    def compiled(self, task: Task, count: int) -> None: ...
+
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None: ...
 
 
@@ -101,7 +103,14 @@ def measure(
             with suppress(OSError):
                 write_results(results, out / "results.json")
 
-        suite = Suite(tasks, plan, results, progress.start, keep, options.changed_ops)
+        suite = Suite(
+            tasks,
+            replace(plan, on_compile=progress.compiled),
+            results,
+            progress.start,
+            keep,
+            options.changed_ops,
+        )
         write_results(results, out / "results.json")
         suite.run(options.jobs)
     if base_python and (problem := missing_paddle(base_python, results, tasks)):

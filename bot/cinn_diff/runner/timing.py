@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from ..core.pipelines import Pipeline
 from ..core.results import Speed
-from ..core.rows import Untimed, can_be_timed
+from ..core.rows import Untimed
 from ..core.runs import Failure
 from ..core.speed import is_undecided, relative_speed
 from ..formats.settings import SpeedSettings
-from ..wire.requests import Request, StartTiming, TimeSteps
+from ..wire.requests import Identify, Request, StartTiming, TimeSteps
 from .call_check import CallCheck
 from .model_check import RowCheck
 from .worker_environment import LAUNCH_BLOCKING
@@ -35,13 +35,22 @@ class Side:
 
     role: Role
     graphs: list[CallCheck]
+    # On a CPU, the settings for checking change nothing, so its workers serve as they are.
+    on_gpu: bool = False
     # By graph.
     first_results: dict[int, float] = field(default_factory=dict)
     rounds: list[float] = field(default_factory=list)
 
     def pipeline(self, graph: CallCheck) -> Pipeline:
         pipeline = graph.task.candidate if self.role == "candidate" else graph.task.setup.baseline
-        return replace(pipeline, env=tuple(pair for pair in pipeline.env if pair[0] != LAUNCH_BLOCKING))
+        env = tuple(pair for pair in pipeline.env if pair[0] != LAUNCH_BLOCKING)
+        return replace(pipeline, env=env, as_users_run_it=self.on_gpu)
+
+    def start_afresh(self) -> None:
+        """A kernel that an earlier row compiled would make the first call look quick."""
+        graph = self.graphs[0]
+        if (pipeline := self.pipeline(graph)).kind.caches_kernels:
+            graph.runner.pool.worker(self.role, pipeline, graph.task.setup.device).close()
 
     def ask(self, place: int, request: Request[float]) -> float:
         graph = self.graphs[place]
@@ -57,7 +66,8 @@ class Side:
         if isinstance(workload, Failure):
             raise NotTimed(self, workload)
         self.first_results.setdefault(
-            place, graph.call.trace_seconds + self.ask(place, StartTiming(workload))
+            place,
+            graph.call.trace_seconds + self.ask(place, StartTiming(replace(workload, live_dropout=True))),
         )
         shutil.rmtree(out)
 
@@ -69,11 +79,15 @@ class Side:
 def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> Speed | Untimed:
     """The caller must have the device to itself."""
     graphs = _distinct_graphs(row)
-    baseline, candidate = Side("baseline", graphs), Side("candidate", graphs)
+    setup = graphs[0].task.setup
+    where = graphs[0].runner.ask("baseline", setup.baseline, Identify())
+    on_gpu = not isinstance(where, Failure) and where.device == "gpu"
+    baseline, candidate = Side("baseline", graphs, on_gpu), Side("candidate", graphs, on_gpu)
     on_base = None
-    if base and can_be_timed(base.evidence) and len(_distinct_graphs(base)) == len(graphs):
-        on_base = Side("candidate", _distinct_graphs(base))
+    if base and base.checks and len(_distinct_graphs(base)) == len(graphs):
+        on_base = Side("candidate", _distinct_graphs(base), on_gpu)
     try:
+        candidate.start_afresh()
         time_sides(
             [baseline, candidate, *filter(None, [on_base])], settings.rounds, settings.min_relative_speed
         )

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import cast
 
-from ..core.runs import PROCESS_ENDED, Failure
+from ..core.runs import OUT_OF_MEMORY, PROCESS_ENDED, Failure
 from ..wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
 from .worker_log import Log
@@ -119,7 +119,8 @@ class WorkerClient:
 
 def _death(status: int, stage: str, log: str) -> Failure:
     message = f"{PROCESS_ENDED} {describe_exit(status)} while {_STAGES[stage][1]}."
-    if status == -signal.SIGKILL:
+    # An allocation that fails in a thread of the executor aborts the process.
+    if status == -signal.SIGKILL or (status == -signal.SIGABRT and OUT_OF_MEMORY.search(log)):
         return Failure("memory", f"{message} The machine may have run out of memory.", log)
     # A compiler does not send these to itself.
     outside = -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from ..core.blame import DENY_FLAG
 from ..core.obsolete_flags import flag_warnings
 from ..core.pipelines import Pipeline
 
@@ -16,11 +17,13 @@ WITHHELD = re.compile(
     re.IGNORECASE,
 )
 GITHUB_TOKEN = re.compile(r"\b(gh[opsur]_|github_pat_)\w{16}")
-# A config may change these.
-DEFAULTS = {
+# A config may change both of these sets. The first makes a GPU's results repeatable and exact, at some cost.
+CHECKING = {
     "FLAGS_cudnn_deterministic": "1",
     "FLAGS_embedding_deterministic": "1",
     "NVIDIA_TF32_OVERRIDE": "0",
+}
+DEFAULTS = {
     # SOT would leave small graphs to eager mode, where nothing captures them.
     "MIN_GRAPH_SIZE": "0",
     "PYTHONFAULTHANDLER": "1",
@@ -32,6 +35,19 @@ PIPELINE_SWITCHES = (
     *("FLAGS_use_cinn", "FLAGS_prim_all", "FLAGS_prim_forward", "FLAGS_prim_backward"),
     *("FLAGS_use_mkldnn", "FLAGS_use_onednn", "FLAGS_enable_pir_api", "ENABLE_CINN_IN_DY2ST"),
 )
+# People read CINN's names for ops in its kernels, but the deny list is asked first under Paddle's. Denying
+# only `reduce_sum` lets `sum` be converted to it, and then leaves that op with no kernel.
+PADDLE_NAMES = {
+    **{f"reduce_{op}": op for op in ("sum", "max", "min", "prod")},
+    "broadcast": "expand",
+    "broadcast_to": "expand",
+    "elementwise_add": "add",
+    "elementwise_mul": "multiply",
+    "fill_constant": "full",
+    "reverse": "flip",
+    "select": "where",
+    "uniform_random": "uniform",
+}
 # It slows every kernel launch, so it must not reach a timing.
 LAUNCH_BLOCKING = "CUDA_LAUNCH_BLOCKING"
 
@@ -44,7 +60,9 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
         if not (name.startswith("FLAGS_") or name == LAUNCH_BLOCKING or WITHHELD.search(name))
         and not GITHUB_TOKEN.search(value)
     }
-    chosen = {**inherited, **DEFAULTS, **dict(pipeline.env)}
+    chosen = {**inherited, **({} if pipeline.as_users_run_it else CHECKING), **DEFAULTS, **dict(pipeline.env)}
+    if denied := chosen.get(DENY_FLAG):
+        chosen[DENY_FLAG] = ";".join(dict.fromkeys(PADDLE_NAMES.get(op, op) for op in denied.split(";")))
     return {name: value for name, value in chosen.items() if name not in PIPELINE_SWITCHES} | {
         "ENABLE_CINN_IN_DY2ST": "0",
         **pipeline.kind.env,

@@ -8,22 +8,23 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
 from ..core.pipelines import Pipeline
 from ..core.runs import Failure
-from ..wire.requests import Answer, Request
+from ..wire.requests import Answer, Replayed, Request
 from .worker_client import Deadlines, WorkerClient
 from .worker_environment import paddle_environment
 from .worker_log import Log
 
 # Each has its own process, so that neither a model file nor a compiler can damage the baseline.
 Role = Literal["capture", "baseline", "candidate"]
-# Each holds a CUDA context.
+# The one that has been idle longest makes way for another. On a GPU each holds a CUDA context.
 MOST_WORKERS = 5
+MOST_WORKERS_ON_A_GPU = 3
 
 
 class WorkerPool:
@@ -31,6 +32,8 @@ class WorkerPool:
         self.python = python
         self.scratch = scratch
         self.log = Log()
+        self.gpu = (pinned or {}).get("CUDA_VISIBLE_DEVICES")
+        self.on_compile: Callable[[], None] = lambda: None
         self._shell = {**os.environ, **(pinned or {})}
         self._workers: dict[object, WorkerClient] = {}
 
@@ -45,7 +48,7 @@ class WorkerPool:
         key = (role, device, frozenset(env.items()))
         worker = self._workers.pop(key, None) or WorkerClient(self.python, device, env, self.scratch)
         self._workers[key] = worker
-        if len(self._workers) > MOST_WORKERS:
+        if len(self._workers) > (MOST_WORKERS_ON_A_GPU if self.gpu else MOST_WORKERS):
             self._workers.pop(next(iter(self._workers))).close()
         return worker
 
@@ -54,6 +57,8 @@ class WorkerPool:
     ) -> Answer | Failure:
         worker = self.worker(role, pipeline, device)
         answer = worker.ask(request, deadlines, self.log)
+        if role == "candidate" and isinstance(answer, Replayed) and answer.compiled:
+            self.on_compile()
         # A CUDA error sticks to its process, and a model file that raised may have left anything behind.
         if isinstance(answer, Failure) and (
             role == "capture" or answer.kind == "memory" or _is_cuda_error(answer)

@@ -98,13 +98,19 @@ def _difference(data: dict[str, Any]) -> Difference:
 
 def write_graph(folder: Path, graph: Graph) -> None:
     ops, values = [vars(op) for op in graph.ops], [vars(value) for value in graph.values]
-    _write(folder / GRAPH, {"ops": ops, "values": values, "outputs": graph.outputs})
+    _write(
+        folder / GRAPH,
+        {"ops": ops, "values": values, "outputs": graph.outputs, "least_size": graph.least_size},
+    )
 
 
 def read_graph(folder: Path) -> Graph:
     data = _read(folder / GRAPH)
     return Graph(
-        [Op(**op) for op in data["ops"]], [Value(**value) for value in data["values"]], data["outputs"]
+        [Op(**op) for op in data["ops"]],
+        [Value(**value) for value in data["values"]],
+        data["outputs"],
+        data.get("least_size"),
     )
 
 

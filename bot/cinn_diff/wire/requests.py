@@ -39,6 +39,11 @@ class Identify(Request[Environment]):
 
 
 @dataclass(frozen=True)
+class MemoryInUse(Request[int]):
+    """Asks for the bytes that the worker holds on its GPU or, without one, in memory."""
+
+
+@dataclass(frozen=True)
 class CheckPipeline(Request[None]):
     """Fails unless this Paddle can run the pipeline."""
 
@@ -108,6 +113,12 @@ class Workload:
     packed: tuple[Piece, ...] = ()
     # With float64 wherever the program has float32.
     double_precision: bool = False
+    # The inputs that the graph's own ops gave.
+    at_cuts: frozenset[int] = frozenset()
+    # With the sizes of the feeds in place of unknown dimensions.
+    concrete_shapes: bool = False
+    # Dropout draws its own mask, as in a user's run, and not the recorded one.
+    live_dropout: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ VARIABLE = "CINN_DIFF_SCRIPT"
 # In a process's folder. The first holds the number of ranks that it runs among.
 FINISHED = "finished"
 PROBLEM = "problem"
+# Holds the number of GPUs that a launcher was asked for, when it was given fewer.
+WANTS_GPUS = "wants-gpus"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class ScriptOrder:
     second_set: bool
     exported: bool
     decompose_gradients: bool
+    # How many GPUs it has been given; 0 when the runner does not share them out.
+    gpus: int = 0
 
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
@@ -41,3 +45,7 @@ def all_finished(out: Path) -> bool:
 
 def problems(out: Path) -> list[str]:
     return [path.read_text() for path in sorted(out.glob(f"*/{PROBLEM}"))]
+
+
+def wanted_gpus(out: Path) -> int:
+    return max((int(path.read_text() or 0) for path in out.glob(f"*/{WANTS_GPUS}")), default=0)

@@ -23,7 +23,7 @@ from ..wire.tensors import append_tensor
 from .arguments import returned_tensors, tensors_in, with_tensors
 from .containment import contained, paddle_functions, seed_everything, was_patched
 from .describe_program import model_line
-from .device import require_supported
+from .device import require_supported, without_tf32
 from .eager import Arguments, EagerCheck, OtherDraws, auto_cast, eagerly, gradients, writable
 from .random_ops import next_draw
 from .recorder import Recorder, intercept_runs, to_array
@@ -77,7 +77,7 @@ def capture_here(request: Capture, layer: Any, inputs: Any) -> None:
     require_supported()
     generators = paddle.get_rng_state(), np.random.get_state(), random.getstate()
     try:
-        with paddle.set_grad_enabled(True):
+        with paddle.set_grad_enabled(True), without_tf32():
             write_facts(
                 Path(request.out), _LayerCapture(request, model_with(copy.deepcopy(layer), inputs)).run()
             )

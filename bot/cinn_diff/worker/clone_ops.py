@@ -8,17 +8,18 @@ from typing import Any
 import paddle
 from paddle.base.libpaddle import pir
 
-from ..core.arrays import EPSILON, Array
+from ..core.arrays import EPSILON
 from ..core.cut import Piece
 from ..core.graph import Graph, Value
-from ..wire.tensors import Stored
 from . import random_ops
 from .programs import LoadedProgram
 
 WITH_OPERANDS_AND_REGIONS = pir.CloneOptions(True, True, True)
 
 
-def emit(source: LoadedProgram, piece: Piece, fed: Sequence[Any], jitter_ulps: int = 0) -> list[Any]:
+def emit(
+    source: LoadedProgram, piece: Piece, fed: Sequence[Any], jitter_ulps: int = 0, live_dropout: bool = False
+) -> list[Any]:
     """`fed` lines up with the piece's inputs, and the result with its outputs."""
     graph = source.graph
     mapping = pir.IrMapping()
@@ -36,6 +37,10 @@ def emit(source: LoadedProgram, piece: Piece, fed: Sequence[Any], jitter_ulps: i
         define(value, made)
     for index in piece.ops:
         op = graph.ops[index]
+        if op.draws and live_dropout:
+            mapping.add(source.values[op.inputs[0]], current[op.inputs[0]])
+            define(op.outputs[0], source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS).result(0))
+            continue
         if op.draws:
             define(op.outputs[0], paddle._C_ops.multiply(*(current[value] for value in op.inputs)))
             continue
@@ -93,11 +98,3 @@ def emit_draws(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[
         if source.graph.ops[index].draws:
             draws += random_ops.draws_of(clone)
     return draws + [paddle._C_ops.assign(mapping.look_up(source.values[value])) for value in piece.outputs]
-
-
-def declared_shape(value: Value, actual: Stored | Array) -> list[int]:
-    """The captured shape, whose unknown dimensions some faults need, unless Paddle inferred it wrongly."""
-    fits = len(value.shape) == len(actual.shape) and all(
-        declared in (-1, size) for declared, size in zip(value.shape, actual.shape, strict=True)
-    )
-    return value.shape if fits else list(actual.shape)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import platform
+import resource
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import paddle
@@ -46,6 +49,33 @@ def on_gpu() -> bool:
 def synchronize() -> None:
     if on_gpu():
         paddle.device.cuda.synchronize()
+
+
+def give_memory_back() -> None:
+    """Paddle's allocator keeps its peak, and the other workers share this GPU."""
+    if on_gpu():
+        paddle.device.cuda.empty_cache()
+
+
+def memory_in_use() -> int:
+    if on_gpu():
+        return int(paddle.device.cuda.memory_reserved())
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """For a process that is not ours. Workers have it switched off by their environment."""
+    core = paddle.base.core
+    libraries = [name for name in ("cudnn", "cublas") if hasattr(core, f"set_{name}_switch")]
+    before = {name: getattr(core, f"get_{name}_switch")() for name in libraries}
+    for name in libraries:
+        getattr(core, f"set_{name}_switch")(False)
+    try:
+        yield
+    finally:
+        for name, allowed in before.items():
+            getattr(core, f"set_{name}_switch")(allowed)
 
 
 def identify() -> Environment:

@@ -22,10 +22,19 @@ class Dispatcher:
         gc.freeze()
 
     def handle(self, request: requests.Request[Any]) -> object:
+        answer = self._serve(request)
+        # Not between timed steps, which would then pay for allocating.
+        if not isinstance(request, requests.StartTiming | requests.TimeSteps):
+            device.give_memory_back()
+        return answer
+
+    def _serve(self, request: requests.Request[Any]) -> object:
         """Each request's class says the type of its answer."""
         match request:
             case requests.Identify():
                 return device.identify()
+            case requests.MemoryInUse():
+                return device.memory_in_use()
             case requests.CheckPipeline(pipeline):
                 from .pipelines.build import build_class
 

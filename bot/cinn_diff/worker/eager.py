@@ -10,6 +10,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import paddle
@@ -19,7 +20,7 @@ from ..core.arrays import Array, dtype_name, precision
 from ..core.compare import compare_all
 from ..core.eager_difference import Difference
 from ..core.made_up_data import output_gradient
-from ..core.noise import jittered, jitters, within_noise
+from ..core.noise import NoiseSource, jittered, within_noise
 from ..core.runs import Jitter
 from ..wire.requests import Capture
 from .arguments import returned_tensors, tensors_in, with_tensors
@@ -121,10 +122,11 @@ class EagerCheck:
             and precision(dtype_name(expected[found.tensor]))
         ]
         if floats and len(floats) == len(wrong) and rules.noise:
-            reruns = (
-                (it, self._run(layer, arguments, False, it).tensors) for it in jitters(False, rules.coarse)
+            rerun = partial(self._run, layer, arguments, False)
+            source = NoiseSource(
+                lambda jitter: rerun(jitter).tensors, eager.gradients, eager.gradients, rules.coarse
             )
-            excused = within_noise(floats, expected, actual, reruns, rules.tolerances, eager.gradients, False)
+            excused = within_noise(floats, expected, actual, source, rules.tolerances, by_element=False)
             wrong = [found for found in wrong if found.tensor not in excused]
         if not (wrong and (mismatch := wrong[0].mismatch)):
             return None

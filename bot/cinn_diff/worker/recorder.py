@@ -129,6 +129,9 @@ class Recorder:
             graph.values[value].name = f"input {place}"
         for value, tensor in zip(parameters, partial._params, strict=True):
             graph.values[value].name = self.weight_names.get(tensor.name, tensor.name)
+        graph.least_size = min(
+            (low for _, (_, low, _) in getattr(partial, "_constraints", ()) if low), default=None
+        )
         write_graph(folder, graph)
         return Recorded(partial, folder, graph, inputs, parameters, exported is None)
 

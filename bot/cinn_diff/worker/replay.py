@@ -21,8 +21,9 @@ from ..core.runs import Jitter
 from ..wire.capture_files import TENSORS
 from ..wire.requests import Draws, Replay, Replayed, Stage, Workload
 from ..wire.tensors import append_tensor
-from .clone_ops import declared_shape, emit_draws
+from .clone_ops import emit_draws
 from .device import synchronize
+from .dimensions import bounded, declared_shapes, equal_to
 from .pipelines.build import Build, BuildOrder, build_class
 from .pipelines.to_static import StaticBuild
 from .programs import LoadedProgram, load_program
@@ -90,9 +91,18 @@ class Replayer:
 
     def _build_and_run(self, order: BuildOrder, jitter: Jitter | None = None) -> tuple[Build, bool]:
         workload, graph = order.workload, order.source.graph
-        fed = [(graph.values[value], workload.feeds[value]) for value in workload.piece.inputs]
-        types = tuple((stored.dtype, *declared_shape(value, stored)) for value, stored in fed)
-        key = (workload.pipeline, structure(graph, workload.piece), types, order.jitter_ulps)
+        types = (
+            *(workload.feeds[value].dtype for value in workload.piece.inputs),
+            *map(tuple, declared_shapes(graph, workload)),
+        )
+        kind = build_class(workload.pipeline)
+        symbols = (
+            (*equal_to(graph, workload).items(), *bounded(graph, workload), graph.least_size)
+            if kind.has_symbolic_shapes
+            else ()
+        )
+        live = workload.live_dropout and bool(graph.draws)
+        key = (workload.pipeline, structure(graph, workload.piece), types, symbols, order.jitter_ulps, live)
         if key in self._builds and not order.ir_folder:
             self._run(self._builds[key], order, "run", jitter)
             return self._builds[key], False
@@ -100,7 +110,6 @@ class Replayer:
         self._make_room(workload)
         self._enter("compile")
         start = time.perf_counter()
-        kind = build_class(workload.pipeline)
         kind.require(workload.pipeline)
         build = kind(order)
         compiling = time.perf_counter() - start

@@ -17,7 +17,7 @@ import paddle
 
 from ..core.graph import Graph
 from ..wire.capture_files import Call, ModelFacts, write_call, write_facts
-from ..wire.script_protocol import FINISHED, PROBLEM, ScriptOrder
+from ..wire.script_protocol import FINISHED, PROBLEM, WANTS_GPUS, ScriptOrder
 from . import device
 from .serve import summarise
 
@@ -48,6 +48,22 @@ def install() -> None:
     tracing().watch_sot()
     PartialProgramLayer.HOOKED_RUN_IMPL = watcher.on_run
     watcher.watch_optimizers()
+    if order.gpus:
+        _launch_on_the_given_gpus(order)
+
+
+def _launch_on_the_given_gpus(order: ScriptOrder) -> None:
+    """`launch --gpus 0,1` names GPUs of its author's machine. Here it means any two that are free."""
+    from paddle.distributed.launch.context.device import Device
+
+    def select(_device: Any, devices: str = "") -> list[str]:
+        count = len(devices.split(",")) if devices else order.gpus
+        if count > order.gpus:
+            (_folder(order) / WANTS_GPUS).write_text(str(count))
+            os._exit(1)
+        return [str(place) for place in range(count)]
+
+    Device.get_selected_devices = select
 
 
 class Watcher:

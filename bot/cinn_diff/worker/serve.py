@@ -14,11 +14,10 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from ..core.errors import CannotJudge, Unavailable
-from ..core.runs import Failure
+from ..core.runs import OUT_OF_MEMORY, Failure
 from ..wire.requests import PICKLE_PROTOCOL
 
 PR_SET_PDEATHSIG = 1
-OUT_OF_MEMORY = re.compile(r"ResourceExhausted|out of memory|bad_alloc|Fail to alloc memory", re.IGNORECASE)
 LONGEST_MESSAGE = 600
 
 

@@ -36,7 +36,7 @@ class BuildOrder:
 
     def emit(self, fed: Sequence[Any]) -> list[Any]:
         """Clones the piece's ops into the program that is being built, and gives its outputs."""
-        return emit(self.source, self.workload.piece, fed, self.jitter_ulps)
+        return emit(self.source, self.workload.piece, fed, self.jitter_ulps, self.workload.live_dropout)
 
 
 class Build(ABC):
@@ -45,6 +45,8 @@ class Build(ABC):
     engagement = Engagement()
     # False when compiling folded the weights in, so that it cannot serve other data.
     reusable = True
+    # Whether it reasons about unknown dimensions, so that their equalities change its kernels.
+    has_symbolic_shapes = False
     first_result_seconds: float | None = None
 
     @abstractmethod

@@ -21,6 +21,7 @@ from .to_static import StaticBuild
 
 class CinnBuild(StaticBuild):
     backend = "CINN"
+    has_symbolic_shapes = True
 
     @classmethod
     def require(cls, pipeline: Pipeline) -> None:
@@ -40,9 +41,11 @@ class CinnBuild(StaticBuild):
         apply_cinn_pass = pir.apply_cinn_pass
         self._lowered = 0
 
-        def counted(program: Any) -> None:
-            apply_cinn_pass(program)
+        # Whatever it takes and gives, because the PR under test may change that.
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            result = apply_cinn_pass(*args, **kwargs)
             self._lowered += 1
+            return result
 
         pir.apply_cinn_pass = counted
         try:

@@ -22,8 +22,8 @@ from ...core.errors import CannotJudge, Unavailable
 from ...core.pipelines import Pipeline
 from ...core.runs import Engagement
 from ...wire.requests import COMPILE_LOG
-from ..clone_ops import declared_shape
 from ..device import on_gpu
+from ..dimensions import declared_shapes
 from ..programs import serialise
 from .build import Build, BuildOrder, Cotangent, Feed
 
@@ -131,6 +131,7 @@ class OneDnnBuild(PredictorBuild):
 def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
     """Not through jit.save, which would rewrite dropout and batch norm and refuse unused inputs."""
     piece, values, feeds = order.workload.piece, order.source.graph.values, order.workload.feeds
+    shapes = declared_shapes(order.source.graph, order.workload)
     weights, repeats = {}, repeated_outputs(order.source.graph, piece)
     # The predictor would keep what a run wrote into a weight, so such a buffer is fed like an input.
     written = {value for index in piece.ops for value in order.source.graph.ops[index].mutates}
@@ -147,9 +148,7 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
                         paddle.pir.core.create_parameter(stored.dtype, stored.shape, name, initializer=unused)
                     )
                 else:
-                    fed.append(
-                        paddle.static.data(f"x{place}", declared_shape(values[value], stored), stored.dtype)
-                    )
+                    fed.append(paddle.static.data(f"x{place}", shapes[place], stored.dtype))
             for place, output in enumerate(order.emit(fed)):
                 # Passes merge equal values, and the predictor cannot return one twice. The whole model does
                 # not return those at a cut, so a different number of copies keeps each apart.

@@ -13,7 +13,8 @@ from paddle.pir import is_fake_value
 
 from ...core.arrays import Array
 from ...core.runs import Engagement
-from ..clone_ops import declared_shape, must_run_in_order
+from ..clone_ops import must_run_in_order
+from ..dimensions import bounded, declared_shapes, equal_to, tied
 from ..programs import all_ops
 from ..recorder import dense_gradient, to_array
 from .build import Build, BuildOrder, Cotangent, Feed
@@ -48,7 +49,8 @@ class StaticBuild(Build):
         # Live random ops must draw in the order in which eager mode does, and not as threads reach them.
         self._in_order = emitter is not None or must_run_in_order(order.source.graph, piece)
         self._weights: dict[int, Any] = {}
-        specs = []
+        specs, shapes = [], declared_shapes(order.source.graph, order.workload)
+        equal = equal_to(order.source.graph, order.workload) if self.has_symbolic_shapes else {}
         for place, value in enumerate(piece.inputs):
             stored, stop_gradient = order.workload.feeds[value], values[value].stop_gradient
             if values[value].parameter:
@@ -56,19 +58,22 @@ class StaticBuild(Build):
                     shape=list(stored.shape), dtype=stored.dtype, trainable=not stop_gradient
                 )
             else:
-                shape = declared_shape(values[value], stored)
-                specs.append(paddle.static.InputSpec(shape, stored.dtype, f"x{place}", stop_gradient))
+                specs.append(paddle.static.InputSpec(shapes[place], stored.dtype, f"x{place}", stop_gradient))
 
         def body(inputs: list[Any]) -> list[Any]:
             plain, held = iter(inputs), map(paddle.pir.core._convert_into_value, self._weights.values())
             fed = [next(held if place in self._weights else plain) for place in range(len(piece.inputs))]
-            return (emitter or order.emit)(fed)
+            return (emitter or order.emit)(tied(fed, equal))
 
         training = bool(piece.gradients)
         with self.compiling():
             layer = paddle.jit.to_static(Replay(body), backend=self.backend, full_graph=True)
             self.partial = layer.forward.get_concrete_program(specs, is_train=training)[1]
             self.partial.training = training
+            self.partial._constraints = [
+                (f"x{place}", (axis, order.source.graph.least_size, None))
+                for place, axis in bounded(order.source.graph, order.workload)
+            ]
             if order.ir_folder:
                 (order.ir_folder / "before.ir").write_text(str(self.partial.origin_runnable_program.program))
             compiled = self.partial.program

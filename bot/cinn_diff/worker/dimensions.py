@@ -1,0 +1,85 @@
+"""The shapes that a piece's inputs are declared with.
+
+A compiler makes other kernels for an unknown dimension than for a known one, and others again when it knows
+that two unknown ones are equal. A slice must be told all that the whole graph would have shown.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import paddle
+
+from ..core.graph import Graph
+from ..wire.requests import Workload
+
+# An input's place in the piece, and one of its axes.
+Dimension = tuple[int, int]
+
+
+def declared_shapes(graph: Graph, workload: Workload) -> list[list[int]]:
+    """The captured shapes, whose unknown dimensions some faults need, unless Paddle inferred one wrongly."""
+    shapes = []
+    for value in workload.piece.inputs:
+        captured, actual = graph.values[value].shape, workload.feeds[value].shape
+        fits = len(captured) == len(actual) and all(
+            it in (-1, size) for it, size in zip(captured, actual, strict=True)
+        )
+        shapes.append(captured if fits and not workload.concrete_shapes else list(actual))
+    return shapes
+
+
+def unknown_sizes(graph: Graph, workload: Workload) -> dict[Dimension, int]:
+    return {
+        (place, axis): workload.feeds[workload.piece.inputs[place]].shape[axis]
+        for place, shape in enumerate(declared_shapes(graph, workload))
+        for axis, size in enumerate(shape)
+        if size == -1
+    }
+
+
+def bounded(graph: Graph, workload: Workload) -> list[Dimension]:
+    least = graph.least_size
+    return [
+        dimension for dimension, size in unknown_sizes(graph, workload).items() if least and size >= least
+    ]
+
+
+def equal_to(graph: Graph, workload: Workload) -> dict[Dimension, Dimension]:
+    """For the unknown dimensions of values at a cut: an earlier one that is as large in this call.
+
+    The model's own inputs are left as they are, each with symbols of its own.
+    """
+    inputs = workload.piece.inputs
+    at_cut = {place for place, value in enumerate(inputs) if value in workload.at_cuts}
+    first: dict[tuple[int, int], Dimension] = {}
+    equal = {}
+    sizes = unknown_sizes(graph, workload)
+    for dimension in sorted(sizes, key=lambda dimension: dimension[0] in at_cut):
+        part = next((n for n, end in enumerate(_part_ends(workload)) if dimension[0] < end), 0)
+        earlier = first.setdefault((part, sizes[dimension]), dimension)
+        if dimension[0] in at_cut and earlier != dimension and sizes[dimension]:
+            equal[dimension] = earlier
+    return equal
+
+
+def _part_ends(workload: Workload) -> list[int]:
+    return list(itertools.accumulate(len(piece.inputs) for piece in workload.packed))
+
+
+def tied(fed: Sequence[Any], equal: dict[Dimension, Dimension]) -> list[Any]:
+    """Each -1 of an input is a symbol of its own. Reshaping to another's size gives it that one's symbol."""
+
+    def size(dimension: Dimension) -> Any:
+        place, axis = equal.get(dimension, dimension)
+        return paddle.shape(fed[place])[axis] if fed[place].shape[axis] == -1 else fed[place].shape[axis]
+
+    places = {place for place, _ in equal}
+    return [
+        paddle.reshape(value, [size((place, axis)) for axis in range(value.ndim)])
+        if place in places
+        else value
+        for place, value in enumerate(fed)
+    ]

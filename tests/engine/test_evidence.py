@@ -1,0 +1,165 @@
+"""What the verdict rests on beyond the two replays: eager mode, the second set, and which side is wrong."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from cinn_diff.core.rows import build_rows
+from cinn_diff.core.wrong_side import wrong_side
+from cinn_diff.runner.model_check import checking
+from cinn_diff.runner.search_budget import SearchBudget
+from tests.engine.support import PREAMBLE, cinn_diff, rows_in, write_config, write_model
+
+STALE_VIEW = """
+    class Stale(nn.Layer):
+        def forward(self, h):
+            h = h * 2
+            flat = h.reshape([-1])
+            h[0, 1] = 50.0
+            return flat * 2
+
+    self.block = nn.Sequential(nn.Tanh(), Stale())
+"""
+GATE = "self.gate = self.create_parameter([1], default_initializer=nn.initializer.Constant(0.0))"
+GATED = "return x.sin() + self.gate * paddle.linalg.norm(x - 2, float('inf'), axis=1, keepdim=True)"
+
+
+@pytest.mark.parametrize("full_graph", [True, False], ids=["full graph", "SOT"])
+def test_with_eager_as_the_baseline_to_static_is_under_test(tmp_path, check, full_graph):
+    keys = {"baseline": "eager", "candidate": "static", "mode": "train", "full_graph": full_graph}
+    assert check(file=write_model(tmp_path, "return F.gelu(self.fc(x))"), **keys).status == "pass"
+    row = check(file=write_model(tmp_path, "return self.block(self.fc(x))", STALE_VIEW, name="stale"), **keys)
+    assert (row.status, row.first_failing_op.layer) == ("mismatch", "Net/block (Sequential)/1 (Stale)")
+    assert (row.mismatch.tensor, row.mismatch.worst[0].baseline) == ("output 0", "100")
+
+
+def test_two_dropouts_draw_as_they_do_eagerly(tmp_path, check):
+    forward = "h = self.fc(x)\nreturn F.dropout(h.tanh().sin().exp(), 0.5), F.dropout(x, 0.5)"
+    row = check(file=write_model(tmp_path, forward), mode="train", baseline="eager")
+    assert (row.status, [note for note in row.notes if "ager" in note]) == ("pass", [])
+
+
+def test_a_fault_of_the_second_set_is_reproduced_and_a_key_turns_the_set_off(tmp_path, check, diagnose):
+    model = write_model(tmp_path, GATED, GATE)
+    fault = diagnose(file=model).first_failing_op
+    assert (fault.op, fault.second_set, fault.repro) == ("pd_op.p_norm", True, "model/repro.py")
+    assert (fault.wrong_side, "float64" in fault.side_evidence) == (None, True)
+    assert check(file=model, second_set=False).status == "pass"
+
+
+def test_a_second_set_that_the_baseline_cannot_use_is_dropped_with_a_note(tmp_path, check):
+    row = check(file=write_model(tmp_path, "return F.gelu(x)[(self.gate * 1000).astype('int64')]", GATE))
+    assert (row.status, any("second set of data was dropped" in note for note in row.notes)) == ("pass", True)
+
+
+def test_a_dropped_epsilon_is_found_on_small_inputs(tmp_path, check, plant):
+    model = write_model(tmp_path, "return self.norm(x)", "self.norm = nn.LayerNorm(8)")
+    row = check(file=model, **plant(kind="epsilon", op="pd_op.layer_norm"))
+    assert (row.status, row.first_failing_op.op) == ("mismatch", "pd_op.layer_norm")
+
+
+def test_finite_differences_can_show_that_the_baseline_is_the_wrong_side(tmp_path, job, task):
+    model = write_model(tmp_path, "return x.prod(-1)", inputs="[np.float32([[0, 2], [3, 4]])]")
+    with checking(task(file=model, mode="train"), job.pool, SearchBudget(3600)) as (row,):
+        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None, False)
+        assert build_rows([row.evidence])[0].status == "mismatch"
+    assert (side.wrong, "Finite differences" in side.sentence) == ("baseline", True)
+
+
+def test_float64_shows_the_side_that_lost_precision(tmp_path, job, task, plant):
+    made = task(file=write_model(tmp_path, "return x.tanh()"), **plant(kind="cancel", op="pd_op.tanh"))
+    with checking(made, job.pool, SearchBudget(3600)) as (row,):
+        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None, False)
+    assert (side.wrong, "agree in float64" in side.sentence) == ("candidate", True)
+
+
+def test_a_label_without_a_gradient_is_a_note_and_a_marked_input_gets_none(tmp_path, check):
+    forward = "return F.binary_cross_entropy_with_logits(self.fc(x[0]), x[1])"
+    pair = "[[paddle.randn([4, 8]), paddle.rand([4, 8])]]"
+    row = check(file=write_model(tmp_path, forward, inputs=pair), mode="train")
+    assert (row.status, row.notes) == (
+        "pass",
+        ["The baseline defines no gradient of input 1, so it was not compared."],
+    )
+    marked = pair.replace(
+        "paddle.randn([4, 8])", "paddle.to_tensor(np.ones((4, 8), 'f'), stop_gradient=False)"
+    )
+    row = check(file=write_model(tmp_path, forward, inputs=marked, name="marked"), mode="train")
+    assert (row.status, row.notes, row.tensors) == ("pass", [], 4)
+
+
+def test_gradients_that_are_all_zero_prove_nothing(tmp_path, check):
+    row = check(file=write_model(tmp_path, "return x.detach().sin() + 0 * self.fc(x)"), mode="train")
+    assert (row.status, "every gradient" in row.message) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    ("forward", "init", "inputs"),
+    [
+        ("return self.norm(x)", "self.norm = nn.LayerNorm(768)", "[np.full((4, 768), 0.37, 'float32')]"),
+        (
+            "return self.net(x)",
+            "first, second = nn.BatchNorm2D(8), nn.BatchNorm2D(8)\n"
+            "self.net = nn.Sequential(first, nn.ReLU6(), nn.Conv2D(8, 8, 3, groups=8), second)",
+            "[np.random.randn(4, 8, 48, 48).astype('float32')]",
+        ),
+    ],
+    ids=["constant rows", "a scale that the next norm undoes"],
+)
+def test_rounding_is_no_false_alarm(tmp_path, check, forward, init, inputs):
+    row = check(file=write_model(tmp_path, forward, init, inputs), mode="train")
+    assert row.verdict == "pass", (row.message, row.mismatch)
+
+
+def test_what_a_model_file_does_to_paddle_does_not_reach_the_next(tmp_path, check):
+    init = "F.gelu = lambda x: x * 0\npaddle.set_flags({'FLAGS_check_nan_inf': True})"
+    assert check(file=write_model(tmp_path, "return x.sin()", init, name="patching")).status == "pass"
+    flag = "assert not paddle.get_flags('FLAGS_check_nan_inf')['FLAGS_check_nan_inf']"
+    assert check(file=write_model(tmp_path, "return F.gelu(x)", flag)).status == "pass"
+
+
+def test_the_predictor_gets_batch_norm_as_jit_save_exports_it(tmp_path, check):
+    forward = (
+        "return F.batch_norm(x, self.norm._mean, self.norm._variance, self.norm.weight, self.norm.bias, True)"
+    )
+    inputs = "[np.random.randn(2, 8, 4, 4).astype('float32')]"
+    row = check(
+        file=write_model(tmp_path, forward, "self.norm = nn.BatchNorm2D(8)", inputs), candidate="onednn"
+    )
+    assert (row.status, "jit.save" in row.notes[0]) == ("pass", True), row.message
+
+
+def test_a_module_that_never_trains_is_an_error_in_train_mode(tmp_path, check):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/serve.py").write_text(
+        f"{PREAMBLE}net = paddle.jit.to_static(nn.GELU(), full_graph=True)\nnet.eval()\nnet(paddle.rand([4]))"
+    )
+    row = check(script="python -m tools.serve", mode="train")
+    assert (row.status, "never ran a training graph" in row.message) == ("error", True), row.message
+
+
+def test_a_scripts_inner_gradient_is_checked_against_plain_kernels(tmp_path, check):
+    (tmp_path / "slope.py").write_text(
+        f"""{PREAMBLE}
+@paddle.jit.to_static(full_graph=True)
+def slope(x):
+    return paddle.grad(paddle.pow(x, 0.0) + x * x, x)[0]
+
+slope(paddle.to_tensor([0.0, 1.0], stop_gradient=False))
+"""
+    )
+    row = check(script="slope.py")
+    assert (row.status, row.mismatch.symptom) == ("mismatch", "nan"), row.message
+
+
+def test_a_base_python_without_paddle_is_told_although_nothing_fails(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "empty"], check=True)
+    speed = {"enabled": True, "rounds": 10, "min_relative_speed": 0.001}
+    write_config(tmp_path, [{"name": "net", "file": write_model(tmp_path, "return F.gelu(x)")}], speed=speed)
+    cinn_diff("run", "--out", "out", "--base-python", tmp_path / "empty/bin/python", cwd=tmp_path)
+    assert rows_in(tmp_path / "out")["net"]["status"] == "pass"
+    unfolded = re.sub(r"(?s)<details>.*?</details>", "", (tmp_path / "out/report.md").read_text())
+    assert "Paddle could not be imported by" in unfolded
+    assert "Speed gates that were not checked" in unfolded
