@@ -7,8 +7,11 @@ import sys
 
 import pytest
 
+from cinn_diff.core.runs import Failure
 from cinn_diff.formats.results_file import read_results
+from cinn_diff.runner import case_supply
 from cinn_diff.runner.piece_runner import WorkerPieceRunner
+from cinn_diff.runner.worker_pool import WorkerPool
 from tests.engine.support import STAND_INS, cinn_diff, command, write_config
 
 
@@ -65,6 +68,31 @@ def test_a_crash_or_a_hang_loses_only_its_own_case(calls, plant, kind, status):
         2,
         1,
     )
+
+
+def test_a_told_crash_costs_one_run_of_each_further_case(calls, monkeypatch):
+    runs, real = [], WorkerPool.ask
+
+    def counted(pool, role, *more):
+        runs.append((role, answer := real(pool, role, *more)))
+        return answer
+
+    def failures(*sizes):
+        runs.clear()
+        row = calls(
+            *(
+                f'paddle.nn.functional.interpolate(Tensor([1, 2, {size}, 4],"float32"), scale_factor=2)'
+                for size in sizes
+            ),
+            candidate="onednn",
+        )
+        assert [fault.occurrences for fault in row.faults] == [len(sizes)]
+        return sum(role == "candidate" and isinstance(answer, Failure) for role, answer in runs)
+
+    monkeypatch.setattr(WorkerPool, "ask", counted)
+    # One case a batch, so that no pack is taken apart.
+    monkeypatch.setattr(case_supply, "BATCH", 1)
+    assert failures(2, 3, 4, 5) == failures(2) + 3
 
 
 def test_a_known_failure_excuses_its_cases_and_no_others(sweep):

@@ -16,6 +16,7 @@ from .known_failures import KnownFault
 from .locate import Located, Locator
 from .probe import Probe, Prober
 from .results import Phase, Symptom
+from .runs import Failure
 
 # With more places to try than this, a search is as cheap.
 MOST_TRIES = 3
@@ -76,6 +77,12 @@ class ToldLocator(Locator):
             if (probe.symptom, _sign(self.cutter, nodes, probe)) == (pattern.symptom, pattern.sign):
                 return self._describe(nodes, probe, nodes[pattern.culprit], pattern.phase)
         return super().locate(suspects, evidence)
+
+
+def is_told_crash(told: Iterable[Pattern], cutter: Cutter, failure: Failure) -> bool:
+    """Whether the graph holds a pattern that has failed with this message before."""
+    alike = (pattern for pattern in told if pattern.sign == without_numbers(failure.message))
+    return any(next(_places(cutter, pattern, cutter.nodes), None) for pattern in alike)
 
 
 def without_numbers(message: str) -> str:

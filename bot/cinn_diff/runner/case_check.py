@@ -35,7 +35,7 @@ from ..core.results import (
 )
 from ..core.rows import CallResult, Diagnosis, RowEvidence, Standing, build_rows, decide
 from ..core.runs import Failure
-from ..core.told_faults import ToldLocator, pattern_of, without_numbers
+from ..core.told_faults import ToldLocator, is_told_crash, pattern_of, without_numbers
 from ..core.verdict import Judgement
 from ..formats.atomic_write import write_atomically
 from ..wire.capture_files import read_calls, read_graph
@@ -168,6 +168,7 @@ class _Batch:
             return [], replace(evidence, calls=[CallResult(first)])
         for check in _both_sets(first):
             checks.append(check)
+            check.runner.is_expected = partial(is_told_crash, self.run.patterns, check.cutter)
             evidence.calls.append(
                 check.search(check.judge(), self.budget, partial(ToldLocator, self.run.patterns))
             )

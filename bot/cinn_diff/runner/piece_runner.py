@@ -6,7 +6,7 @@ import copy
 import shutil
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -74,6 +74,9 @@ class WorkerPieceRunner:
         self._traces: list[Run] = []
         self._kept: list[_Scratch] = []
         self._slowest_baseline = 0.0
+        # A failure that is already known to repeat is not brought about again: each may cost a new process.
+        self.is_expected: Callable[[Failure], bool] = lambda failure: False
+        self._expected_failures: dict[object, Run] = {}
 
     @property
     def seed(self) -> int:
@@ -133,8 +136,14 @@ class WorkerPieceRunner:
         return run
 
     def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run:
+        key = (piece, pipeline, self._concrete_shapes, self._twin_of)
+        if key in self._expected_failures:
+            return self._expected_failures[key]
         # The first set has shown whether a build repeats itself.
-        return self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
+        run = self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
+        if run.failure and self.is_expected(run.failure):
+            self._expected_failures[key] = run
+        return run
 
     def save_ir(self, piece: Piece, pipeline: Pipeline, folder: Path, around_pass: str | None) -> None:
         self._run("candidate", piece, pipeline, ir_folder=folder, ir_pass=around_pass)
