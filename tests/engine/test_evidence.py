@@ -3,10 +3,13 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from cinn_diff.cli import progress
 from cinn_diff.core.rows import build_rows
+from cinn_diff.core.windows import check_windows
 from cinn_diff.core.wrong_side import wrong_side
 from cinn_diff.runner.model_check import checking
 from cinn_diff.runner.search_budget import SearchBudget
@@ -163,3 +166,22 @@ def test_a_base_python_without_paddle_is_told_although_nothing_fails(tmp_path):
     unfolded = re.sub(r"(?s)<details>.*?</details>", "", (tmp_path / "out/report.md").read_text())
     assert "Paddle could not be imported by" in unfolded
     assert "Speed gates that were not checked" in unfolded
+
+
+def test_a_window_that_cannot_run_with_unknown_sizes_is_tried_with_known_ones(tmp_path, job, task, plant):
+    keys = {"batch_sizes": [4, 7], "dynamic": True, **plant(kind="unknown input", op="pd_op.tanh")}
+    made = task(file=write_model(tmp_path, "return self.fc(x).tanh()"), **keys)
+    with checking(made, job.pool, SearchBudget(3600)) as (row, _):
+        prober = row.checks[0].prober
+        last = prober.cutter.nodes[-1:]
+        assert prober.probe(last).symptom == "crash"
+        assert check_windows(prober, last).uncovered == set()
+
+
+def test_a_long_row_tells_its_compiles(tmp_path, job, task, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_COUNTS", 0)
+    made = task(file=write_model(tmp_path, "return x.erf().asinh().cosh()"))
+    with progress.show_progress([made]) as shown:
+        monkeypatch.setattr(job, "plan", replace(job.plan, on_compile=shown.compiled))
+        job.do(made)
+    assert "- model: compile 1 done" in capsys.readouterr().err

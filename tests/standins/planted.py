@@ -79,6 +79,14 @@ def raise_error(op, y, spec):
     raise OSError(spec["message"])
 
 
+def refuse_unknown_input(op, y, spec):
+    """As a compiler that can work out the size of an inner value, but not that of an input."""
+    fed = op.operand_source(0)
+    if fed.get_defining_op().name() == "pd_op.data" and -1 in fed.shape:
+        raise ValueError("no kernel for an unknown size")
+    return y
+
+
 def fail_once(op, y, spec):
     marker = Path(spec["marker"])
     if not marker.exists():
@@ -102,6 +110,7 @@ KINDS = {
     "unsteady": lambda op, y, spec: y * (1 + paddle.rand([1])),
     "segfault": lambda op, y, spec: ctypes.string_at(0),
     "raise": raise_error,
+    "unknown input": refuse_unknown_input,
     "hang": hang,
     "spin": spin,
     "once": fail_once,
