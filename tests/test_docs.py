@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from cinn_diff.cli.accept import accept
 from cinn_diff.cli.changed import changed
 from cinn_diff.cli.doctor import doctor
 from cinn_diff.cli.explore import explore
@@ -17,7 +18,7 @@ from cinn_diff.cli.run import run
 from tests.engine.support import cinn_diff, rows_in, write_training_script
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("README*.md"), ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -38,7 +39,7 @@ def test_every_command_and_option_is_documented():
     manual = (ROOT / "docs/cli.md").read_text()
     options = [
         name
-        for command in (run, explore, changed, merge, doctor)
+        for command in (run, accept, explore, changed, merge, doctor)
         for p in command.params
         for name in p.opts
         if "--" in name

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from cinn_diff.core.arrays import CHUNK, narrow, widen
-from cinn_diff.core.compare import DEFAULT_TOLERANCES, Tolerance, compare_all, compare_tensors
+from cinn_diff.core.compare import DEFAULT_TOLERANCES, Tolerance, compare_all, compare_tensors, tolerance_used
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
 USUAL = Tolerance(1e-3, 1e-3)
@@ -107,3 +107,16 @@ def test_bfloat16_rounds_to_nearest_even():
     np.testing.assert_array_equal(
         widen(narrow(numbers, "bfloat16")), [1.0, 1.0, 1 + 2**-6, -2.5, np.inf, np.nan]
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_share_of_the_tolerance_is_that_of_the_worst_element(dtype):
+    def used(*candidate):
+        baseline = np.array([1e-30, 3, 7], dtype)
+        return tolerance_used(
+            [compare_tensors("t", baseline, np.array(candidate, dtype), Tolerance(0.1, 0.1))]
+        )
+
+    assert used(0.01, 3, 7.09) == pytest.approx(0.09 / 0.8, rel=1e-3)
+    assert used(1e-30, 5, 7) == pytest.approx(5)
+    assert (used(1e-30, 3, 7), used(1e-30, 3, np.nan)) == (0, None)

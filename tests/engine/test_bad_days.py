@@ -1,8 +1,10 @@
 """Whatever happens to the machine, finished results are kept, nothing is left behind, and nothing passes."""
 
+import errno
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -176,3 +178,37 @@ def test_an_unsupported_paddle_gets_one_sentence(tmp_path, paddle_python):
     done = cinn_diff("run", "--out", "out", "--python", paddle_python("3.0.0"), cwd=tmp_path)
     message = rows_in(tmp_path / "out")["lenet"]["message"]
     assert (done.returncode, message) == (2, "Paddle 3.0.0 is not supported: install 3.1 or newer.")
+
+
+def test_a_full_output_disk_costs_the_files_and_not_the_verdict(diagnose, job, tmp_path, monkeypatch):
+    def copy_to_a_full_disk(source, target):
+        if Path(target).is_relative_to(job.plan.out):
+            Path(target).write_text("half")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return copy(source, target)
+
+    copy = shutil.copyfile
+    monkeypatch.setattr(shutil, "copyfile", copy_to_a_full_disk)
+    row = diagnose(name="full", file=write_model(tmp_path, "return F.log_softmax(x * 200)"))
+    assert (row.status, row.first_failing_op.op, row.first_failing_op.paths) == (
+        "mismatch",
+        "pd_op.log_softmax",
+        [],
+    )
+    assert "No reproducer could be written" in row.notes[-1]
+    assert os.listdir(job.plan.out / "full") == ["worker.log"]
+
+
+@pytest.mark.slow
+def test_under_a_memory_cap_no_healthy_model_fails(tmp_path):
+    widths = range(2, 26)
+    write_config(
+        tmp_path, [model(tmp_path, f"m{n}", f"self.fc = nn.Linear(8, {n})", mode="train") for n in widths]
+    )
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2_500_000 << 10,) * 2)
+
+    subprocess.run(command("run", "--out", "out", "--jobs", 1), cwd=tmp_path, preexec_fn=cap)
+    rows = rows_in(tmp_path / "out").values()
+    assert [(row["status"], row["message"]) for row in rows] == [("pass", None)] * len(widths)

@@ -1,6 +1,7 @@
 """Real faults of Paddle 3.3.1's CPU compilers, through the real command."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -86,3 +87,46 @@ def test_failures_are_marked_new_or_old_against_the_base(tmp_path, paddle_python
     report = (tmp_path / "out/report.md").read_text().lower()
     assert "new in this pr" in report
     assert "also fails on base" in report
+
+
+def alone(out, name, folder):
+    return shutil.copy(out / rows_in(out)[name]["first_failing_op"]["test"], folder)
+
+
+def run_alone(python, out, name, folder, **variables):
+    command = [python, alone(out, name, folder)]
+    return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("name", TRUTH)
+def test_gives_one_short_file_and_its_calls_in_the_comment(out, name):
+    # It is offered only after it has failed in a process of its own.
+    fault = rows_in(out)[name]["first_failing_op"]
+    text = (out / fault["test"]).read_text()
+    assert (len(text.splitlines()) <= 80, "cinn_diff" in text, ".npz" in text) == (True, False, False)
+    call = f"_C_ops.{fault['op'].removeprefix('pd_op.').rstrip('_')}("
+    assert call in text
+    assert call in (out / "report.md").read_text()
+
+
+def test_a_one_file_test_fails_alone_and_obeys_the_shells_flags(out, tmp_path, paddle_python):
+    python = paddle_python("3.2.2")
+    assert "Not equal to tolerance" in run_alone(python, out, "prim_inf_norm", tmp_path).stderr
+    done = run_alone(python, out, "prim_inf_norm", tmp_path, FLAGS_prim_forward_blacklist="pd_op.p_norm")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in TRUTH if TRUTH[name]["fine_on"]])
+def test_a_one_file_test_passes_on_a_paddle_without_the_fault(out, tmp_path, paddle_python, name):
+    for version in TRUTH[name]["fine_on"]:
+        done = run_alone(paddle_python(version), out, name, tmp_path)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "name", [it if it == "pir_conv_bn_nhwc" else pytest.param(it, marks=pytest.mark.slow) for it in TRUTH]
+)
+def test_a_one_file_test_fails_as_a_model_file(out, tmp_path, check, name):
+    row = check(**miscompile(name) | {"file": str(alone(out, name, tmp_path))})
+    assert (row.verdict, row.first_failing_op.op in TRUTH[name]["ops"]) == ("fail", True)

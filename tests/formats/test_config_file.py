@@ -222,7 +222,7 @@ REFUSALS = [
     ("models: [{name: a, graphnet: g, shapes: [[1]]}]", "a graphnet model brings its own inputs"),
     (one("") + "\n  - {name: a, file: a.py}", "c.yml:4: models[1] (model 'a'): duplicate name"),
     (one("batch_sizes: [1, 2]") + "\n  - {name: 'a[batch=1]', file: a.py}", "duplicate name"),
-    ("models: [{name: a, graphnet: '*'}, {name: 'a[b]', file: a.py}]", "a row of a graphnet glob"),
+    ("models: [{name: a, graphnet: '*'}, {name: 'a[b]', file: a.py}]", "a row of a glob"),
     (BOMB, "too large once its aliases are expanded"),
     (MERGE_BOMB, "too large once its aliases are expanded"),
     (f"x-a: &a {'x' * 20_000}\nb: [{'*a, ' * 500}]", "too large once its aliases are expanded"),

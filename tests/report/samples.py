@@ -32,7 +32,12 @@ CONTEXT = ReportContext(
 
 def passing(name="resnet50", **changes):
     row = ModelResult(name, "pass", mode="eval", baseline="static", candidate="cinn", tensors=3, rewrites=9)
-    measured = {"max_abs_error": 3.8e-6, "max_rel_error": 9.5e-7, "input_shapes": [[4, 3, 64, 64]]}
+    measured = {
+        "max_abs_error": 3.8e-6,
+        "max_rel_error": 9.5e-7,
+        "tolerance_used": 0.002,
+        "input_shapes": [[4, 3, 64, 64]],
+    }
     return replace(row, **{**measured, **changes})
 
 
@@ -58,7 +63,13 @@ def fault(**changes):
 
 
 def failing(name="bert", **changes):
-    wrong = {"status": "mismatch", "mode": "train", "max_abs_error": 0.21, "max_rel_error": 4.0}
+    wrong = {
+        "status": "mismatch",
+        "mode": "train",
+        "max_abs_error": 0.21,
+        "max_rel_error": 4.0,
+        "tolerance_used": 170.0,
+    }
     return passing(name, **{**wrong, "first_failing_op": fault(), **changes})
 
 

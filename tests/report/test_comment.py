@@ -48,13 +48,13 @@ def test_the_first_two_lines_say_what_happened_and_what_to_do(results, what_happ
 def test_the_table_gives_errors_and_the_first_failing_op_with_failures_first():
     rows = page(passing(), replace(KNOWN, name="old"), NOT_COMPILED, failing(on_base="pass")).rows
     assert rows[:2] == [
-        ["", "Model", "Mode", "Max abs", "Max rel", "First failing op"],
+        ["", "Model", "Mode", "Max error", "Tolerance used", "First failing op"],
         [
             "❌",
             "bert",
             "train",
             "2.1e-01",
-            "4.0e+00",
+            "170×",
             "layer_norm (backward), encoder.py:88 · new in this PR",
         ],
     ]

@@ -7,12 +7,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from cinn_diff.core.results import CallInput, Code, PaddleCall
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.junit import render_junit
 from cinn_diff.report.safe_text import block, code, prose
 from cinn_diff.report.terminal import print_summary
 from tests.report.pages import Page
-from tests.report.samples import CONTEXT, everything
+from tests.report.samples import CONTEXT, everything, failing, fault, run
 
 HOSTILE = [
     "@octocat #12 GH-12 owner/repo#12 a1b2c3d4e5 https://evil.example www.evil.example a@evil.example :tada:",
@@ -93,3 +94,14 @@ def test_ordinary_text_is_shown_as_it_was_written():
         == "Set `mode: eval` (see `models/a.py:3`), or call `build()`; 1e-3 is the model's limit."
     )
     assert block("x" * 9999 + "the end").endswith("the end\n```")
+
+
+@pytest.mark.parametrize(
+    "argument", ["[1, -2.5e-05]", "__import__('os')", "x0); print(1", "'a' + 'b'", "x0\n"]
+)
+def test_calls_are_printed_only_when_each_word_is_a_name_or_a_literal(argument):
+    code = Code(
+        [CallInput("x0", [2], "float32")], [PaddleCall(["y0"], "sum", ["x0", argument], ["x", "axis"])]
+    )
+    report = render_report(run(failing(first_failing_op=fault(code=code))))
+    assert ("y0 = _C_ops.sum(x0, " in report) == argument.startswith("[")

@@ -14,6 +14,7 @@ from ..core.results import EXIT_STATUS
 # Each is the click command of that name in the module of that name.
 COMMANDS = (
     "run",
+    "accept",
     "explore",
     "changed",
     "compare",

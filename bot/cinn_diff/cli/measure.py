@@ -48,7 +48,7 @@ def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path
             results = run_suite(_run_options(plan, shard, python, out, Path(scratch)), show_progress)
     # A shard may have no model; `merge` judges the whole.
     # A release's numbers are for its gate to judge, and "Re-run failed jobs" must not retry them.
-    is_done = not results.models or (plan.release and results.verdict == "fail")
+    is_done = not results.measured or (plan.release and results.verdict == "fail")
     sys.exit(0 if is_done else EXIT_STATUS[results.verdict])
 
 

@@ -27,7 +27,7 @@ def run_options(command: Command) -> Command:
         click.option(
             "--out", type=path, default=RunOptions.out, show_default=True, help="The output folder."
         ),
-        click.option("--models", metavar="A,B", help="Run only these models."),
+        click.option("--models", metavar="A,B", help="Run only these models or rows; * and ? are wildcards."),
         click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test."),
         click.option(
             "--base-python", metavar="EXE", help="The one that holds the Paddle to compare it with."
@@ -49,9 +49,13 @@ def run_options(command: Command) -> Command:
 
 @click.command()
 @run_options
-def run(**options: Any) -> None:
+@click.option("--failed", is_flag=True, help="Keep the rows that passed in --out, and run the others.")
+@click.option("--resume", is_flag=True, help="Keep the rows that were finished in --out, and run the others.")
+def run(failed: bool, resume: bool, **options: Any) -> None:
     """Run the configured models under the baseline and the candidate."""
-    results = run_suite(read_run_options(**options), show_progress)
+    results = run_suite(
+        read_run_options(**options, again="failed" if failed else "resume" if resume else None), show_progress
+    )
     if results.shard and not results.models:
         click.echo(f"This shard got no model. Use at most {len(results.selected)} shard(s).", err=True)
     sys.exit(EXIT_STATUS[results.verdict])
@@ -68,7 +72,7 @@ def read_run_options(
 ) -> RunOptions:
     """Takes the values of `run_options` as they were typed."""
     # A mistake here must not leave an earlier run's results to stand for this one.
-    with claim_output(out.resolve()):
+    with claim_output(out.resolve(), keep=bool(others.get("again"))):
         if malformed := [pair for pair in origin if "=" not in pair]:
             raise CannotJudge(f"--origin {malformed[0]}: write it as KEY=VALUE.")
         return RunOptions(

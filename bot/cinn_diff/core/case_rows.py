@@ -53,6 +53,7 @@ def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
         other_faults=faults[1:],
         max_abs_error=_greatest(part.max_abs_error for part in parts),
         max_rel_error=_greatest(part.max_rel_error for part in parts),
+        tolerance_used=_greatest(part.tolerance_used for part in parts),
         probes=sum(part.probes for part in parts),
         tensors=sum(part.tensors or 0 for part in parts),
         rewrites=sum(part.rewrites or 0 for part in parts),
@@ -123,9 +124,11 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
     for fault in faults:
         if earlier := found.get(fault_identity(fault)):
             shown = min(earlier, fault, key=_case_size)
-            told = earlier if earlier.repro or not fault.repro else fault
+            told = earlier if earlier.paths or not fault.paths else fault
             count = earlier.occurrences + fault.occurrences
-            fault = replace(shown, occurrences=count, repro=told.repro, files=told.files)
+            labels = [*earlier.case_labels, *fault.case_labels]
+            files = {key: getattr(told, key) for key in ("repro", "files", "test", "code")}
+            fault = replace(shown, occurrences=count, case_labels=labels, **files)
         found[fault_identity(fault)] = fault
     return sorted(
         found.values(),

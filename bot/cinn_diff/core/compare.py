@@ -6,7 +6,7 @@ Tensors are compared a chunk at a time, so that their size costs no memory. Repl
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +51,8 @@ class Comparison:
     max_rel_error: float | None
     # False for an empty tensor, or one whose baseline holds no finite number: agreement there proves nothing.
     informative: bool
+    # The largest share of its allowance that a finite element used; None where none is allowed.
+    used: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class ChunkErrors:
     max_abs: float
     max_rel: float
     wrong: bool
+    used: float
     # The rest is known only when the details were asked for.
     differing: int = 0
     # Where a NaN or an infinity is on one side only.
@@ -154,9 +157,17 @@ def join_chunks(
             passing_tolerance=_round_up(needed) if math.isfinite(needed) else None,
         )
     max_abs = max((part.max_abs for part in parts), default=0.0)
-    return Comparison(
-        name, mismatch, max_abs, max((part.max_rel for part in parts), default=0.0), informative
-    )
+    max_rel = max((part.max_rel for part in parts), default=0.0)
+    used = max((part.used for part in parts), default=0.0)
+    return Comparison(name, mismatch, max_abs, max_rel, informative, used if math.isfinite(used) else None)
+
+
+def tolerance_used(comparisons: Iterable[Comparison]) -> float | None:
+    """None when no share tells the worst: a shape, an integer or a NaN differs, or nothing was compared."""
+    found = list(comparisons)
+    shares = [it.used for it in found if it.used is not None]
+    beyond = any(it.mismatch and (it.used is None or it.mismatch.symptom != "values") for it in found)
+    return None if beyond else max(shares, default=None)
 
 
 def screen(expected: Array, actual: Array, rtol: float, atol: float) -> ChunkErrors | None:
@@ -174,15 +185,15 @@ def screen(expected: Array, actual: Array, rtol: float, atol: float) -> ChunkErr
         if (np.isinf(relative) & (size > 0)).any():
             return None
         max_rel = float(np.fmax.reduce(relative + (relative - relative), initial=0.0))
-    if max_abs < atol * (1 - MARGIN) or not (rtol or atol):
-        used = max_abs / atol if atol else math.inf
+    if not (rtol or atol):
+        used = math.inf
     else:
         size *= rtol
         size += atol
         if not atol and ((size < SMALLEST_BOUND) & (error > 0)).any():
             return None
         used = float(np.fmax.reduce(np.divide(error, size, out=size), initial=0.0))
-    return None if abs(used - 1) < MARGIN else ChunkErrors(max_abs, max_rel, used > 1)
+    return None if abs(used - 1) < MARGIN else ChunkErrors(max_abs, max_rel, used > 1, used)
 
 
 def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: float) -> ChunkErrors:
@@ -195,10 +206,10 @@ def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: fl
     max_abs = float(error.max())
     relative = float(np.divide(error, size, out=np.zeros_like(error), where=size > 0).max())
     needed = float(np.divide(error, unit + size, out=np.zeros_like(error), where=error > 0).max())
+    allowed = tolerance.atol * unit + tolerance.rtol * size
+    used = float(np.divide(error, allowed, out=np.zeros_like(error), where=error > 0).max())
     # Large integers lose digits as doubles, so they are compared as they are.
-    wrong = (
-        expected != actual if exact else error > tolerance.atol * unit + tolerance.rtol * size
-    ) | misplaced
+    wrong = (expected != actual if exact else error > allowed) | misplaced
     error[misplaced] = np.inf
     places = worst = np.flatnonzero(wrong)
     if places.size > WORST_SHOWN:
@@ -207,6 +218,7 @@ def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: fl
         max_abs,
         min(relative, float(np.finfo(np.float64).max)),
         wrong=bool(places.size),
+        used=used,
         differing=places.size,
         misplaced=int(misplaced.sum()),
         needed=math.inf if exact or misplaced.any() else needed,

@@ -29,7 +29,12 @@ class Located:
     probe: Probe
     # For a crash that a wrong result led to: the probe that shows that result.
     cause: Probe | None = None
-    known: KnownFault | None = None
+    matched: KnownFault | None = None
+
+    @property
+    def known(self) -> KnownFault | None:
+        """The entry that excuses it."""
+        return self.matched if self.matched and self.matched.allows(self.fault.occurrences) else None
 
 
 @dataclass
@@ -63,8 +68,7 @@ class Locator:
             found = list(self._failing_twins(latest, remaining)) if latest else []
             latest = None if found else self.locate(judgement.suspects, judgement.evidence)
             for located in [latest] if latest else found:
-                _add(findings, located)
-                self._may_be_excused &= located.known is not None
+                self._may_be_excused &= _add(findings, located).known is not None
                 remaining = [node for node in remaining if node != located.culprit]
             if reason := self._reason_to_stop(findings):
                 findings.notes.append(reason)
@@ -197,9 +201,13 @@ def same_fault(first: Fault, second: Fault) -> bool:
     return first.op is not None and all(getattr(first, key) == getattr(second, key) for key in keys)
 
 
-def _add(findings: Findings, located: Located) -> None:
+def _add(findings: Findings, located: Located) -> Located:
+    """Gives the entry that stands for it. At more places than a known failure allows, the fault is new."""
     for earlier in findings.located:
-        if earlier.known == located.known and same_fault(earlier.fault, located.fault):
+        if earlier.matched == located.matched and same_fault(earlier.fault, located.fault):
             earlier.fault.occurrences += 1
-            return
+            if not earlier.known:
+                earlier.fault.known_reason = None
+            return earlier
     findings.located.append(located)
+    return located

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 SCHEMA_VERSION = 1
 
 Status = Literal[
-    "pass", "noise", "mismatch", "crash", "timeout", "unstable", "not_compiled", "error", "missing"
+    "pass", "noise", "mismatch", "crash", "timeout", "unstable", "not_compiled", "error", "missing", "skipped"
 ]
 Verdict = Literal["pass", "fail", "error"]
 Phase = Literal["forward", "backward"]
@@ -64,6 +64,32 @@ class SliceOp:
 
 
 @dataclass
+class CallInput:
+    name: str
+    shape: list[int]
+    dtype: str
+
+
+@dataclass
+class PaddleCall:
+    """`results = _C_ops.function(arguments)`. An argument is a name, a literal or a list of those."""
+
+    results: list[str]
+    function: str
+    arguments: list[str]
+    # The name of each argument, which the call itself cannot show.
+    parameters: list[str]
+
+
+@dataclass
+class Code:
+    """The failing ops of a one-file test."""
+
+    inputs: list[CallInput]
+    calls: list[PaddleCall]
+
+
+@dataclass
 class Fault:
     """A located fault. What is unknown is None."""
 
@@ -102,6 +128,18 @@ class Fault:
     # In a row of cases: the smallest case that shows it, as lines of Paddle calls, and which case that is.
     case: list[str] = field(default_factory=list)
     case_label: str | None = None
+    # The labels of all the cases that show it.
+    case_labels: list[str] = field(default_factory=list)
+    # The one-file test, relative to the output folder, and its Paddle calls.
+    test: str | None = None
+    code: Code | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for path in (self.test, self.repro, *self.files) if path]
+
+    def without_files(self) -> Fault:
+        return replace(self, test=None, repro=None, files=[])
 
 
 @dataclass
@@ -222,6 +260,8 @@ class ModelResult:
     base_status: Status | None = None
     seconds: float = 0.0
     cases: CaseCounts | None = None
+    # The worst finite element's error as a share of what the tolerance allows it. Above 1 it is outside.
+    tolerance_used: float | None = None
 
     @property
     def faults(self) -> list[Fault]:
@@ -252,6 +292,8 @@ class Environment:
     cinn: bool | None = None
     cuda: str | None = None
     python: str | None = None
+    # Tells apart two builds of one commit on one machine.
+    build: str | None = None
 
 
 @dataclass
@@ -298,10 +340,17 @@ class Results:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     coverage: Coverage | None = None
+    # As `config_digest`, without the known failures and `skip`.
+    measuring_digest: str | None = None
+
+    @property
+    def measured(self) -> list[ModelResult]:
+        """A skipped row is no evidence for or against."""
+        return [row for row in self.models if row.status != "skipped"]
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = {row.verdict for row in self.models}
+        verdicts = {row.verdict for row in self.measured}
         if "fail" in verdicts:
             return "fail"
         return "pass" if verdicts == {"pass"} else "error"

@@ -12,16 +12,18 @@ from enum import IntEnum
 from typing import Literal
 
 from .blame import Blame
-from .known_failures import KnownFault
+from .compare import tolerance_used
+from .known_failures import KnownFault, entry_for
 from .locate import Findings, Located, same_fault
 from .pipelines import PIPELINES
-from .results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, Mode, ModelResult, Speed, Status
+from .results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Code, Fault, Mode, ModelResult, Speed, Status
 from .runs import Failure
 from .speed import SpeedGates
 from .verdict import NOTHING_COMPARED, Judgement
 from .wrong_side import SideEvidence
 
 MOST_NAMED = 5
+ALSO_ON_BASE = "The base branch's Paddle has it too."
 DROWNED = (
     "Nothing could be compared: the model magnifies rounding until it is as large as the outputs. "
     "Give it tamer inputs or weights."
@@ -47,6 +49,7 @@ class RowSpec:
     mode: Mode
     baseline: str
     candidate: str
+    # The known failures that are expected of this very row.
     known: tuple[KnownFault, ...] = ()
     amp: bool = False
     gates: SpeedGates = field(default_factory=SpeedGates)
@@ -80,6 +83,8 @@ class Diagnosis:
     blame: Blame = field(default_factory=Blame)
     files: tuple[str, ...] = ()
     repro: str | None = None
+    test: str | None = None
+    code: Code | None = None
     side: SideEvidence = field(default_factory=SideEvidence)
     notes: tuple[str, ...] = ()
 
@@ -211,12 +216,20 @@ def build_rows(sizes: Sequence[RowEvidence]) -> list[ModelResult]:
     """The rows of one model. A known failure that shows at one input size is not fixed at the others."""
     seen = {located.known for evidence in sizes for located in evidence.located}
     all_pass = all(decide(evidence).passes for evidence in sizes)
-    fixed = [entry.op for entry in sizes[0].spec.known if all_pass and entry not in seen]
-    return [_build_row(evidence, fixed) for evidence in sizes]
+    return [
+        _build_row(evidence, [it.op for it in evidence.spec.known if it.op and all_pass and it not in seen])
+        for evidence in sizes
+    ]
 
 
-def unjudged_row(spec: RowSpec, status: Literal["error", "missing"], message: str) -> ModelResult:
-    """For a row that the run did not get to, or lost."""
+def base_faults_as_known(base: RowEvidence) -> list[KnownFault]:
+    """Entries that excuse just what the row shows on the base branch's Paddle."""
+    found = (located.fault for call in base.calls for located in call.findings.located)
+    return [entry_for(fault, base.spec.name, ALSO_ON_BASE) for fault in found if fault.op]
+
+
+def unjudged_row(spec: RowSpec, status: Literal["error", "missing", "skipped"], message: str) -> ModelResult:
+    """For a row that the run did not get to, lost or left out."""
     return ModelResult(
         spec.name,
         status,
@@ -243,6 +256,7 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         on_base=_on_base(evidence),
         max_abs_error=max(errors, default=None),
         max_rel_error=max(relative_errors, default=None),
+        tolerance_used=tolerance_used(comparisons),
         probes=evidence.probes,
         first_failing_op=faults[0] if faults else None,
         other_faults=faults[1:],
@@ -279,6 +293,8 @@ def _faults(evidence: RowEvidence) -> list[Fault]:
             kernel=diagnosis.blame.kernel,
             files=list(diagnosis.files),
             repro=diagnosis.repro,
+            test=diagnosis.test,
+            code=diagnosis.code,
             wrong_side=diagnosis.side.wrong,
             side_evidence=diagnosis.side.sentence,
             second_set=id(found) in second_set,

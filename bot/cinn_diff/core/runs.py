@@ -16,9 +16,11 @@ from .cut import Piece
 from .pipelines import Pipeline
 
 PROCESS_ENDED = "The process"
-# From Paddle's allocator, the C++ runtime, and the CUDA libraries, which allocate for themselves.
+# What Paddle, the CUDA libraries, C, C++, OpenBLAS and OpenMP say when they are refused memory or a thread.
 OUT_OF_MEMORY = re.compile(
-    r"ResourceExhausted|out[ _]of[ _]memory|bad_alloc|Fail to alloc memory|_STATUS_ALLOC_FAILED",
+    r"ResourceExhausted|out[ _]of[ _]memory|bad_alloc|Fail to alloc memory|_STATUS_ALLOC_FAILED"
+    r"|cannot allocate memory|MemoryError|Memory allocation (still )?failed|failed to map segment"
+    r"|Resource temporarily unavailable|can't start new thread|pthread_create|Thread creation failed",
     re.IGNORECASE,
 )
 

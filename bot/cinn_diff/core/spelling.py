@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+
+def name_matches(name: str, pattern: str) -> bool:
+    """`*` and `?` are wildcards. Brackets are not, because the names of rows hold them."""
+    return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 def did_you_mean(typed: str, choices: Iterable[str], quote: Callable[[str], str] = "`{}`".format) -> str:

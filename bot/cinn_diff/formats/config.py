@@ -10,37 +10,44 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt, create_model, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    PrivateAttr,
+    TypeAdapter,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from ..cases.recipes import RECIPES
+from ..core.known_failures import KnownFault
 from ..core.pipelines import PIPELINES, PipelineKind
-from ..core.results import Phase, Symptom
 from .case_settings import Generated
 from .github_settings import GitHubSettings
 from .inheritance import inherit
-from .section import Section, wrong_key
-from .settings import Positive, Settings
+from .known_failure import KnownFailure as KnownFailure
+from .known_failure import one_or_many
+from .results_file import MAX_ROWS, too_many_rows
+from .section import wrong_key
+from .settings import Positive, Settings, switch
 from .sources import SOURCES, FilePath, SourceKind, Word, literally, spell_out_module
 
 MAX_MODELS = 5000
 
 
-class KnownFailure(Section):
-    op: Word
-    """With or without the `pd_op.` prefix."""
-    reason: str = ""
-    phase: Phase | None = None
-    symptom: Symptom | None = None
-    layer: str | None = None
-
-    @field_validator("op")
-    @classmethod
-    def _full_name(cls, op: str) -> str:
-        return op if "." in op else f"pd_op.{op}"
-
-
-def _one_or_many(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+def _reason(value: Any) -> Any:
+    reasons = list(value.values()) if isinstance(value, dict) else [value]
+    if value is not None and not all(
+        isinstance(it, str) and it.strip() and switch(it) is None for it in reasons
+    ):
+        raise ValueError(
+            "give the reason, as in `skip: its indices are out of range`, or for part of a glob "
+            '`skip: {"det/*": needs a GPU}`. Remove the key to run the model.'
+        )
+    return value
 
 
 def _shell_words(value: Any) -> Any:
@@ -85,8 +92,14 @@ class ModelConfig(_Sourced):
     """Roughly how many seconds it takes, for balancing shards and jobs."""
     known_failure: Annotated[
         list[KnownFailure],
-        BeforeValidator(_one_or_many, json_schema_input_type=list[KnownFailure] | KnownFailure),
+        BeforeValidator(one_or_many, json_schema_input_type=list[KnownFailure] | KnownFailure),
     ] = []
+    skip: Annotated[str | dict[str, str] | None, BeforeValidator(_reason)] = None
+    """Why it is not run. For part of a glob, a reason for each pattern."""
+
+    @property
+    def is_glob(self) -> bool:
+        return self.source_kind.globs and any(letter in self.source[1] for letter in "*?[")
 
     @property
     def source(self) -> tuple[str, str]:
@@ -105,7 +118,7 @@ class ModelConfig(_Sourced):
     def expected_seconds(self) -> float:
         kind = self.source_kind
         each = kind.train_cost if self.mode == "train" else kind.eval_cost
-        return self.cost or each * len(self.row_names() or [self.name])
+        return 0.0 if isinstance(self.skip, str) else self.cost or each * len(self.row_names() or [self.name])
 
     def swept_ops(self, changed_ops: Sequence[str] | None) -> list[str]:
         """The ops that `ops` stands for. `changed_ops` is None when no change was given."""
@@ -126,12 +139,13 @@ class ModelConfig(_Sourced):
 
     def row_names(self) -> list[str] | None:
         """The rows that this model gives; None for a glob, whose samples are known only on the runner."""
-        if self.source_kind.sample_file and any(letter in self.source[1] for letter in "*?["):
-            return None
+        return None if self.is_glob else self.sized_rows(self.name)
+
+    def sized_rows(self, name: str) -> list[str]:
         suffixes = [f"batch={size}" for size in self.batch_sizes] or [
             "+".join("x".join(map(str, shape)) or "scalar" for shape in shapes) for shapes in self._shapes()
         ]
-        return [f"{self.name}[{suffix}]" for suffix in suffixes] if len(suffixes) > 1 else [self.name]
+        return [f"{name}[{suffix}]" for suffix in suffixes] if len(suffixes) > 1 else [name]
 
     def _shapes(self) -> list[list[Any]]:
         return [entry if entry and isinstance(entry[0], list) else [entry] for entry in self.shapes]
@@ -180,7 +194,9 @@ class ModelConfig(_Sourced):
         if self.source_kind.is_cases and (self.amp or not self.full_graph or self.speed.gates.any):
             key = "amp" if self.amp else "speed" if self.full_graph else "full_graph"
             raise wrong_key(key, f"it does not apply to the small cases of `{kind}`. Remove this key.")
-        rows = self.row_names() or []
+        if isinstance(self.skip, dict) and not self.is_glob:
+            raise wrong_key("skip", "patterns are for a glob. Write just the reason.")
+        rows = self.sized_rows(self.name)
         if len(set(rows)) < len(rows):
             raise wrong_key("shapes" if self.shapes else "batch_sizes", "an entry is there twice. Keep one.")
         if self.dynamic and len(rows) < 2:
@@ -191,6 +207,15 @@ class ModelConfig(_Sourced):
         return self
 
 
+def _file_or_entries(value: Any) -> str | list[KnownFailure]:
+    # Not left to the union, of which pydantic would report each arm apart.
+    return (
+        value
+        if isinstance(value, str)
+        else TypeAdapter(list[KnownFailure]).validate_python(one_or_many(value))
+    )
+
+
 class Config(Settings, GitHubSettings):
     """The config of cinn-diff."""
 
@@ -198,6 +223,29 @@ class Config(Settings, GitHubSettings):
     models: list[ModelConfig] = Field(min_length=1, max_length=MAX_MODELS)
     search_budget: Positive = 1200
     """Seconds that all the searches of a run share."""
+    known_failures: Annotated[
+        str | list[KnownFailure],
+        PlainValidator(_file_or_entries, json_schema_input_type=str | list[KnownFailure]),
+    ] = []
+    """For the whole suite: a list of entries, or the file that `cinn-diff accept` keeps."""
+    _known_in_file: list[KnownFailure] = PrivateAttr([])
+
+    @property
+    def known_failures_file(self) -> str | None:
+        return self.known_failures if isinstance(self.known_failures, str) else None
+
+    @property
+    def known(self) -> list[KnownFault]:
+        return [entry.fault for entry in self._known_entries]
+
+    @property
+    def _known_entries(self) -> list[KnownFailure]:
+        return self._known_in_file if isinstance(self.known_failures, str) else self.known_failures
+
+    def with_known_failures(self, in_file: list[KnownFailure]) -> Config:
+        config = self.model_copy()
+        config._known_in_file = in_file
+        return config
 
     @model_validator(mode="before")
     @classmethod
@@ -226,6 +274,8 @@ class Config(Settings, GitHubSettings):
     @field_validator("models")
     @classmethod
     def _names_differ(cls, models: list[ModelConfig]) -> list[ModelConfig]:
+        if (rows := sum(len(model.row_names() or [model.name]) for model in models)) > MAX_ROWS:
+            raise ValueError(too_many_rows(rows))
         globs = {model.name for model in models if model.row_names() is None}
         uses = Counter(name for model in models for name in {model.name, *(model.row_names() or [])})
         for index, model in reversed(list(enumerate(models))):
@@ -233,7 +283,7 @@ class Config(Settings, GitHubSettings):
                 if uses[name] > 1:
                     raise wrong_key(index, f"duplicate name: two models or rows are {name!r}. Rename one.")
                 if name.endswith("]") and any(name.startswith(f"{glob}[") for glob in globs):
-                    raise wrong_key(index, f"{name!r} could be a row of a graphnet glob. Rename one.")
+                    raise wrong_key(index, f"{name!r} could be a row of a glob. Rename one.")
         return models
 
     def models_to_run(self, changed_ops: Sequence[str] | None) -> list[ModelConfig]:
@@ -242,10 +292,22 @@ class Config(Settings, GitHubSettings):
 
     @property
     def digest(self) -> str:
-        """Equal for two configs that measure the same things in the same way."""
-        models = [model.model_dump(mode="json", exclude_defaults=True) for model in self.models]
+        """Equal for two configs that measure the same things in the same way, and excuse the same."""
+        return self._digest(with_excuses=True)
+
+    @property
+    def measuring_digest(self) -> str:
+        """The same, but for known failures and `skip`, which change nothing in a row that has no fault."""
+        return self._digest(with_excuses=False)
+
+    def _digest(self, with_excuses: bool) -> str:
+        left_out = set() if with_excuses else {"known_failure", "skip"}
+        models = [it.model_dump(mode="json", exclude_defaults=True, exclude=left_out) for it in self.models]
         for stored, model in zip(models, self.models, strict=True):
             # With no mode a script trains when it does, so even the default changes what is measured.
             if model.source_kind.chooses_mode and "mode" in model.model_fields_set:
                 stored["mode"] = model.mode
+        if with_excuses and self._known_entries:
+            known = [entry.model_dump(mode="json", exclude_defaults=True) for entry in self._known_entries]
+            models.append({"known_failures": known})
         return hashlib.sha256(json.dumps(models, sort_keys=True).encode()).hexdigest()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,20 @@ from pydantic import ValidationError
 from ..core.errors import CannotJudge
 from .config import Config, ModelConfig
 from .config_errors import explain, explain_keys
+from .known_failures_file import parse_known_failures
 from .settings import SWITCHES
 from .sources import SOURCES
-from .yaml_document import MAX_BYTES, Unquoted, read_document
+from .yaml_document import MAX_BYTES, NULLS, Unquoted, read_document, with_nulls
 
 ENVIRONMENTS = ("env", "baseline_env", "candidate_env")
 # Top-level keys that only hold anchors, as Compose and GitLab users write them.
 ANCHOR_PREFIXES = ("x-", ".")
-NULLS = ("", "~", "null", "Null", "NULL")
 
 
-def parse_config(data: bytes, filename: str) -> Config:
+def parse_config(
+    data: bytes, filename: str, read: Callable[[str], bytes | None] = lambda path: None
+) -> Config:
+    """`read` gives a file that the config names. Until `accept` writes one, there are no known failures."""
     document = read_document(data, filename)
     if not isinstance(document.value, dict):
         raise CannotJudge(
@@ -31,9 +34,12 @@ def parse_config(data: bytes, filename: str) -> Config:
         )
     keys = {key: value for key, value in document.value.items() if not key.startswith(ANCHOR_PREFIXES)}
     try:
-        return Config.model_validate(_interpret(keys))
+        config = Config.model_validate(_interpret(keys))
     except ValidationError as problem:
         raise CannotJudge(explain(problem, document, filename)) from None
+    if not (path := config.known_failures_file):
+        return config
+    return config.with_known_failures(parse_known_failures(read(path) or b"", path).entries)
 
 
 def load_config(path: Path) -> Config:
@@ -45,7 +51,14 @@ def load_config(path: Path) -> Config:
             f"Cannot read the config {path}: {problem.strerror}. "
             "Name it with --config, or write one with `cinn-diff init`."
         ) from problem
-    return parse_config(data, str(path))
+    return parse_config(data, str(path), lambda named: _read_if_there(path.parent / named))
+
+
+def _read_if_there(path: Path) -> bytes | None:
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
 def model_from_keys(keys: Mapping[str, Any], caller: str) -> ModelConfig:
@@ -57,11 +70,11 @@ def model_from_keys(keys: Mapping[str, Any], caller: str) -> ModelConfig:
 
 
 def _interpret(value: Any) -> Any:
-    """Finds the nulls. Other scalars stay text for their fields to convert; `options` has no fields."""
+    """As `with_nulls`, but environments are all text, and `options` has no fields to convert it."""
     if isinstance(value, list):
         return [_interpret(item) for item in value]
     if not isinstance(value, dict):
-        return None if isinstance(value, Unquoted) and value in NULLS else str(value)
+        return with_nulls(value)
     found: dict[str, Any] = {}
     for key, item in value.items():
         if key in ENVIRONMENTS and isinstance(item, dict):

@@ -31,6 +31,10 @@ class StoredResults(Results):
     """The outcome of a cinn-diff run."""
 
 
+def too_many_rows(rows: int) -> str:
+    return f"it gives {rows:,} rows, and results.json holds {MAX_ROWS:,}. Split it into several configs."
+
+
 def parse_results(data: bytes) -> Results:
     if len(data) > MAX_BYTES:
         raise _refusal(f"it is larger than {MAX_BYTES >> 20} MiB")

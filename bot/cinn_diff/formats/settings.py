@@ -170,6 +170,8 @@ class Settings(Section):
     """Whether an error of the size of the model's own noise may be excused."""
     second_set: bool = True
     """Whether each build also runs on other inputs, with constant weights moved off their value."""
+    excuse_base_faults: bool = False
+    """Whether a fault that the base branch's Paddle has too counts as a known failure."""
     min_compiled_share: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The least share of a model's weights that must reach a compared graph."""
     amp: Annotated[

@@ -30,6 +30,12 @@ def _as_a_glob(path: str) -> list[str]:
     return [path]
 
 
+def _literally_or_as_a_glob(path: str) -> list[str]:
+    return list(
+        dict.fromkeys([*literally(path), *(_as_a_glob(path) if re.search(r"[*?]|\[.+\]", path) else ())])
+    )
+
+
 def _with_its_folder(path: str) -> list[str]:
     """A script runs the files around it."""
     return literally(posixpath.dirname(path) or path)
@@ -76,7 +82,9 @@ class SourceKind:
     runs_eagerly: bool = True
     # False when it brings inputs that `shapes` and `batch_sizes` cannot change.
     resizable: bool = True
-    # When the path may be a glob: each folder that matches and holds this file gives a row.
+    # Its path may be a glob, each match of which is a *sample* with rows of its own.
+    globs: bool = False
+    # When a sample is a folder: the file that it holds.
     sample_file: str | None = None
     # With no `mode`, it trains where it can: a script when its own code does.
     chooses_mode: bool = False
@@ -120,10 +128,12 @@ SOURCES = {
             None,
             is_path=False,
         ),
-        SourceKind("file", "python_file", takes=("options",)),
+        SourceKind("file", "python_file", takes=("options",), guards=_literally_or_as_a_glob, globs=True),
         _SCRIPT,
         MODULE,
-        SourceKind("graphnet", "graphnet", guards=_as_a_glob, resizable=False, sample_file="model.py"),
+        SourceKind(
+            "graphnet", "graphnet", guards=_as_a_glob, resizable=False, globs=True, sample_file="model.py"
+        ),
         SourceKind(
             "saved", "saved", takes=("inputs",), guards=_with_the_rest_of_the_export, runs_eagerly=False
         ),

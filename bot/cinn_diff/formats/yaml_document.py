@@ -20,6 +20,8 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 MAX_CHARACTERS = 8 * MAX_BYTES
 
+NULLS = ("", "~", "null", "Null", "NULL")
+
 KeyPath = tuple[str | int, ...]
 _YAML_TAG = "tag:yaml.org,2002:"
 _ORDINARY_TAGS = {"str", "int", "float", "bool", "null", "timestamp", "map", "seq", "value", "merge"}
@@ -50,6 +52,15 @@ def read_document(data: bytes, filename: str) -> Document:
         raise CannotJudge(f"{filename}: a backslash escape is wrong. Use single quotes.") from problem
     builder = _Builder(filename)
     return Document(builder.build(root, ()), builder.lines) if root else Document()
+
+
+def with_nulls(value: Any) -> Any:
+    """Finds the nulls. Other scalars stay text, for their fields to convert."""
+    if isinstance(value, list):
+        return [with_nulls(item) for item in value]
+    if isinstance(value, dict):
+        return {key: with_nulls(item) for key, item in value.items()}
+    return None if value is None or (isinstance(value, Unquoted) and value in NULLS) else str(value)
 
 
 def _decode(data: bytes, filename: str) -> str:

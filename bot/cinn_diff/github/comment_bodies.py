@@ -88,7 +88,7 @@ def stored_verdict(
         attempt=run.key,
         config_digest=results.config_digest[:64] if results and results.config_digest else None,
         known_failures=results is not None
-        and any(row.status not in WITHIN_TOLERANCE for row in results.models),
+        and any(row.status not in WITHIN_TOLERANCE for row in results.measured),
     )
     for limit in REPORT_LIMITS:
         report = judged_report(

@@ -29,8 +29,9 @@ class Relevance:
 
 def assess(changes: ChangedPaths, config: Config | None, config_path: str) -> Relevance:
     """`config` is the base branch's. Without one, only a change that brings one is worth measuring."""
-    changes_config = config_path in changes.paths
-    suite = [config_path] if changes_config else []
+    known = config and config.known_failures_file and beside_config(config_path, config.known_failures_file)
+    suite = [path for path in (config_path, known) if path and path in changes.paths]
+    changes_config = bool(suite)
     compiler: list[str] = []
     machinery = _matching(changes.paths, WORKFLOWS)
     if config is not None:

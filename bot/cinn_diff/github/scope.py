@@ -26,9 +26,14 @@ class ReadConfig:
 
 
 def read_config(api: Api, path: str, ref: str) -> ReadConfig:
+    def named_file(name: str) -> bytes | None:
+        if (beside := beside_config(path, name)).startswith(("/", "../")):
+            raise CannotJudge(f"{path}: {name} is outside the repository. Move it inside.")
+        return api.file(beside, ref)
+
     try:
         data = api.file(path, ref)
-        return ReadConfig(None if data is None else parse_config(data, path))
+        return ReadConfig(None if data is None else parse_config(data, path, named_file))
     except CannotJudge as problem:
         return ReadConfig(problem=str(problem))
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+from ..core.accepting import new_entries
+from ..core.code_lines import code_lines
 from ..core.errors import CannotJudge
 from ..core.results import Results
+from ..formats.known_failure import entry_text
 from . import numbers, outline
 from .rendering import render
 from .safe_text import one_line, prose
@@ -16,6 +20,7 @@ from .safe_text import one_line, prose
 TEMPLATE = "report.md.j2"
 STATUS_LIMIT = 140
 DOWNLOAD_FOLDER = "cinn-diff-out"
+LONGEST_ENTRY = 1500
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,7 @@ def _shrinking_rooms() -> Iterator[Room]:
 
 
 def _values(results: Results, context: ReportContext) -> dict[str, Any]:
-    rows = outline.failures_first(results.models)
+    rows = outline.failures_first(results.measured)
     findings = outline.findings(results)
     listed = outline.only_listed(findings)
     return {
@@ -110,6 +115,9 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
         "headline": outline.headline(results),
         "problems": [row for row in rows if outline.outcome(row) != "passed"],
         "passed": [row for row in rows if outline.outcome(row) == "passed"],
+        "skipped": outline.skipped_by_reason(results),
+        "code_lines": code_lines,
+        "known_entry": cache(lambda finding: _known_entry(finding, results)),
         "findings": findings,
         "told": [finding for finding in findings if finding not in listed],
         "listed": listed,
@@ -124,6 +132,13 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
         "near_zero": lambda row: row.status == "pass" and (row.max_rel_error or 0) >= 1,
         "repro_commands": lambda repro: _repro_commands(repro, context),
     }
+
+
+def _known_entry(finding: outline.Finding, results: Results) -> str:
+    """What `accept` would write for it; nothing when that is too long to paste."""
+    entries = new_entries(finding.rows, results.environment.paddle)
+    text = "".join(entry_text(it) for it in entries if finding.fault and it.matches(finding.fault))
+    return text if len(text) <= LONGEST_ENTRY else ""
 
 
 def _repro_commands(repro: str, context: ReportContext) -> str:

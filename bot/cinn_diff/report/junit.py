@@ -9,12 +9,18 @@ from .outline import RowCategory, outcome, result_words
 from .plain_lines import describe
 from .safe_text import one_line, printable
 
-TAGS: dict[RowCategory, str] = {"failed": "failure", "unjudged": "error", "known": "skipped"}
+TAGS: dict[RowCategory, str] = {
+    "failed": "failure",
+    "unjudged": "error",
+    "known": "skipped",
+    "skipped": "skipped",
+}
 
 
 def render_junit(results: Results) -> str:
     # A dashboard shows an empty suite as green.
-    rows = results.models or [ModelResult("cinn-diff", "missing", message="No model ran.")]
+    nothing = [] if results.measured else [ModelResult("cinn-diff", "missing", message="No model ran.")]
+    rows = [*results.models, *nothing]
     outcomes = [outcome(row) for row in rows]
     totals = {
         "name": "cinn-diff",
@@ -24,7 +30,9 @@ def render_junit(results: Results) -> str:
         "time": f"{results.seconds:.3f}",
     }
     root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(outcomes.count("known")))
+    suite = ElementTree.SubElement(
+        root, "testsuite", totals, skipped=str(outcomes.count("known") + outcomes.count("skipped"))
+    )
     properties = ElementTree.SubElement(suite, "properties")
     for name, value in {**vars(results.environment), "partial": results.partial}.items():
         if value is not None:

@@ -20,6 +20,21 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
+def share(value: float | None) -> str:
+    """Of the tolerance: a percentage within it, and a multiple outside."""
+    if value is None:
+        return ""
+    if value > 1:
+        return (
+            f"{max(value, 1.01):.3g}×"
+            if value < 100
+            else f"{value:,.0f}×"
+            if value < 1e6
+            else f"{value:.0e}×"
+        )
+    return "<1%" if 0 < value < 0.01 else f"{value:.0%}"
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(min(seconds, 1e9)), 60)
     if minutes >= 60:

@@ -9,8 +9,8 @@ from typing import Literal
 from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, CaseCounts, Fault, ModelResult, Results, Status
 from .numbers import count
 
-RowCategory = Literal["failed", "unjudged", "known", "passed"]
-CATEGORIES: tuple[RowCategory, ...] = ("failed", "unjudged", "known", "passed")
+RowCategory = Literal["failed", "unjudged", "known", "passed", "skipped"]
+CATEGORIES: tuple[RowCategory, ...] = ("failed", "unjudged", "known", "passed", "skipped")
 
 # What a row's result is called: its status, unless one of the last three says more.
 Result = Status | Literal["known", "too_slow", "nothing_compared"]
@@ -24,6 +24,7 @@ RESULT_WORDS: dict[Result, str] = {
     "not_compiled": "not compiled",
     "error": "could not be judged",
     "missing": "no result",
+    "skipped": "skipped",
     "known": "known failure",
     "too_slow": "failed a speed gate",
     "nothing_compared": "nothing compared",
@@ -34,6 +35,8 @@ CASE_FAULTS_TOLD = 3
 
 
 def outcome(row: ModelResult) -> RowCategory:
+    if row.status == "skipped":
+        return "skipped"
     if row.verdict == "pass":
         return "known" if row.status in CANDIDATE_WRONG else "passed"
     return "failed" if row.verdict == "fail" else "unjudged"
@@ -101,7 +104,7 @@ def only_listed(found: Sequence[Finding]) -> list[Finding]:
 
 
 def _causes(row: ModelResult) -> Iterator[Finding]:
-    explained = outcome(row) in ("passed", "known") or fails_only_on_speed(row)
+    explained = outcome(row) in ("passed", "known", "skipped") or fails_only_on_speed(row)
     for fault in row.faults:
         on_base = fault.on_base or (row.on_base if fault is row.first_failing_op else None)
         known = row.known or fault.known_reason is not None
@@ -128,6 +131,14 @@ def notes_with_rows(results: Results) -> list[tuple[str, list[ModelResult]]]:
     return list(found.items())
 
 
+def skipped_by_reason(results: Results) -> list[tuple[str, list[ModelResult]]]:
+    found: dict[str, list[ModelResult]] = {}
+    for row in results.models:
+        if outcome(row) == "skipped":
+            found.setdefault(row.message or "no reason given", []).append(row)
+    return list(found.items())
+
+
 @dataclass
 class Changes:
     """What moved since the base Paddle. A row that either side could not judge is `uncompared`."""
@@ -141,7 +152,7 @@ class Changes:
 def changes(results: Results) -> Changes:
     found = Changes()
     judged = WITHIN_TOLERANCE | CANDIDATE_WRONG
-    for row in results.models:
+    for row in results.measured:
         if row.status not in judged or row.base_status not in judged:
             found.uncompared.append(row)
         elif row.status in CANDIDATE_WRONG:
@@ -153,11 +164,12 @@ def changes(results: Results) -> Changes:
 
 def headline(results: Results) -> str:
     """What happened, in our own words and counts only."""
-    rows = results.models
+    rows = results.measured
+    skipped = f", {len(results.models) - len(rows):,} skipped" if len(results.models) > len(rows) else ""
     if not rows:
-        return "no model ran"
+        return f"no model ran{skipped}"
     by_outcome = {name: [row for row in rows if outcome(row) == name] for name in CATEGORIES}
-    failed, unjudged, known, passed = by_outcome.values()
+    failed, unjudged, known, passed, _ = by_outcome.values()
     # A model with several shapes has a row for each.
     noun = "model" if len({row.model or row.name for row in rows}) == len(rows) else "case"
     whole = count(len(rows), noun)
@@ -179,4 +191,4 @@ def headline(results: Results) -> str:
         line = f"no new failure in {whole} ({count(len(known), 'known failure')})"
     else:
         line = share(passed, "pass")
-    return line + (" (partial run)" if results.partial else "")
+    return line + skipped + (" (partial run)" if results.partial else "")

@@ -49,6 +49,7 @@ def _fault_lines(fault: Fault) -> list[str]:
         "kernel": fault.kernel,
         "FLAGS_deny_cinn_ops": fault.deny_ops,
         "known failure": fault.known_reason,
+        "test": fault.test,
         "reproducer": fault.repro,
         "files": ", ".join(fault.files),
     }

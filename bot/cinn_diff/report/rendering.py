@@ -20,6 +20,7 @@ FILTERS = (
     safe_text.prose,
     numbers.error,
     numbers.number,
+    numbers.share,
     numbers.duration,
     numbers.shape,
     numbers.op_name,

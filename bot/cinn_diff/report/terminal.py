@@ -11,11 +11,26 @@ from rich.text import Text
 
 from ..core.results import Coverage, ModelResult, Results
 from . import numbers
-from .outline import RowCategory, failures_first, findings, headline, notes_with_rows, outcome, result_words
+from .outline import (
+    RowCategory,
+    failures_first,
+    findings,
+    headline,
+    notes_with_rows,
+    outcome,
+    result_words,
+    skipped_by_reason,
+)
 from .plain_lines import describe
 from .safe_text import MAX_PROSE, one_line
 
-COLOURS: dict[RowCategory, str] = {"failed": "red", "unjudged": "yellow", "known": "cyan", "passed": "green"}
+COLOURS: dict[RowCategory, str] = {
+    "failed": "red",
+    "unjudged": "yellow",
+    "known": "cyan",
+    "passed": "green",
+    "skipped": "dim",
+}
 VERDICT_COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
 # A job log has no width of its own, and rich would fold names at 80 columns.
 LOG_WIDTH = 200
@@ -32,8 +47,10 @@ def print_summary(results: Results) -> None:
 
     # The border, like the dash of each line below, keeps a name from starting a line as a workflow command.
     table = Table(box=box.ROUNDED)
-    for title in ("Model", "Mode", "Result", "Max abs", "Max rel", "First failing op"):
-        table.add_column(title, justify="right" if title.startswith("Max") else "left", overflow="fold")
+    for title in ("Model", "Mode", "Result", "Max error", "Tolerance used", "First failing op"):
+        table.add_column(
+            title, justify="right" if title in ("Max error", "Tolerance used") else "left", overflow="fold"
+        )
     rows = failures_first(results.models)
     for row in rows:
         table.add_row(
@@ -41,7 +58,7 @@ def print_summary(results: Results) -> None:
             row.mode or "",
             Text(result_words(row), COLOURS[outcome(row)]),
             numbers.error(row.max_abs_error),
-            numbers.error(row.max_rel_error),
+            numbers.share(row.tolerance_used),
             text(_first_op(row)),
         )
     console.print(table)
@@ -50,6 +67,9 @@ def print_summary(results: Results) -> None:
     shared = [finding.rows for finding in findings(results) if finding.outcome == "unjudged"]
     others = {id(group[0]): len(group) - 1 for group in shared}
     repeats = {id(row) for group in shared for row in group[1:]}
+    for _, group in skipped_by_reason(results):
+        others[id(group[0])] = len(group) - 1
+        repeats.update(map(id, group[1:]))
     for row in rows:
         if id(row) not in repeats and (lines := _explanation(row)):
             more = f" and {others[id(row)]:,} more" if others.get(id(row)) else ""

@@ -5,13 +5,11 @@ A *call* is one captured run of a graph: its inputs and weights, and what the or
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from ..core.arrays import all_finite
-from ..core.blame import Blame, blame
+from ..core.blame import blame
 from ..core.cut import Cutter, readings
 from ..core.eager_difference import Difference, as_findings, explained
 from ..core.graph import UNINITIALISED, Graph
@@ -22,10 +20,10 @@ from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Mismatch
 from ..core.rows import CallResult, Diagnosis
 from ..core.runs import Failure
 from ..core.verdict import Judgement, Original, judge_alone, judge_rest, judge_whole
-from ..core.wrong_side import SideEvidence, wrong_side
+from ..core.wrong_side import wrong_side
 from ..wire.capture_files import TENSORS, Call
 from ..wire.tensors import Stored, StoredTensors, append_tensor
-from .fault_files import REPRO, save_dumps, write_reproducer
+from .fault_files import FaultFolders, FaultOrder, with_files
 from .piece_runner import WorkerPieceRunner
 from .reproduce import Reproduction
 from .search_budget import SearchBudget
@@ -55,19 +53,6 @@ NO_BACKWARD = {
     "pd_op.while": "Paddle cannot run backward through a static while loop. Use mode: eval, or unroll it.",
     "pd_op.pylayer": "A PyLayer's backward lives only in the process that defined it. Use mode: eval.",
 }
-
-
-@dataclass
-class FaultFolders:
-    """Hands out a row's own folder for its first fault, and one inside it for each further fault."""
-
-    out: Path
-    row: Path
-    _count: Iterator[int] = field(default_factory=lambda: itertools.count(1))
-
-    def next(self) -> Path:
-        number = next(self._count)
-        return self.row if number == 1 else self.row / f"fault-{number}"
 
 
 @dataclass(frozen=True)
@@ -202,27 +187,18 @@ class CallCheck:
         """Finds the guilty pass or stage and the wrong side, and writes the dumps and the reproducer."""
         if not located.nodes:
             return Diagnosis()
-        task, notes, folder = self.task, [], folders.next()
-        blamed, side, dumps, repro = Blame(), SideEvidence(), [], None
-        if located.fault.op and budget.has_time():
+        task, found = self.task, Diagnosis()
+        if blamed := bool(located.fault.op and budget.has_time()):
             with budget.spending():
-                blamed = blame(self.prober, located.nodes, task.setup.baseline, budget.has_time)
-                side = wrong_side(self.prober, located, blamed.guilty_pass, self._unstable)
-                piece = self.cutter.cut(located.nodes)
-                dumps = save_dumps(self.runner, piece, task.candidate, blamed.guilty_pass, folder)
+                guilty = blame(self.prober, located.nodes, task.setup.baseline, budget.has_time)
+                found = Diagnosis(
+                    guilty, side=wrong_side(self.prober, located, guilty.guilty_pass, self._unstable)
+                )
         elif located.fault.op:
-            notes.append(
-                "The search ran out of time before it could name a pass or stage; raise search_budget."
-            )
-        if write_reproducer(
-            self.runner, Reproduction(located.nodes, task.setup, task.candidate, task.rules), folder, try_it
-        ):
-            repro = str((folder / REPRO).relative_to(folders.out))
-        else:
-            notes.append("No reproducer is offered: the slice did not fail again in a fresh process.")
-        return Diagnosis(
-            blamed, tuple(str(file.relative_to(folders.out)) for file in dumps), repro, side, tuple(notes)
-        )
+            note = "The search ran out of time before it could name a pass or stage; raise search_budget."
+            found = Diagnosis(notes=(note,))
+        case = Reproduction(located.nodes, task.setup, task.candidate, task.rules)
+        return with_files(found, FaultOrder(self.runner, case, located, blamed, try_it), folders)
 
     def _judge_with_draws(self) -> Judgement:
         graph = self.graph

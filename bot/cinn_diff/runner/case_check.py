@@ -10,7 +10,7 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,9 @@ from ..cases.plans import Plan
 from ..cases.printing import DATA_FILE, case_lines, input_name, model_file
 from ..core.blame import Blame, blame
 from ..core.case_rows import fault_identity
+from ..core.compare import tolerance_used
 from ..core.coverage import bare_name
+from ..core.known_failures import ANY_FAULT, KnownFault
 from ..core.locate import Located
 from ..core.results import (
     CANDIDATE_WRONG,
@@ -33,19 +35,20 @@ from ..core.results import (
     SetAside,
     Verdict,
 )
-from ..core.rows import CallResult, Diagnosis, RowEvidence, Standing, build_rows, decide
+from ..core.rows import CallResult, Diagnosis, RowEvidence, Standing, base_faults_as_known, build_rows, decide
 from ..core.runs import Failure
 from ..core.told_faults import ToldLocator, is_told_crash, pattern_of, without_numbers
 from ..core.verdict import Judgement
 from ..formats.atomic_write import write_atomically
 from ..wire.capture_files import read_calls, read_graph
-from .call_check import CallCheck, FaultFolders
+from .call_check import CallCheck
 from .case_building import build_cases
 from .case_packs import Entry, compared_in_full, in_packs, owners_of_mismatches, stopping_cases
 from .case_run import CaseRun
+from .fault_files import FaultFolders, whole_or_absent
 from .job import Done, Job
 from .model_check import capture, identify, unavailable
-from .output_folder import CASE_FILE, LOG, fault_folder, row_folder
+from .output_folder import CASE_FILE, fault_folder, keep_log, row_folder
 from .worker_log import Log
 from .worker_pool import WorkerPool
 
@@ -78,7 +81,7 @@ def check_batch(run: CaseRun, job: Job, plans: Sequence[Plan]) -> Done:
             status, failure = halt.judgement.status, halt.judgement.failure
             run.halt(status, str(halt.judgement.message), failure.log if failure else None)
         base_environment = identify(run.task, job.base_pool) if job.base_pool and batch.used_base else None
-    write_atomically(row_folder(job.plan.out, run.task.rows[0]) / LOG, job.pool.log.contents())
+    keep_log(row_folder(job.plan.out, run.task.rows[0]), job.pool.log)
     run.add(run.part(seconds=time.monotonic() - start))
     return Done([], environment, base_environment)
 
@@ -145,6 +148,12 @@ class _Batch:
     def _check_alone(self, entries: Sequence[Entry], counted: bool = False) -> bool:
         with self._captured(entries, self.job.pool) as first:
             checks, evidence = self._examine(first)
+            if self.job.may_excuse(self.task, [evidence]):
+                assert self.job.base_pool
+                with self._captured(entries, self.job.base_pool) as on_base:
+                    base = self._examine(on_base, [ANY_FAULT])[1]
+                checks, evidence = self._examine(first, base_faults_as_known(base))
+                evidence.base = base
             judgements = [call.judgement for call in evidence.calls]
             worst = _unless_fatal(max(evidence.calls, key=lambda call: call.standing).judgement)
             if worst.status in CANDIDATE_WRONG:
@@ -161,11 +170,14 @@ class _Batch:
                 self._set_aside(entries[0].label, without_numbers(str(worst.message)))
         return worst.status != "pass"
 
-    def _examine(self, first: CallCheck | Judgement) -> tuple[list[CallCheck], RowEvidence]:
+    def _examine(
+        self, first: CallCheck | Judgement, excused: Sequence[KnownFault] = ()
+    ) -> tuple[list[CallCheck], RowEvidence]:
         """Judges each data set, and searches the first that does not pass."""
         checks, evidence = [], RowEvidence(self.task.spec(self.task.rows[0]))
         if isinstance(first, Judgement):
             return [], replace(evidence, calls=[CallResult(first)])
+        first.task = replace(first.task, excused=tuple(excused))
         for check in _both_sets(first):
             checks.append(check)
             check.runner.is_expected = partial(is_told_crash, self.run.patterns, check.cutter)
@@ -182,6 +194,7 @@ class _Batch:
         evidence.diagnoses = [Diagnosis(self._blame(check, found)) for found in located]
         if self.job.base_pool:
             self.used_base, self.job.base_pool.log = True, self.job.pool.log
+        if self.job.base_pool and not evidence.base:
             with self._captured(entries, self.job.base_pool) as on_base:
                 evidence.base = self._examine(on_base)[1]
         (row,) = build_rows([evidence])
@@ -190,7 +203,15 @@ class _Batch:
         )
         lines = [line for entry in entries for line in case_lines(entry.built.case)]
         faults = [
-            replace(fault, occurrences=1, layer=None, source=None, case=lines, case_label=label)
+            replace(
+                fault,
+                occurrences=1,
+                layer=None,
+                source=None,
+                case=lines,
+                case_label=label,
+                case_labels=[entry.label for entry in entries],
+            )
             for fault in row.faults
         ]
         if result.judgement.against_original and len(entries) == 1:
@@ -240,10 +261,11 @@ class _Batch:
         diagnosis = check.diagnose(located, self.budget, FaultFolders(out, folder), try_it=False)
         files = []
         if len(entries) == 1:
-            files = [
-                write_case(entries[0].built.case, entries[0].label, fault.second_set, folder).relative_to(out)
-            ]
+            with suppress(OSError), whole_or_absent(folder / CASE_FILE, folder / DATA_FILE):
+                written = write_case(entries[0].built.case, entries[0].label, fault.second_set, folder)
+                files = [written.relative_to(out)]
         fault.repro, fault.files = diagnosis.repro, [*map(str, files), *diagnosis.files]
+        fault.test, fault.code = diagnosis.test, diagnosis.code
         fault.wrong_side, fault.side_evidence = diagnosis.side.wrong, diagnosis.side.sentence
         return list(diagnosis.notes)
 
@@ -276,6 +298,7 @@ class _Batch:
         part.max_rel_error = max(
             (c.max_rel_error for c in comparisons if c.max_rel_error is not None), default=None
         )
+        part.tolerance_used = tolerance_used(comparisons)
         return part
 
     @contextmanager
@@ -285,7 +308,8 @@ class _Batch:
         """The cases as one model, or why they could not be captured."""
         model = self.task.model.model_copy(update={"options": {"cases": [e.built.case for e in entries]}})
         model = model.model_copy(update={"noise": model.noise and not packed})
-        task, folder = replace(self.task, model=model), pool.new_folder()
+        labels = tuple(entry.label for entry in entries)
+        task, folder = replace(self.task, model=model, case_labels=labels), pool.new_folder()
         try:
             if failure := capture(task, pool, folder, []):
                 yield self._unjudged(failure)

@@ -87,7 +87,7 @@ class CaseRun:
             planned = self._dealt + (not self._exhausted) if supply.planned is None else supply.planned
             halted = row.cases.halted or supply.problem
             cases = replace(row.cases, total=supply.total or planned, planned=planned, halted=halted)
-            unseen = [entry.op for entry in self.task.known if entry not in self._matched]
+            unseen = [it.op for it in self.task.spec(row.name).known if it.op and it not in self._matched]
             # A known failure is not fixed merely because this run did not come across its op.
             met = [op for op in unseen if self.task.model.ops and op.rpartition(".")[2] in self._exercised]
             return settle(replace(row, cases=cases), met)

@@ -1,18 +1,29 @@
-"""Saves what an engineer opens next for a located fault: a reproducer, and the compiler's own dumps."""
+"""Saves what an engineer opens next for a located fault: a test, a reproducer and the compiler's dumps.
+
+They are made and tried in a scratch folder, and only then copied to the output folder. Rows that show one
+fault share the files of the first.
+"""
 
 from __future__ import annotations
 
+import itertools
 import shutil
 import time
-from dataclasses import replace
+import traceback
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..core.cut import Piece
+from ..core.errors import CannotJudge
+from ..core.locate import Located
 from ..core.pipelines import STATIC, Pipeline
+from ..core.rows import Diagnosis
 from ..core.runs import Failure
 from ..wire.capture_files import GRAPH, PROGRAM, TENSORS, Call, write_call
 from ..wire.tensors import append_tensor
 from .child_process import Child
+from .one_file_test import TEST_FILES, OneFileTest, write_test
 from .piece_runner import WorkerPieceRunner
 from .reproduce import EXIT_STATUS, Reproduction
 from .worker_client import START_SECONDS
@@ -46,6 +57,117 @@ except Exception:
 '''
 
 
+@dataclass(frozen=True)
+class FaultOrder:
+    runner: WorkerPieceRunner
+    case: Reproduction
+    located: Located
+    with_dumps: bool
+    # Whether each file is also run in a process of its own before it is offered.
+    try_it: bool
+
+
+class SharedFiles:
+    """The files that a run has written, by their fault."""
+
+    def __init__(self) -> None:
+        self._by_fault: dict[Hashable, Diagnosis] = {}
+        self._faults_in: dict[Path, list[Hashable]] = {}
+
+    def get(self, fault: Hashable) -> Diagnosis | None:
+        return self._by_fault.get(fault)
+
+    def add(self, fault: Hashable, row: Path, files: Diagnosis) -> None:
+        self._by_fault[fault] = files
+        self._faults_in.setdefault(row, []).append(fault)
+
+    def forget(self, row: Path) -> None:
+        for fault in self._faults_in.pop(row, ()):
+            self._by_fault.pop(fault, None)
+
+
+@dataclass
+class FaultFolders:
+    """Hands out a row's own folder for its first fault, and one inside it for each further fault."""
+
+    out: Path
+    row: Path
+    shared: SharedFiles = field(default_factory=SharedFiles)
+    _count: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    def next(self) -> Path:
+        number = next(self._count)
+        return self.row if number == 1 else self.row / f"fault-{number}"
+
+
+def with_files(found: Diagnosis, order: FaultOrder, folders: FaultFolders) -> Diagnosis:
+    """Trouble here costs the files, and never the verdict."""
+    fault, case = order.located.fault, order.case
+    failure = order.located.probe.failure
+    way = (fault.op, fault.phase, fault.symptom, *fault.slice, failure and failure.signature)
+    identity = (case.setup, case.candidate, found.blame.guilty_pass, found.blame.stage, way)
+    if not (files := folders.shared.get(identity)):
+        try:
+            files = _write_files(order, found.blame.guilty_pass, folders)
+        except OSError as problem:
+            files = Diagnosis(
+                notes=(f"No reproducer could be written: {problem.strerror or 'the disk may be full'}.",)
+            )
+        except Exception as problem:
+            order.runner.pool.log.add(traceback.format_exc().encode())
+            files = Diagnosis(notes=(f"cinn-diff itself failed while it wrote the reproducer: {problem!r}",))
+        if fault.op and files.repro:
+            folders.shared.add(identity, folders.row, files)
+    return replace(files, blame=found.blame, side=found.side, notes=found.notes + files.notes)
+
+
+@contextmanager
+def whole_or_absent(*paths: Path) -> Iterator[None]:
+    """If writing these files and folders fails, none of them is left."""
+    try:
+        yield
+    except OSError:
+        for path in paths:
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise
+
+
+def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolders) -> Diagnosis:
+    # Not the scratch folder itself, whose private mode would be copied.
+    draft, folder, notes = order.runner.new_scratch() / "files", folders.next(), []
+    draft.mkdir()
+
+    def final(path: Path) -> str:
+        return str((folder / path.relative_to(draft)).relative_to(folders.out))
+
+    files = Diagnosis(
+        files=tuple(map(final, save_dumps(order, guilty_pass, draft) if order.with_dumps else ()))
+    )
+    if write_reproducer(order.runner, order.case, draft, order.try_it):
+        files = replace(files, repro=final(draft / REPRO))
+        op = order.located.fault.op or "the slice"
+        try:
+            test = _tried_test(order, draft)
+            files = replace(files, test=final(test.path), code=test.code)
+        except CannotJudge as reason:
+            notes.append(f"There is no one-file test of {op}, only {REPRO}: {reason}.")
+    else:
+        notes.append("No reproducer is offered: the slice did not fail again in a fresh process.")
+    with whole_or_absent(*(folder / made.name for made in draft.iterdir())):
+        shutil.copytree(draft, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    return replace(files, notes=tuple(notes))
+
+
+def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
+    test = write_test(order.runner, order.case, order.located, folder)
+    if order.try_it and not _run(order.runner, order.case, test.path, test.pipeline):
+        for file in folder.glob(TEST_FILES):
+            file.unlink()
+        raise CannotJudge("as plain Paddle calls, it did not fail again in a fresh process")
+    return test
+
+
 def write_reproducer(
     runner: WorkerPieceRunner, case: Reproduction, folder: Path, try_it: bool = True
 ) -> bool:
@@ -73,7 +195,10 @@ def write_reproducer(
     case.write(data)
     (folder / REPRO).write_text(SCRIPT)
 
-    if shows_fault := not try_it or _run(runner, case, folder / REPRO) == EXIT_STATUS["bad"]:
+    if (
+        shows_fault := not try_it
+        or _run(runner, case, folder / REPRO, Pipeline(STATIC.name)) == EXIT_STATUS["bad"]
+    ):
         for cache in list(data.rglob("__pycache__")):
             shutil.rmtree(cache)
     else:
@@ -82,11 +207,11 @@ def write_reproducer(
     return shows_fault
 
 
-def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path) -> int | None:
+def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path, pipeline: Pipeline) -> int | None:
     pool, deadlines = runner.pool, case.setup.deadlines
     # The baseline, the candidate and its control each have their own deadlines inside it.
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
-    child = Child([pool.python, str(script)], pool.environment(Pipeline(STATIC.name)), pool.scratch)
+    child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), pool.scratch)
     try:
         while child.exit_status is None and time.monotonic() < limit:
             child.wait_briefly(pool.log)
@@ -95,11 +220,9 @@ def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path) -> int | N
         child.end()
 
 
-def save_dumps(
-    runner: WorkerPieceRunner, piece: Piece, candidate: Pipeline, guilty_pass: str | None, folder: Path
-) -> list[Path]:
-    dumps = folder / IR
+def save_dumps(order: FaultOrder, guilty_pass: str | None, folder: Path) -> list[Path]:
+    dumps, runner, candidate = folder / IR, order.runner, order.case.candidate
     dumps.mkdir(parents=True, exist_ok=True)
     flags = {name: value.format(folder=dumps) for name, value in candidate.kind.dump_env.items()}
-    runner.save_ir(piece, candidate.with_env(flags), dumps, guilty_pass)
+    runner.save_ir(runner.cutter.cut(order.case.nodes), candidate.with_env(flags), dumps, guilty_pass)
     return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

@@ -16,7 +16,8 @@ from ..core.rows import RowEvidence, Standing
 from ..core.runs import Failure
 from ..wire.capture_files import Call, ModelFacts, read_calls, read_facts, read_graph
 from ..wire.requests import Capture, CheckPipeline, Identify
-from .call_check import CallCheck, EagerView, FaultFolders
+from .call_check import CallCheck, EagerView
+from .fault_files import FaultFolders
 from .script_capture import capture_script
 from .search_budget import SearchBudget
 from .stopping import Stopped
@@ -146,7 +147,8 @@ def checking(
                 if check.graph.draws:
                     check.runner.record_draws()
             elif not row.has_given_up_on(call):
-                row.add(CallCheck(task, pool, graphs(call.folder), call, view(call.row)), budget)
+                in_row = task.in_row(task.rows[call.row])
+                row.add(CallCheck(in_row, pool, graphs(call.folder), call, view(call.row)), budget)
         yield rows
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..core.case_rows import fault_identity
 from ..core.coverage import bare_name
 from ..core.errors import CannotJudge
-from ..core.results import Fault
+from ..core.results import Fault, Results
+from ..formats.atomic_write import write_atomically
+from ..formats.results_file import write_results
+from ..report.report_files import write_report_folder
 from .fault_files import IR, REPRO, REPRO_DATA
+from .one_file_test import TEST_FILES
+from .worker_log import Log
 
 REPORTS = ("results.json", "report.md", "junit.xml")
 LOG = "worker.log"
 CASE_FILE = "case.py"
 LONGEST_FOLDER_NAME = 48
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def claim_output(out: Path) -> Iterator[None]:
-    """Comes before anything that can fail, so that old results are never taken for new ones."""
+def claim_output(out: Path, keep: bool = False) -> Iterator[None]:
+    """Comes before anything that can fail, so that old results are never taken for new ones.
+
+    `keep` leaves them, for a run that builds on them.
+    """
     out.mkdir(parents=True, exist_ok=True)
     # The folder itself is locked, so that no lock file is left in it.
     descriptor = os.open(out, os.O_RDONLY)
@@ -34,11 +44,34 @@ def claim_output(out: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise CannotJudge(f"Another run is writing to {out}. Give this one its own --out.") from None
-        for name in REPORTS:
+        for name in () if keep else REPORTS:
             (out / name).unlink(missing_ok=True)
         yield
     finally:
         os.close(descriptor)
+
+
+def write_reports(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
+    """On a full disk, the rows' files make room for the verdict, and then the other two reports do."""
+    try:
+        write_report_folder(results, out, templates)
+    except OSError as problem:
+        if problem.errno not in DISK_FULL:
+            raise
+        _write_on_a_full_disk(results, out, templates)
+
+
+def _write_on_a_full_disk(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
+    for row in results.models:
+        clear_row_folder(row_folder(out, row.name))
+        row.first_failing_op = row.first_failing_op and row.first_failing_op.without_files()
+        row.other_faults = [fault.without_files() for fault in row.other_faults]
+    for name in REPORTS:
+        (out / name).unlink(missing_ok=True)
+    results.notes.append("The disk was full, so the reproducers and logs were removed to keep the results.")
+    write_results(results, out / "results.json")
+    with suppress(OSError):
+        write_report_folder(results, out, templates)
 
 
 def row_folder(out: Path, name: str) -> Path:
@@ -58,10 +91,16 @@ def fault_folder(row: Path, fault: Fault) -> Path:
     )
 
 
+def keep_log(folder: Path, log: Log) -> None:
+    """A full disk must not cost the row its verdict."""
+    with suppress(OSError):
+        write_atomically(folder / LOG, log.contents())
+
+
 def clear_row_folder(folder: Path) -> None:
     """Removes only what a run writes, because --out may name a folder that holds other things."""
     if (folder / LOG).exists() or (folder / REPRO_DATA).exists():
         for stale in (folder / REPRO_DATA, folder / IR, *folder.glob("fault-[0-9]*")):
             shutil.rmtree(stale, ignore_errors=True)
-        for name in (REPRO, LOG):
-            (folder / name).unlink(missing_ok=True)
+        for file in (folder / REPRO, folder / LOG, *folder.glob(TEST_FILES)):
+            file.unlink(missing_ok=True)

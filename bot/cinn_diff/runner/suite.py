@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..cases.plans import Plan
-from ..core.coverage import coverage_of
+from ..core.coverage import coverage_of, join_coverage
 from ..core.results import Results
 from ..core.rows import unjudged_row
 from ..core.runs import Failure
@@ -44,21 +44,27 @@ class Suite:
         on_done: Callable[[Task, Done], None],
         changed_ops: Sequence[str] | None = None,
     ) -> None:
+        """The rows that `results` holds already are kept, and their tasks are not run."""
+        kept = {row.name: row for row in results.models}
+        self._earlier_coverage, earlier_seconds = results.coverage, results.seconds
         self.plan = plan
         self.results = results
-        self._tasks = tasks
+        self._tasks = due_tasks(tasks, results)
         self._on_start = on_start
         self._on_done = on_done
         self._lock = threading.Lock()
-        self._started = time.monotonic()
+        self._started = time.monotonic() - earlier_seconds
         self._out_of_memory: list[Task] = []
         results.models = [
-            unjudged_row(task.spec(name), "missing", UNFINISHED) for task in tasks for name in task.rows
+            kept.get(name)
+            or unjudged_row(task.spec(name), "skipped" if task.skip else "missing", task.skip or UNFINISHED)
+            for task in tasks
+            for name in task.rows
         ]
         self._place = {row.name: place for place, row in enumerate(results.models)}
         self._case_runs = {
             task: CaseRun(task, task.cases, partial(self._record, task, Done([])))
-            for task in tasks
+            for task in self._tasks
             if task.cases
         }
         self._changed_ops = changed_ops
@@ -117,7 +123,9 @@ class Suite:
         for task, run in self._case_runs.items():
             self.results.models[self._place[task.rows[0]]] = run.row
             self._exercised |= run.exercised
-        self.results.coverage = coverage_of(self._exercised, self._with_rules, self._changed_ops)
+        coverage = coverage_of(self._exercised, self._with_rules, self._changed_ops)
+        earlier = self._earlier_coverage
+        self.results.coverage = join_coverage([earlier, coverage]) if earlier else coverage
         self.results.seconds = time.monotonic() - self._started
 
     def _record(self, task: Task, done: Done) -> None:
@@ -137,6 +145,11 @@ class Suite:
             self._exercised |= done.exercised
             self._refresh()
             self._on_done(task, replace(done, rows=[results.models[self._place[name]] for name in task.rows]))
+
+
+def due_tasks(tasks: Sequence[Task], results: Results) -> list[Task]:
+    kept = {row.name for row in results.models}
+    return [task for task in tasks if not task.skip and not kept.issuperset(task.rows)]
 
 
 def _ops_with_rules(job: Job, task: Task) -> list[str] | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from ..core.pipelines import PIPELINES, STATIC, Pipeline
 from ..core.probe import Rules
 from ..core.resize import Size
 from ..core.rows import RowSpec
+from ..core.spelling import name_matches
 from ..formats.config import ModelConfig
 from ..formats.settings import Timeouts
 from ..formats.sources import SourceKind
@@ -44,6 +46,13 @@ class Task:
     captured: Path | None = None
     # For a model that is made of cases.
     cases: CaseSupply | None = None
+    # Why it is not run.
+    skip: str | None = None
+    # The suite's known failures, and the faults that are excused because the base has them too.
+    known_failures: tuple[KnownFault, ...] = ()
+    excused: tuple[KnownFault, ...] = ()
+    # While some of its cases are checked: their labels.
+    case_labels: tuple[str, ...] = ()
 
     @property
     def source(self) -> SourceKind:
@@ -75,7 +84,12 @@ class Task:
 
     @property
     def known(self) -> list[KnownFault]:
-        return [KnownFault(**dict(entry)) for entry in self.model.known_failure]
+        """The entries that hold in all of its rows and cases."""
+        entries = (*(entry.fault for entry in self.model.known_failure), *self.known_failures, *self.excused)
+        return [entry for entry in entries if entry.holds_in(self.rows, self.case_labels)]
+
+    def in_row(self, row: str) -> Task:
+        return replace(self, rows=(row,))
 
     @property
     def may_train(self) -> bool:
@@ -105,14 +119,17 @@ class Task:
         )
 
     def spec(self, row: str) -> RowSpec:
-        model = self.model
+        model, own = self.model, (entry.fault for entry in self.model.known_failure)
         return RowSpec(
             row,
             model.name,
             model.mode,
             model.baseline,
             model.candidate,
-            tuple(self.known),
+            (
+                *(it for it in own if row in it.rows or not it.rows),
+                *(it for it in self.known_failures if row in it.rows),
+            ),
             bool(model.amp),
             model.speed.gates,
             must_train=model.mode == "train",
@@ -151,17 +168,40 @@ def tasks_for(
     target = str(root / os.path.expanduser(written)) if kind.is_path else written
     if kind.is_cases:
         supply = supply_for(model, Path(target), changed_ops, shard)
-        task = Task(model, root, target, (model.name,), cases=supply)
+        task = Task(model, root, target, (model.name,), cases=supply, skip=_skip_reason(model))
         settled: dict[str, object] = {"mode": "train" if task.may_train else "eval"}
         if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
             settled["timeout"] = CASE_TIMEOUTS
         task = replace(task, model=model.model_copy(update=settled))
+        if task.skip:
+            # Every shard shares its cases, but only one may give its row.
+            return [replace(task, cases=None)] if not shard or shard[0] == 1 else []
         return [task] if supply.planned or supply.problem else []
-    if rows := model.row_names():
-        return [Task(model, root, target, tuple(rows))]
-    pattern = os.path.join(glob.escape(str(root)), os.path.expanduser(written), kind.sample_file or "")
-    samples = sorted(os.path.dirname(path) for path in glob.glob(pattern, recursive=True))
-    if not samples:
-        return [Task(model, root, target, (model.name,))]
-    common = os.path.commonpath([os.path.dirname(sample) for sample in samples])
-    return [Task(model, root, s, (f"{model.name}[{os.path.relpath(s, common)}]",)) for s in samples]
+    samples = _samples(kind, root, os.path.expanduser(written)) if model.is_glob else {}
+    if not samples or os.path.exists(target):
+        return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=_skip_reason(model))]
+    return [
+        Task(model, root, path, tuple(model.sized_rows(name)), skip=_skip_reason(model, sample, name))
+        for sample, path in samples.items()
+        for name in [f"{model.name}[{sample}]"]
+    ]
+
+
+def _samples(kind: SourceKind, root: Path, pattern: str) -> dict[str, str]:
+    """The path of each match of a glob, by its name."""
+    if kind.sample_file:
+        found = glob.glob(os.path.join(glob.escape(str(root)), pattern, kind.sample_file), recursive=True)
+        paths = sorted(map(os.path.dirname, found))
+        top = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
+    else:
+        found = glob.glob(os.path.join(glob.escape(str(root)), pattern), recursive=True)
+        paths = sorted(it for it in found if it.endswith(".py") and os.path.basename(it) != "__init__.py")
+        # From the pattern alone, so that a new file never renames the rows that known failures list.
+        top = os.path.join(root, os.path.dirname(re.split(r"[*?[]", pattern)[0]))
+    return {os.path.relpath(path, top): path for path in paths}
+
+
+def _skip_reason(model: ModelConfig, *names: str) -> str | None:
+    if not isinstance(model.skip, dict):
+        return model.skip
+    return next((why for it, why in model.skip.items() if any(name_matches(n, it) for n in names)), None)

@@ -119,9 +119,9 @@ class WorkerClient:
 
 def _death(status: int, stage: str, log: str) -> Failure:
     message = f"{PROCESS_ENDED} {describe_exit(status)} while {_STAGES[stage][1]}."
-    # An allocation that fails in a thread of the executor aborts the process.
-    if status == -signal.SIGKILL or (status == -signal.SIGABRT and OUT_OF_MEMORY.search(log)):
-        return Failure("memory", f"{message} The machine may have run out of memory.", log)
+    # An allocation that fails in a thread of the executor aborts the process, and OpenBLAS just exits.
+    if status == -signal.SIGKILL or OUT_OF_MEMORY.search(log):
+        return Failure("memory", f"{message} The machine may have run out of memory or threads.", log)
     # A compiler does not send these to itself.
     outside = -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ)
     return Failure("machine" if outside else "crash", message, log)

@@ -59,10 +59,8 @@ class WorkerPool:
         answer = worker.ask(request, deadlines, self.log)
         if role == "candidate" and isinstance(answer, Replayed) and answer.compiled:
             self.on_compile()
-        # A CUDA error sticks to its process, and a model file that raised may have left anything behind.
-        if isinstance(answer, Failure) and (
-            role == "capture" or answer.kind == "memory" or _is_cuda_error(answer)
-        ):
+        # A CUDA error sticks to its process.
+        if isinstance(answer, Failure) and (answer.kind == "memory" or _is_cuda_error(answer)):
             worker.close()
         return answer
 

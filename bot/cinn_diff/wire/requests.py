@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from ..core.compare import Tolerance
 from ..core.cut import Piece
 from ..core.pipelines import Pipeline
 from ..core.resize import Size
-from ..core.results import Environment
+from ..core.results import Environment, Mismatch, PaddleCall
 from ..core.runs import Engagement, Jitter
 from ..core.weighing import Rules
 from .tensors import Stored
@@ -154,6 +155,32 @@ class Draws:
     # By value id: what the ops drew, and the outputs that went with it.
     values: dict[int, Stored]
     next_draw: float
+
+
+@dataclass(frozen=True)
+class SpellCalls(Request["Spelt"]):
+    """Asks for a piece as Paddle calls, given a name for each of its inputs."""
+
+    folder: str
+    piece: Piece
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Spelt:
+    calls: list[PaddleCall]
+    # An expression for each of the piece's outputs.
+    outputs: list[str]
+
+
+@dataclass(frozen=True)
+class TryTest(Request[Mismatch | None]):
+    """Runs a one-file test. Answered with how its result at `place` differs, if it does."""
+
+    path: str
+    place: int
+    tolerance: Tolerance
+    baseline_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Caller(paddle.nn.Layer):
 
 
 def capture(request: Capture) -> None:
-    functions = paddle_functions()
+    functions, facts = paddle_functions(), ModelFacts()
     try:
         with contained(request.root, request.seed):
             facts = _LayerCapture(request, load_model(request)).run()
@@ -69,7 +69,8 @@ def capture(request: Capture) -> None:
         stack = "".join([*traceback.format_tb(problem.__traceback__), str(problem)]).splitlines()
         vars(problem)["model_line"] = model_line(stack, Path(request.root).resolve())
         raise
-    write_facts(Path(request.out), replace(facts, patched_paddle=was_patched(functions)))
+    finally:
+        write_facts(Path(request.out), replace(facts, patched_paddle=was_patched(functions)))
 
 
 def capture_here(request: Capture, layer: Any, inputs: Any) -> None:

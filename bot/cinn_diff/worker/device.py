@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import platform
 import resource
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import paddle
@@ -87,7 +89,24 @@ def identify() -> Environment:
         cinn=paddle.is_compiled_with_cinn(),
         cuda=str(paddle.version.cuda()) if paddle.is_compiled_with_cuda() else None,
         python=platform.python_version(),
+        build=_build_stamp(),
     )
+
+
+@cache
+def _build_stamp() -> str:
+    """A rebuild with uncommitted changes keeps the version and the commit, but not its files' times."""
+    top = Path(paddle.__file__).parent
+    files = sorted(
+        [
+            *top.glob("base/*.so"),
+            *top.glob("libs/*"),
+            *top.glob("decomposition/*.py"),
+            *top.glob("jit/**/*.py"),
+        ]
+    )
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
 def _processor_name() -> str:

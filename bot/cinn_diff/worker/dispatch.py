@@ -59,6 +59,15 @@ class Dispatcher:
                 return self._replayer.replay(request)
             case requests.RecordDraws(workload):
                 return self._replayer.record_draws(workload)
+            case requests.SpellCalls():
+                from .spell_calls import spell_calls
+
+                return spell_calls(request)
+            case requests.TryTest():
+                from .try_test import try_test
+
+                self._enter("compile")
+                return try_test(request)
             case requests.StartTiming(workload):
                 return self._replayer.start_timing(workload)
             case requests.TimeSteps(steps):

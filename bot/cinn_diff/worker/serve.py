@@ -77,7 +77,7 @@ def _failure(problem: BaseException) -> Failure:
     if line := vars(problem).get("model_line"):
         message = f"{line}: {message}"
     if isinstance(problem, MemoryError) or OUT_OF_MEMORY.search(str(problem)):
-        return Failure("memory", f"out of memory ({message})")
+        return Failure("memory", f"out of memory or threads ({message})")
     if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return Failure("machine", f"the disk is full ({message})")
     return Failure("crash", message)

@@ -1,0 +1,56 @@
+"""`cinn-diff accept`: write the located faults of a run as known failures."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+import yaml
+
+from ..core.accepting import accepted
+from ..core.results import CANDIDATE_WRONG, ModelResult
+from ..formats.atomic_write import write_atomically
+from ..formats.known_failures_file import parse_known_failures
+from ..formats.results_file import read_results
+from ..report.numbers import count
+from ..report.outline import result_words
+from ..report.safe_text import one_line
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--file", type=click.Path(path_type=Path), default="known-failures.yml", show_default=True)
+def accept(folder: Path, file: Path) -> None:
+    """List the located faults of the run in FOLDER as known failures, and drop those that are gone."""
+    results = read_results(folder if folder.is_file() else folder / "results.json")
+    is_new = not file.exists()
+    before = parse_known_failures(b"" if is_new else file.read_bytes(), str(file))
+    old = [entry.fault for entry in before.entries]
+    entries = accepted(old, results)
+    text = before.rewritten(entries)
+    # What the reader would refuse must not replace what it takes.
+    parse_known_failures(text.encode(errors="replace"), f"{file}, as it would be written")
+    write_atomically(file, text)
+
+    added = sum(place is None for _, place in entries)
+    changed = sum(place is not None and entry != old[place] for entry, place in entries)
+    removed = len(old) + added - len(entries)
+    click.echo(f"{file}: {added} added, {changed} changed, {removed} removed, {len(entries)} in all.")
+    if is_new:
+        click.echo(f"Name it in the config, if that does not yet: known_failures: {file}")
+    if stuck := [row for row in results.measured if row.verdict != "pass" and not _is_accepted(row)]:
+        click.echo(
+            f"{count(len(stuck), 'row')} cannot be accepted. Mend them, or leave them out with `skip`:"
+        )
+        for row in stuck:
+            reason = one_line(row.message or result_words(row), 160)
+            click.echo(
+                "  " + yaml.safe_dump({one_line(row.name): reason}, width=1000, allow_unicode=True), nl=False
+            )
+    if added or changed:
+        click.echo("Run again: a fault may have hidden others behind it.")
+
+
+def _is_accepted(row: ModelResult) -> bool:
+    new = [fault for fault in row.faults if fault.known_reason is None]
+    return row.status in CANDIDATE_WRONG - {"unstable"} and bool(new) and all(fault.op for fault in new)

@@ -1,0 +1,137 @@
+"""Spells a piece's ops as calls of `paddle._C_ops`, each of which makes exactly its op again."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core
+
+from ..core.code_lines import CPU, HERE
+from ..core.errors import CannotJudge
+from ..core.results import PaddleCall
+from ..wire.requests import SpellCalls, Spelt
+from .programs import LoadedProgram, load_program
+
+# An op does not know the order of its function's parameters. This header, which every wheel has, does.
+HEADER = Path(paddle.__file__).parent / "include/paddle/phi/api/include/api.h"
+DECLARATION = re.compile(r"^PADDLE_API .*? (\w+)\((.*)\);$", re.MULTILINE)
+PARAMETER = re.compile(r"([\w:<>]+)[&*]? (\w+)(?= =|,|$)")
+
+
+def spell_calls(request: SpellCalls) -> Spelt:
+    speller = _Speller(load_program(Path(request.folder)), request)
+    for index in request.piece.ops:
+        speller.add(index)
+    return Spelt(speller.calls, [speller.output(value) for value in request.piece.outputs])
+
+
+class _Speller:
+    def __init__(self, source: LoadedProgram, request: SpellCalls) -> None:
+        self.source, self.graph = source, source.graph
+        self.calls: list[PaddleCall] = []
+        self._names = dict(zip(request.piece.inputs, request.names, strict=True))
+        # The op of each constant. It becomes a literal, or a call where a tensor is wanted.
+        self._constants: dict[int, int] = {}
+        self._read = {value for index in request.piece.ops for value in self.graph.ops[index].inputs}
+        self._used = self._read.union(request.piece.outputs)
+        self._results = 0
+
+    def add(self, index: int) -> None:
+        op = self.graph.ops[index]
+        if op.nested or op.unrecorded:
+            raise CannotJudge(f"{op.name} {'holds other ops' if op.nested else 'draws random numbers'}")
+        if op.draws:
+            operands = list(map(self._tensor, op.inputs))
+            self.calls.append(PaddleCall([self._define(op.outputs[0])], "multiply", operands, ["x", "y"]))
+        elif op.role == "constant":
+            self._constants[op.outputs[0]] = index
+        elif op.role == "pack":
+            self._names[op.outputs[0]] = f"[{', '.join(map(self._tensor, op.inputs))}]"
+        elif op.role == "unpack":
+            first = self.source.ops[index].attrs().get("index", 0)
+            for place, value in enumerate(op.outputs, first):
+                self._names[value] = f"{self._names[op.inputs[0]]}[{place}]"
+        else:
+            self._call(index)
+
+    def output(self, value: int) -> str:
+        """A copy where a later op reads it, as in the slice that failed."""
+        name = self._tensor(value)
+        return f"paddle.assign({name})" if value in self._read else name
+
+    def _call(self, index: int) -> None:
+        described, op = self.graph.ops[index], self.source.ops[index]
+        name = described.name.partition(".")[2]
+        # Eager mode, in which a model file runs too, refuses to overwrite an input that needs a gradient.
+        function = next((it for it in (name.rstrip("_"), name) if hasattr(paddle._C_ops, it)), None)
+        if function is None:
+            raise CannotJudge(f"Paddle has no function for {described.name}")
+        ids = iter(described.inputs)
+        operands = {
+            parameter: next(ids) if operand.initialized() else None
+            for parameter, operand in zip(op.get_input_names(), op.operands_source(), strict=True)
+        }
+        given, attributes = [*operands, *op.get_attr_names()], op.attrs()
+        declared = _signatures().get(function, {})
+        parameters = [it for it in declared if it in given] if declared.keys() >= {*given} else given
+        arguments = [
+            self._operand(operands[it], declared.get(it, "")) if it in operands else _literal(attributes[it])
+            for it in parameters
+        ]
+        hidden = op.get_output_intermediate_status()
+        returned = [value for value, skip in zip(described.outputs, hidden, strict=True) if not skip]
+        results = [self._define(value) if value in self._used else "_" for value in returned]
+        while results[-2:] in (["_", "_"], ["_", "*_"]):
+            results[-2:] = ["*_"]
+        self.calls.append(PaddleCall(results, function, arguments, parameters))
+
+    def _operand(self, value: int | None, declared_type: str) -> str:
+        if value is None:
+            return "None"
+        if value not in self._constants or "Tensor" in declared_type:
+            return self._tensor(value)
+        constant = self.source.ops[self._constants[value]].attrs()["value"]
+        if isinstance(constant, float) and not self.graph.values[value].is_float:
+            constant = int(constant)
+        return _literal([constant] if declared_type == "IntArray" and np.isscalar(constant) else constant)
+
+    def _tensor(self, value: int) -> str:
+        if value not in self._names:
+            self._call(self._constants[value])
+        return self._names[value]
+
+    def _define(self, value: int) -> str:
+        self._names[value] = f"y{self._results}"
+        self._results += 1
+        return self._names[value]
+
+
+@cache
+def _signatures() -> dict[str, dict[str, str]]:
+    """The C++ type of each parameter of each function, in order."""
+    declarations = DECLARATION.findall(HEADER.read_text()) if HEADER.exists() else []
+    return {
+        name: {parameter: kind for kind, parameter in PARAMETER.findall(parameters)}
+        for name, parameters in declarations
+    }
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, core.DataType):
+        undefined = value == core.DataType.UNDEFINED
+        return "paddle.base.core.DataType.UNDEFINED" if undefined else f"paddle.{value.name.lower()}"
+    if isinstance(value, core.Place):
+        return CPU if value.is_cpu_place() else HERE
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            # A float32 attribute comes back with digits that nobody typed.
+            short = float(str(np.float32(value))) if float(np.float32(value)) == value else value
+        return re.sub("inf|nan", r"np.\g<0>", repr(short))
+    return repr(value)

@@ -1,0 +1,29 @@
+"""Runs a one-file test in this worker, which is much quicker than starting a process for each draft."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..core.compare import compare_tensors
+from ..core.results import Mismatch
+from ..wire.requests import TryTest
+from .containment import contained
+from .sources.model import import_file
+
+
+def try_test(request: TryTest) -> Mismatch | None:
+    """What the candidate raises is left to become a Failure."""
+    path = Path(request.path)
+    with contained(str(path.parent), 0):
+        test = import_file(path).TestSidesAgree()
+        test.setUp()
+        if request.baseline_only:
+            return None
+        try:
+            test.test_results()
+        except AssertionError:
+            if not hasattr(test, "actual"):
+                raise
+            pair = test.expected[request.place], test.actual[request.place]
+            return compare_tensors("", *pair, request.tolerance).mismatch
+    return None
