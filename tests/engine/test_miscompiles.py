@@ -109,6 +109,12 @@ def test_gives_one_short_file_and_its_calls_in_the_comment(out, name):
     assert call in (out / "report.md").read_text()
 
 
+def test_a_one_file_test_of_a_crash_fails_only_where_the_fault_is(out, tmp_path, paddle_python):
+    failed = run_alone(sys.executable, out, "onednn_nearest_upsample", tmp_path)
+    assert "ConvertPirAttribute2RuntimeAttribute" in failed.stderr
+    assert run_alone(paddle_python("3.2.2"), out, "onednn_nearest_upsample", tmp_path).returncode == 0
+
+
 def test_a_one_file_test_fails_alone_and_obeys_the_shells_flags(out, tmp_path, paddle_python):
     python = paddle_python("3.2.2")
     assert "Not equal to tolerance" in run_alone(python, out, "prim_inf_norm", tmp_path).stderr

@@ -88,10 +88,10 @@ class _Writer:
 
     def shows_the_fault(self) -> bool:
         self._shown = self._try(self.draft)
-        if not self.evidence.failure:
-            return self._shown in ("values", "nan", "shape", "dtype")
-        # Which exception comes first depends on the route, so any from the candidate alone counts.
-        return self._shown is not None
+        if self.evidence.failure:
+            # Any other exception could be that of the test's own scaffolding.
+            return self._shown == self.evidence.failure.signature
+        return self._shown in ("values", "nan", "shape", "dtype")
 
     def simplest(self) -> Draft:
         draft = self.draft
