@@ -135,4 +135,6 @@ def test_a_one_file_test_passes_on_a_paddle_without_the_fault(out, tmp_path, pad
 )
 def test_a_one_file_test_fails_as_a_model_file(out, tmp_path, check, name):
     row = check(**miscompile(name) | {"file": str(alone(out, name, tmp_path))})
-    assert (row.verdict, row.first_failing_op.op in TRUTH[name]["ops"]) == ("fail", True)
+    assert row.verdict == "fail"
+    # The file calls the form of an op that overwrites nothing.
+    assert row.first_failing_op.op in [op.rstrip("_") for op in TRUTH[name]["ops"]]

@@ -32,7 +32,7 @@ def share(value: float | None) -> str:
             if value < 1e6
             else f"{value:.0e}×"
         )
-    return "<1%" if 0 < value < 0.01 else f"{value:.0%}"
+    return "under 1%" if 0 < value < 0.01 else f"{value:.0%}"
 
 
 def duration(seconds: float) -> str:

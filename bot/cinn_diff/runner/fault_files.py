@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..core.cut import Piece
 from ..core.errors import CannotJudge
 from ..core.locate import Located
 from ..core.pipelines import STATIC, Pipeline
@@ -141,9 +142,11 @@ def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolde
     def final(path: Path) -> str:
         return str((folder / path.relative_to(draft)).relative_to(folders.out))
 
-    files = Diagnosis(
-        files=tuple(map(final, save_dumps(order, guilty_pass, draft) if order.with_dumps else ()))
+    piece = order.runner.cutter.cut(order.case.nodes)
+    dumps = (
+        save_dumps(order.runner, piece, order.case.candidate, guilty_pass, draft) if order.with_dumps else []
     )
+    files = Diagnosis(files=tuple(map(final, dumps)))
     if write_reproducer(order.runner, order.case, draft, order.try_it):
         files = replace(files, repro=final(draft / REPRO))
         op = order.located.fault.op or "the slice"
@@ -220,9 +223,11 @@ def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path, pipeline: 
         child.end()
 
 
-def save_dumps(order: FaultOrder, guilty_pass: str | None, folder: Path) -> list[Path]:
-    dumps, runner, candidate = folder / IR, order.runner, order.case.candidate
+def save_dumps(
+    runner: WorkerPieceRunner, piece: Piece, candidate: Pipeline, guilty_pass: str | None, folder: Path
+) -> list[Path]:
+    dumps = folder / IR
     dumps.mkdir(parents=True, exist_ok=True)
     flags = {name: value.format(folder=dumps) for name, value in candidate.kind.dump_env.items()}
-    runner.save_ir(runner.cutter.cut(order.case.nodes), candidate.with_env(flags), dumps, guilty_pass)
+    runner.save_ir(piece, candidate.with_env(flags), dumps, guilty_pass)
     return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

@@ -91,8 +91,12 @@ class Job:
                     excusing = self.may_excuse(task, [row.evidence for row in head])
                     # With every fault excused, the search on the base does not stop before it has them all.
                     asked = replace(task, excused=(ANY_FAULT,)) if excusing else task
-                    base = list(captures.enter_context(checking(asked, self.base_pool, plan.budget, judge_base)))
-                    old = [it for row in base if row and excusing for it in base_faults_as_known(row.evidence)]
+                    base = list(
+                        captures.enter_context(checking(asked, self.base_pool, plan.budget, judge_base))
+                    )
+                    old = [
+                        it for row in base if row and excusing for it in base_faults_as_known(row.evidence)
+                    ]
                     if old:
                         again = checking(replace(task, excused=tuple(old)), self.pool, plan.budget)
                         head = captures.enter_context(again)
