@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from ..core.compare import tolerance_used
 from ..core.results import Fault, ModelResult, Status
 from .analysis import INITIALISERS, Analysis
 from .clusters import ClusterFault
@@ -26,6 +27,7 @@ def result_row(name: str, found: Analysis) -> ModelResult:
         max_abs_error=max(
             (it.max_abs_error for it in comparisons if it.max_abs_error is not None), default=None
         ),
+        tolerance_used=tolerance_used(comparisons),
         max_rel_error=max(
             (it.max_rel_error for it in comparisons if it.max_rel_error is not None), default=None
         ),
