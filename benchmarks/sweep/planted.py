@@ -3,16 +3,19 @@
 python -m benchmarks.sweep.planted [OP ...]
 
 The sweep of an op stops at the first case that passes without the fault and fails at that op with it.
+The op whose CPU kernel needs AVX-512 is left out.
 """
 
 import json
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import ROOT, make_task
 from benchmarks.sweep.harness import LoggedRun, new_job, ops_with_rules, skip_reproducers
+from cinn_diff.cases.recipes import RECIPES
 from cinn_diff.core.coverage import bare_name
 from cinn_diff.runner.case_building import build_cases
 
@@ -30,7 +33,8 @@ def first_to_show(job, op, kind, spec):
     )
     plans = next(healthy.cases.batches)
     applies = False
-    for plan, built in zip(plans, build_cases(plans, healthy, job.pool), strict=True):
+    for plan in plans:
+        (built,) = build_cases([plan], healthy, job.pool)
         names = [name for name in getattr(built, "ops", ()) if bare_name(name) == op]
         if names and (kind == "scale" or not all(given.frozen for given in built.case.inputs)):
             applies = True
@@ -38,18 +42,20 @@ def first_to_show(job, op, kind, spec):
             faults = one_case(job, planted, plan).faults
             seen = any(fault.op == names[0] and fault.symptom == "values" for fault in faults)
             if seen and one_case(job, healthy, plan).verdict == "pass":
-                return f"case {plan.index}"
+                return f"red at case {plan.index}"
     return "MISSED" if applies else "no such case"
 
 
 def main(*ops):
     with new_job() as job, skip_reproducers(), tempfile.TemporaryDirectory() as folder:
-        ops = ops or ops_with_rules(job)
-        for kind in ("scale", "gradient"):
+        ops = ops or [op for op in ops_with_rules(job) if RECIPES[op].family != "fused"]
+        totals = Counter()
+        for op in ops:
             # A worker keeps its builds, so each kind has its own, by the name of its file.
-            found = {op: first_to_show(job, op, kind, Path(folder, kind)) for op in ops}
-            others = {op: result for op, result in found.items() if not result.startswith("case")}
-            print(f"{kind}: {len(found) - len(others)} of {len(found)} turn it red; {others}", flush=True)
+            found = {kind: first_to_show(job, op, kind, Path(folder, kind)) for kind in ("scale", "gradient")}
+            totals.update((kind, result.rstrip(" 0123456789")) for kind, result in found.items())
+            print(op, found, flush=True)
+    print(dict(totals))
 
 
 if __name__ == "__main__":
