@@ -39,6 +39,15 @@ def test_a_missing_config_is_an_error_that_names_the_fix(world, changed):
     assert "not/here.yml" in world.description(pull) and "CINN_DIFF_CONFIG" in world.description(pull)
 
 
+def test_a_workflow_that_reads_another_config_does_not_turn_a_failure_green(world):
+    pull = world.measure(world.open(), "mismatch")
+    world.hub.commit_to(BASE, {"example.yml": config_text(paths=["nothing"])})
+    world.env = {"CINN_DIFF_CONFIG": "example.yml"}
+    pull.labels.add("automerge")
+    world.say(pull, "stranger", "/cinn-diff help")
+    assert (world.state(pull), pull.labels) == ("failure", set()) and "p_norm" in world.comment(pull)
+
+
 def test_a_missing_config_leaves_a_result_that_has_no_comment(world):
     unrelated, failing = world.open(changed=DOCS), world.measure(world.open(), "mismatch")
     failing.comments.clear()

@@ -26,7 +26,7 @@ def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list
     stored, relevance, settings = state.outcome, scope.relevance, scope.automerge
     if scope.lacks_config and (stored or state.granted):
         return [f"the base branch has no usable {code(scope.config_path)}"]
-    if not relevance.measure:
+    if not (relevance.measure or state.is_failing):
         return _holds(consent)
     if stored is None or (stored.head, stored.base) != (pull.head, pull.base_branch):
         return ["this head has not been measured yet"]

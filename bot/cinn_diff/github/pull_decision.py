@@ -190,7 +190,7 @@ def _main_comment(
         lines.append("\n".join(["**This head has failed before.**", *history]))
 
     line = "\n\n".join(lines)
-    if stored and (scope.relevance.measure or scope.lacks_config):
+    if stored and (scope.relevance.measure or scope.lacks_config or state.is_failing):
         text = line.join(stored.report)
     else:
         text = comment_bodies.no_report(facts.pull.head, status, line, facts.templates, waived=waived)

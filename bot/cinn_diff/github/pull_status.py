@@ -24,7 +24,8 @@ def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> Commit
     if scope.lacks_config:
         return _without_config(facts, result)
     if not scope.relevance.measure:
-        return scope.untouched_status
+        # The config may have changed, or be another one. A failure of this very head outranks it.
+        return result if state.is_failing else scope.untouched_status
     if result:
         return result
     if run is None and facts.sweeping:

@@ -107,8 +107,12 @@ class State:
         return request is not None and request.apart
 
     @property
+    def is_failing(self) -> bool:
+        return self.outcome is not None and self.outcome.verdict == "fail"
+
+    @property
     def has_failed(self) -> bool:
-        return bool(self.failures) or (self.outcome is not None and self.outcome.verdict == "fail")
+        return self.is_failing or bool(self.failures)
 
     def moved_to(self, head: str, base: str) -> State:
         if head != self.head:
