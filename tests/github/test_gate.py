@@ -108,7 +108,8 @@ def test_passing_numbers_are_not_enough(world, arguments, words):
 REGRESSIONS = ["onednn_conv_leaky_relu", "onednn_nearest_upsample"]
 
 
-@pytest.mark.parametrize("direction", ["New failures", pytest.param("Fixed", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("direction", ["New failures", "Fixed"])
 def test_paddle_3_3_1_has_two_onednn_regressions_since_3_2_2(world, paddle_python, direction):
     names = [*REGRESSIONS, "onednn_softplus_threshold"]
     suite = config_text(

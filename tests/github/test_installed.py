@@ -53,7 +53,7 @@ def test_init_run_compare_publish_and_both_sweeps_work_once_installed(tmp_path, 
     assert len(list((project / ".github" / "workflows").iterdir())) == len(NAMES)
     assert "has no Paddle" in " ".join(run(cinn_diff, "run", status=2).split())
     config = project / "cinn-diff.yml"
-    config.write_text(config.read_text().replace("models:\n", "models:\n  - {name: sweep, ops: [silu]}\n"))
+    config.write_text(config.read_text().replace("models:\n", "models:\n  - {name: sweep, ops: [sin]}\n"))
     run(cinn_diff, "run", "--python", sys.executable, "--out", "out")
     results = json.loads((project / "out" / "results.json").read_text())
     assert results["verdict"] == "pass" and results["models"][0]["cases"]["passed"] > 0

@@ -73,6 +73,7 @@ def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     assert [call.path[-6:] for call in by_app if call.method != "GET"] == ["labels"]
 
 
+@pytest.mark.slow
 def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions, released):
     world.configure(speed=False, models=[SMALL, NORM], paddle=by_url(world), shards=2)
     pull = open_with_wheel(world, labels={"automerge"})
