@@ -12,8 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from cinn_diff.runner.output_folder import row_folder
+from cinn_diff.formats.atomic_write import write_atomically
+from cinn_diff.formats.results_file import read_results
+from cinn_diff.runner.output_folder import REPORTS, row_folder, write_reports
 from tests.engine.support import STAND_INS, cinn_diff, command, rows_in, write_config, write_model
+from tests.report.samples import failing, run
 
 HEALTHY = "return F.gelu(self.fc(x))"
 
@@ -212,3 +215,17 @@ def test_under_a_memory_cap_no_healthy_model_fails(tmp_path):
     subprocess.run(command("run", "--out", "out", "--jobs", 1), cwd=tmp_path, preexec_fn=cap)
     rows = rows_in(tmp_path / "out").values()
     assert [(row["status"], row["message"]) for row in rows] == [("pass", None)] * len(widths)
+
+
+def test_on_a_full_disk_the_reproducers_make_room_for_the_results(tmp_path, monkeypatch):
+    write_atomically(tmp_path / "bert/repro_data/tensors.bin", "large")
+
+    def full_while_the_reproducer_is_there(descriptor):
+        if (tmp_path / "bert/repro_data").exists():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full_while_the_reproducer_is_there)
+    write_reports(run(failing("bert")), tmp_path, None)
+    results = read_results(tmp_path / "results.json")
+    assert (results.verdict, results.models[0].first_failing_op.paths) == ("fail", [])
+    assert sorted(file.name for file in tmp_path.rglob("*") if file.is_file()) == sorted(REPORTS)

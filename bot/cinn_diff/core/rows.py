@@ -248,6 +248,8 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
     comparisons = [comparison for call in calls for comparison in call.judgement.comparisons]
     errors = [c.max_abs_error for c in comparisons if c.max_abs_error is not None]
     relative_errors = [c.max_rel_error for c in comparisons if c.max_rel_error is not None]
+    # A row that fails for something else than these errors must not look as if it were within tolerance.
+    used = tolerance_used(comparisons)
     return ModelResult(
         spec.name,
         judgement.status,
@@ -256,7 +258,7 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         on_base=_on_base(evidence),
         max_abs_error=max(errors, default=None),
         max_rel_error=max(relative_errors, default=None),
-        tolerance_used=tolerance_used(comparisons),
+        tolerance_used=None if judgement.status in CANDIDATE_WRONG and (used or 0) <= 1 else used,
         probes=evidence.probes,
         first_failing_op=faults[0] if faults else None,
         other_faults=faults[1:],

@@ -37,8 +37,9 @@ class _Speller:
         self._names = dict(zip(request.piece.inputs, request.names, strict=True))
         # The op of each constant. It becomes a literal, or a call where a tensor is wanted.
         self._constants: dict[int, int] = {}
-        self._read = {value for index in request.piece.ops for value in self.graph.ops[index].inputs}
-        self._used = self._read.union(request.piece.outputs)
+        read = {value for index in request.piece.ops for value in self.graph.ops[index].inputs}
+        self._used, self._copied = read.union(request.piece.outputs), read.intersection(request.piece.outputs)
+        self._copies: dict[int, str] = {}
         self._results = 0
 
     def add(self, index: int) -> None:
@@ -58,11 +59,13 @@ class _Speller:
                 self._names[value] = f"{self._names[op.inputs[0]]}[{place}]"
         else:
             self._call(index)
+        # As in the slice that failed, an output that a later op reads is copied at once.
+        for value in sorted(self._copied.intersection(op.outputs)):
+            self._copies[value] = self._new_name()
+            self.calls.append(PaddleCall([self._copies[value]], "assign", [self._tensor(value)], ["x"]))
 
     def output(self, value: int) -> str:
-        """A copy where a later op reads it, as in the slice that failed."""
-        name = self._tensor(value)
-        return f"paddle.assign({name})" if value in self._read else name
+        return self._copies.get(value) or self._tensor(value)
 
     def _call(self, index: int) -> None:
         described, op = self.graph.ops[index], self.source.ops[index]
@@ -106,9 +109,12 @@ class _Speller:
         return self._names[value]
 
     def _define(self, value: int) -> str:
-        self._names[value] = f"y{self._results}"
-        self._results += 1
+        self._names[value] = self._new_name()
         return self._names[value]
+
+    def _new_name(self) -> str:
+        self._results += 1
+        return f"y{self._results - 1}"
 
 
 @cache
