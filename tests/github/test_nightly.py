@@ -70,13 +70,14 @@ def test_one_issue_tells_what_is_new_and_fixed_and_comments_only_on_the_new(worl
     assert "9 within tolerance, 1 distinct fault" in issue.body and "may be older" in issue.body
     for text in (issue.body, comment.body):
         assert f"/compare/{first}...{world.hub.branches[BASE]}" in text
+        assert "`explore/lerp/repro.py`" in text
         assert "`p_norm`** in `bert`" in text and "y = paddle.lerp(x)" in text
         assert (
             f"gh run download {max(world.hub.runs)} --repo paddle/compiler --name cinn-diff-explore-1" in text
         )
 
-    night(world, "mismatch", [fault("lerp", "graph 8/1")])
-    assert counts(issue) == "0 new, 0 fixed, 2 still open" and "`explore/lerp/repro.py`" in issue.body
+    night(world, "mismatch", [fault("lerp", "graph 8/1", test="explore/test_lerp.py")])
+    assert counts(issue) == "0 new, 0 fixed, 2 still open" and "`explore/test_lerp.py`" in issue.body
     night(world, again="pass")
     assert (counts(issue), len(issue.comments)) == ("0 new, 2 fixed, 0 still open", 1)
     assert counts(night(world)) == "0 new, 0 fixed, 0 still open"

@@ -75,7 +75,9 @@ def compare_nights(before: NightState, commit: str, parts: Mapping[Part, JudgedP
 
     def tracked(key: FaultKey, since: str) -> TrackedFault:
         fault = shown[key]
-        return TrackedFault(key, since, parts[key.part].attempt, _text(fault.repro), _text(fault.case_label))
+        return TrackedFault(
+            key, since, parts[key.part].attempt, _text(fault.test or fault.repro), _text(fault.case_label)
+        )
 
     fixed, still_open = [], []
     for old in before.faults:
