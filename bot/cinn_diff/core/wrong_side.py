@@ -101,6 +101,8 @@ def _by_finite_differences(prober: Prober, piece: Piece, mismatch: Mismatch) -> 
 def _slope(prober: Prober, piece: Piece, value: int, fed: Array, index: tuple[int, ...]) -> float | None:
     """The derivative of the outputs, weighted by their gradients. None at a kink, where there is none."""
     graph, runner = prober.cutter.graph, prober.runner.in_double_precision()
+    if not np.isfinite(fed[index]):
+        return None
     step = STEP * max(1e-3, abs(float(fed[index])))
     runs = []
     for move in (-step, 0.0, step):
