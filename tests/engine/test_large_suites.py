@@ -9,7 +9,7 @@ from cinn_diff.core.rows import ALSO_ON_BASE
 from cinn_diff.runner.devices import Turns
 from cinn_diff.runner.job import Job
 from cinn_diff.runner.worker_pool import open_pool
-from tests.engine.support import STAND_INS, cinn_diff, rows_in, write_config, write_model
+from tests.engine.support import STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 WRONG = "return paddle.linalg.norm(self.fc(x) - 9, p=np.inf, axis=1)"
 RIGHT = "return paddle.linalg.norm(self.fc(x), p=2, axis=1)"
@@ -83,6 +83,12 @@ def test_only_the_faults_that_the_base_has_too_are_excused(job, task, tmp_path, 
         "fail",
         [("pd_op.nearest_interp", None), ("pd_op.softplus", ALSO_ON_BASE)],
     )
+
+
+@pytest.mark.slow
+def test_the_example_of_the_sweep_is_green_with_its_accepted_list(tmp_path):
+    done = cinn_diff("run", "--config", TESTS.parent / "examples/cpu-sweep.yml", "--out", "out", cwd=tmp_path)
+    assert (done.returncode, rows_in(tmp_path / "out")["sweep"]["known"]) == (0, True)
 
 
 @pytest.mark.slow

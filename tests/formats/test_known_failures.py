@@ -81,6 +81,13 @@ def test_a_row_leaves_an_entry_only_when_it_was_judged_without_the_fault(accept)
     assert accept(*map(row, "bcde")) == []
 
 
+def test_an_entry_that_was_outgrown_goes(accept):
+    twice = replace(NORM, occurrences=2)
+    accept(row("a", NORM))
+    accept(row("a", twice))
+    assert [it.places for it in accept(row("a", twice, known=True))] == [2]
+
+
 def test_written_entries_and_comments_stay_for_as_long_as_they_match(accept, tmp_path):
     file = tmp_path / "known.yml"
     file.write_text(

@@ -52,7 +52,7 @@ def _is_settled(row: ModelResult, results: Results) -> bool:
 
 def _still_failing(entry: KnownFault, settled: Mapping[str, ModelResult], whole: bool) -> KnownFault | None:
     names = entry.rows & settled.keys() if entry.rows else settled.keys()
-    seen = {name: [fault for fault in settled[name].faults if entry.matches(fault)] for name in names}
+    seen = {name: [fault for fault in settled[name].faults if _excuses(entry, fault)] for name in names}
     if not entry.rows:
         return entry if any(seen.values()) or not whole else None
     rows = entry.rows - {name for name, faults in seen.items() if not faults}
@@ -60,6 +60,11 @@ def _still_failing(entry: KnownFault, settled: Mapping[str, ModelResult], whole:
     if cases and rows <= seen.keys():
         cases &= {label for faults in seen.values() for fault in faults for label in fault.case_labels}
     return replace(entry, rows=rows, cases=cases) if rows and bool(cases) == bool(entry.cases) else None
+
+
+def _excuses(entry: KnownFault, fault: Fault) -> bool:
+    # In a row of cases the occurrences count cases, and not places.
+    return entry.matches(fault) and (bool(fault.case_labels) or entry.allows(fault.occurrences))
 
 
 def _kind(entry: KnownFault) -> KnownFault:
