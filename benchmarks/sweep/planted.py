@@ -38,7 +38,9 @@ def first_to_show(job, op, kind, spec):
         names = [name for name in getattr(built, "ops", ()) if bare_name(name) == op]
         if names and (kind == "scale" or not all(given.frozen for given in built.case.inputs)):
             applies = True
-            spec.write_text(json.dumps({"kind": kind, "op": names[0]}))
+            # The tensors of an op that returns a list come out of the split after it.
+            returns_list = "builtin.split" in built.ops[built.ops.index(names[0]) :][:2]
+            spec.write_text(json.dumps({"kind": kind, "op": "builtin.split" if returns_list else names[0]}))
             faults = one_case(job, planted, plan).faults
             seen = any(fault.op == names[0] and fault.symptom == "values" for fault in faults)
             if seen and one_case(job, healthy, plan).verdict == "pass":
