@@ -134,7 +134,9 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
     shapes = declared_shapes(order.source.graph, order.workload)
     weights, repeats = {}, repeated_outputs(order.source.graph, piece)
     # The predictor would keep what a run wrote into a weight, so such a buffer is fed like an input.
-    written = {value for index in piece.ops for value in order.source.graph.ops[index].mutates}
+    # An exported batch norm writes nothing, and the passes that fold it need its statistics as weights.
+    ops = (order.source.graph.ops[index] for index in piece.ops)
+    written = {value for op in ops if op.momentum is None for value in op.mutates}
     with paddle.pir_utils.IrGuard():
         program = paddle.static.Program()
         with paddle.static.program_guard(program, paddle.static.Program()):
