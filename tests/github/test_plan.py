@@ -57,7 +57,9 @@ def test_paths_can_exclude():
 @pytest.mark.parametrize(
     ("source", "guarded", "free"),
     [
-        ({"file": "../models/a[1].py"}, "models/a[1].py", "models/a1.py"),
+        ({"file": "../models/a[1].py"}, "models/a[1].py", "models/a2.py"),
+        # Without a checkout nothing tells a file of that name from a glob, so its matches are guarded too.
+        ({"file": "../models/a[1].py"}, "models/a1.py", "models/a2.py"),
         ({"script": "zoo/bert/run.sh"}, "ci/zoo/bert/model.py", "ci/zoo/gpt/run.sh"),
         ({"graphnet": "samples/D*"}, "ci/samples/DLinear/model.py", "ci/samples/Other/model.py"),
         ({"saved": "export/ocr"}, "ci/export/ocr.pdiparams", "ci/export/ocr2.pdiparams"),
