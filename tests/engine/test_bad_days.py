@@ -202,6 +202,12 @@ def test_a_full_output_disk_costs_the_files_and_not_the_verdict(diagnose, job, t
     assert os.listdir(job.plan.out / "full") == ["worker.log"]
 
 
+def test_a_hang_for_want_of_memory_is_not_the_compilers_fault(tmp_path, check, plant):
+    keys = {"timeout": {"compile": 8}, **plant(kind="starve", op="pd_op.tanh")}
+    row = check(file=write_model(tmp_path, "return x.tanh()"), **keys)
+    assert (row.status, "ulimit -v" in row.message) == ("error", True)
+
+
 @pytest.mark.slow
 def test_under_a_memory_cap_no_healthy_model_fails(tmp_path):
     widths = range(2, 26)

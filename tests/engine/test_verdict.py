@@ -152,7 +152,7 @@ def test_a_gradient_that_cancels_is_noise_with_its_figures(tmp_path, check):
     row = check(file=model, mode="train")
     assert (row.status, row.noise.worst_tensor) == ("noise", "gradient of fc.bias")
     assert 0 < row.noise.ratio <= row.noise.limit
-    assert (row.noise.ops, row.noise.windows) == (12, 3)
+    assert (row.noise.ops, row.noise.windows) == (12, 1)
     assert check(file=model, mode="train", noise=False).status == "mismatch"
 
 

@@ -9,6 +9,7 @@ import ctypes
 import json
 import math
 import os
+import resource
 import time
 from pathlib import Path
 
@@ -66,6 +67,13 @@ def hang(op, y, spec):
     time.sleep(3600)
 
 
+def starve(op, y, spec):
+    """Hangs at its limit of address space, as the executor does when it gets no threads."""
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (16 << 20),) * 2)
+    time.sleep(3600)
+
+
 def spin(op, y, spec):
     """Compiles at once, and runs for ever."""
     count = paddle.zeros([1])
@@ -112,6 +120,7 @@ KINDS = {
     "raise": raise_error,
     "unknown input": refuse_unknown_input,
     "hang": hang,
+    "starve": starve,
     "spin": spin,
     "once": fail_once,
 }

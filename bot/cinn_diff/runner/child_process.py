@@ -40,6 +40,10 @@ class Child:
         os.set_blocking(self._output.fileno(), False)
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def exit_status(self) -> int | None:
         """None while it runs; minus the signal's number when one ended it."""
         return self._process.poll()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import cast
 
 from ..core.runs import OUT_OF_MEMORY, PROCESS_ENDED, Failure
+from ..wire.address_space import address_space_left
 from ..wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
 from .worker_log import Log
@@ -31,6 +32,8 @@ _STAGES = {
 # Paddle sets its executor up during a build's first run. That is compiling, so the run may take longer by
 # this many times what the build took, within the deadline for compiling.
 SET_UP_FACTOR = 20
+# With less address space than this, a new thread may get no stack or heap.
+STARVED_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -111,9 +114,12 @@ class WorkerClient:
             if status is not None:
                 self.close()
                 return _death(status, stage, log.end(since))
+        starved = child.exit_status is None and address_space_left(child.pid) < STARVED_BYTES
         self.close()
         key, doing = _STAGES[stage]
         message = f"No result after {getattr(deadlines, key):g} s of {doing} (timeout.{key})."
+        if starved:
+            return Failure("memory", f"{message} It is out of memory; raise `ulimit -v`.", log.end(since))
         return Failure("timeout", message, log.end(since))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +19,7 @@ from ..core.cut import readings, structure
 from ..core.made_up_data import output_gradient
 from ..core.noise import jittered
 from ..core.runs import Jitter
+from ..wire.address_space import address_space_left
 from ..wire.capture_files import TENSORS
 from ..wire.requests import Draws, Replay, Replayed, Stage, Workload
 from ..wire.tensors import append_tensor
@@ -32,6 +34,8 @@ from .random_ops import next_draw
 # A kept build holds on to its weights and to a dozen threads, so both number and bytes are limited.
 MOST_BUILDS = 64
 MOST_BYTES = 1 << 30
+# The address space that the threads of a new build may need.
+ROOM_FOR_A_BUILD = 512 << 20
 WARM_UP_STEPS = 3
 Name = TypeVar("Name")
 
@@ -127,7 +131,8 @@ class Replayer:
 
     def _make_room(self, workload: Workload) -> None:
         self._timed = None
-        if len(self._builds) >= MOST_BUILDS or (self._builds and self._bytes + _size(workload) > MOST_BYTES):
+        is_full = len(self._builds) >= MOST_BUILDS or self._bytes + _size(workload) > MOST_BYTES
+        if self._builds and (is_full or address_space_left(os.getpid()) < ROOM_FOR_A_BUILD):
             self._builds.clear()
             self._bytes = 0
             forget_programs()
