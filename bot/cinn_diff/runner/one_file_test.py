@@ -6,6 +6,7 @@ The slice is spelt as calls and run. Then its data is made simpler for as long a
 from __future__ import annotations
 
 import textwrap
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from ..core.drafts import Datum, Draft, croppings
 from ..core.errors import CannotJudge
 from ..core.locate import Located
 from ..core.pipelines import Pipeline
-from ..core.results import Code
+from ..core.results import Code, Mismatch
 from ..core.runs import PROCESS_ENDED, Failure
 from ..report.rendering import bundled_folder, render
 from ..wire.requests import SpellCalls, TryTest
@@ -32,6 +33,9 @@ TEST_FILES = "test_fault_*"
 MOST_TRIALS = 20
 TRIALS_PER_RESTART = 5
 SEEDS = (0, 1)
+# A draft can corrupt the heap, and Paddle's handler of that may hang. So a simpler draft gets this long, and
+# this many times what the first one took.
+SPARE_SECONDS, PATIENCE = 10, 3
 
 
 @dataclass(frozen=True)
@@ -85,9 +89,13 @@ class _Writer:
         self.tolerances, self.place, self.around = self._comparison()
         self._shown: str | None = None
         self._trials = 0
+        self._deadlines = runner.setup.deadlines
 
     def shows_the_fault(self) -> bool:
+        start = time.monotonic()
         self._shown = self._try(self.draft)
+        enough = SPARE_SECONDS + PATIENCE * (time.monotonic() - start)
+        self._deadlines = replace(self._deadlines, compile=min(enough, self._deadlines.compile))
         if self.evidence.failure:
             # Any other exception could be that of the test's own scaffolding.
             return self._shown == self.evidence.failure.signature
@@ -141,15 +149,20 @@ class _Writer:
         request = TryTest(
             str(self.write(draft, self.runner.new_scratch())), self.place, self.tolerances[self.place]
         )
-        answer = self.runner.ask("candidate", self.pipeline, request)
+        answer = self._ask(request)
         self._trials += 1
         if not isinstance(answer, Failure):
             return answer.symptom if answer else None
-        self._trials += TRIALS_PER_RESTART if answer.message.startswith(PROCESS_ENDED) else 0
+        if answer.kind == "timeout" or answer.message.startswith(PROCESS_ENDED):
+            self._trials += TRIALS_PER_RESTART
         if answer.kind != "crash":
             return None
-        baseline = self.runner.ask("candidate", self.pipeline, replace(request, baseline_only=True))
+        baseline = self._ask(replace(request, baseline_only=True))
         return None if isinstance(baseline, Failure) else answer.signature
+
+    def _ask(self, request: TryTest) -> Mismatch | Failure | None:
+        runner = self.runner
+        return runner.pool.ask("candidate", self.pipeline, runner.setup.device, request, self._deadlines)
 
     def _data(self) -> dict[int, Datum]:
         found: dict[int, Datum] = {}
