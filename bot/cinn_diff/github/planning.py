@@ -109,15 +109,7 @@ def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str |
         raise CannotJudge(
             "paddle.wheel serves only pull requests. Set release.wheel, paddle.build or paddle.artifact."
         )
-    paddle = _one_source(config, wheel, previous or release.previous)
-    return Plan(
-        config=release_suite(config, config_path),
-        origin=_origin(config, paddle, sha, ""),
-        paddle=paddle,
-        shards=config.shards,
-        jobs=config.jobs,
-        release=True,
-    )
+    return _release_plan(config, config_path, sha, wheel, base=previous or release.previous)
 
 
 def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
@@ -137,7 +129,18 @@ def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
             "Pass the `exploration` output of `cinn-diff nightly --recall` unchanged."
         ) from problem
     exploration.minutes = config.nightly.minutes
-    paddle = _one_source(config, wheel, None)
+    return _release_plan(config, config_path, sha, wheel, exploration=exploration)
+
+
+def _release_plan(
+    config: Config,
+    config_path: str,
+    sha: str,
+    wheel: str | None,
+    base: str | None = None,
+    exploration: Exploration | None = None,
+) -> Plan:
+    paddle = _one_source(config, wheel, base)
     return Plan(
         config=release_suite(config, config_path),
         origin=_origin(config, paddle, sha, ""),
