@@ -31,6 +31,9 @@ class Scripted:
     def run_baseline(self, piece, jitter=None, given=None):
         return self.named(piece, result(1.1) if jitter and len(piece.ops) == 40 else self.baseline)
 
+    def run_baseline_filled(self, piece, byte):
+        return self.run_baseline(piece)
+
     def named(self, piece, run):
         name = self.cutter.graph.name(piece.outputs[-1])
         return replace(run, tensors={name: run.tensors["output 0"]} if run.tensors else {})

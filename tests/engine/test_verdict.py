@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from cinn_diff.runner.worker_client import Deadlines
 from tests.engine.support import write_model
 
 pytestmark = pytest.mark.any_paddle
@@ -220,3 +221,20 @@ def test_sparse_gradients_are_compared_as_dense_ones(tmp_path, check):
     )
     row = check(file=model, mode="train")
     assert (row.status, row.tensors) == ("pass", 2), row.message
+
+
+def test_a_first_run_gets_the_time_that_a_long_program_needs_for_its_set_up():
+    """3,000 decomposed ops were built in 0.68 s and set up in 17.3."""
+    deadlines = Deadlines(compile=600, run=6)
+    assert deadlines.set_up(0.68) > 3 * 17.3
+    assert deadlines.set_up(0.05) < 2
+    assert deadlines.set_up(60) == 600
+
+
+def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fault(tmp_path, check):
+    """The plain gradient of `max` writes nothing for six axes. With zeros there, eager mode agrees with it."""
+    inputs = "[np.random.randn(4, 3, 4, 2, 3, 2).astype('float32')]"
+    model = write_model(tmp_path, "return x.max(axis=[0, 1, 2, 3, 5])", inputs=inputs)
+    row = check(file=model, mode="train", env={"MALLOC_PERTURB_": "255"})
+    assert (row.status, row.faults) == ("error", [])
+    assert "baseline's gradient of input 0 is uninitialised memory" in row.message

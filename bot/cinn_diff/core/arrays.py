@@ -113,6 +113,10 @@ def all_finite(array: Array) -> bool:
     return all(np.isfinite(widen(chunk)).all() for chunk in chunks(array))
 
 
+def nan_count(array: Array) -> int:
+    return sum(int(np.isnan(widen(chunk)).sum()) for chunk in chunks(array))
+
+
 def sample(array: Array) -> Array:
     """At most about a chunk of evenly spread elements."""
     return array.reshape(-1)[:: max(1, array.size // CHUNK) | 1]

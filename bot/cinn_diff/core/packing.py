@@ -14,7 +14,7 @@ from .graph import Graph
 
 # Paddle's time to build a program grows with the square of its size, so the pieces are spread over this many
 # packs, as long as those stay within these numbers of ops.
-PACKS = 5
+PACKS = 4
 FEWEST_OPS, MOST_OPS = 64, 512
 # Equal pieces are spread over this many packs of one structure, which then share a build.
 ROUNDS = (16, 4, 1)

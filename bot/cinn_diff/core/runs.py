@@ -106,4 +106,7 @@ class PieceRunner(Protocol):
     ) -> Run:
         """`given` replaces some of the inputs."""
 
+    def run_baseline_filled(self, piece: Piece, byte: int) -> Run:
+        """With all fresh memory holding this byte, which shows what a kernel leaves uninitialised."""
+
     def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run: ...

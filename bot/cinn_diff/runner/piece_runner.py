@@ -135,6 +135,9 @@ class WorkerPieceRunner:
         self._slowest_baseline = max(self._slowest_baseline, time.monotonic() - start)
         return run
 
+    def run_baseline_filled(self, piece: Piece, byte: int) -> Run:
+        return self._run("baseline", piece, self.setup.baseline, fill=byte)
+
     def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run:
         key = (piece, pipeline, self._concrete_shapes, self._twin_of)
         if key in self._expected_failures:
@@ -235,6 +238,7 @@ class WorkerPieceRunner:
         twice: bool = False,
         ir_folder: Path | None = None,
         ir_pass: str | None = None,
+        fill: int | None = None,
     ) -> Run:
         scratch = _Scratch(self.pool.new_folder())
         workload = self.workload(piece, pipeline, scratch.path)
@@ -249,7 +253,7 @@ class WorkerPieceRunner:
                 if at.dtype == "float32"
             }
             workload = replace(workload, feeds=workload.feeds | wide, earlier={}, double_precision=True)
-        request = Replay(workload, jitter, twice, str(ir_folder) if ir_folder else None, ir_pass)
+        request = Replay(workload, jitter, twice, str(ir_folder) if ir_folder else None, ir_pass, fill)
         answer = self.ask(role, pipeline, request)
         if isinstance(answer, Failure):
             return Run(failure=self._with_compile_log(answer, scratch.path / COMPILE_LOG))

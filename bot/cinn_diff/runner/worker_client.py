@@ -29,9 +29,6 @@ _STAGES = {
     "run": ("run", "running"),
     "second run": ("run", "making its second run"),
 }
-# Paddle sets its executor up during a build's first run. That is compiling, so the run may take longer by
-# this many times what the build took, within the deadline for compiling.
-SET_UP_FACTOR = 20
 # With less address space than this, a new thread may get no stack or heap.
 STARVED_BYTES = 128 << 20
 
@@ -43,6 +40,14 @@ class Deadlines:
     capture: float = 600.0
     compile: float = 600.0
     run: float = 120.0
+
+    def set_up(self, build_seconds: float) -> float:
+        """How much longer a build's first run may take, in which Paddle sets its executor up.
+
+        That counts as compiling. It grows with the square of a program's length, and the build only in
+        proportion: 3,000 decomposed ops build in 0.7 s and are set up in 17. This allows several times that.
+        """
+        return min(20 * build_seconds + 200 * build_seconds**2, self.compile)
 
 
 class WorkerClient:
@@ -104,9 +109,7 @@ class WorkerClient:
                     answer = pickle.loads(self._answers.recv_bytes())
                     if isinstance(answer, str):
                         took = time.monotonic() - entered
-                        set_up = (
-                            min(SET_UP_FACTOR * took, deadlines.compile) if answer == "first run" else 0.0
-                        )
+                        set_up = deadlines.set_up(took) if answer == "first run" else 0.0
                         stage, entered = answer, time.monotonic()
                         continue
                     child.drain(log)

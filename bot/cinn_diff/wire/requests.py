@@ -132,6 +132,8 @@ class Replay(Request["Replayed"]):
     # Writes the program before and after compiling into this folder, around one pass when it is named.
     ir_folder: str | None = None
     ir_pass: str | None = None
+    # The byte that fresh memory holds during the run.
+    fill: int | None = None
 
 
 @dataclass(frozen=True)

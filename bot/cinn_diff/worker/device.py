@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import platform
 import resource
@@ -12,10 +13,14 @@ from functools import cache
 from pathlib import Path
 
 import paddle
+from paddle.base.framework import flag_guard
 from paddle.jit.dy2static import utils as dy2static_utils
 
 from ..core.errors import CannotJudge
 from ..core.results import Environment
+
+# glibc's option under which malloc fills what it hands out, with the complement of a number's low byte.
+M_PERTURB = -6
 
 
 def prepare(device: str) -> None:
@@ -57,6 +62,21 @@ def give_memory_back() -> None:
     """Paddle's allocator keeps its peak, and the other workers share this GPU."""
     if on_gpu():
         paddle.device.cuda.empty_cache()
+
+
+@contextmanager
+def fresh_memory_holding(byte: int | None) -> Iterator[None]:
+    """Paddle's own flag for this works only in a CUDA build. On a CPU its tensors come from malloc."""
+    if byte is None:
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_PERTURB, 0x1FF - byte)
+    try:
+        with flag_guard("FLAGS_alloc_fill_value", byte):
+            yield
+    finally:
+        mallopt(M_PERTURB, 0)
 
 
 def memory_in_use() -> int:

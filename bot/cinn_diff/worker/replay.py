@@ -24,7 +24,7 @@ from ..wire.capture_files import TENSORS
 from ..wire.requests import Draws, Replay, Replayed, Stage, Workload
 from ..wire.tensors import append_tensor
 from .clone_ops import emit_draws
-from .device import synchronize
+from .device import fresh_memory_holding, synchronize
 from .dimensions import bounded, declared_shapes, equal_to
 from .pipelines.build import Build, BuildOrder, build_class
 from .pipelines.to_static import StaticBuild
@@ -53,7 +53,8 @@ class Replayer:
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
         inside = jitter.ulps if jitter and jitter.apart else 0
         order = BuildOrder(self._program(workload), workload, ir_folder, request.ir_pass, inside)
-        build, compiled = self._build_and_run(order, jitter)
+        with fresh_memory_holding(request.fill):
+            build, compiled = self._build_and_run(order, jitter)
 
         names, file = readings(order.source.graph, workload.piece), Path(workload.out) / TENSORS
         tensors = {key: append_tensor(file, array) for key, array in _named(names, build)}
