@@ -177,6 +177,12 @@ def test_a_crash_that_does_not_repeat_is_unstable(tmp_path, check, plant):
     assert (row.status, row.verdict, "SIGSEGV" in row.message) == ("unstable", "fail", True)
 
 
+def test_a_crash_whose_handler_deadlocks_is_a_crash(tmp_path, check, plant):
+    model = write_model(tmp_path, "return x.sin()")
+    row = check(file=model, timeout={"compile": 60}, budget=1e-9, **plant(kind="deadlock", op="pd_op.sin"))
+    assert (row.status, "SIGABRT" in row.message) == ("crash", True)
+
+
 def test_running_has_a_deadline_of_its_own(tmp_path, check, plant):
     model = write_model(tmp_path, "return x.sin()")
     row = check(file=model, timeout={"run": 3}, budget=1e-9, **plant(kind="spin", op="pd_op.sin"))
@@ -232,7 +238,7 @@ def test_a_first_run_gets_the_time_that_a_long_program_needs_for_its_set_up():
 
 
 def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fault(tmp_path, check):
-    """The plain gradient of `max` writes nothing for six axes. With zeros there, eager mode agrees with it."""
+    """The plain gradient of `max` writes nothing for six axes. With zeros there, eager mode agrees."""
     inputs = "[np.random.randn(4, 3, 4, 2, 3, 2).astype('float32')]"
     model = write_model(tmp_path, "return x.max(axis=[0, 1, 2, 3, 5])", inputs=inputs)
     row = check(file=model, mode="train", env={"MALLOC_PERTURB_": "255"})

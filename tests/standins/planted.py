@@ -10,6 +10,7 @@ import json
 import math
 import os
 import resource
+import signal
 import time
 from pathlib import Path
 
@@ -67,6 +68,13 @@ def hang(op, y, spec):
     time.sleep(3600)
 
 
+def deadlock(op, y, spec):
+    """Aborts into a handler that never returns, as Paddle's does after a crash inside malloc."""
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGABRT, libc.pause)
+    os.abort()
+
+
 def starve(op, y, spec):
     """Hangs at its limit of address space, as the executor does when it gets no threads."""
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
@@ -120,6 +128,7 @@ KINDS = {
     "raise": raise_error,
     "unknown input": refuse_unknown_input,
     "hang": hang,
+    "deadlock": deadlock,
     "starve": starve,
     "spin": spin,
     "once": fail_once,

@@ -33,8 +33,7 @@ TEST_FILES = "test_fault_*"
 MOST_TRIALS = 20
 TRIALS_PER_RESTART = 5
 SEEDS = (0, 1)
-# A draft can corrupt the heap, and Paddle's handler of that may hang. So a simpler draft gets this long, and
-# this many times what the first one took.
+# A simpler draft that hangs is of no use, so it gets only this long, and this many times what the first took.
 SPARE_SECONDS, PATIENCE = 10, 3
 
 
