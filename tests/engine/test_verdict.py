@@ -4,6 +4,9 @@ import signal
 
 import pytest
 
+from cinn_diff.core.rows import build_rows
+from cinn_diff.runner.model_check import checking
+from cinn_diff.runner.search_budget import SearchBudget
 from cinn_diff.runner.worker_client import Deadlines
 from tests.engine.support import write_model
 
@@ -237,10 +240,14 @@ def test_a_first_run_gets_the_time_that_a_long_program_needs_for_its_set_up():
     assert deadlines.set_up(60) == 600
 
 
-def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fault(tmp_path, check):
+def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fault(tmp_path, job, task):
     """The plain gradient of `max` writes nothing for six axes. With zeros there, eager mode agrees."""
     inputs = "[np.random.randn(4, 3, 4, 2, 3, 2).astype('float32')]"
     model = write_model(tmp_path, "return x.max(axis=[0, 1, 2, 3, 5])", inputs=inputs)
-    row = check(file=model, mode="train", env={"MALLOC_PERTURB_": "255"})
+    made = task(file=model, mode="train", env={"MALLOC_PERTURB_": "255"})
+    with checking(made, job.pool, SearchBudget(60)) as (checked,):
+        (row,), first = build_rows([checked.evidence]), checked.checks[0]
+        # Windows and searches go by probes, which must not blame the candidate either.
+        assert first.prober.probe(first.cutter.nodes).outcome == "unusable"
     assert (row.status, row.faults) == ("error", [])
     assert "baseline's gradient of input 0 is uninitialised memory" in row.message

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from .arrays import rms
+from .arrays import nan_count, rms
 from .cut import Cutter, Piece
 from .packing import plan_packs
 from .pipelines import Pipeline
@@ -132,6 +132,21 @@ class Prober:
             return Failure("crash", f"{mismatches[0].tensor} differs from the baseline's.")
         return None
 
+    def uninitialised(self, piece: Piece, mismatches: Sequence[Mismatch]) -> Failure | None:
+        """Says so if the baseline makes every tensor that differs out of whatever fresh memory holds.
+
+        A float whose bits are all set is NaN, so such a tensor has NaNs that zeroed memory does not give.
+        """
+        names = [found.tensor for found in mismatches]
+        ones = self.runner.run_baseline_filled(piece, 0xFF).tensors
+        if not all(name in ones and nan_count(ones[name]) for name in names):
+            return None
+        zeros = self.runner.run_baseline_filled(piece, 0).tensors
+        if not all(name in zeros and nan_count(ones[name]) > nan_count(zeros[name]) for name in names):
+            return None
+        message = f"The baseline's {names[0]} is uninitialised memory, so the candidate cannot be held to it."
+        return Failure("crash", message)
+
     def _probe_pack(self, pack: Sequence[Piece]) -> Iterator[tuple[Piece, Probe]]:
         if len(pack) == 1:
             yield pack[0], self.probe_piece(pack[0])
@@ -150,6 +165,8 @@ class Prober:
 
     def _conclude(self, piece: Piece, baseline: Run, candidate: Run) -> Probe:
         weighing = self.weigher.weigh_run(piece, baseline, candidate, self.rules)
+        if weighing.mismatches and (failure := self.uninitialised(piece, weighing.mismatches)):
+            return Probe("unusable", failure=failure)
         if weighing.mismatches:
             return Probe("bad", mismatch=weighing.mismatches[0])
         outputs = set(map(self.cutter.graph.name, piece.outputs))

@@ -10,12 +10,10 @@ from dataclasses import dataclass, field, replace
 
 from .arrays import (
     Array,
-    all_finite,
     difference_rms,
     dtype_name,
     has_number,
     has_signal,
-    nan_count,
     precision,
     rms,
     same_bits,
@@ -259,9 +257,8 @@ def _judge_tensors(
         floats = [array for name in outputs if precision(dtype_name(array := baseline.tensors[name]))]
         if evidence.symptom == "nan" and floats and not any(map(has_number, floats)):
             return Judgement("error", message=NOTHING_COMPARED)
-        if name := _uninitialised_tensor(prober, piece, weighing.mismatches):
-            message = f"The baseline's {name} is uninitialised memory, so the candidate cannot be held to it."
-            return Judgement("error", message=message)
+        if failure := prober.uninitialised(piece, weighing.mismatches):
+            return Judgement("error", message=failure.message)
         if name := _unsteady_tensor(prober, piece, baseline, candidate, weighing.mismatches):
             message = (
                 f"The candidate gave two different results for {name}, while the baseline repeated itself."
@@ -308,20 +305,6 @@ def _damped_fault(
     return found if prober.probe(found).kind == "mismatch" else ()
 
 
-def _uninitialised_tensor(prober: Prober, piece: Piece, mismatches: Sequence[Mismatch]) -> str | None:
-    """The first that differs, if the baseline makes each of them out of whatever fresh memory holds.
-
-    A float whose bits are all set is NaN, so such a tensor has NaNs that memory full of zeros does not give.
-    """
-    names = [found.tensor for found in mismatches]
-    ones = prober.runner.run_baseline_filled(piece, 0xFF).tensors
-    if not all(name in ones and not all_finite(ones[name]) for name in names):
-        return None
-    zeros = prober.runner.run_baseline_filled(piece, 0).tensors
-    depends = all(name in zeros and nan_count(ones[name]) > nan_count(zeros[name]) for name in names)
-    return names[0] if depends else None
-
-
 def _unsteady_tensor(
     prober: Prober, piece: Piece, baseline: Run, candidate: Run, mismatches: Sequence[Mismatch]
 ) -> str | None:
@@ -348,7 +331,7 @@ def _judge_windows(prober: Prober, nodes: Sequence[int], excused: list[NoiseRati
             f"The error is of the size of the model's noise, but {len(checked.uncovered)} of its ops could "
             "not be checked on their own, so a fault may hide in it. "
             "Raise its tolerance if the error is acceptable."
-        )
+        ) + (f" The last attempt: {checked.failure.message}" if checked.failure else "")
         return Judgement("error", message=message, failure=checked.failure)
     if not excused:
         return Judgement("pass")

@@ -33,7 +33,7 @@ from .scope import Scope, config_at
 @dataclass(frozen=True)
 class CommitVerdict:
     results: Results | None = None
-    # Why there is no judged, whatever the results say. Our own words, in Markdown.
+    # Why there is no verdict, whatever the results say. Our own words, in Markdown.
     problem: str | None = None
     # The run's own account of its failure. Untrusted.
     detail: str | None = None
