@@ -38,8 +38,9 @@ def test_the_verdict_is_the_documented_rule(pair):
         for place, (low, high) in enumerate(itertools.pairwise(sizes), 1)
         if high / 1000 > low and 2 * place >= len(sizes)
     ]
-    finite = finite[np.abs(finite) <= gaps[0]] if gaps else finite
-    unit = min(1.0, np.sqrt(np.mean(finite**2))) if finite.size else 0.0
+    rest = finite[np.abs(finite) <= gaps[0]] if gaps else finite
+    whole, unit = (min(1.0, np.sqrt(np.mean(some**2))) if some.size else 0.0 for some in (finite, rest))
+    unit = max(unit, 1e-14 * whole)
     wrong = ~np.isclose(c, b, rtol=1e-3, atol=1e-3 * unit, equal_nan=True)
     mismatch = compare_tensors("t", *pair, USUAL).mismatch
     assert (mismatch.differing if mismatch else 0) == wrong.sum()
@@ -120,3 +121,10 @@ def test_the_share_of_the_tolerance_is_that_of_the_worst_element(dtype):
     assert used(0.01, 3, 7.09) == pytest.approx(0.09 / 0.8, rel=1e-3)
     assert used(1e-30, 5, 7) == pytest.approx(5)
     assert (used(1e-30, 3, 7), used(1e-30, 3, np.nan)) == (0, None)
+
+
+def test_what_a_softmax_leaves_its_losers_is_as_good_as_zero():
+    clamped, exact = (np.array([1, tiny, tiny, 1, tiny, tiny], "float32") for tiny in (1.6e-28, 2e-44))
+    assert compare_tensors("y", clamped, exact, USUAL).mismatch is None
+    small = np.array([1, 1e-12, 1e-12, 1, 1e-12, 1e-12], "float32")
+    assert compare_tensors("y", small, np.where(small < 1, small * 1.01, small), USUAL).mismatch

@@ -78,6 +78,22 @@ def test_a_wrong_kernel_is_put_down_to_generated_code_with_the_op_to_deny(tmp_pa
     assert "pd_op.exp" in (job.plan.out / "model/ir/before.ir").read_text()
 
 
+def test_a_one_file_test_reaches_cinn_and_refuses_a_paddle_without_it(tmp_path):
+    """The stand-in comes from the shell here, since such a test gets none of the config's variables."""
+    write_config(
+        tmp_path, [{"name": "net", "file": write_model(tmp_path, "return x.exp()")}], candidate="cinn"
+    )
+    cinn_diff("run", "--out", "out", cwd=tmp_path, env=stand_in("codegen")["env"])
+    test = tmp_path / "out" / rows_in(tmp_path / "out")["net"]["first_failing_op"]["test"]
+
+    def run(env):
+        return subprocess.run([sys.executable, test], env=os.environ | env, capture_output=True, text=True)
+
+    assert "Not equal to tolerance" in run(stand_in("codegen")["env"]).stderr
+    assert run(stand_in("healthy")["env"]).returncode == 0
+    assert "This Paddle has no CINN" in run({}).stderr
+
+
 def test_a_wrong_graph_pass_survives_fallback_and_no_denial_cures_it(tmp_path, diagnose):
     fault = diagnose(file=write_model(tmp_path, FORWARD), **stand_in("passes")).first_failing_op
     assert (fault.op, fault.stage, fault.deny_ops) == ("pd_op.exp", "graph passes", None)

@@ -16,6 +16,8 @@ CHUNK = 1 << 15
 # The gap between 1 and the next number.
 EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 OUTLIER_GAP = 1000.0
+# Below this share of such elements, or of 1, the others are as good as zero, as a softmax's losers are.
+NEGLIGIBLE_SHARE = 1e-14
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
@@ -139,4 +141,5 @@ def typical_size(array: Array) -> float:
     gaps = gaps[2 * gaps >= ordered.size]
     # The sample may have missed the largest elements.
     limit = float(ordered[gaps[0] - 1 if gaps.size else -1]) * OUTLIER_GAP
-    return rms(array, limit) if gaps.size or size > ordered[-1] else size
+    rest = rms(array, limit) if gaps.size or size > ordered[-1] else size
+    return max(rest, NEGLIGIBLE_SHARE * min(1.0, size))
