@@ -4,6 +4,7 @@ python -m benchmarks.sweep.confirm [--python EXE] DIR ...
 
 Each fault's case.py runs eagerly, and then under `to_static` with decomposition on, or through `jit.save` and
 the predictor. With another Paddle as --python, the faults that it does not confirm are the new ones.
+Otherwise each fault's one-file test is also run, in a process of its own.
 """
 
 import json
@@ -84,9 +85,11 @@ def predicted(paddle, layer, specs, arrays, pipeline):
             config.enable_custom_passes(PASSES, True)
         print(f"{MARK}compiling", flush=True)
         predictor = paddle.inference.create_predictor(config)
-    for name, array in zip(predictor.get_input_names(), arrays, strict=True):
-        predictor.get_input_handle(name).copy_from_cpu(array)
-    predictor.run()
+    # Twice, because a kernel may keep something of its first inputs.
+    for given in ([a + 1 if a.dtype.kind == "f" else a for a in arrays], arrays):
+        for name, array in zip(predictor.get_input_names(), given, strict=True):
+            predictor.get_input_handle(name).copy_from_cpu(np.array(array))
+        predictor.run()
     return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
 
@@ -129,6 +132,14 @@ def verdicts(python, jobs):
     return found
 
 
+def fails_alone(test):
+    try:
+        return subprocess.run([sys.executable, test], capture_output=True, timeout=30).returncode != 0
+    except subprocess.TimeoutExpired:
+        # Paddle's handler of a crash can deadlock.
+        return True
+
+
 def main(*folders):
     python, folders = (folders[1], folders[2:]) if folders[0] == "--python" else (sys.executable, folders)
     for folder in folders:
@@ -139,6 +150,9 @@ def main(*folders):
         for fault, verdict in zip(faults, found, strict=True):
             print(f"  {fault['op']} {fault['phase']} {fault['symptom']} {fault['pass'] or ''}: {verdict}")
         print(folder, dict(Counter(verdict.partition(":")[0] for verdict in found)), flush=True)
+        if python == sys.executable:
+            failing = sum(fails_alone(Path(folder, fault["test"])) for fault in faults if fault["test"])
+            print(f"  {failing} of {len(faults)} have a one-file test that fails alone", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from .results import Code, PaddleCall
 
 HERE = "paddle.framework._current_expected_place()"
 CPU = "paddle.CPUPlace()"
+MODULE = "_C_ops."
 WIDTH = 110
 
 _NAME = r"(self\.)?[xyw]\d{1,5}(\[\d{1,5}\])?"
@@ -28,9 +29,9 @@ def is_plain(code: Code) -> bool:
     return bool(code.calls) and all(pattern.fullmatch(word) for pattern, words in checks for word in words)
 
 
-def call_lines(call: PaddleCall, width: int = WIDTH) -> list[str]:
+def call_lines(call: PaddleCall, width: int = WIDTH, module: str = MODULE) -> list[str]:
     """These functions take no keywords, so a comment names the arguments."""
-    line = f"{', '.join(call.results)} = _C_ops.{call.function}({', '.join(call.arguments)})"
+    line = f"{', '.join(call.results)} = {module}{call.function}({', '.join(call.arguments)})"
     if all(re.fullmatch(_NAME, argument) for argument in call.arguments):
         return [line]
     comment = f"# {', '.join(call.parameters)}"

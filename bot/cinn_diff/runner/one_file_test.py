@@ -5,15 +5,17 @@ The slice is spelt as calls and run. Then its data is made simpler for as long a
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..core.arrays import dtype_name
-from ..core.code_lines import WIDTH, call_lines, is_plain
+from ..core.code_lines import MODULE, WIDTH, call_lines, is_plain
 from ..core.compare import EXACT, Tolerance, tolerance_for
 from ..core.coverage import bare_name
 from ..core.cut import readings
@@ -45,6 +47,15 @@ class OneFileTest:
     pipeline: Pipeline
 
 
+@dataclass(frozen=True)
+class _Form:
+    # The predictor first runs on other inputs, for a build that keeps what it saw first.
+    second_run: bool
+    # In-place ops are called as such, for a pass that matches only those.
+    in_place: bool
+    training: bool
+
+
 def write_test(runner: WorkerPieceRunner, case: Reproduction, located: Located, folder: Path) -> OneFileTest:
     """Raises CannotJudge, with a clause that says why, for a fault that cannot be written so."""
     if located.probe.symptom == "timeout":
@@ -52,14 +63,25 @@ def write_test(runner: WorkerPieceRunner, case: Reproduction, located: Located, 
     for side in (case.setup.baseline, case.candidate):
         if not (bundled_folder() / _side_template(side)).exists():
             raise CannotJudge(f"there is no plain code for the pipeline {side.name}")
-    # A fault of the forward pass makes a shorter test without gradients, unless it needs them.
-    trains = bool(runner.cutter.cut(case.nodes).gradients)
-    for training in dict.fromkeys([trains and located.fault.phase == "backward", trains]):
-        writer = _Writer(runner, case, located, training)
+    for form in _forms(runner, case, located):
+        writer = _Writer(runner, case, located, form)
         if writer.shows_the_fault():
             draft = writer.simplest()
             return OneFileTest(writer.write(draft, folder), draft.code, writer.pipeline)
     raise CannotJudge("as plain Paddle calls, its ops do not fail in that way")
+
+
+def _forms(runner: WorkerPieceRunner, case: Reproduction, located: Located) -> Iterator[_Form]:
+    """The shortest first. Each addition is tried only where it could be what the fault needs."""
+    piece = runner.cutter.cut(case.nodes)
+    trains = bool(piece.gradients)
+    overwrites = any(runner.cutter.graph.ops[index].name.endswith("_") for index in piece.ops)
+    choices = (
+        (False, bool(runner.first_set) and case.candidate.kind.exports),
+        (False, overwrites),
+        (trains and located.fault.phase == "backward", trains),
+    )
+    return itertools.starmap(_Form, itertools.product(*map(dict.fromkeys, choices)))
 
 
 def _side_template(side: Pipeline) -> str:
@@ -67,22 +89,21 @@ def _side_template(side: Pipeline) -> str:
 
 
 class _Writer:
-    def __init__(
-        self, runner: WorkerPieceRunner, case: Reproduction, located: Located, training: bool
-    ) -> None:
-        self.runner, self.case, self.located, self.training = runner, case, located, training
+    def __init__(self, runner: WorkerPieceRunner, case: Reproduction, located: Located, form: _Form) -> None:
+        self.runner, self.case, self.located = runner, case, located
+        self.training, self.second_run = form.training, form.second_run
         flags = tuple(pair for pair in case.candidate.env if pair[0].startswith("FLAGS_"))
         self.pipeline = Pipeline(case.candidate.name, env=flags)
         self.evidence = located.cause or located.probe
         self.piece = runner.cutter.cut(case.nodes)
         self.data = self._data()
         names = tuple(f"self.{it.name}" if it.is_weight else it.name for it in self.data.values())
-        spelt = runner.ask(
-            "baseline", case.setup.baseline, SpellCalls(str(runner.call.folder), self.piece, names)
-        )
+        request = SpellCalls(str(runner.call.folder), self.piece, names, form.in_place)
+        spelt = runner.ask("baseline", case.setup.baseline, request)
         if isinstance(spelt, Failure):
             raise CannotJudge(spelt.message.rstrip("."))
         self.draft, self.outputs = Draft(tuple(self.data.values()), tuple(spelt.calls)), spelt.outputs
+        self.in_place = spelt.in_place
         if not is_plain(self.draft.code):
             raise CannotJudge("an attribute of its ops has no plain spelling")
         self.tolerances, self.place, self.around = self._comparison()
@@ -130,7 +151,13 @@ class _Writer:
                 for text in data
                 for line in textwrap.wrap(text, WIDTH - 4, subsequent_indent="    ", break_on_hyphens=False)
             ],
-            "calls": [line for call in draft.calls for line in call_lines(call, WIDTH - 8)],
+            "second_run": self.second_run,
+            "in_place": self.in_place,
+            "calls": [
+                line
+                for call in draft.calls
+                for line in call_lines(call, WIDTH - 8, "" if call.function in self.in_place else MODULE)
+            ],
             "outputs": self.outputs,
             "tolerances": [(it.rtol, it.atol) for it in self.tolerances],
         }

@@ -166,6 +166,8 @@ class SpellCalls(Request["Spelt"]):
     folder: str
     piece: Piece
     names: tuple[str, ...]
+    # Otherwise an in-place op is called in the form that overwrites nothing, which eager mode can run too.
+    in_place: bool = False
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,8 @@ class Spelt:
     calls: list[PaddleCall]
     # An expression for each of the piece's outputs.
     outputs: list[str]
+    # The in-place functions among the calls that also have such a form.
+    in_place: list[str]
 
 
 @dataclass(frozen=True)

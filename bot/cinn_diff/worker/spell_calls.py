@@ -27,13 +27,16 @@ def spell_calls(request: SpellCalls) -> Spelt:
     speller = _Speller(load_program(Path(request.folder)), request)
     for index in request.piece.ops:
         speller.add(index)
-    return Spelt(speller.calls, [speller.output(value) for value in request.piece.outputs])
+    outputs = [speller.output(value) for value in request.piece.outputs]
+    return Spelt(speller.calls, outputs, sorted(speller.in_place))
 
 
 class _Speller:
     def __init__(self, source: LoadedProgram, request: SpellCalls) -> None:
         self.source, self.graph = source, source.graph
         self.calls: list[PaddleCall] = []
+        self.in_place: set[str] = set()
+        self._wants_in_place = request.in_place
         self._names = dict(zip(request.piece.inputs, request.names, strict=True))
         # The op of each constant. It becomes a literal, or a call where a tensor is wanted.
         self._constants: dict[int, int] = {}
@@ -91,6 +94,8 @@ class _Speller:
         results = [self._define(value) if value in self._used else "_" for value in returned]
         while results[-2:] in (["_", "_"], ["_", "*_"]):
             results[-2:] = ["*_"]
+        if self._wants_in_place and function != name and hasattr(paddle._C_ops, name):
+            self.in_place.add(function := name)
         self.calls.append(PaddleCall(results, function, arguments, parameters))
 
     def _operand(self, value: int | None, declared_type: str) -> str:
