@@ -10,6 +10,7 @@ Otherwise each fault's one-file test is also run, in a process of its own.
 import json
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
@@ -99,6 +100,8 @@ def child(jobs):
 
     paddle.disable_signal_handler()
     for file, pipeline in jobs:
+        # A corrupted heap can hang the process.
+        signal.alarm(60)
         training, reached = pipeline == "prim", []
         try:
             module = runpy.run_path(file)

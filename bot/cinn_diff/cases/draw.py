@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import random
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -102,7 +103,8 @@ class Draw:
             raise Unfit
         if not self._balanced:
             return self._random.choice(options)
-        self._asked[question := repr(options)] += 1
+        # An option that holds a function shows its address, which is another in every process.
+        self._asked[question := re.sub(r" at 0x\w+", "", repr(options))] += 1
         lap, place = divmod(self._index, len(options))
         order = random.Random(f"{self._series}/{question}/{self._asked[question]}/{lap}")
         return order.sample(options, len(options))[place]
