@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from cinn_diff.cases.case import BuiltCase
-from cinn_diff.cases.plans import GraphPlan, SweepPlan
+from cinn_diff.cases.generator import FUSIONS
+from cinn_diff.cases.plans import FusionPlan, GraphPlan, SweepPlan
 from cinn_diff.cases.recipes import RECIPES
 from cinn_diff.core.coverage import bare_name
 from cinn_diff.runner.case_building import build_cases
@@ -53,6 +54,14 @@ def test_a_seed_gives_the_same_graph_in_another_process_and_order(build):
     lengths = [len(built.case.steps) for built in graphs if isinstance(built, BuiltCase)]
     assert len(lengths) >= 95 and (min(lengths), max(lengths)) == (2, 12)
     assert len(set(map(repr, graphs))) >= 95
+
+
+def test_a_label_of_the_sweep_names_the_same_case_in_another_process(build):
+    """Known failures list cases by their labels."""
+    plans = [FusionPlan(name, 3, index) for name in FUSIONS for index in range(3)]
+    plans += [SweepPlan(op, 3, 1) for op in RECIPES if op != NOT_ON_EVERY_CPU]
+    with open_pool(sys.executable) as other:
+        assert list(map(repr, build(plans, other))) == list(map(repr, build(plans)))
 
 
 def test_a_graph_around_an_op_holds_it_first_or_later(build):
