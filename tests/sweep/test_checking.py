@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from cinn_diff.core.results import Results
 from cinn_diff.core.runs import Failure
-from cinn_diff.formats.results_file import read_results
+from cinn_diff.formats.results_file import read_results, write_results
 from cinn_diff.runner import case_supply
 from cinn_diff.runner.piece_runner import WorkerPieceRunner
 from cinn_diff.runner.worker_pool import WorkerPool
@@ -68,6 +69,21 @@ def test_a_crash_or_a_hang_loses_only_its_own_case(calls, plant, kind, status):
         2,
         1,
     )
+
+
+def test_skipped_cases_are_set_aside_and_are_no_evidence(calls, plant):
+    lines, faulty = (*SINES[:2], call("tanh", 5)), plant(kind="gradient", op="pd_op.tanh")
+    row = calls(*lines, skip={"line 3": "it comes and goes"}, **faulty)
+    (aside,) = row.cases.set_aside
+    assert (row.status, row.cases.passed) == ("pass", 2)
+    assert (aside.reason, aside.count, aside.example) == ("skipped: it comes and goes", 1, "line 3")
+    assert calls(*lines, skip={"line *": "all of them"}, **faulty).status == "error"
+
+
+def test_accept_names_the_cases_to_skip_for_a_fault_that_was_not_located(calls, plant, tmp_path):
+    once = plant(kind="once", op="pd_op.erf", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
+    write_results(Results([calls(call("erf", 3), **once)]), tmp_path / "results.json")
+    assert "  line 1: not located, in model\n" in cinn_diff("accept", ".", cwd=tmp_path).stdout
 
 
 def test_a_told_crash_costs_one_run_of_each_further_case(calls, monkeypatch):

@@ -8,7 +8,7 @@ import click
 import yaml
 
 from ..core.accepting import accepted
-from ..core.results import CANDIDATE_WRONG, ModelResult
+from ..core.results import CANDIDATE_WRONG, Fault, ModelResult
 from ..formats.atomic_write import write_atomically
 from ..formats.known_failures_file import parse_known_failures
 from ..formats.results_file import read_results
@@ -44,11 +44,16 @@ def accept(folder: Path, file: Path) -> None:
         )
         for row in stuck:
             reason = one_line(row.message or result_words(row), 160)
-            click.echo(
-                "  " + yaml.safe_dump({one_line(row.name): reason}, width=1000, allow_unicode=True), nl=False
-            )
+            unlocated = [label for fault in row.faults if not fault.op for label in _labels(fault)]
+            for name in dict.fromkeys(unlocated) or [row.name]:
+                entry = {one_line(name): f"not located, in {one_line(row.name)}" if unlocated else reason}
+                click.echo("  " + yaml.safe_dump(entry, width=1000, allow_unicode=True), nl=False)
     if added or changed:
         click.echo("Run again: a fault may have hidden others behind it.")
+
+
+def _labels(fault: Fault) -> list[str]:
+    return fault.case_labels or ([fault.case_label] if fault.case_label else [])
 
 
 def _is_accepted(row: ModelResult) -> bool:

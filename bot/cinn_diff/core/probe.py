@@ -137,6 +137,8 @@ class Prober:
 
         A float whose bits are all set is NaN, so such a tensor has NaNs that zeroed memory does not give.
         """
+        if any(found.symptom not in ("values", "nan") for found in mismatches):
+            return None
         names = [found.tensor for found in mismatches]
         ones = self.runner.run_baseline_filled(piece, 0xFF).tensors
         if not all(name in ones and nan_count(ones[name]) for name in names):

@@ -95,7 +95,7 @@ class ModelConfig(_Sourced):
         BeforeValidator(one_or_many, json_schema_input_type=list[KnownFailure] | KnownFailure),
     ] = []
     skip: Annotated[str | dict[str, str] | None, BeforeValidator(_reason)] = None
-    """Why it is not run. For part of a glob, a reason for each pattern."""
+    """Why it is not run. For part of a glob, or for some cases, a reason for each pattern."""
 
     @property
     def is_glob(self) -> bool:
@@ -194,8 +194,8 @@ class ModelConfig(_Sourced):
         if self.source_kind.is_cases and (self.amp or not self.full_graph or self.speed.gates.any):
             key = "amp" if self.amp else "speed" if self.full_graph else "full_graph"
             raise wrong_key(key, f"it does not apply to the small cases of `{kind}`. Remove this key.")
-        if isinstance(self.skip, dict) and not self.is_glob:
-            raise wrong_key("skip", "patterns are for a glob. Write just the reason.")
+        if isinstance(self.skip, dict) and not (self.is_glob or self.source_kind.is_cases):
+            raise wrong_key("skip", "patterns are for a glob, or for cases. Write just the reason.")
         rows = self.sized_rows(self.name)
         if len(set(rows)) < len(rows):
             raise wrong_key("shapes" if self.shapes else "batch_sizes", "an entry is there twice. Keep one.")

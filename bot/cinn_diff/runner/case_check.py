@@ -49,6 +49,7 @@ from .fault_files import FaultFolders, whole_or_absent
 from .job import Done, Job
 from .model_check import capture, identify, unavailable
 from .output_folder import CASE_FILE, fault_folder, keep_log, row_folder
+from .tasks import skip_reason
 from .worker_log import Log
 from .worker_pool import WorkerPool
 
@@ -93,6 +94,10 @@ class _Batch:
         self.used_base = False
 
     def check(self, plans: Sequence[Plan]) -> None:
+        skipped = {plan.label: why for plan in plans if (why := skip_reason(self.task.model, plan.label))}
+        for label, why in skipped.items():
+            self._set_aside(label, f"skipped: {why}")
+        plans = [plan for plan in plans if plan.label not in skipped]
         built = unavailable(self.task, self.job.pool) or build_cases(plans, self.task, self.job.pool)
         if isinstance(built, Failure):
             raise Halt(self._unjudged(built))

@@ -64,7 +64,7 @@ def rows_to_keep(
     rows = {
         row.name: row
         for row in earlier.measured
-        if same_excuses or not (row.faults or row.fixed_known_failures)
+        if same_excuses or not (row.faults or row.fixed_known_failures or row.cases)
     }
     stale: set[str] = set()
     for task in tasks:

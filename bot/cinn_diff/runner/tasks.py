@@ -29,8 +29,7 @@ from .case_supply import CaseSupply, supply_for
 from .piece_runner import Setup
 from .worker_client import Deadlines
 
-# Cases take a second or two where no kernel is generated. One that damages the heap can hang Paddle's crash
-# handler.
+# Cases take a second or two where no kernel is generated. One that damages the heap can hang.
 CASE_TIMEOUTS = Timeouts(capture=60, compile=30, run=15)
 
 
@@ -168,7 +167,7 @@ def tasks_for(
     target = str(root / os.path.expanduser(written)) if kind.is_path else written
     if kind.is_cases:
         supply = supply_for(model, Path(target), changed_ops, shard)
-        task = Task(model, root, target, (model.name,), cases=supply, skip=_skip_reason(model))
+        task = Task(model, root, target, (model.name,), cases=supply, skip=skip_reason(model))
         settled: dict[str, object] = {"mode": "train" if task.may_train else "eval"}
         if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
             settled["timeout"] = CASE_TIMEOUTS
@@ -179,9 +178,9 @@ def tasks_for(
         return [task] if supply.planned or supply.problem else []
     samples = _samples(kind, root, os.path.expanduser(written)) if model.is_glob else {}
     if not samples or os.path.exists(target):
-        return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=_skip_reason(model))]
+        return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=skip_reason(model))]
     return [
-        Task(model, root, path, tuple(model.sized_rows(name)), skip=_skip_reason(model, sample, name))
+        Task(model, root, path, tuple(model.sized_rows(name)), skip=skip_reason(model, sample, name))
         for sample, path in samples.items()
         for name in [f"{model.name}[{sample}]"]
     ]
@@ -201,7 +200,8 @@ def _samples(kind: SourceKind, root: Path, pattern: str) -> dict[str, str]:
     return {os.path.relpath(path, top): path for path in paths}
 
 
-def _skip_reason(model: ModelConfig, *names: str) -> str | None:
+def skip_reason(model: ModelConfig, *names: str) -> str | None:
+    """For the whole model, or for the file or the case that has these names."""
     if not isinstance(model.skip, dict):
         return model.skip
     return next((why for it, why in model.skip.items() if any(name_matches(n, it) for n in names)), None)
