@@ -37,10 +37,10 @@ def install(folder: Path, *requirements: str) -> None:
     stamp.touch()
 
 
-def run(*command: str) -> int:
+def run(*command: str, **variables: str) -> int:
     path = f"{VENV / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     return subprocess.run(
-        [VENV / "bin" / command[0], *command[1:]], cwd=ROOT, env={**os.environ, "PATH": path}
+        [VENV / "bin" / command[0], *command[1:]], cwd=ROOT, env={**os.environ, "PATH": path, **variables}
     ).returncode
 
 
@@ -62,7 +62,9 @@ def main(job: str = "", *arguments: str) -> int:
         return demo()
     if job == "test":
         install_tools()
-        return run("pytest", "--numprocesses", "2", "--dist", "loadfile", *arguments)
+        # The tests start hundreds of processes, none of which should compile the sources or spin on a core.
+        quick = {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
+        return run("pytest", "--numprocesses", "2", "--dist", "loadfile", *arguments, **quick)
     if job == "lint":
         install_tools()
         checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports",)]
