@@ -32,6 +32,7 @@ def test_a_healthy_script_gives_no_records_and_other_folders_are_left_alone(tmp_
         cinn_diff.auto_diff(env.base_path, env.cinn_path)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_miscompile_gives_a_record_and_the_default_needs_cinn(tmp_path):
     env = cinn_diff.Env(write_training_script(tmp_path, WRONG), steps=1)
     (record,) = diff(env, baseline="static", candidate="prim")

@@ -111,6 +111,7 @@ def test_a_signal_keeps_finished_rows_and_makes_the_rest_missing(tmp_path, tempo
         assert "second" in (tmp_path / "out/report.md").read_text()
 
 
+@pytest.mark.slow(ci=True)
 def test_out_of_memory_is_retried_once_and_is_never_the_authors_fault(tmp_path):
     spec = {
         "kind": "once",

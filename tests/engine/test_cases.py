@@ -15,6 +15,7 @@ from tests.engine.support import TESTS
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
+LONG = ("first_run_counts_as_hang", "cudnn_batch_norm")
 UNJUDGED = {"error", "not_compiled"}
 STATUSES = {
     "within": WITHIN_TOLERANCE,
@@ -42,7 +43,9 @@ def rows_of(case, job):
             yield from build_rows([row.evidence for row in checked])
 
 
-@pytest.mark.parametrize("case", EXPECTED)
+@pytest.mark.parametrize(
+    "case", [pytest.param(it, marks=pytest.mark.slow(ci=True) if it in LONG else ()) for it in EXPECTED]
+)
 def test_is_judged_rightly(job, case):
     rows = list(rows_of(case, job))
     assert {row.model for row in rows} == set(EXPECTED[case]["rows"])

@@ -68,6 +68,7 @@ def test_a_known_failure_does_not_excuse_the_lack_of_kernels(tmp_path, check):
     assert (row.status, row.verdict) == ("not_compiled", "error")
 
 
+@pytest.mark.slow(ci=True)
 def test_a_wrong_kernel_is_put_down_to_generated_code_with_the_op_to_deny(tmp_path, diagnose, job):
     row = diagnose(file=write_model(tmp_path, FORWARD), **stand_in("codegen"))
     fault = row.first_failing_op
@@ -78,6 +79,7 @@ def test_a_wrong_kernel_is_put_down_to_generated_code_with_the_op_to_deny(tmp_pa
     assert "pd_op.exp" in (job.plan.out / "model/ir/before.ir").read_text()
 
 
+@pytest.mark.slow(ci=True)
 def test_a_one_file_test_reaches_cinn_and_refuses_a_paddle_without_it(tmp_path):
     """The stand-in comes from the shell here, since such a test gets none of the config's variables."""
     write_config(
@@ -94,11 +96,13 @@ def test_a_one_file_test_reaches_cinn_and_refuses_a_paddle_without_it(tmp_path):
     assert "This Paddle has no CINN" in run({}).stderr
 
 
+@pytest.mark.slow(ci=True)
 def test_a_wrong_graph_pass_survives_fallback_and_no_denial_cures_it(tmp_path, diagnose):
     fault = diagnose(file=write_model(tmp_path, FORWARD), **stand_in("passes")).first_failing_op
     assert (fault.op, fault.stage, fault.deny_ops) == ("pd_op.exp", "graph passes", None)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_real_fault_of_a_decomposition_rule_is_put_down_to_that_stage(tmp_path, diagnose):
     model = write_model(
         tmp_path, "return x + paddle.linalg.norm(self.fc(x) - 2, float('inf'), axis=1, keepdim=True)"
@@ -110,6 +114,7 @@ def test_a_real_fault_of_a_decomposition_rule_is_put_down_to_that_stage(tmp_path
 @pytest.mark.parametrize(
     ("behaviour", "stage"), [("layout", "auto-layout"), ("recompute", "auto-recompute"), ("fragile", None)]
 )
+@pytest.mark.slow(ci=True)
 def test_a_stage_is_named_only_by_a_probe_that_fails_in_the_same_way(tmp_path, job, task, behaviour, stage):
     made = task(file=write_model(tmp_path, "return x.exp()"), mode="train", **stand_in(behaviour))
     with checking(made, job.pool, SearchBudget(3600)) as (row,):

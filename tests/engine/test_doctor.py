@@ -30,6 +30,7 @@ NEED_CINN = [
 ANYWHERE = ["Engagement", "Batch norm", "Repeatability", "Memory", "Dumps", "Dynamic shapes", "Sweep"]
 
 
+@pytest.mark.slow(ci=True)
 def test_the_full_check_says_what_held_and_what_it_skipped(tmp_path):
     done = cinn_diff("doctor", "--full", "--candidate", "prim", cwd=tmp_path)
     found = findings(done)

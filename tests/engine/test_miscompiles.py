@@ -11,6 +11,8 @@ import pytest
 
 from tests.engine.support import TRUTH, cinn_diff, miscompile, rows_in, write_config
 
+pytestmark = pytest.mark.slow(ci=True)
+
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
@@ -122,7 +124,6 @@ def test_a_one_file_test_fails_alone_and_obeys_the_shells_flags(out, tmp_path, p
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TRUTH if TRUTH[name]["fine_on"]])
 def test_a_one_file_test_passes_on_a_paddle_without_the_fault(out, tmp_path, paddle_python, name):
     has_weights = "EagerParamBase" in (out / rows_in(out)[name]["first_failing_op"]["test"]).read_text()
@@ -134,9 +135,7 @@ def test_a_one_file_test_passes_on_a_paddle_without_the_fault(out, tmp_path, pad
         assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(
-    "name", [it if it == "pir_conv_bn_nhwc" else pytest.param(it, marks=pytest.mark.slow) for it in TRUTH]
-)
+@pytest.mark.parametrize("name", TRUTH)
 def test_a_one_file_test_fails_as_a_model_file(out, tmp_path, check, name):
     row = check(**miscompile(name) | {"file": str(alone(out, name, tmp_path))})
     assert row.verdict == "fail"

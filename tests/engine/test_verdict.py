@@ -180,12 +180,14 @@ def test_a_crash_that_does_not_repeat_is_unstable(tmp_path, check, plant):
     assert (row.status, row.verdict, "SIGSEGV" in row.message) == ("unstable", "fail", True)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_crash_whose_handler_deadlocks_is_a_crash(tmp_path, check, plant):
     model = write_model(tmp_path, "return x.sin()")
     row = check(file=model, timeout={"compile": 60}, budget=1e-9, **plant(kind="deadlock", op="pd_op.sin"))
     assert (row.status, "SIGABRT" in row.message) == ("crash", True)
 
 
+@pytest.mark.slow(ci=True)
 def test_running_has_a_deadline_of_its_own(tmp_path, check, plant):
     model = write_model(tmp_path, "return x.sin()")
     row = check(file=model, timeout={"run": 3}, budget=1e-9, **plant(kind="spin", op="pd_op.sin"))

@@ -36,7 +36,9 @@ def server(namespace):
         yield running
 
 
-@pytest.fixture(params=[None, pytest.param("0df49a7", marks=pytest.mark.slow)], ids=["today", "released"])
+@pytest.fixture(
+    params=[None, pytest.param("0df49a7", marks=pytest.mark.slow(ci=True))], ids=["today", "released"]
+)
 def released(request):
     return request.param
 
@@ -60,6 +62,7 @@ def open_with_wheel(world, *arguments, **more):
 
 # With the released workflows, this one is among the default tests too.
 @pytest.mark.parametrize("released", [None, "0df49a7"], ids=["today", "released"])
+@pytest.mark.slow(ci=True)
 def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     world.configure(speed=False, models=[SMALL], paddle={"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'})
     app = world.server.token({"pull-requests": "write"}, "merge-app[bot]")
@@ -104,6 +107,7 @@ def test_a_forks_pull_request_is_measured_without_writing_and_earns_the_label_by
     assert not list(world.folder.rglob("pwned"))
 
 
+@pytest.mark.slow(ci=True)
 def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(world, actions, released):
     world.configure(speed=False, models=[NORM, SMALL], paddle=by_url(world))
     pull = open_with_wheel(world, changed=["docs/index.md"])

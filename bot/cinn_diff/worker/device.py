@@ -13,7 +13,6 @@ from functools import cache
 from pathlib import Path
 
 import paddle
-from paddle.base.framework import flag_guard
 from paddle.jit.dy2static import utils as dy2static_utils
 
 from ..core.errors import CannotJudge
@@ -73,7 +72,7 @@ def fresh_memory_holding(byte: int | None) -> Iterator[None]:
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(M_PERTURB, 0x1FF - byte)
     try:
-        with flag_guard("FLAGS_alloc_fill_value", byte):
+        with paddle.base.framework.flag_guard("FLAGS_alloc_fill_value", byte):
             yield
     finally:
         mallopt(M_PERTURB, 0)
