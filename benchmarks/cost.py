@@ -18,14 +18,14 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import ROOT, check, make_task
-from cinn_diff.core.locate import Locator
-from cinn_diff.core.probe import Prober
+from cinn_diff.core.judge.probe import Prober
 from cinn_diff.core.results import Speed
+from cinn_diff.core.search.locate import Locator
 from cinn_diff.core.speed import failed_gates, relative_speed
-from cinn_diff.runner.model_check import checking, identify
-from cinn_diff.runner.search_budget import SearchBudget
-from cinn_diff.runner.timing import Side, time_sides
-from cinn_diff.runner.worker_pool import open_pool
+from cinn_diff.runner.checking.model_check import checking, identify
+from cinn_diff.runner.checking.timing import Side, time_sides
+from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.processes.worker_pool import open_pool
 
 SUITE = (
     *(f"{name}:eval" for name in ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "vit", "swin")),

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.harness import check, describe, make_task
-from cinn_diff.runner.worker_pool import open_pool
+from cinn_diff.runner.processes.worker_pool import open_pool
 
 # One member of each family of paddle.vision.
 VISION = (

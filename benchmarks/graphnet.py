@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.harness import check, describe, make_task
-from cinn_diff.runner.worker_pool import open_pool
+from cinn_diff.runner.processes.worker_pool import open_pool
 
 # What two CPU cores get through in seconds.
 MOST_WEIGHTS = 30_000_000

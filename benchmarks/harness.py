@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from cinn_diff.core.results import ModelResult
-from cinn_diff.core.rows import build_rows
-from cinn_diff.runner.model_check import checking, identify
-from cinn_diff.runner.search_budget import SearchBudget
-from cinn_diff.runner.single_model import single_task
-from cinn_diff.runner.tasks import Task
-from cinn_diff.runner.worker_pool import WorkerPool
+from cinn_diff.core.rows.model_row import build_rows
+from cinn_diff.runner.checking.model_check import checking, identify
+from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.planning.tasks import Task
+from cinn_diff.runner.processes.worker_pool import WorkerPool
+from cinn_diff.runner.suites.single_model import single_task
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -21,19 +21,19 @@ import numpy as np
 
 from benchmarks.harness import ROOT, make_task
 from cinn_diff.core.arrays import Array, rms
-from cinn_diff.core.cut import Cutter
-from cinn_diff.core.discrete import hiding_nodes
-from cinn_diff.core.locate import Locator
+from cinn_diff.core.graphs.cut import Cutter
+from cinn_diff.core.graphs.discrete import hiding_nodes
+from cinn_diff.core.judge.runs import Run
+from cinn_diff.core.judge.windows import WINDOW_SIZES
 from cinn_diff.core.pipelines import Pipeline
 from cinn_diff.core.results import CANDIDATE_WRONG
-from cinn_diff.core.rows import RowEvidence, decide
-from cinn_diff.core.runs import Run
-from cinn_diff.core.windows import WINDOW_SIZES
-from cinn_diff.runner.call_check import CallCheck
-from cinn_diff.runner.model_check import RowCheck, checking, identify
-from cinn_diff.runner.search_budget import SearchBudget
-from cinn_diff.runner.tasks import Task
-from cinn_diff.runner.worker_pool import open_pool
+from cinn_diff.core.rows.model_row import RowEvidence, decide
+from cinn_diff.core.search.locate import Locator
+from cinn_diff.runner.checking.call_check import CallCheck
+from cinn_diff.runner.checking.model_check import RowCheck, checking, identify
+from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.planning.tasks import Task
+from cinn_diff.runner.processes.worker_pool import open_pool
 
 MODELS = [
     *({"builtin": name} for name in ("bert", "llama", "vit", "swin", "unet")),

@@ -13,15 +13,15 @@ from unittest import mock
 
 from benchmarks.harness import make_task
 from cinn_diff.core.results import Fault, ModelResult
-from cinn_diff.core.rows import Diagnosis
+from cinn_diff.core.rows.model_row import Diagnosis
 from cinn_diff.report.outline import case_words
-from cinn_diff.runner.call_check import CallCheck
-from cinn_diff.runner.case_check import check_batch
-from cinn_diff.runner.case_run import CaseRun
-from cinn_diff.runner.devices import Turns
-from cinn_diff.runner.job import Job, RunPlan, open_job
-from cinn_diff.runner.search_budget import SearchBudget
-from cinn_diff.runner.tasks import Task
+from cinn_diff.runner.cases.batch import check_batch
+from cinn_diff.runner.cases.shared_row import CaseRun
+from cinn_diff.runner.checking.call_check import CallCheck
+from cinn_diff.runner.checking.job import Job, RunPlan, open_job
+from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.planning.tasks import Task
+from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.wire.requests import ListRules
 
 

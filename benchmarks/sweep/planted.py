@@ -16,8 +16,8 @@ from pathlib import Path
 from benchmarks.harness import ROOT, make_task
 from benchmarks.sweep.harness import LoggedRun, new_job, ops_with_rules, skip_reproducers
 from cinn_diff.cases.recipes import RECIPES
-from cinn_diff.core.coverage import bare_name
-from cinn_diff.runner.case_building import build_cases
+from cinn_diff.core.rows.coverage import bare_name
+from cinn_diff.runner.cases.building import build_cases
 
 
 def one_case(job, task, plan):

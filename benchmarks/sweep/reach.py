@@ -15,11 +15,11 @@ from pathlib import Path
 
 from benchmarks.harness import ROOT, make_task
 from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, ops_with_rules
-from cinn_diff.core.coverage import coverage_of
 from cinn_diff.core.results import Results
+from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.results_file import write_results
 from cinn_diff.report.outline import case_words
-from cinn_diff.runner.case_supply import CaseSupply, for_minutes, graph_plans, in_batches
+from cinn_diff.runner.planning.case_supply import CaseSupply, for_minutes, graph_plans, in_batches
 
 TRUTH = json.loads((ROOT / "tests/miscompiles/truth.json").read_text())
 PASSES = TRUTH["pir_conv_bn_nhwc"]["passes"]

@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from cinn_diff.core.arrays import CHUNK, narrow, widen
-from cinn_diff.core.compare import DEFAULT_TOLERANCES, Tolerance, compare_all, compare_tensors, tolerance_used
+from cinn_diff.core.judge.compare import (
+    DEFAULT_TOLERANCES,
+    Tolerance,
+    compare_all,
+    compare_tensors,
+    tolerance_used,
+)
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
 USUAL = Tolerance(1e-3, 1e-3)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cinn_diff.core.made_up_data import moved_weight, other_inputs
+from cinn_diff.core.graphs.made_up_data import moved_weight, other_inputs
 
 DICE = np.random.default_rng(0)
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from cinn_diff.core.arrays import EPSILON, narrow, widen
-from cinn_diff.core.compare import Tolerance
-from cinn_diff.core.noise import JITTER_ULPS, NOISE_LIMIT, Rerun, jittered, noise_ratio
-from cinn_diff.core.runs import Jitter
+from cinn_diff.core.judge.compare import Tolerance
+from cinn_diff.core.judge.noise import JITTER_ULPS, NOISE_LIMIT, Rerun, jittered, noise_ratio
+from cinn_diff.core.judge.runs import Jitter
 
 USUAL = Tolerance(1e-3, 1e-3)
 

@@ -3,9 +3,9 @@ import random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cinn_diff.core.cut import Cutter, structure
-from cinn_diff.core.packing import pack, plan_packs
-from cinn_diff.core.windows import windows
+from cinn_diff.core.graphs.cut import Cutter, structure
+from cinn_diff.core.graphs.packing import pack, plan_packs
+from cinn_diff.core.judge.windows import windows
 from tests.core.test_search import random_graph, seeded, seeds
 
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cinn_diff.core.cut import Cutter, structure
-from cinn_diff.core.graph import Graph, Op, Value
-from cinn_diff.core.shrink import OutOfTime, shrink
-from cinn_diff.core.windows import WINDOW_SIZES, windows
+from cinn_diff.core.graphs.cut import Cutter, structure
+from cinn_diff.core.graphs.graph import Graph, Op, Value
+from cinn_diff.core.judge.shrink import OutOfTime, shrink
+from cinn_diff.core.judge.windows import WINDOW_SIZES, windows
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 seeds = st.integers(0, 2**32)

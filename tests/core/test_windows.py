@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cinn_diff.core.cut import Cutter
-from cinn_diff.core.locate import Locator
+from cinn_diff.core.graphs.cut import Cutter
+from cinn_diff.core.judge.probe import Prober, Rules
+from cinn_diff.core.judge.runs import Engagement, Failure, Run
+from cinn_diff.core.judge.verdict import Original, judge_whole
 from cinn_diff.core.pipelines import Pipeline
-from cinn_diff.core.probe import Prober, Rules
-from cinn_diff.core.runs import Engagement, Failure, Run
-from cinn_diff.core.verdict import Original, judge_whole
+from cinn_diff.core.search.locate import Locator
 from tests.core.test_search import random_graph
 
 CRASH = Run(failure=Failure("crash", "boom"))

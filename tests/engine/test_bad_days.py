@@ -14,7 +14,7 @@ import pytest
 
 from cinn_diff.formats.atomic_write import write_atomically
 from cinn_diff.formats.results_file import read_results
-from cinn_diff.runner.output_folder import REPORTS, row_folder, write_reports
+from cinn_diff.runner.artifacts.output_folder import REPORTS, row_folder, write_reports
 from tests.engine.support import STAND_INS, cinn_diff, command, rows_in, write_config, write_model
 from tests.report.samples import failing, run
 

@@ -6,11 +6,11 @@ import re
 import pytest
 
 from cinn_diff.core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE
-from cinn_diff.core.rows import build_rows
+from cinn_diff.core.rows.model_row import build_rows
 from cinn_diff.formats.config_file import parse_config
-from cinn_diff.runner.model_check import checking, identify
-from cinn_diff.runner.search_budget import SearchBudget
-from cinn_diff.runner.tasks import tasks_for
+from cinn_diff.runner.checking.model_check import checking, identify
+from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.planning.tasks import tasks_for
 from tests.engine.support import TESTS
 
 CASES = TESTS / "cases"

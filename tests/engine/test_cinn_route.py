@@ -8,10 +8,10 @@ import sys
 import pytest
 import yaml
 
-from cinn_diff.core.blame import Blame, blame
-from cinn_diff.core.weighing import UNBIASED_VARIANCE
-from cinn_diff.runner.model_check import checking, identify
-from cinn_diff.runner.search_budget import SearchBudget
+from cinn_diff.core.judge.noise_check import UNBIASED_VARIANCE
+from cinn_diff.core.search.blame import Blame, blame
+from cinn_diff.runner.checking.model_check import checking, identify
+from cinn_diff.runner.planning.search_budget import SearchBudget
 from tests.engine.support import PREAMBLE, STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 pytestmark = pytest.mark.any_paddle

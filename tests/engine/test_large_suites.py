@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from cinn_diff.core.rows import ALSO_ON_BASE
-from cinn_diff.runner.devices import Turns
-from cinn_diff.runner.job import Job
-from cinn_diff.runner.worker_pool import open_pool
+from cinn_diff.core.rows.model_row import ALSO_ON_BASE
+from cinn_diff.runner.checking.job import Job
+from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.processes.worker_pool import open_pool
 from tests.engine.support import STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 WRONG = "return paddle.linalg.norm(self.fc(x) - 9, p=np.inf, axis=1)"

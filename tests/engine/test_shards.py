@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 from cinn_diff.formats.config_file import load_config
-from cinn_diff.runner.shards import shard_of
+from cinn_diff.runner.planning.shards import shard_of
 from tests.engine.support import (
     cinn_diff,
     command,

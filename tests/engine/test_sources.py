@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cinn_diff.formats.config_file import load_config
-from cinn_diff.runner.tasks import tasks_for
+from cinn_diff.runner.planning.tasks import tasks_for
 from tests.engine.conftest import PYTHON
 from tests.engine.support import PREAMBLE, source_text, write_config, write_model
 

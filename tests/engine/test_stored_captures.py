@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cinn_diff.core.errors import CannotJudge
-from cinn_diff.runner.reproduce import reproduce
+from cinn_diff.runner.artifacts.reproduce import reproduce
 from cinn_diff.wire.capture_files import read_graph
 
 VERSION_1 = Path(__file__).parent / "version_1"

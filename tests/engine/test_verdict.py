@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
-from cinn_diff.core.rows import build_rows
-from cinn_diff.runner.model_check import checking
-from cinn_diff.runner.search_budget import SearchBudget
-from cinn_diff.runner.worker_client import Deadlines
+from cinn_diff.core.rows.model_row import build_rows
+from cinn_diff.runner.checking.model_check import checking
+from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.processes.worker_client import Deadlines
 from tests.engine.support import write_model
 
 pytestmark = pytest.mark.any_paddle

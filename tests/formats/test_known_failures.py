@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from cinn_diff.core.errors import CannotJudge
-from cinn_diff.core.known_failures import first_match
+from cinn_diff.core.faults.known_failures import first_match
 from cinn_diff.core.results import CaseCounts, Fault, ModelResult, Results
 from cinn_diff.formats.config_file import load_config, parse_config
 from cinn_diff.formats.known_failures_file import parse_known_failures

@@ -12,8 +12,8 @@ from cinn_diff.formats.config_file import parse_config
 from cinn_diff.formats.results_file import read_results
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.junit import render_junit
-from cinn_diff.runner.selection import choose_models, choose_tasks
-from cinn_diff.runner.tasks import tasks_for
+from cinn_diff.runner.planning.selection import choose_models, choose_tasks
+from cinn_diff.runner.planning.tasks import tasks_for
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import yaml
 from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
-from cinn_diff.core.coverage import coverage_of
 from cinn_diff.core.results import Environment, Fault, ModelResult, Results
+from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.formats.results_file import write_results
 from tests.github import payloads

@@ -2,8 +2,8 @@
 
 import subprocess
 
-from cinn_diff.runner.case_check import check_batch
-from cinn_diff.runner.case_run import CaseRun
+from cinn_diff.runner.cases.batch import check_batch
+from cinn_diff.runner.cases.shared_row import CaseRun
 
 RULES_PATH = "paddle/fluid/primitive/decomp_rule/decomp_rule/composite.h"
 RULES = """\

@@ -8,9 +8,9 @@ from cinn_diff.cases.case import BuiltCase
 from cinn_diff.cases.generator import FUSIONS
 from cinn_diff.cases.plans import FusionPlan, GraphPlan, SweepPlan
 from cinn_diff.cases.recipes import RECIPES
-from cinn_diff.core.coverage import bare_name
-from cinn_diff.runner.case_building import build_cases
-from cinn_diff.runner.worker_pool import open_pool
+from cinn_diff.core.rows.coverage import bare_name
+from cinn_diff.runner.cases.building import build_cases
+from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.wire.requests import ListRules
 
 # Its only CPU kernel needs AVX-512.

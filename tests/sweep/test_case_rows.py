@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from cinn_diff.core.case_rows import join_parts, settle
-from cinn_diff.core.coverage import coverage_of
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.core.results import CaseCounts, Fault, ModelResult, Results, SetAside
+from cinn_diff.core.rows.case_row import join_parts, settle
+from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.report.comment import render_report
-from cinn_diff.runner.shards import merge_results, shard_of
-from cinn_diff.runner.tasks import tasks_for
+from cinn_diff.runner.planning.shards import merge_results, shard_of
+from cinn_diff.runner.planning.tasks import tasks_for
 
 
 def part(*faults, candidate="prim", aside=0, **counts):

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
+from cinn_diff.core.judge.runs import Failure
 from cinn_diff.core.results import Results
-from cinn_diff.core.runs import Failure
 from cinn_diff.formats.results_file import read_results, write_results
-from cinn_diff.runner import case_supply
-from cinn_diff.runner.piece_runner import WorkerPieceRunner
-from cinn_diff.runner.worker_pool import WorkerPool
+from cinn_diff.runner.planning import case_supply
+from cinn_diff.runner.processes.piece_runner import WorkerPieceRunner
+from cinn_diff.runner.processes.worker_pool import WorkerPool
 from tests.engine.support import STAND_INS, cinn_diff, command, write_config
 
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ..core.arrays import same_bits
-from ..core.compare import compare_all
 from ..core.errors import CannotJudge
+from ..core.judge.compare import compare_all
 from ..core.results import CANDIDATE_WRONG, Fault, ModelResult
 from ..dumps.records import Record, diff_dumps
-from ..runner.single_model import check_single, single_task
-from ..runner.tasks import Task
+from ..runner.planning.tasks import Task
+from ..runner.suites.single_model import check_single, single_task
 from ..wire.capture_files import read_calls, read_graph
 from ..wire.tensors import StoredTensors
 from .env_folders import CAPTURE, REPORT, Manifest, is_ours

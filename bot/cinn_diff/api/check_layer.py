@@ -11,8 +11,8 @@ from typing import Any
 
 from ..core.errors import CannotJudge
 from ..core.results import Mode, ModelResult
-from ..runner.model_check import capture_request
-from ..runner.single_model import check_single, find_python, single_task
+from ..runner.checking.model_check import capture_request
+from ..runner.suites.single_model import check_single, find_python, single_task
 
 
 def check_layer(

@@ -11,9 +11,9 @@ from typing import Any
 
 from ..core.errors import CannotJudge
 from ..core.obsolete_flags import flag_warnings
-from ..runner.script_capture import capture_script
-from ..runner.single_model import find_python, single_task
-from ..runner.worker_pool import open_pool
+from ..runner.checking.script_capture import capture_script
+from ..runner.processes.worker_pool import open_pool
+from ..runner.suites.single_model import find_python, single_task
 from .env_folders import CAPTURE, Manifest, free_folder, start_afresh
 
 

@@ -6,7 +6,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from ..core.coverage import bare_name
+from ..core.rows.coverage import bare_name
 
 # What Paddle's code puts around an op's name to say which part of the op this is.
 BEFORE = re.compile(r"(strategyfor|infershapefor|cuda|launch|elementwise|reduce|infer)")

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..core.coverage import PLUMBING
+from ..core.rows.coverage import PLUMBING
 from .declarations import Declaration, declarations
 from .op_names import op_named
 from .patches import Version, both_versions

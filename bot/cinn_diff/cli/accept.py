@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import yaml
 
-from ..core.accepting import accepted
+from ..core.faults.accepting import accepted
 from ..core.results import CANDIDATE_WRONG, Fault, ModelResult
 from ..formats.atomic_write import write_atomically
 from ..formats.known_failures_file import parse_known_failures

@@ -16,11 +16,11 @@ from ..core.results import EXIT_STATUS
 from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..report.safe_text import block, printable
-from ..runner.assumptions import check_assumptions
-from ..runner.self_test import Observation, check_runner
-from ..runner.single_model import find_python
-from ..runner.stopping import Stopped, stop_on_signals
-from ..runner.worker_pool import open_pool
+from ..runner.doctor.assumptions import check_assumptions
+from ..runner.doctor.self_test import Observation, check_runner
+from ..runner.processes.stopping import Stopped, stop_on_signals
+from ..runner.processes.worker_pool import open_pool
+from ..runner.suites.single_model import find_python
 from .doctor_repository import repository_is_healthy
 
 # The most demanding first.

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from ..core.results import EXIT_STATUS
-from ..runner import explore as exploring
-from ..runner.explore import ExploreOptions
+from ..runner.suites import explore as exploring
+from ..runner.suites.explore import ExploreOptions
 from .progress import show_progress
 
 

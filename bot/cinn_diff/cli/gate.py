@@ -29,7 +29,7 @@ from ..report.comment import ReportContext
 from ..report.outline import changes
 from ..report.rendering import load_overrides
 from ..report.safe_text import one_line, printable
-from ..runner.suite_run import RunOptions, run_suite
+from ..runner.suites.run import RunOptions, run_suite
 from .progress import show_progress
 from .run import read_run_options, run_options
 from .steps import CONFIG_VARIABLE

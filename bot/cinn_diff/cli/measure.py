@@ -15,8 +15,8 @@ from ..github import actions
 from ..github.install import fresh_paddle, only_wheel, runner_python
 from ..github.planning import Install, Plan, read_plan
 from ..report.safe_text import printable
-from ..runner.explore import ExploreOptions, explore
-from ..runner.suite_run import RunOptions, run_suite
+from ..runner.suites.explore import ExploreOptions, explore
+from ..runner.suites.run import RunOptions, run_suite
 from .progress import show_progress
 from .steps import out_option, plan_option, wheels_option
 

@@ -15,8 +15,8 @@ from ..formats.results_file import read_results
 from ..report.rendering import load_overrides
 from ..report.report_files import write_report_folder
 from ..report.terminal import print_summary
-from ..runner.output_folder import claim_output, row_folder
-from ..runner.shards import merge_results
+from ..runner.artifacts.output_folder import claim_output, row_folder
+from ..runner.planning.shards import merge_results
 
 
 @click.command()

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ..core.case_rows import fault_identity
 from ..core.results import ModelResult
+from ..core.rows.case_row import fault_identity
 from ..report.outline import case_words
 from ..report.safe_text import one_line
-from ..runner.tasks import Task
+from ..runner.planning.tasks import Task
 
 SECONDS_BETWEEN_COUNTS = 10
 

@@ -12,9 +12,9 @@ import click
 from ..changes.git import ops_changed_since
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
-from ..runner.output_folder import claim_output
-from ..runner.shards import parse_shard
-from ..runner.suite_run import RunOptions, run_suite
+from ..runner.artifacts.output_folder import claim_output
+from ..runner.planning.shards import parse_shard
+from ..runner.suites.run import RunOptions, run_suite
 from .progress import show_progress
 
 Command = TypeVar("Command", bound=Callable[..., Any])

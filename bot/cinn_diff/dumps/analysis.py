@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.compare import Comparison, Tolerance
 from ..core.errors import CannotJudge
+from ..core.judge.compare import Comparison, Tolerance
 from .clusters import ClusterFault, cluster_faults
 from .dataflow import Dataflow, trace
 from .difference import FileComparer

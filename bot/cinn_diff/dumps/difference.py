@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ..core.arrays import Array, has_number
-from ..core.compare import (
+from ..core.judge.compare import (
     ChunkErrors,
     Comparison,
     Tolerance,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from ..core.compare import tolerance_used
+from ..core.judge.compare import tolerance_used
 from ..core.results import Fault, ModelResult, Status
 from .analysis import INITIALISERS, Analysis
 from .clusters import ClusterFault

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from ..cases.recipes import RECIPES
-from ..core.coverage import bare_name
-from ..core.spelling import did_you_mean
+from ..core.names import did_you_mean
+from ..core.rows.coverage import bare_name
 from .section import Section
 from .settings import separated
 

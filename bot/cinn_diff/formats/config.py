@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from ..cases.recipes import RECIPES
-from ..core.known_failures import KnownFault
+from ..core.faults.known_failures import KnownFault
 from ..core.pipelines import PIPELINES, PipelineKind
 from .case_settings import Generated
 from .github_settings import GitHubSettings

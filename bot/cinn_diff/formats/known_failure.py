@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, BeforeValidator, PositiveInt
 
-from ..core.known_failures import KnownFault
+from ..core.faults.known_failures import KnownFault
 from ..core.results import Phase, Symptom
 from .section import Section
 from .sources import Word

@@ -13,7 +13,7 @@ import yaml
 from pydantic import ValidationError, model_validator
 
 from ..core.errors import CannotJudge
-from ..core.known_failures import KnownFault
+from ..core.faults.known_failures import KnownFault
 from .config_errors import explain
 from .known_failure import KnownFailure, entry_text
 from .section import Section, wrong_key

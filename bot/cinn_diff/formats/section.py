@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic_core import PydanticCustomError
 
-from ..core.spelling import did_you_mean
+from ..core.names import did_you_mean
 
 MAX_LISTED = 12
 

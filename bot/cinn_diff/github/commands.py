@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from markdown_it import MarkdownIt
 
-from ..core.spelling import did_you_mean
+from ..core.names import did_you_mean
 from ..report.safe_text import code
 from .state import Overrides
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
-from ..core.coverage import changed_ops_of
 from ..core.results import ModelResult, Results
+from ..core.rows.coverage import changed_ops_of
 from ..formats.config import Config
 
 # A re-run keeps its merge commit, so only a new run mends either of these.

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ..core.accepting import new_entries
-from ..core.code_lines import code_lines
+from ..core.code.printing import code_lines
 from ..core.errors import CannotJudge
+from ..core.faults.accepting import new_entries
 from ..core.results import Results
 from ..formats.known_failure import entry_text
 from . import numbers, outline

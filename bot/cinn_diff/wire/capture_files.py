@@ -15,10 +15,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-from ..core.eager_difference import Difference
 from ..core.errors import CannotJudge
-from ..core.graph import Graph, Op, Value
+from ..core.graphs.graph import Graph, Op, Value
 from ..core.results import Element, Mismatch
+from ..core.search.eager_difference import Difference
 from .tensors import Stored
 
 VERSION = 1

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from ..core.compare import Tolerance
-from ..core.cut import Piece
+from ..core.graphs.cut import Piece
+from ..core.judge.compare import Tolerance
+from ..core.judge.noise_check import Rules
+from ..core.judge.runs import Engagement, Jitter
 from ..core.pipelines import Pipeline
 from ..core.resize import Size
 from ..core.results import Environment, Mismatch, PaddleCall
-from ..core.runs import Engagement, Jitter
-from ..core.weighing import Rules
 from .tensors import Stored
 
 # A reproducer carries this module without the cases.

@@ -9,8 +9,8 @@ import paddle
 from paddle.base.libpaddle import pir
 
 from ..core.arrays import EPSILON
-from ..core.cut import Piece
-from ..core.graph import Graph, Value
+from ..core.graphs.cut import Piece
+from ..core.graphs.graph import Graph, Value
 from . import random_ops
 from .programs import LoadedProgram
 

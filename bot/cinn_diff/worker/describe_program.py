@@ -16,7 +16,7 @@ import paddle
 from paddle.autograd.backward_utils import ValueDict
 from paddle.base.libpaddle import pir
 
-from ..core.graph import Graph, Op, Role, Value
+from ..core.graphs.graph import Graph, Op, Role, Value
 from . import random_ops
 from .programs import is_dense, nested_ops
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import paddle
 
-from ..core.graph import Graph
+from ..core.graphs.graph import Graph
 from ..wire.requests import Workload
 
 # An input's place in the piece, and one of its axes.

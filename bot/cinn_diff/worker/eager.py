@@ -17,11 +17,11 @@ import paddle
 from paddle.base.framework import flag_guard
 
 from ..core.arrays import Array, dtype_name, precision
-from ..core.compare import compare_all
-from ..core.eager_difference import Difference
-from ..core.made_up_data import output_gradient
-from ..core.noise import NoiseSource, jittered, within_noise
-from ..core.runs import Jitter
+from ..core.graphs.made_up_data import output_gradient
+from ..core.judge.compare import compare_all
+from ..core.judge.noise import NoiseSource, jittered, within_noise
+from ..core.judge.runs import Jitter
+from ..core.search.eager_difference import Difference
 from ..wire.requests import Capture
 from .arguments import returned_tensors, tensors_in, with_tensors
 from .containment import seed_everything

@@ -10,9 +10,9 @@ from typing import Any
 
 import paddle
 
-from ..core.cut import Piece
-from ..core.graph import Graph
-from ..core.packing import pack
+from ..core.graphs.cut import Piece
+from ..core.graphs.graph import Graph
+from ..core.graphs.packing import pack
 from ..wire.capture_files import PROGRAM, read_graph
 from .downgrade import deserialise
 

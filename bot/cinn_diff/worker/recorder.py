@@ -14,8 +14,8 @@ from paddle.autograd.backward_utils import ValueDict
 from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
 from ..core.arrays import Array, same_bits
-from ..core.graph import Graph
-from ..core.made_up_data import moved_weight, other_inputs
+from ..core.graphs.graph import Graph
+from ..core.graphs.made_up_data import moved_weight, other_inputs
 from ..wire.capture_files import PROGRAM, TENSORS, Call, write_graph
 from ..wire.tensors import Stored, append_tensor
 from .describe_program import describe

@@ -15,10 +15,10 @@ from typing import TypeVar
 import paddle
 
 from ..core.arrays import Array, same_bits
-from ..core.cut import readings, structure
-from ..core.made_up_data import output_gradient
-from ..core.noise import jittered
-from ..core.runs import Jitter
+from ..core.graphs.cut import readings, structure
+from ..core.graphs.made_up_data import output_gradient
+from ..core.judge.noise import jittered
+from ..core.judge.runs import Jitter
 from ..wire.address_space import address_space_left
 from ..wire.capture_files import TENSORS
 from ..wire.requests import Draws, Replay, Replayed, Stage, Workload

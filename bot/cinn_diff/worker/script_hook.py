@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 
 import paddle
 
-from ..core.graph import Graph
+from ..core.graphs.graph import Graph
 from ..wire.capture_files import Call, ModelFacts, write_call, write_facts
 from ..wire.script_protocol import FINISHED, PROBLEM, WANTS_GPUS, ScriptOrder
 from . import device
-from .serve import summarise
+from .exceptions import summarise
 
 # With an optimizer, its steps are what counts. This bounds a script that makes one and never steps it.
 MOST_CALLS_A_STEP = 100

@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from ..core.code_lines import CPU, HERE
+from ..core.code.printing import CPU, HERE
 from ..core.errors import CannotJudge
 from ..core.results import PaddleCall
 from ..wire.requests import SpellCalls, Spelt

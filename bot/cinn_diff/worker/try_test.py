@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..core.compare import compare_tensors
+from ..core.judge.compare import compare_tensors
 from ..core.results import Mismatch
 from ..wire.requests import TryTest
 from .containment import contained

@@ -18,11 +18,11 @@ from paddle.autograd.backward_utils import ValueSet
 from ...cases.case import BuiltCase, Case, Packaging, Ref, Rejected, Step
 from ...cases.plans import CallPlan, Plan, too_large, with_known_sizes
 from ...core.arrays import Array, has_number
-from ...core.told_faults import without_numbers
+from ...core.search.patterns import without_numbers
 from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
 from .. import random_ops
 from ..device import on_gpu
-from ..serve import summarise
+from ..exceptions import summarise
 from .calling import run_case, run_step
 
 # Their results are whatever the memory held.

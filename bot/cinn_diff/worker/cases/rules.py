@@ -7,7 +7,7 @@ from pathlib import Path
 
 import paddle
 
-from ...core.coverage import bare_name
+from ...core.rows.coverage import bare_name
 
 # Paddle can be asked only about an op that is in a program, but its wheel declares them all.
 HEADER = "paddle/fluid/pir/dialect/operator/ir/pd_op.h"

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ...core.arrays import Array
+from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
-from ...core.runs import Engagement
 from ...wire.requests import Workload
 from ..clone_ops import emit
 from ..programs import LoadedProgram

@@ -13,8 +13,8 @@ import paddle
 from paddle.base.libpaddle import pir
 
 from ...core.errors import Unavailable
+from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
-from ...core.runs import Engagement
 from ..device import on_gpu
 from .to_static import StaticBuild
 

@@ -17,10 +17,10 @@ import paddle
 from paddle.base import core
 
 from ...core.arrays import Array
-from ...core.cut import repeated_outputs
 from ...core.errors import CannotJudge, Unavailable
+from ...core.graphs.cut import repeated_outputs
+from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
-from ...core.runs import Engagement
 from ...wire.requests import COMPILE_LOG
 from ..device import on_gpu
 from ..dimensions import declared_shapes

@@ -12,7 +12,7 @@ from paddle.jit.dy2static.utils import prim_guard
 from paddle.pir import is_fake_value
 
 from ...core.arrays import Array
-from ...core.runs import Engagement
+from ...core.judge.runs import Engagement
 from ..clone_ops import must_run_in_order
 from ..dimensions import bounded, declared_shapes, equal_to, tied
 from ..programs import all_ops

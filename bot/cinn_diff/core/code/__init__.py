@@ -1,0 +1,1 @@
+"""A fault as plain Paddle calls and their data."""

@@ -1,0 +1,139 @@
+"""A *draft* is what a one-file test holds: some Paddle calls, and the data that they run on.
+
+Each simpler draft is only a guess. Whoever asks for one must run it, and keep it only if the fault stays.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import Array
+from ..results import CallInput, Code, PaddleCall
+
+# How many numbers a file may spell out, in all.
+MOST_INLINE = 64
+MOST_CHOICES = 8
+DIGITS = 3
+# 1 would turn an axis into a broadcast.
+SMALL_SIZES = (2, 4)
+
+
+@dataclass(frozen=True)
+class Datum:
+    name: str
+    array: Array
+    is_weight: bool
+    differentiable: bool
+    # The axes whose size the compiler does not know.
+    unknown: tuple[int, ...] = ()
+
+    @property
+    def spec(self) -> list[int]:
+        return [-1 if axis in self.unknown else size for axis, size in enumerate(self.array.shape)]
+
+
+@dataclass(frozen=True)
+class Draft:
+    data: tuple[Datum, ...]
+    calls: tuple[PaddleCall, ...]
+    # When given, the data that is too large to spell out is drawn from it, and not read from a file.
+    seed: int | None = None
+
+    @property
+    def code(self) -> Code:
+        inputs = [
+            CallInput(f"self.{it.name}" if it.is_weight else it.name, it.spec, it.array.dtype.name)
+            for it in self.data
+        ]
+        return Code(inputs, list(self.calls))
+
+    @property
+    def large(self) -> dict[str, Array]:
+        """What does not fit inline, once the smaller tensors have taken their room."""
+        room, found = MOST_INLINE, {}
+        for datum in sorted(self.data, key=lambda it: it.array.size):
+            if not _is_constant(datum.array) and (room := room - datum.array.size) < 0:
+                found[datum.name] = datum.array
+        return found
+
+    @property
+    def sizes(self) -> list[int]:
+        return sorted({size for datum in self.data for size in datum.array.shape}, reverse=True)
+
+    def expression(self, datum: Datum) -> str:
+        """NumPy code for it. `rng` is a generator on the seed, and `saved` the open .npz file."""
+        array, dtype, shape = datum.array, f'"{datum.array.dtype.name}"', list(datum.array.shape)
+        if _is_constant(array):
+            return f"np.full({shape}, {_spelt(array.reshape(-1)[:1])[1:-1] or 0}, {dtype})"
+        if datum.name not in self.large:
+            return f"np.array({_spelt(array)}, {dtype})" + (f".reshape({shape})" if array.ndim > 1 else "")
+        if self.seed is None:
+            return f'saved["{datum.name}"]'
+        values = np.unique(_rounded(array))
+        if values.size <= MOST_CHOICES or array.dtype.kind == "c":
+            drawn = f"rng.choice({_spelt(values[:MOST_CHOICES])}, {shape})"
+        else:
+            ends = _spelt(values[np.isfinite(values)][[0, -1]])[1:-1]
+            whole = array.dtype.kind != "f"
+            drawn = (
+                f"rng.integers({ends}, {shape}, endpoint=True)" if whole else f"rng.uniform({ends}, {shape})"
+            )
+        return f"{drawn}.astype({dtype})"
+
+    def rounded(self) -> Draft:
+        return replace(self, data=tuple(replace(it, array=_rounded(it.array)) for it in self.data))
+
+    def cropped(self, sizes: Mapping[int, int], around: Mapping[int, int]) -> Draft:
+        """Axes of one size most likely belong together, so all get its new size, and so does a `shape`.
+
+        `around` gives, by size, an index that must stay.
+        """
+
+        def window(size: int) -> slice:
+            start = min(around.get(size, 0), size - sizes.get(size, size))
+            return slice(start, start + sizes.get(size, size))
+
+        def resized(call: PaddleCall) -> PaddleCall:
+            arguments = [
+                re.sub(r"(?<=[\[ ])\d+\b", lambda n: str(sizes.get(int(n[0]), n[0])), it)
+                if name == "shape"
+                else it
+                for name, it in zip(call.parameters, call.arguments, strict=True)
+            ]
+            return replace(call, arguments=arguments)
+
+        data = (
+            replace(it, array=np.asarray(it.array[tuple(map(window, it.array.shape))])) for it in self.data
+        )
+        return replace(self, data=tuple(data), calls=tuple(map(resized, self.calls)))
+
+
+def croppings(sizes: Sequence[int]) -> Iterator[dict[int, int]]:
+    """The boldest first: every axis at once, and then each size alone, the largest first."""
+    for small in SMALL_SIZES:
+        if len(large := [size for size in sizes if size > small]) > 1:
+            yield dict.fromkeys(large, small)
+    yield from ({size: small} for size in sizes for small in SMALL_SIZES if size > small)
+
+
+def _is_constant(array: Array) -> bool:
+    flat = array.reshape(-1)
+    return bool(flat.size <= 1 or (flat == flat[0]).all())
+
+
+def _rounded(array: Array) -> Array:
+    if array.dtype.kind != "f":
+        return array
+    numbers = array.astype(np.float64)
+    with np.errstate(all="ignore"):
+        scale = 10.0 ** (DIGITS - 1 - np.floor(np.log10(np.abs(numbers))))
+        rounded = (np.round(numbers * scale) / scale).astype(array.dtype)
+    return np.asarray(np.where(np.isfinite(rounded), rounded, array))
+
+
+def _spelt(array: Array) -> str:
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", f"[{', '.join(map(str, array.reshape(-1)))}]")

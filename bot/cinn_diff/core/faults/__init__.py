@@ -1,0 +1,1 @@
+"""When two faults are the same, and which are known failures."""

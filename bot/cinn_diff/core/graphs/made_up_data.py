@@ -1,0 +1,94 @@
+"""Data that the model did not bring: output gradients, and the second set.
+
+One input at initial weights shows little. A zero gate or an identity norm hides a wrong op, and a build that
+keeps its first input is right on any number of equal runs. So each build also runs on a *second set* of data.
+Nothing is known of what the tensors mean, so each change keeps as much as it can of their range and form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..arrays import Array, dtype_name, narrow, precision, widen
+from .cut import Cutter
+
+# A constant weight that is smaller than this is taken for a gate that starts shut.
+NEAR_ZERO = 0.01
+
+
+def output_gradient(seed: int, value: int, shape: list[int], dtype: str) -> Array:
+    """Random, because backward from a plain sum hides indexing faults."""
+    numbers = np.random.default_rng([seed, value]).standard_normal(shape, np.float32)
+    return narrow(numbers, "bfloat16" if dtype == "uint16" else dtype)
+
+
+def other_inputs(inputs: Mapping[int, Array], seed: int) -> dict[int, Array]:
+    """Those that can change. Whole numbers may be masks or sizes, so they move only as a last resort."""
+    random = np.random.default_rng([seed, 1])
+    others = {key: other for key, array in inputs.items() if (other := _mixed(array, random)) is not None}
+    if others or not all(map(_is_float, inputs.values())):
+        return others
+    return {key: _constant_moved(array, random) for key, array in inputs.items() if _is_constant(array)}
+
+
+def moved_weight(array: Array, seed: int, key: int) -> Array | None:
+    """For a weight whose elements are all equal. Any other has been trained or drawn, and stays."""
+    if not (_is_float(array) and _is_constant(array)):
+        return None
+    return _constant_moved(array, np.random.default_rng([seed, 2, key]))
+
+
+def small_inputs(cutter: Cutter, seed: int) -> tuple[list[int], dict[int, Array]]:
+    """One of each kind of op that has an epsilon, with an input so small that a wrong epsilon shows."""
+    graph, random = cutter.graph, np.random.default_rng([seed, 3])
+    kinds = {}
+    for node in reversed(cutter.nodes):
+        op = graph.ops[node]
+        fed = graph.values[op.inputs[0]] if op.epsilon_size else None
+        if fed and fed.dtype in ("float32", "float64") and -1 not in fed.shape:
+            kinds[op.fingerprint] = node
+    inputs = {}
+    for op in (graph.ops[node] for node in kinds.values()):
+        fed = graph.values[op.inputs[0]]
+        inputs[op.inputs[0]] = narrow(
+            random.uniform(0, 3 * (op.epsilon_size or 0), fed.shape), str(fed.dtype)
+        )
+    return sorted(kinds.values()), inputs
+
+
+def _mixed(array: Array, random: np.random.Generator) -> Array | None:
+    """A blend of each sample with its neighbour, which keeps ranges, sums along a row and a box's order."""
+    numbers = widen(array)
+    if not _is_float(array) or (numbers == np.rint(numbers)).all():
+        # Ids, labels and masks cannot be blended, but the samples of a batch can change places.
+        rolled = np.roll(array, 1, 0) if array.ndim > 1 else array
+        return None if np.array_equal(rolled, array) else rolled
+    axis = next((axis for axis, size in enumerate(array.shape) if size > 1), None)
+    with np.errstate(invalid="ignore"):
+        blend = numbers if axis is None else 0.8 * np.roll(numbers, 1, axis) + 0.2 * numbers
+    if np.allclose(blend, numbers, atol=0):
+        blend = numbers * random.uniform(0.7, 0.9)
+    return narrow(np.where(np.isfinite(blend), blend, numbers), dtype_name(array))
+
+
+def _constant_moved(array: Array, random: np.random.Generator) -> Array:
+    value = widen(array.reshape(-1)[:1])[0]
+    if abs(value) >= NEAR_ZERO:
+        return narrow(value * random.uniform(0.7, 1.2, array.shape), dtype_name(array))
+    # A matrix gets the size that an initialiser would give it, and a small constant keeps its sign.
+    size = random.uniform(0.1, 0.5, array.shape) / np.sqrt(array.size // max(array.shape, default=1))
+    sign = np.sign(value.real) or (random.choice([-1, 1], array.shape) if array.size > 1 else 1)
+    return narrow(size * sign, dtype_name(array))
+
+
+def _is_float(array: Array) -> bool:
+    return precision(dtype_name(array)) is not None
+
+
+def _is_constant(array: Array) -> bool:
+    flat = array.reshape(-1)
+    if not flat.size or not np.isfinite(widen(flat[:1])).all():
+        return False
+    return bool((flat[:64] == flat[0]).all() and (flat == flat[0]).all())

@@ -1,0 +1,1 @@
+"""Whether two runs agree: tolerance, noise, probes and windows."""

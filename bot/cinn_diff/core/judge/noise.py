@@ -1,0 +1,268 @@
+"""A result's *noise* is how far the baseline's moves when its floats move by a few ulps.
+
+An ulp is a unit in the last place, and such a move is a *jitter*. An error of the size of the noise could be
+rounding, and is *excused*.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import EPSILON, Array, chunks, dtype_name, precision, rms, sample, sum_of_squares, widen
+from .compare import Tolerance, tolerance_for
+from .runs import Jitter
+
+# An error may be this many times its noise. docs/verdict.md says how the figure was chosen.
+NOISE_LIMIT = 10.0
+# Each size is drawn in both directions, so that a value beside a kink, such as ReLU's, crosses it in one.
+# The large sizes are there only to cross kinks; see Rerun.
+JITTER_ULPS = (8, 32, 128, 256, 256)
+# Rounding inside an op scales with its operands, even where its result cancels or its inputs are all equal.
+# Moving values apart shows that. It also breaks ties, so it is made large and its effect is scaled far back.
+APART_ULPS = 512
+# Half-precision ulps are so large that this many times fewer already cover the rounding.
+HALF_PRECISION_DIVISOR = 32
+
+_BITS: dict[str, Any] = {
+    "float16": np.uint16,
+    "bfloat16": np.uint16,
+    "float32": np.uint32,
+    "float64": np.uint64,
+}
+_FLOAT32_ULPS_PER_ULP = {"float16": 1 << 13, "bfloat16": 1 << 16}
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """The baseline's result under a jitter."""
+
+    moved: Array
+    ulps: int
+    apart: bool = False
+
+    @property
+    def weight(self) -> float:
+        """Scales a large jitter's smooth effect back down, but never so far that the jump at a kink,
+        which is the same size under any jitter, would come near the limit."""
+        return max(JITTER_ULPS[0] / abs(self.ulps), 0.0 if self.apart else 2.5 / NOISE_LIMIT)
+
+
+@dataclass(frozen=True)
+class NoiseRatio:
+    tensor: str
+    # The largest ratio, over the elements, of the error beyond the tolerance to the noise.
+    by_element: float
+    error_rms: float
+    noise_rms: float
+
+    @property
+    def ratio(self) -> float:
+        """For the tensor as a whole."""
+        return min(self.by_element, self.error_rms / self.noise_rms) if self.noise_rms else self.by_element
+
+
+def jittered(array: Array, jitter: Jitter) -> Array:
+    """Equal values move alike and whole numbers stay, so that ties, masks and counts keep their meaning."""
+    dtype = dtype_name(array)
+    if dtype.startswith("complex"):
+        parts = np.ascontiguousarray(array).reshape(-1).view(array.real.dtype)
+        return jittered(parts, jitter).view(array.dtype).reshape(array.shape)
+    if dtype not in _BITS:
+        return array
+    if jitter.apart:
+        return _moved_apart(array, jitter) if dtype in ("float32", "float64") else array
+    span = abs(jitter.ulps)
+    if dtype in _FLOAT32_ULPS_PER_ULP:
+        span = max(1, span // HALF_PRECISION_DIVISOR)
+    elif dtype == "float32" and jitter.coarse:
+        span = max(1, span // HALF_PRECISION_DIVISOR) * _FLOAT32_ULPS_PER_ULP[jitter.coarse]
+
+    moved = np.array(array, order="C")
+    unsigned = _BITS[dtype]
+    for chunk in chunks(moved):
+        bits = chunk.view(unsigned)
+        size = bits & unsigned(np.iinfo(unsigned).max >> 1)
+        # Wrapping arithmetic makes adding a "negative" unsigned step a subtraction.
+        step = (_scramble(size, jitter.seed) % np.uint32(2 * span + 1)).astype(unsigned) - unsigned(span)
+        numbers = widen(chunk) if dtype == "bfloat16" else chunk
+        with np.errstate(invalid="ignore"):
+            step *= (np.abs(numbers - np.rint(numbers)) > 0) & (size > span)
+        if jitter.ulps > 0:
+            bits += step
+        else:
+            bits -= step
+    return moved
+
+
+def _moved_apart(array: Array, jitter: Jitter) -> Array:
+    random = np.random.default_rng([jitter.seed, array.size])
+    share = random.random(array.shape, np.float32) * (2 * jitter.ulps * EPSILON[array.dtype.name])
+    with np.errstate(all="ignore"):
+        movable = np.isfinite(array) if jitter.whole_numbers else np.abs(array - np.rint(array)) > 0
+        return np.asarray(np.where(movable, array + np.abs(array) * share, array), array.dtype)
+
+
+@dataclass(frozen=True)
+class NoiseSource:
+    """What is known of where a piece's rounding can come from."""
+
+    # Gives the baseline's results under a jitter.
+    rerun: Callable[[Jitter], Mapping[str, Array]]
+    gradients: Collection[str]
+    # The gradients that are long sums, as those of weights are.
+    summed: Collection[str]
+    # The half-precision type of an AMP model.
+    coarse: str | None = None
+    # One op gets equal inputs on both sides, so it has no kink to cross.
+    one_op: bool = False
+    # A discrete op reads floats that the piece computed, so that outputs can jump as gradients do.
+    can_flip: bool = True
+
+    def jitters(self, wanted: Callable[[], Collection[str]]) -> Iterator[Jitter]:
+        """The cheapest first, and only those that could explain a tensor which is still `wanted`."""
+        for seed, ulps in enumerate(JITTER_ULPS):
+            has_kinks = not self.one_op and (
+                self.can_flip or any(name in self.gradients for name in wanted())
+            )
+            if seed == 0 or has_kinks:
+                yield from (Jitter(seed, ulps, self.coarse), Jitter(seed, -ulps, self.coarse))
+        yield from (Jitter(seed, APART_ULPS, apart=True, whole_numbers=self.one_op) for seed in range(2))
+
+
+def within_noise(
+    names: Collection[str],
+    baseline: Mapping[str, Array],
+    other: Mapping[str, Array],
+    source: NoiseSource,
+    tolerances: Mapping[str, Tolerance],
+    by_element: bool,
+) -> dict[str, NoiseRatio]:
+    """The named tensors whose errors the noise explains. It takes no more reruns than it needs."""
+    explained: dict[str, NoiseRatio] = {}
+    floors = _floors(names, baseline, source)
+    done: list[tuple[Jitter, Mapping[str, Array]]] = []
+
+    def left() -> list[str]:
+        return [name for name in names if name not in explained]
+
+    for latest in source.jitters(left):
+        done.append((latest, source.rerun(latest)))
+        for name in left():
+            expected, floor = baseline[name], floors.get(name, 0.0)
+            moved = [Rerun(run[name], jitter.ulps, jitter.apart) for jitter, run in done if name in run]
+            if expected.shape != other[name].shape:
+                found = _count_ratio(name, expected, other[name], moved)
+            else:
+                found = noise_ratio(
+                    name, expected, other[name], moved, tolerance_for(expected, tolerances), floor
+                )
+            # Which of many near-equal floats flip is chance, so discrete results are weighed as a whole.
+            ratio = found.by_element if by_element and precision(dtype_name(expected)) else found.ratio
+            # With no noise at all nothing is excused, even if doubles cannot show the error.
+            if ratio <= NOISE_LIMIT and (found.noise_rms or floor):
+                explained[name] = found
+        if not left():
+            break
+    return explained
+
+
+def _count_ratio(name: str, baseline: Array, candidate: Array, reruns: Sequence[Rerun]) -> NoiseRatio:
+    """For a result such as `unique`'s, whose length is itself discrete."""
+    error = abs(candidate.size - baseline.size)
+    noise = max((abs(it.moved.size - baseline.size) * it.weight for it in reruns), default=0.0)
+    alike = error and noise and baseline.ndim == candidate.ndim
+    return NoiseRatio(name, error / noise if alike else np.inf, error, noise)
+
+
+def _floors(names: Collection[str], baseline: Mapping[str, Array], source: NoiseSource) -> dict[str, float]:
+    """A gradient that is a sum, or that cancels exactly, gets at least the rounding of the largest gradient.
+
+    Its terms are as large as that one's, however little is left of them, and no jitter shows how they round.
+    """
+    wanted = [
+        name
+        for name in names
+        if name in source.summed or (name in source.gradients and not baseline[name].any())
+    ]
+    largest = (
+        max((rms(baseline[name]) for name in source.gradients if name in baseline), default=0.0)
+        if wanted
+        else 0.0
+    )
+    # Output gradients are drawn with a spread of 1, which is all that is known when nothing is left at all.
+    sizes = {name: largest if baseline[name].any() else max(1.0, largest) for name in wanted}
+    kinds = {name: precision(dtype_name(baseline[name])) for name in wanted}
+    return {name: _rounding(kind) * sizes[name] for name, kind in kinds.items() if kind}
+
+
+def _rounding(kind: str) -> float:
+    return EPSILON[kind] * JITTER_ULPS[0] / (HALF_PRECISION_DIVISOR if kind in _FLOAT32_ULPS_PER_ULP else 1)
+
+
+def _scramble(bits: Array, seed: int) -> Array:
+    mixed = bits.astype(np.uint32) ^ np.uint32((seed + 1) * 0x9E3779B1 % 2**32)
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        mixed *= np.uint32(multiplier)
+        mixed ^= mixed >> np.uint32(15)
+    return mixed
+
+
+def noise_ratio(
+    name: str,
+    baseline: Array,
+    candidate: Array,
+    reruns: Sequence[Rerun],
+    tolerance: Tolerance,
+    floor: float = 0.0,
+) -> NoiseRatio:
+    """Weighs each element's error against that element's noise, or `floor` if that is more.
+
+    The tensor's typical noise is a floor too. Working by element keeps one flipped ReLU, which is
+    large but local, from excusing a fault elsewhere in the tensor.
+    """
+    reruns = [rerun for rerun in reruns if rerun.moved.shape == baseline.shape]
+    weights = [rerun.weight for rerun in reruns]
+    floor = max(floor, _typical_noise(baseline, reruns)) if precision(dtype_name(baseline)) else 0.0
+    atol = tolerance.atol * tolerance.unit(baseline)
+    ratio = error_squares = noise_squares = 0.0
+    with np.errstate(all="ignore"):
+        arrays = (baseline, candidate, *(rerun.moved for rerun in reruns))
+        for expected, actual, *moved in zip(*map(chunks, arrays), strict=True):
+            b = _numbers(expected)
+            error, noise = np.abs(_numbers(actual) - b), _distance(b, moved, weights)
+            error[~np.isfinite(b)] = 0.0
+            error_squares += sum_of_squares(widen(error))
+            noise_squares += sum_of_squares(widen(noise))
+            excess = error - (atol + tolerance.rtol * np.abs(b))
+            # fmax skips the NaN of an element with neither excess nor noise.
+            ratio = max(ratio, float(np.fmax.reduce(excess / np.maximum(noise, floor), initial=0.0)))
+    count = max(1, baseline.size)
+    return NoiseRatio(name, ratio, (error_squares / count) ** 0.5, (noise_squares / count) ** 0.5)
+
+
+def _distance(expected: Array, others: Sequence[Array], weights: Sequence[float]) -> Array:
+    largest = np.zeros(expected.shape, expected.real.dtype)
+    for other, weight in zip(others, weights, strict=True):
+        gap = np.abs(_numbers(other) - expected) * weight
+        if not np.isfinite(gap.max(initial=0.0)):
+            gap[~np.isfinite(gap)] = 0.0
+        np.maximum(largest, gap, out=largest)
+    return largest
+
+
+def _numbers(array: Array) -> Array:
+    """Single precision is enough to weigh an error against a noise, and twice as quick."""
+    return array if array.dtype == np.float32 else widen(array)
+
+
+def _typical_noise(baseline: Array, reruns: Sequence[Rerun]) -> float:
+    """The median over the elements that are not exactly zero throughout."""
+    some = _numbers(sample(baseline))
+    with np.errstate(all="ignore"):
+        noise = _distance(some, [sample(rerun.moved) for rerun in reruns], [rerun.weight for rerun in reruns])
+    active = noise[(noise > 0) | (some != 0)]
+    return float(np.median(active)) if active.size else 0.0

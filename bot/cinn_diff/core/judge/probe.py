@@ -1,0 +1,179 @@
+"""A *probe* runs one piece on both sides, fed with the baseline's values, and says whether they agree.
+
+It is good, bad, or unusable when the piece cannot be judged. The verdict, the search and repro.py share it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..arrays import nan_count, rms
+from ..graphs.cut import Cutter, Piece
+from ..graphs.packing import plan_packs
+from ..pipelines import Pipeline
+from ..results import Mismatch, Symptom
+from .noise_check import Rules as Rules
+from .noise_check import Weigher
+from .runs import Failure, PieceRunner, Run
+
+SLIGHT_SHARE = 1e-6
+
+
+@dataclass(frozen=True)
+class Probe:
+    outcome: Literal["good", "bad", "unusable"]
+    mismatch: Mismatch | None = None
+    failure: Failure | None = None
+    # It is good only because noise was excused. When strained, even that of an output, or all of a tensor.
+    excused: bool = False
+    strained: bool = False
+
+    @property
+    def symptom(self) -> Symptom | None:
+        if self.outcome != "bad":
+            return None
+        if self.mismatch:
+            return self.mismatch.symptom
+        return "timeout" if self.failure and self.failure.kind == "timeout" else "crash"
+
+    @property
+    def kind(self) -> str | None:
+        """What a search holds on to, so that it cannot drift into a failure that only a slice has."""
+        if self.outcome != "bad":
+            return None
+        return self.failure.signature if self.failure else "mismatch"
+
+
+class Prober:
+    def __init__(self, runner: PieceRunner, cutter: Cutter, candidate: Pipeline, rules: Rules) -> None:
+        self.runner = runner
+        self.cutter = cutter
+        self.candidate = candidate
+        self.rules = rules
+        self.weigher = Weigher(runner, cutter)
+        # The candidate's compiles, beyond that of the whole graph.
+        self.count = 0
+        self._seen: dict[tuple[Piece, Pipeline], Probe] = {}
+
+    def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
+        return self.probe_piece(self.cutter.cut(nodes), pipeline)
+
+    def probe_piece(self, piece: Piece, pipeline: Pipeline | None = None) -> Probe:
+        key = (piece, pipeline or self.candidate)
+        if key not in self._seen:
+            self._seen[key] = self.probe_afresh(*key)
+        return self._seen[key]
+
+    def probe_together(self, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Probe]]:
+        """Gives what probing each would, in another order and for a few compiles."""
+        for pack in plan_packs(self.cutter.graph, pieces):
+            yield from self._probe_pack(pack)
+
+    def retry_with_concrete_shapes(self, piece: Piece) -> Probe | None:
+        """A cut may lose what made an unknown dimension compilable. Returns a good probe, or nothing."""
+        if not any(-1 in self.cutter.graph.values[value].shape for value in piece.inputs):
+            return None
+        concrete = Prober(self.runner.with_concrete_shapes(), self.cutter, self.candidate, self.rules)
+        probe = concrete.probe_piece(piece)
+        self.count += concrete.count
+        return probe if probe.outcome == "good" else None
+
+    def run_candidate(self, piece: Piece, pipeline: Pipeline | None = None, twice: bool = False) -> Run:
+        run = self.runner.run_candidate(piece, pipeline or self.candidate, twice)
+        self.count += run.compiled
+        return run
+
+    def spoils(self, first: Collection[int], rest: Collection[int]) -> bool:
+        """True when the candidate's results for `first` are wrong, or make the baseline's `rest` go wrong.
+
+        The second catches an error that is within tolerance until an innocent op magnifies it.
+        """
+        head, tail = self.cutter.cut(first).forward_only(), self.cutter.cut(rest)
+        if (outcome := self.probe_piece(head).outcome) != "good":
+            return outcome == "bad"
+        made, name = self.run_candidate(head).tensors, self.cutter.graph.name
+        given = {value: made[name(value)] for value in tail.inputs if name(value) in made}
+        clean, fed = self.runner.run_baseline(tail), self.runner.run_baseline(tail, given=given)
+        return not (clean.failure or fed.failure) and bool(
+            self.weigher.weigh(tail, clean.tensors, fed.tensors, self.rules).mismatches
+        )
+
+    def probe_afresh(self, piece: Piece, pipeline: Pipeline) -> Probe:
+        baseline = self.runner.run_baseline(piece)
+        if baseline.failure or not baseline.tensors:
+            return Probe("unusable", failure=baseline.failure)
+        candidate = self.run_candidate(piece, pipeline, twice=True)
+        if candidate.failure:
+            found = Probe(
+                "bad" if candidate.failure.blames_pipeline else "unusable", failure=candidate.failure
+            )
+        elif not candidate.engagement.switched_on:
+            found = Probe("unusable", failure=Failure("unavailable", f"{pipeline.name} was not switched on."))
+        else:
+            found = self._conclude(piece, baseline, candidate)
+        if found.outcome == "bad" and (
+            failure := self.control_failure(piece, baseline, pipeline, self.rules)
+        ):
+            return Probe("unusable", failure=failure)
+        return found
+
+    def control_failure(
+        self, piece: Piece, baseline: Run, pipeline: Pipeline, rules: Rules
+    ) -> Failure | None:
+        """Why the piece fails even with the compiler off, if it does."""
+        if pipeline.control is None:
+            return None
+        control = self.runner.run_candidate(piece, pipeline.control, twice=True)
+        if control.failure:
+            return control.failure
+        if mismatches := self.weigher.weigh_run(piece, baseline, control, rules).mismatches:
+            return Failure("crash", f"{mismatches[0].tensor} differs from the baseline's.")
+        return None
+
+    def uninitialised(self, piece: Piece, mismatches: Sequence[Mismatch]) -> Failure | None:
+        """Says so if the baseline makes every tensor that differs out of whatever fresh memory holds.
+
+        A float whose bits are all set is NaN, so such a tensor has NaNs that zeroed memory does not give.
+        """
+        if any(found.symptom not in ("values", "nan") for found in mismatches):
+            return None
+        names = [found.tensor for found in mismatches]
+        ones = self.runner.run_baseline_filled(piece, 0xFF).tensors
+        if not all(name in ones and nan_count(ones[name]) for name in names):
+            return None
+        zeros = self.runner.run_baseline_filled(piece, 0).tensors
+        if not all(name in zeros and nan_count(ones[name]) > nan_count(zeros[name]) for name in names):
+            return None
+        message = f"The baseline's {names[0]} is uninitialised memory, so the candidate cannot be held to it."
+        return Failure("crash", message)
+
+    def _probe_pack(self, pack: Sequence[Piece]) -> Iterator[tuple[Piece, Probe]]:
+        if len(pack) == 1:
+            yield pack[0], self.probe_piece(pack[0])
+            return
+        baselines = self.runner.run_together(pack, None)
+        candidates = baselines if baselines[0].failure else self.runner.run_together(pack, self.candidate)
+        self.count += candidates is not baselines and candidates[0].compiled
+        if candidates[0].failure or not candidates[0].engagement.switched_on:
+            yield from self._probe_pack(pack[: len(pack) // 2])
+            yield from self._probe_pack(pack[len(pack) // 2 :])
+            return
+        for piece, baseline, candidate in zip(pack, baselines, candidates, strict=True):
+            found = self._conclude(piece, baseline, candidate)
+            # A fault counts only when the piece has it alone, as a search and a reproducer will run it.
+            yield piece, found if found.outcome == "good" and baseline.tensors else self.probe_piece(piece)
+
+    def _conclude(self, piece: Piece, baseline: Run, candidate: Run) -> Probe:
+        weighing = self.weigher.weigh_run(piece, baseline, candidate, self.rules)
+        if weighing.mismatches and (failure := self.uninitialised(piece, weighing.mismatches)):
+            return Probe("unusable", failure=failure)
+        if weighing.mismatches:
+            return Probe("bad", mismatch=weighing.mismatches[0])
+        outputs = set(map(self.cutter.graph.name, piece.outputs))
+        strained = weighing.drowned or any(found.tensor in outputs for found in weighing.excused)
+        # What is left of a cancellation needs excusing in any window, and is too small to hide anything.
+        around = max(map(rms, baseline.tensors.values())) if weighing.excused else 0.0
+        excused = strained or any(found.error_rms > SLIGHT_SHARE * around for found in weighing.excused)
+        return Probe("good", excused=bool(excused), strained=bool(strained))

@@ -1,0 +1,112 @@
+"""What the core asks of the outside world: run this piece under that pipeline.
+
+A *run* is what came back: the tensors by name, or a failure. *Engagement* is the evidence that a compiler was
+at work in it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from ..arrays import Array
+from ..graphs.cut import Piece
+from ..pipelines import Pipeline
+
+PROCESS_ENDED = "The process"
+# What Paddle, the CUDA libraries, C, C++, OpenBLAS and OpenMP say when they are refused memory or a thread.
+OUT_OF_MEMORY = re.compile(
+    r"ResourceExhausted|out[ _]of[ _]memory|bad_alloc|Fail to alloc memory|_STATUS_ALLOC_FAILED"
+    r"|cannot allocate memory|MemoryError|Memory allocation (still )?failed|failed to map segment"
+    r"|Resource temporarily unavailable|can't start new thread|pthread_create|Thread creation failed",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`unavailable`: this Paddle lacks the pipeline. `memory` and `machine`: the runner's own trouble."""
+
+    kind: Literal["crash", "timeout", "unavailable", "memory", "machine", "config"]
+    message: str
+    log: str = ""
+
+    @property
+    def blames_pipeline(self) -> bool:
+        return self.kind in ("crash", "timeout")
+
+    @property
+    def signature(self) -> str:
+        """Equal for the same failure in a larger or a smaller piece. One bug may raise any signal."""
+        if self.kind != "crash" or self.message.startswith(PROCESS_ENDED):
+            return self.kind
+        return re.sub(r"[^A-Za-z]+", " ", self.message)[:60]
+
+
+@dataclass(frozen=True)
+class Engagement:
+    """The evidence that a compiler was at work."""
+
+    switched_on: bool = False
+    rewrites: int = 0
+    cinn_kernels: int = 0
+    # What can be switched off: the passes that ran, in order, or the ops that CINN was given.
+    switches: tuple[str, ...] = ()
+
+
+@dataclass
+class Run:
+    # A gradient that the pipeline does not define is left out.
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+    failure: Failure | None = None
+    engagement: Engagement = Engagement()
+    # The tensors whose bits changed on a second run, when one was asked for.
+    varied: Mapping[str, Array] = field(default_factory=dict)
+    # False when an earlier build of the same structure served.
+    compiled: bool = True
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """Moves each float by up to `ulps` units in the last place. The opposite sign mirrors the moves."""
+
+    seed: int
+    ulps: int
+    # The type that an AMP model computes in, whose units apply to its float32 inputs too.
+    coarse: str | None = None
+    # Equal values move apart, most of them upwards, and so does the result of every op.
+    apart: bool = False
+    # Whole numbers move too. Within one op they cannot be a mask that a later op magnifies.
+    whole_numbers: bool = False
+
+
+class PieceRunner(Protocol):
+    """Runs pieces of one graph on one set of inputs, feeding the baseline's values at each cut."""
+
+    @property
+    def seed(self) -> int:
+        """That of the output gradients."""
+
+    def read(self, value: int) -> Array | None:
+        """The baseline's value, if it can be had."""
+
+    def in_double_precision(self) -> PieceRunner:
+        """The same graph and data, with float64 for float32."""
+
+    def with_concrete_shapes(self) -> PieceRunner:
+        """The same, with no unknown dimension in the inputs of a piece."""
+
+    def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
+        """Runs them as one program, under the baseline when no candidate is given."""
+
+    def run_baseline(
+        self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None
+    ) -> Run:
+        """`given` replaces some of the inputs."""
+
+    def run_baseline_filled(self, piece: Piece, byte: int) -> Run:
+        """With all fresh memory holding this byte, which shows what a kernel leaves uninitialised."""
+
+    def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run: ...

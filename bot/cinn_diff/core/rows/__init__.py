@@ -1,0 +1,1 @@
+"""Builds rows from their evidence. Nothing else decides whether a row passes."""

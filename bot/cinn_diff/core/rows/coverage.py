@@ -1,0 +1,65 @@
+"""How much of the compiler a run exercised.
+
+An op is *exercised* when it was in a graph whose results were compared. Coverage asks this of the ops that
+have a decomposition rule in the Paddle under test, and of the ops that the change under test touches.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from ..graphs.cut import Cutter
+from ..results import ChangedOp, Coverage, Results, RuleCoverage
+from .model_row import CallResult, Standing
+
+# Ops that carry constants, inputs and outputs. Nearly every pattern mentions them, and none is about them.
+PLUMBING = frozenset({"data", "feed", "fetch", "full", "full_int_array", "shadow_feed"})
+
+
+def bare_name(op: str) -> str:
+    """One name for an op, its gradients and its in-place form: `pd_op.relu_grad_` is `relu`."""
+    return re.sub(r"((_double|_triple)?_grad)*$", "", op.rpartition(".")[2].rstrip("_"))
+
+
+def exercised_ops(cutter: Cutter, result: CallResult) -> set[str]:
+    """A dead op was not compared, nor was a random one, whose draws were fed in its place."""
+    names = [located.fault.op for located in result.findings.located if located.fault.op]
+    if result.judgement.comparisons and result.standing != Standing.UNJUDGED:
+        live = (cutter.graph.ops[index] for index in cutter.cut(cutter.nodes).ops)
+        names += [name for op in live if not op.draws for name in (op.name, *op.nested)]
+    return set(map(bare_name, names))
+
+
+def coverage_of(
+    exercised: Collection[str], with_rules: Collection[str] | None, changed: Sequence[str] | None
+) -> Coverage:
+    """All are bare names. What is None is not known, and stays so."""
+    rules = None
+    if with_rules is not None:
+        rules = _rule_coverage(len(with_rules), {op for op in with_rules if op not in exercised})
+    return Coverage(rules, None if changed is None else [ChangedOp(op, op in exercised) for op in changed])
+
+
+def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
+    """The coverage of several parts of one run together."""
+    given = [part for part in parts if part]
+    rules = [part.rules for part in given if part.rules]
+    changed = [part.changed for part in given if part.changed is not None]
+    covered = {entry.op for entries in changed for entry in entries if entry.covered}
+    if not given:
+        return None
+    return Coverage(
+        _rule_coverage(rules[0].total, set.intersection(*(set(r.missing) for r in rules))) if rules else None,
+        [ChangedOp(entry.op, entry.op in covered) for entry in changed[0]] if changed else None,
+    )
+
+
+def changed_ops_of(results: Results) -> list[str] | None:
+    """The ops that the run took the change to touch; None when it was given no change."""
+    changed = results.coverage.changed if results.coverage else None
+    return None if changed is None else [entry.op for entry in changed]
+
+
+def _rule_coverage(total: int, missing: Collection[str]) -> RuleCoverage:
+    return RuleCoverage(total, total - len(missing), sorted(missing))

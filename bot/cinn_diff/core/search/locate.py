@@ -1,0 +1,213 @@
+"""From a failing graph to its faults.
+
+A *fault* is a smallest set of nodes on which the two sides disagree, its *slice*, with the first of them to
+go wrong, its *culprit*. To *bypass* a culprit is to take its result from the baseline.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..faults.known_failures import KnownFault, first_match
+from ..graphs.cut import Cutter
+from ..judge.probe import Probe, Prober
+from ..judge.shrink import OutOfTime, shrink
+from ..judge.verdict import Judgement, judge_rest
+from ..results import WITHIN_TOLERANCE, Fault, Phase, SliceOp, SliceValue
+
+# Past this many, a model is broken enough that more would cost GPU time and tell little.
+MOST_NEW_FAULTS = 3
+MOST_OPS_DRAWN = 12
+
+
+@dataclass
+class Located:
+    fault: Fault
+    nodes: tuple[int, ...]
+    culprit: int | None
+    probe: Probe
+    # For a crash that a wrong result led to: the probe that shows that result.
+    cause: Probe | None = None
+    matched: KnownFault | None = None
+
+    @property
+    def known(self) -> KnownFault | None:
+        """The entry that excuses it."""
+        return self.matched if self.matched and self.matched.allows(self.fault.occurrences) else None
+
+
+@dataclass
+class Findings:
+    located: list[Located] = field(default_factory=list)
+    # With every located fault bypassed, what is left is within tolerance.
+    rest_passes: bool = False
+    rest_rewrites: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+class Locator:
+    def __init__(self, prober: Prober, known: Sequence[KnownFault], has_time: Callable[[], bool]) -> None:
+        self.prober = prober
+        self.cutter = prober.cutter
+        self.known = known
+        self._has_time = has_time
+        # Whether a known failure passes must not depend on the budget, so only a new fault ends its search.
+        self._may_be_excused = bool(known)
+
+    def has_time(self) -> bool:
+        return self._may_be_excused or self._has_time()
+
+    def find_faults(self, judgement: Judgement) -> Findings:
+        """Locates a fault, bypasses it and judges the rest, until the rest passes."""
+        findings = Findings()
+        remaining = list(self.cutter.nodes)
+        latest: Located | None = None
+        while judgement.evidence and judgement.suspects:
+            # The rest still fails, most likely because the last fault recurs in it.
+            found = list(self._failing_twins(latest, remaining)) if latest else []
+            latest = None if found else self.locate(judgement.suspects, judgement.evidence)
+            for located in [latest] if latest else found:
+                self._may_be_excused &= _add(findings, located).known is not None
+                remaining = [node for node in remaining if node != located.culprit]
+            if reason := self._reason_to_stop(findings):
+                findings.notes.append(reason)
+                return findings
+            judgement = judge_rest(self.prober, remaining) if remaining else Judgement("pass")
+        findings.rest_passes = judgement.status in WITHIN_TOLERANCE
+        findings.rest_rewrites = judgement.engagement.rewrites
+        if not findings.rest_passes and findings.located:
+            findings.notes.append(f"With its faults bypassed, the rest does not pass. {judgement.message}")
+        return findings
+
+    def _reason_to_stop(self, findings: Findings) -> str | None:
+        if not self.has_time():
+            return "The search ran out of time; raise search_budget to let it finish."
+        if findings.located[-1].culprit is None:
+            return "The search lost the fault: it did not come back in a slice."
+        if sum(found.known is None for found in findings.located) >= MOST_NEW_FAULTS:
+            return "The rest of the model was not checked, so it may hold more faults."
+        return None
+
+    def _probe(self, nodes: Sequence[int]) -> Probe:
+        if not self.has_time():
+            raise OutOfTime
+        return self.prober.probe(nodes)
+
+    def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
+        shrunk = shrink(self.cutter, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
+        nodes = shrunk.nodes
+        if not shrunk.finished or (probe := self.prober.probe(nodes)).kind != evidence.kind:
+            probe = evidence if len(nodes) == len(suspects) else self.prober.probe(nodes)
+            return self._describe(nodes, probe, None, None)
+        culprit, phase = self._first_to_go_wrong(nodes, probe)
+        if probe.failure:
+            # When a later op only crashes on the culprit's result, that result is the smaller evidence.
+            place = nodes.index(culprit)
+            cause = nodes[: place + 1] if phase == "forward" else nodes[place:]
+            if (wrong := self.prober.probe(cause)).mismatch:
+                return self._describe(cause, probe, culprit, phase, wrong)
+        return self._describe(nodes, probe, culprit, phase)
+
+    def _first_to_go_wrong(self, nodes: tuple[int, ...], probe: Probe) -> tuple[int, Phase]:
+        """A slice may end in an innocent op that only magnifies the error, or crashes on it."""
+        for count in range(1, len(nodes)):
+            if self.prober.spoils(nodes[:count], nodes[count:]):
+                return nodes[count - 1], "forward"
+        piece = self.cutter.cut(nodes)
+        if not piece.gradients or (
+            probe.mismatch and probe.mismatch.tensor not in self.cutter.gradient_names(piece)
+        ):
+            return nodes[-1], "forward"
+        if probe.failure and self.prober.probe_piece(piece.forward_only()).outcome == "bad":
+            return nodes[-1], "forward"
+        for start in range(len(nodes) - 1, 0, -1):
+            if self.prober.probe(nodes[start:]).outcome == "bad":
+                return nodes[start], "backward"
+        return nodes[0] if probe.mismatch else nodes[-1], "backward"
+
+    def _failing_twins(self, located: Located, remaining: Sequence[int]) -> Iterator[Located]:
+        """A compiler's fault recurs wherever its pattern does; each place costs one probe, not a search."""
+        allowed = set(remaining)
+        assert located.culprit is not None
+        for node in remaining:
+            twin = match_pattern(self.cutter, located.nodes, located.culprit, node)
+            if twin and allowed.issuperset(twin) and self.has_time():
+                probe = self.prober.probe(twin)
+                if probe.symptom == (located.cause or located.probe).symptom:
+                    allowed.remove(node)
+                    seen, cause = (located.probe, probe) if located.cause else (probe, None)
+                    yield self._describe(twin, seen, node, located.fault.phase, cause)
+
+    def _describe(
+        self,
+        nodes: tuple[int, ...],
+        probe: Probe,
+        culprit: int | None,
+        phase: Phase | None,
+        cause: Probe | None = None,
+    ) -> Located:
+        ops = self.cutter.graph.ops
+        shown = [node for node in nodes if node == culprit or self.cutter.needs[node]]
+        fault = Fault(
+            op=None,
+            phase=phase,
+            slice=[ops[node].name for node in shown],
+            symptom=probe.symptom,
+            minimal=culprit is not None,
+            mismatch=(cause or probe).mismatch,
+            message=probe.failure.message if probe.failure else None,
+            graph=[self._draw(node, node == culprit) for node in shown if len(shown) <= MOST_OPS_DRAWN],
+        )
+        if culprit is None:
+            return Located(fault, nodes, None, probe)
+        fault = replace(fault, op=ops[culprit].name, layer=ops[culprit].layer, source=ops[culprit].source)
+        if known := first_match(self.known, fault):
+            fault.known_reason = known.reason
+        return Located(fault, nodes, culprit, probe, cause, known)
+
+    def _draw(self, node: int, culprit: bool) -> SliceOp:
+        graph = self.cutter.graph
+
+        def drawn(ids: Sequence[int]) -> list[SliceValue]:
+            return [SliceValue(i, graph.values[i].shape, str(graph.values[i].dtype)) for i in ids]
+
+        used = self.cutter.cut([node]).outputs
+        return SliceOp(graph.ops[node].name, drawn(self.cutter.needs[node]), drawn(used), culprit)
+
+
+def match_pattern(cutter: Cutter, pattern: Sequence[int], anchor: int, start: int) -> tuple[int, ...] | None:
+    """The nodes around `start` that are named and wired as `pattern` is around `anchor`."""
+    ops = cutter.graph.ops
+    if ops[start].name != ops[anchor].name:
+        return None
+    twin = {anchor: start}
+    order = [anchor]
+    for node in order:
+        for side in (cutter.producers, cutter.consumers):
+            for wanted in side(node):
+                if wanted in pattern and wanted not in twin:
+                    free = (n for n in side(twin[node]) if n not in twin.values())
+                    found = next((n for n in free if ops[n].name == ops[wanted].name), None)
+                    if found is None:
+                        return None
+                    twin[wanted] = found
+                    order.append(wanted)
+    return tuple(sorted(twin.values())) if len(twin) == len(pattern) else None
+
+
+def same_fault(first: Fault, second: Fault) -> bool:
+    keys = ("op", "phase", "slice", "symptom")
+    return first.op is not None and all(getattr(first, key) == getattr(second, key) for key in keys)
+
+
+def _add(findings: Findings, located: Located) -> Located:
+    """Gives the entry that stands for it. At more places than a known failure allows, the fault is new."""
+    for earlier in findings.located:
+        if earlier.matched == located.matched and same_fault(earlier.fault, located.fault):
+            earlier.fault.occurrences += 1
+            if not earlier.known:
+                earlier.fault.known_reason = None
+            return earlier
+    findings.located.append(located)
+    return located

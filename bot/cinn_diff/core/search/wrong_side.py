@@ -1,0 +1,126 @@
+"""Says which side of a located fault is wrong, where evidence can. The baseline has faults of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array, widen
+from ..graphs.cut import Piece, readings
+from ..graphs.made_up_data import output_gradient
+from ..judge.compare import Tolerance, compare_tensors, tolerance_for
+from ..judge.probe import Prober
+from ..results import Mismatch, Side
+from .locate import Located
+
+# The step of a finite difference in float64, relative to the element.
+STEP = 1e-6
+# A gradient is the derivative when it is this much nearer to it than the other side's is.
+NEARER = 0.05
+
+
+@dataclass(frozen=True)
+class SideEvidence:
+    wrong: Side | None = None
+    sentence: str | None = None
+
+
+def wrong_side(prober: Prober, located: Located, guilty_pass: str | None, unstable: bool) -> SideEvidence:
+    if located.probe.failure:
+        return SideEvidence("candidate", "The baseline runs the same ops on the same inputs.")
+    if unstable:
+        return SideEvidence("candidate", "It differs from itself, and the baseline does not.")
+    if guilty_pass:
+        return SideEvidence(
+            "candidate", f"With only the passes before {guilty_pass}, it agrees with the baseline."
+        )
+    mismatch, piece = located.probe.mismatch, prober.cutter.cut(located.nodes)
+    if not mismatch or not mismatch.worst or mismatch.tensor not in readings(prober.cutter.graph, piece):
+        return SideEvidence()
+    return _by_finite_differences(prober, piece, mismatch) or _by_double_precision(
+        prober, piece, mismatch.tensor
+    )
+
+
+def _by_double_precision(prober: Prober, piece: Piece, name: str) -> SideEvidence:
+    narrow, wide = prober.runner, prober.runner.in_double_precision()
+    runs = [
+        run.tensors.get(name)
+        for runner in (narrow, wide)
+        for run in (runner.run_baseline(piece), runner.run_candidate(piece, prober.candidate))
+    ]
+    baseline, candidate, exact, other = runs
+    if (
+        baseline is None
+        or candidate is None
+        or exact is None
+        or other is None
+        or exact.dtype == baseline.dtype
+    ):
+        return SideEvidence()
+    # Sized by the float32 result, because what cancels in float64 would leave no tolerance at all.
+    usual = tolerance_for(baseline, prober.rules.tolerances)
+    tolerance = Tolerance(usual.rtol, usual.atol * max(usual.unit(baseline), usual.unit(exact)), scaled=False)
+
+    def is_off(array: Array) -> bool:
+        return compare_tensors(name, exact, widen(array), tolerance, detailed=False).mismatch is not None
+
+    if is_off(other):
+        return SideEvidence(
+            None, "The two differ in float64 too, so it is their logic and not lost precision."
+        )
+    if is_off(baseline) == is_off(candidate):
+        return SideEvidence(
+            None, "The two agree in float64, so precision was lost, but not by one side alone."
+        )
+    wrong: Side = "baseline" if is_off(baseline) else "candidate"
+    return SideEvidence(wrong, f"The two agree in float64, and only the {wrong} is far from that result.")
+
+
+def _by_finite_differences(prober: Prober, piece: Piece, mismatch: Mismatch) -> SideEvidence | None:
+    read = readings(prober.cutter.graph, piece)[mismatch.tensor]
+    if read.role != "gradient" or (fed := prober.runner.read(read.value)) is None or fed.dtype.kind != "f":
+        return None
+    for element in mismatch.worst:
+        slope = _slope(prober, piece, read.value, widen(fed), tuple(element.index))
+        if slope is None:
+            continue
+        sides: dict[Side, float] = {
+            "baseline": float(element.baseline),
+            "candidate": float(element.candidate),
+        }
+        gaps = {side: abs(value - slope) if np.isfinite(value) else np.inf for side, value in sides.items()}
+        right, wrong = sorted(gaps, key=gaps.__getitem__)
+        if gaps[right] <= NEARER * min(gaps[wrong], abs(slope) + 0.01):
+            found = f"Finite differences give {slope:.5g} at {element.index}"
+            return SideEvidence(wrong, f"{found}, as the {right} does. The {wrong} gives {sides[wrong]:.5g}.")
+    return None
+
+
+def _slope(prober: Prober, piece: Piece, value: int, fed: Array, index: tuple[int, ...]) -> float | None:
+    """The derivative of the outputs, weighted by their gradients. None at a kink, where there is none."""
+    graph, runner = prober.cutter.graph, prober.runner.in_double_precision()
+    if not np.isfinite(fed[index]):
+        return None
+    step = STEP * max(1e-3, abs(float(fed[index])))
+    runs = []
+    for move in (-step, 0.0, step):
+        moved = fed.copy()
+        moved[index] += move
+        runs.append(runner.run_baseline(piece.forward_only(), given={value: moved}).tensors)
+    slopes = np.zeros(2)
+    for output in (output for output in piece.outputs if graph.values[output].differentiable):
+        results = [run.get(graph.name(output)) for run in runs]
+        before, here, after = results
+        if before is None or here is None or after is None or not before.shape == here.shape == after.shape:
+            return None
+        weights = output_gradient(runner.seed, output, list(here.shape), "float64")
+        with np.errstate(all="ignore"):
+            for side, change in enumerate((here - before, after - here)):
+                slopes[side] += np.sum(weights * np.real(change), where=np.isfinite(here)) / step
+    # At the edge of an op's domain only one side has a slope.
+    finite = slopes[np.isfinite(slopes)]
+    if not finite.size or not np.isclose(finite[0], finite[-1], rtol=1e-3, atol=1e-5):
+        return None
+    return float(finite.mean())

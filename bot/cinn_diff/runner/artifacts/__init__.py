@@ -1,0 +1,1 @@
+"""The output folder, and the tests, reproducers and dumps that are written to it."""

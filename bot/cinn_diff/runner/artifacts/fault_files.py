@@ -1,0 +1,234 @@
+"""Saves what an engineer opens next for a located fault: a test, a reproducer and the compiler's dumps.
+
+They are made and tried in a scratch folder, and only then copied to the output folder. Rows that show one
+fault share the files of the first.
+"""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import time
+import traceback
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ...core.errors import CannotJudge
+from ...core.graphs.cut import Piece
+from ...core.judge.runs import Failure
+from ...core.pipelines import STATIC, Pipeline
+from ...core.rows.model_row import Diagnosis
+from ...core.search.locate import Located
+from ...wire.capture_files import GRAPH, PROGRAM, TENSORS, Call, write_call
+from ...wire.tensors import append_tensor
+from ..processes.child_process import Child
+from ..processes.piece_runner import WorkerPieceRunner
+from ..processes.worker_client import START_SECONDS
+from .one_file_test import TEST_FILES, OneFileTest, write_test
+from .reproduce import EXIT_STATUS, Reproduction
+
+PACKAGE = Path(__file__).resolve().parents[2]
+REPRO, REPRO_DATA, IR = "repro.py", "repro_data", "ir"
+# The part of this package that a reproducer carries. It needs only Paddle and NumPy.
+KIT = (
+    *("__init__.py", "core/**/*.py", "wire/*.py", "worker/*.py", "worker/pipelines/*.py"),
+    *("runner/__init__.py", "runner/processes/*.py", "runner/artifacts/__init__.py"),
+    "runner/artifacts/reproduce.py",
+)
+SCRIPT = f'''#!/usr/bin/env python3
+"""Runs one failing slice on both sides, with the Paddle of the Python that runs this file.
+
+Exits with 1 while the fault is there, 0 once it is gone, and 125 when it cannot tell, so that
+`git bisect run` can use it. It needs Paddle, NumPy and the folder {REPRO_DATA} beside it.
+"""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+data = Path(__file__).resolve().parent / "{REPRO_DATA}"
+try:
+    load = runpy.run_path(str(data / "{PACKAGE.name}" / "worker" / "boot.py"))["load"]
+    sys.exit(load("runner.artifacts.reproduce").reproduce(data))
+except Exception:
+    traceback.print_exc()
+    sys.exit({EXIT_STATUS["unusable"]})
+'''
+
+
+@dataclass(frozen=True)
+class FaultOrder:
+    runner: WorkerPieceRunner
+    case: Reproduction
+    located: Located
+    with_dumps: bool
+    # Whether each file is also run in a process of its own before it is offered.
+    try_it: bool
+
+
+class SharedFiles:
+    """The files that a run has written, by their fault."""
+
+    def __init__(self) -> None:
+        self._by_fault: dict[Hashable, Diagnosis] = {}
+        self._faults_in: dict[Path, list[Hashable]] = {}
+
+    def get(self, fault: Hashable) -> Diagnosis | None:
+        return self._by_fault.get(fault)
+
+    def add(self, fault: Hashable, row: Path, files: Diagnosis) -> None:
+        self._by_fault[fault] = files
+        self._faults_in.setdefault(row, []).append(fault)
+
+    def forget(self, row: Path) -> None:
+        for fault in self._faults_in.pop(row, ()):
+            self._by_fault.pop(fault, None)
+
+
+@dataclass
+class FaultFolders:
+    """Hands out a row's own folder for its first fault, and one inside it for each further fault."""
+
+    out: Path
+    row: Path
+    shared: SharedFiles = field(default_factory=SharedFiles)
+    _count: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    def next(self) -> Path:
+        number = next(self._count)
+        return self.row if number == 1 else self.row / f"fault-{number}"
+
+
+def with_files(found: Diagnosis, order: FaultOrder, folders: FaultFolders) -> Diagnosis:
+    """Trouble here costs the files, and never the verdict."""
+    fault, case = order.located.fault, order.case
+    failure = order.located.probe.failure
+    way = (fault.op, fault.phase, fault.symptom, *fault.slice, failure and failure.signature)
+    identity = (case.setup, case.candidate, found.blame.guilty_pass, found.blame.stage, way)
+    if not (files := folders.shared.get(identity)):
+        try:
+            files = _write_files(order, found.blame.guilty_pass, folders)
+        except OSError as problem:
+            files = Diagnosis(
+                notes=(f"No reproducer could be written: {problem.strerror or 'the disk may be full'}.",)
+            )
+        except Exception as problem:
+            order.runner.pool.log.add(traceback.format_exc().encode())
+            files = Diagnosis(notes=(f"cinn-diff itself failed while it wrote the reproducer: {problem!r}",))
+        if fault.op and files.repro:
+            folders.shared.add(identity, folders.row, files)
+    return replace(files, blame=found.blame, side=found.side, notes=found.notes + files.notes)
+
+
+@contextmanager
+def whole_or_absent(*paths: Path) -> Iterator[None]:
+    """If writing these files and folders fails, none of them is left."""
+    try:
+        yield
+    except OSError:
+        for path in paths:
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise
+
+
+def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolders) -> Diagnosis:
+    # Not the scratch folder itself, whose private mode would be copied.
+    draft, folder, notes = order.runner.new_scratch() / "files", folders.next(), []
+    draft.mkdir()
+
+    def final(path: Path) -> str:
+        return str((folder / path.relative_to(draft)).relative_to(folders.out))
+
+    piece = order.runner.cutter.cut(order.case.nodes)
+    dumps = (
+        save_dumps(order.runner, piece, order.case.candidate, guilty_pass, draft) if order.with_dumps else []
+    )
+    files = Diagnosis(files=tuple(map(final, dumps)))
+    if write_reproducer(order.runner, order.case, draft, order.try_it):
+        files = replace(files, repro=final(draft / REPRO))
+        op = order.located.fault.op or "the slice"
+        try:
+            test = _tried_test(order, draft)
+            files = replace(files, test=final(test.path), code=test.code)
+        except CannotJudge as reason:
+            notes.append(f"There is no one-file test of {op}, only {REPRO}: {reason}.")
+    else:
+        notes.append("No reproducer is offered: the slice did not fail again in a fresh process.")
+    with whole_or_absent(*(folder / made.name for made in draft.iterdir())):
+        shutil.copytree(draft, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    return replace(files, notes=tuple(notes))
+
+
+def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
+    test = write_test(order.runner, order.case, order.located, folder)
+    if order.try_it and not _run(order.runner, order.case, test.path, test.pipeline):
+        for file in folder.glob(TEST_FILES):
+            file.unlink()
+        raise CannotJudge("as plain Paddle calls, it did not fail again in a fresh process")
+    return test
+
+
+def write_reproducer(
+    runner: WorkerPieceRunner, case: Reproduction, folder: Path, try_it: bool = True
+) -> bool:
+    """True when it was written and, if it was tried, showed the fault. One that did not is removed."""
+    inputs = runner.cutter.cut(case.nodes).inputs
+    sets = [each.feeds(inputs) for each in (runner.first_set, runner) if each]
+    if len(usable := [feeds for feeds in sets if not isinstance(feeds, Failure)]) < len(sets):
+        return False
+    data = folder / REPRO_DATA
+    for source in (file for pattern in KIT for file in PACKAGE.glob(pattern)):
+        copy = data / PACKAGE.name / source.relative_to(PACKAGE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, copy)
+    for name in (PROGRAM, GRAPH):
+        shutil.copyfile(runner.call.folder / name, data / name)
+    copies = {
+        at: append_tensor(data / TENSORS, at.read())
+        for at in dict.fromkeys(at for feeds in usable for at in feeds.values())
+    }
+    first, *second = (
+        Call(data, {value: copies[at] for value, at in feeds.items()}, {}, runner.call.training, runner.seed)
+        for feeds in usable
+    )
+    write_call(replace(first, second=second[0] if second else None))
+    case.write(data)
+    (folder / REPRO).write_text(SCRIPT)
+
+    if (
+        shows_fault := not try_it
+        or _run(runner, case, folder / REPRO, Pipeline(STATIC.name)) == EXIT_STATUS["bad"]
+    ):
+        for cache in list(data.rglob("__pycache__")):
+            shutil.rmtree(cache)
+    else:
+        shutil.rmtree(data)
+        (folder / REPRO).unlink()
+    return shows_fault
+
+
+def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path, pipeline: Pipeline) -> int | None:
+    pool, deadlines = runner.pool, case.setup.deadlines
+    # The baseline, the candidate and its control each have their own deadlines inside it.
+    limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
+    child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), pool.scratch)
+    try:
+        while child.exit_status is None and time.monotonic() < limit:
+            child.wait_briefly(pool.log)
+        return child.exit_status
+    finally:
+        child.end()
+
+
+def save_dumps(
+    runner: WorkerPieceRunner, piece: Piece, candidate: Pipeline, guilty_pass: str | None, folder: Path
+) -> list[Path]:
+    dumps = folder / IR
+    dumps.mkdir(parents=True, exist_ok=True)
+    flags = {name: value.format(folder=dumps) for name, value in candidate.kind.dump_env.items()}
+    runner.save_ir(piece, candidate.with_env(flags), dumps, guilty_pass)
+    return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

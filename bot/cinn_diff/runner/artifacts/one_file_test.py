@@ -1,0 +1,239 @@
+"""Writes a fault as a *one-file test*: a short unittest of plain Paddle calls, which is also a model file.
+
+The slice is spelt as calls and run. Then its data is made simpler for as long as the same failure stays.
+"""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...core.arrays import dtype_name
+from ...core.code.printing import MODULE, WIDTH, call_lines, is_plain
+from ...core.code.snippet import Datum, Draft, croppings
+from ...core.errors import CannotJudge
+from ...core.graphs.cut import readings
+from ...core.judge.compare import EXACT, Tolerance, tolerance_for
+from ...core.judge.runs import PROCESS_ENDED, Failure
+from ...core.pipelines import Pipeline
+from ...core.results import Code, Mismatch
+from ...core.rows.coverage import bare_name
+from ...core.search.locate import Located
+from ...report.rendering import bundled_folder, render
+from ...wire.requests import SpellCalls, TryTest
+from ..processes.piece_runner import WorkerPieceRunner
+from .reproduce import Reproduction
+
+TEST_FILES = "test_fault_*"
+# What making the data simpler may cost, in trials. One that ends its worker costs several.
+MOST_TRIALS = 20
+TRIALS_PER_RESTART = 5
+SEEDS = (0, 1)
+# A simpler draft that hangs is of no use, so it gets only this long, and this many times what the first took.
+SPARE_SECONDS, PATIENCE = 10, 3
+
+
+@dataclass(frozen=True)
+class OneFileTest:
+    path: Path
+    code: Code
+    # That under which it fails, with none of the config's variables but the flags that the file sets itself.
+    pipeline: Pipeline
+
+
+@dataclass(frozen=True)
+class _Form:
+    # The predictor first runs on other inputs, for a build that keeps what it saw first.
+    second_run: bool
+    # In-place ops are called as such, for a pass that matches only those.
+    in_place: bool
+    training: bool
+
+
+def write_test(runner: WorkerPieceRunner, case: Reproduction, located: Located, folder: Path) -> OneFileTest:
+    """Raises CannotJudge, with a clause that says why, for a fault that cannot be written so."""
+    if located.probe.symptom == "timeout":
+        raise CannotJudge("it would hang")
+    for side in (case.setup.baseline, case.candidate):
+        if not (bundled_folder() / _side_template(side)).exists():
+            raise CannotJudge(f"there is no plain code for the pipeline {side.name}")
+    for form in _forms(runner, case, located):
+        writer = _Writer(runner, case, located, form)
+        if writer.shows_the_fault():
+            draft = writer.simplest()
+            return OneFileTest(writer.write(draft, folder), draft.code, writer.pipeline)
+    raise CannotJudge("as plain Paddle calls, its ops do not fail in that way")
+
+
+def _forms(runner: WorkerPieceRunner, case: Reproduction, located: Located) -> Iterator[_Form]:
+    """The shortest first. Each addition is tried only where it could be what the fault needs."""
+    piece = runner.cutter.cut(case.nodes)
+    trains = bool(piece.gradients)
+    overwrites = any(runner.cutter.graph.ops[index].name.endswith("_") for index in piece.ops)
+    choices = (
+        (False, bool(runner.first_set) and case.candidate.kind.exports),
+        (False, overwrites),
+        (trains and located.fault.phase == "backward", trains),
+    )
+    return itertools.starmap(_Form, itertools.product(*map(dict.fromkeys, choices)))
+
+
+def _side_template(side: Pipeline) -> str:
+    return f"test/{side.name}.py.j2"
+
+
+class _Writer:
+    def __init__(self, runner: WorkerPieceRunner, case: Reproduction, located: Located, form: _Form) -> None:
+        self.runner, self.case, self.located = runner, case, located
+        self.training, self.second_run = form.training, form.second_run
+        flags = tuple(pair for pair in case.candidate.env if pair[0].startswith("FLAGS_"))
+        self.pipeline = Pipeline(case.candidate.name, env=flags)
+        self.evidence = located.cause or located.probe
+        self.piece = runner.cutter.cut(case.nodes)
+        self.data = self._data()
+        names = tuple(f"self.{it.name}" if it.is_weight else it.name for it in self.data.values())
+        request = SpellCalls(str(runner.call.folder), self.piece, names, form.in_place)
+        spelt = runner.ask("baseline", case.setup.baseline, request)
+        if isinstance(spelt, Failure):
+            raise CannotJudge(spelt.message.rstrip("."))
+        self.draft, self.outputs = Draft(tuple(self.data.values()), tuple(spelt.calls)), spelt.outputs
+        self.in_place = spelt.in_place
+        if not is_plain(self.draft.code):
+            raise CannotJudge("an attribute of its ops has no plain spelling")
+        self.tolerances, self.place, self.around = self._comparison()
+        self._shown: str | None = None
+        self._trials = 0
+        self._deadlines = runner.setup.deadlines
+
+    def shows_the_fault(self) -> bool:
+        start = time.monotonic()
+        self._shown = self._try(self.draft)
+        enough = SPARE_SECONDS + PATIENCE * (time.monotonic() - start)
+        self._deadlines = replace(self._deadlines, compile=min(enough, self._deadlines.compile))
+        if self.evidence.failure:
+            # Any other exception could be that of the test's own scaffolding.
+            return self._shown == self.evidence.failure.signature
+        return self._shown in ("values", "nan", "shape", "dtype")
+
+    def simplest(self) -> Draft:
+        draft = self.draft
+        for sizes in croppings(draft.sizes):
+            if self._trials < MOST_TRIALS and set(sizes) <= set(draft.sizes):
+                draft = self._better(draft.cropped(sizes, self.around)) or draft
+        draft = self._better(draft.rounded()) or draft
+        drawn = (self._better(replace(draft, seed=seed)) for seed in SEEDS if draft.large)
+        return next(filter(None, drawn), draft)
+
+    def write(self, draft: Draft, folder: Path) -> Path:
+        case, fault = self.case, self.located.fault
+        path = folder / f"test_fault_{bare_name(fault.op or 'slice')}.py"
+        saved = draft.large if draft.seed is None else {}
+        data = (f"{datum.name} = {draft.expression(datum)}" for datum in draft.data)
+        values = {
+            "fault": fault,
+            "sides": {"baseline": case.setup.baseline, "candidate": case.candidate},
+            "templates": [_side_template(side) for side in (case.setup.baseline, case.candidate)],
+            "device": case.setup.device,
+            "variables": {**case.candidate.kind.env, **dict(self.pipeline.env)},
+            "training": self.training,
+            "inputs": [datum for datum in draft.data if not datum.is_weight],
+            "weights": [datum for datum in draft.data if datum.is_weight],
+            "seed": draft.seed,
+            "saved": bool(saved),
+            "data": [
+                line
+                for text in data
+                for line in textwrap.wrap(text, WIDTH - 4, subsequent_indent="    ", break_on_hyphens=False)
+            ],
+            "second_run": self.second_run,
+            "in_place": self.in_place,
+            "calls": [
+                line
+                for call in draft.calls
+                for line in call_lines(call, WIDTH - 8, "" if call.function in self.in_place else MODULE)
+            ],
+            "outputs": self.outputs,
+            "tolerances": [(it.rtol, it.atol) for it in self.tolerances],
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(render("test/test.py.j2", values))
+        if saved:
+            np.savez_compressed(path.with_suffix(".npz"), **saved)  # type: ignore[arg-type]
+        return path
+
+    def _better(self, draft: Draft) -> Draft | None:
+        return draft if self._try(draft) == self._shown else None
+
+    def _try(self, draft: Draft) -> str | None:
+        """How it fails: a mismatch's symptom, or a crash's signature. None when the candidate does not."""
+        request = TryTest(
+            str(self.write(draft, self.runner.new_scratch())), self.place, self.tolerances[self.place]
+        )
+        answer = self._ask(request)
+        self._trials += 1
+        if not isinstance(answer, Failure):
+            return answer.symptom if answer else None
+        if answer.kind == "timeout" or answer.message.startswith(PROCESS_ENDED):
+            self._trials += TRIALS_PER_RESTART
+        if answer.kind != "crash":
+            return None
+        baseline = self._ask(replace(request, baseline_only=True))
+        return None if isinstance(baseline, Failure) else answer.signature
+
+    def _ask(self, request: TryTest) -> Mismatch | Failure | None:
+        runner = self.runner
+        return runner.pool.ask("candidate", self.pipeline, runner.setup.device, request, self._deadlines)
+
+    def _data(self) -> dict[int, Datum]:
+        found: dict[int, Datum] = {}
+        for value in self.piece.inputs:
+            described, array = self.runner.cutter.graph.values[value], self.runner.read(value)
+            if array is None or dtype_name(array) == "bfloat16":
+                raise CannotJudge("NumPy cannot hold one of its inputs")
+            number = sum(it.is_weight == described.parameter for it in found.values())
+            found[value] = Datum(
+                f"{'w' if described.parameter else 'x'}{number}",
+                array,
+                described.parameter,
+                self.training and value in self.piece.gradients,
+                tuple(axis for axis, size in enumerate(described.shape) if size < 0),
+            )
+        return found
+
+    def _comparison(self) -> tuple[list[Tolerance], int, dict[int, int]]:
+        """The tolerance of each result, the place of the wrong one, and its worst index by size.
+
+        Only the wrong one has its `atol` scaled down, since the test cannot tell noise from a fault.
+        """
+        reads = readings(self.runner.cutter.graph, self.piece)
+        gradients = sorted(
+            (name for name, read in reads.items() if read.role == "gradient" and self.training),
+            key=lambda name: self.data[reads[name].value].is_weight,
+        )
+        names = [*(name for name, read in reads.items() if read.role == "output"), *gradients]
+        expected, mismatch = self.runner.run_baseline(self.piece).tensors, self.evidence.mismatch
+        tolerances: list[Tolerance] = []
+        place, around = 0, {}
+        for name in names:
+            tolerance = (
+                tolerance_for(expected[name], self.case.rules.tolerances) if name in expected else EXACT
+            )
+            if mismatch and name == mismatch.tensor:
+                place = len(tolerances)
+                if name in expected:
+                    tolerance = replace(
+                        tolerance, atol=float(f"{tolerance.atol * tolerance.unit(expected[name]):.2g}")
+                    )
+                    around = {
+                        n: at
+                        for worst in mismatch.worst[:1]
+                        for n, at in zip(expected[name].shape, worst.index, strict=True)
+                    }
+            tolerances.append(replace(tolerance, scaled=False))
+        return tolerances, place, around

@@ -1,0 +1,106 @@
+"""The output folder: one run at a time, nothing stale in it, and nothing written outside it."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...core.errors import CannotJudge
+from ...core.results import Fault, Results
+from ...core.rows.case_row import fault_identity
+from ...core.rows.coverage import bare_name
+from ...formats.atomic_write import write_atomically
+from ...formats.results_file import write_results
+from ...report.report_files import write_report_folder
+from ..processes.worker_log import Log
+from .fault_files import IR, REPRO, REPRO_DATA
+from .one_file_test import TEST_FILES
+
+REPORTS = ("results.json", "report.md", "junit.xml")
+LOG = "worker.log"
+CASE_FILE = "case.py"
+LONGEST_FOLDER_NAME = 48
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def claim_output(out: Path, keep: bool = False) -> Iterator[None]:
+    """Comes before anything that can fail, so that old results are never taken for new ones.
+
+    `keep` leaves them, for a run that builds on them.
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    # The folder itself is locked, so that no lock file is left in it.
+    descriptor = os.open(out, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotJudge(f"Another run is writing to {out}. Give this one its own --out.") from None
+        for name in () if keep else REPORTS:
+            (out / name).unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def write_reports(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
+    """On a full disk, the rows' files make room for the verdict, and then the other two reports do."""
+    try:
+        write_report_folder(results, out, templates)
+    except OSError as problem:
+        if problem.errno not in DISK_FULL:
+            raise
+        _write_on_a_full_disk(results, out, templates)
+
+
+def _write_on_a_full_disk(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
+    for row in results.models:
+        clear_row_folder(row_folder(out, row.name))
+        row.first_failing_op = row.first_failing_op and row.first_failing_op.without_files()
+        row.other_faults = [fault.without_files() for fault in row.other_faults]
+    for name in REPORTS:
+        (out / name).unlink(missing_ok=True)
+    results.notes.append("The disk was full, so the reproducers and logs were removed to keep the results.")
+    write_results(results, out / "results.json")
+    with suppress(OSError):
+        write_report_folder(results, out, templates)
+
+
+def row_folder(out: Path, name: str) -> Path:
+    """A name that is not safe as it is gets a hash, so that two rows never share a folder."""
+    safe = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:LONGEST_FOLDER_NAME]
+    if safe != name or name in REPORTS:
+        safe = f"{safe or 'model'}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+    return out / safe
+
+
+def fault_folder(row: Path, fault: Fault) -> Path:
+    """For a fault of a row of cases. It is named by its case too, so that no two shards use one folder."""
+    key = repr((fault_identity(fault), fault.case_label)).encode()
+    return (
+        row
+        / f"fault-{int(hashlib.sha256(key).hexdigest(), 16) % 10**6:06}-{bare_name(fault.op or 'unknown')}"
+    )
+
+
+def keep_log(folder: Path, log: Log) -> None:
+    """A full disk must not cost the row its verdict."""
+    with suppress(OSError):
+        write_atomically(folder / LOG, log.contents())
+
+
+def clear_row_folder(folder: Path) -> None:
+    """Removes only what a run writes, because --out may name a folder that holds other things."""
+    if (folder / LOG).exists() or (folder / REPRO_DATA).exists():
+        for stale in (folder / REPRO_DATA, folder / IR, *folder.glob("fault-[0-9]*")):
+            shutil.rmtree(stale, ignore_errors=True)
+        for file in (folder / REPRO, folder / LOG, *folder.glob(TEST_FILES)):
+            file.unlink(missing_ok=True)

@@ -1,0 +1,87 @@
+"""What a repro.py runs. It judges one slice with the same code as the run that found it."""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import CannotJudge
+from ...core.graphs.cut import Cutter
+from ...core.judge.compare import Tolerance
+from ...core.judge.probe import Probe, Prober, Rules
+from ...core.pipelines import Pipeline
+from ...wire.capture_files import VERSION, read_calls, read_graph
+from ..processes.piece_runner import Setup, WorkerPieceRunner
+from ..processes.worker_client import Deadlines
+from ..processes.worker_pool import open_pool
+
+CASE = "case.json"
+# As `git bisect run` reads them.
+EXIT_STATUS = {"good": 0, "bad": 1, "unusable": 125}
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    nodes: tuple[int, ...]
+    setup: Setup
+    candidate: Pipeline
+    rules: Rules
+
+    def write(self, folder: Path) -> None:
+        (folder / CASE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1))
+
+    @classmethod
+    def read(cls, folder: Path) -> Reproduction:
+        data = json.loads((folder / CASE).read_text())
+        if data["version"] != VERSION:
+            raise CannotJudge(f"{folder} was written by another version of cinn-diff; run its own repro.py.")
+        setup, rules = data["setup"], data["rules"]
+        rules["tolerances"] = {dtype: Tolerance(**bounds) for dtype, bounds in rules["tolerances"].items()}
+        # Whether integers are exact is no longer a setting.
+        rules.pop("exact_integers", None)
+        return cls(
+            tuple(data["nodes"]),
+            Setup(_pipeline(setup["baseline"]), setup["device"], Deadlines(**setup["deadlines"])),
+            _pipeline(data["candidate"]),
+            Rules(**rules),
+        )
+
+
+def _pipeline(data: dict[str, Any]) -> Pipeline:
+    return Pipeline(
+        data["name"], tuple(data["passes"]), tuple(data["without"]), tuple(map(tuple, data["env"]))
+    )
+
+
+def reproduce(folder: Path) -> int:
+    case = Reproduction.read(folder)
+    (call,) = read_calls(folder)
+    cutter = Cutter(read_graph(folder), call.training)
+    with open_pool(sys.executable) as pool:
+        pool.worker("baseline", case.setup.baseline, case.setup.device).start()
+        pool.worker("candidate", case.candidate, case.setup.device).start()
+        runner = WorkerPieceRunner(pool, case.setup, cutter, call)
+        if call.second:
+            runner = WorkerPieceRunner(pool, case.setup, cutter, call.second, first_set=runner)
+        probe = Prober(runner, cutter, case.candidate, case.rules).probe(case.nodes)
+    ops = " -> ".join(cutter.graph.ops[node].name for node in case.nodes)
+    print(f"{ops}: {case.setup.baseline.name} against {case.candidate.name}")
+    print(_explain(probe))
+    return EXIT_STATUS[probe.outcome]
+
+
+def _explain(probe: Probe) -> str:
+    if probe.outcome == "good":
+        return "The two sides agree."
+    if mismatch := probe.mismatch:
+        if mismatch.detail:
+            return f"{mismatch.tensor} differs: {mismatch.detail}"
+        worst = (f"  {e.index}: baseline {e.baseline}, candidate {e.candidate}" for e in mismatch.worst)
+        return "\n".join(
+            [f"{mismatch.tensor}: {mismatch.differing} of {mismatch.total} values differ", *worst]
+        )
+    lead = "The candidate fails" if probe.outcome == "bad" else "Cannot judge"
+    return f"{probe.failure.log}\n{lead}: {probe.failure.message}".strip() if probe.failure else f"{lead}."

@@ -1,0 +1,1 @@
+"""Checks the cases of an `ops`, `generated` or `calls` model."""

@@ -1,0 +1,1 @@
+"""Gathers the evidence on one model: capture, judgement, search and timing."""

@@ -1,0 +1,221 @@
+"""Gathers the evidence on one task from one Paddle: captures the model, then checks each call of each row."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from ...core.judge.runs import Failure
+from ...core.results import Environment, Results
+from ...core.rows.model_row import RowEvidence, Standing
+from ...core.search.eager_difference import Difference
+from ...wire.capture_files import Call, ModelFacts, read_calls, read_facts, read_graph
+from ...wire.requests import Capture, CheckPipeline, Identify
+from ..artifacts.fault_files import FaultFolders
+from ..planning.search_budget import SearchBudget
+from ..planning.tasks import Task
+from ..processes.stopping import Stopped
+from ..processes.worker_environment import flag_notes
+from ..processes.worker_pool import WorkerPool, open_pool
+from .call_check import CallCheck, EagerView
+from .script_capture import capture_script
+
+MOST_REASONS = 3
+TRAINING_GRAPH = (
+    "The script ran a training graph, of which only the outputs were compared. Its evaluation graph is seen "
+    "only if it comes within the first steps."
+)
+
+
+@dataclass
+class RowCheck:
+    """A row's evidence so far, and the means to gather more while its capture lasts."""
+
+    evidence: RowEvidence
+    # One for each of the evidence's calls.
+    checks: list[CallCheck] = field(default_factory=list)
+    # Every call that was captured for the row, checked or not.
+    calls: list[Call] = field(default_factory=list)
+
+    def add(self, check: CallCheck, budget: SearchBudget) -> None:
+        with self._counting():
+            self._add(check, budget)
+            own = self.evidence.calls[-1]
+            if own.standing <= Standing.KNOWN and (second := check.second_set()):
+                self._add(second, budget)
+            wanted = own.judgement.drifts and check.task.model.second_set
+            if (
+                wanted
+                and self.evidence.calls[-1].standing <= Standing.KNOWN
+                and (small := check.with_small_inputs())
+            ):
+                self._add(small, budget)
+
+    def _add(self, check: CallCheck, budget: SearchBudget) -> None:
+        self.checks.append(check)
+        self.evidence.calls.append(check.check(budget))
+
+    def has_given_up_on(self, call: Call) -> bool:
+        """A graph that failed at one step has nothing more to say at the next."""
+        return any(
+            check.call.folder == call.folder and result.standing >= Standing.UNJUDGED
+            for check, result in zip(self.checks, self.evidence.calls, strict=True)
+        )
+
+    def diagnose(self, budget: SearchBudget, folders: FaultFolders) -> None:
+        pairs = zip(self.checks, self.evidence.calls, strict=True)
+        found_by = {id(located): check for check, result in pairs for located in result.findings.located}
+        with self._counting():
+            self.evidence.diagnoses = [
+                found_by[id(located)].diagnose(located, budget, folders) for located in self.evidence.located
+            ]
+
+    @contextmanager
+    def _counting(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.evidence.seconds += time.monotonic() - start
+        self.evidence.probes = sum(check.prober.count for check in self.checks)
+
+
+def identify(task: Task, pool: WorkerPool) -> Environment | None:
+    """Also starts the task's workers, side by side."""
+    setup = task.setup
+    pool.worker("baseline", setup.baseline, setup.device).start()
+    if task.source.loader and not task.captured:
+        pool.worker("capture", task.capturing, setup.device).start()
+    answer = pool.ask("candidate", task.candidate, setup.device, Identify(), setup.deadlines)
+    return None if isinstance(answer, Failure) else answer
+
+
+def missing_paddle(python: str, results: Results, tasks: Sequence[Task]) -> str | None:
+    """Why the base's interpreter is of no use, if it is. A run in which nothing fails never asks it."""
+    if results.base_environment or not tasks:
+        return None
+    setup = tasks[0].setup
+    with suppress(Stopped), open_pool(python) as pool:
+        answer = pool.ask("baseline", setup.baseline, "cpu", Identify(), setup.deadlines)
+        return answer.message if isinstance(answer, Failure) else None
+    return None
+
+
+@contextmanager
+def checking(
+    task: Task, pool: WorkerPool, budget: SearchBudget, judge: bool = True
+) -> Iterator[list[RowCheck]]:
+    """One entry for each row. The capture lasts until the block ends. Unjudged, it serves only for timing."""
+    folder = pool.new_folder()
+    try:
+        start = time.monotonic()
+        notes = flag_notes(task.model.env | task.model.baseline_env | task.model.candidate_env)
+        failure = unavailable(task, pool) or capture(task, pool, folder, notes)
+        facts = read_facts(task.captured or folder)
+        notes += [note for found in facts for note in found.notes]
+        if not (failure or task.source.runs_eagerly):
+            notes.append(
+                f"to_static was not checked against eager mode, which a {task.source.key} model lacks."
+            )
+        seconds = (time.monotonic() - start) / len(task.rows)
+        share, reason = _compiled_share(facts), _eager_reason(facts)
+        rows = [
+            RowCheck(
+                RowEvidence(
+                    task.spec(name),
+                    failure,
+                    compiled_share=share,
+                    eager_reason=reason,
+                    notes=list(notes),
+                    seconds=seconds,
+                )
+            )
+            for name in task.rows
+        ]
+        graphs, view = cache(read_graph), _eager_views(task, pool, facts)
+        for call in [] if failure else read_calls(task.captured or folder):
+            row = rows[call.row]
+            if call.training and not task.may_train:
+                call.training = False
+                row.evidence.notes.append(TRAINING_GRAPH)
+            row.calls.append(call)
+            if not judge:
+                row.checks.append(check := CallCheck(task, pool, graphs(call.folder), call))
+                if check.graph.draws:
+                    check.runner.record_draws()
+            elif not row.has_given_up_on(call):
+                in_row = task.in_row(task.rows[call.row])
+                row.add(CallCheck(in_row, pool, graphs(call.folder), call, view(call.row)), budget)
+        yield rows
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
+    setup = task.setup
+    return pool.ask("candidate", task.candidate, setup.device, CheckPipeline(task.candidate), setup.deadlines)
+
+
+def capture_request(task: Task, folder: Path, explain: bool = False) -> Capture:
+    return replace(
+        task.capture_request(folder),
+        second_set=task.model.second_set,
+        eager_baseline=task.setup.baseline.kind.is_eager,
+        explain=explain,
+        rules=task.rules,
+    )
+
+
+def capture(
+    task: Task, pool: WorkerPool, folder: Path, notes: list[str], explain: bool = False
+) -> Failure | None:
+    if task.captured:
+        return None
+    if not task.source.loader:
+        return capture_script(task, pool, folder, notes)
+    setup = task.setup
+    failure = pool.ask(
+        "capture", task.capturing, setup.device, capture_request(task, folder, explain), setup.deadlines
+    )
+    if any(facts.patched_paddle for facts in read_facts(folder)):
+        pool.worker("capture", task.capturing, setup.device).close()
+    if failure and failure.blames_pipeline:
+        message = f"The model could not be captured, before any compiler ran: {failure.message}"
+        return Failure(failure.kind, message, failure.log)
+    return failure
+
+
+def _eager_views(task: Task, pool: WorkerPool, facts: Sequence[ModelFacts]) -> Callable[[int], EagerView]:
+    checked = any(found.checked_eagerly for found in facts)
+
+    @cache
+    def differences() -> list[Difference | None]:
+        found = facts
+        if not (checked or task.captured):
+            folder = pool.new_folder()
+            capture(task, pool, folder, [], explain=True)
+            found = read_facts(folder)
+            shutil.rmtree(folder, ignore_errors=True)
+        return found[0].differences if found else []
+
+    return lambda row: EagerView(checked, lambda: next(iter(differences()[row:]), None))
+
+
+def _compiled_share(facts: Sequence[ModelFacts]) -> float | None:
+    """Of the process that did worst, as each rank has its own weights."""
+    shares = (len({*it.reached} & {*it.weights}) / len(it.weights) for it in facts if it.weights)
+    return min(shares, default=None)
+
+
+def _eager_reason(facts: Sequence[ModelFacts]) -> str | None:
+    if all(found.fallbacks is None for found in facts):
+        return None
+    reasons = list(dict.fromkeys(reason for found in facts for reason in found.fallbacks or ()))
+    return (
+        f"SOT gave up on some of it: {'; '.join(reasons[:MOST_REASONS])}"
+        if reasons
+        else "SOT gave no reason."
+    )

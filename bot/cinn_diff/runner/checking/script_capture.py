@@ -1,0 +1,179 @@
+"""Runs a user's script, unchanged, until its to_static programs have been captured."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...core.judge.runs import Failure
+from ...wire.capture_files import TENSORS, Call, read_calls, read_facts, write_call
+from ...wire.script_protocol import ScriptOrder, all_finished, problems, wanted_gpus
+from ...wire.tensors import append_tensor
+from ..planning.tasks import Task
+from ..processes.child_process import Child, describe_exit
+from ..processes.devices import claim_more_gpus, pinned_by_index, visible_gpus
+from ..processes.worker_client import BOOT
+from ..processes.worker_pool import WorkerPool
+
+SITE = BOOT.parent / "site"
+LONGEST_EXCEPTION = 400
+
+
+def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
+    failure = _run_script(task, pool, folder, notes, task.candidate.kind.decomposes)
+    if not failure and (calls := [call for call in read_calls(folder) if call.decomposed_gradients]):
+        plain = pool.new_folder()
+        usable = [] if _run_script(task, pool, plain, [], decompose_gradients=False) else read_calls(plain)
+        if not _take_references(calls, usable):
+            notes.append(
+                "The gradients that the model takes itself could be traced only as the candidate decomposes "
+                "them, so those rules were not checked against plain kernels."
+            )
+        shutil.rmtree(plain, ignore_errors=True)
+    return failure
+
+
+def _take_references(calls: Sequence[Call], plain: Sequence[Call]) -> int:
+    """Both sides of a replay share gradients that were decomposed while tracing. A plain run checks those."""
+    taken = 0
+    for call in calls:
+        twin = next((other for other in plain if other.order == call.order and _same_data(call, other)), None)
+        if twin and len(twin.reference) == len(call.reference) > 0:
+            copies = (append_tensor(call.folder / TENSORS, at.read()) for at in twin.reference.values())
+            write_call(replace(call, reference=dict(zip(call.reference, copies, strict=True))))
+            taken += 1
+    return taken
+
+
+def _same_data(first: Call, second: Call) -> bool:
+    one, other = (sorted(at.read().tobytes() for at in call.feeds.values()) for call in (first, second))
+    return one == other
+
+
+def _run_script(
+    task: Task, pool: WorkerPool, folder: Path, notes: list[str], decompose_gradients: bool
+) -> Failure | None:
+    """On the job's GPU at first, and again on more if it asks a launcher for them."""
+    own, first_notes = [pool.gpu] if pool.gpu else [], list(notes)
+    failure = _run_once(task, pool, folder, notes, decompose_gradients, own)
+    if not (pool.gpu and (count := wanted_gpus(folder))):
+        return failure
+    if count > len(present := visible_gpus()):
+        return Failure(
+            "config", f"The script asks for {count} GPUs, and this runner has {len(present)}. Ask for fewer."
+        )
+    notes[:] = first_notes
+    for stale in folder.iterdir():
+        shutil.rmtree(stale)
+    # Another job may use this GPU during the wait.
+    pool.close()
+    with claim_more_gpus(pool.gpu, count) as gpus:
+        return _run_once(task, pool, folder, notes, decompose_gradients, gpus)
+
+
+def _run_once(
+    task: Task,
+    pool: WorkerPool,
+    folder: Path,
+    notes: list[str],
+    decompose_gradients: bool,
+    gpus: Sequence[str],
+) -> Failure | None:
+    model, script = task.model, Path(task.target)
+    if not task.source.is_path:
+        command, cwd = [pool.python, "-m", task.target], task.root
+    elif script.is_file():
+        command, cwd = [*_interpreter(script, pool.python), str(script)], script.parent
+    else:
+        return Failure("config", f"{script} does not exist. Paths are relative to the config file.")
+    if model.cwd and not (cwd := task.root / os.path.expanduser(model.cwd)).is_dir():
+        return Failure("config", f"cwd: {cwd} is not a folder. Paths are relative to the config file.")
+    exported = task.capture_request(folder).exported
+    order = ScriptOrder(
+        str(folder),
+        str(task.root),
+        model.steps,
+        model.seed,
+        task.setup.device,
+        model.second_set,
+        exported,
+        decompose_gradients,
+        len(gpus),
+    )
+    env = pool.environment(task.capturing) | order.as_environment() | (pinned_by_index(gpus) if gpus else {})
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), env.get("PYTHONPATH"))))
+    env["PATH"] = os.pathsep.join(
+        (str(_shims(pool)), os.path.dirname(pool.python), env.get("PATH", os.defpath))
+    )
+
+    since = pool.log.size
+    deadline = time.monotonic() + model.timeout.capture
+    child = Child([*command, *model.args], env, cwd)
+    try:
+        while (
+            (status := child.exit_status) is None
+            and not (all_finished(folder) or wanted_gpus(folder))
+            and time.monotonic() < deadline
+        ):
+            child.wait_briefly(pool.log)
+        child.drain(pool.log)
+    finally:
+        child.end()
+
+    log = pool.log.end(since)
+    if found := problems(folder):
+        return Failure("config", f"One of the script's graphs could not be captured: {found[0]}", log)
+    if status:
+        return Failure(
+            "memory" if status == -signal.SIGKILL else "crash",
+            f"The script {model.source[1]} {describe_exit(status)}.{_exception(log, task.root)}",
+            log,
+        )
+    if status is None and not all_finished(folder):
+        message = f"The script had not made its steps after {model.timeout.capture:g} s (timeout.capture)."
+        return Failure("timeout", message, log)
+    if not any(folder.rglob("call-*.json")):
+        reasons = [reason for facts in read_facts(folder) for reason in facts.fallbacks or ()]
+        advice = f"SOT gave up: {reasons[0]}" if reasons else "Switch to_static on in it."
+        return Failure("config", f"The script never ran a paddle.jit.to_static function. {advice}", log)
+    if status is None:
+        notes.append(f"The script was stopped after {model.steps} steps; later graphs were not seen.")
+    return None
+
+
+def _exception(log: str, root: Path) -> str:
+    """The last exception in a log, with the line that raised it."""
+    found = list(re.finditer(r"(?m)^\s*([\w.]*(Error|Exception)\b.*)", log))
+    if not found:
+        return ""
+    frames = re.findall(r'File "(.+)", line (\d+)', log[: found[-1].start()])
+    own = [
+        f"{file.removeprefix(f'{root}/')}:{line}: "
+        for file, line in frames
+        if "/paddle/" not in file and not file.startswith("<")
+    ]
+    return f" {''.join(own[-1:])}{found[-1][1][:LONGEST_EXCEPTION]}"
+
+
+def _shims(pool: WorkerPool) -> Path:
+    """Makes `python` in a wrapper script the interpreter under test, whatever that one is called."""
+    folder = pool.new_folder()
+    for name in ("python", "python3"):
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(pool.python)} "$@"\n')
+        (folder / name).chmod(0o755)
+    return folder
+
+
+def _interpreter(script: Path, python: str) -> list[str]:
+    if script.suffix == ".py":
+        return [python]
+    with script.open("rb") as file:
+        first = file.readline(256).decode(errors="replace")
+    return first[2:].strip().split(maxsplit=1) if first.startswith("#!") else [shutil.which("bash") or "sh"]

@@ -1,0 +1,1 @@
+"""Checks that this machine can judge, for `cinn-diff doctor`."""

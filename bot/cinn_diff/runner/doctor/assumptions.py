@@ -1,0 +1,172 @@
+"""Tries, on this machine, each thing that cinn-diff assumes of a CINN build and a GPU.
+
+The CINN route was written from Paddle's source. `doctor --full` is how a runner shows that it holds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...core.judge.noise_check import UNBIASED_VARIANCE
+from ...core.judge.runs import Failure
+from ...core.pipelines import PRIM, Pipeline
+from ...core.results import ModelResult, Results
+from ...core.rows.model_row import build_rows
+from ...core.search.blame import DENY_FLAG, FALLBACK, OPTIONAL_STAGES, accuracy_check
+from ...wire.requests import MemoryInUse
+from ..artifacts.fault_files import save_dumps
+from ..checking.call_check import CallCheck
+from ..checking.job import RunPlan
+from ..checking.model_check import checking
+from ..planning.search_budget import SearchBudget
+from ..planning.tasks import Task
+from ..processes.worker_pool import WorkerPool
+from ..suites.single_model import SEARCH_SECONDS, single_task
+from ..suites.suite import Suite
+from .self_test import Observation
+
+SMALL_NET = """import paddle
+from paddle import nn
+
+def build():
+    layers = nn.Conv2D(3, 8, 3, bias_attr=False), nn.BatchNorm2D(8), nn.GELU(), nn.Softmax()
+    return nn.Sequential(*layers), [paddle.randn([2, 3, 6, 6])]
+"""
+SAMPLE_OPS = ["add", "exp", "sigmoid", "transpose"]
+REPEATS = 5
+# What a worker's memory may grow by over those runs.
+GROWTH_BYTES = 64 << 20
+
+
+@dataclass
+class _Machine:
+    pool: WorkerPool
+    candidate: str
+
+    def task(self, **keys: Any) -> Task:
+        return single_task("doctor", {"name": "doctor", "candidate": self.candidate, **keys}, Path.cwd())
+
+    def rows(self, **keys: Any) -> list[ModelResult]:
+        with checking(self.task(**keys), self.pool, SearchBudget(SEARCH_SECONDS)) as checked:
+            return build_rows([row.evidence for row in checked])
+
+
+def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterator[Observation]:
+    machine = _Machine(pool, candidate)
+    file = pool.new_folder() / "small_net.py"
+    file.write_text(SMALL_NET)
+    kind = Pipeline(candidate).kind
+    task = machine.task(file=str(file), mode="train" if kind.trains else "eval")
+    with checking(task, pool, SearchBudget(SEARCH_SECONDS)) as (checked,):
+        (row,) = build_rows([checked.evidence])
+        yield Observation(
+            "Engagement",
+            bool(row.rewrites),
+            f"{row.rewrites or 0} kernels or rewrites. {row.message or ''}".strip(),
+        )
+        estimate = (
+            "; the sides use different estimates of the variance" if UNBIASED_VARIANCE in row.notes else ""
+        )
+        yield _passing("Batch norm", [row], f" in {row.mode} mode{estimate}")
+        if row.verdict == "pass":
+            check = checked.checks[0]
+            yield from (_repeatability(check), _memory(check), _dumps(check))
+            for subject, observe in _stage_probes(check):
+                yield observe() if kind.blame == "stages" else Observation(subject, None, "it needs CINN")
+    yield _passing("Dynamic shapes", machine.rows(builtin="llama", dynamic=True, shapes=[[4, 32], [3, 7]]))
+    if on_gpu and kind.trains:
+        yield _passing("AMP", machine.rows(builtin="bert", mode="train", amp="O1"))
+    else:
+        yield Observation("AMP", None, "it needs a GPU, and a pipeline that trains")
+    yield _sweep(machine)
+
+
+def _passing(subject: str, rows: list[ModelResult], how: str = "") -> Observation:
+    for row in rows:
+        if row.verdict != "pass":
+            faults = ", ".join(fault.op or "an op" for fault in row.faults)
+            return Observation(subject, False, f"{row.status}. {row.message or faults}")
+    return Observation(subject, True, f"max abs error {max(row.max_abs_error or 0 for row in rows):.1e}{how}")
+
+
+def _repeatability(check: CallCheck) -> Observation:
+    runs = [check.prober.run_candidate(check.cutter.whole(), twice=True) for _ in range(REPEATS)]
+    if failure := next((run.failure for run in runs if run.failure), None):
+        return Observation("Repeatability", False, failure.message)
+    varied = sorted({name for run in runs for name in run.varied})
+    if varied:
+        return Observation("Repeatability", False, f"these change from run to run: {', '.join(varied)}")
+    return Observation("Repeatability", True, f"{REPEATS} pairs of runs gave the same bits")
+
+
+def _memory(check: CallCheck) -> Observation:
+    sizes = []
+    for _ in range(REPEATS):
+        check.prober.run_candidate(check.cutter.whole())
+        if isinstance(size := check.runner.ask("candidate", check.task.candidate, MemoryInUse()), Failure):
+            return Observation("Memory", False, size.message)
+        sizes.append(size)
+    detail = (
+        f"the candidate held {sizes[0] >> 20} MiB after one run and {sizes[-1] >> 20} MiB after {REPEATS}"
+    )
+    return Observation("Memory", sizes[-1] - sizes[0] <= GROWTH_BYTES, detail)
+
+
+def _dumps(check: CallCheck) -> Observation:
+    candidate, folder = check.task.candidate, check.runner.new_scratch()
+    names = sorted(
+        file.name for file in save_dumps(check.runner, check.cutter.whole(), candidate, None, folder)
+    )
+    promised = [Path(path).name for path in candidate.kind.dump_env.values() if Path(path).suffix]
+    missing = [name for name in promised if name not in names]
+    detail = f"missing: {', '.join(missing)}" if missing else ", ".join(names[:8]) or "none was written"
+    return Observation("Dumps", bool(names) and not missing, detail)
+
+
+def _stage_probes(check: CallCheck) -> Iterator[tuple[str, Callable[[], Observation]]]:
+    """A probe can blame a stage only if a healthy model passes under it."""
+    prober, piece, candidate = check.prober, check.cutter.whole(), check.task.candidate
+    decomposing = replace(candidate, name=PRIM.name)
+
+    def probe(subject: str, pipeline: Pipeline, fewer_kernels: bool = False) -> Observation:
+        found = prober.probe_piece(piece, pipeline)
+        if found.outcome != "good":
+            reason = found.failure.message if found.failure else "its results differ"
+            return Observation(subject, False, f"a healthy model does not pass under it: {reason}")
+        usual, now = (prober.run_candidate(piece, it).engagement.cinn_kernels for it in (candidate, pipeline))
+        return Observation(
+            subject, now < usual or not fewer_kernels, f"it passes, with {now} of {usual} kernels"
+        )
+
+    def denying(subject: str) -> Observation:
+        names = prober.run_candidate(piece, decomposing).engagement.switches
+        return probe(subject, candidate.with_env({DENY_FLAG: ";".join(names)}), fewer_kernels=True)
+
+    probes: dict[str, tuple[Pipeline, bool]] = {
+        "decomposition": (decomposing, True),
+        "fusion fallback": (candidate.with_env(FALLBACK), True),
+        **{stage: (candidate.with_env(off), False) for stage, off in OPTIONAL_STAGES.items()},
+        "accuracy check": (accuracy_check(prober), False),
+    }
+    for name, arguments in probes.items():
+        yield f"Probe for {name}", partial(probe, f"Probe for {name}", *arguments)
+    yield "Deny list", partial(denying, "Deny list")
+
+
+def _sweep(machine: _Machine) -> Observation:
+    """A fault that it finds is Paddle's, and shows that the sweep works."""
+    results, pool = Results([]), machine.pool
+    # The suite starts workers of its own.
+    pool.close()
+    plan = RunPlan(pool.new_folder(), pool.python, SearchBudget(SEARCH_SECONDS))
+    Suite([machine.task(ops=SAMPLE_OPS, cases_per_op=4)], plan, results, lambda _: None, lambda *_: None).run(
+        1
+    )
+    (row,) = results.models
+    faults = ", ".join(fault.op or "an op" for fault in row.faults) or "none"
+    detail = row.message if row.verdict == "error" else f"{row.tensors} tensors compared; faults: {faults}"
+    return Observation("Sweep", row.verdict != "error", str(detail))

@@ -1,0 +1,143 @@
+"""Checks that a runner can judge: its Paddle, its GPU, its disk, and that a wrong result is caught."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...core.graphs.cut import Piece
+from ...core.judge.probe import Prober
+from ...core.judge.runs import Failure
+from ...core.judge.verdict import judge_whole
+from ...core.pipelines import PRIM, Pipeline
+from ...core.rows.model_row import build_rows
+from ...core.search.locate import Locator
+from ...wire.capture_files import TENSORS
+from ...wire.requests import Workload
+from ...wire.tensors import append_tensor
+from ..checking.call_check import CallCheck
+from ..checking.model_check import checking, identify, unavailable
+from ..planning.search_budget import SearchBudget
+from ..planning.tasks import Task
+from ..processes.piece_runner import WorkerPieceRunner
+from ..processes.worker_pool import WorkerPool
+from ..suites.single_model import SEARCH_SECONDS, single_task
+
+LEAST_FREE_GB = 5
+PLANTED_FACTOR = 1.05
+
+
+@dataclass(frozen=True)
+class Observation:
+    subject: str
+    # None when it could not be tried here.
+    healthy: bool | None
+    detail: str
+
+    def __str__(self) -> str:
+        mark = {True: "ok  ", False: "FAIL", None: "skip"}[self.healthy]
+        return f"{mark}  {self.subject}: {self.detail}"
+
+
+class TamperedRunner(WorkerPieceRunner):
+    """Gives the candidate one weight that is a little off, wherever a piece reads it."""
+
+    weight: int
+    tampered: Pipeline
+
+    def workload(self, piece: Piece, pipeline: Pipeline, out: Path) -> Workload | Failure:
+        workload = super().workload(piece, pipeline, out)
+        if isinstance(workload, Failure) or self.weight not in piece.inputs or pipeline != self.tampered:
+            return workload
+        wrong = append_tensor(out / TENSORS, workload.feeds[self.weight].read() * PLANTED_FACTOR)
+        return replace(workload, feeds=workload.feeds | {self.weight: wrong})
+
+
+def check_runner(
+    pool: WorkerPool,
+    candidate: str,
+    further: Callable[[WorkerPool, str, bool], Iterator[Observation]] | None = None,
+) -> Iterator[Observation]:
+    """`further` gets the pipeline that can run here, and whether it is on a GPU."""
+    yield from _disks()
+    task = _small_model(candidate)
+    environment = identify(task, pool)
+    failure = unavailable(task, pool)
+    if not environment:
+        yield Observation("Paddle", False, failure.message if failure else "It did not start.")
+        return
+    yield Observation(
+        "Paddle", True, f"{environment.paddle}, commit {environment.commit}, Python {environment.python}"
+    )
+    on_gpu = environment.device == "gpu"
+    needed = "" if task.candidate.kind.device == "gpu" else f"; {candidate} does not need it"
+    yield Observation(
+        "GPU", on_gpu or bool(needed), f"{environment.device_name}" if on_gpu else f"none in use{needed}"
+    )
+    yield Observation(
+        "CINN",
+        environment.cinn or bool(needed),
+        "built in" if environment.cinn else f"not in this build{needed}",
+    )
+    if failure:
+        yield Observation(f"Pipeline {candidate}", False, failure.message)
+        # The rest still shows whether the engine works here.
+        task = _small_model(PRIM.name)
+    yield from _self_test(task, pool)
+    if further:
+        yield from further(pool, task.candidate.name, on_gpu)
+
+
+def _disks() -> Iterator[Observation]:
+    for folder in dict.fromkeys((tempfile.gettempdir(), str(Path.cwd()))):
+        free = shutil.disk_usage(folder).free / 1e9
+        advice = (
+            "" if free >= LEAST_FREE_GB else f"; free {LEAST_FREE_GB} GB, or point TMPDIR at a larger disk"
+        )
+        yield Observation("Disk", not advice, f"{free:.0f} GB free in {folder}{advice}")
+
+
+def _small_model(candidate: str) -> Task:
+    return single_task("doctor", {"name": "llama", "builtin": "llama", "candidate": candidate}, Path.cwd())
+
+
+def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
+    with checking(task, pool, SearchBudget(SEARCH_SECONDS)) as (checked,):
+        (row,) = build_rows([checked.evidence])
+        passed = row.verdict == "pass"
+        detail = f"{row.rewrites} rewrites or kernels, max abs error {row.max_abs_error or 0:.1e}"
+        yield Observation(
+            f"Small model under {row.candidate}",
+            passed,
+            detail if passed else f"{row.status}. {row.message or ''}",
+        )
+        if passed:
+            yield _planted_difference(checked.checks[0])
+
+
+def _planted_difference(healthy: CallCheck) -> Observation:
+    cutter, graph, task = healthy.cutter, healthy.graph, healthy.task
+    weights = [
+        (node, value)
+        for node in cutter.nodes
+        for value in cutter.needs[node]
+        if graph.values[value].parameter
+    ]
+    node, weight = weights[len(weights) // 2]
+    runner = TamperedRunner(healthy.runner.pool, task.setup, cutter, healthy.call)
+    runner.weight, runner.tampered = weight, task.candidate
+    prober = Prober(runner, cutter, task.candidate, task.rules)
+    judgement = judge_whole(prober, healthy.original)
+    located = Locator(prober, [], lambda: True).find_faults(judgement).located
+    if judgement.status == "mismatch" and [found.culprit for found in located] == [node]:
+        return Observation(
+            "Planted difference",
+            True,
+            f"caught, and traced to {graph.ops[node].name} in {prober.count} probes",
+        )
+    return Observation(
+        "Planted difference", False, f"not traced to its op (the status was {judgement.status})"
+    )

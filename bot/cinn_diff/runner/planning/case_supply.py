@@ -1,0 +1,118 @@
+"""The plans of an `ops`, `generated` or `calls` model, in batches.
+
+A *batch* is the plans that one job takes at a time, and packs into one program if it can. Shards take the
+batches in turn.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...cases.generator import FUSIONS, fusions_holding
+from ...cases.notation import BadLine, read_calls
+from ...cases.plans import CallPlan, FusionPlan, GraphPlan, Plan, SweepPlan
+from ...cases.recipes import RECIPES
+from ...formats.config import ModelConfig
+
+BATCH = 64
+# A change to a few ops gets this many times the usual cases. With more, each gets less, down to the usual.
+DEEPEST = 4
+OPS_AT_FULL_DEPTH = 10
+CASES_PER_FUSION = 64
+MAX_ELEMENTS = 1_000_000
+MOST_BAD_LINES_SHOWN = 5
+
+
+@dataclass
+class CaseSupply:
+    batches: Iterator[Sequence[Plan]]
+    # All the model's cases, and this run's share. None while only the clock will tell.
+    total: int | None
+    planned: int | None
+    # What is wrong with the model's own file. The row cannot pass then.
+    problem: str | None = None
+    # The labels of the cases whose own verdicts are asked for.
+    watched: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def most_jobs(self) -> int:
+        return sys.maxsize if self.planned is None else math.ceil(self.planned / BATCH)
+
+
+def supply_for(
+    model: ModelConfig, path: Path, changed_ops: Sequence[str] | None, shard: tuple[int, int] | None
+) -> CaseSupply:
+    plans, problem = _from_file(model, path) if model.calls else (_drawn(model, changed_ops), None)
+    number, count = shard or (1, 1)
+    batches = list(in_batches(plans))[number - 1 :: count]
+    return CaseSupply(iter(batches), len(plans), sum(map(len, batches)), problem)
+
+
+def for_minutes(plans: Iterable[Plan], minutes: float) -> Iterator[Sequence[Plan]]:
+    """The clock starts with the first batch, and a batch that has begun is finished."""
+    end = time.monotonic() + 60 * minutes
+    for batch in in_batches(plans):
+        yield batch
+        if time.monotonic() >= end:
+            return
+
+
+def in_batches(plans: Iterable[Plan]) -> Iterator[Sequence[Plan]]:
+    rest = iter(plans)
+    return iter(lambda: list(itertools.islice(rest, BATCH)), [])
+
+
+def graph_plans(seed: int, centres: Sequence[str]) -> Iterator[Plan]:
+    """Without end. The graphs take the `centres` in turn."""
+    around: Sequence[str | None] = centres or [None]
+    return (GraphPlan(seed, index, around[index % len(around)]) for index in itertools.count())
+
+
+def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
+    if generated := model.generated:
+        seed = model.seed if generated.seed is None else generated.seed
+        return list(itertools.islice(graph_plans(seed, generated.ops), generated.count))
+    ops, is_change = model.swept_ops(changed_ops), model.ops == "changed"
+    depth = max(1, min(DEEPEST, OPS_AT_FULL_DEPTH * DEEPEST // len(ops))) if is_change else 1
+    # Op by op, so that a faulty op spoils few packs.
+    alone: list[Plan] = [
+        SweepPlan(op, model.seed, index)
+        for op in ops
+        for index in range(model.cases_per_op or depth * RECIPES[op].cases)
+    ]
+    if not is_change and model.ops != "all":
+        return alone
+    names = dict.fromkeys(name for op in ops for name in fusions_holding(op)) if is_change else FUSIONS
+    each = range(model.cases_per_op or CASES_PER_FUSION)
+    fused = [FusionPlan(name, model.seed, index) for name in names for index in each]
+    return [
+        *alone,
+        *fused,
+        *itertools.islice(graph_plans(model.seed, ops), len(alone) // 3 if is_change else 0),
+    ]
+
+
+def _from_file(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None]:
+    plans: list[Plan] = []
+    bad = []
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, call in read_calls(lines):
+                if isinstance(call, BadLine):
+                    bad.append(f"line {number}: {call}")
+                else:
+                    plans.append(CallPlan(number, call, model.seed, model.max_elements or MAX_ELEMENTS))
+    except OSError as problem:
+        return [], f"Cannot read {path}: {problem.strerror}. Paths are relative to the config file."
+    except UnicodeDecodeError:
+        return [], f"{model.calls} is not UTF-8. Save it as UTF-8."
+    if bad:
+        more = f"; and {len(bad) - MOST_BAD_LINES_SHOWN:,} more" if bad[MOST_BAD_LINES_SHOWN:] else ""
+        return plans, f"{model.calls}, {'; '.join(bad[:MOST_BAD_LINES_SHOWN])}{more}. Mend or remove each."
+    return plans, None if plans else f"{model.calls} holds no call. Write one a line, as docs/sweep.md shows."

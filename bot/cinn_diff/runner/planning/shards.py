@@ -1,0 +1,95 @@
+"""Splits a suite into balanced shards, and joins their results again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from ...core.errors import CannotJudge
+from ...core.results import ModelResult, Results
+from ...core.rows.case_row import join_shards
+from ...core.rows.coverage import changed_ops_of, join_coverage
+from ...formats.config import Config, ModelConfig
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise CannotJudge(f"{text!r} is not a shard. Write K/N with K from 1 to N, such as 2/4.")
+    return int(found[1]), int(found[2])
+
+
+def shard_of(models: Sequence[ModelConfig], number: int, count: int) -> list[ModelConfig]:
+    """The dearest model goes to the lightest shard. It uses the config alone, so every runner agrees.
+
+    A model that is made of cases is in every shard, each of which takes a share of them.
+    """
+    loads = [0.0] * count
+    chosen = {model.name for model in models if model.source_kind.is_cases}
+    whole = [model for model in models if model.name not in chosen]
+    for model in sorted(whole, key=lambda model: -model.expected_seconds):
+        lightest = loads.index(min(loads))
+        loads[lightest] += model.expected_seconds
+        if lightest == number - 1:
+            chosen.add(model.name)
+    return [model for model in models if model.name in chosen]
+
+
+def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
+    """The models of a shard that is not among them become `missing`."""
+    _require_one_run(shards, config)
+    first = shards[0] if shards else Results([], config_digest=config.digest if config else None)
+    configured = {model.name: model for model in config.models} if config else {}
+    selected = list(dict.fromkeys(name for shard in shards for name in shard.selected)) or [
+        model.name for model in (config.models_to_run(changed_ops_of(first)) if config else ())
+    ]
+    rows = [row for shard in shards for row in shard.models if not row.cases]
+    shares = [row for shard in shards for row in shard.models if row.cases]
+    for name in dict.fromkeys(row.name for row in shares):
+        rows.append(join_shards([row for row in shares if row.name == name]))
+    present = {row.model or row.name for row in rows}
+    for name in selected:
+        if name not in present:
+            names = configured[name].row_names() if name in configured else None
+            message = "The shard that ran this model gave no results."
+            rows += [ModelResult(row, "missing", name, message=message) for row in names or [name]]
+    order = {name: place for place, name in enumerate(selected)}
+    environments = [shard.environment for shard in shards if shard.environment.paddle]
+    return replace(
+        first,
+        models=sorted(rows, key=lambda row: order.get(row.model or row.name, len(order))),
+        environment=max(environments, key=lambda found: found.device == "gpu", default=first.environment),
+        base_environment=next((shard.base_environment for shard in shards if shard.base_environment), None),
+        partial=any(
+            shard.overrides or (shard.partial and not (shard.shard and shard.selected)) for shard in shards
+        ),
+        shard=None,
+        selected=selected,
+        notes=list(dict.fromkeys(note for shard in shards for note in shard.notes)),
+        seconds=max((shard.seconds for shard in shards), default=0.0),
+        coverage=join_coverage(shard.coverage for shard in shards),
+    )
+
+
+def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
+    digests = {shard.config_digest for shard in shards} | ({config.digest} if config else set())
+    agreement: dict[str, Collection[object]] = {
+        "configs": digests,
+        "Paddle builds": {
+            (s.environment.paddle, s.environment.commit) for s in shards if s.environment.paddle
+        },
+        "options": {tuple(sorted(shard.overrides.items())) for shard in shards},
+        "changes": {str(changed_ops_of(shard)) for shard in shards},
+        "origins": {tuple(sorted(shard.origin.items())) for shard in shards},
+    }
+    for what, values in agreement.items():
+        if len(values) > 1:
+            raise CannotJudge(f"These shards come from different {what}. Merge the shards of one run.")
+    seen: set[tuple[str, str | None]] = set()
+    ways = len({(shard.shard or "").partition("/")[2] for shard in shards})
+    for label, row in ((shard.shard, row) for shard in shards for row in shard.models):
+        # Shards of one split hold different cases of a row.
+        if (key := (row.name, label if row.cases and ways == 1 else None)) in seen:
+            raise CannotJudge(f"Two shards hold a row named {row.name!r}. Give each shard once.")
+        seen.add(key)

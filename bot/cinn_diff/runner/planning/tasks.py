@@ -1,0 +1,207 @@
+"""Turns the config's models into tasks.
+
+A *task* is one thing to capture, with the rows that it gives. A model is one task; a glob is one for
+each match.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...core.faults.known_failures import KnownFault
+from ...core.judge.compare import DEFAULT_TOLERANCES, Tolerance
+from ...core.judge.probe import Rules
+from ...core.names import name_matches
+from ...core.pipelines import PIPELINES, STATIC, Pipeline
+from ...core.resize import Size
+from ...core.rows.model_row import RowSpec
+from ...core.search.blame import DENY_FLAG
+from ...formats.config import ModelConfig
+from ...formats.settings import Timeouts
+from ...formats.sources import SourceKind
+from ...wire.requests import Capture
+from ..processes.piece_runner import Setup
+from ..processes.worker_client import Deadlines
+from .case_supply import CaseSupply, supply_for
+
+# Cases take a second or two where no kernel is generated. One that damages the heap can hang.
+CASE_TIMEOUTS = Timeouts(capture=60, compile=30, run=15)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One source to capture, and the rows that it gives."""
+
+    model: ModelConfig
+    root: Path
+    target: str
+    rows: tuple[str, ...]
+    # A capture that was made beforehand, by the Python API.
+    captured: Path | None = None
+    # For a model that is made of cases.
+    cases: CaseSupply | None = None
+    # Why it is not run.
+    skip: str | None = None
+    # The suite's known failures, and the faults that are excused because the base has them too.
+    known_failures: tuple[KnownFault, ...] = ()
+    excused: tuple[KnownFault, ...] = ()
+    # While some of its cases are checked: their labels.
+    case_labels: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> SourceKind:
+        return self.model.source_kind
+
+    @property
+    def candidate(self) -> Pipeline:
+        model = self.model
+        denied = {DENY_FLAG: ";".join(model.deny_ops)} if model.deny_ops else {}
+        return self._pipeline(model.candidate, model.candidate_env | denied)
+
+    @property
+    def capturing(self) -> Pipeline:
+        return self._pipeline(STATIC.name, self.model.baseline_env)
+
+    @property
+    def setup(self) -> Setup:
+        model = self.model
+        device = "cpu" if any(kind.device == "cpu" for kind in model.pipeline_kinds) else model.device
+        return Setup(
+            self._pipeline(model.baseline, model.baseline_env), device, Deadlines(**dict(model.timeout))
+        )
+
+    @property
+    def rules(self) -> Rules:
+        coarse = self.model.amp.dtype if self.model.amp else None
+        tolerances = {dtype: self._tolerance(dtype, coarse) for dtype in DEFAULT_TOLERANCES}
+        return Rules(tolerances, self.model.noise, coarse)
+
+    @property
+    def known(self) -> list[KnownFault]:
+        """The entries that hold in all of its rows and cases."""
+        entries = (*(entry.fault for entry in self.model.known_failure), *self.known_failures, *self.excused)
+        return [entry for entry in entries if entry.holds_in(self.rows, self.case_labels)]
+
+    def in_row(self, row: str) -> Task:
+        return replace(self, rows=(row,))
+
+    @property
+    def may_train(self) -> bool:
+        """A script trains when it does, unless the config says eval or a pipeline cannot."""
+        model = self.model
+        if self.source.chooses_mode and "mode" not in model.model_fields_set:
+            return all(kind.trains for kind in model.pipeline_kinds)
+        return model.mode == "train"
+
+    def capture_request(self, out: Path) -> Capture:
+        model = self.model
+        return Capture(
+            self.source.loader or "",
+            self.target,
+            str(out),
+            str(self.root),
+            training=model.mode == "train",
+            seed=model.seed,
+            options=model.options,
+            inputs=str(self.root / model.inputs) if model.inputs else None,
+            sizes=self._sizes(),
+            dynamic=model.dynamic,
+            full_graph=model.full_graph,
+            exported=any(kind.exports for kind in model.pipeline_kinds),
+            decompose_gradients=self.candidate.kind.decomposes,
+            amp=(model.amp.level, model.amp.dtype) if model.amp else None,
+        )
+
+    def spec(self, row: str) -> RowSpec:
+        model, own = self.model, (entry.fault for entry in self.model.known_failure)
+        return RowSpec(
+            row,
+            model.name,
+            model.mode,
+            model.baseline,
+            model.candidate,
+            (
+                *(it for it in own if row in it.rows or not it.rows),
+                *(it for it in self.known_failures if row in it.rows),
+            ),
+            bool(model.amp),
+            model.speed.gates,
+            must_train=model.mode == "train",
+            min_compiled_share=model.min_compiled_share,
+        )
+
+    def _pipeline(self, name: str, env: dict[str, str]) -> Pipeline:
+        passes = tuple(self.model.passes) if PIPELINES[name].takes_passes else ()
+        return Pipeline(name, passes, env=tuple(sorted((self.model.env | env).items())))
+
+    def _tolerance(self, dtype: str, coarse: str | None) -> Tolerance:
+        # An AMP model's float32 results went through half precision.
+        tolerance = DEFAULT_TOLERANCES[coarse if coarse and dtype == "float32" else dtype]
+        for bounds in (self.model.tolerance, getattr(self.model.tolerance, dtype)):
+            given = {key: getattr(bounds, key, None) for key in ("rtol", "atol")}
+            tolerance = replace(
+                tolerance, **{key: value for key, value in given.items() if value is not None}
+            )
+        return tolerance
+
+    def _sizes(self) -> tuple[Size, ...]:
+        sizes: list[Size] = list(self.model.batch_sizes)
+        for entry in self.model.shapes:
+            nested = [tuple(shape) for shape in entry if isinstance(shape, list)]
+            sizes.append(tuple(nested) or (tuple(size for size in entry if isinstance(size, int)),))
+        return tuple(sizes)
+
+
+def tasks_for(
+    model: ModelConfig,
+    root: Path,
+    changed_ops: Sequence[str] | None = None,
+    shard: tuple[int, int] | None = None,
+) -> list[Task]:
+    kind, written = model.source_kind, model.source[1]
+    target = str(root / os.path.expanduser(written)) if kind.is_path else written
+    if kind.is_cases:
+        supply = supply_for(model, Path(target), changed_ops, shard)
+        task = Task(model, root, target, (model.name,), cases=supply, skip=skip_reason(model))
+        settled: dict[str, object] = {"mode": "train" if task.may_train else "eval"}
+        if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
+            settled["timeout"] = CASE_TIMEOUTS
+        task = replace(task, model=model.model_copy(update=settled))
+        if task.skip:
+            # Every shard shares its cases, but only one may give its row.
+            return [replace(task, cases=None)] if not shard or shard[0] == 1 else []
+        return [task] if supply.planned or supply.problem else []
+    samples = _samples(kind, root, os.path.expanduser(written)) if model.is_glob else {}
+    if not samples or os.path.exists(target):
+        return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=skip_reason(model))]
+    return [
+        Task(model, root, path, tuple(model.sized_rows(name)), skip=skip_reason(model, sample, name))
+        for sample, path in samples.items()
+        for name in [f"{model.name}[{sample}]"]
+    ]
+
+
+def _samples(kind: SourceKind, root: Path, pattern: str) -> dict[str, str]:
+    """The path of each match of a glob, by its name."""
+    if kind.sample_file:
+        found = glob.glob(os.path.join(glob.escape(str(root)), pattern, kind.sample_file), recursive=True)
+        paths = sorted(map(os.path.dirname, found))
+        top = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
+    else:
+        found = glob.glob(os.path.join(glob.escape(str(root)), pattern), recursive=True)
+        paths = sorted(it for it in found if it.endswith(".py") and os.path.basename(it) != "__init__.py")
+        # From the pattern alone, so that a new file never renames the rows that known failures list.
+        top = os.path.join(root, os.path.dirname(re.split(r"[*?[]", pattern)[0]))
+    return {os.path.relpath(path, top): path for path in paths}
+
+
+def skip_reason(model: ModelConfig, *names: str) -> str | None:
+    """For the whole model, or for the file or the case that has these names."""
+    if not isinstance(model.skip, dict):
+        return model.skip
+    return next((why for it, why in model.skip.items() if any(name_matches(n, it) for n in names)), None)

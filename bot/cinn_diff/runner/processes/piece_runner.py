@@ -1,0 +1,273 @@
+"""Runs pieces of one captured call in a pool's workers."""
+
+from __future__ import annotations
+
+import copy
+import shutil
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ...core.arrays import Array, widen
+from ...core.graphs.cut import Cutter, Piece, readings
+from ...core.graphs.packing import pack
+from ...core.judge.runs import Failure, Jitter, Run
+from ...core.pipelines import STATIC, Pipeline
+from ...wire.capture_files import TENSORS, Call
+from ...wire.requests import COMPILE_LOG, Answer, Draws, RecordDraws, Replay, Request, Workload
+from ...wire.tensors import Stored, StoredTensors, append_tensor
+from .worker_client import Deadlines
+from .worker_pool import Role, WorkerPool
+
+# Intermediate values are read this many nodes at a time, which bounds the memory that they take.
+TRACE_NODES = 128
+
+
+@dataclass(frozen=True)
+class Setup:
+    baseline: Pipeline
+    device: str = "auto"
+    deadlines: Deadlines = field(default_factory=Deadlines)
+
+
+class _Scratch:
+    """A folder that goes when nothing reads from it any more."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
+
+
+class _Results(StoredTensors):
+    def __init__(self, stored: Mapping[str, Stored], scratch: _Scratch) -> None:
+        super().__init__(stored)
+        self._scratch = scratch
+
+
+class WorkerPieceRunner:
+    def __init__(
+        self,
+        pool: WorkerPool,
+        setup: Setup,
+        cutter: Cutter,
+        call: Call,
+        first_set: WorkerPieceRunner | None = None,
+    ) -> None:
+        """`first_set` is given for a call on the second set of data."""
+        self.pool = pool
+        self.setup = setup
+        self.cutter = cutter
+        self.call = call
+        self.first_set = first_set
+        self._values = dict(call.feeds)
+        if first_set:
+            self._values |= {
+                value: first_set._values[value]
+                for value in cutter.graph.draws
+                if value in first_set._values and value not in call.feeds
+            }
+        # Set in a twin that runs in double precision, which is fed the same values.
+        self._twin_of: WorkerPieceRunner | None = None
+        self._concrete_shapes = False
+        self._traces: list[Run] = []
+        self._kept: list[_Scratch] = []
+        self._slowest_baseline = 0.0
+        # A failure that is already known to repeat is not brought about again: each may cost a new process.
+        self.is_expected: Callable[[Failure], bool] = lambda failure: False
+        self._expected_failures: dict[object, Run] = {}
+
+    @property
+    def seed(self) -> int:
+        return self.call.seed
+
+    def read(self, value: int) -> Array | None:
+        found = self.feeds([value])
+        return None if isinstance(found, Failure) else found[value].read()
+
+    def in_double_precision(self) -> WorkerPieceRunner:
+        twin = copy.copy(self)
+        twin._twin_of = self
+        return twin
+
+    def with_concrete_shapes(self) -> WorkerPieceRunner:
+        twin = copy.copy(self)
+        twin._concrete_shapes = True
+        return twin
+
+    def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
+        graph, packed = self.cutter.graph, pack(self.cutter.graph, pieces)
+        scratch = _Scratch(self.pool.new_folder())
+        fed = Piece((), tuple(packed.value_origins[value] for value in packed.piece.inputs), ())
+        workload = self.workload(fed, candidate or self.setup.baseline, scratch.path)
+        if isinstance(workload, Failure):
+            return [Run(failure=workload)] * len(pieces)
+        feeds, earlier = (
+            {
+                new: given[old]
+                for new, old in zip(packed.piece.inputs, fed.inputs, strict=True)
+                if old in given
+            }
+            for given in (workload.feeds, workload.earlier)
+        )
+        at_cuts = frozenset(
+            new for new in packed.piece.inputs if packed.value_origins[new] in workload.at_cuts
+        )
+        workload = replace(
+            workload, piece=packed.piece, feeds=feeds, earlier=earlier, at_cuts=at_cuts, packed=tuple(pieces)
+        )
+        answer = self.ask("candidate" if candidate else "baseline", workload.pipeline, Replay(workload))
+        if isinstance(answer, Failure):
+            return [Run(failure=answer)] * len(pieces)
+        runs = []
+        for piece, part in zip(pieces, packed.parts, strict=True):
+            names = zip(readings(graph, piece), readings(packed.graph, part), strict=True)
+            tensors = {own: answer.tensors[name] for own, name in names if name in answer.tensors}
+            runs.append(Run(_Results(tensors, scratch), None, answer.engagement, compiled=answer.compiled))
+        return runs
+
+    def run_baseline(
+        self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None
+    ) -> Run:
+        start = time.monotonic()
+        run = self._run("baseline", piece, self.setup.baseline, jitter=jitter, given=given)
+        self._slowest_baseline = max(self._slowest_baseline, time.monotonic() - start)
+        return run
+
+    def run_baseline_filled(self, piece: Piece, byte: int) -> Run:
+        return self._run("baseline", piece, self.setup.baseline, fill=byte)
+
+    def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run:
+        key = (piece, pipeline, self._concrete_shapes, self._twin_of)
+        if key in self._expected_failures:
+            return self._expected_failures[key]
+        # The first set has shown whether a build repeats itself.
+        run = self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
+        if run.failure and self.is_expected(run.failure):
+            self._expected_failures[key] = run
+        return run
+
+    def save_ir(self, piece: Piece, pipeline: Pipeline, folder: Path, around_pass: str | None) -> None:
+        self._run("candidate", piece, pipeline, ir_folder=folder, ir_pass=around_pass)
+
+    def shorten_deadlines(self) -> None:
+        """For finding a hang, where every failing probe lasts as long as its deadline."""
+        full, patience = self.setup.deadlines, 20 * self._slowest_baseline
+        short = replace(full, compile=min(full.compile, 60 + patience), run=min(full.run, 5 + patience))
+        self.setup = replace(self.setup, deadlines=short)
+
+    def new_scratch(self) -> Path:
+        """A folder that lasts as long as this runner."""
+        self._kept.append(_Scratch(self.pool.new_folder()))
+        return self._kept[-1].path
+
+    def record_draws(self) -> Draws | Failure:
+        """Runs the graph once with its random ops live, and keeps their draws for every later run."""
+        graph, whole = self.cutter.graph, self.cutter.whole()
+        ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
+        piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
+        plain = Pipeline(STATIC.name, env=self.setup.baseline.env)
+        workload = Workload(
+            str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self.new_scratch())
+        )
+        answer = self.ask("baseline", plain, RecordDraws(workload))
+        if isinstance(answer, Failure):
+            return answer
+        self._values.update({value: answer.values[value] for value in graph.draws})
+        return answer
+
+    def feeds(self, values: Sequence[int]) -> dict[int, Stored] | Failure:
+        """The baseline's values, traced as far as they are needed."""
+        for value in values:
+            while value not in self._values:
+                if failure := self._trace_further():
+                    return replace(
+                        failure, message=f"reading its intermediate values failed: {failure.message}"
+                    )
+        return {value: self._values[value] for value in values}
+
+    def workload(self, piece: Piece, pipeline: Pipeline, out: Path) -> Workload | Failure:
+        """The piece with the baseline's values at its cuts."""
+        feeds = self.feeds(piece.inputs)
+        # A build that keeps its first input is wrong only on a later one. Weights may be compiled in.
+        data = [value for value in piece.inputs if not self.cutter.graph.values[value].parameter]
+        earlier = self.first_set.feeds(data) if self.first_set and pipeline != self.setup.baseline else {}
+        if isinstance(feeds, Failure):
+            return feeds
+        if isinstance(earlier, Failure):
+            return earlier
+        earlier = {value: at for value, at in earlier.items() if at.shape == feeds[value].shape}
+        at_cuts = frozenset(value for value in piece.inputs if self.cutter.owner(value) is not None)
+        return Workload(
+            str(self.call.folder),
+            piece,
+            feeds,
+            pipeline,
+            self.call.seed,
+            str(out),
+            earlier,
+            at_cuts=at_cuts,
+            concrete_shapes=self._concrete_shapes,
+        )
+
+    def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
+        return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
+
+    def _trace_further(self) -> Failure | None:
+        if self._traces and self._traces[-1].failure:
+            return self._traces[-1].failure
+        start = len(self._traces) * TRACE_NODES
+        if start >= len(self.cutter.nodes):
+            return Failure("config", "no op of the graph gives one of them.")
+        piece = self.cutter.tap(self.cutter.nodes[start : start + TRACE_NODES])
+        run = (self._twin_of or self).run_baseline(piece) if piece.outputs else Run()
+        self._traces.append(run)
+        if isinstance(run.tensors, StoredTensors):
+            self._values.update(zip(piece.outputs, run.tensors.stored.values(), strict=True))
+        return run.failure
+
+    def _run(
+        self,
+        role: Role,
+        piece: Piece,
+        pipeline: Pipeline,
+        *,
+        jitter: Jitter | None = None,
+        given: Mapping[int, Array] | None = None,
+        twice: bool = False,
+        ir_folder: Path | None = None,
+        ir_pass: str | None = None,
+        fill: int | None = None,
+    ) -> Run:
+        scratch = _Scratch(self.pool.new_folder())
+        workload = self.workload(piece, pipeline, scratch.path)
+        if isinstance(workload, Failure):
+            return Run(failure=workload)
+        for value, array in (given or {}).items():
+            workload.feeds[value] = append_tensor(scratch.path / TENSORS, array)
+        if self._twin_of:
+            wide = {
+                v: append_tensor(scratch.path / TENSORS, widen(at.read()))
+                for v, at in workload.feeds.items()
+                if at.dtype == "float32"
+            }
+            workload = replace(workload, feeds=workload.feeds | wide, earlier={}, double_precision=True)
+        request = Replay(workload, jitter, twice, str(ir_folder) if ir_folder else None, ir_pass, fill)
+        answer = self.ask(role, pipeline, request)
+        if isinstance(answer, Failure):
+            return Run(failure=self._with_compile_log(answer, scratch.path / COMPILE_LOG))
+        return Run(
+            _Results(answer.tensors, scratch),
+            None,
+            answer.engagement,
+            _Results(answer.varied, scratch),
+            answer.compiled,
+        )
+
+    def _with_compile_log(self, failure: Failure, path: Path) -> Failure:
+        if failure.log or not path.exists():
+            return failure
+        since = self.pool.log.size
+        self.pool.log.add(path.read_bytes())
+        return replace(failure, log=self.pool.log.end(since))

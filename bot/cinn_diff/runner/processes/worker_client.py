@@ -1,0 +1,136 @@
+"""One worker process, seen from the runner: it has deadlines, and it is replaced when it dies."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import cast
+
+from ...core.judge.runs import OUT_OF_MEMORY, PROCESS_ENDED, Failure
+from ...wire.address_space import address_space_left
+from ...wire.requests import PICKLE_PROTOCOL, Answer, Request
+from .child_process import Child, describe_exit
+from .worker_log import Log
+
+BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
+START_SECONDS = 300.0
+# For each stage: its deadline's key, and its words.
+_STAGES = {
+    "capture": ("capture", "building and tracing the model"),
+    "compile": ("compile", "compiling"),
+    "first run": ("run", "running"),
+    "run": ("run", "running"),
+    "second run": ("run", "making its second run"),
+}
+# With less address space than this, a new thread may get no stack or heap.
+STARVED_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """Seconds for each stage of a request."""
+
+    capture: float = 600.0
+    compile: float = 600.0
+    run: float = 120.0
+
+    def set_up(self, build_seconds: float) -> float:
+        """How much longer a build's first run may take, in which Paddle sets its executor up.
+
+        That counts as compiling. It grows with the square of a program's length, and the build only in
+        proportion: 3,000 decomposed ops build in 0.7 s and are set up in 17. This allows several times that.
+        """
+        return min(20 * build_seconds + 200 * build_seconds**2, self.compile)
+
+
+class WorkerClient:
+    def __init__(self, python: str, device: str, env: Mapping[str, str], folder: Path) -> None:
+        self._command = (python, str(BOOT))
+        self._device = device
+        self._env = env
+        self._folder = folder
+        self._child: Child | None = None
+        self._ready = False
+
+    def start(self) -> None:
+        """Returns at once, so that several workers can import Paddle side by side."""
+        if self._child and (self._child.exit_status is None or not self._ready):
+            return
+        self.close()
+        their_requests, our_requests = os.pipe()
+        our_answers, their_answers = os.pipe()
+        self._requests = Connection(our_requests, readable=False)
+        self._answers = Connection(our_answers, writable=False)
+        theirs = (their_requests, their_answers)
+        try:
+            self._child = Child(
+                [*self._command, *map(str, theirs), self._device], self._env, self._folder, theirs
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def ask(self, request: Request[Answer], deadlines: Deadlines, log: Log) -> Answer | Failure:
+        self.start()
+        if not self._ready:
+            started = self._await(Deadlines(compile=START_SECONDS), log)
+            if isinstance(started, Failure):
+                self.close()
+                if started.kind == "machine":
+                    return started
+                return Failure("machine", f"Paddle could not be imported by {self._command[0]}.", started.log)
+            self._ready = True
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.send_bytes(pickle.dumps(request, PICKLE_PROTOCOL))
+        return cast("Answer | Failure", self._await(deadlines, log))
+
+    def close(self) -> None:
+        if self._child:
+            self._child.end()
+            self._requests.close()
+            self._answers.close()
+        self._child, self._ready = None, False
+
+    def _await(self, deadlines: Deadlines, log: Log) -> object:
+        child, since = self._child, log.size
+        assert child
+        stage, entered, set_up = "compile", time.monotonic(), 0.0
+        while time.monotonic() - entered < getattr(deadlines, _STAGES[stage][0]) + set_up:
+            status = child.exit_status
+            if child.wait_briefly(log, self._answers.fileno()):
+                with contextlib.suppress(EOFError, OSError):
+                    answer = pickle.loads(self._answers.recv_bytes())
+                    if isinstance(answer, str):
+                        took = time.monotonic() - entered
+                        set_up = deadlines.set_up(took) if answer == "first run" else 0.0
+                        stage, entered = answer, time.monotonic()
+                        continue
+                    child.drain(log)
+                    return replace(answer, log=log.end(since)) if isinstance(answer, Failure) else answer
+            if status is not None:
+                self.close()
+                return _death(status, stage, log.end(since))
+        starved = child.exit_status is None and address_space_left(child.pid) < STARVED_BYTES
+        self.close()
+        key, doing = _STAGES[stage]
+        message = f"No result after {getattr(deadlines, key):g} s of {doing} (timeout.{key})."
+        if starved:
+            return Failure("memory", f"{message} It is out of memory; raise `ulimit -v`.", log.end(since))
+        return Failure("timeout", message, log.end(since))
+
+
+def _death(status: int, stage: str, log: str) -> Failure:
+    message = f"{PROCESS_ENDED} {describe_exit(status)} while {_STAGES[stage][1]}."
+    # An allocation that fails in a thread of the executor aborts the process, and OpenBLAS just exits.
+    if status == -signal.SIGKILL or OUT_OF_MEMORY.search(log):
+        return Failure("memory", f"{message} The machine may have run out of memory or threads.", log)
+    # A compiler does not send these to itself.
+    outside = -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ)
+    return Failure("machine" if outside else "crash", message, log)

@@ -1,0 +1,83 @@
+"""The environment of every process that runs Paddle: no secrets, and the flags that define its pipeline."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from ...core.obsolete_flags import flag_warnings
+from ...core.pipelines import Pipeline
+from ...core.search.blame import DENY_FLAG
+
+# Besides credentials, the files through which a step could steer the later steps of its workflow.
+WITHHELD = re.compile(
+    r"(^|_)(TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|PAT|KEY|AUTH)($|_)|TOKEN$|^(ACTIONS|INPUT)_"
+    r"|^GITHUB_(ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)$|^GIT_CONFIG_",
+    re.IGNORECASE,
+)
+GITHUB_TOKEN = re.compile(r"\b(gh[opsur]_|github_pat_)\w{16}")
+# A config may change both of these sets. The first makes a GPU's results repeatable and exact, at some cost.
+CHECKING = {
+    "FLAGS_cudnn_deterministic": "1",
+    "FLAGS_embedding_deterministic": "1",
+    "NVIDIA_TF32_OVERRIDE": "0",
+}
+DEFAULTS = {
+    # SOT would leave small graphs to eager mode, where nothing captures them.
+    "MIN_GRAPH_SIZE": "0",
+    "PYTHONFAULTHANDLER": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+# Each would switch a compiler on for both sides, or off for the candidate. The worker does that itself.
+PIPELINE_SWITCHES = (
+    *("FLAGS_use_cinn", "FLAGS_prim_all", "FLAGS_prim_forward", "FLAGS_prim_backward"),
+    *("FLAGS_use_mkldnn", "FLAGS_use_onednn", "FLAGS_enable_pir_api", "ENABLE_CINN_IN_DY2ST"),
+)
+# People read CINN's names for ops in its kernels, but the deny list is asked first under Paddle's. Denying
+# only `reduce_sum` lets `sum` be converted to it, and then leaves that op with no kernel.
+PADDLE_NAMES = {
+    **{f"reduce_{op}": op for op in ("sum", "max", "min", "prod")},
+    "broadcast": "expand",
+    "broadcast_to": "expand",
+    "elementwise_add": "add",
+    "elementwise_mul": "multiply",
+    "fill_constant": "full",
+    "reverse": "flip",
+    "select": "where",
+    "uniform_random": "uniform",
+}
+# It slows every kernel launch, so it must not reach a timing.
+LAUNCH_BLOCKING = "CUDA_LAUNCH_BLOCKING"
+
+
+def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Path) -> dict[str, str]:
+    """The shell's own FLAGS_* are dropped, so that the config alone says what was measured."""
+    inherited = {
+        name: value
+        for name, value in shell.items()
+        if not (name.startswith("FLAGS_") or name == LAUNCH_BLOCKING or WITHHELD.search(name))
+        and not GITHUB_TOKEN.search(value)
+    }
+    chosen = {**inherited, **({} if pipeline.as_users_run_it else CHECKING), **DEFAULTS, **dict(pipeline.env)}
+    if denied := chosen.get(DENY_FLAG):
+        chosen[DENY_FLAG] = ";".join(dict.fromkeys(PADDLE_NAMES.get(op, op) for op in denied.split(";")))
+    return {name: value for name, value in chosen.items() if name not in PIPELINE_SWITCHES} | {
+        "ENABLE_CINN_IN_DY2ST": "0",
+        **pipeline.kind.env,
+        # CINN's disk cache checks no build identity, so one PR's kernels could be served to another.
+        "FLAGS_enable_cinn_kernel_cache": "0",
+        "FLAGS_cinn_kernel_cache_save_path": f"{scratch}/cinn/",
+        # The predictor reports its rewrites at this level.
+        "GLOG_minloglevel": "0",
+        "TMPDIR": str(scratch),
+    }
+
+
+def flag_notes(names: Collection[str]) -> list[str]:
+    """For the variables of a config that will have no effect."""
+    ignored = [name for name in names if name in PIPELINE_SWITCHES]
+    return flag_warnings(names) + [
+        f"{name} is ignored: `baseline` and `candidate` choose the compiler." for name in ignored
+    ]

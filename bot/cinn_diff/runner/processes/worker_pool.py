@@ -1,0 +1,83 @@
+"""The worker processes of one Paddle on one device.
+
+A *worker* is a child process that has imported Paddle and serves requests. Nothing that one pool computes is
+shared with another, so the base branch's Paddle has a pool of its own.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Literal
+
+from ...core.judge.runs import Failure
+from ...core.pipelines import Pipeline
+from ...wire.requests import Answer, Replayed, Request
+from .worker_client import Deadlines, WorkerClient
+from .worker_environment import paddle_environment
+from .worker_log import Log
+
+# Each has its own process, so that neither a model file nor a compiler can damage the baseline.
+Role = Literal["capture", "baseline", "candidate"]
+# The one that has been idle longest makes way for another. On a GPU each holds a CUDA context.
+MOST_WORKERS = 5
+MOST_WORKERS_ON_A_GPU = 3
+
+
+class WorkerPool:
+    def __init__(self, python: str, scratch: Path, pinned: Mapping[str, str] | None = None) -> None:
+        self.python = python
+        self.scratch = scratch
+        self.log = Log()
+        self.gpu = (pinned or {}).get("CUDA_VISIBLE_DEVICES")
+        self.on_compile: Callable[[], None] = lambda: None
+        self._shell = {**os.environ, **(pinned or {})}
+        self._workers: dict[object, WorkerClient] = {}
+
+    def environment(self, pipeline: Pipeline) -> dict[str, str]:
+        return paddle_environment(self._shell, pipeline, self.scratch)
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def worker(self, role: Role, pipeline: Pipeline, device: str) -> WorkerClient:
+        env = self.environment(pipeline)
+        key = (role, device, frozenset(env.items()))
+        worker = self._workers.pop(key, None) or WorkerClient(self.python, device, env, self.scratch)
+        self._workers[key] = worker
+        if len(self._workers) > (MOST_WORKERS_ON_A_GPU if self.gpu else MOST_WORKERS):
+            self._workers.pop(next(iter(self._workers))).close()
+        return worker
+
+    def ask(
+        self, role: Role, pipeline: Pipeline, device: str, request: Request[Answer], deadlines: Deadlines
+    ) -> Answer | Failure:
+        worker = self.worker(role, pipeline, device)
+        answer = worker.ask(request, deadlines, self.log)
+        if role == "candidate" and isinstance(answer, Replayed) and answer.compiled:
+            self.on_compile()
+        # A CUDA error sticks to its process.
+        if isinstance(answer, Failure) and (answer.kind == "memory" or _is_cuda_error(answer)):
+            worker.close()
+        return answer
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+
+@contextmanager
+def open_pool(python: str, pinned: Mapping[str, str] | None = None) -> Iterator[WorkerPool]:
+    """Leaves no process and no temporary file behind."""
+    with (
+        tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch,
+        closing(WorkerPool(python, Path(scratch), pinned)) as pool,
+    ):
+        yield pool
+
+
+def _is_cuda_error(failure: Failure) -> bool:
+    return any(word in failure.message.lower() for word in ("cuda", "cudnn", "cublas"))

@@ -1,0 +1,1 @@
+"""Runs many tasks over the machine, from the config to the reports."""

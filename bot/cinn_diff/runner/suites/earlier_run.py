@@ -1,0 +1,99 @@
+"""For --failed and --resume: carries rows over from the *earlier run*, whose results are in --out.
+
+A results file speaks of one Paddle build and one config, so both must be the same. Only the known
+failures and `skip` may have changed, and then no row that they could affect is kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from ...core.errors import CannotJudge
+from ...core.judge.runs import Failure
+from ...core.results import Environment, Fault, ModelResult, Results
+from ...core.rows.coverage import changed_ops_of
+from ...wire.requests import Identify
+from ..artifacts.output_folder import row_folder
+from ..planning.tasks import Task
+from ..processes.worker_pool import open_pool
+
+Again = Literal["failed", "resume"]
+IS_DUE: dict[Again, Callable[[ModelResult], bool]] = {
+    "failed": lambda row: row.verdict != "pass",
+    "resume": lambda row: (
+        row.status == "missing" or bool(row.cases and row.cases.finished < row.cases.planned)
+    ),
+}
+
+
+def require_same_run(
+    earlier: Results,
+    planned: Results,
+    tasks: Sequence[Task],
+    changed_ops: Sequence[str] | None,
+    pythons: tuple[str, str | None],
+) -> None:
+    """`pythons` are those of the Paddle under test and of the base's."""
+    sames = {
+        "config": planned.measuring_digest in (earlier.measuring_digest, earlier.config_digest),
+        "set of options": all(
+            getattr(earlier, key) == getattr(planned, key) for key in ("overrides", "shard", "origin")
+        ),
+        "change": sorted(changed_ops_of(earlier) or ()) == sorted(changed_ops or ()),
+    }
+    recorded = (earlier.environment, earlier.base_environment)
+    for what, python, before in zip(("Paddle", "base Paddle"), pythons, recorded, strict=True):
+        if before and before.paddle and tasks and all(sames.values()):
+            sames[f"build of {what}"] = bool(python and _build(before) == _build(_identify(python, tasks[0])))
+    for what, same in sames.items():
+        if not same:
+            raise CannotJudge(
+                f"The results in --out come from another {what}, so none of their rows can be kept. "
+                "Run without --failed and --resume, or choose rows with --models and another --out."
+            )
+
+
+def rows_to_keep(
+    earlier: Results, planned: Results, tasks: Sequence[Task], again: Again, out: Path
+) -> dict[str, ModelResult]:
+    """A model's sizes are captured together, so one that is due brings the others with it."""
+    same_excuses, kept = earlier.config_digest == planned.config_digest, {}
+    rows = {
+        row.name: row
+        for row in earlier.measured
+        if same_excuses or not (row.faults or row.fixed_known_failures or row.cases)
+    }
+    stale: set[str] = set()
+    for task in tasks:
+        if not task.skip and all(name in rows and not IS_DUE[again](rows[name]) for name in task.rows):
+            kept.update({name: rows[name] for name in task.rows})
+        else:
+            stale.update(row_folder(out, name).name for name in task.rows)
+
+    def own_files(fault: Fault) -> Fault:
+        """Rows share the files of a fault, and the folder that holds them may now be written anew."""
+        return fault.without_files() if any(Path(it).parts[0] in stale for it in fault.paths) else fault
+
+    return {
+        name: replace(
+            row,
+            first_failing_op=row.first_failing_op and own_files(row.first_failing_op),
+            other_faults=list(map(own_files, row.other_faults)),
+        )
+        for name, row in kept.items()
+    }
+
+
+def _identify(python: str, task: Task) -> Environment:
+    with open_pool(python) as pool:
+        answer = pool.ask("baseline", task.setup.baseline, "cpu", Identify(), task.setup.deadlines)
+    if isinstance(answer, Failure):
+        raise CannotJudge(answer.message)
+    return answer
+
+
+def _build(environment: Environment) -> tuple[str | None, ...]:
+    return environment.paddle, environment.commit, environment.build

@@ -1,0 +1,174 @@
+"""Runs tasks over the machine's GPUs or cores, keeping the results whole at every moment."""
+
+from __future__ import annotations
+
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
+
+from ...cases.plans import Plan
+from ...core.judge.runs import Failure
+from ...core.results import Results
+from ...core.rows.coverage import coverage_of, join_coverage
+from ...core.rows.model_row import unjudged_row
+from ...wire.requests import ListRules
+from ..artifacts.output_folder import clear_row_folder, row_folder
+from ..cases.batch import check_batch
+from ..cases.shared_row import CaseRun
+from ..checking.job import Done, Job, RunPlan, open_job
+from ..planning.tasks import Task
+from ..processes.devices import Turns, claim_gpu, job_count, visible_gpus
+from ..processes.stopping import Stopped, raise_if_stopped
+
+UNFINISHED = "The run ended before this model was finished."
+
+
+class Suite:
+    """Every row starts as `missing`, and is replaced when its task is done.
+
+    A model that is made of cases stays in the queue until its last batch is taken, so that all jobs share it.
+    """
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        plan: RunPlan,
+        results: Results,
+        on_start: Callable[[Task], None],
+        on_done: Callable[[Task, Done], None],
+        changed_ops: Sequence[str] | None = None,
+    ) -> None:
+        """The rows that `results` holds already are kept, and their tasks are not run."""
+        kept = {row.name: row for row in results.models}
+        self._earlier_coverage, earlier_seconds = results.coverage, results.seconds
+        self.plan = plan
+        self.results = results
+        self._tasks = due_tasks(tasks, results)
+        self._on_start = on_start
+        self._on_done = on_done
+        self._lock = threading.Lock()
+        self._started = time.monotonic() - earlier_seconds
+        self._out_of_memory: list[Task] = []
+        results.models = [
+            kept.get(name)
+            or unjudged_row(task.spec(name), "skipped" if task.skip else "missing", task.skip or UNFINISHED)
+            for task in tasks
+            for name in task.rows
+        ]
+        self._place = {row.name: place for place, row in enumerate(results.models)}
+        self._case_runs = {
+            task: CaseRun(task, task.cases, partial(self._record, task, Done([])))
+            for task in self._tasks
+            if task.cases
+        }
+        self._changed_ops = changed_ops
+        self._exercised: set[str] = set()
+        self._with_rules: list[str] | None = None
+        for task in self._case_runs:
+            clear_row_folder(row_folder(plan.out, task.rows[0]))
+        self._refresh()
+
+    def run(self, jobs: int | None) -> None:
+        gpus = visible_gpus() if any(task.setup.device != "cpu" for task in self._tasks) else []
+        count = job_count(jobs, gpus, sum(task.cases.most_jobs if task.cases else 1 for task in self._tasks))
+        # The longest go first, so that no job is left with one at the end.
+        queue = deque(
+            sorted(self._tasks, key=lambda task: -task.model.expected_seconds) if count > 1 else self._tasks
+        )
+        shared = Turns()
+        with suppress(Stopped):
+            with ThreadPoolExecutor(count) as pool:
+                started = [
+                    pool.submit(self._work, queue, gpus, Turns() if gpus else shared) for _ in range(count)
+                ]
+            for job in started:
+                job.result()
+            # Fresh workers, and nothing else running: the memory may have been taken by another model.
+            for task in list(self._out_of_memory):
+                self._work(deque([task]), gpus, shared)
+        # An interrupted batch has findings too.
+        self._refresh()
+
+    def _work(self, queue: deque[Task], gpus: list[str], turns: Turns) -> None:
+        with claim_gpu(gpus, lambda: bool(queue)) if gpus else nullcontext() as gpu:
+            pinned = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
+            with open_job(self.plan, turns, pinned) as job:
+                while work := self._next(queue):
+                    task, batch = work
+                    self._on_start(task)
+                    done = _do(job, task, self._case_runs.get(task), batch)
+                    if done.environment and self._with_rules is None:
+                        self._with_rules = _ops_with_rules(job, task)
+                    self._record(task, done)
+
+    def _next(self, queue: deque[Task]) -> tuple[Task, Sequence[Plan]] | None:
+        raise_if_stopped()
+        with self._lock:
+            while queue:
+                run = self._case_runs.get(queue[0])
+                if run and (batch := run.deal()):
+                    return run.task, batch
+                task = queue.popleft()
+                if not run:
+                    return task, ()
+            return None
+
+    def _refresh(self) -> None:
+        for task, run in self._case_runs.items():
+            self.results.models[self._place[task.rows[0]]] = run.row
+            self._exercised |= run.exercised
+        coverage = coverage_of(self._exercised, self._with_rules, self._changed_ops)
+        earlier = self._earlier_coverage
+        self.results.coverage = join_coverage([earlier, coverage]) if earlier else coverage
+        self.results.seconds = time.monotonic() - self._started
+
+    def _record(self, task: Task, done: Done) -> None:
+        with self._lock:
+            results = self.results
+            if task in self._out_of_memory:
+                for row in done.rows:
+                    row.notes.append("It ran out of memory at first, and was run again alone.")
+            elif done.out_of_memory:
+                self._out_of_memory.append(task)
+            for row in done.rows:
+                results.models[self._place[row.name]] = row
+            # A suite may mix devices; the GPU is the one to name.
+            if done.environment and results.environment.device != "gpu":
+                results.environment = done.environment
+            results.base_environment = results.base_environment or done.base_environment
+            self._exercised |= done.exercised
+            self._refresh()
+            self._on_done(task, replace(done, rows=[results.models[self._place[name]] for name in task.rows]))
+
+
+def due_tasks(tasks: Sequence[Task], results: Results) -> list[Task]:
+    kept = {row.name for row in results.models}
+    return [task for task in tasks if not task.skip and not kept.issuperset(task.rows)]
+
+
+def _ops_with_rules(job: Job, task: Task) -> list[str] | None:
+    setup = task.setup
+    answer = job.pool.ask("baseline", setup.baseline, setup.device, ListRules(), setup.deadlines)
+    return None if isinstance(answer, Failure) else answer
+
+
+def _do(job: Job, task: Task, run: CaseRun | None, batch: Sequence[Plan]) -> Done:
+    """Whatever goes wrong with one model, the others still run."""
+    try:
+        return check_batch(run, job, batch) if run else job.do(task)
+    except OSError as problem:
+        message, log = f"The runner had trouble, which is not the model's fault: {problem}", None
+    except Exception as problem:
+        message, log = f"cinn-diff itself failed on this model: {problem!r}", traceback.format_exc()
+    if run:
+        run.halt("error", message, log)
+        return Done([])
+    rows = [unjudged_row(task.spec(name), "error", message) for name in task.rows]
+    rows[0].log_tail = log
+    return Done(rows)

@@ -1,0 +1,49 @@
+"""Turns what a request raised into a Failure: whose trouble it is, and its cause in a line."""
+
+from __future__ import annotations
+
+import errno
+import re
+import sys
+import traceback
+
+from ..core.errors import CannotJudge, Unavailable
+from ..core.judge.runs import OUT_OF_MEMORY, Failure
+
+LONGEST_MESSAGE = 600
+
+
+def start_failure(problem: Exception) -> Failure:
+    if isinstance(problem, CannotJudge | Unavailable):
+        return Failure("machine", str(problem))
+    if isinstance(problem, ModuleNotFoundError) and problem.name == "paddle":
+        message = f"{sys.executable} has no Paddle. Install paddlepaddle there, or name another interpreter."
+        return Failure("machine", message)
+    return Failure("machine", f"Paddle could not be imported: {as_failure(problem).message}")
+
+
+def as_failure(problem: BaseException) -> Failure:
+    if isinstance(problem, Unavailable):
+        return Failure("unavailable", str(problem))
+    if isinstance(problem, CannotJudge):
+        return Failure("config", str(problem))
+    traceback.print_exception(problem)
+    message = summarise(problem)
+    if line := vars(problem).get("model_line"):
+        message = f"{line}: {message}"
+    if isinstance(problem, MemoryError) or OUT_OF_MEMORY.search(str(problem)):
+        return Failure("memory", f"out of memory or threads ({message})")
+    if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return Failure("machine", f"the disk is full ({message})")
+    return Failure("crash", message)
+
+
+def summarise(problem: BaseException) -> str:
+    """Paddle puts pages of stack above the cause; this is the cause."""
+    lines = [line.strip() for line in str(problem).splitlines() if line.strip()]
+    causes = [
+        place for place, line in enumerate(lines) if re.match(r"\w*(Error|Exception)\w*: |\(\w+\) ", line)
+    ]
+    cause = " ".join(lines[causes[-1] if causes else 0 :])
+    name = type(problem).__name__
+    return (cause if cause.startswith(name) else f"{name}: {cause}")[:LONGEST_MESSAGE]
