@@ -10,7 +10,7 @@ import re
 import click
 
 import cinn_diff
-from cinn_diff.cli.main import main
+from cinn_diff.cli.main import FORMER_NAMES, main
 from cinn_diff.core.results import EXIT_STATUS, ModelResult
 from cinn_diff.formats.schemas import FOLDER, schemas
 from cinn_diff.github.commands import OPTIONS, SYNONYMS, VERBS
@@ -35,7 +35,7 @@ def python_names():
 
 def command_line():
     context = click.Context(main)
-    for name in main.list_commands(context):
+    for name in (*main.list_commands(context), *FORMER_NAMES):
         for parameter in main.get_command(context, name).params:
             for spelling in filter(None, (*parameter.opts, parameter.envvar)):
                 yield f"command {name} {spelling}"

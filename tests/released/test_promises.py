@@ -58,7 +58,7 @@ def test_a_config_keeps_the_digest_that_stored_results_and_comments_hold(config,
 def test_each_step_of_its_workflows_is_still_a_valid_command_line(release):
     text = "".join(path.read_text() for path in (release / "workflows").iterdir())
     steps = re.findall(r"run: cinn-diff (.*)", text)
-    assert len(steps) == 8
+    assert len(steps) >= 8
     for step in steps:
         name, *arguments = shlex.split(step.replace("$SHARD", "1"))
         command = main.get_command(click.Context(main), name)

@@ -25,6 +25,8 @@ from .values import ANY, DATA_SETS, Domain, Fill, Style
 T = TypeVar("T")
 # Runs a call in eager mode, given the array behind each Ref. Raises Rejected.
 Evaluate = Callable[[Step, Callable[[Ref], Array]], tuple[list[Array], Packaging]]
+# One way to draw a plan's case.
+Form = Callable[[Evaluate], Case]
 
 HALVES = ("float16", "bfloat16")
 # A dtype that is listed several times is drawn that much more often.

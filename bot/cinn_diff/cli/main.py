@@ -25,11 +25,13 @@ COMMANDS = (
     "measure",
     "publish",
     "command",
-    "sweep",
+    "reconcile",
     "nightly",
     "init",
     "doctor",
 )
+# Workflows that were written earlier call commands by these names.
+FORMER_NAMES = {"sweep": "reconcile"}
 
 
 class Commands(click.Group):
@@ -37,7 +39,7 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if (cmd_name := FORMER_NAMES.get(cmd_name, cmd_name)) not in COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f".{cmd_name}", __package__), cmd_name)
         return command

@@ -12,14 +12,27 @@ Status = Literal[
 ]
 Verdict = Literal["pass", "fail", "error"]
 Phase = Literal["forward", "backward"]
-Symptom = Literal["values", "nan", "shape", "dtype", "crash", "timeout"]
+Symptom = Literal["values", "nan", "shape", "dtype", "crash", "timeout", "inferred_shape"]
 Side = Literal["baseline", "candidate"]
 Mode = Literal["eval", "train"]
-Stage = Literal["decomposition", "auto-layout", "auto-recompute", "graph passes", "generated code"]
+Stage = Literal[
+    "decomposition",
+    "auto-layout",
+    "auto-recompute",
+    "CSE",
+    "shape inference",
+    "graph passes",
+    "generated code",
+]
 
 WITHIN_TOLERANCE: frozenset[Status] = frozenset({"pass", "noise"})
 CANDIDATE_WRONG: frozenset[Status] = frozenset({"mismatch", "crash", "timeout", "unstable"})
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
+
+
+def status_of(symptom: Symptom | None) -> Status:
+    """Of a row with such a fault. One that has no symptom comes and goes."""
+    return symptom if symptom in ("crash", "timeout") else "mismatch" if symptom else "unstable"
 
 
 @dataclass
@@ -123,6 +136,8 @@ class Fault:
     # Set only where evidence tells. That evidence is a sentence, which may also say why it cannot.
     wrong_side: Side | None = None
     side_evidence: str | None = None
+    # Among several ranks, the one that showed it.
+    rank: int | None = None
     # The model's own data does not show it; the second set does.
     second_set: bool = False
     # In a row of cases: the smallest case that shows it, as lines of Paddle calls, and which case that is.
@@ -182,6 +197,8 @@ class Speed:
     recompilations: int = 0
     # One sentence for each gate that failed, starting with its config key.
     failed_gates: list[str] = field(default_factory=list)
+    # How many processes took part in a step.
+    ranks: int = 1
     # The same for each gate that was not shown to hold, nor to fail.
     unchecked_gates: list[str] = field(default_factory=list)
 
@@ -312,11 +329,24 @@ class ChangedOp:
 
 
 @dataclass
+class ScheduleCoverage:
+    """The regimes of CINN's schedules, and how many had a case that was compared."""
+
+    total: int
+    covered: int
+    missing: list[str]
+
+
+@dataclass
 class Coverage:
     # None when the Paddle under test does not say which ops have a rule.
     rules: RuleCoverage | None = None
     # The ops that the change touches; None when no change was given.
     changed: list[ChangedOp] | None = None
+    # The parts of the compiler that the change touches; None when no change was given.
+    areas: list[str] | None = None
+    # None when no schedule case was due.
+    schedules: ScheduleCoverage | None = None
 
 
 @dataclass

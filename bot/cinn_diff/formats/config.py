@@ -64,6 +64,7 @@ if TYPE_CHECKING:
         ops: Literal["all", "changed"] | list[str] | None = None
         generated: Generated | None = None
         calls: str | None = None
+        schedules: Literal["all"] | list[str] | None = None
 
 else:
     _Sourced = create_model(

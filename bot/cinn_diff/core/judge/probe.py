@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from ..arrays import nan_count, rms
 from ..graphs.cut import Cutter, Piece
@@ -36,7 +36,7 @@ class Probe:
             return None
         if self.mismatch:
             return self.mismatch.symptom
-        return "timeout" if self.failure and self.failure.kind == "timeout" else "crash"
+        return cast("Symptom", self.failure.kind) if self.failure else "crash"
 
     @property
     def kind(self) -> str | None:

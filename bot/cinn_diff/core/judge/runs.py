@@ -29,13 +29,13 @@ OUT_OF_MEMORY = re.compile(
 class Failure:
     """`unavailable`: this Paddle lacks the pipeline. `memory` and `machine`: the runner's own trouble."""
 
-    kind: Literal["crash", "timeout", "unavailable", "memory", "machine", "config"]
+    kind: Literal["crash", "timeout", "inferred_shape", "unavailable", "memory", "machine", "config"]
     message: str
     log: str = ""
 
     @property
     def blames_pipeline(self) -> bool:
-        return self.kind in ("crash", "timeout")
+        return self.kind in ("crash", "timeout", "inferred_shape")
 
     @property
     def signature(self) -> str:
@@ -54,6 +54,8 @@ class Engagement:
     cinn_kernels: int = 0
     # What can be switched off: the passes that ran, in order, or the ops that CINN was given.
     switches: tuple[str, ...] = ()
+    # Sentences for the reader, on what the pipeline could not check.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass

@@ -20,7 +20,7 @@ from ..arrays import (
 )
 from ..graphs.cut import Piece, readings
 from ..graphs.discrete import hiding_nodes
-from ..results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, Status
+from ..results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, Status, status_of
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
 from .noise import NOISE_LIMIT, NoiseRatio
 from .noise_check import Rules, Weighing
@@ -181,7 +181,7 @@ def _judge(
             comparisons=weighing.comparisons,
             engagement=candidate.engagement,
             substance=_substance(prober, piece, baseline.tensors, weighing),
-            notes=weighing.notes,
+            notes=[*weighing.notes, *candidate.engagement.notes],
         )
 
     if judgement.evidence and not judgement.suspects:
@@ -244,8 +244,7 @@ def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
         return Judgement("unstable", message=message, failure=failure)
     if not again.blames_pipeline:
         return _error("The candidate could not be judged", again)
-    status: Status = "timeout" if failure.kind == "timeout" else "crash"
-    return Judgement(status, message=failure.message, failure=failure, evidence=evidence)
+    return Judgement(status_of(evidence.symptom), message=failure.message, failure=failure, evidence=evidence)
 
 
 def _judge_tensors(

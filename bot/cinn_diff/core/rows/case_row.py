@@ -11,14 +11,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from ..pipelines import PIPELINES
-from ..results import CaseCounts, Fault, ModelResult, SetAside, Status
+from ..results import CaseCounts, Fault, ModelResult, SetAside, Status, status_of
 from ..search.patterns import DIED, without_numbers
 
 # Past this share, the cases that were set aside say that something else is wrong.
 MOST_SET_ASIDE = 0.5
 MOST_REASONS = 40
 OTHER_REASONS = "other reasons"
-STATUS_OF_SYMPTOM: dict[str | None, Status] = {"crash": "crash", "timeout": "timeout", None: "unstable"}
 
 
 def fault_identity(fault: Fault) -> Hashable:
@@ -78,7 +77,7 @@ def settle(row: ModelResult, unseen_known: Sequence[str] = ()) -> ModelResult:
     first, objection = row.first_failing_op, _objection(row)
     row = replace(row, message=None, known=False, on_base=None, base_status=None, fixed_known_failures=[])
     if first and (first.known_reason is None or not objection):
-        status = STATUS_OF_SYMPTOM.get(first.symptom, "mismatch")
+        status = status_of(first.symptom)
         known = first.known_reason is not None
         halted = [row.cases.halted] if row.cases and row.cases.halted else []
         return replace(

@@ -15,18 +15,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...cases.generator import FUSIONS, fusions_holding
-from ...cases.notation import BadLine, read_calls
-from ...cases.plans import CallPlan, FusionPlan, GraphPlan, Plan, SweepPlan
+from ...cases.plans import FusionPlan, GraphPlan, Plan, SweepPlan
 from ...cases.recipes import RECIPES
 from ...formats.config import ModelConfig
+from .calls_file import traced_plans
 
 BATCH = 64
 # A change to a few ops gets this many times the usual cases. With more, each gets less, down to the usual.
 DEEPEST = 4
 OPS_AT_FULL_DEPTH = 10
 CASES_PER_FUSION = 64
-MAX_ELEMENTS = 1_000_000
-MOST_BAD_LINES_SHOWN = 5
 
 
 @dataclass
@@ -48,7 +46,7 @@ class CaseSupply:
 def supply_for(
     model: ModelConfig, path: Path, changed_ops: Sequence[str] | None, shard: tuple[int, int] | None
 ) -> CaseSupply:
-    plans, problem = _from_file(model, path) if model.calls else (_drawn(model, changed_ops), None)
+    plans, problem = traced_plans(model, path) if model.calls else (_drawn(model, changed_ops), None)
     number, count = shard or (1, 1)
     batches = list(in_batches(plans))[number - 1 :: count]
     return CaseSupply(iter(batches), len(plans), sum(map(len, batches)), problem)
@@ -96,23 +94,3 @@ def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
         *fused,
         *itertools.islice(graph_plans(model.seed, ops), len(alone) // 3 if is_change else 0),
     ]
-
-
-def _from_file(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None]:
-    plans: list[Plan] = []
-    bad = []
-    try:
-        with path.open(encoding="utf-8-sig") as lines:
-            for number, call in read_calls(lines):
-                if isinstance(call, BadLine):
-                    bad.append(f"line {number}: {call}")
-                else:
-                    plans.append(CallPlan(number, call, model.seed, model.max_elements or MAX_ELEMENTS))
-    except OSError as problem:
-        return [], f"Cannot read {path}: {problem.strerror}. Paths are relative to the config file."
-    except UnicodeDecodeError:
-        return [], f"{model.calls} is not UTF-8. Save it as UTF-8."
-    if bad:
-        more = f"; and {len(bad) - MOST_BAD_LINES_SHOWN:,} more" if bad[MOST_BAD_LINES_SHOWN:] else ""
-        return plans, f"{model.calls}, {'; '.join(bad[:MOST_BAD_LINES_SHOWN])}{more}. Mend or remove each."
-    return plans, None if plans else f"{model.calls} holds no call. Write one a line, as docs/sweep.md shows."

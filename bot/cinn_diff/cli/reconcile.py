@@ -1,4 +1,4 @@
-"""cinn-diff sweep"""
+"""cinn-diff reconcile"""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from .steps import config_option
     envvar="CINN_DIFF_PULL",
     help="Only this pull request, once any re-run that sends no event has ended.",
 )
-def sweep(config_path: str, budget: int, pull: int | None) -> None:
+def reconcile(config_path: str, budget: int, pull: int | None) -> None:
     """Workflow step: list the open pull requests that are behind, each for `cinn-diff publish --pull`."""
     sweeper = Sweep(actions.connect(), config_path)
     found = sweeper.of_one(pull) if pull else sweeper.of_all(budget)

@@ -1,0 +1,33 @@
+"""Reads the file of a `calls` model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ...cases.notation import BadLine, read_calls
+from ...cases.plans import Plan
+from ...cases.traced import CallPlan
+from ...formats.config import ModelConfig
+
+MAX_ELEMENTS = 1_000_000
+MOST_BAD_LINES_SHOWN = 5
+
+
+def traced_plans(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None]:
+    plans: list[Plan] = []
+    bad = []
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, call in read_calls(lines):
+                if isinstance(call, BadLine):
+                    bad.append(f"line {number}: {call}")
+                else:
+                    plans.append(CallPlan(number, call, model.seed, model.max_elements or MAX_ELEMENTS))
+    except OSError as problem:
+        return [], f"Cannot read {path}: {problem.strerror}. Paths are relative to the config file."
+    except UnicodeDecodeError:
+        return [], f"{model.calls} is not UTF-8. Save it as UTF-8."
+    if bad:
+        more = f"; and {len(bad) - MOST_BAD_LINES_SHOWN:,} more" if bad[MOST_BAD_LINES_SHOWN:] else ""
+        return plans, f"{model.calls}, {'; '.join(bad[:MOST_BAD_LINES_SHOWN])}{more}. Mend or remove each."
+    return plans, None if plans else f"{model.calls} holds no call. Write one a line, as docs/sweep.md shows."
