@@ -5,8 +5,8 @@ import pytest
 
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.formats.config_file import load_config, parse_config
-from cinn_diff.github.facts import ChangedPaths
-from cinn_diff.github.relevance import assess
+from cinn_diff.github.commit.relevance import assess
+from cinn_diff.github.rest.facts import ChangedPaths
 
 VERSION_1 = Path(__file__).parent / "version_1" / "cinn-diff.yml"
 CLEAN = VERSION_1.read_text(encoding="utf-8")

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cinn_diff.github import retry, waiting
+from cinn_diff.github.measure import waiting
+from cinn_diff.github.rest import retry
 from tests.github import contract
 from tests.github.server import Server
 from tests.github.world import World

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from cinn_diff.formats.config_file import load_config
-from cinn_diff.github.changed_ops import FILES_READ
+from cinn_diff.github.commit.changed_ops import FILES_READ
 from tests.github import payloads
 from tests.github.hub import BASE, COMPILER_FILE, MEASURE, UPSTREAM
 

@@ -2,8 +2,15 @@ import random
 
 import pytest
 
-from cinn_diff.github.commands import VERBS, BadCommand, CommentCommand, is_command, parse, resolve_models
-from cinn_diff.github.state import Overrides, RunRequest, State, decode, encode
+from cinn_diff.github.pull.commands import (
+    VERBS,
+    BadCommand,
+    CommentCommand,
+    is_command,
+    parse,
+    resolve_models,
+)
+from cinn_diff.github.pull.state import Overrides, RunRequest, State, decode, encode
 
 
 @pytest.mark.parametrize(

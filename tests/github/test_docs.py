@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from cinn_diff.cli.init import init
 from cinn_diff.formats.config_file import load_config, parse_config
 from cinn_diff.formats.github_settings import GitHubSettings
-from cinn_diff.github.commands import VERBS, parse
-from cinn_diff.github.sweeping import DEFAULT_BUDGET, HOURLY_RESERVE
+from cinn_diff.github.events.reconciling import DEFAULT_BUDGET, HOURLY_RESERVE
+from cinn_diff.github.pull.commands import VERBS, parse
 from tests.github.tools import ROOT
 from tests.github.world import config_text
 

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
-from cinn_diff.github.workflow_files import Choices, render_workflows
+from cinn_diff.github.setup.workflow_files import Choices, render_workflows
 from tests.github.hub import BASE, REPOSITORY, SWEEP
 from tests.github.tools import ROOT
 from tests.github.world import config_text

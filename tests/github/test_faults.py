@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from cinn_diff.github import client
+from cinn_diff.github.rest import client
 from tests.github import payloads
 from tests.github.hub import BOT, Run
 from tests.github.routes import Reply

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from cinn_diff.formats.config_file import load_config, parse_config
-from cinn_diff.github.workflow_files import NAMES
+from cinn_diff.github.setup.workflow_files import NAMES
 from tests.github.tools import ROOT, python_tool, tool
 
 SOURCE = "paddle/cinn-diff@" + "5" * 40

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from cinn_diff.formats.results_file import read_results
-from cinn_diff.github.install import fresh_paddle
-from cinn_diff.github.planning import Install
+from cinn_diff.github.measure.install import fresh_paddle
+from cinn_diff.github.measure.planning import Install
 from tests.github import wheels
 from tests.github.models import HEALTHY, write_files
 from tests.github.tools import offline_uv, python_tool

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cinn_diff.github.workflow_files import NAMES
+from cinn_diff.github.setup.workflow_files import NAMES
 from tests.dumps.handmade import write
 from tests.github.large_report import finished_run, publish_in_a_process
 from tests.github.tools import offline_uv, python_tool, source_copy

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cinn_diff.github.label import UNFINISHED
+from cinn_diff.github.pull.label import UNFINISHED
 from tests.github.hub import BASE, COMPILER_FILE
 from tests.github.world import config_text
 

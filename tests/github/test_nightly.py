@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from cinn_diff.core.results import CaseCounts, Fault
-from cinn_diff.github.night_faults import FaultKey, NightState, TrackedFault
-from cinn_diff.github.night_issue import AS_JSON, MARK
-from cinn_diff.github.packing import unpack
+from cinn_diff.github.nightly.night_faults import FaultKey, NightState, TrackedFault
+from cinn_diff.github.nightly.night_issue import AS_JSON, MARK
+from cinn_diff.github.pull.packing import unpack
 from tests.github.hostile_text import HOSTILE, assert_text_is_inert
 from tests.github.hub import BASE, BOT, Issue
 from tests.github.routes import Reply

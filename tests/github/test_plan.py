@@ -6,8 +6,8 @@ import pytest
 
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.formats.config_file import parse_config
-from cinn_diff.github.facts import ChangedPaths
-from cinn_diff.github.relevance import assess
+from cinn_diff.github.commit.relevance import assess
+from cinn_diff.github.rest.facts import ChangedPaths
 from tests.github import payloads
 from tests.github.hub import BASE, COMPILER_FILE, MEASURE, UPSTREAM
 from tests.github.world import config_text

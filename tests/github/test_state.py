@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from cinn_diff.github.packing import MAX_STATE_BYTES
-from cinn_diff.github.state import (
+from cinn_diff.github.pull.packing import MAX_STATE_BYTES
+from cinn_diff.github.pull.state import (
     AS_JSON,
     VERSION,
     Overrides,

@@ -13,7 +13,7 @@ import cinn_diff
 from cinn_diff.cli.main import FORMER_NAMES, main
 from cinn_diff.core.results import EXIT_STATUS, ModelResult
 from cinn_diff.formats.schemas import FOLDER, schemas
-from cinn_diff.github.commands import OPTIONS, SYNONYMS, VERBS
+from cinn_diff.github.pull.commands import OPTIONS, SYNONYMS, VERBS
 from cinn_diff.report.comment import ReportContext
 from cinn_diff.report.rendering import _environment
 

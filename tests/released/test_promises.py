@@ -9,7 +9,7 @@ import pytest
 
 from cinn_diff.cli.main import main
 from cinn_diff.formats.config_file import load_config
-from cinn_diff.github.comment_bodies import message
+from cinn_diff.github.pull.comment_bodies import message
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.rendering import load_overrides
 from tests.released.surface import surface

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from ..core.errors import CannotJudge
-from ..github import actions
-from ..github.install import build_wheel
-from ..github.planning import read_plan
+from ..github.events import actions
+from ..github.measure.install import build_wheel
+from ..github.measure.planning import read_plan
 from .steps import out_option, plan_option, wheels_option
 
 

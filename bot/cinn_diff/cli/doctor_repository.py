@@ -10,7 +10,7 @@ from contextlib import suppress
 import click
 
 from ..core.errors import CannotJudge
-from ..github.repository_check import RepositoryCheck
+from ..github.setup.repository_check import RepositoryCheck
 from ..report.safe_text import printable
 
 PUBLIC_API = "https://api.github.com"

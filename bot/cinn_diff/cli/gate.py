@@ -16,15 +16,15 @@ from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
-from ..github import actions
-from ..github.api import Api
-from ..github.artifacts import last_measuring_attempt, report_artifact
-from ..github.comment_bodies import judged_report
-from ..github.commit_verdict import CommitVerdict, judge_release, judge_suite
-from ..github.facts import RELEASE_CONTEXT, Attempt
-from ..github.provenance import paddle_problem
-from ..github.retry import retrying
-from ..github.scope import config_at, read_templates
+from ..github.commit.artifacts import last_measuring_attempt, report_artifact
+from ..github.commit.provenance import paddle_problem
+from ..github.commit.scope import config_at, read_templates
+from ..github.commit.verdict import CommitVerdict, judge_release, judge_suite
+from ..github.events import actions
+from ..github.pull.comment_bodies import judged_report
+from ..github.rest.api import Api
+from ..github.rest.facts import RELEASE_CONTEXT, Attempt
+from ..github.rest.retry import retrying
 from ..report.comment import ReportContext
 from ..report.outline import changes
 from ..report.rendering import load_overrides

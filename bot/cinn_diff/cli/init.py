@@ -15,9 +15,9 @@ from ..core.errors import CannotJudge
 from ..core.pipelines import CINN, PRIM
 from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
-from ..github import workflow_files
-from ..github.facts import MEASURE_WORKFLOW
-from ..github.workflow_files import REMOTE_SOURCE, Choices, runner_keys
+from ..github.rest.facts import MEASURE_WORKFLOW
+from ..github.setup import workflow_files
+from ..github.setup.workflow_files import REMOTE_SOURCE, Choices, runner_keys
 
 CANDIDATE_LINE = re.compile(r"^candidate:[^#\r\n]*?(?=\s*(#|\r|$))", re.MULTILINE)
 NEXT_STEPS = """

@@ -11,9 +11,9 @@ import click
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.config_file import load_config
-from ..github import actions
-from ..github.install import fresh_paddle, only_wheel, runner_python
-from ..github.planning import Install, Plan, read_plan
+from ..github.events import actions
+from ..github.measure.install import fresh_paddle, only_wheel, runner_python
+from ..github.measure.planning import Install, Plan, read_plan
 from ..report.safe_text import printable
 from ..runner.suites.explore import ExploreOptions, explore
 from ..runner.suites.run import RunOptions, run_suite

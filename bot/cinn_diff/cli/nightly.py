@@ -8,10 +8,11 @@ import click
 
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
-from ..github import actions, night_issue
-from ..github.planning import Exploration
-from ..github.retry import retrying
-from ..github.scope import branch_ref
+from ..github.commit.scope import branch_ref
+from ..github.events import actions
+from ..github.measure.planning import Exploration
+from ..github.nightly import night_issue
+from ..github.rest.retry import retrying
 from .steps import config_option
 
 MAX_SEED = 2**31

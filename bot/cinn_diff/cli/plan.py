@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 
-from ..github import actions, waiting
-from ..github.api import Api
-from ..github.planning import Plan, plan_night, plan_pull, plan_queue, plan_release
-from ..github.retry import retrying
+from ..github.events import actions
+from ..github.measure import waiting
+from ..github.measure.planning import Plan, plan_night, plan_pull, plan_queue, plan_release
+from ..github.rest.api import Api
+from ..github.rest.retry import retrying
 from .steps import config_option, out_option
 
 BUILT_WHEEL_ARTIFACT = "cinn-diff-wheel"

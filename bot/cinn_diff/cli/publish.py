@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
-from ..github import actions
-from ..github.publishing import Publisher
-from ..github.retry import retrying
+from ..github.events import actions
+from ..github.events.publishing import Publisher
+from ..github.rest.retry import retrying
 from .steps import config_option
 
 

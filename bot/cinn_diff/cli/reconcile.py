@@ -6,8 +6,8 @@ import json
 
 import click
 
-from ..github import actions
-from ..github.sweeping import DEFAULT_BUDGET, Sweep
+from ..github.events import actions
+from ..github.events.reconciling import DEFAULT_BUDGET, Sweep
 from .steps import config_option
 
 

@@ -1,0 +1,1 @@
+"""What a commit is judged by, and what a finished run proves about it."""

@@ -1,0 +1,94 @@
+"""What a run's results prove about a commit. The results are a stranger's word until checked here.
+
+A run's *origin* is what it says that it measured: the head, the base branch and the source of its Paddle.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from ...core.results import ModelResult, Results
+from ...core.rows.coverage import changed_ops_of
+from ...formats.config import Config
+
+# A re-run keeps its merge commit, so only a new run mends either of these.
+OTHER_BASE = "The run was for another base branch. Push, or close and reopen, to measure again."
+OTHER_CONFIG = "The run used another config than the base branch's. Merge the base branch and push."
+
+
+@dataclass(frozen=True)
+class RunOrigin:
+    """What the workflow records in `results.origin` about the run."""
+
+    head: str
+    # The branch that the head was merged with; empty for a release.
+    base: str = ""
+    # The `source_digest` of the config that the Paddle was installed from; empty for the runner's own.
+    source: str = ""
+
+    def as_dict(self) -> dict[str, str]:
+        return {key: value for key, value in vars(self).items() if value}
+
+
+def origin_problem(
+    results: Results, expected: RunOrigin, parents_of: Callable[[str], Collection[str]]
+) -> str | None:
+    """Why the results say nothing about the expected head, if they do not."""
+    if results.origin.get("head") != expected.head:
+        return "The results are for another commit."
+    if results.origin.get("base", "") != expected.base:
+        return OTHER_BASE
+    if expected.source and results.origin.get("source") == expected.source:
+        return None
+    return paddle_problem(results, expected.head, parents_of)
+
+
+def paddle_problem(results: Results, head: str, parents_of: Callable[[str], Collection[str]]) -> str | None:
+    """For a Paddle that the run did not install: by its own word, it must be the head or a merge of it."""
+    commit = results.environment.commit or ""
+    if re.fullmatch(r"[0-9a-f]{7,40}", commit) and (head.startswith(commit) or head in parents_of(commit)):
+        return None
+    return (
+        "The Paddle that ran was not built from this commit. "
+        "Set `paddle.wheel`, `paddle.build` or `paddle.artifact` in the config."
+    )
+
+
+def suite_problem(results: Results, config: Config | None) -> str | None:
+    """Why the results are not a whole run of `config`. None stands for a config that the run chose."""
+    if results.partial or results.overrides or results.shard:
+        return "The results cover only part of the suite, or were measured with overrides."
+    if config is None:
+        return None if results.selected else "The results do not say which models were to run."
+    if results.config_digest != config.digest:
+        return OTHER_CONFIG
+    return None
+
+
+def changed_ops_problem(results: Results, touched: Collection[str]) -> str | None:
+    """The run may know of more ops: the diff shrinks when the base branch takes in some of its commits."""
+    if set(touched) <= set(changed_ops_of(results) or ()):
+        return None
+    return "The run did not sweep every op that this change touches."
+
+
+def with_missing_rows(results: Results, config: Config | None) -> Results:
+    """Adds a `missing` row for everything that should have run and has no row."""
+    rows = {row.name for row in results.models}
+    models = {row.model or row.name for row in results.models}
+    expected = (
+        {model.name: model.row_names() for model in config.models_to_run(changed_ops_of(results))}
+        if config
+        else dict.fromkeys(results.selected)
+    )
+    absent: list[tuple[str, str]] = []
+    for model, names in expected.items():
+        if names is not None:
+            absent += [(name, model) for name in names if name not in rows]
+        elif model not in models:
+            absent.append((model, model))
+    message = "The run left no result for this model."
+    missing = [ModelResult(name, "missing", model=model, message=message) for name, model in absent]
+    return replace(results, models=[*results.models, *missing])

@@ -1,0 +1,111 @@
+"""A *commit verdict* is what a finished run proves about a commit.
+
+It is the verdict of the run's results if they are whole and really of that commit, and `error` otherwise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...core.errors import CannotJudge
+from ...core.pipelines import PIPELINES
+from ...core.results import ModelResult, Results, Verdict
+from ...formats.config import Config, ModelConfig
+from ...report.comment import status_line
+from ..rest.api import Api
+from ..rest.facts import MAX_DESCRIPTION, STATUS_OF_VERDICT, Attempt, CommitStatus, WorkflowRun, shortened
+from .artifacts import fetch_results
+from .changed_ops import read_changed_ops
+from .provenance import (
+    OTHER_BASE,
+    OTHER_CONFIG,
+    RunOrigin,
+    changed_ops_problem,
+    origin_problem,
+    suite_problem,
+    with_missing_rows,
+)
+from .relevance import release_suite
+from .scope import Scope, config_at
+
+
+@dataclass(frozen=True)
+class CommitVerdict:
+    results: Results | None = None
+    # Why there is no verdict, whatever the results say. Our own words, in Markdown.
+    problem: str | None = None
+    # The run's own account of its failure. Untrusted.
+    detail: str | None = None
+    # The baseline and the candidate of each model that was to run.
+    pipelines: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        return "error" if self.problem or self.results is None else self.results.verdict
+
+    @property
+    def description(self) -> str:
+        if self.problem or self.results is None:
+            return self.problem or ""
+        ending = _name_pipelines(self.pipelines)
+        return shortened(status_line(self.results), MAX_DESCRIPTION - len(ending)) + ending
+
+    @property
+    def rerun_helps(self) -> bool:
+        return self.problem not in (OTHER_BASE, OTHER_CONFIG)
+
+    def status(self, url: str | None) -> CommitStatus:
+        return CommitStatus(STATUS_OF_VERDICT[self.verdict], self.description, url)
+
+
+def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = True) -> CommitVerdict:
+    if run.conclusion == "cancelled":
+        return CommitVerdict(problem="The run was cancelled.")
+    try:
+        results = fetch_results(api, *run.key)
+    except CannotJudge as problem:
+        if str(problem) == OTHER_BASE:
+            return CommitVerdict(problem=OTHER_BASE)
+        ending = "ran out of time" if run.conclusion == "timed_out" else "ended"
+        return CommitVerdict(problem=f"The run {ending} without usable results.", detail=str(problem))
+
+    source = scope.settings.source_digest if scope.settings else ""
+    objection = origin_problem(results, RunOrigin(run.head, scope.base_branch, source), api.parents)
+    if objection or not whole_suite:
+        return CommitVerdict(results, objection)
+    judged = judge_suite(results, scope.required)
+    if judged.verdict != "pass":
+        return judged
+    if run.conclusion != "success":
+        return CommitVerdict(results, "The results pass, but a job of the run failed.")
+    config = scope.measured.config
+    if config and any(model.ops == "changed" for model in config.models):
+        objection = changed_ops_problem(results, read_changed_ops(api, scope.changes, run.head))
+        if objection:
+            return CommitVerdict(results, objection)
+    return judged
+
+
+def judge_release(api: Api, config: Config, config_path: str, sha: str, attempt: Attempt) -> CommitVerdict:
+    """Judges what the earlier jobs of a release run measured."""
+    results = fetch_results(api, *attempt)
+    suite = config_at(api, release_suite(config, config_path), sha) if config.release.config else config
+    objection = origin_problem(results, RunOrigin(sha, source=config.source_digest), api.parents)
+    return CommitVerdict(results, objection) if objection else judge_suite(results, suite)
+
+
+def judge_suite(results: Results, config: Config | None) -> CommitVerdict:
+    if objection := suite_problem(results, config):
+        return CommitVerdict(results, objection)
+    models: Sequence[ModelConfig | ModelResult] = config.models if config else results.models
+    # The names in a row are a stranger's word.
+    pairs = [(model.baseline or "", model.candidate or "") for model in models]
+    pipelines = tuple(dict.fromkeys(pair for pair in pairs if set(pair) <= set(PIPELINES)))
+    return CommitVerdict(with_missing_rows(results, config), pipelines=pipelines)
+
+
+def _name_pipelines(pairs: Sequence[tuple[str, str]]) -> str:
+    """So that a green status never passes for a check of CINN when something else ran."""
+    sides = [", ".join(dict.fromkeys(side)) for side in zip(*pairs, strict=True)]
+    return f" ({' vs '.join(sides)})" if sides else ""

@@ -1,0 +1,90 @@
+"""The Actions job that we run in: its event, its token, its outputs and its summary."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import CannotJudge
+from ...report.safe_text import one_line
+from ..commit.artifacts import PROBLEM_FILE
+from ..rest.api import Api
+from ..rest.facts import Attempt
+
+
+def variable(name: str) -> str:
+    if value := os.environ.get(name):
+        return value
+    raise CannotJudge(
+        f"{name} is not set. This command is a step of the workflows that `cinn-diff init` writes; "
+        "to measure on this machine, use `cinn-diff run`."
+    )
+
+
+def connect() -> Api:
+    return Api(
+        variable("GITHUB_API_URL"),
+        variable("GITHUB_REPOSITORY"),
+        variable("GITHUB_TOKEN"),
+        os.environ.get("CINN_DIFF_APP_TOKEN"),
+    )
+
+
+def event(*expected: str) -> tuple[str, dict[str, Any]]:
+    """The name and payload of the event, which must be one of those expected."""
+    name = variable("GITHUB_EVENT_NAME")
+    if name not in expected:
+        raise CannotJudge(f"This step handles {' and '.join(expected)} events, not {name}.")
+    path = variable("GITHUB_EVENT_PATH")
+    try:
+        payload: dict[str, Any] = json.loads(Path(path).read_bytes())
+    except ValueError as problem:
+        raise CannotJudge(f"{path} (GITHUB_EVENT_PATH) is not JSON: {problem}") from problem
+    return name, payload
+
+
+def run_key() -> Attempt:
+    return int(variable("GITHUB_RUN_ID")), int(os.environ.get("GITHUB_RUN_ATTEMPT") or 1)
+
+
+def run_url() -> str | None:
+    server, repository, run = map(os.environ.get, ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"))
+    return f"{server}/{repository}/actions/runs/{run}" if server and repository and run else None
+
+
+def set_outputs(outputs: dict[str, str]) -> None:
+    # A delimiter that nobody can guess keeps a value from forging another output.
+    end = secrets.token_hex(16)
+    _append("GITHUB_OUTPUT", "".join(f"{name}<<{end}\n{value}\n{end}\n" for name, value in outputs.items()))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"::warning::{one_line(warning)}")
+
+
+def add_summary(markdown: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", markdown + "\n")
+
+
+@contextmanager
+def explaining_failure(out: Path) -> Iterator[None]:
+    """Leaves the reason for a failed step where the workflow uploads it, so that the comment can quote it."""
+    (out / PROBLEM_FILE).unlink(missing_ok=True)
+    try:
+        yield
+    except CannotJudge as problem:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / PROBLEM_FILE).write_text(str(problem), encoding="utf-8", errors="replace")
+        raise
+
+
+def _append(name: str, text: str) -> None:
+    if path := os.environ.get(name):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(text)

@@ -1,0 +1,134 @@
+"""Finds what an event is about, and has it brought up to date."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ...core.errors import CannotJudge
+from ..commit.scope import Scope, pull_scope, queue_scope
+from ..commit.verdict import judge_run
+from ..pull.decision import decide
+from ..pull.facts import PullFacts, on_one_branch
+from ..pull.reading import read_pull
+from ..pull.thread import Thread
+from ..pull.writing import PullWriter
+from ..rest.api import Api
+from ..rest.facts import MEASURE_WORKFLOW, Branch, CommitStatus, Pull, WorkflowRun, newest_run
+from ..rest.retry import HourlyLimit, retrying
+
+QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(?P<base>.+)/pr-\d+-[0-9a-f]+")
+MAX_PASSES = 6
+UNPUBLISHED = "The result could not be published. Re-run the publish job, or wait for the next sweep."
+
+
+class Publisher:
+    def __init__(self, api: Api, config_path: str, *, sweeping: bool = False) -> None:
+        self._api, self._config_path, self._sweeping = api, config_path, sweeping
+        self._writer = PullWriter(api)
+        self._event_runs: list[WorkflowRun] = []
+        # The latest look at each pull request, by its number. The scope is None until it has been read.
+        self._looks: dict[int, Scope | None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._writer.warnings
+
+    def on_run(self, run: WorkflowRun) -> None:
+        """For a `workflow_run` event of the measure workflow or the relay."""
+        self._event_runs.append(run)
+        ended_measuring = run.workflow == MEASURE_WORKFLOW and run.finished
+        with self._tidying_up(run if ended_measuring else None):
+            if run.event == "merge_group" and run.workflow == MEASURE_WORKFLOW:
+                retrying(lambda: self._update_queue(run))
+            elif run.event in ("pull_request", "pull_request_review") and run.branch:
+                self._update(run.branch)
+                if any(scope and scope.head == run.head for scope in self._looks.values()):
+                    return
+                if ended_measuring:
+                    retrying(lambda: self._close_status(run))
+                elif run.event == "pull_request_review":
+                    retrying(lambda: self._hand_over(run.head))
+
+    def update_branch(self, branch: Branch, prompt: int | None = None) -> None:
+        with self._tidying_up(None):
+            self._update(branch, prompt)
+
+    def _update(self, branch: Branch, prompt: int | None = None) -> None:
+        for _ in range(MAX_PASSES):
+            if retrying(lambda: self._pass(branch, prompt)):
+                return
+        raise CannotJudge("The pull request kept changing while it was being updated. Re-run this job.")
+
+    def _pass(self, branch: Branch, prompt: int | None) -> bool:
+        pulls = self._api.pulls_from(branch)
+        current = [pull for pull in pulls if pull.state == "open"]
+        current = current or [pull for pull in pulls[:1] if pull.state == "closed"]
+        looks = on_one_branch([self._read(pull, prompt) for pull in current])
+        return all(self._writer.write(facts, decide(facts)) for facts in looks)
+
+    def _read(self, pull: Pull, prompt: int | None) -> PullFacts:
+        self._looks.setdefault(pull.number)
+        thread = Thread(self._api.comments(pull.number))
+        # Before any further read, because each of those may fail.
+        pull = self._writer.withdraw_from_older_head(pull, thread)
+        scope = pull_scope(self._api, self._config_path, pull.number, pull.base_branch, pull.head)
+        self._looks[pull.number] = scope
+        known = [*self._event_runs, *self._writer.started]
+        return read_pull(
+            self._api, pull, thread, scope, known_runs=known, prompt=prompt, sweeping=self._sweeping
+        )
+
+    def _hand_over(self, head: str) -> None:
+        """A review's run may not name the fork. This job is then in the wrong queue, and must not write."""
+        for pull in self._api.open_pulls():
+            if pull.head == head:
+                self._writer.hand_to_sweep(pull)
+
+    def _update_queue(self, run: WorkflowRun) -> None:
+        """A merge group gets the status alone: it has no thread to comment on and no label."""
+        named = QUEUE_BRANCH.fullmatch(run.branch.name) if run.branch else None
+        if named is None:
+            raise CannotJudge("This merge group's branch is not named as GitHub names them.")
+        scope = queue_scope(self._api, self._config_path, named["base"], run.head)
+        listed = [other for other in self._api.measure_runs(run.head) if other.event == "merge_group"]
+        run = newest_run([run, *listed]) or run
+        if scope.lacks_config:
+            standing = self._api.status(run.head)
+            if standing and standing.state in ("success", "failure"):
+                return
+            status = scope.no_config_status
+        elif not scope.relevance.measure:
+            status = scope.untouched_status
+        elif run.finished:
+            status = judge_run(self._api, run, scope).status(run.url)
+        else:
+            status = CommitStatus("pending", "Measuring this merge group.", run.url)
+        self._api.set_status(run.head, status)
+
+    def _close_status(self, run: WorkflowRun) -> None:
+        standing = self._api.status(run.head)
+        if standing and standing.state == "pending":
+            self._api.set_status(
+                run.head, CommitStatus("error", "No longer the head of a pull request.", run.url)
+            )
+
+    @contextmanager
+    def _tidying_up(self, ended: WorkflowRun | None) -> Iterator[None]:
+        """After a failure. No later event will come for a run that `ended`, so it must not stay pending."""
+        try:
+            yield
+        except HourlyLimit:
+            raise
+        except Exception:
+            status = CommitStatus("error", UNPUBLISHED, ended.url if ended else None)
+            for number, scope in self._looks.items():
+                with suppress(Exception):
+                    if ended and scope and scope.relevance.measure and scope.head == ended.head:
+                        self._api.remove_label(number, scope.automerge.label)
+                    self._writer.retract_label(number, status)
+            if ended:
+                with suppress(Exception):
+                    self._api.set_status(ended.head, status)
+            raise

@@ -1,0 +1,198 @@
+"""A *plan* says what the GPU runners measure for one commit, and with which Paddle.
+
+It is made on a hosted runner, so that a change that needs no measuring never takes a GPU.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from ...core.errors import CannotJudge
+from ...formats.config import Config
+from ...formats.github_settings import PLACEHOLDER
+from ..commit.changed_ops import incomplete_note, read_changed_ops
+from ..commit.provenance import OTHER_BASE, RunOrigin
+from ..commit.relevance import release_suite
+from ..commit.scope import Scope, config_at, pull_scope, queue_scope
+from ..pull.state import Overrides, RunRequest
+from ..pull.thread import Thread
+from ..rest.api import Api
+from ..rest.facts import Attempt
+
+
+class Install(BaseModel):
+    """The config's `paddle` keys for one commit: placeholders filled in, and at most one source."""
+
+    wheel: str | None = None
+    build: str | None = None
+    artifact: str | None = None
+    base: str | None = None
+    wait_minutes: float = 0
+    workflow: str | None = None
+    job: str | None = None
+    python: str | None = None
+    index: str | None = None
+    requirements: list[str] = []
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.wheel or self.build or self.artifact)
+
+
+class Exploration(BaseModel):
+    """What a night's `explore` runs."""
+
+    seed: int
+    # The labels of earlier graphs to run first.
+    again: tuple[str, ...] = ()
+    minutes: float = 0
+
+
+class Plan(BaseModel):
+    """Passes between jobs as JSON in an environment variable, so that none of it reaches a shell."""
+
+    version: Literal[1] = 1
+    config: str
+    origin: RunOrigin
+    paddle: Install
+    shards: int = 1
+    jobs: int | None = None
+    overrides: Overrides = Overrides()
+    # Asked for by a command, and reported in a reply.
+    apart: bool = False
+    release: bool = False
+    # The ops that the change touches. None when there is no change, as for a release.
+    changed_ops: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    exploration: Exploration | None = None
+
+
+def read_plan(text: str) -> Plan:
+    try:
+        return Plan.model_validate_json(text)
+    except ValidationError as problem:
+        raise CannotJudge(
+            "This is not a plan. Pass the `plan` output of `cinn-diff plan` unchanged, "
+            "and use the same cinn-diff in every job."
+        ) from problem
+
+
+def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt) -> Plan | None:
+    """`pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since."""
+    number, head, base = pull["number"], pull["head"]["sha"], pull["base"]
+    if attempt[1] > 1 and api.pull(number).base_branch != base["ref"]:
+        raise CannotJudge(OTHER_BASE)
+    request = _request(api, number, head, attempt)
+    scope = pull_scope(api, config_path, number, base["ref"], head)
+    if request is None and not scope.relevance.measure:
+        return None
+    plan = _plan(api, scope, base["sha"], {"pr": str(number), "sha": head})
+    if request is None:
+        return plan
+    shards = min(plan.shards, len(request.overrides.models) or plan.shards)
+    return plan.model_copy(update={"overrides": request.overrides, "apart": request.apart, "shards": shards})
+
+
+def plan_queue(api: Api, config_path: str, group: dict[str, Any]) -> Plan | None:
+    scope = queue_scope(api, config_path, group["base_ref"].removeprefix("refs/heads/"), group["head_sha"])
+    return _plan(api, scope, group["base_sha"], None) if scope.relevance.measure else None
+
+
+def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str | None) -> Plan:
+    config = config_at(api, config_path, sha)
+    release = config.release
+    wheel = _fill(release.wheel, {"sha": sha, "tag": tag, "version": tag.removeprefix("v")})
+    if config.paddle.wheel and not (wheel or config.paddle.build or config.paddle.artifact):
+        raise CannotJudge(
+            "paddle.wheel serves only pull requests. Set release.wheel, paddle.build or paddle.artifact."
+        )
+    return _release_plan(config, config_path, sha, wheel, base=previous or release.previous)
+
+
+def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
+    """`recalled` is the output of `cinn-diff nightly --recall`."""
+    config = config_at(api, config_path, sha)
+    source = config.paddle
+    for_any_commit = source.wheel if source.wheel and "{pr}" not in source.wheel else None
+    wheel = _fill(config.nightly.wheel or for_any_commit, {"sha": sha})
+    if source.wheel and not (wheel or source.build or source.artifact):
+        raise CannotJudge(
+            "paddle.wheel serves only pull requests. Set nightly.wheel, paddle.build or paddle.artifact."
+        )
+    try:
+        exploration = Exploration.model_validate_json(recalled)
+    except ValidationError as problem:
+        raise CannotJudge(
+            "Pass the `exploration` output of `cinn-diff nightly --recall` unchanged."
+        ) from problem
+    exploration.minutes = config.nightly.minutes
+    return _release_plan(config, config_path, sha, wheel, exploration=exploration)
+
+
+def _release_plan(
+    config: Config,
+    config_path: str,
+    sha: str,
+    wheel: str | None,
+    base: str | None = None,
+    exploration: Exploration | None = None,
+) -> Plan:
+    paddle = _one_source(config, wheel, base)
+    return Plan(
+        config=release_suite(config, config_path),
+        origin=_origin(config, paddle, sha, ""),
+        paddle=paddle,
+        shards=config.shards,
+        jobs=config.jobs,
+        release=True,
+        exploration=exploration,
+    )
+
+
+def _request(api: Api, number: int, head: str, attempt: Attempt) -> RunRequest | None:
+    if attempt[1] == 1:
+        return None
+    state = Thread(api.comments(number)).state
+    return state.request_served_by(attempt) if state and state.head == head else None
+
+
+def _plan(api: Api, scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Plan:
+    config = scope.settings
+    if config is None or scope.measured.config is None:
+        raise CannotJudge(scope.measured.problem or f"There is no {scope.config_path} to take models from.")
+    source = config.paddle
+    if source.wheel and not (pull_values or source.build or source.artifact):
+        raise CannotJudge(
+            "paddle.wheel is for pull requests. The merge queue needs paddle.build or paddle.artifact."
+        )
+    wheel = _fill(source.wheel, pull_values) if pull_values else None
+    paddle = _one_source(
+        config, wheel, _fill(source.base, {"base_sha": base_sha, "base_branch": scope.base_branch})
+    )
+    note = incomplete_note(scope.changes)
+    origin = _origin(config, paddle, scope.head, scope.base_branch)
+    return Plan(
+        config=scope.config_path,
+        origin=origin,
+        paddle=paddle,
+        shards=config.shards,
+        jobs=config.jobs,
+        changed_ops=read_changed_ops(api, scope.changes, scope.head),
+        notes=(note,) if note else (),
+    )
+
+
+def _one_source(config: Config, wheel: str | None, base: str | None) -> Install:
+    others = {"build": None, "artifact": None} if wheel else {}
+    return Install.model_validate({**config.paddle.model_dump(), "wheel": wheel, "base": base, **others})
+
+
+def _origin(config: Config, paddle: Install, head: str, base: str) -> RunOrigin:
+    return RunOrigin(head, base, config.source_digest if paddle.has_source else "")
+
+
+def _fill(pattern: str | None, values: dict[str, str]) -> str | None:
+    return pattern and PLACEHOLDER.sub(lambda name: quote(values[name[1]]), pattern)

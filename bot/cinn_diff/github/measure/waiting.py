@@ -1,0 +1,131 @@
+"""Waits for other workflows. This runs on a hosted runner, so that no GPU sits idle."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import requests
+
+from ...core.errors import CannotJudge
+from ...formats.github_settings import NO_WORKFLOW
+from ..rest.api import Api
+from ..rest.client import TIMEOUT_SECONDS
+from ..rest.facts import Attempt, WorkflowRun, newest_run
+from ..rest.retry import HourlyLimit, retrying
+from .planning import Install
+
+URL_POLL_SECONDS = 60
+# Slower, because these calls count against a limit that the whole repository shares.
+API_POLL_SECONDS = 300
+END_POLL_SECONDS = 120
+# A hosted job is stopped after six hours.
+END_WAIT_MINUTES = 340
+# Runs of other events are filed under the default branch's commit, whatever they built.
+BUILDING_EVENTS = ("pull_request", "merge_group", "push", "workflow_dispatch")
+FAILED = ("failure", "timed_out", "startup_failure", "cancelled")
+
+
+def wait_for_url(api: Api, url: str, paddle: Install, head: str, own_run: int) -> None:
+    for seconds in _polls(paddle.wait_minutes, URL_POLL_SECONDS):
+        if _exists(url):
+            return
+        if seconds % API_POLL_SECONDS == 0 and paddle.workflow != NO_WORKFLOW:
+            # This wait needs no call, so it outlasts a time in which none can be made.
+            with suppress(HourlyLimit):
+                failed = retrying(lambda: _failed_build(api, _building_runs(api, head), paddle, own_run))
+                if failed and not _exists(url):
+                    raise _build_failed(f"The wheel {url}", failed)
+    raise _out_of_time(f"The wheel {url}", paddle)
+
+
+def wait_for_artifact(api: Api, name: str, paddle: Install, head: str, own_run: int) -> int:
+    """The id of the newest run of this commit that has the artifact."""
+    barren: set[Attempt] = set()
+
+    def holder() -> int | None:
+        runs = _building_runs(api, head)
+        failed = _failed_build(api, runs, paddle, own_run)
+        for run in sorted(runs, key=lambda run: run.key, reverse=True):
+            if run.key in barren:
+                continue
+            if any(artifact.name == name for artifact in api.artifacts(run.id)):
+                return run.id
+            if run.finished:
+                barren.add(run.key)
+        if failed:
+            raise _build_failed(f"The artifact {name}", failed)
+        return None
+
+    for _ in _polls(paddle.wait_minutes, API_POLL_SECONDS):
+        with suppress(HourlyLimit):
+            if found := retrying(holder):
+                return found
+    raise _out_of_time(f"The artifact {name}", paddle)
+
+
+def wait_for_end(api: Api, run: WorkflowRun) -> None:
+    for _ in _polls(END_WAIT_MINUTES, END_POLL_SECONDS):
+        with suppress(HourlyLimit):
+            now = retrying(lambda: api.run(run.id))
+            if now is None or now.key > run.key or (now.key == run.key and now.finished):
+                return
+
+
+def _polls(minutes: float, interval: int) -> Iterator[int]:
+    """Yields at once, after each interval and at the end, with the sum of the intervals so far."""
+    deadline = time.monotonic() + minutes * 60
+    for seconds in itertools.count(0, interval):
+        yield seconds
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return
+        time.sleep(min(interval, left))
+
+
+def _exists(url: str) -> bool:
+    # Not HEAD, which signed URLs refuse. The body is never read.
+    try:
+        with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            return response.ok
+    except requests.RequestException:
+        return False
+
+
+def _building_runs(api: Api, head: str) -> list[WorkflowRun]:
+    return [run for run in api.all_runs(head) if run.event in BUILDING_EVENTS]
+
+
+def _failed_build(api: Api, runs: list[WorkflowRun], paddle: Install, own_run: int) -> str | None:
+    """What has failed, if that means that no wheel will come."""
+    others = [run for run in runs if run.id != own_run and not run.workflow.startswith("cinn-diff-")]
+    if paddle.workflow is None:
+        # Any of them may be the build, so all must have ended.
+        newest = {run.workflow: run for run in sorted(others, key=lambda run: run.key)}.values()
+        failed = [run.workflow for run in newest if run.conclusion in FAILED]
+        return ", ".join(failed) if all(run.finished for run in others) else None
+    run = newest_run([run for run in others if run.workflow == posixpath.basename(paddle.workflow)])
+    if run and paddle.job:
+        # A job of a called workflow is named `CALLER / JOB`, and one of a matrix `JOB (VALUES)`.
+        for name, conclusion in api.job_conclusions(run.id).items():
+            if conclusion in (*FAILED, "skipped") and paddle.job in (name, *re.split(r" / | \(", name)):
+                return f"{name} in {run.workflow}"
+    return run.workflow if run and run.conclusion in FAILED else None
+
+
+def _build_failed(what: str, failed: str) -> CannotJudge:
+    return CannotJudge(
+        f"{what} will not come, because {failed} did not succeed. Mend that, then run again. "
+        "If the wheel is built elsewhere, say so with paddle.workflow."
+    )
+
+
+def _out_of_time(what: str, paddle: Install) -> CannotJudge:
+    return CannotJudge(
+        f"{what} did not appear within {paddle.wait_minutes:g} minutes. "
+        "Check the job that builds it, or raise paddle.wait_minutes, then run again."
+    )

@@ -1,0 +1,1 @@
+"""The tracking issue of the nightly run."""

@@ -1,0 +1,129 @@
+"""What is new and what is fixed since the last night. It reads and writes nothing.
+
+A *night* has two parts: the release suite, and `explore` with a new seed. A fault is *tracked* from the night
+that finds it until a night shows that it is fixed. Not seeing it is no such evidence, so `explore` first runs
+the graphs of its tracked faults again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ...core.results import CANDIDATE_WRONG, Fault, ModelResult, Results
+from ...report.safe_text import one_line
+from ..rest.facts import NO_ATTEMPT, Attempt
+
+Part = Literal["suite", "explore"]
+MAX_TEXT = 120
+
+
+@dataclass(frozen=True)
+class FaultKey:
+    """Equal for one fault on two nights."""
+
+    part: Part
+    row: str
+    op: str | None = None
+    phase: str | None = None
+    symptom: str | None = None
+    blame: str | None = None
+
+
+@dataclass(frozen=True)
+class TrackedFault:
+    key: FaultKey
+    # The commit on which it was first seen.
+    since: str
+    # The attempt that last showed it, and its reproducer in that attempt's artifact.
+    attempt: Attempt
+    reproducer: str | None = None
+    # The label that rebuilds its generated graph.
+    graph: str | None = None
+
+
+@dataclass(frozen=True)
+class NightState:
+    """A stored format, kept in the first line of the tracking issue."""
+
+    # The last commit on which both parts were judged, and the last attempt that was published.
+    commit: str | None = None
+    attempt: Attempt = NO_ATTEMPT
+    faults: tuple[TrackedFault, ...] = ()
+
+
+@dataclass(frozen=True)
+class JudgedPart:
+    attempt: Attempt
+    results: Results
+
+
+@dataclass(frozen=True)
+class NightChanges:
+    # Each with the lines of its smallest case, if it is made of cases.
+    new: list[tuple[TrackedFault, list[str]]]
+    fixed: list[TrackedFault]
+    still_open: list[TrackedFault]
+
+
+def compare_nights(before: NightState, commit: str, parts: Mapping[Part, JudgedPart]) -> NightChanges:
+    """A part that gave no usable results is not in `parts`, and its faults stay as they were."""
+    rows = {(part, _text(row.name)): row for part, one in parts.items() for row in one.results.models}
+    shown = {_key(part, row, fault): fault for (part, _), row in rows.items() for fault in _faults(row)}
+    known = {key for key, fault in shown.items() if fault.known_reason is not None}
+
+    def tracked(key: FaultKey, since: str) -> TrackedFault:
+        fault = shown[key]
+        return TrackedFault(
+            key, since, parts[key.part].attempt, _text(fault.test or fault.repro), _text(fault.case_label)
+        )
+
+    fixed, still_open = [], []
+    for old in before.faults:
+        row = rows.get((old.key.part, old.key.row))
+        if old.key in known or (old.key.part in parts and row is None):
+            # The config has accepted it, or has dropped its model.
+            continue
+        if old.key in shown:
+            still_open.append(tracked(old.key, old.since))
+        elif row and _shows_fixed(row, old):
+            fixed.append(old)
+        else:
+            still_open.append(old)
+
+    seen = {old.key for old in before.faults} | known
+    failing_rows = {(old.key.part, old.key.row) for old in still_open}
+    # A search that ran out of time names no op, and has not thereby found another fault.
+    fresh = [key for key in shown if key not in seen and (key.op or (key.part, key.row) not in failing_rows)]
+    return NightChanges([(tracked(key, commit[:7]), shown[key].case) for key in fresh], fixed, still_open)
+
+
+def _faults(row: ModelResult) -> list[Fault]:
+    """A row that failed with no located fault counts as one."""
+    if row.faults or row.verdict != "fail":
+        return row.faults
+    return [Fault(None, None, [])]
+
+
+def _key(part: Part, row: ModelResult, fault: Fault) -> FaultKey:
+    key = FaultKey(part, _text(row.name) or "")
+    if fault.op is None:
+        return replace(key, symptom=row.status if row.status in CANDIDATE_WRONG else "speed")
+    blame = _text(fault.guilty_pass or fault.stage)
+    return replace(key, op=_text(fault.op), phase=fault.phase, symptom=fault.symptom, blame=blame)
+
+
+def _shows_fixed(row: ModelResult, old: TrackedFault) -> bool:
+    """For a row that does not show the fault."""
+    cases = row.cases
+    if old.key.part == "explore":
+        return cases is not None and cases.again.get(old.graph or "") == "pass"
+    # A model's search may stop before it has found every fault. Each case of a sweep is judged on its own.
+    every_case_judged = cases and not cases.halted and cases.finished >= cases.planned
+    all_located = row.verdict == "fail" and all(fault.op for fault in _faults(row))
+    return (row.verdict == "pass" and row.compared_something) or bool(every_case_judged and all_located)
+
+
+def _text(untrusted: str | None) -> str | None:
+    return one_line(untrusted, MAX_TEXT) if untrusted else None

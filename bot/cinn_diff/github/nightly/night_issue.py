@@ -1,0 +1,137 @@
+"""The *tracking issue* is the one issue that the nightly workflow keeps up to date."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pydantic import TypeAdapter
+
+from ...core.errors import CannotJudge
+from ...formats.config import Config
+from ..commit.artifacts import (
+    EXPLORE_PREFIX,
+    SUITE_PREFIX,
+    fetch_results,
+    last_measuring_attempt,
+    report_artifact,
+)
+from ..commit.provenance import RunOrigin, origin_problem
+from ..commit.scope import config_at, read_templates
+from ..commit.verdict import CommitVerdict, judge_release
+from ..pull.comment_bodies import message
+from ..pull.packing import pack, unpack
+from ..pull.thread import Thread, note_mark
+from ..rest.api import Api
+from ..rest.facts import Attempt, Issue
+from .night_faults import JudgedPart, NightChanges, NightState, Part, TrackedFault, compare_nights
+
+VERSION = 1
+TITLE = "cinn-diff nightly: open faults"
+MARK = re.compile(r"<!-- cinn-diff nightly (\d{1,9}) (\S*) -->")
+AS_JSON = TypeAdapter(NightState)
+PREFIXES: dict[Part, str] = {"suite": SUITE_PREFIX, "explore": EXPLORE_PREFIX}
+# GitHub allows 65,536 in all.
+STATE_BYTES = 36_000
+TEXT_BYTES = 28_000
+ROWS_SHOWN = (100, 40, 15, 5, 0)
+
+
+@dataclass(frozen=True)
+class Night:
+    """The run that is being published."""
+
+    commit: str
+    attempt: Attempt
+    # The repository's address.
+    url: str
+
+
+def recall(api: Api) -> tuple[Issue | None, NightState]:
+    issue = api.own_issue(lambda body: MARK.match(body) is not None)
+    mark = MARK.match(issue.body) if issue else None
+    if issue is None or mark is None:
+        return None, NightState()
+    if int(mark[1]) != VERSION:
+        raise CannotJudge(
+            f"A newer cinn-diff wrote issue {issue.number}. Use it, or delete that issue's text."
+        )
+    return issue, unpack(AS_JSON, mark[2]) or NightState()
+
+
+def publish_night(api: Api, config_path: str, night: Night) -> tuple[str, bool]:
+    """Gives the issue's text, and whether both parts were judged."""
+    config = config_at(api, config_path, night.commit)
+    judged = {part: _judge(api, config, config_path, night, part) for part in PREFIXES}
+    verdicts = {part: verdict for part, (_, verdict) in judged.items()}
+    parts = {
+        part: JudgedPart(attempt, verdict.results)
+        for part, (attempt, verdict) in judged.items()
+        if verdict.results and not verdict.problem
+    }
+    complete = all(verdict.verdict != "error" for verdict in verdicts.values())
+    newest = max(attempt for attempt, _ in judged.values())
+    issue, before = recall(api)
+    if issue and before.attempt >= newest:
+        return "The tracking issue already holds this night, or a later one.", complete
+
+    changes = compare_nights(before, night.commit, parts)
+    faults = (*changes.still_open, *(fault for fault, _ in changes.new))
+    after = NightState(night.commit if complete else before.commit, newest, faults)
+    templates = read_templates(api, config, config_path, night.commit)
+    mark, untracked = _mark(after)
+    values = {"night": night, "previous": before.commit, "verdicts": verdicts, "untracked": untracked}
+    text = _text("nightly", api.repository, changes, templates, values)
+    if issue is None:
+        api.add_issue(TITLE, f"{mark}\n{text}")
+        return text, complete
+    # The comment goes first: once the issue is edited, nothing is new any more.
+    key = "night-{}-{}".format(*newest)
+    if changes.new and key not in Thread(api.comments(issue.number)).notes:
+        news = _text("nightly_news", api.repository, changes, templates, values)
+        api.add_comment(issue.number, f"{note_mark(key)}\n{news}")
+    api.edit_issue(issue.number, f"{mark}\n{text}", reopen=bool(changes.new))
+    return text, complete
+
+
+def _judge(
+    api: Api, config: Config, config_path: str, night: Night, part: Part
+) -> tuple[Attempt, CommitVerdict]:
+    run_id, newest = night.attempt
+    attempt = run_id, last_measuring_attempt(api, run_id, newest, PREFIXES[part])
+    try:
+        if part == "suite":
+            return attempt, judge_release(api, config, config_path, night.commit, attempt)
+        results = fetch_results(api, *attempt, EXPLORE_PREFIX)
+    except CannotJudge as problem:
+        return attempt, CommitVerdict(problem="It ended without usable results.", detail=str(problem))
+    origin = RunOrigin(night.commit, source=config.source_digest)
+    return attempt, CommitVerdict(results, origin_problem(results, origin, api.parents))
+
+
+def _mark(state: NightState) -> tuple[str, int]:
+    """Also gives how many of the newest faults did not fit."""
+    kept = len(state.faults)
+    while len(packed := pack(AS_JSON, replace(state, faults=state.faults[:kept]))) > STATE_BYTES:
+        kept = kept * 9 // 10
+    return f"<!-- cinn-diff nightly {VERSION} {packed} -->", len(state.faults) - kept
+
+
+def _text(
+    name: str,
+    repository: str,
+    changes: NightChanges,
+    templates: Mapping[str, str],
+    values: Mapping[str, object],
+) -> str:
+    def artifact(fault: TrackedFault) -> str:
+        return report_artifact(fault.attempt[1], PREFIXES[fault.key.part])
+
+    for most in ROWS_SHOWN:
+        text = message(
+            name, templates, changes=changes, repository=repository, artifact=artifact, most=most, **values
+        )
+        if len(text.encode()) <= TEXT_BYTES:
+            break
+    return text

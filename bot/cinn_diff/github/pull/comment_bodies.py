@@ -1,0 +1,112 @@
+"""The bodies of the bot's comments."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...core.errors import CannotJudge
+from ...core.results import WITHIN_TOLERANCE
+from ...report.comment import ReportContext, render_report
+from ...report.rendering import render
+from ..commit.artifacts import report_artifact
+from ..commit.verdict import CommitVerdict
+from ..rest.facts import CommitStatus, Pull, WorkflowRun
+from .state import RunRequest, State, StoredVerdict, encode
+
+# GitHub allows 65,536. The main comment holds its report twice, as text and compressed in the state, and
+# keeps the rest for the label line and for waiting requests.
+REPORT_AND_STATE_BYTES = 54_000
+REPORT_LIMITS = (44_000, 36_000, 22_000)
+# What no_verdict.md.j2 may add to the report that it folds.
+FRAME_BYTES = 13_000
+MESSAGE_BYTES = 50_000
+
+
+def message(name: str, templates: Mapping[str, str], **values: Any) -> str:
+    """A user's template that fails, or gives nothing or too much, is passed over for the bundled one."""
+    path = f"github/{name}.md.j2"
+    if templates:
+        try:
+            text = render(path, values, templates)
+        except CannotJudge:
+            text = ""
+        if text.strip() and len(text.encode()) <= MESSAGE_BYTES:
+            return text
+    return render(path, values)
+
+
+def main_comment(state: State, text: str) -> str:
+    return f"{encode(state)}\n{text}".rstrip()
+
+
+def no_report(
+    head: str, status: CommitStatus | None, line: str, templates: Mapping[str, str], *, waived: bool = False
+) -> str:
+    return message("no_report", templates, head=head, status=status, waived=waived, label_line=line or None)
+
+
+def judged_report(
+    judged: CommitVerdict, context: ReportContext, templates: Mapping[str, str], limit: int
+) -> str:
+    if judged.results and not judged.problem:
+        return render_report(judged.results, context, templates=templates, limit=limit)
+    # A headline must never be greener than the status, so numbers that do not count are folded away.
+    folded = judged.results and render_report(
+        judged.results,
+        replace(context, label_line=None, notices=(), show_commands=False, title="Not counted"),
+        templates=templates,
+        limit=limit - FRAME_BYTES,
+    )
+    return message("no_verdict", templates, judgement=judged, context=context, report=folded)
+
+
+def run_context(repository: str, pull: Pull, run: WorkflowRun) -> ReportContext:
+    return ReportContext(
+        head_sha=run.head,
+        base_sha=pull.base_sha,
+        run_url=run.url,
+        run_id=run.id,
+        repository=repository,
+        artifact=report_artifact(run.attempt),
+    )
+
+
+def stored_verdict(
+    judged: CommitVerdict, pull: Pull, run: WorkflowRun, context: ReportContext, templates: Mapping[str, str]
+) -> StoredVerdict:
+    slot = secrets.token_hex(16)
+    results = judged.results
+    stored = StoredVerdict(
+        head=run.head,
+        base=pull.base_branch,
+        verdict=judged.verdict,
+        description=judged.description,
+        url=run.url,
+        attempt=run.key,
+        config_digest=results.config_digest[:64] if results and results.config_digest else None,
+        known_failures=results is not None
+        and any(row.status not in WITHIN_TOLERANCE for row in results.measured),
+    )
+    for limit in REPORT_LIMITS:
+        report = judged_report(
+            judged, replace(context, label_line=slot, show_commands=True), templates, limit
+        )
+        before, found, after = report.partition(slot)
+        # A user's template may leave the label line out.
+        parts = (before, after.replace(slot, "")) if found else (before + "\n", "\n")
+        stored = replace(stored, report=parts)
+        if len(report.encode()) + len(encode(State(outcome=stored))) <= REPORT_AND_STATE_BYTES:
+            break
+    return stored
+
+
+def apart_report(
+    judged: CommitVerdict, request: RunRequest, context: ReportContext, templates: Mapping[str, str]
+) -> str:
+    # The login is GitHub's own word, and the mention tells the person who asked.
+    notice = f"@{request.user}, this is the run you asked for. It changes neither the status nor the label."
+    context = replace(context, title="cinn-diff, on request", notices=(notice,))
+    return judged_report(judged, context, templates, REPORT_LIMITS[0])

@@ -1,0 +1,42 @@
+"""All that GitHub holds about one pull request, as `reading.py` hands it to `decision.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ..commit.scope import Scope
+from ..commit.verdict import CommitVerdict
+from ..rest.facts import Comment, CommitStatus, Pull, Review, WorkflowRun
+from .state import FailedAttempt
+from .thread import Thread
+
+
+@dataclass(frozen=True)
+class PullFacts:
+    repository: str
+    pull: Pull
+    thread: Thread
+    scope: Scope
+    # The newest attempt to measure the head, and what it proves if the state has not yet seen its end.
+    run: WorkflowRun | None
+    judged: CommitVerdict | None
+    # The attempts that failed on their numbers since the state last saw one end.
+    failures: list[FailedAttempt]
+    # The comments with a command that has had no answer.
+    commands: list[Comment]
+    # Of the people whose word matters here, those who have write access.
+    writers: frozenset[str]
+    # These three are read only where they can change the decision.
+    reviews: list[Review]
+    status: CommitStatus | None
+    templates: Mapping[str, str]
+    # A sweep comes long after the push, so a run that has not started by then never will.
+    sweeping: bool
+    # Another open pull request has this head, and one of the two needs measuring.
+    shared_head: bool = False
+
+
+def on_one_branch(looks: list[PullFacts]) -> list[PullFacts]:
+    shared = len(looks) > 1 and any(facts.scope.relevance.measure for facts in looks)
+    return [replace(facts, shared_head=shared) for facts in looks]

@@ -1,0 +1,87 @@
+"""The label tells a merge bot to go ahead, and this is the one decision about it.
+
+An *objection* is a reason to withhold it. A measured change gets it when there is none.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+import unicodedata
+
+from ...formats.github_settings import Automerge
+from ...report.safe_text import code, span
+from ..commit.scope import Scope
+from ..rest.facts import Pull
+from .consent import Consent
+from .state import State
+
+# Not \b: it counts Chinese characters as letters, and would miss "WIP修复".
+UNFINISHED = re.compile(r"(?<![a-z0-9])(wip|no[-_]?merge|do[-_ ]?not[-_ ]?merge)(?![a-z0-9])", re.IGNORECASE)
+FILES_NAMED = 3
+
+
+def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list[str]:
+    """Every reason, in Markdown, to withhold the label. A change that is not measured never earns it."""
+    stored, relevance, settings = state.outcome, scope.relevance, scope.automerge
+    if scope.lacks_config and (stored or state.granted):
+        return [f"the base branch has no usable {code(scope.config_path)}"]
+    if not (relevance.measure or state.is_failing):
+        return _holds(consent)
+    if stored is None or (stored.head, stored.base) != (pull.head, pull.base_branch):
+        return ["this head has not been measured yet"]
+    if stored.verdict == "fail":
+        return ["the check failed"]
+    if stored.verdict == "error":
+        return ["the check reached no verdict"]
+
+    reasons = []
+    if stored.known_failures and not settings.allow_known_failures:
+        reasons.append("the suite has known failures (`automerge.allow_known_failures: true` permits them)")
+    if relevance.guarded:
+        reasons.append(f"this PR changes the check itself ({name_files(relevance.guarded)})")
+    elif relevance.truncated:
+        reasons.append("this PR has too many files to tell whether it changes the check itself")
+    elif scope.trusted is None or stored.config_digest != scope.trusted.digest:
+        reasons.append("the base branch's config has changed since this run (merge that branch, and push)")
+    if not consent.approved and (state.failures or not consent.trusted):
+        why = "this head passed only on a retry" if state.failures else "an outsider can push to this branch"
+        reasons.append(
+            f"{why}, so another person with write access must now approve it in a review, "
+            f"or comment `/cinn-diff approve {pull.head}`"
+        )
+    if pull.state != "open":
+        reasons.append("this PR is closed")
+    if pull.draft:
+        reasons.append("this PR is a draft")
+    reasons += _holds(consent)
+    if mark := UNFINISHED.search(unicodedata.normalize("NFKC", pull.title)):
+        reasons.append(f"the title says {code(mark.group())}")
+    return reasons
+
+
+def _holds(consent: Consent) -> list[str]:
+    holders = ", ".join(map(code, consent.held_by))
+    return [f"this PR was put on hold by {holders} (`/cinn-diff unhold` lifts that)"] if holders else []
+
+
+def label_line(reasons: list[str], label: str, *, removed: bool) -> str:
+    return f"{code(label)} {'was removed' if removed else 'is withheld'}: {'; '.join(reasons)}"
+
+
+def earned_line(settings: Automerge, *, refused: bool) -> str:
+    label = code(settings.label)
+    if settings.mode != "grant":
+        return f"{label} may be added"
+    if refused:
+        create = span(shlex.join(["gh", "label", "create", settings.label]))
+        return (
+            f"{label} is earned, but GitHub refused to add it. If the repository has no such label, "
+            f"run {create}; the next sweep or command then adds it"
+        )
+    return f"{label} is granted"
+
+
+def name_files(paths: tuple[str, ...]) -> str:
+    named = ", ".join(code(path[-200:]) for path in paths[:FILES_NAMED])
+    return named + (f" and {len(paths) - FILES_NAMED} more" if len(paths) > FILES_NAMED else "")

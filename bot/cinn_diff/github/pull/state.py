@@ -1,0 +1,193 @@
+"""The *state* is the bot's memory of a pull request, kept in the first line of its own comment.
+
+It changes only through the methods of `State`, each named after what has happened. The fields are a stored
+format: add fields with defaults, and raise VERSION for any other change.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pydantic import TypeAdapter
+
+from ...core.results import Verdict
+from ..rest.facts import NO_ATTEMPT, Attempt
+from .packing import pack, unpack
+
+VERSION = 1
+# Only the very start of a body counts, and no text from a run is ever put there.
+STATE_MARK = re.compile(r"<!-- cinn-diff state (\d{1,9}) (\S*) -->")
+FAILURES_KEPT = 5
+
+
+@dataclass(frozen=True)
+class Overrides:
+    models: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    deny_ops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """An authorised command to measure. A re-run takes no arguments, so `plan` looks for them here."""
+
+    comment: int
+    user: str
+    head: str
+    overrides: Overrides = Overrides()
+    # Reported in a reply, with no effect on the status or the label.
+    apart: bool = False
+    # The attempt that will serve it, once its turn has come.
+    attempt: Attempt | None = None
+
+
+@dataclass(frozen=True)
+class StoredVerdict:
+    """A judged run. With it, the label can be decided again after the run's artifacts are gone."""
+
+    head: str
+    base: str
+    verdict: Verdict
+    description: str
+    url: str
+    config_digest: str | None = None
+    known_failures: bool = False
+    # The rendered report, cut where the label line goes.
+    report: tuple[str, str] = ("", "")
+    attempt: Attempt = NO_ATTEMPT
+
+
+@dataclass(frozen=True)
+class FailedAttempt:
+    """An attempt on which the head failed on its numbers."""
+
+    attempt: Attempt
+    url: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Said:
+    """A point in a pull request's discussion: the ids of the newest comment and review at that time."""
+
+    comment: int = 0
+    review: int = 0
+
+
+@dataclass(frozen=True)
+class State:
+    head: str = ""
+    outcome: StoredVerdict | None = None
+    # The newest attempt on this head that has started, and the newest whose end has been dealt with.
+    started: Attempt = NO_ATTEMPT
+    seen: Attempt = NO_ATTEMPT
+    requests: tuple[RunRequest, ...] = ()
+    # The id of the last command that has been answered.
+    answered: int = 0
+    # The label that the bot granted for `head`.
+    granted: str | None = None
+    # The label was taken off and has not come back since.
+    removed: bool = False
+    # The last run that was not cancelled passed, on this head or an earlier one.
+    passing: bool = False
+    # The newest failures of this head, and how far people had got when the last of them came to light.
+    failures: tuple[FailedAttempt, ...] = ()
+    said_before_failure: Said = Said()
+    # GitHub refused to add the label, the last time that it was tried.
+    label_refused: bool = False
+
+    def request_served_by(self, attempt: Attempt) -> RunRequest | None:
+        return next((request for request in self.requests if request.attempt == attempt), None)
+
+    def serves_apart(self, attempt: Attempt) -> bool:
+        request = self.request_served_by(attempt)
+        return request is not None and request.apart
+
+    @property
+    def is_failing(self) -> bool:
+        return self.outcome is not None and self.outcome.verdict == "fail"
+
+    @property
+    def has_failed(self) -> bool:
+        return self.is_failing or bool(self.failures)
+
+    def moved_to(self, head: str, base: str) -> State:
+        if head != self.head:
+            removed = self.removed or self.granted is not None
+            return State(head, answered=self.answered, removed=removed, passing=self.passing)
+        if self.outcome and self.outcome.base != base:
+            return replace(self, outcome=None, seen=NO_ATTEMPT)
+        return self
+
+    def started_whole(self, attempt: Attempt) -> State:
+        return replace(self, started=attempt, outcome=None)
+
+    def ended_whole(self, attempt: Attempt, stored: StoredVerdict, *, cancelled: bool) -> State:
+        passing = self.passing if cancelled else stored.verdict == "pass"
+        return replace(self, seen=attempt, outcome=stored, passing=passing)
+
+    def having_failed(self, failures: list[FailedAttempt], said: Said) -> State:
+        known = {failure.attempt: failure for failure in [*failures, *self.failures]}
+        kept = tuple(known[attempt] for attempt in sorted(known)[-FAILURES_KEPT:])
+        return self if kept == self.failures else replace(self, failures=kept, said_before_failure=said)
+
+    def started_apart(self, attempt: Attempt) -> State:
+        return replace(self, started=attempt)
+
+    def ended_apart(self, attempt: Attempt) -> State:
+        return replace(self, seen=attempt)
+
+    def having_answered(self, comment: int, request: RunRequest | None) -> State:
+        return replace(
+            self, answered=comment, requests=(*self.requests, request) if request else self.requests
+        )
+
+    def first_request_served_by(self, attempt: Attempt) -> State:
+        return replace(self, requests=(replace(self.requests[0], attempt=attempt), *self.requests[1:]))
+
+    def keeping_requests(self, wanted: Callable[[RunRequest], bool]) -> State:
+        return replace(self, requests=tuple(filter(wanted, self.requests)))
+
+    def without_served_requests(self, newest: Attempt, *, ended: bool) -> State:
+        return self.keeping_requests(
+            lambda one: one.attempt is None or one.attempt > newest or (one.attempt == newest and not ended)
+        )
+
+    def without_waiting_requests(self, running: Attempt | None) -> State:
+        return self.keeping_requests(lambda one: running is not None and one.attempt == running)
+
+    def label_withdrawn(self) -> State:
+        return replace(self, granted=None, removed=True, label_refused=False)
+
+    def label_earned(self, granted: str | None) -> State:
+        """`granted` is None where people add the label themselves."""
+        return replace(self, granted=granted, removed=False)
+
+    def label_tried(self, *, refused: bool) -> State:
+        return replace(self, label_refused=refused)
+
+
+AS_JSON = TypeAdapter(State)
+
+
+def encode(state: State) -> str:
+    return f"<!-- cinn-diff state {VERSION} {pack(AS_JSON, state)} -->"
+
+
+def decode(body: str) -> State | None:
+    """None for a state that is damaged or from another version. Without one, nothing counts as measured."""
+    mark = STATE_MARK.match(body)
+    state = unpack(AS_JSON, mark[2]) if mark and int(mark[1]) == VERSION else None
+    return state and _with_its_failure(state)
+
+
+def _with_its_failure(state: State) -> State:
+    """A verdict that names no attempt is from before failures were kept, and may itself be one."""
+    stored = state.outcome
+    if stored is None or stored.verdict != "fail" or stored.attempt != NO_ATTEMPT:
+        return state
+    failure = FailedAttempt(state.seen, stored.url, stored.description)
+    return replace(state, outcome=replace(stored, attempt=state.seen), failures=(failure,))

@@ -1,0 +1,51 @@
+"""Chooses the status of a pull request's head. The status is about the numbers, and nothing else."""
+
+from __future__ import annotations
+
+from ..rest.facts import STATUS_OF_VERDICT, CommitStatus
+from .consent import Waiver
+from .facts import PullFacts
+from .state import State
+
+SHARED_HEAD = "Several open pull requests share this branch, and a commit has one status. Close all but one."
+NO_RUN_CAME = "No run has measured this head. Resolve any conflicts, then push, or close and reopen."
+
+
+def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> CommitStatus | None:
+    """None leaves the status as it is. `waiver` is one that is in force."""
+    scope, run, stored = facts.scope, facts.run, state.outcome
+    result = (
+        CommitStatus(STATUS_OF_VERDICT[stored.verdict], stored.description, stored.url) if stored else None
+    )
+    if waiver:
+        result = CommitStatus("success", f"Waived by {waiver.user}, not measured: {waiver.reason}")
+    if facts.shared_head:
+        return CommitStatus("error", SHARED_HEAD) if scope.relevance.measure else None
+    if scope.lacks_config:
+        return _without_config(facts, result)
+    if not scope.relevance.measure:
+        # The config may have changed, or be another one. A failure of this very head outranks it.
+        return result if state.is_failing else scope.untouched_status
+    if result:
+        return result
+    if run is None and facts.sweeping:
+        return CommitStatus("error", NO_RUN_CAME)
+    if run is None:
+        return CommitStatus("pending", "Waiting for a run. None starts while the pull request has conflicts.")
+    if run.awaits_approval:
+        return CommitStatus("pending", "Waiting for a maintainer to approve the run.", run.url)
+    if run.finished or state.serves_apart(run.key):
+        return CommitStatus(
+            "error", "The whole suite has not run on this head. Comment `/cinn-diff`.", run.url
+        )
+    return CommitStatus("pending", "Measuring this head.", run.url)
+
+
+def _without_config(facts: PullFacts, result: CommitStatus | None) -> CommitStatus | None:
+    """The fault may lie with this one workflow, so a result stands. Nothing is turned green."""
+    if result and result.state != "success":
+        return result
+    standing = [one.fitted() for one in (result, facts.scope.untouched_status) if one]
+    if facts.status and (facts.status.state == "failure" or facts.status in standing):
+        return None
+    return facts.scope.no_config_status

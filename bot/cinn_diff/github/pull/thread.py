@@ -1,0 +1,67 @@
+"""A *thread* is a pull request's comments, sorted into the bot's and everyone else's.
+
+The bot has one *main comment*, which holds the report and the state and is edited in place. Its other
+comments are *notes*. Each note starts with a hidden key, so that it is posted once.
+"""
+
+from __future__ import annotations
+
+import re
+
+from ..rest.facts import BOT_LOGIN, Comment, Pull, WorkflowRun
+from .commands import is_command
+from .state import STATE_MARK, State, decode
+
+NOTE_MARK = re.compile(r"<!-- cinn-diff note (\S+) -->")
+
+
+def note_mark(key: str) -> str:
+    return f"<!-- cinn-diff note {key} -->"
+
+
+def reply_key(command: int) -> str:
+    return f"reply-{command}"
+
+
+def result_key(command: int) -> str:
+    """For the note that ends a command's request for a run."""
+    return f"result-{command}"
+
+
+class Thread:
+    def __init__(self, comments: list[Comment]) -> None:
+        """`comments` are oldest first."""
+        self.by_people = [comment for comment in comments if not comment.by_bot]
+        self.main: Comment | None = None
+        self.notes: set[str] = set()
+        self.duplicates: list[Comment] = []
+        for comment in comments:
+            if comment.author != BOT_LOGIN:
+                continue
+            if STATE_MARK.match(comment.body):
+                if self.main:
+                    self.duplicates.append(comment)
+                else:
+                    self.main = comment
+            elif note := NOTE_MARK.match(comment.body):
+                if note[1] in self.notes:
+                    self.duplicates.append(comment)
+                self.notes.add(note[1])
+        self.state = decode(self.main.body) if self.main else None
+
+    def state_for(self, pull: Pull) -> State:
+        """What is remembered, less what a push or a change of base has made stale."""
+        return (self.state or State()).moved_to(pull.head, pull.base_branch)
+
+    def unanswered(self, run: WorkflowRun | None, prompt: int | None) -> list[Comment]:
+        def is_due(comment: Comment) -> bool:
+            if self.state:
+                return comment.id > self.state.answered
+            # If the state was lost with its comment, commands from before this run are not replayed.
+            return run is None or comment.created >= run.started or comment.id == prompt
+
+        return [
+            comment
+            for comment in self.by_people
+            if is_due(comment) and reply_key(comment.id) not in self.notes and is_command(comment.body)
+        ]

@@ -1,0 +1,119 @@
+"""The last third of an update: carries out a decision, in an order that is safe to stop at any point.
+
+The label comes off first and goes on last, and the status turns green only once the comment says why.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..rest.api import Api
+from ..rest.facts import SWEEP_WORKFLOW, CommitStatus, Pull, WorkflowRun
+from .answers import NO_RUN
+from .comment_bodies import main_comment, no_report
+from .decision import Decision, Grant
+from .facts import PullFacts
+from .label import label_line
+from .state import RunRequest
+from .thread import Thread, note_mark, result_key
+
+
+class PullWriter:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        # The attempts that this has started. GitHub's list of runs may not show them at once.
+        self.started: list[WorkflowRun] = []
+        # For the job's log.
+        self.warnings: list[str] = []
+
+    def write(self, facts: PullFacts, decision: Decision) -> bool:
+        """False when something moved meanwhile, so that another update is due."""
+        pull, status = facts.pull, decision.status
+        for label in decision.withdraw:
+            self._api.remove_label(pull.number, label)
+        if status and status.state != "success" and not self._set_status(pull, status):
+            return False
+        self._write_answers(facts, decision)
+        if decision.follow:
+            self.hand_to_sweep(pull)
+        main = decision.comment and self._write_main_comment(pull, facts.thread, decision.comment)
+        if decision.comment and not main:
+            return False
+        if status and status.state == "success" and not self._set_status(pull, status):
+            return False
+
+        if decision.start and facts.run:
+            self._start(pull, decision.start, facts.run)
+            return False
+        if decision.grant and main:
+            return self._grant(pull, decision.grant, main, decision.comment)
+        return True
+
+    def withdraw_from_older_head(self, pull: Pull, thread: Thread) -> Pull:
+        """Takes off a label that was granted for another head, and gives the pull request without it."""
+        state = thread.state
+        if not (state and state.head != pull.head and state.granted and pull.has_label(state.granted)):
+            return pull
+        self._api.remove_label(pull.number, state.granted)
+        return pull.without_label(state.granted)
+
+    def retract_label(self, number: int, status: CommitStatus) -> None:
+        """After an update that broke off: the comment must not claim a label that is not there."""
+        pull, thread = self._api.pull(number), Thread(self._api.comments(number))
+        if thread.main and thread.state and (label := thread.state.granted) and not pull.has_label(label):
+            line = label_line(["the last update broke off"], label, removed=False)
+            text = no_report(pull.head, status, line, {})
+            self._api.edit_comment(thread.main.id, main_comment(thread.state.label_withdrawn(), text))
+
+    def hand_to_sweep(self, pull: Pull) -> None:
+        if not self._api.start_sweep(pull.number):
+            self.warnings.append(
+                f"{SWEEP_WORKFLOW} is missing or disabled, so pull request {pull.number} may have to wait "
+                "for its next event. Run `cinn-diff init --update`, or enable the workflow."
+            )
+
+    def _set_status(self, pull: Pull, status: CommitStatus) -> bool:
+        # The files that were read are those of whatever the head was by then.
+        if not self._unmoved(pull):
+            return False
+        self._api.set_status(pull.head, status)
+        return True
+
+    def _write_answers(self, facts: PullFacts, decision: Decision) -> None:
+        if decision.cancel and facts.run:
+            self._api.cancel(facts.run.id)
+        # A reply marks its command as answered, so the reaction goes first.
+        for comment, reaction in decision.reactions.items():
+            self._api.react(comment, reaction)
+        for key, text in decision.notes.items():
+            self._post_note(facts.pull, key, text)
+
+    def _post_note(self, pull: Pull, key: str, text: str) -> None:
+        self._api.add_comment(pull.number, f"{note_mark(key)}\n{text}")
+
+    def _write_main_comment(self, pull: Pull, thread: Thread, body: str) -> int | None:
+        """Gives its id, or None if someone has just deleted it."""
+        if thread.main is None:
+            main = self._api.add_comment(pull.number, body)
+            thread = Thread(self._api.comments(pull.number))
+        elif body != thread.main.body and not self._api.edit_comment(thread.main.id, body):
+            return None
+        for duplicate in thread.duplicates:
+            self._api.delete_comment(duplicate.id)
+        return thread.main.id if thread.main else main
+
+    def _start(self, pull: Pull, request: RunRequest, run: WorkflowRun) -> None:
+        # A refusal may mean that an earlier try, which seemed to fail, has started it.
+        if self._api.rerun(run.id) or (self._api.run(run.id) or run).attempt > run.attempt:
+            silent = not self._api.has_app
+            self.started.append(replace(run, attempt=run.attempt + 1, conclusion=None, silent=silent))
+        else:
+            self._post_note(pull, result_key(request.comment), f"@{request.user} {NO_RUN}")
+
+    def _grant(self, pull: Pull, grant: Grant, main: int, written: str | None) -> bool:
+        added = self._api.add_label(pull.number, grant.label)
+        body = grant.comment_if_added if added else grant.comment_if_refused
+        return (body == written or self._api.edit_comment(main, body)) and self._unmoved(pull)
+
+    def _unmoved(self, pull: Pull) -> bool:
+        return replace(self._api.pull(pull.number), labels=pull.labels, base_sha=pull.base_sha) == pull

@@ -1,0 +1,158 @@
+"""What GitHub tells us and what we tell it, as plain values that the policy modules can reason about."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from ...core.results import Verdict
+
+# Comments are always written with the workflow's own token, so that `plan`, which has no secrets, knows
+# whose comment to believe.
+BOT_LOGIN = "github-actions[bot]"
+MEASURE_WORKFLOW = "cinn-diff-measure.yml"
+SWEEP_WORKFLOW = "cinn-diff-sweep.yml"
+CONTEXT = "cinn-diff"
+MAX_DESCRIPTION = 140
+RELEASE_CONTEXT = "cinn-diff/release"
+AWAITING_APPROVAL = "action_required"
+
+# A workflow run's id, and which attempt of it. A later attempt is the greater.
+Attempt = tuple[int, int]
+NO_ATTEMPT: Attempt = (0, 0)
+
+Reaction = Literal["eyes", "+1", "-1", "confused", "rocket"]
+StatusState = Literal["pending", "success", "failure", "error"]
+STATUS_OF_VERDICT: dict[Verdict, StatusState] = {"pass": "success", "fail": "failure", "error": "error"}
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The branch that a pull request wants merged. A fork's run knows its branch, but not its PR."""
+
+    repository_id: int
+    owner: str
+    name: str
+
+    @property
+    def queue(self) -> str:
+        """The concurrency group of whatever writes to its pull request. The publish workflow has it too."""
+        return f"cinn-diff-{self.repository_id}-{self.name}"
+
+
+@dataclass(frozen=True)
+class Pull:
+    number: int
+    title: str
+    author: str
+    state: Literal["open", "closed", "merged"]
+    draft: bool
+    head: str
+    # None once the fork has been deleted.
+    branch: Branch | None
+    from_fork: bool
+    base_branch: str
+    base_sha: str
+    labels: frozenset[str]
+
+    def has_label(self, label: str) -> bool:
+        return label.casefold() in {own.casefold() for own in self.labels}
+
+    def without_label(self, label: str) -> Pull:
+        return replace(
+            self, labels=frozenset(own for own in self.labels if own.casefold() != label.casefold())
+        )
+
+
+@dataclass(frozen=True)
+class WorkflowRun:
+    """The latest attempt of a workflow run."""
+
+    id: int
+    attempt: int
+    event: str
+    workflow: str
+    head: str
+    branch: Branch | None
+    # None until the attempt has ended.
+    conclusion: str | None
+    started: float
+    url: str
+    # Who caused the event: after a push, who pushed.
+    actor: str | None
+    # GITHUB_TOKEN asked for this attempt, so no event tells of its start or its end.
+    silent: bool
+
+    @property
+    def key(self) -> Attempt:
+        return self.id, self.attempt
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.conclusion == AWAITING_APPROVAL
+
+    @property
+    def finished(self) -> bool:
+        return self.conclusion is not None and not self.awaits_approval
+
+
+@dataclass(frozen=True)
+class Comment:
+    id: int
+    author: str
+    by_bot: bool
+    body: str
+    created: float
+
+
+@dataclass(frozen=True)
+class Issue:
+    number: int
+    body: str
+
+
+@dataclass(frozen=True)
+class Review:
+    id: int
+    author: str
+    state: str
+    commit: str | None
+
+
+@dataclass(frozen=True)
+class Artifact:
+    id: int
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class ChangedPaths:
+    """The paths that a change touches. A rename gives both its old path and its new one."""
+
+    paths: tuple[str, ...]
+    # GitHub stopped listing, so any other path may have changed too.
+    truncated: bool = False
+    # The diff of each file whose content changed. None where GitHub leaves it out.
+    patches: Mapping[str, str | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CommitStatus:
+    state: StatusState
+    description: str
+    url: str | None = None
+
+    def fitted(self) -> CommitStatus:
+        """GitHub refuses a long description, and one with a character above U+FFFF."""
+        text = "".join(c if c.isprintable() and c <= "\uffff" else " " for c in self.description)
+        return replace(self, description=shortened(text, MAX_DESCRIPTION).strip())
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def newest_run(runs: list[WorkflowRun]) -> WorkflowRun | None:
+    return max(runs, key=lambda run: (run.key, run.finished), default=None)

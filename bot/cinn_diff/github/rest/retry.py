@@ -1,0 +1,87 @@
+"""Repeats a whole step after a passing fault.
+
+A write that seemed to fail may have taken effect, so sending it again is not safe. Every step starts by
+reading what GitHub holds and writes only what is lacking, so starting the step again is.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import requests
+from github import GithubException, RateLimitExceededException
+
+from ...core.errors import CannotJudge
+
+T = TypeVar("T")
+
+PAUSES = (2, 8, 30, 60)
+RATE_LIMIT_PAUSE = 60
+LONGEST_PAUSE = 300
+
+
+class HourlyLimit(CannotJudge):
+    """The limit lifts too late to be worth holding a runner for."""
+
+
+def retrying(step: Callable[[], T]) -> T:
+    pauses = iter(PAUSES)
+    while True:
+        try:
+            return step()
+        except (GithubException, requests.RequestException) as problem:
+            if isinstance(problem, GithubException) and is_refusal(problem):
+                raise CannotJudge(
+                    f"GitHub refused a call ({_describe(problem)}). "
+                    "Check the token, and the `permissions:` of this job."
+                ) from problem
+            if _hourly_limit_lifts_in(problem) > LONGEST_PAUSE:
+                raise HourlyLimit(
+                    "The repository has used up this hour's API calls. The next sweep updates the open pull "
+                    "requests; re-run any other job later."
+                ) from problem
+            pause = next(pauses, None)
+            if pause is None:
+                raise CannotJudge(
+                    f"The call kept failing ({_describe(problem)}). Re-run this job later."
+                ) from problem
+            time.sleep(min(max(pause, _asked_pause(problem)), LONGEST_PAUSE))
+
+
+def is_refusal(problem: GithubException) -> bool:
+    """GitHub understood the call, and would give the same answer again."""
+    return problem.status < 500 and not _is_rate_limit(problem)
+
+
+def _is_rate_limit(problem: GithubException) -> bool:
+    return (
+        problem.status == 429
+        or isinstance(problem, RateLimitExceededException)
+        or "retry-after" in (problem.headers or {})
+    )
+
+
+def _asked_pause(problem: Exception) -> float:
+    if not isinstance(problem, GithubException) or not _is_rate_limit(problem):
+        return 0
+    headers = problem.headers or {}
+    if headers.get("retry-after", "").isdigit():
+        return int(headers["retry-after"])
+    return _hourly_limit_lifts_in(problem) or RATE_LIMIT_PAUSE
+
+
+def _hourly_limit_lifts_in(problem: Exception) -> float:
+    headers = (problem.headers or {}) if isinstance(problem, GithubException) else {}
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
+        return int(headers["x-ratelimit-reset"]) - time.time() + 1
+    return 0
+
+
+def _describe(problem: Exception) -> str:
+    if not isinstance(problem, GithubException):
+        # The text of a transport error holds the URL, and a download link is a secret.
+        return type(problem).__name__
+    message = problem.data.get("message") if isinstance(problem.data, dict) else None
+    return f"{problem.status} {message}" if message else str(problem.status)

@@ -1,0 +1,1 @@
+"""Writing a repository's workflows, and checking its set-up."""

@@ -1,0 +1,158 @@
+"""Checks that a repository's default branch and settings let the bot do its job. It only reads."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ...core.errors import CannotJudge
+from ...core.pipelines import CINN
+from ...formats.config import Config
+from ...formats.github_settings import Automerge
+from ..commit.relevance import release_suite
+from ..commit.scope import branch_ref, read_config
+from ..rest.api import Api
+from ..rest.client import unless_missing
+from ..rest.facts import CONTEXT, MEASURE_WORKFLOW
+from ..rest.retry import retrying
+from . import workflow_files
+from .repository_settings import NotVisible, RepositorySettings, if_visible
+from .workflow_files import Choices
+
+APP_VARIABLE = "CINN_DIFF_APP_CLIENT_ID"
+APP_SECRET = "CINN_DIFF_APP_PRIVATE_KEY"
+
+Grade = Literal["ok", "warn", "FAIL", "?"]
+Result = tuple[Grade, str]
+
+
+@dataclass(frozen=True)
+class RepositoryFinding:
+    grade: Grade
+    subject: str
+    detail: str
+
+
+class RepositoryCheck:
+    def __init__(self, api_url: str, repository: str, token: str | None) -> None:
+        self._api = Api(api_url, repository, token)
+        self._settings = RepositorySettings(api_url, repository, token)
+        branch = retrying(lambda: unless_missing(self._api.default_branch))
+        if branch is None:
+            raise CannotJudge(
+                f"GitHub shows this token no repository {repository}. Check the name and GH_TOKEN."
+            )
+        self._branch = branch
+
+    def findings(self, config_path: str | None) -> Iterator[RepositoryFinding]:
+        """`config_path` stands in for the one that the workflows name."""
+        checks: dict[str, Callable[[], list[Result]]] = {
+            "config": lambda: self._check_config(config_path),
+            "workflows": lambda: self._check_workflows(config_path),
+            "enabled": self._check_enabled,
+            "label": lambda: self._check_label(config_path),
+            "required check": self._check_required,
+            "App": self._check_app,
+        }
+        for subject, check in checks.items():
+            try:
+                results = retrying(check)
+            except NotVisible as permission:
+                results = [("?", f"this token cannot see it. Give GH_TOKEN read access to {permission}.")]
+            except CannotJudge as problem:
+                results = [("FAIL", str(problem))]
+            yield from (RepositoryFinding(grade, subject, detail) for grade, detail in results)
+
+    def _text(self, path: str) -> str | None:
+        data = if_visible("Contents", lambda: self._api.file(path, branch_ref(self._branch)))
+        return None if data is None else data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+    def _choices(self, config_path: str | None) -> Choices:
+        measure = self._text(f"{workflow_files.FOLDER}/{MEASURE_WORKFLOW}")
+        choices = workflow_files.recorded_choices(measure) if measure else Choices()
+        return choices.model_copy(update={"config": config_path}) if config_path else choices
+
+    def _config(self, path: str) -> Config:
+        found = if_visible("Contents", lambda: read_config(self._api, path, branch_ref(self._branch)))
+        if found.config is None:
+            advice = "Commit it, or name it with `cinn-diff init --update --config PATH`."
+            raise CannotJudge(found.problem or f"{self._branch} has no {path}. {advice}")
+        return found.config
+
+    def _check_config(self, config_path: str | None) -> list[Result]:
+        path = self._choices(config_path).config
+        config = self._config(path)
+        if config.release.config:
+            self._config(release_suite(config, path))
+        candidates = dict.fromkeys(model.candidate for model in config.models)
+        results: list[Result] = [
+            ("ok", f"{path} has {len(config.models)} model(s), on {', '.join(candidates)}")
+        ]
+        if CINN.name not in candidates:
+            results.append(("warn", "no model tests CINN. Write `candidate: cinn`."))
+        if not (config.paddle.wheel or config.paddle.build or config.paddle.artifact):
+            advice = "Set paddle.wheel, paddle.build or paddle.artifact."
+            results.append(
+                ("warn", f"a run counts only if the runner's Paddle is that very commit's. {advice}")
+            )
+        return results
+
+    def _check_workflows(self, config_path: str | None) -> list[Result]:
+        choices = self._choices(config_path)
+        if choices.source is None:
+            advice = "Run `cinn-diff init --source OWNER/REPO@COMMIT`, and merge its files."
+            return [("FAIL", f"{self._branch} has no {MEASURE_WORKFLOW}. {advice}")]
+        results: list[Result] = []
+        for path, wanted in workflow_files.render_workflows(choices).items():
+            text, name = self._text(path), posixpath.basename(path)
+            if text is None:
+                results.append(("FAIL", f"{name} is missing. Run `cinn-diff init --update`."))
+            elif workflow_files.config_named_by(text) not in (None, choices.config):
+                results.append(
+                    ("FAIL", f"{name} does not read {choices.config}. Run `cinn-diff init --update`.")
+                )
+            elif text != wanted:
+                advice = "`cinn-diff init --update --dry-run` shows how."
+                results.append(("warn", f"{name} differs from what this cinn-diff writes. {advice}"))
+        return results or [("ok", f"all are on {self._branch}, and up to date")]
+
+    def _check_enabled(self) -> list[Result]:
+        """GitHub switches scheduled workflows off in a fork, and after 60 quiet days."""
+        names = [f"cinn-diff-{name}.yml" for name in workflow_files.NAMES]
+        states = {name: self._settings.workflow_state(name) for name in names}
+        results: list[Result] = [
+            ("FAIL", f"{name} is {state}. Run `gh workflow enable {name}`.")
+            for name, state in states.items()
+            if state not in (None, "active", "deleted")
+        ]
+        return results or [("ok", "no workflow is disabled")]
+
+    def _check_label(self, config_path: str | None) -> list[Result]:
+        try:
+            label = self._config(self._choices(config_path).config).automerge.label
+        except CannotJudge:
+            label = Automerge().label
+        if self._settings.has_label(label):
+            return [("ok", f"{label} exists")]
+        return [("FAIL", f"there is no label {label}. Run `{shlex.join(['gh', 'label', 'create', label])}`.")]
+
+    def _check_required(self) -> list[Result]:
+        for read in (self._settings.ruleset_checks, self._settings.protected_checks):
+            if CONTEXT in (name.lower() for name in read(self._branch)):
+                return [("ok", f"{self._branch} requires {CONTEXT}")]
+        advice = f"Under Settings, Rules, add the required status check `{CONTEXT}`."
+        return [("FAIL", f"nothing stops a failing pull request from merging into {self._branch}. {advice}")]
+
+    def _check_app(self) -> list[Result]:
+        has_id = self._settings.has_setting("variables", APP_VARIABLE)
+        has_key = self._settings.has_setting("secrets", APP_SECRET)
+        if has_id and has_key:
+            return [("ok", "its variable and secret are set. Only a run can show that the key works")]
+        if has_id or has_key:
+            lacking = f"secret {APP_SECRET}" if has_id else f"variable {APP_VARIABLE}"
+            return [("FAIL", f"it is half set up. Set the {lacking}.")]
+        advice = f"For one, set {APP_VARIABLE} and {APP_SECRET}"
+        return [("ok", f"there is none, so the label wakes no workflow. {advice}")]

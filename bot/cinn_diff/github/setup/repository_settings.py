@@ -1,0 +1,78 @@
+"""Reads a repository's settings, for `cinn-diff doctor --repo`. A token may be allowed to see only some."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+from urllib.parse import quote
+
+from github import GithubException
+
+from ..rest.client import CallBudget, Client, unless_missing
+from ..rest.retry import is_refusal
+
+T = TypeVar("T")
+
+# The most that the lists of variables allow.
+PAGE = 30
+
+
+class NotVisible(Exception):
+    """The token lacks the permission that the message names."""
+
+
+def if_visible(permission: str, read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except GithubException as problem:
+        if is_refusal(problem):
+            raise NotVisible(permission) from problem
+        raise
+
+
+class RepositorySettings:
+    def __init__(self, api_url: str, repository: str, token: str | None) -> None:
+        self._client = Client(api_url, repository, token, CallBudget())
+
+    def workflow_state(self, name: str) -> str | None:
+        found = self._find("Actions", f"actions/workflows/{name}")
+        return str(found["state"]) if found else None
+
+    def has_label(self, label: str) -> bool:
+        return self._find("Pull requests", f"labels/{quote(label, safe='')}") is not None
+
+    def protected_checks(self, branch: str) -> list[str]:
+        """The branch's own summary needs no administrator, as its protection does."""
+        found = self._find("Contents", f"branches/{quote(branch)}") or {}
+        return list(found.get("protection", {}).get("required_status_checks", {}).get("contexts", []))
+
+    def ruleset_checks(self, branch: str) -> list[str]:
+        rules = self._list("Metadata", f"rules/branches/{quote(branch)}", lambda page: page)
+        required = [rule["parameters"] for rule in rules if rule["type"] == "required_status_checks"]
+        return [check["context"] for rule in required for check in rule["required_status_checks"]]
+
+    def has_setting(self, kind: Literal["variables", "secrets"], name: str) -> bool:
+        def names(path: str) -> list[str]:
+            return [one["name"] for one in self._list(kind.title(), path, lambda page: page[kind])]
+
+        if name in names(f"actions/{kind}"):
+            return True
+        # Only an organisation's repository has this list.
+        return self._client.repo.owner.type == "Organization" and name in names(
+            f"actions/organization-{kind}"
+        )
+
+    def _find(self, permission: str, path: str) -> Any:
+        return if_visible(permission, lambda: unless_missing(lambda: self._client.call("GET", path)))
+
+    def _list(self, permission: str, path: str, items: Callable[[Any], list[Any]]) -> list[Any]:
+        def read() -> list[Any]:
+            found: list[Any] = []
+            for page in itertools.count(1):
+                found += (part := items(self._client.call("GET", f"{path}?per_page={PAGE}&page={page}")))
+                if len(part) < PAGE:
+                    break
+            return found
+
+        return if_visible(permission, read)
