@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from tests.github import payloads
-from tests.github.hub import BASE, REPOSITORY, SWEEP
+from tests.github.hub import BASE, RECONCILE, REPOSITORY
 from tests.github.models import write_files
 from tests.github.tools import ROOT, offline_uv, python_tool, source_copy, tool
 
@@ -69,9 +69,9 @@ class Actions:
         self.hub.outbox.clear()
         return self._on_default_branch("cinn-diff-publish.yml", "workflow_run", event)
 
-    def sweep(self, inputs=None):
+    def reconcile(self, inputs=None):
         name, event = ("workflow_dispatch", {"inputs": inputs}) if inputs else ("schedule", {})
-        return self._on_default_branch(SWEEP, name, event)
+        return self._on_default_branch(RECONCILE, name, event)
 
     def say(self, pull, user, text):
         comment = self.hub.add_comment(pull, user, text)

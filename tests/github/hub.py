@@ -11,7 +11,7 @@ BASE = "develop"
 BOT = "github-actions[bot]"
 MEASURE = "cinn-diff-measure.yml"
 RELAY = "cinn-diff-relay.yml"
-SWEEP = "cinn-diff-sweep.yml"
+RECONCILE = "cinn-diff-reconcile.yml"
 NIGHTLY = "cinn-diff-nightly.yml"
 COMPILER_FILE = "paddle/cinn/fuse.cc"
 
@@ -121,8 +121,8 @@ class Hub:
         self.head_filter_is_blind = False
         self.issues: dict[int, Issue] = {}
         self.labels = {"automerge"}
-        # The state of each workflow that GitHub knows, and the inputs of each sweep that was dispatched.
-        self.workflows = {SWEEP: "active"}
+        # The state of each workflow that GitHub knows, and the inputs of each dispatch.
+        self.workflows = {RECONCILE: "active"}
         self.dispatches: list[dict] = []
         # The repository's settings. Required checks come from branch protection or from a ruleset.
         self.protected_checks: list[str] = []

@@ -35,7 +35,7 @@ def test_every_command_is_documented_and_the_examples_parse():
     assert [parse(line).verb for line in re.findall(r"(?m)^/cinn-diff.*", COMMANDS)] == ["run", "run", "hold"]
 
 
-def test_every_option_of_init_and_the_sweeps_budget_are_documented():
+def test_every_option_of_init_and_the_reconcile_budget_are_documented():
     options = [one.opts[0] for one in init.params if one.opts[0].startswith("--")]
     assert [option for option in options if option not in DEPLOYMENT] == []
     assert f"at most {DEFAULT_BUDGET} calls" in DEPLOYMENT and f"last {HOURLY_RESERVE} of" in DEPLOYMENT

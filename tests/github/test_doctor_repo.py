@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from cinn_diff.github.setup.workflow_files import Choices, render_workflows
-from tests.github.hub import BASE, REPOSITORY, SWEEP
+from tests.github.hub import BASE, RECONCILE, REPOSITORY
 from tests.github.tools import ROOT
 from tests.github.world import config_text
 
@@ -66,8 +66,8 @@ FLAWS = {
     "warn  workflows: cinn-diff-command.yml differs": lambda hub: hub.commit_to(
         BASE, {COMMAND: WORKFLOWS[COMMAND] + "# edited"}
     ),
-    f"FAIL  enabled: {SWEEP} is disabled_inactivity. Run `gh workflow enable": lambda hub: (
-        hub.workflows.update({SWEEP: "disabled_inactivity"})
+    f"FAIL  enabled: {RECONCILE} is disabled_inactivity. Run `gh workflow enable": lambda hub: (
+        hub.workflows.update({RECONCILE: "disabled_inactivity"})
     ),
     "FAIL  label: there is no label automerge. Run `gh label create automerge`": lambda hub: (
         hub.labels.clear()

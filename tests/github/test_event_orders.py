@@ -28,7 +28,7 @@ COMMANDS = {
 }
 STEPS = {"push": 2, "advance_run": 4, "comment": 5, "toggle_draft": 1, "review": 1, "reopen": 1}
 STEPS |= {"change_base": 1, "toggle_config": 1, "mend": 20}
-DELIVERIES = {"deliver_any": 2, "settle": 2, "drop": 1, "sweep": 1, None: 1}
+DELIVERIES = {"deliver_any": 2, "settle": 2, "drop": 1, "reconcile": 1, None: 1}
 
 
 class Life:
@@ -135,9 +135,9 @@ class Life:
         self.take_events()
         self.hub.dispatches.clear()
 
-    def sweep(self):
+    def reconcile(self):
         before = (self.run.attempt, self.run.conclusion)
-        self.world.sweep()
+        self.world.reconcile()
         self.check()
         if self.run.conclusion and (self.run.attempt, self.run.conclusion) == before:
             assert self.world.state(self.pull) not in ("pending", None)
@@ -234,7 +234,7 @@ class Life:
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 11))])
 @pytest.mark.parametrize("author", ["writer", "outsider"])
-def test_no_order_of_events_leaves_an_unearned_label_or_status_or_one_that_a_sweep_leaves_pending(
+def test_no_order_of_events_leaves_an_unearned_label_or_status_or_one_that_reconciling_leaves_pending(
     world, author, seed
 ):
     life = Life(world, author, random.Random(f"{author} {seed}"))
@@ -242,5 +242,5 @@ def test_no_order_of_events_leaves_an_unearned_label_or_status_or_one_that_a_swe
         getattr(life, life.pick(STEPS))()
         if delivery := life.pick(DELIVERIES):
             getattr(life, delivery)()
-    life.sweep()
+    life.reconcile()
     assert life.label_seen == {True, False}

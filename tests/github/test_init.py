@@ -218,3 +218,16 @@ def test_a_kept_config_that_disagrees_is_named_and_an_update_changes_only_its_ca
     assert config.read_bytes() == text.encode()
     assert "+candidate: cinn" in init(tmp_path, "--update", "--candidate", "cinn").output
     assert config.read_bytes() == text.replace("prim", "cinn").encode()
+
+
+@pytest.mark.parametrize("edit", ["", "# mine\n"])
+def test_an_older_set_up_never_ends_with_two_reconcile_workflows(tmp_path, edit):
+    folder = shutil.copytree(RELEASED.with_name("e096285") / "workflows", tmp_path / ".github" / "workflows")
+    former, before = folder / "cinn-diff-sweep.yml", set(workflows(tmp_path))
+    former.write_text(former.read_text() + edit)
+    assert "now called cinn-diff-reconcile.yml" in init(tmp_path).output
+    assert "would remove" in init(tmp_path, "--update", "--dry-run").output
+    assert set(workflows(tmp_path)) == before
+    init(tmp_path, "--update")
+    assert set(workflows(tmp_path)) == {f"cinn-diff-{name}.yml" for name in NAMES}
+    assert (folder / "cinn-diff-sweep.yml.orig").exists() == bool(edit)

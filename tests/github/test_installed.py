@@ -15,7 +15,7 @@ from tests.github.tools import offline_uv, python_tool, source_copy
 
 
 @pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_init_run_compare_publish_and_both_sweeps_work_once_installed(tmp_path, world, route):
+def test_init_run_compare_publish_the_sweep_and_reconcile_work_once_installed(tmp_path, world, route):
     uv, env, project = python_tool("uv"), tmp_path / "env", tmp_path / "a project"
     project.mkdir()
 
@@ -65,4 +65,4 @@ def test_init_run_compare_publish_and_both_sweeps_work_once_installed(tmp_path, 
     publish_in_a_process(world, pull, env / "bin" / "python")
     assert pull.labels == {"automerge"}
     world.hub.add_comment(pull, "writer", "/cinn-diff hold")
-    assert "To update: 1." in run(cinn_diff, "sweep", job=world.variables("sweep", "schedule", {}))
+    assert "To update: 1." in run(cinn_diff, "sweep", job=world.variables("reconcile", "schedule", {}))

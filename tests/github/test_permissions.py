@@ -34,7 +34,7 @@ def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
         world.say(pull, "writer", f"/cinn-diff {text}")
     world.measure(pull)
     world.hub.add_comment(pull, "writer", "/cinn-diff")
-    world.sweep()
+    world.reconcile()
     world.hub.end_run(world.run_of(pull), "cancelled")
     world.hub.add_comment(pull, "writer", "/cinn-diff")
     world.publish("completed", world.run_of(pull))

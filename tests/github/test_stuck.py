@@ -11,7 +11,7 @@ import yaml
 
 from cinn_diff.formats.results_file import read_results, write_results
 from tests.github import payloads
-from tests.github.hub import BASE, BOT, MEASURE, SWEEP
+from tests.github.hub import BASE, BOT, MEASURE, RECONCILE
 from tests.github.routes import Reply
 from tests.github.tools import ROOT
 from tests.github.world import job_permissions, row
@@ -28,7 +28,7 @@ def test_a_rerun_that_sends_no_event_is_followed_to_its_end(world, clock):
 
     results = world.results(world.run_of(pull))
     clock.on_sleep = lambda: clock.now > 600 and world.finish(world.run_of(pull), results)
-    assert world.sweep("--pull", 1) == [1]
+    assert world.reconcile("--pull", 1) == [1]
     assert (world.hub.outbox, world.state(pull), pull.labels) == ([], "success", {"automerge"})
     assert 600 < clock.now <= 720
 
@@ -36,14 +36,14 @@ def test_a_rerun_that_sends_no_event_is_followed_to_its_end(world, clock):
 def test_a_rerun_that_another_workflow_asked_for_is_found_and_followed(world):
     pull = world.measure(world.open())
     world.hub.rerun(world.run_of(pull), BOT)
-    assert world.sweep() == [1]
+    assert world.reconcile() == [1]
     assert (world.state(pull), pull.labels) == ("pending", set())
     assert world.state(world.measure(pull, "mismatch")) == "failure"
 
 
 @pytest.mark.parametrize("state", [None, "disabled_inactivity"])
-def test_without_the_sweep_a_command_still_runs_and_the_log_names_the_fix(world, state):
-    world.hub.workflows[SWEEP] = state
+def test_without_the_reconcile_workflow_a_command_still_runs_and_the_log_names_the_fix(world, state):
+    world.hub.workflows[RECONCILE] = state
     pull = world.measure(world.open())
     event = payloads.comment_event(1, world.hub.add_comment(pull, "writer", "/cinn-diff"))
     assert "cinn-diff init --update" in world.succeed("command", "issue_comment", event).output
@@ -71,26 +71,26 @@ def lost_base(world, pull):
     ],
     ids=["a result", "a change of base", "a push", "a hold"],
 )
-def test_a_sweep_mends_a_lost_event_and_then_has_nothing_to_do(world, lose, state):
+def test_reconciling_mends_a_lost_event_and_then_has_nothing_to_do(world, lose, state):
     pull, other = world.measure(world.open()), world.measure(world.open())
     lose(world, pull)
     world.hub.outbox.clear()
-    assert world.sweep() == [pull.number]
+    assert world.reconcile() == [pull.number]
     assert (world.state(pull), pull.labels, other.labels) == (state, set(), {"automerge"})
-    assert world.sweep() == []
+    assert world.reconcile() == []
 
 
-def test_an_hourly_limit_is_not_waited_for_and_the_next_sweep_mends_it(world, pauses):
+def test_an_hourly_limit_is_not_waited_for_and_reconciling_mends_it(world, pauses):
     pull = world.open()
     world.deliver()
     world.finish(world.run_of(pull))
     world.hub.calls_left[BOT] = 4
     step = world.publish(*world.hub.outbox.pop())
     assert (step.exit_code, pauses, world.state(pull)) == (2, [], "pending")
-    assert "sweep" in step.output
+    assert "reconcile" in step.output
 
     world.hub.calls_left[BOT] = 1000
-    world.sweep()
+    world.reconcile()
     assert (world.state(pull), pull.labels) == ("success", {"automerge"})
 
 
@@ -98,55 +98,55 @@ def test_pull_requests_that_are_older_than_the_bot_get_a_status_and_advice_that_
     compiler, docs = world.open(), world.open(changed=DOCS)
     world.hub.runs.clear()
     world.hub.outbox.clear()
-    world.sweep()
+    world.reconcile()
     assert (world.state(compiler), world.state(docs)) == ("error", "success")
     assert "close and reopen" in world.description(compiler)
     world.close_and_reopen(compiler)
     assert world.measure(compiler).labels == {"automerge"}
 
 
-def test_a_sweep_and_its_updates_keep_to_the_budget_and_later_sweeps_do_the_rest(world):
+def test_reconciling_and_its_updates_keep_to_the_budget_and_later_runs_do_the_rest(world):
     pulls = [world.open("outsider") for _ in range(12)]
     for pull in pulls:
         world.finish(world.run_of(pull))
     for _ in pulls:
         world.server.calls.clear()
-        updated = world.sweep("--budget", 100)
+        updated = world.reconcile("--budget", 100)
         assert updated and len(world.server.api_calls) <= 100
         if all(world.state(pull) == "success" for pull in pulls):
             return
     pytest.fail("Some pull requests were never reached.")
 
 
-def test_among_many_a_sweep_starts_with_those_whose_run_or_thread_moved_last(world):
+def test_among_many_reconciling_starts_with_those_whose_run_or_thread_moved_last(world):
     ended = world.open()
     commented, *_ = [world.open(changed=DOCS) for _ in range(30)]
     world.deliver()
     world.finish(world.run_of(ended))
     world.hub.add_comment(commented, "reader", "/cinn-diff help")
-    assert sorted(world.sweep("--budget", 80)) == [ended.number, commented.number]
+    assert sorted(world.reconcile("--budget", 80)) == [ended.number, commented.number]
 
 
-def test_a_sweep_leaves_the_last_calls_of_the_hour_to_events(world):
+def test_reconciling_leaves_the_last_calls_of_the_hour_to_events(world):
     world.open()
     world.hub.calls_left[BOT] = 100
-    step = world.succeed("sweep", "schedule", {})
+    step = world.succeed("reconcile", "schedule", {})
     assert (step.outputs["behind"], "0 of 1" in step.output) == ("[]", True)
 
 
-def test_one_pull_request_that_cannot_be_read_does_not_stop_a_sweep(world):
+def test_one_pull_request_that_cannot_be_read_does_not_stop_reconciling(world):
     broken, other = world.open(), world.open(changed=DOCS)
     refusal = Reply(422, {"message": "Sorry, this diff is taking too long to generate."})
     world.server.intercept = lambda call, serve: (
         refusal if f"/{broken.number}/files" in call.path else serve()
     )
-    assert world.sweep() == [other.number]
+    assert world.reconcile() == [other.number]
 
 
-def test_a_sweep_updates_in_the_branchs_own_queue(world):
+def test_reconciling_updates_in_the_branchs_own_queue(world):
     pull = world.open("outsider")
     event = payloads.comment_event(1, world.hub.add_comment(pull, "outsider", "/cinn-diff help"))
-    (entry,) = json.loads(world.succeed("sweep", "schedule", {}).outputs["behind"])
+    (entry,) = json.loads(world.succeed("reconcile", "schedule", {}).outputs["behind"])
     assert {call.method for call in world.server.calls} == {"GET"}
     assert entry["group"] == world.succeed("command --acknowledge", "issue_comment", event).outputs["group"]
 
@@ -223,7 +223,7 @@ def test_a_label_that_cannot_be_created_is_not_claimed_and_the_comment_says_how(
     assert [str(call) for call in world.server.calls].count("PATCH /issues/comments/{comment_id}") == 1
 
     world.hub.labels.add("automerge")
-    world.sweep()
+    world.reconcile()
     assert pull.labels == {"automerge"} and "is granted" in world.comment(pull)
 
 

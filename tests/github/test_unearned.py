@@ -26,7 +26,7 @@ def test_a_config_that_cannot_be_read_replaces_no_result(world, lost, outcome):
     assert pull.labels == set() and "granted" not in world.comment(pull)
 
     world.env = {}
-    world.sweep()
+    world.reconcile()
     assert (world.hub.status(pull.head), bool(pull.labels)) == (status, outcome == "pass")
 
 

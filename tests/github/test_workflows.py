@@ -121,11 +121,11 @@ def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(wor
     actions.run(run)
     assert world.hub.outbox == []
     if released:
-        # These have no sweep, so the result waits for the next event.
+        # These have no reconcile workflow, so the result waits for the next event.
         world.edit(pull, title="Another title")
         actions.publish()
     else:
-        assert actions.sweep(*world.hub.dispatches) == {"find", "update"}
+        assert actions.reconcile(*world.hub.dispatches) == {"find", "update"}
     (reply,) = world.replies(pull)
     assert "`small`" in reply and "rtol=0.25" in reply and "`norm`" not in reply
     assert (world.state(pull), pull.labels) == ("success", set())
@@ -164,15 +164,15 @@ def test_the_relay_wakes_the_publisher_for_a_review_that_takes_a_side(world, act
 
 @pytest.mark.slow
 @today
-def test_the_scheduled_sweep_updates_each_pull_request_that_is_behind(world, actions):
+def test_the_scheduled_run_updates_each_pull_request_that_is_behind(world, actions):
     docs, compiler = (
         world.open(changed=["docs/index.md"]),
         world.open("outsider", branch="$(touch${IFS}pwned)"),
     )
     world.hub.end_run(world.run_of(compiler), "cancelled")
-    assert actions.sweep() == {"find", "update"}
+    assert actions.reconcile() == {"find", "update"}
     assert (world.state(docs), world.state(compiler)) == ("success", "error")
-    assert actions.sweep({"budget": "50"}) == {"find"}
+    assert actions.reconcile({"budget": "50"}) == {"find"}
     assert not list(world.folder.rglob("pwned"))
 
 

@@ -43,8 +43,8 @@ JOBS = {
     "publish": ("publish", "publish"),
     "command --acknowledge": ("command", "acknowledge"),
     "command": ("command", "answer"),
-    "sweep": ("sweep", "find"),
-    "publish --pull": ("sweep", "update"),
+    "reconcile": ("reconcile", "find"),
+    "publish --pull": ("reconcile", "update"),
     "nightly --recall": ("nightly", "recall"),
     "nightly": ("nightly", "report"),
     "gate": ("release", "gate"),
@@ -185,18 +185,18 @@ class World:
                 assert step.exit_code == 0, step.output
 
     def follow(self):
-        """Runs a sweep that the bot dispatched, unless it would still be waiting for a re-run to end."""
+        """Runs what the bot dispatched, unless it would still be waiting for a re-run to end."""
         for inputs in self.hub.dispatches:
             run = self.run_of(self.hub.pulls[int(inputs["pull"])])
             if run.conclusion or run.asked_by != BOT:
                 self.hub.dispatches.remove(inputs)
-                self.sweep("--pull", inputs["pull"])
+                self.reconcile("--pull", inputs["pull"])
                 return True
         return False
 
-    def sweep(self, *arguments):
-        """The sweep workflow's first job, then its matrix. Gives the pull requests that it updated."""
-        behind = json.loads(self.succeed("sweep", "schedule", {}, *arguments).outputs["behind"])
+    def reconcile(self, *arguments):
+        """The reconcile workflow's first job, then its matrix. Gives the pull requests that it updated."""
+        behind = json.loads(self.succeed("reconcile", "schedule", {}, *arguments).outputs["behind"])
         for entry in behind:
             self.succeed("publish --pull", "schedule", {}, entry["pull"])
         return [entry["pull"] for entry in behind]

@@ -38,6 +38,6 @@ def command(config_path: str, acknowledge: bool) -> None:
         actions.set_outputs({"group": pull.branch.queue})
     else:
         publisher = Publisher(api, config_path)
-        publisher.update_branch(pull.branch, prompt=comment["id"])
+        publisher.update_branch(pull.branch, trigger=comment["id"])
         actions.warn(publisher.warnings)
         click.echo(f"Answered the commands on pull request {pull.number}.")

@@ -135,22 +135,32 @@ class _Files:
         self.update, self._dry_run = update, dry_run
 
     def settle_workflow(self, path: Path, text: str) -> None:
-        old = _read(path) if path.exists() else None
-        if old == text:
+        former = path.with_name(workflow_files.FORMER_NAMES.get(path.name, path.name))
+        if former != path and former.exists():
+            if not self.update:
+                click.echo(f"kept   {former}, which is now called {path.name}. Add --update to replace it.")
+                return
+            self._save_edits(former)
+            if not self._dry_run:
+                former.unlink()
+            click.echo(f"{'would remove' if self._dry_run else 'removed'}  {former}")
+        if not path.exists():
+            self.write(path, text)
+        elif _read(path) == text:
             click.echo(f"kept   {path} (it is up to date)")
-        elif old is not None and not self.update:
+        elif self.update:
+            self._save_edits(path)
+            self.write(path, text)
+        else:
             click.echo(
                 f"kept   {path}, which differs from what this would write. Add --update to replace it."
             )
-        else:
-            if old is not None and not workflow_files.is_as_generated(old):
-                names = (path.with_name(f"{path.name}.orig{number or ''}") for number in itertools.count())
-                self._save(
-                    next(name for name in names if not name.exists()),
-                    path.read_bytes(),
-                    "in case you had edited it",
-                )
-            self.write(path, text)
+
+    def _save_edits(self, path: Path) -> None:
+        if not workflow_files.is_as_generated(_read(path)):
+            names = (path.with_name(f"{path.name}.orig{number or ''}") for number in itertools.count())
+            unused = next(name for name in names if not name.exists())
+            self._save(unused, path.read_bytes(), "in case you had edited it")
 
     def write(self, path: Path, text: str) -> None:
         old = _read(path) if path.exists() else None

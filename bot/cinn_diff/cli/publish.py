@@ -13,7 +13,9 @@ from .steps import config_option
 @click.command()
 @config_option
 @click.option(
-    "--pull", type=click.IntRange(min=1), help="The pull request that `sweep` listed, in place of an event."
+    "--pull",
+    type=click.IntRange(min=1),
+    help="The pull request that `reconcile` listed, in place of an event.",
 )
 def publish(config_path: str, pull: int | None) -> None:
     """Workflow step: bring the comment, the status and the label up to date.
@@ -23,7 +25,7 @@ def publish(config_path: str, pull: int | None) -> None:
     if pull is None:
         _, event = actions.event("workflow_run")
     api = actions.connect()
-    publisher = Publisher(api, config_path, sweeping=pull is not None)
+    publisher = Publisher(api, config_path, reconciling=pull is not None)
     if pull is None:
         run = api.run_in_event(event["workflow_run"])
         publisher.on_run(run)

@@ -7,7 +7,7 @@ import json
 import click
 
 from ..github.events import actions
-from ..github.events.reconciling import DEFAULT_BUDGET, Sweep
+from ..github.events.reconciling import DEFAULT_BUDGET, Reconciler
 from .steps import config_option
 
 
@@ -29,8 +29,8 @@ from .steps import config_option
 )
 def reconcile(config_path: str, budget: int, pull: int | None) -> None:
     """Workflow step: list the open pull requests that are behind, each for `cinn-diff publish --pull`."""
-    sweeper = Sweep(actions.connect(), config_path)
-    found = sweeper.of_one(pull) if pull else sweeper.of_all(budget)
+    reconciler = Reconciler(actions.connect(), config_path)
+    found = reconciler.of_one(pull) if pull else reconciler.of_all(budget)
     behind = [{"pull": number, "group": branch.queue} for branch, number in found.behind.items()]
     actions.set_outputs({"behind": json.dumps(behind)})
     actions.warn(found.problems)

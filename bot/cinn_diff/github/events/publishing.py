@@ -20,16 +20,16 @@ from ..rest.retry import HourlyLimit, retrying
 
 QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(?P<base>.+)/pr-\d+-[0-9a-f]+")
 MAX_PASSES = 6
-UNPUBLISHED = "The result could not be published. Re-run the publish job, or wait for the next sweep."
+UNPUBLISHED = "The result could not be published. Re-run the publish job, or the reconcile workflow."
 
 
 class Publisher:
-    def __init__(self, api: Api, config_path: str, *, sweeping: bool = False) -> None:
-        self._api, self._config_path, self._sweeping = api, config_path, sweeping
+    def __init__(self, api: Api, config_path: str, *, reconciling: bool = False) -> None:
+        self._api, self._config_path, self._reconciling = api, config_path, reconciling
         self._writer = PullWriter(api)
         self._event_runs: list[WorkflowRun] = []
-        # The latest look at each pull request, by its number. The scope is None until it has been read.
-        self._looks: dict[int, Scope | None] = {}
+        # The latest scope of each pull request, by its number. It is None until it has been read.
+        self._scopes: dict[int, Scope | None] = {}
 
     @property
     def warnings(self) -> list[str]:
@@ -39,52 +39,52 @@ class Publisher:
         """For a `workflow_run` event of the measure workflow or the relay."""
         self._event_runs.append(run)
         ended_measuring = run.workflow == MEASURE_WORKFLOW and run.finished
-        with self._tidying_up(run if ended_measuring else None):
+        with self._cleanup_on_failure(run if ended_measuring else None):
             if run.event == "merge_group" and run.workflow == MEASURE_WORKFLOW:
                 retrying(lambda: self._update_queue(run))
             elif run.event in ("pull_request", "pull_request_review") and run.branch:
                 self._update(run.branch)
-                if any(scope and scope.head == run.head for scope in self._looks.values()):
+                if any(scope and scope.head == run.head for scope in self._scopes.values()):
                     return
                 if ended_measuring:
                     retrying(lambda: self._close_status(run))
                 elif run.event == "pull_request_review":
                     retrying(lambda: self._hand_over(run.head))
 
-    def update_branch(self, branch: Branch, prompt: int | None = None) -> None:
-        with self._tidying_up(None):
-            self._update(branch, prompt)
+    def update_branch(self, branch: Branch, trigger: int | None = None) -> None:
+        with self._cleanup_on_failure(None):
+            self._update(branch, trigger)
 
-    def _update(self, branch: Branch, prompt: int | None = None) -> None:
+    def _update(self, branch: Branch, trigger: int | None = None) -> None:
         for _ in range(MAX_PASSES):
-            if retrying(lambda: self._pass(branch, prompt)):
+            if retrying(lambda: self._pass(branch, trigger)):
                 return
         raise CannotJudge("The pull request kept changing while it was being updated. Re-run this job.")
 
-    def _pass(self, branch: Branch, prompt: int | None) -> bool:
+    def _pass(self, branch: Branch, trigger: int | None) -> bool:
         pulls = self._api.pulls_from(branch)
         current = [pull for pull in pulls if pull.state == "open"]
         current = current or [pull for pull in pulls[:1] if pull.state == "closed"]
-        looks = on_one_branch([self._read(pull, prompt) for pull in current])
-        return all(self._writer.write(facts, decide(facts)) for facts in looks)
+        readings = on_one_branch([self._read(pull, trigger) for pull in current])
+        return all(self._writer.write(facts, decide(facts)) for facts in readings)
 
-    def _read(self, pull: Pull, prompt: int | None) -> PullFacts:
-        self._looks.setdefault(pull.number)
+    def _read(self, pull: Pull, trigger: int | None) -> PullFacts:
+        self._scopes.setdefault(pull.number)
         thread = Thread(self._api.comments(pull.number))
         # Before any further read, because each of those may fail.
         pull = self._writer.withdraw_from_older_head(pull, thread)
         scope = pull_scope(self._api, self._config_path, pull.number, pull.base_branch, pull.head)
-        self._looks[pull.number] = scope
+        self._scopes[pull.number] = scope
         known = [*self._event_runs, *self._writer.started]
         return read_pull(
-            self._api, pull, thread, scope, known_runs=known, prompt=prompt, sweeping=self._sweeping
+            self._api, pull, thread, scope, known_runs=known, trigger=trigger, reconciling=self._reconciling
         )
 
     def _hand_over(self, head: str) -> None:
         """A review's run may not name the fork. This job is then in the wrong queue, and must not write."""
         for pull in self._api.open_pulls():
             if pull.head == head:
-                self._writer.hand_to_sweep(pull)
+                self._writer.hand_over(pull)
 
     def _update_queue(self, run: WorkflowRun) -> None:
         """A merge group gets the status alone: it has no thread to comment on and no label."""
@@ -115,15 +115,15 @@ class Publisher:
             )
 
     @contextmanager
-    def _tidying_up(self, ended: WorkflowRun | None) -> Iterator[None]:
-        """After a failure. No later event will come for a run that `ended`, so it must not stay pending."""
+    def _cleanup_on_failure(self, ended: WorkflowRun | None) -> Iterator[None]:
+        """No later event will come for a run that `ended`, so it must not stay pending."""
         try:
             yield
         except HourlyLimit:
             raise
         except Exception:
             status = CommitStatus("error", UNPUBLISHED, ended.url if ended else None)
-            for number, scope in self._looks.items():
+            for number, scope in self._scopes.items():
                 with suppress(Exception):
                     if ended and scope and scope.relevance.measure and scope.head == ended.head:
                         self._api.remove_label(number, scope.automerge.label)

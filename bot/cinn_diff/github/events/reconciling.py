@@ -1,4 +1,4 @@
-"""A *sweep* finds the open pull requests that are *behind*: those for which an update would write something.
+"""*Reconciling* finds the open pull requests that are *behind*: an update would write something.
 
 It is what mends a lost event. It only reads, because each pull request must be updated in its own branch's
 queue. Its budget of calls covers those updates too.
@@ -23,9 +23,9 @@ from ..rest.facts import Branch, Pull
 from ..rest.retry import HourlyLimit, retrying
 
 DEFAULT_BUDGET = 250
-# What a sweep leaves of the hourly limit, for events and for the repository's other workflows.
+# What reconciling leaves of the hourly limit, for events and for the repository's other workflows.
 HOURLY_RESERVE = 200
-# The most that an update adds to the calls of a look, replies aside: its writes, and what a look remembered.
+# The most that an update adds to the calls of a reading, replies aside: its writes, and what was cached.
 UPDATE_CALLS = 14
 
 
@@ -38,7 +38,7 @@ class Findings:
     problems: list[str] = field(default_factory=list)
 
 
-class Sweep:
+class Reconciler:
     def __init__(self, api: Api, config_path: str) -> None:
         self._api, self._config_path = api, config_path
         self._base_configs: dict[str, ReadConfig] = {}
@@ -77,14 +77,14 @@ class Sweep:
         """0 for a branch that needs none."""
         before = self._api.budget.used
         try:
-            looks = retrying(lambda: on_one_branch([self._read(pull) for pull in siblings]))
+            readings = retrying(lambda: on_one_branch([self._read(pull) for pull in siblings]))
         except HourlyLimit:
             raise
         except CannotJudge as problem:
             found.problems.append(f"Pull request {siblings[0].number} could not be read. {problem}")
             return 0
-        decisions = [decide(facts) for facts in looks]
-        if not any(map(_is_behind, looks, decisions)):
+        decisions = [decide(facts) for facts in readings]
+        if not any(map(_is_behind, readings, decisions)):
             return 0
         writes = sum(UPDATE_CALLS + len(one.notes) + len(one.reactions) for one in decisions)
         passes = 2 if any(one.start for one in decisions) else 1
@@ -95,7 +95,7 @@ class Sweep:
         scope = pull_scope(
             self._api, self._config_path, pull.number, pull.base_branch, pull.head, self._base_configs
         )
-        return read_pull(self._api, pull, thread, scope, sweeping=True)
+        return read_pull(self._api, pull, thread, scope, reconciling=True)
 
 
 def _by_urgency(pulls: list[Pull], heads_measured: list[str]) -> dict[Branch, list[Pull]]:

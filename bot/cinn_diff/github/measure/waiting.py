@@ -45,18 +45,18 @@ def wait_for_url(api: Api, url: str, paddle: Install, head: str, own_run: int) -
 
 def wait_for_artifact(api: Api, name: str, paddle: Install, head: str, own_run: int) -> int:
     """The id of the newest run of this commit that has the artifact."""
-    barren: set[Attempt] = set()
+    ended_without: set[Attempt] = set()
 
     def holder() -> int | None:
         runs = _building_runs(api, head)
         failed = _failed_build(api, runs, paddle, own_run)
         for run in sorted(runs, key=lambda run: run.key, reverse=True):
-            if run.key in barren:
+            if run.key in ended_without:
                 continue
             if any(artifact.name == name for artifact in api.artifacts(run.id)):
                 return run.id
             if run.finished:
-                barren.add(run.key)
+                ended_without.add(run.key)
         if failed:
             raise _build_failed(f"The artifact {name}", failed)
         return None

@@ -34,7 +34,7 @@ class CommandAnswer:
 
 
 @dataclass(frozen=True)
-class Desk:
+class CommandContext:
     """What an answer depends on."""
 
     pull: Pull

@@ -9,7 +9,7 @@ from ...report.safe_text import code, prose
 from ..commit.verdict import CommitVerdict
 from ..rest.facts import CommitStatus, Reaction, WorkflowRun
 from . import comment_bodies
-from .answers import CommandAnswer, Desk
+from .answers import CommandAnswer, CommandContext
 from .consent import Waiver, consent
 from .facts import PullFacts
 from .label import earned_line, label_line, name_files, objections
@@ -41,7 +41,7 @@ class Decision:
     cancel: bool
     reactions: Mapping[int, Reaction]
     notes: Notes
-    # No event will tell of the run's end, so a sweep must wait for it.
+    # No event will tell of the run's end, so the reconcile workflow must wait for it.
     follow: bool
     comment: str | None
     # The request for which to start the run again.
@@ -143,8 +143,8 @@ def _take_in_verdict(
 def _answer_commands(facts: PullFacts, state: State) -> tuple[State, dict[int, CommandAnswer]]:
     answers = {}
     for comment in facts.commands:
-        desk = Desk(facts.pull, facts.scope, facts.run, state, facts.writers, facts.templates)
-        answer = answers[comment.id] = desk.answer(comment)
+        context = CommandContext(facts.pull, facts.scope, facts.run, state, facts.writers, facts.templates)
+        answer = answers[comment.id] = context.answer(comment)
         state = state.having_answered(comment.id, answer.request)
         if answer.cancel:
             state = state.without_waiting_requests(facts.run.key if facts.run else None)

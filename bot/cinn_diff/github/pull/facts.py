@@ -31,12 +31,12 @@ class PullFacts:
     reviews: list[Review]
     status: CommitStatus | None
     templates: Mapping[str, str]
-    # A sweep comes long after the push, so a run that has not started by then never will.
-    sweeping: bool
+    # Reconciling comes long after the push, so a run that has not started by then never will.
+    reconciling: bool
     # Another open pull request has this head, and one of the two needs measuring.
     shared_head: bool = False
 
 
-def on_one_branch(looks: list[PullFacts]) -> list[PullFacts]:
-    shared = len(looks) > 1 and any(facts.scope.relevance.measure for facts in looks)
-    return [replace(facts, shared_head=shared) for facts in looks]
+def on_one_branch(readings: list[PullFacts]) -> list[PullFacts]:
+    shared = len(readings) > 1 and any(facts.scope.relevance.measure for facts in readings)
+    return [replace(facts, shared_head=shared) for facts in readings]

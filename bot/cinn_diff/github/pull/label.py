@@ -14,7 +14,7 @@ from ...report.safe_text import code, span
 from ..commit.scope import Scope
 from ..rest.facts import Pull
 from .consent import Consent
-from .state import State
+from .state import State, StoredVerdict
 
 # Not \b: it counts Chinese characters as letters, and would miss "WIP修复".
 UNFINISHED = re.compile(r"(?<![a-z0-9])(wip|no[-_]?merge|do[-_ ]?not[-_ ]?merge)(?![a-z0-9])", re.IGNORECASE)
@@ -23,10 +23,10 @@ FILES_NAMED = 3
 
 def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list[str]:
     """Every reason, in Markdown, to withhold the label. A change that is not measured never earns it."""
-    stored, relevance, settings = state.outcome, scope.relevance, scope.automerge
+    stored = state.outcome
     if scope.lacks_config and (stored or state.granted):
         return [f"the base branch has no usable {code(scope.config_path)}"]
-    if not (relevance.measure or state.is_failing):
+    if not (scope.relevance.measure or state.is_failing):
         return _holds(consent)
     if stored is None or (stored.head, stored.base) != (pull.head, pull.base_branch):
         return ["this head has not been measured yet"]
@@ -35,8 +35,12 @@ def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list
     if stored.verdict == "error":
         return ["the check reached no verdict"]
 
-    reasons = []
-    if stored.known_failures and not settings.allow_known_failures:
+    return _suite_objections(stored, scope) + _approval(pull, state, consent) + _not_ready(pull, consent)
+
+
+def _suite_objections(stored: StoredVerdict, scope: Scope) -> list[str]:
+    relevance, reasons = scope.relevance, []
+    if stored.known_failures and not scope.automerge.allow_known_failures:
         reasons.append("the suite has known failures (`automerge.allow_known_failures: true` permits them)")
     if relevance.guarded:
         reasons.append(f"this PR changes the check itself ({name_files(relevance.guarded)})")
@@ -44,12 +48,21 @@ def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list
         reasons.append("this PR has too many files to tell whether it changes the check itself")
     elif scope.trusted is None or stored.config_digest != scope.trusted.digest:
         reasons.append("the base branch's config has changed since this run (merge that branch, and push)")
-    if not consent.approved and (state.failures or not consent.trusted):
-        why = "this head passed only on a retry" if state.failures else "an outsider can push to this branch"
-        reasons.append(
-            f"{why}, so another person with write access must now approve it in a review, "
-            f"or comment `/cinn-diff approve {pull.head}`"
-        )
+    return reasons
+
+
+def _approval(pull: Pull, state: State, consent: Consent) -> list[str]:
+    if consent.approved or (consent.trusted and not state.failures):
+        return []
+    why = "this head passed only on a retry" if state.failures else "an outsider can push to this branch"
+    return [
+        f"{why}, so another person with write access must now approve it in a review, "
+        f"or comment `/cinn-diff approve {pull.head}`"
+    ]
+
+
+def _not_ready(pull: Pull, consent: Consent) -> list[str]:
+    reasons = []
     if pull.state != "open":
         reasons.append("this PR is closed")
     if pull.draft:
@@ -77,7 +90,7 @@ def earned_line(settings: Automerge, *, refused: bool) -> str:
         create = span(shlex.join(["gh", "label", "create", settings.label]))
         return (
             f"{label} is earned, but GitHub refused to add it. If the repository has no such label, "
-            f"run {create}; the next sweep or command then adds it"
+            f"run {create}; the next command or reconcile run then adds it"
         )
     return f"{label} is granted"
 

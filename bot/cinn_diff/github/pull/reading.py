@@ -26,10 +26,10 @@ def read_pull(
     scope: Scope,
     *,
     known_runs: Sequence[WorkflowRun] = (),
-    prompt: int | None = None,
-    sweeping: bool = False,
+    trigger: int | None = None,
+    reconciling: bool = False,
 ) -> PullFacts:
-    """`known_runs` may be newer than GitHub's list. `prompt` is the comment that woke us, if one did."""
+    """`known_runs` may be newer than GitHub's list. `trigger` is the comment that woke us, if one did."""
     state, measured = thread.state_for(pull), scope.relevance.measure
     ours = (MEASURE_WORKFLOW, "pull_request", pull.head, pull.branch)
     runs = [*api.measure_runs(pull.head), *known_runs]
@@ -46,7 +46,7 @@ def read_pull(
             if not apart and (failure := failure_in(judged.results, run.key, run.url)):
                 failures.append(failure)
 
-    commands = thread.unanswered(run, prompt)
+    commands = thread.unanswered(run, trigger)
     people = people_to_ask(pull, thread.by_people, commands)
     passed = any(one and one.verdict == "pass" for one in (judged, state.outcome))
     reviews = []
@@ -68,9 +68,9 @@ def read_pull(
         commands=commands,
         writers=frozenset(filter(api.can_write, sorted(people))),
         reviews=reviews,
-        status=api.status(pull.head) if sweeping or scope.lacks_config else None,
+        status=api.status(pull.head) if reconciling or scope.lacks_config else None,
         templates=read_templates(api, scope.trusted, scope.config_path, scope.base_ref) if has_text else {},
-        sweeping=sweeping,
+        reconciling=reconciling,
     )
 
 

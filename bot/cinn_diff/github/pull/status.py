@@ -28,7 +28,7 @@ def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> Commit
         return result if state.is_failing else scope.untouched_status
     if result:
         return result
-    if run is None and facts.sweeping:
+    if run is None and facts.reconciling:
         return CommitStatus("error", NO_RUN_CAME)
     if run is None:
         return CommitStatus("pending", "Waiting for a run. None starts while the pull request has conflicts.")

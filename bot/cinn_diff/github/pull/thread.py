@@ -53,12 +53,12 @@ class Thread:
         """What is remembered, less what a push or a change of base has made stale."""
         return (self.state or State()).moved_to(pull.head, pull.base_branch)
 
-    def unanswered(self, run: WorkflowRun | None, prompt: int | None) -> list[Comment]:
+    def unanswered(self, run: WorkflowRun | None, trigger: int | None) -> list[Comment]:
         def is_due(comment: Comment) -> bool:
             if self.state:
                 return comment.id > self.state.answered
             # If the state was lost with its comment, commands from before this run are not replayed.
-            return run is None or comment.created >= run.started or comment.id == prompt
+            return run is None or comment.created >= run.started or comment.id == trigger
 
         return [
             comment

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..rest.api import Api
-from ..rest.facts import SWEEP_WORKFLOW, CommitStatus, Pull, WorkflowRun
+from ..rest.facts import RECONCILE_WORKFLOW, CommitStatus, Pull, WorkflowRun
 from .answers import NO_RUN
 from .comment_bodies import main_comment, no_report
 from .decision import Decision, Grant
@@ -35,7 +35,7 @@ class PullWriter:
             return False
         self._write_answers(facts, decision)
         if decision.follow:
-            self.hand_to_sweep(pull)
+            self.hand_over(pull)
         main = decision.comment and self._write_main_comment(pull, facts.thread, decision.comment)
         if decision.comment and not main:
             return False
@@ -65,11 +65,11 @@ class PullWriter:
             text = no_report(pull.head, status, line, {})
             self._api.edit_comment(thread.main.id, main_comment(thread.state.label_withdrawn(), text))
 
-    def hand_to_sweep(self, pull: Pull) -> None:
-        if not self._api.start_sweep(pull.number):
+    def hand_over(self, pull: Pull) -> None:
+        if not self._api.start_reconciling(pull.number):
             self.warnings.append(
-                f"{SWEEP_WORKFLOW} is missing or disabled, so pull request {pull.number} may have to wait "
-                "for its next event. Run `cinn-diff init --update`, or enable the workflow."
+                f"{RECONCILE_WORKFLOW} is missing or disabled, so pull request {pull.number} may have to "
+                "wait for its next event. Run `cinn-diff init --update`, or enable the workflow."
             )
 
     def _set_status(self, pull: Pull, status: CommitStatus) -> bool:

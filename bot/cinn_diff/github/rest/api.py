@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -21,8 +22,9 @@ from .client import CallBudget, Client, unless_missing
 from .facts import (
     BOT_LOGIN,
     CONTEXT,
+    FORMER_RECONCILE_WORKFLOW,
     MEASURE_WORKFLOW,
-    SWEEP_WORKFLOW,
+    RECONCILE_WORKFLOW,
     Artifact,
     Attempt,
     Branch,
@@ -244,11 +246,12 @@ class Api:
         """False when GitHub refuses: the run has already ended."""
         return _accepted(lambda: self._own.call("POST", f"actions/runs/{run_id}/cancel"))
 
-    def start_sweep(self, number: int) -> bool:
+    def start_reconciling(self, number: int) -> bool:
         """For one pull request. False when the workflow is missing or disabled."""
         body = {"ref": self.default_branch(), "inputs": {"pull": str(number)}}
-        return _accepted(
-            lambda: self._own.call("POST", f"actions/workflows/{SWEEP_WORKFLOW}/dispatches", body)
+        return any(
+            _accepted(partial(self._own.call, "POST", f"actions/workflows/{name}/dispatches", body))
+            for name in (RECONCILE_WORKFLOW, FORMER_RECONCILE_WORKFLOW)
         )
 
     def artifacts(self, run_id: int) -> list[Artifact]:

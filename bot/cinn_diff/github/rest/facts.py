@@ -12,7 +12,9 @@ from ...core.results import Verdict
 # whose comment to believe.
 BOT_LOGIN = "github-actions[bot]"
 MEASURE_WORKFLOW = "cinn-diff-measure.yml"
-SWEEP_WORKFLOW = "cinn-diff-sweep.yml"
+RECONCILE_WORKFLOW = "cinn-diff-reconcile.yml"
+# Its name in repositories that an earlier `init` set up.
+FORMER_RECONCILE_WORKFLOW = "cinn-diff-sweep.yml"
 CONTEXT = "cinn-diff"
 MAX_DESCRIPTION = 140
 RELEASE_CONTEXT = "cinn-diff/release"

@@ -39,8 +39,8 @@ def retrying(step: Callable[[], T]) -> T:
                 ) from problem
             if _hourly_limit_lifts_in(problem) > LONGEST_PAUSE:
                 raise HourlyLimit(
-                    "The repository has used up this hour's API calls. The next sweep updates the open pull "
-                    "requests; re-run any other job later."
+                    "The repository has used up this hour's API calls. The reconcile workflow updates the "
+                    "open pull requests; re-run any other job later."
                 ) from problem
             pause = next(pauses, None)
             if pause is None:

@@ -108,8 +108,12 @@ class RepositoryCheck:
         results: list[Result] = []
         for path, wanted in workflow_files.render_workflows(choices).items():
             text, name = self._text(path), posixpath.basename(path)
+            if text is None and (former := workflow_files.FORMER_NAMES.get(name)):
+                text, name = self._text(f"{workflow_files.FOLDER}/{former}"), former
             if text is None:
-                results.append(("FAIL", f"{name} is missing. Run `cinn-diff init --update`."))
+                results.append(
+                    ("FAIL", f"{posixpath.basename(path)} is missing. Run `cinn-diff init --update`.")
+                )
             elif workflow_files.config_named_by(text) not in (None, choices.config):
                 results.append(
                     ("FAIL", f"{name} does not read {choices.config}. Run `cinn-diff init --update`.")
@@ -122,6 +126,7 @@ class RepositoryCheck:
     def _check_enabled(self) -> list[Result]:
         """GitHub switches scheduled workflows off in a fork, and after 60 quiet days."""
         names = [f"cinn-diff-{name}.yml" for name in workflow_files.NAMES]
+        names += workflow_files.FORMER_NAMES.values()
         states = {name: self._settings.workflow_state(name) for name in names}
         results: list[Result] = [
             ("FAIL", f"{name} is {state}. Run `gh workflow enable {name}`.")
