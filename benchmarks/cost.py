@@ -120,7 +120,7 @@ def search() -> None:
                     one, judgement = checked.checks[0], checked.evidence.calls[0].judgement
                     prober = Prober(one.runner, one.cutter, task.candidate, task.rules)
                     start = time.perf_counter()
-                    located = Locator(prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)
+                    located = Locator(prober, [], lambda: True).locate(judgement.suspects, judgement.probe)
                     seconds.append(time.perf_counter() - start)
                     probes.append(prober.count)
                     assert located.fault.slice == ["pd_op.p_norm"], located.fault

@@ -151,10 +151,8 @@ def try_mutation(
     # With no budget it gives the verdict alone.
     row.add(CallCheck(task, runner.pool, healthy.graph, healthy.call), SearchBudget(0))
     judgement, first = row.evidence.calls[-1].judgement, None
-    if judgement.evidence:
-        first = Locator(row.checks[-1].prober, [], lambda: True).locate(
-            judgement.suspects, judgement.evidence
-        )
+    if judgement.probe:
+        first = Locator(row.checks[-1].prober, [], lambda: True).locate(judgement.suspects, judgement.probe)
 
     on_outputs = first_not_close(runner.run_baseline(whole).tensors, mutated.tensors) is not None
     everything = cutter.tap(cutter.nodes)

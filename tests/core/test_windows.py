@@ -90,5 +90,5 @@ def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
 
     runner = Scripted(candidate)
     judgement = runner.judge()
-    located = Locator(runner.prober, [], lambda: True).locate(judgement.suspects, judgement.evidence)
+    located = Locator(runner.prober, [], lambda: True).locate(judgement.suspects, judgement.probe)
     assert (located.nodes, located.fault.symptom) == ((29, 30), "values")

@@ -50,46 +50,46 @@ class Rules:
 
 
 @dataclass
-class Weighing:
+class Agreement:
     comparisons: list[Comparison]
     # What neither the tolerance nor the noise explains, outputs before gradients.
     mismatches: list[Mismatch]
     excused: list[NoiseRatio] = field(default_factory=list)
     # Tensors that rounding alone moves by their own size. They show neither a fault nor agreement.
-    drowned: list[str] = field(default_factory=list)
+    lost_in_noise: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Weigher:
+class NoiseCheck:
     runner: PieceRunner
     cutter: Cutter
 
-    def weigh_run(self, piece: Piece, baseline: Run, candidate: Run, rules: Rules) -> Weighing:
+    def compare_runs(self, piece: Piece, baseline: Run, candidate: Run, rules: Rules) -> Agreement:
         """The worse of the candidate's two runs."""
-        first = self.weigh(piece, baseline.tensors, candidate.tensors, rules)
+        first = self.compare(piece, baseline.tensors, candidate.tensors, rules)
         varied = [name for name in candidate.varied if name in baseline.tensors]
         if first.mismatches or not varied:
             return first
-        again = self.weigh(
+        again = self.compare(
             piece,
             baseline.tensors,
             {**baseline.tensors, **{name: candidate.varied[name] for name in varied}},
             rules,
         )
-        return Weighing(
+        return Agreement(
             first.comparisons + [found for found in again.comparisons if found.tensor in varied],
             again.mismatches,
             first.excused or again.excused,
-            list(dict.fromkeys(first.drowned + again.drowned)),
+            list(dict.fromkeys(first.lost_in_noise + again.lost_in_noise)),
             first.notes + again.notes,
         )
 
-    def weigh(
+    def compare(
         self, piece: Piece, baseline: Mapping[str, Array], other: Mapping[str, Array], rules: Rules
-    ) -> Weighing:
+    ) -> Agreement:
         reads = readings(self.cutter.graph, piece)
-        weighing = Weighing([], [])
+        agreement = Agreement([], [])
         # The details cost most of the time, and are wanted only for what turns out to be wrong.
         for found in compare_all(baseline, other, rules.tolerances, detailed=False):
             name = found.tensor
@@ -101,23 +101,23 @@ class Weigher:
                     and rules.extra_data_gradients
                     and reads[name].value not in self.cutter.learnt
                 ):
-                    weighing.notes.append(f"The baseline defines no {name}, so it was not compared.")
+                    agreement.notes.append(f"The baseline defines no {name}, so it was not compared.")
                     continue
             elif found.mismatch and (
                 accepted := self._as_other_variance(piece, reads[name], found, baseline, other, rules)
             ):
                 found = accepted
-                weighing.notes.append(UNBIASED_VARIANCE)
-            weighing.comparisons.append(found)
+                agreement.notes.append(UNBIASED_VARIANCE)
+            agreement.comparisons.append(found)
 
-        wrong = {found.tensor: found.mismatch for found in weighing.comparisons if found.mismatch}
+        wrong = {found.tensor: found.mismatch for found in agreement.comparisons if found.mismatch}
         if (
             wrong
             and rules.noise
             and all(self._may_be_noise(piece, it, baseline, other) for it in wrong.values())
         ):
-            self._excuse(piece, weighing, list(wrong), baseline, other, rules)
-        for name in (*(found.tensor for found in weighing.excused), *weighing.drowned):
+            self._excuse(piece, agreement, list(wrong), baseline, other, rules)
+        for name in (*(found.tensor for found in agreement.excused), *agreement.lost_in_noise):
             del wrong[name]
         # A failing model has hundreds of wrong gradients, and a wrong output says more than any of them.
         shown = [name for name in wrong if reads[name].role != "gradient"] or list(wrong)
@@ -127,10 +127,10 @@ class Weigher:
                 wrong[name] = (
                     compare_tensors(name, baseline[name], other[name], tolerance).mismatch or wrong[name]
                 )
-        weighing.mismatches = sorted(
+        agreement.mismatches = sorted(
             wrong.values(), key=lambda it: (it.tensor not in shown, -(it.passing_tolerance or math.inf))
         )
-        return weighing
+        return agreement
 
     def _may_be_noise(
         self, piece: Piece, mismatch: Mismatch, baseline: Mapping[str, Array], other: Mapping[str, Array]
@@ -152,7 +152,7 @@ class Weigher:
     def _excuse(
         self,
         piece: Piece,
-        weighing: Weighing,
+        agreement: Agreement,
         names: list[str],
         baseline: Mapping[str, Array],
         other: Mapping[str, Array],
@@ -193,12 +193,14 @@ class Weigher:
             gross = {
                 n: error for n, error in gross.items() if n in explained and error > RESIDUE_SHARE * around
             }
-        weighing.excused = [found for name, found in explained.items() if name not in gross]
-        weighing.drowned = list(gross)
+        agreement.excused = [found for name, found in explained.items() if name not in gross]
+        agreement.lost_in_noise = list(gross)
         if gross and one_op:
             # On equal inputs an op has one right result, unless the baseline itself does not repeat.
             again = self.runner.run_baseline(piece).tensors
-            weighing.drowned = [n for n in gross if n in again and not same_bits(baseline[n], again[n])]
+            agreement.lost_in_noise = [
+                n for n in gross if n in again and not same_bits(baseline[n], again[n])
+            ]
 
     def _cancelled(
         self,

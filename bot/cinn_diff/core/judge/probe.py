@@ -14,8 +14,8 @@ from ..graphs.cut import Cutter, Piece
 from ..graphs.packing import plan_packs
 from ..pipelines import Pipeline
 from ..results import Mismatch, Symptom
+from .noise_check import NoiseCheck
 from .noise_check import Rules as Rules
-from .noise_check import Weigher
 from .runs import Failure, PieceRunner, Run
 
 SLIGHT_SHARE = 1e-6
@@ -52,7 +52,7 @@ class Prober:
         self.cutter = cutter
         self.candidate = candidate
         self.rules = rules
-        self.weigher = Weigher(runner, cutter)
+        self.noise_check = NoiseCheck(runner, cutter)
         # The candidate's compiles, beyond that of the whole graph.
         self.count = 0
         self._seen: dict[tuple[Piece, Pipeline], Probe] = {}
@@ -97,7 +97,7 @@ class Prober:
         given = {value: made[name(value)] for value in tail.inputs if name(value) in made}
         clean, fed = self.runner.run_baseline(tail), self.runner.run_baseline(tail, given=given)
         return not (clean.failure or fed.failure) and bool(
-            self.weigher.weigh(tail, clean.tensors, fed.tensors, self.rules).mismatches
+            self.noise_check.compare(tail, clean.tensors, fed.tensors, self.rules).mismatches
         )
 
     def probe_afresh(self, piece: Piece, pipeline: Pipeline) -> Probe:
@@ -128,7 +128,7 @@ class Prober:
         control = self.runner.run_candidate(piece, pipeline.control, twice=True)
         if control.failure:
             return control.failure
-        if mismatches := self.weigher.weigh_run(piece, baseline, control, rules).mismatches:
+        if mismatches := self.noise_check.compare_runs(piece, baseline, control, rules).mismatches:
             return Failure("crash", f"{mismatches[0].tensor} differs from the baseline's.")
         return None
 
@@ -166,14 +166,14 @@ class Prober:
             yield piece, found if found.outcome == "good" and baseline.tensors else self.probe_piece(piece)
 
     def _conclude(self, piece: Piece, baseline: Run, candidate: Run) -> Probe:
-        weighing = self.weigher.weigh_run(piece, baseline, candidate, self.rules)
-        if weighing.mismatches and (failure := self.uninitialised(piece, weighing.mismatches)):
+        agreement = self.noise_check.compare_runs(piece, baseline, candidate, self.rules)
+        if agreement.mismatches and (failure := self.uninitialised(piece, agreement.mismatches)):
             return Probe("unusable", failure=failure)
-        if weighing.mismatches:
-            return Probe("bad", mismatch=weighing.mismatches[0])
+        if agreement.mismatches:
+            return Probe("bad", mismatch=agreement.mismatches[0])
         outputs = set(map(self.cutter.graph.name, piece.outputs))
-        strained = weighing.drowned or any(found.tensor in outputs for found in weighing.excused)
+        strained = agreement.lost_in_noise or any(found.tensor in outputs for found in agreement.excused)
         # What is left of a cancellation needs excusing in any window, and is too small to hide anything.
-        around = max(map(rms, baseline.tensors.values())) if weighing.excused else 0.0
-        excused = strained or any(found.error_rms > SLIGHT_SHARE * around for found in weighing.excused)
+        around = max(map(rms, baseline.tensors.values())) if agreement.excused else 0.0
+        excused = strained or any(found.error_rms > SLIGHT_SHARE * around for found in agreement.excused)
         return Probe("good", excused=bool(excused), strained=bool(strained))

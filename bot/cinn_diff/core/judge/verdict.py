@@ -23,7 +23,7 @@ from ..graphs.discrete import hiding_nodes
 from ..results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, Status, status_of
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
 from .noise import NOISE_LIMIT, NoiseRatio
-from .noise_check import Rules, Weighing
+from .noise_check import Agreement, Rules
 from .probe import Probe, Prober
 from .runs import Engagement, Failure, Run
 from .shrink import shrink
@@ -51,7 +51,7 @@ class Original:
 
 
 @dataclass
-class Substance:
+class Evidence:
     """By name, whether each tensor held anything on which agreement means something."""
 
     floats: dict[str, bool] = field(default_factory=dict)
@@ -59,12 +59,12 @@ class Substance:
     gradients: dict[str, bool] = field(default_factory=dict)
     # Those that were empty, all NaN or drowned in noise.
     uncompared: list[str] = field(default_factory=list)
-    drowned: bool = False
+    lost_in_noise: bool = False
 
 
 @dataclass
 class Judgement:
-    """Agreement alone is no pass: a row also needs substance, on one set of data or the other."""
+    """Agreement alone is no pass: a row also needs evidence, on one set of data or the other."""
 
     status: Status
     comparisons: list[Comparison] = field(default_factory=list)
@@ -74,8 +74,8 @@ class Judgement:
     failure: Failure | None = None
     # Where a search should start, and what it should hold on to.
     suspects: Sequence[int] = ()
-    evidence: Probe | None = None
-    substance: Substance = field(default_factory=Substance)
+    probe: Probe | None = None
+    evidence: Evidence = field(default_factory=Evidence)
     notes: list[str] = field(default_factory=list)
     # How the replay differs from the original, which stands in the baseline's place.
     against_original: Mismatch | None = None
@@ -92,7 +92,7 @@ def judge_whole(prober: Prober, original: Original) -> Judgement:
         return Judgement("error", message="The baseline did not run as configured, so it is no baseline.")
 
     rules = replace(prober.rules, by_element=False)
-    check = _weigh_original(prober, piece, baseline, original, rules)
+    check = _compare_original(prober, piece, baseline, original, rules)
     if check.mismatches and not original.is_the_reference:
         mismatch = _from_original(check, original, baseline, rules)
         return Judgement("error", check.comparisons, against_original=mismatch)
@@ -121,11 +121,13 @@ def judge_alone(prober: Prober, nodes: Sequence[int]) -> Judgement:
     for piece, probe in prober.probe_together(list(by_piece)):
         if probe.mismatch:
             message = "The outputs are a little off, and the op is wrong on inputs as small as its epsilon."
-            return Judgement("mismatch", message=message, suspects=[by_piece[piece]], evidence=probe)
+            return Judgement("mismatch", message=message, suspects=[by_piece[piece]], probe=probe)
     return Judgement("pass")
 
 
-def _weigh_original(prober: Prober, piece: Piece, replay: Run, original: Original, rules: Rules) -> Weighing:
+def _compare_original(
+    prober: Prober, piece: Piece, replay: Run, original: Original, rules: Rules
+) -> Agreement:
     gradients = prober.cutter.gradient_names(piece) if original.has_gradients else set()
     replayed = {
         name: replay.tensors[name] for name in replay.tensors if name in original.tensors or name in gradients
@@ -135,10 +137,10 @@ def _weigh_original(prober: Prober, piece: Piece, replay: Run, original: Origina
         for name in readings(prober.cutter.graph, piece)
         if name in original.tensors
     }
-    return prober.weigher.weigh(piece, replayed, wanted, replace(rules, extra_data_gradients=False))
+    return prober.noise_check.compare(piece, replayed, wanted, replace(rules, extra_data_gradients=False))
 
 
-def _from_original(check: Weighing, original: Original, replay: Run, rules: Rules) -> Mismatch:
+def _from_original(check: Agreement, original: Original, replay: Run, rules: Rules) -> Mismatch:
     """The first mismatch again, with the original in the baseline's place."""
     names = [found.tensor for found in check.mismatches]
     name = next((name for name in names if name in original.tensors and name in replay.tensors), names[0])
@@ -153,9 +155,9 @@ def _judge_by_original(
     prober: Prober, piece: Piece, candidate: Run, original: Original, rules: Rules
 ) -> Judgement:
     """Plain kernels disagree with the reference, so they supply neither noise nor values to search with."""
-    check = _weigh_original(prober, piece, candidate, original, replace(rules, noise=False))
+    check = _compare_original(prober, piece, candidate, original, replace(rules, noise=False))
     judgement = Judgement("pass", check.comparisons, candidate.engagement)
-    judgement.substance = _substance(prober, piece, original.tensors, check)
+    judgement.evidence = _evidence(prober, piece, original.tensors, check)
     if check.mismatches:
         return replace(
             judgement, status="mismatch", against_original=_from_original(check, original, candidate, rules)
@@ -170,21 +172,21 @@ def _judge(
 ) -> Judgement:
     if candidate.failure:
         judgement = _judge_failure(prober, piece, candidate.failure)
-        judgement.substance = _substance(prober, piece, baseline.tensors, Weighing([], []))
+        judgement.evidence = _evidence(prober, piece, baseline.tensors, Agreement([], []))
     elif not candidate.engagement.switched_on:
         message = f"Paddle did not switch {prober.candidate.name} on, so plain kernels ran on both sides."
         return Judgement("not_compiled", message=message)
     else:
-        weighing = prober.weigher.weigh_run(piece, baseline, candidate, rules)
+        agreement = prober.noise_check.compare_runs(piece, baseline, candidate, rules)
         judgement = replace(
-            _judge_tensors(prober, piece, nodes, baseline, candidate, weighing),
-            comparisons=weighing.comparisons,
+            _judge_tensors(prober, piece, nodes, baseline, candidate, agreement),
+            comparisons=agreement.comparisons,
             engagement=candidate.engagement,
-            substance=_substance(prober, piece, baseline.tensors, weighing),
-            notes=[*weighing.notes, *candidate.engagement.notes],
+            evidence=_evidence(prober, piece, baseline.tensors, agreement),
+            notes=[*agreement.notes, *candidate.engagement.notes],
         )
 
-    if judgement.evidence and not judgement.suspects:
+    if judgement.probe and not judgement.suspects:
         judgement.suspects = nodes
         if failure := prober.control_failure(piece, baseline, prober.candidate, rules):
             return _error("The exported model fails even with every pass off", failure)
@@ -208,18 +210,18 @@ def _with_hidden_floats(whole: Judgement, exposed: Judgement) -> Judgement:
         noise=whole.noise or exposed.noise,
         drifts=whole.drifts or exposed.drifts,
         comparisons=whole.comparisons + exposed.comparisons,
-        substance=replace(whole.substance, floats=exposed.substance.floats | whole.substance.floats),
+        evidence=replace(whole.evidence, floats=exposed.evidence.floats | whole.evidence.floats),
     )
 
 
-def _substance(prober: Prober, piece: Piece, baseline: Mapping[str, Array], weighing: Weighing) -> Substance:
-    found = Substance(drowned=bool(weighing.drowned))
+def _evidence(prober: Prober, piece: Piece, baseline: Mapping[str, Array], agreement: Agreement) -> Evidence:
+    found = Evidence(lost_in_noise=bool(agreement.lost_in_noise))
     for name, read in readings(prober.cutter.graph, piece).items():
         if name not in baseline:
             continue
         array = baseline[name]
-        signal = name not in weighing.drowned and has_signal(array)
-        if not signal and (name in weighing.drowned or not has_number(array)):
+        signal = name not in agreement.lost_in_noise and has_signal(array)
+        if not signal and (name in agreement.lost_in_noise or not has_number(array)):
             found.uncompared.append(name)
         if not array.size or (read.role == "updated" and piece.outputs):
             continue
@@ -244,34 +246,34 @@ def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
         return Judgement("unstable", message=message, failure=failure)
     if not again.blames_pipeline:
         return _error("The candidate could not be judged", again)
-    return Judgement(status_of(evidence.symptom), message=failure.message, failure=failure, evidence=evidence)
+    return Judgement(status_of(evidence.symptom), message=failure.message, failure=failure, probe=evidence)
 
 
 def _judge_tensors(
-    prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, weighing: Weighing
+    prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, agreement: Agreement
 ) -> Judgement:
     outputs = [prober.cutter.graph.name(value) for value in piece.outputs]
-    if weighing.mismatches:
-        evidence = Probe("bad", mismatch=weighing.mismatches[0])
+    if agreement.mismatches:
+        evidence = Probe("bad", mismatch=agreement.mismatches[0])
         floats = [array for name in outputs if precision(dtype_name(array := baseline.tensors[name]))]
         if evidence.symptom == "nan" and floats and not any(map(has_number, floats)):
             return Judgement("error", message=NOTHING_COMPARED)
-        if failure := prober.uninitialised(piece, weighing.mismatches):
+        if failure := prober.uninitialised(piece, agreement.mismatches):
             return Judgement("error", message=failure.message)
-        if name := _unsteady_tensor(prober, piece, baseline, candidate, weighing.mismatches):
+        if name := _unsteady_tensor(prober, piece, baseline, candidate, agreement.mismatches):
             message = (
                 f"The candidate gave two different results for {name}, while the baseline repeated itself."
             )
-            return Judgement("unstable", message=message, evidence=evidence)
-        return Judgement("mismatch", evidence=evidence)
-    if weighing.excused or weighing.drowned:
-        return _judge_windows(prober, nodes, weighing.excused)
+            return Judgement("unstable", message=message, probe=evidence)
+        return Judgement("mismatch", probe=evidence)
+    if agreement.excused or agreement.lost_in_noise:
+        return _judge_windows(prober, nodes, agreement.excused)
     moved = [
-        found.tensor for found in weighing.comparisons if found.tensor in outputs and found.max_abs_error
+        found.tensor for found in agreement.comparisons if found.tensor in outputs and found.max_abs_error
     ]
     if damped := _damped_fault(prober, piece, nodes, moved, baseline, candidate):
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
-        return Judgement("mismatch", message=message, suspects=damped, evidence=prober.probe(damped))
+        return Judgement("mismatch", message=message, suspects=damped, probe=prober.probe(damped))
     pairs = ((baseline.tensors[name], candidate.tensors[name]) for name in moved)
     return Judgement("pass", drifts=any(difference_rms(b, c) > USUAL_DRIFT * rms(b) for b, c in pairs))
 
@@ -293,7 +295,7 @@ def _damped_fault(
     }
     fine = Prober(prober.runner, prober.cutter, prober.candidate, replace(rules, tolerances=finer))
     sides = [{name: run.tensors[name] for name in outputs} for run in (baseline, candidate)]
-    if not fine.weigher.weigh(piece, sides[0], sides[1], fine.rules).mismatches:
+    if not fine.noise_check.compare(piece, sides[0], sides[1], fine.rules).mismatches:
         return ()
 
     def is_off(chosen: Sequence[int]) -> bool:
@@ -324,7 +326,7 @@ def _judge_windows(prober: Prober, nodes: Sequence[int], excused: list[NoiseRati
     checked = check_windows(prober, nodes)
     if checked.wrong:
         message = "The whole model is within its own noise, but a part of it, fed the same inputs, is not."
-        return Judgement("mismatch", message=message, suspects=checked.wrong[0], evidence=checked.wrong[1])
+        return Judgement("mismatch", message=message, suspects=checked.wrong[0], probe=checked.wrong[1])
     if checked.uncovered:
         message = (
             f"The error is of the size of the model's noise, but {len(checked.uncovered)} of its ops could "

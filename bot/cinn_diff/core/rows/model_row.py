@@ -24,7 +24,7 @@ from ..speed import SpeedGates
 
 MOST_NAMED = 5
 ALSO_ON_BASE = "The base branch's Paddle has it too."
-DROWNED = (
+LOST_IN_NOISE = (
     "Nothing could be compared: the model magnifies rounding until it is as large as the outputs. "
     "Give it tamer inputs or weights."
 )
@@ -160,12 +160,12 @@ def decide(evidence: RowEvidence) -> Decision:
 
 def _objection(evidence: RowEvidence) -> Judgement | None:
     spec, calls, timing = evidence.spec, evidence.calls, evidence.timing
-    held = [call.judgement.substance for call in calls]
+    held = [call.judgement.evidence for call in calls]
     floats = [signal for found in held for signal in found.floats.values()]
     gradients = [signal for found in held for signal in found.gradients.values()]
     if not any(floats or [bool(found.integers) for found in held]):
-        drowned = any(found.drowned for found in held)
-        return Judgement("error", message=DROWNED if drowned else NOTHING_COMPARED)
+        drowned = any(found.lost_in_noise for found in held)
+        return Judgement("error", message=LOST_IN_NOISE if drowned else NOTHING_COMPARED)
     if gradients and not any(gradients):
         message = (
             "Nothing could be compared in the backward pass: every gradient is NaN, zero or lost in noise. "
@@ -269,7 +269,7 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         tensors=sum(len({c.tensor for c in call.judgement.comparisons}) for call in own) if calls else None,
         rewrites=sum(call.judgement.engagement.rewrites for call in own) if comparisons else None,
         compiled_share=evidence.compiled_share,
-        mismatch=judgement.evidence.mismatch if judgement.evidence else judgement.against_original,
+        mismatch=judgement.probe.mismatch if judgement.probe else judgement.against_original,
         noise=judgement.noise,
         speed=spec.gates.applied_to(evidence.timing, evidence.has_base)
         if isinstance(evidence.timing, Speed)
@@ -328,7 +328,7 @@ def _uncompared(calls: Sequence[CallResult]) -> list[str]:
     """A tensor that the second set brought to life was compared after all."""
     names: list[list[str]] = []
     for call in calls:
-        uncompared = call.judgement.substance.uncompared
+        uncompared = call.judgement.evidence.uncompared
         if not call.second_set:
             names.append(uncompared)
         elif call.judgement.comparisons:
@@ -347,7 +347,7 @@ def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
     if (
         decision.standing <= Standing.NOISE
         and trained
-        and not any(call.judgement.substance.gradients for call in trained)
+        and not any(call.judgement.evidence.gradients for call in trained)
     ):
         notes.append("No output is differentiable, so no gradient was compared.")
     notes += [*evidence.notes, *(note for diagnosis in evidence.diagnoses for note in diagnosis.notes)]

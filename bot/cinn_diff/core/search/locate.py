@@ -63,10 +63,10 @@ class Locator:
         findings = Findings()
         remaining = list(self.cutter.nodes)
         latest: Located | None = None
-        while judgement.evidence and judgement.suspects:
+        while judgement.probe and judgement.suspects:
             # The rest still fails, most likely because the last fault recurs in it.
             found = list(self._failing_twins(latest, remaining)) if latest else []
-            latest = None if found else self.locate(judgement.suspects, judgement.evidence)
+            latest = None if found else self.locate(judgement.suspects, judgement.probe)
             for located in [latest] if latest else found:
                 self._may_be_excused &= _add(findings, located).known is not None
                 remaining = [node for node in remaining if node != located.culprit]

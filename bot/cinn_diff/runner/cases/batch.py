@@ -65,7 +65,7 @@ from .shared_row import CaseRun
 BATCHES_PER_WORKER = 32
 LONGEST_REASON = 160
 UNEXPLAINED = "A pack of cases failed once. Each of them then passed alone, and the pack did not fail again."
-DROWNED = "its results are lost in rounding noise"
+LOST_IN_NOISE = "its results are lost in rounding noise"
 NOTHING_TO_COMPARE = "its results are empty or all NaN, so they agree whatever the compiler does"
 
 
@@ -173,8 +173,8 @@ class _Batch:
                 self._tell(entries, checks[-1], evidence, counted)
             elif counted:
                 self.run.add(self.run.part(notes=[UNEXPLAINED]))
-            elif worst.substance.drowned and not any(worst.substance.floats.values()):
-                self._set_aside(entries[0].label, DROWNED)
+            elif worst.evidence.lost_in_noise and not any(worst.evidence.floats.values()):
+                self._set_aside(entries[0].label, LOST_IN_NOISE)
             elif worst.against_original:
                 self._set_aside(entries[0].label, f"{self.task.model.baseline} disagrees with eager mode")
             elif worst.status in WITHIN_TOLERANCE:

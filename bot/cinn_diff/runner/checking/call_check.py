@@ -154,7 +154,7 @@ class CallCheck:
         findings = Findings()
         if self._difference and judgement.status == "mismatch":
             findings = as_findings(self._difference)
-        elif judgement.evidence:
+        elif judgement.probe:
             self._unstable = judgement.status == "unstable"
             if judgement.status == "timeout":
                 self.runner.shorten_deadlines()
