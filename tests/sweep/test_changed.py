@@ -1,9 +1,12 @@
 """From a change to Paddle's source to the ops that it touches, through git and the real command."""
 
+import cProfile
+import pstats
 import subprocess
 
 import pytest
 
+from cinn_diff.changes.areas import touched_areas
 from cinn_diff.changes.patches import both_versions
 from cinn_diff.changes.touched import ChangedFile, touched_ops
 from tests.engine.support import cinn_diff
@@ -152,3 +155,51 @@ def test_a_removed_file_touches_its_ops(repository):
 def test_a_wrong_ref_is_an_error_and_not_an_empty_change(repository, ref):
     done = cinn_diff("changed", f"--since={ref}", cwd=repository)
     assert (done.returncode, done.stdout, ref in done.stderr) == (2, "", True)
+
+
+def test_the_users_diff_options_change_nothing(repository):
+    (repository / RULES_PATH).write_text(RULES.replace("y - x", "x - y"))
+    done = cinn_diff("changed", "--since", "HEAD", cwd=repository, env={"GIT_DIFF_OPTS": "-u0"})
+    assert done.stdout == "lerp\n"
+
+
+def test_the_work_grows_in_proportion_to_the_changed_helpers():
+    def calls(helpers):
+        text = "".join(f"int step{n}(int x) {{\n  return step{n + 1}(x);\n}}\n" for n in range(helpers))
+        file = ChangedFile("paddle/phi/kernels/cpu/mixed.cc", None, text + "void LerpKernel() { step0(1); }")
+        with cProfile.Profile() as profile:
+            assert touched_ops([file]) == ["lerp"]
+        return pstats.Stats(profile).total_calls
+
+    assert calls(1000) < 12 * calls(100)
+
+
+CINN_PASSES = "paddle/cinn/hlir/dialect/operator/transforms"
+
+
+@pytest.mark.parametrize(
+    ("path", "ops", "areas"),
+    [
+        ("paddle/cinn/ir/group_schedule/config/group_tile_config.cc", [], ["schedule"]),
+        ("paddle/cinn/operator_fusion/pattern_graph.cc", [], ["fusion"]),
+        (f"{CINN_PASSES}/cinn_group_cluster_pass.cc", [], ["fusion"]),
+        (f"{CINN_PASSES}/lowering_pass/utils.cc", [], ["codegen"]),
+        ("paddle/cinn/optim/longlong2int_pass.h", [], ["codegen"]),
+        ("paddle/cinn/ir/ir_base.cc", [], ["codegen"]),
+        ("paddle/pir/src/dialect/shape/utils/dim_expr.cc", [], ["shapes"]),
+        (SYMBOLIC, ["topk"], ["shapes"]),
+        ("python/paddle/decomposition/recompute.py", [], ["recompute"]),
+        (RULES_PATH, [], ["decomposition"]),
+        (RULES_PATH, ["lerp"], []),
+        ("paddle/pir/src/core/block.cc", [], ["other"]),
+        ("docs/paddle/cinn/ir/README.md", [], []),
+    ],
+)
+def test_a_file_belongs_to_one_area_and_a_change_to_the_compiler_never_to_nothing(path, ops, areas):
+    assert touched_areas([path, "README.md"], ops) == areas
+
+
+def test_the_command_prints_the_areas_in_place_of_the_ops(repository):
+    files = ["paddle/cinn/ir/group_schedule/tactic/tile.cc", "paddle/cinn/backends/compiler.cc", RULES_PATH]
+    commit(repository, dict.fromkeys(files, "// new\n"))
+    assert cinn_diff("changed", "--areas", "--since", "HEAD^", cwd=repository).stdout == "codegen\nschedule\n"

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import os
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import CannotJudge
+from .areas import touched_areas
 from .touched import ChangedFile, may_hold_ops, touched_ops
 
 # A user's own settings must not change what is parsed.
 DIFF = ("diff", "--no-color", "--no-ext-diff", "--no-textconv", "--no-relative", "--no-renames")
 
 
+@dataclass(frozen=True)
+class Change:
+    ops: list[str]
+    areas: list[str]
+
+
 def ops_changed_since(ref: str, folder: Path) -> list[str]:
-    """The ops that `git diff REF` touches, in the repository that holds `folder`."""
+    return change_since(ref, folder).ops
+
+
+def change_since(ref: str, folder: Path) -> Change:
+    """What `git diff REF` touches, in the repository that holds `folder`."""
     if ref.startswith("-") or not ref.strip():
         raise CannotJudge(f"--since {ref!r}: give a commit or a branch, such as origin/develop.")
     top = Path(os.fsdecode(_git(folder, ref, "rev-parse", "--show-toplevel").rstrip(b"\n")))
-    paths = map(os.fsdecode, _git(top, ref, *DIFF, "--name-only", "-z", ref, "--").split(b"\0"))
-    return touched_ops(_changed_file(top, ref, path) for path in paths if may_hold_ops(path))
+    paths = os.fsdecode(_git(top, ref, *DIFF, "--name-only", "-z", ref, "--")).split("\0")
+    ops = touched_ops(_changed_file(top, ref, path) for path in paths if may_hold_ops(path))
+    return Change(ops, touched_areas(paths, ops))
 
 
 def _changed_file(top: Path, ref: str, path: str) -> ChangedFile:
@@ -31,8 +44,10 @@ def _changed_file(top: Path, ref: str, path: str) -> ChangedFile:
 
 def _git(folder: Path, ref: str, *arguments: str) -> bytes:
     command = ["git", "--literal-pathspecs", "-c", "diff.suppressBlankEmpty=false", *arguments]
+    # This variable would outrank --unified.
+    env = {name: value for name, value in os.environ.items() if name != "GIT_DIFF_OPTS"}
     try:
-        return subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
+        return subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True).stdout
     except FileNotFoundError:
         raise CannotJudge("--since needs git. Install it, or put it on PATH.") from None
     except subprocess.CalledProcessError as problem:

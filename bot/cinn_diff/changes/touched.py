@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 from ..core.rows.coverage import PLUMBING
@@ -26,6 +27,7 @@ PASSES = re.compile(r"(^|/)paddle/(fluid/pir|cinn/hlir/dialect/operator)/transfo
 # Tests, and the ops of other devices and other kinds of tensor.
 NOT_COMPILED_HERE = re.compile(r"/(xpu|sparse|selected_rows|strings|spmd_rules)/|_test\.\w+$")
 SOURCE_FILES = (".h", ".cc", ".cu", ".cuh", ".py", ".yaml")
+WORD = re.compile(r"\w+")
 MENTION = re.compile(r'dialect::(\w+Op)\b|"(?:pd_op|onednn_op|cinn_op)\.(\w+)"')
 
 
@@ -58,24 +60,31 @@ def _touched_in(path: str, version: Version) -> set[str]:
         return set()
     everything = declarations(path, version.lines)
     of_file = op_named(posixpath.basename(path).partition(".")[0]) if "/kernels/" in path else None
-    found: set[str] = set()
-    for declaration in everything:
-        if not version.changed.isdisjoint(declaration.lines):
-            found |= _ops_served(path, declaration, everything, of_file) or ({of_file} if of_file else set())
-    return found
+    own = [_own_ops(path, declaration, of_file) for declaration in everything]
+    changed = [place for place, it in enumerate(everything) if not version.changed.isdisjoint(it.lines)]
+    # A helper leads to its name, and a name to each declaration that uses it.
+    onward: dict[Hashable, list[Hashable]] = defaultdict(list)
+    back: dict[Hashable, list[Hashable]] = defaultdict(list)
+    for place, declaration in enumerate(everything):
+        links: list[tuple[Hashable, Hashable]] = [
+            (word, place) for word in set(WORD.findall(declaration.text))
+        ]
+        links += [] if own[place] else [(place, declaration.name.rpartition("::")[2])]
+        for start, end in links:
+            onward[start].append(end)
+            back[end].append(start)
+    served = _reached(changed, onward)
+    serving = _reached([place for place, ops in enumerate(own) if ops], back)
+    found = {op for place, ops in enumerate(own) if place in served for op in ops}
+    return found | ({of_file} if of_file and not serving.issuperset(changed) else set())
 
 
-def _ops_served(
-    path: str, start: Declaration, everything: list[Declaration], of_file: str | None
-) -> set[str]:
-    found: set[str] = set()
-    reached = [start]
-    for declaration in reached:
-        if own := _own_ops(path, declaration, of_file):
-            found |= own
-        elif name := declaration.name.rpartition("::")[2]:
-            uses = re.compile(rf"\b{re.escape(name)}\b")
-            reached += [other for other in everything if other not in reached and uses.search(other.text)]
+def _reached(starts: Iterable[Hashable], links: Mapping[Hashable, list[Hashable]]) -> set[Hashable]:
+    found = set(pending := list(starts))
+    while pending:
+        new = set(links.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
     return found
 
 

@@ -1,4 +1,4 @@
-"""`cinn-diff changed`: print the ops that a change touches."""
+"""`cinn-diff changed`: print the ops, or the areas of the compiler, that a change touches."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ from pathlib import Path
 
 import click
 
-from ..changes.git import ops_changed_since
+from ..changes.git import change_since
 
 
 @click.command()
 @click.option(
     "--since", metavar="REF", required=True, help="As for `git diff REF`, in the current repository."
 )
-def changed(since: str) -> None:
+@click.option("--areas", is_flag=True, help="Print the areas of the compiler, in place of the ops.")
+def changed(since: str, areas: bool) -> None:
     """Print the ops that a change to Paddle's source touches, one a line."""
-    ops = ops_changed_since(since, Path.cwd())
-    for op in ops:
-        click.echo(op)
-    if not ops:
-        click.echo("The change touches no particular op.", err=True)
+    change = change_since(since, Path.cwd())
+    names = change.areas if areas else change.ops
+    for name in names:
+        click.echo(name)
+    if not names:
+        click.echo(f"The change touches no particular {'area' if areas else 'op'}.", err=True)

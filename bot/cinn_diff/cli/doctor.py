@@ -18,8 +18,8 @@ from ..formats.config_file import load_config
 from ..report.safe_text import block, printable
 from ..runner.doctor.assumptions import check_assumptions
 from ..runner.doctor.self_test import Observation, check_runner
+from ..runner.processes.locked_pool import open_locked_pool
 from ..runner.processes.stopping import Stopped, stop_on_signals
-from ..runner.processes.worker_pool import open_pool
 from ..runner.suites.single_model import find_python
 from .doctor_repository import repository_is_healthy
 
@@ -63,7 +63,7 @@ def doctor(
         candidate = next((name for name in CANDIDATES if name in used), PRIM.name)
     seen: list[Observation] = []
     try:
-        with stop_on_signals(), open_pool(find_python(python, "--python")) as pool:
+        with stop_on_signals(), open_locked_pool(find_python(python, "--python")) as pool:
             try:
                 for observation in check_runner(
                     pool, candidate or CINN.name, check_assumptions if full else None

@@ -11,6 +11,9 @@ from ..core.errors import CannotJudge, Unavailable
 from ..core.judge.runs import OUT_OF_MEMORY, Failure
 
 LONGEST_MESSAGE = 600
+# The driver and the runtime tell of it in other words, so a failure's signature is taken from these.
+ILLEGAL_ADDRESS = re.compile(r"illegal memory access|CUDA error\(700\)|CUDA_ERROR_ILLEGAL_ADDRESS")
+WILD_ACCESS = "A GPU kernel made an illegal memory access, which shows at a later CUDA call."
 
 
 def start_failure(problem: Exception) -> Failure:
@@ -35,7 +38,7 @@ def as_failure(problem: BaseException) -> Failure:
         return Failure("memory", f"out of memory or threads ({message})")
     if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return Failure("machine", f"the disk is full ({message})")
-    return Failure("crash", message)
+    return Failure("crash", f"{WILD_ACCESS} {message}" if ILLEGAL_ADDRESS.search(str(problem)) else message)
 
 
 def summarise(problem: BaseException) -> str:

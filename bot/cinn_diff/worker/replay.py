@@ -37,6 +37,9 @@ MOST_BYTES = 1 << 30
 # The address space that the threads of a new build may need.
 ROOM_FOR_A_BUILD = 512 << 20
 WARM_UP_STEPS = 3
+# What fresh memory holds on a later run. It is NaN as a float, so a kernel that writes nothing cannot pass on
+# the zeros of new memory, or on what the first run left.
+UNWRITTEN = 0xFF
 Name = TypeVar("Name")
 
 
@@ -53,14 +56,15 @@ class Replayer:
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
         inside = jitter.ulps if jitter and jitter.apart else 0
         order = BuildOrder(self._program(workload), workload, ir_folder, request.ir_pass, inside)
-        with fresh_memory_holding(request.fill):
+        with fresh_memory_holding(UNWRITTEN if workload.earlier and request.fill is None else request.fill):
             build, compiled = self._build_and_run(order, jitter)
 
         names, file = readings(order.source.graph, workload.piece), Path(workload.out) / TENSORS
         tensors = {key: append_tensor(file, array) for key, array in _named(names, build)}
         varied = {}
         if request.twice:
-            self._run(build, order, "second run", jitter)
+            with fresh_memory_holding(UNWRITTEN):
+                self._run(build, order, "second run", jitter)
             for key, array in _named(names, build):
                 if key in tensors and not same_bits(tensors[key].read(), array):
                     varied[key] = append_tensor(file, array)

@@ -17,6 +17,7 @@ from ...core.judge.runs import OUT_OF_MEMORY, PROCESS_ENDED, Failure
 from ...wire.address_space import address_space_left
 from ...wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
+from .last_words import NO_TOOLKIT, compile_error, how_it_died
 from .worker_log import Log
 
 BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
@@ -113,10 +114,11 @@ class WorkerClient:
                         stage, entered = answer, time.monotonic()
                         continue
                     child.drain(log)
-                    return replace(answer, log=log.end(since)) if isinstance(answer, Failure) else answer
+                    return _with_cause(answer, log, since) if isinstance(answer, Failure) else answer
             if status is not None:
+                child.drain(log)
                 self.close()
-                return _death(status, stage, log.end(since))
+                return _with_cause(_death(status, stage, log, since), log, since)
         starved = child.exit_status is None and address_space_left(child.pid) < STARVED_BYTES
         self.close()
         key, doing = _STAGES[stage]
@@ -126,11 +128,25 @@ class WorkerClient:
         return Failure("timeout", message, log.end(since))
 
 
-def _death(status: int, stage: str, log: str) -> Failure:
+def _with_cause(failure: Failure, log: Log, since: int) -> Failure:
+    """CINN logs why a kernel did not compile, then raises a fixed text or, with several threads, aborts."""
+    failure = replace(failure, log=log.end(since))
+    cause = compile_error(log.text(since))
+    if not cause or failure.kind != "crash":
+        return failure
+    failure = replace(failure, message=f"CINN: {cause}")
+    if OUT_OF_MEMORY.search(cause):
+        return replace(failure, kind="memory")
+    return replace(failure, kind="machine") if NO_TOOLKIT.search(cause) else failure
+
+
+def _death(status: int, stage: str, log: Log, since: int) -> Failure:
     message = f"{PROCESS_ENDED} {describe_exit(status)} while {_STAGES[stage][1]}."
     # An allocation that fails in a thread of the executor aborts the process, and OpenBLAS just exits.
-    if status == -signal.SIGKILL or OUT_OF_MEMORY.search(log):
-        return Failure("memory", f"{message} The machine may have run out of memory or threads.", log)
+    if status == -signal.SIGKILL or OUT_OF_MEMORY.search(log.end(since)):
+        return Failure("memory", f"{message} The machine may have run out of memory or threads.")
     # A compiler does not send these to itself.
     outside = -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ)
-    return Failure("machine" if outside else "crash", message, log)
+    if outside:
+        return Failure("machine", message)
+    return Failure("crash", " ".join([message, *how_it_died(log.text(since))]))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from .last_words import with_short_stacks
+
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 18
 SHOWN_LINES = 30
@@ -25,11 +27,12 @@ class Log:
 
     def end(self, since: int = 0) -> str:
         """The last lines of what came after the log had the size `since`."""
-        fresh = self._tail[max(0, len(self._tail) - (self.size - since)) :]
-        lines = [
-            line for line in COLOURS.sub("", fresh.decode(errors="replace")).splitlines() if line.strip()
-        ]
+        lines = [line for line in with_short_stacks(self.text(since)).splitlines() if line.strip()]
         return "\n".join(lines[-SHOWN_LINES:])[-SHOWN_CHARACTERS:]
+
+    def text(self, since: int = 0) -> str:
+        fresh = self._tail[max(0, len(self._tail) - (self.size - since)) :]
+        return COLOURS.sub("", fresh.decode(errors="replace"))
 
     def contents(self) -> bytes:
         rest = self.size - len(self._head)
