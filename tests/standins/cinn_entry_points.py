@@ -3,12 +3,15 @@
 The CPU poses as the GPU, and "compiling" marks the ops that CINN would fuse. STAND_IN_CINN chooses how it
 behaves: healthy, idle (no kernels), or a wrong exp from codegen, passes, layout or recompute. With
 `fragile`, it is codegen and the fallback crashes too. Plain batch norm updates its variance as cuDNN does.
+With `unwritten`, the kernel of exp writes nothing. With `uncompilable`, it logs STAND_IN_CAUSE as CINN's
+compile threads do, and then raises their fixed text or, with a second kernel, aborts.
 STAND_IN_LOG names a file that gets one JSON line for each program that reaches the pass.
 """
 
 import json
 import math
 import os
+import sys
 from types import SimpleNamespace
 
 import paddle
@@ -68,6 +71,8 @@ def apply_cinn_pass(program, *added_later):
         "recompute": core._enable_auto_recompute(),
     }.get(behaviour)
     ops = program.global_block().ops
+    if behaviour == "uncompilable" and "pd_op.exp" in [op.name() for op in ops]:
+        fail_to_compile(sum(op.name().removeprefix("pd_op.") in FUSED for op in ops))
     if log := os.environ.get("STAND_IN_LOG"):
         flags = {name: value for name, value in os.environ.items() if name.startswith(("FLAGS_", "NVIDIA"))}
         with open(log, "a") as file:
@@ -92,8 +97,20 @@ def apply_cinn_pass(program, *added_later):
         if name == "exp" and (wrong_pass or wrong_kernel):
             with paddle.static.program_guard(program):
                 replace_result(op, lambda result: result * 1.05)
+        if name == "exp" and behaviour == "unwritten":
+            with paddle.static.program_guard(program):
+                replace_result(op, paddle.empty_like)
         if compiled:
             op.set_bool_attr(MARK, True)
+
+
+def fail_to_compile(kernels):
+    cause = os.environ["STAND_IN_CAUSE"]
+    print(f"E0101 00:00:00.000000  1 multi_threading.cc:103] (Fatal) {cause}", file=sys.stderr, flush=True)
+    if kernels > 1:
+        print("terminate called without an active exception", file=sys.stderr, flush=True)
+        os.abort()
+    raise SystemError("(Fatal) Parallel compile Paddle enforce error")
 
 
 def record(event):
@@ -144,7 +161,9 @@ def install():
     core.CPUPlace.get_device_id = lambda place: 0
     core.get_cuda_device_count = lambda: 1
     core.default_cuda_generator = lambda index: core.default_cpu_generator()
-    core.get_device_properties = lambda index: SimpleNamespace(name="Stand-in GPU")
+    core.get_device_properties = lambda index: SimpleNamespace(
+        name="Stand-in GPU", multi_processor_count=80, total_memory=16 << 30
+    )
     core._device_synchronize = lambda index: None
     core.cudnn_version = lambda: 90000
     core.cuda_empty_cache = lambda: record("empty_cache")

@@ -19,6 +19,7 @@ from .case import Case, Rejected
 from .draw import Draw, Evaluate, Form, Traits, Unfit
 from .generator import new_generator
 from .recipes import RECIPES
+from .schedule_plans import SchedulePlan
 from .traced import CallPlan
 from .values import ORDINARY, Style
 
@@ -37,10 +38,12 @@ class SweepPlan:
     op: str
     seed: int
     index: int
+    # The compiler is not told some of its sizes, whatever is drawn.
+    unknown_sizes: bool = False
 
     @property
     def label(self) -> str:
-        return f"{self.op} {self.seed}/{self.index}"
+        return f"{self.op} {self.seed}/{self.index}{'/unknown' * self.unknown_sizes}"
 
     def forms(self, on_gpu: bool) -> Iterator[Form]:
         # A CPU has few half-precision kernels, and where a program lacks one, Paddle ends the process.
@@ -52,6 +55,7 @@ class SweepPlan:
         for redraw in range(REDRAWS):
             d = Draw(evaluate, f"{self.op}/{self.seed}/{redraw}", self.index, balanced=True)
             d.traits = Traits(d.pick(*STYLES), d.one_in(16), d.one_in(3), d.flag(), half_precision)
+            d.traits = replace(d.traits, dynamic=True) if self.unknown_sizes else d.traits
             try:
                 RECIPES[self.op].make(d)
             except Unfit:
@@ -112,7 +116,7 @@ class GraphPlan:
         return new_generator(d).graph(RECIPES[self.centre] if self.centre else None)
 
 
-Plan = SweepPlan | FusionPlan | GraphPlan | CallPlan
+Plan = SweepPlan | FusionPlan | GraphPlan | CallPlan | SchedulePlan
 
 
 def with_known_sizes(case: Case) -> Case:

@@ -14,12 +14,29 @@ import numpy as np
 
 from ..core.arrays import Array, narrow, precision, widen
 
-Style = Literal["normal", "ties", "zeros", "negative", "large", "tiny", "nan", "inf", "distinct", "sorted"]
+Style = Literal[
+    "normal",
+    "ties",
+    "zeros",
+    "negative",
+    "large",
+    "tiny",
+    "nan",
+    "inf",
+    "distinct",
+    "sorted",
+    "rows",
+    "columns",
+]
 ORDINARY: tuple[Style, ...] = ("normal",)
 SPREAD: dict[Style, float] = {"large": 60.0, "tiny": 1e-4}
 SPECIAL: dict[Style, tuple[float, ...]] = {"nan": (math.nan,), "inf": (math.inf, -math.inf)}
 # Each case runs on this many sets of numbers, so that a build which keeps its first input is seen.
 DATA_SETS = 2
+# The least that the largest number of a row can be, in the styles `rows` and `columns`.
+PEAK = 3
+# After this many their rows repeat. It is prime, so no tile's size is a multiple of it.
+DISTINCT_ROWS = 61
 
 
 @dataclass(frozen=True)
@@ -53,6 +70,10 @@ class Fill:
     def array(self, shape: tuple[int, ...], dtype: str, data_set: int = 0) -> Array:
         # Only floats differ between the data sets: an integer may decide a result's shape.
         random = np.random.default_rng([self.seed, data_set if precision(dtype) else 0])
+        if self.style == "rows":
+            return narrow(_rows_to_reduce(random, shape[0], shape[1], data_set), dtype)
+        if self.style == "columns":
+            return narrow(_rows_to_reduce(random, shape[1], shape[0], data_set).T.copy(), dtype)
         count = math.prod(shape)
         numbers: Array
         if dtype == "bool":
@@ -95,6 +116,22 @@ class Fill:
         elif math.isfinite(low):
             numbers = np.where(numbers >= low, numbers, low + abs(numbers))
         return np.sort(numbers) if style == "sorted" else numbers
+
+
+def _rows_to_reduce(random: np.random.Generator, rows: int, length: int, data_set: int) -> Array:
+    """Small whole numbers, none of them zero, which cancel but for one peak in each row.
+
+    They add exactly in any order, even in float16, and to so little that one lost or doubled element shows.
+    A peak alone decides `max` and `any`. The first row's is last, and on the other set of data first.
+    """
+    sizes = random.integers(1, PEAK, (min(rows, DISTINCT_ROWS), length // 2), np.int8)
+    odd = np.ones((len(sizes), length % 2), np.int8)
+    numbers = random.permuted(np.hstack([sizes, -sizes, odd]), axis=1)[np.arange(rows) % DISTINCT_ROWS]
+    turn = np.arange(rows) + data_set
+    places = np.select([turn % 4 == 0, turn % 4 == 1], [length - 1, 0], random.integers(0, length, rows))
+    # Every third is no more than PEAK, so that `any` can be false.
+    numbers[np.arange(rows), places] = np.where(turn % 3 == 2, PEAK, PEAK + 1 + turn % 5)
+    return numbers
 
 
 def _some(random: np.random.Generator, count: int) -> Array:

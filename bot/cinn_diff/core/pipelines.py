@@ -38,8 +38,8 @@ class PipelineKind:
     device: Literal["cpu", "gpu"] | None = None
     # The same route with the compiler off, where the baseline is not that.
     control: str | None = None
-    # How a fault is narrowed down inside it: by switching off its passes, or CINN's stages.
-    blame: Literal["passes", "stages"] | None = None
+    # How a fault is narrowed down inside it: by switching off its passes, CINN's stages, or its front end's.
+    blame: Literal["passes", "stages", "front end"] | None = None
     # Its process serves kernels that an earlier model compiled.
     caches_kernels: bool = False
     # Variables that Paddle reads on import. A config cannot change them.
@@ -51,6 +51,16 @@ class PipelineKind:
 STATIC = PipelineKind("static", "to_static.StaticBuild", compiles=False, must_rewrite=False)
 EAGER = replace(STATIC, name="eager", is_eager=True)
 PRIM = PipelineKind("prim", "to_static.PrimBuild", must_rewrite=False, decomposes=True)
+# CINN's own stages before it makes kernels, which run on any wheel.
+FRONTEND = replace(
+    PRIM, name="frontend", build="frontend.FrontendBuild", may_be_baseline=False, blame="front end"
+)
+# The flag that switches each optional one off.
+STAGE_FLAGS = {
+    "auto-layout": "FLAGS_enable_auto_layout_pass",
+    "auto-recompute": "FLAGS_enable_auto_recompute",
+    "CSE": "FLAGS_enable_cse_in_dy2st",
+}
 CINN = PipelineKind(
     "cinn",
     "cinn.CinnBuild",
@@ -84,6 +94,7 @@ PIPELINES = {
         EAGER,
         STATIC,
         PRIM,
+        FRONTEND,
         CINN,
         EXPORT,
         replace(_PREDICTOR, name="passes", takes_passes=True),
@@ -98,7 +109,7 @@ class Pipeline:
 
     name: str
     passes: tuple[str, ...] = ()
-    # Passes that are switched off.
+    # Passes, or stages of the front end, that are switched off.
     without: tuple[str, ...] = ()
     # Environment variables of its worker.
     env: tuple[tuple[str, str], ...] = ()

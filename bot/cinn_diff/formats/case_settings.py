@@ -1,4 +1,4 @@
-"""The values of the `ops` and `generated` keys."""
+"""The values of the `ops`, `generated` and `schedules` keys."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from ..cases.recipes import RECIPES
+from ..cases.schedules import REGIMES, USUAL_REGIMES
 from ..core.names import did_you_mean
 from ..core.rows.coverage import bare_name
 from .section import Section
@@ -36,6 +37,20 @@ def _swept(value: Any) -> Any:
     return names
 
 
+def _regimes(value: Any) -> Any:
+    written = separated(value)
+    if not written or not isinstance(written, list) or not all(isinstance(name, str) for name in written):
+        raise ValueError("write `all`, or a list of regimes, such as [warp-reduce, grid-reduce].")
+    names = [name.strip().lower().replace("_", "-") for name in written]
+    if names == ["all"]:
+        return "all"
+    for name in names:
+        if name not in (*REGIMES, "all"):
+            hint = did_you_mean(name, REGIMES) or "See docs/cinn.md."
+            raise ValueError(f"there is no regime named {name[:60]!r}. {hint}")
+    return list(dict.fromkeys(it for name in names for it in (USUAL_REGIMES if name == "all" else [name])))
+
+
 class Generated(Section):
     """Seeded graphs of 2 to 12 ops. A plain number is the count."""
 
@@ -48,6 +63,9 @@ class Generated(Section):
 
 SweptOps = Annotated[
     Literal["all", "changed"] | list[str], BeforeValidator(_swept, json_schema_input_type=list[str] | str)
+]
+Schedules = Annotated[
+    Literal["all"] | list[str], BeforeValidator(_regimes, json_schema_input_type=list[str] | str)
 ]
 GeneratedGraphs = Annotated[
     Generated,

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, StringConstraints
 
 from .builtin_names import BUILTIN_MODELS
-from .case_settings import GeneratedGraphs, SweptOps
+from .case_settings import GeneratedGraphs, Schedules, SweptOps
 from .section import nearest
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -140,6 +140,7 @@ SOURCES = {
         _OPS,
         replace(_OPS, key="generated", value=GeneratedGraphs, takes=()),
         _CALLS,
+        replace(_OPS, key="schedules", value=Schedules, takes=(), chooses_mode=False),
     )
 }
 

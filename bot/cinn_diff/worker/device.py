@@ -52,6 +52,17 @@ def on_gpu() -> bool:
     return isinstance(paddle.framework._current_expected_place_(), paddle.base.core.CUDAPlace)
 
 
+def multiprocessors() -> int | None:
+    return int(paddle.device.cuda.get_device_properties().multi_processor_count) if on_gpu() else None
+
+
+def free_memory() -> tuple[int, ...]:
+    """The bytes that the host has free, and then those of the GPU, which a job has to itself."""
+    kilobytes = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
+    gpu = [int(paddle.device.cuda.get_device_properties().total_memory)] if on_gpu() else []
+    return (int(kilobytes) << 10, *gpu)
+
+
 def synchronize() -> None:
     if on_gpu():
         paddle.device.cuda.synchronize()
@@ -60,7 +71,19 @@ def synchronize() -> None:
 def give_memory_back() -> None:
     """Paddle's allocator keeps its peak, and the other workers share this GPU."""
     if on_gpu():
+        _drop_empty_launch_error()
         paddle.device.cuda.empty_cache()
+
+
+def _drop_empty_launch_error() -> None:
+    """Some kernels launch no block for an empty tensor, and leave CUDA error 9 for a later request."""
+    try:
+        # Under this flag every op reads, and so clears, the pending error.
+        with paddle.base.framework.flag_guard("FLAGS_check_cuda_error", True):
+            paddle.ones([1])
+    except OSError as problem:
+        if "CUDA error(9)" not in str(problem):
+            raise
 
 
 @contextmanager

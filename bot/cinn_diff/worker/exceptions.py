@@ -9,6 +9,7 @@ import traceback
 
 from ..core.errors import CannotJudge, Unavailable
 from ..core.judge.runs import OUT_OF_MEMORY, Failure
+from ..core.shapes import WrongShapeError
 
 LONGEST_MESSAGE = 600
 # The driver and the runtime tell of it in other words, so a failure's signature is taken from these.
@@ -30,6 +31,8 @@ def as_failure(problem: BaseException) -> Failure:
         return Failure("unavailable", str(problem))
     if isinstance(problem, CannotJudge):
         return Failure("config", str(problem))
+    if isinstance(problem, WrongShapeError):
+        return Failure("inferred_shape", str(problem))
     traceback.print_exception(problem)
     message = summarise(problem)
     if line := vars(problem).get("model_line"):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..core.judge.compare import compare_tensors
 from ..core.results import Mismatch
+from ..core.shapes import WrongShapeError
 from ..wire.requests import TryTest
 from .containment import contained
 from .sources.model import import_file
@@ -21,7 +22,9 @@ def try_test(request: TryTest) -> Mismatch | None:
             return None
         try:
             test.test_results()
-        except AssertionError:
+        except AssertionError as problem:
+            if type(problem).__name__ == "WrongShape":
+                raise WrongShapeError(str(problem)) from problem
             if not hasattr(test, "actual"):
                 raise
             pair = test.expected[request.place], test.actual[request.place]

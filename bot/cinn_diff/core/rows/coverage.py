@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from ..graphs.cut import Cutter
-from ..results import ChangedOp, Coverage, Results, RuleCoverage
+from ..results import ChangedOp, Coverage, Results, RuleCoverage, ScheduleCoverage
 from .model_row import CallResult, Standing
 
 # Ops that carry constants, inputs and outputs. Nearly every pattern mentions them, and none is about them.
@@ -32,13 +32,22 @@ def exercised_ops(cutter: Cutter, result: CallResult) -> set[str]:
 
 
 def coverage_of(
-    exercised: Collection[str], with_rules: Collection[str] | None, changed: Sequence[str] | None
+    exercised: Collection[str],
+    with_rules: Collection[str] | None,
+    changed: Sequence[str] | None,
+    areas: Sequence[str] | None = None,
+    schedules: ScheduleCoverage | None = None,
 ) -> Coverage:
     """All are bare names. What is None is not known, and stays so."""
     rules = None
     if with_rules is not None:
         rules = _rule_coverage(len(with_rules), {op for op in with_rules if op not in exercised})
-    return Coverage(rules, None if changed is None else [ChangedOp(op, op in exercised) for op in changed])
+    return Coverage(
+        rules,
+        None if changed is None else [ChangedOp(op, op in exercised) for op in changed],
+        None if areas is None else list(areas),
+        schedules,
+    )
 
 
 def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
@@ -52,6 +61,8 @@ def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
     return Coverage(
         _rule_coverage(rules[0].total, set.intersection(*(set(r.missing) for r in rules))) if rules else None,
         [ChangedOp(entry.op, entry.op in covered) for entry in changed[0]] if changed else None,
+        next((part.areas for part in given if part.areas is not None), None),
+        _joined_schedules([part.schedules for part in given if part.schedules]),
     )
 
 
@@ -59,6 +70,18 @@ def changed_ops_of(results: Results) -> list[str] | None:
     """The ops that the run took the change to touch; None when it was given no change."""
     changed = results.coverage.changed if results.coverage else None
     return None if changed is None else [entry.op for entry in changed]
+
+
+def areas_of(results: Results) -> list[str] | None:
+    """The areas of the compiler that the run took the change to touch; None when it was given no change."""
+    return results.coverage.areas if results.coverage else None
+
+
+def _joined_schedules(parts: Sequence[ScheduleCoverage]) -> ScheduleCoverage | None:
+    if not parts:
+        return None
+    missing = [name for name in parts[0].missing if all(name in part.missing for part in parts)]
+    return ScheduleCoverage(parts[0].total, parts[0].total - len(missing), missing)
 
 
 def _rule_coverage(total: int, missing: Collection[str]) -> RuleCoverage:

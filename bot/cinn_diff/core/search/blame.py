@@ -6,22 +6,19 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
+from ..arrays import nan_count
 from ..graphs.cut import Piece
 from ..judge.probe import Prober
 from ..judge.shrink import OutOfTime, drop_unneeded
-from ..pipelines import PRIM, Pipeline
+from ..pipelines import FRONTEND, PRIM, STAGE_FLAGS, Pipeline
 from ..results import Stage
 
 DENY_FLAG = "FLAGS_deny_cinn_ops"
 # Keeps CINN's graph passes, then turns each fusion back into plain ops.
 FALLBACK = {"FLAGS_enable_fusion_fallback": "1"}
-# The graph passes that only CINN's route has, and that have a switch of their own.
-OPTIONAL_STAGES: dict[Stage, dict[str, str]] = {
-    "auto-layout": {"FLAGS_enable_auto_layout_pass": "0"},
-    "auto-recompute": {"FLAGS_enable_auto_recompute": "0"},
-}
+OPTIONAL_STAGES = {cast("Stage", stage): {flag: "0"} for stage, flag in STAGE_FLAGS.items()}
 # Runs each fusion again as plain ops, and raises at the first that differs.
 ACCURACY_CHECK = {"FLAGS_enable_cinn_accuracy_check": "1"}
 FAILED_KERNEL = re.compile(r"Accuracy check failed, kernel name (\w+)")
@@ -47,8 +44,12 @@ def blame(
         match prober.candidate.kind.blame:
             case "passes":
                 trial.find_pass()
+            case "front end":
+                trial.find_front_end_stage(baseline)
+            case "stages" if trial.fails_in_front_end():
+                trial.find_front_end_stage(baseline)
             case "stages":
-                trial.find_stage(baseline)
+                trial.find_stage()
                 trial.find_kernel_and_ops()
     return trial.found
 
@@ -67,6 +68,7 @@ class _Trial:
     def __init__(self, prober: Prober, piece: Piece, has_time: Callable[[], bool]) -> None:
         self.prober = prober
         self.candidate = prober.candidate
+        self.front_end = replace(self.candidate, name=FRONTEND.name)
         self.piece = piece
         self.has_time = has_time
         self.found = Blame()
@@ -100,15 +102,34 @@ class _Trial:
         if all(with_first(low, True) == "cured" and with_first(high, True) == "same" for _ in range(REPEATS)):
             self.found = Blame(guilty_pass=passes[low])
 
-    def find_stage(self, baseline: Pipeline) -> None:
-        decomposed = "cured" if baseline.kind is PRIM else self.under(replace(self.candidate, name=PRIM.name))
-        if decomposed == "same":
-            self.found = Blame(stage="decomposition")
+    def fails_in_front_end(self) -> bool:
+        return self.under(self.front_end) == "same"
+
+    def find_front_end_stage(self, baseline: Pipeline) -> None:
+        if self.prober.probe_piece(self.piece).symptom == "inferred_shape":
+            self.found = Blame(stage="shape inference")
             return
+        decomposed = "cured" if baseline.kind is PRIM else self.under(replace(self.candidate, name=PRIM.name))
+        # Of these stages `prim` has only CSE.
+        suspects: list[Stage] = ["CSE"] if decomposed == "same" else list(OPTIONAL_STAGES)
+        without = {stage: self.under(replace(self.front_end, without=(stage,))) for stage in suspects}
+        if cure := next((stage for stage in suspects if without[stage] == "cured"), None):
+            self.found = Blame(stage=cure)
+        elif decomposed == "same":
+            self.found = Blame(stage="decomposition")
+        elif (
+            decomposed == "cured"
+            and self.prober.probe_piece(self.piece).failure
+            and "other" not in without.values()
+        ):
+            # It is the one stage that is left, and it can end a process but not change a number.
+            self.found = Blame(stage="shape inference")
+
+    def find_stage(self) -> None:
         unfused = self.under(self.candidate.with_env(FALLBACK))
         if unfused == "cured":
             self.found = Blame(stage="generated code")
-        elif unfused == "same" and decomposed == "cured":
+        elif unfused == "same" and self.under(self.front_end) == "cured":
             # Only now, because switching one of these off also changes the kernels.
             cures = (
                 stage
@@ -117,10 +138,14 @@ class _Trial:
             )
             self.found = Blame(stage=next(cures, "graph passes"))
 
+    def _holds_nan(self) -> bool:
+        """The accuracy check fails on any NaN, so it would name the first kernel that meets one."""
+        runner = self.prober.runner
+        arrays = [*map(runner.read, self.piece.inputs), *runner.run_baseline(self.piece).tensors.values()]
+        return any(array is not None and nan_count(array) for array in arrays)
+
     def find_kernel_and_ops(self) -> None:
-        if self.found.stage == "decomposition":
-            return
-        if self.found.stage == "generated code" and self.has_time():
+        if self.found.stage == "generated code" and self.has_time() and not self._holds_nan():
             failure = self.prober.run_candidate(self.piece, accuracy_check(self.prober)).failure
             if failure and (named := FAILED_KERNEL.search(f"{failure.message}\n{failure.log}")):
                 self.found = replace(self.found, kernel=named[1])

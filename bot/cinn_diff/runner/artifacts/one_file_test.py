@@ -21,7 +21,7 @@ from ...core.errors import CannotJudge
 from ...core.graphs.cut import readings
 from ...core.judge.compare import EXACT, Tolerance, tolerance_for
 from ...core.judge.runs import PROCESS_ENDED, Failure
-from ...core.pipelines import Pipeline
+from ...core.pipelines import FRONTEND, Pipeline
 from ...core.results import Code, Mismatch
 from ...core.rows.coverage import bare_name
 from ...core.search.locate import Located
@@ -60,6 +60,9 @@ def write_test(runner: WorkerPieceRunner, case: Reproduction, located: Located, 
     """Raises CannotJudge, with a clause that says why, for a fault that cannot be written so."""
     if located.probe.symptom == "timeout":
         raise CannotJudge("it would hang")
+    if located.probe.symptom == "inferred_shape":
+        # Shape inference is in every wheel, so its test needs no GPU.
+        case = replace(case, candidate=replace(case.candidate, name=FRONTEND.name))
     for side in (case.setup.baseline, case.candidate):
         if not (bundled_folder() / _side_template(side)).exists():
             raise CannotJudge(f"there is no plain code for the pipeline {side.name}")
@@ -142,6 +145,7 @@ class _Writer:
             "device": case.setup.device,
             "variables": {**case.candidate.kind.env, **dict(self.pipeline.env)},
             "training": self.training,
+            "checks_shapes": self.evidence.symptom == "inferred_shape",
             "inputs": [datum for datum in draft.data if not datum.is_weight],
             "weights": [datum for datum in draft.data if datum.is_weight],
             "seed": draft.seed,
@@ -182,7 +186,7 @@ class _Writer:
         if answer.kind == "timeout" or answer.message.startswith(PROCESS_ENDED):
             self._trials += TRIALS_PER_RESTART
         if answer.kind != "crash":
-            return None
+            return answer.signature if answer.kind == "inferred_shape" else None
         baseline = self._ask(replace(request, baseline_only=True))
         return None if isinstance(baseline, Failure) else answer.signature
 

@@ -1,4 +1,4 @@
-"""The plans of an `ops`, `generated` or `calls` model, in batches.
+"""The plans of an `ops`, `generated`, `calls` or `schedules` model, in batches.
 
 A *batch* is the plans that one job takes at a time, and packs into one program if it can. Shards take the
 batches in turn.
@@ -17,7 +17,10 @@ from pathlib import Path
 from ...cases.generator import FUSIONS, fusions_holding
 from ...cases.plans import FusionPlan, GraphPlan, Plan, SweepPlan
 from ...cases.recipes import RECIPES
+from ...cases.schedule_plans import SchedulePlan, schedule_plans
+from ...cases.schedules import USUAL_REGIMES
 from ...formats.config import ModelConfig
+from .area_cases import plans_for_areas
 from .calls_file import traced_plans
 
 BATCH = 64
@@ -37,6 +40,9 @@ class CaseSupply:
     problem: str | None = None
     # The labels of the cases whose own verdicts are asked for.
     watched: frozenset[str] = field(default_factory=frozenset)
+    # How many of all its cases were added for the areas of a change, by their kind.
+    added: dict[str, int] = field(default_factory=dict)
+    has_schedules: bool = False
 
     @property
     def most_jobs(self) -> int:
@@ -44,12 +50,26 @@ class CaseSupply:
 
 
 def supply_for(
-    model: ModelConfig, path: Path, changed_ops: Sequence[str] | None, shard: tuple[int, int] | None
+    model: ModelConfig,
+    path: Path,
+    changed_ops: Sequence[str] | None,
+    shard: tuple[int, int] | None,
+    areas: Sequence[str] = (),
 ) -> CaseSupply:
     plans, problem = traced_plans(model, path) if model.calls else (_drawn(model, changed_ops), None)
+    added = plans_for_areas(areas, model.swept_ops(changed_ops), model.seed) if model.ops == "changed" else {}
+    # A case that is there already has its label, and runs once.
+    plans = list(dict.fromkeys(itertools.chain(plans, *added.values()))) if added else plans
     number, count = shard or (1, 1)
     batches = list(in_batches(plans))[number - 1 :: count]
-    return CaseSupply(iter(batches), len(plans), sum(map(len, batches)), problem)
+    return CaseSupply(
+        iter(batches),
+        len(plans),
+        sum(map(len, batches)),
+        problem,
+        added={kind: len(some) for kind, some in added.items()},
+        has_schedules=any(isinstance(plan, SchedulePlan) for plan in plans),
+    )
 
 
 def for_minutes(plans: Iterable[Plan], minutes: float) -> Iterator[Sequence[Plan]]:
@@ -73,10 +93,16 @@ def graph_plans(seed: int, centres: Sequence[str]) -> Iterator[Plan]:
 
 
 def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
+    if model.schedules:
+        return list(
+            schedule_plans(USUAL_REGIMES if model.schedules == "all" else model.schedules, model.seed)
+        )
     if generated := model.generated:
         seed = model.seed if generated.seed is None else generated.seed
         return list(itertools.islice(graph_plans(seed, generated.ops), generated.count))
     ops, is_change = model.swept_ops(changed_ops), model.ops == "changed"
+    if not ops:
+        return []
     depth = max(1, min(DEEPEST, OPS_AT_FULL_DEPTH * DEEPEST // len(ops))) if is_change else 1
     # Op by op, so that a faulty op spoils few packs.
     alone: list[Plan] = [

@@ -16,12 +16,11 @@ from ...core.errors import Unavailable
 from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ..device import on_gpu
-from .to_static import StaticBuild
+from .frontend import ShapeCheckedBuild
 
 
-class CinnBuild(StaticBuild):
+class CinnBuild(ShapeCheckedBuild):
     backend = "CINN"
-    has_symbolic_shapes = True
 
     @classmethod
     def require(cls, pipeline: Pipeline) -> None:

@@ -60,6 +60,11 @@ class StaticBuild(Build):
             else:
                 specs.append(paddle.static.InputSpec(shapes[place], stored.dtype, f"x{place}", stop_gradient))
 
+        self.input_names = [
+            self._weights[place].name if place in self._weights else f"x{place}"
+            for place in range(len(shapes))
+        ]
+
         def body(inputs: list[Any]) -> list[Any]:
             plain, held = iter(inputs), map(paddle.pir.core._convert_into_value, self._weights.values())
             fed = [next(held if place in self._weights else plain) for place in range(len(piece.inputs))]
@@ -74,6 +79,7 @@ class StaticBuild(Build):
                 (f"x{place}", (axis, order.source.graph.least_size, None))
                 for place, axis in bounded(order.source.graph, order.workload)
             ]
+            self.traced()
             if order.ir_folder:
                 (order.ir_folder / "before.ir").write_text(str(self.partial.origin_runnable_program.program))
             compiled = self.partial.program
@@ -95,6 +101,9 @@ class StaticBuild(Build):
     @contextmanager
     def compiling(self) -> Iterator[None]:
         yield
+
+    def traced(self) -> None:
+        """Comes when `partial` has its program, and no pass has run yet."""
 
     def prove(self) -> Engagement:
         return Engagement(switched_on=not self.decomposes, cinn_kernels=self.cinn_kernels)

@@ -1,0 +1,163 @@
+"""The patterns that CINN fuses into one kernel, each as a case of any size.
+
+All compute forward only: a gradient is another kernel, in another regime.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .case import Case, Input, Ref, Shape, Step
+from .schedules import Regime, Work
+from .values import PEAK, Domain, Fill
+
+# Far from zero, which is what a lost element most often reads as.
+CLEAR_OF_ZERO = Domain(1, 3)
+
+
+class Sketch:
+    """A case in the making, of one regime's work at one size."""
+
+    def __init__(self, regime: Regime, sizes: Shape, seed: int, half_precision: bool) -> None:
+        self.work, self._seed = regime.work, seed
+        self.half = "float16" if half_precision else "float32"
+        # The axis that is reduced.
+        self.axis = 0 if regime.work == "columns" else 1
+        self.shape = sizes[::-1] if regime.work == "columns" else sizes
+        self.unknown = tuple(1 - place if regime.work == "columns" else place for place in regime.unknown)
+        self._inputs: list[Input] = []
+        self._steps: list[Step] = []
+
+    def tensor(self, dtype: str = "float32", shape: Shape | None = None) -> Ref:
+        seed = 8 * self._seed + len(self._inputs)
+        fill = (
+            Fill(self.work, seed=seed)
+            if self.work in ("rows", "columns")
+            else Fill("normal", CLEAR_OF_ZERO, seed)
+        )
+        self._inputs.append(Input(shape or self.shape, dtype, fill, frozen=True, unknown=self.unknown))
+        return Ref(True, len(self._inputs) - 1)
+
+    def call(self, api: str, *args: Any, **kwargs: Any) -> Ref:
+        self._steps.append(Step(api, args, kwargs))
+        return Ref(False, len(self._steps) - 1)
+
+    def reduce(self, api: str, x: Ref, **kwargs: Any) -> Ref:
+        return self.call(api, x, axis=self.axis, **kwargs)
+
+    def split(self, axis: int) -> list[int]:
+        """Two sizes for `reshape` to make of this axis. An unknown one must not show in the program."""
+        size = self.shape[axis]
+        factors = (factor for factor in range(2, min(size, 64)) if size % factor == 0)
+        return [1 if axis in self.unknown else next(factors, 1), -1]
+
+    def finish(self, results: list[Ref]) -> Case:
+        return Case(tuple(self._inputs), tuple(self._steps), tuple(result.index for result in results))
+
+
+Pattern = Callable[[Sketch], list[Ref]]
+
+
+def _reduced_alone(s: Sketch) -> list[Ref]:
+    return [s.reduce("sum", s.tensor())]
+
+
+def _reductions_of_one_input(s: Sketch) -> list[Ref]:
+    x = s.tensor()
+    # Below zero, so that a tail which is padded with zeros shows.
+    largest = s.reduce("max", s.call("scale", x, bias=-4.0 * PEAK))
+    return [s.reduce("sum", x), largest, s.reduce("any", s.call("Tensor.__gt__", x, PEAK + 0.5))]
+
+
+def _reductions_side_by_side(s: Sketch) -> list[Ref]:
+    x, y = s.tensor(), s.tensor(s.half)
+    return [s.reduce("sum", x), s.reduce("sum", y), s.reduce("max", y)]
+
+
+def _reduced_amid_work(s: Sketch) -> list[Ref]:
+    x = s.tensor()
+    return [s.call("scale", s.reduce("sum", s.call("add", s.call("scale", x, 2.0), x)), 0.5, 1.0)]
+
+
+def _broadcast_back(s: Sketch) -> list[Ref]:
+    x = s.tensor()
+    return [s.call("subtract", x, s.reduce("sum", x, keepdim=True))]
+
+
+def _reduced_across_transpose(s: Sketch) -> list[Ref]:
+    turned = s.call("transpose", s.call("scale", s.tensor(), 2.0), [1, 0])
+    return [s.call("sum", turned, axis=1 - s.axis)]
+
+
+def _reduced_across_reshape(s: Sketch) -> list[Ref]:
+    doubled = s.call("scale", s.tensor(), 2.0)
+    # 0 copies a size, so only the last axis can be split.
+    split = s.call("reshape", doubled, [0, *s.split(1)])
+    return [s.call("sum", split, axis=[1, 2] if s.axis else 0)]
+
+
+def _chain(s: Sketch) -> list[Ref]:
+    x = s.tensor()
+    return [s.call("add", s.call("multiply", x, s.call("scale", x, 2.0)), x)]
+
+
+def _two_readers(s: Sketch) -> list[Ref]:
+    x = s.tensor()
+    shared = s.call("sqrt", x)
+    return [s.call("add", shared, x), s.call("multiply", shared, x)]
+
+
+def _chains_side_by_side(s: Sketch) -> list[Ref]:
+    return [s.call("scale", s.call("multiply", x, x), 2.0) for x in (s.tensor(), s.tensor(s.half))]
+
+
+def _chain_across_transpose(s: Sketch) -> list[Ref]:
+    split = s.call("reshape", s.call("scale", s.tensor(), 2.0), s.split(0))
+    return [s.call("sqrt", s.call("transpose", split, [1, 0]))]
+
+
+def _by_channel(s: Sketch) -> Ref:
+    return s.call("sqrt", s.tensor(shape=(1, s.shape[1], 1)))
+
+
+def _broadcast_alone(s: Sketch) -> list[Ref]:
+    return [s.call("expand", _by_channel(s), list(s.shape))]
+
+
+def _broadcast_amid_work(s: Sketch) -> list[Ref]:
+    return [s.call("add", s.call("multiply", s.tensor(), _by_channel(s)), _by_channel(s))]
+
+
+def _broadcast_to_two_readers(s: Sketch) -> list[Ref]:
+    x, factor = s.tensor(), _by_channel(s)
+    return [s.call("multiply", x, factor), s.call("add", x, factor)]
+
+
+# The first two meet the sizes that have a tail, so `max`, `any` and half precision come there.
+_REDUCING: dict[str, Pattern] = {
+    "shared": _reductions_of_one_input,
+    "side-by-side": _reductions_side_by_side,
+    "alone": _reduced_alone,
+    "back": _broadcast_back,
+    "amid": _reduced_amid_work,
+    "transpose": _reduced_across_transpose,
+    "reshape": _reduced_across_reshape,
+}
+PATTERNS: dict[Work, dict[str, Pattern]] = {
+    "rows": _REDUCING,
+    "columns": _REDUCING,
+    "elementwise": {
+        "shared": _two_readers,
+        "side-by-side": _chains_side_by_side,
+        "amid": _chain,
+        "transpose": _chain_across_transpose,
+    },
+    "broadcast": {
+        "shared": _broadcast_to_two_readers,
+        "amid": _broadcast_amid_work,
+        "alone": _broadcast_alone,
+    },
+}
+# For a regime whose every case takes minutes: one reads a whole tensor, and one also writes one.
+FEWEST_PATTERNS = ("alone", "back")

@@ -1,0 +1,74 @@
+"""The cases of `schedules`: each regime's sizes, crossed with the patterns that CINN fuses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ..core.results import ScheduleCoverage
+from .case import Case, Rejected, Shape
+from .draw import Evaluate, Form
+from .schedule_patterns import FEWEST_PATTERNS, PATTERNS, Sketch
+from .schedules import REGIMES, USUAL_MULTIPROCESSORS, USUAL_REGIMES
+
+# Roughly the bytes that judging takes for each element of an input: in the host's memory, and in a GPU's.
+BYTES_PER_ELEMENT = (40, 16)
+
+
+@dataclass(frozen=True)
+class SchedulePlan:
+    regime: str
+    pattern: str
+    # The place of its sizes in the table, or sizes of its own.
+    size: int | Shape
+    seed: int = 0
+    multiprocessors: int = USUAL_MULTIPROCESSORS
+
+    @property
+    def label(self) -> str:
+        size = self.size if isinstance(self.size, int) else f"at-{'x'.join(map(str, self.size))}"
+        return f"{self.regime} {self.seed}/{self.pattern}/{size}"
+
+    @property
+    def sizes(self) -> Shape:
+        if isinstance(self.size, int):
+            return REGIMES[self.regime].sizes(self.multiprocessors)[self.size]
+        return self.size
+
+    def sized_for(self, multiprocessors: int | None, free_bytes: tuple[int, ...]) -> SchedulePlan:
+        """`free_bytes` are the host's, and then the GPU's if there is one."""
+        plan = replace(self, multiprocessors=multiprocessors or USUAL_MULTIPROCESSORS)
+        for where, each, free in zip(("memory", "GPU memory"), BYTES_PER_ELEMENT, free_bytes, strict=False):
+            if REGIMES[self.regime].opt_in and (needed := each * math.prod(plan.sizes)) > free:
+                raise Rejected(f"it needs about {needed / 1e9:.0f} GB of {where}, which is not free")
+        return plan
+
+    def forms(self, on_gpu: bool) -> Iterator[Form]:
+        if on_gpu:
+            yield partial(self._draw, half_precision=True)
+        yield partial(self._draw, half_precision=False)
+
+    def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
+        regime = REGIMES[self.regime]
+        sketch = Sketch(regime, self.sizes, self.seed, half_precision)
+        return sketch.finish(PATTERNS[regime.work][self.pattern](sketch))
+
+
+def schedule_plans(names: Iterable[str], seed: int) -> list[SchedulePlan]:
+    """The fewest in which each regime meets every pattern, and has each of its sizes once."""
+    plans = []
+    for regime in map(REGIMES.__getitem__, names):
+        patterns = FEWEST_PATTERNS if regime.opt_in else tuple(PATTERNS[regime.work])
+        sizes = len(regime.sizes(USUAL_MULTIPROCESSORS))
+        for turn in range(max(len(patterns), sizes)):
+            plans.append(SchedulePlan(regime.name, patterns[turn % len(patterns)], turn % sizes, seed))
+    return plans
+
+
+def schedule_coverage(compared: Iterable[str]) -> ScheduleCoverage:
+    """From the labels of the cases that were compared, of whatever kind."""
+    met = {label.partition(" ")[0] for label in compared}
+    missing = [name for name in USUAL_REGIMES if name not in met]
+    return ScheduleCoverage(len(USUAL_REGIMES), len(USUAL_REGIMES) - len(missing), missing)

@@ -1,0 +1,102 @@
+"""The `frontend` pipeline: Paddle's own route to CINN, up to where it would group ops into kernels.
+
+Decomposition, auto layout, auto recompute, CSE and symbolic shape inference are in every wheel. What they
+leave runs on plain kernels.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+from paddle.base.framework import flag_guard
+from paddle.base.libpaddle import pir
+
+from ...core.arrays import Array
+from ...core.pipelines import STAGE_FLAGS
+from .build import BuildOrder, Cotangent, Feed
+from .shape_check import ShapeCheck, infer_shapes
+from .to_static import PrimBuild, StaticBuild
+
+
+class ShapeCheckedBuild(StaticBuild):
+    """Checks the inferred shapes before the program is compiled, and again before it runs at other sizes."""
+
+    has_symbolic_shapes = True
+
+    def __init__(self, order: BuildOrder) -> None:
+        self._order = order
+        self._shapes: ShapeCheck | None = None
+        super().__init__(order)
+
+    def traced(self) -> None:
+        # A timing is of what users run.
+        if not self._order.workload.pipeline.as_users_run_it:
+            self.partial.add_hooker(_LastHook(self))
+
+    def check_first(self, program: Any) -> None:
+        workload = self._order.workload
+        self._shapes = ShapeCheck(program)
+        self._check(lambda place: workload.feeds[workload.piece.inputs[place]].read())
+
+    def load(self, feed: Feed, cotangent: Cotangent) -> None:
+        self.engagement = replace(self.engagement, notes=self._check(feed))
+        super().load(feed, cotangent)
+
+    def _check(self, feed: Feed) -> tuple[str, ...]:
+        if not self._shapes:
+            return ()
+        feeds: dict[str, Array] = {name: feed(place) for place, name in enumerate(self.input_names)}
+        return self._shapes.check(feeds)
+
+
+class _LastHook:
+    """Sees the whole program once it is decomposed and differentiated."""
+
+    def __init__(self, build: ShapeCheckedBuild) -> None:
+        self._build = build
+
+    def before_append_backward(self, program: Any, results: Any) -> tuple[Any, Any]:
+        return program, results
+
+    def after_append_backward(
+        self, program: Any, inputs: Any, results: Any, gradients: Any, forward_end: int, backward_start: int
+    ) -> tuple[Any, int, Any]:
+        self._build.check_first(program)
+        return program, forward_end, results
+
+    def after_infer(self, runnable: Any) -> None:
+        self._build.check_first(runnable.program)
+
+
+class FrontendBuild(ShapeCheckedBuild, PrimBuild):
+    backend = "CINN"
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        off = [STAGE_FLAGS[stage] for stage in self._order.workload.pipeline.without]
+        recompute = STAGE_FLAGS["auto-recompute"]
+        changes: list[AbstractContextManager[Any]] = [
+            patch("paddle.jit.api.infer_use_cinn_backend", lambda *_: True),
+            patch("paddle.base.framework.flag_guard", _guard_but_cinns),
+            # These need a build with CINN. Shape inference is the first thing that the last one does.
+            patch.object(pir, "reduce_as_sum_pass", lambda *_: None),
+            patch.object(pir, "bind_symbolic_constraints", lambda *_: None, create=True),
+            patch.object(pir, "apply_cinn_pass", lambda program, *_: infer_shapes(program)),
+            # Paddle reads this one from the environment, and under CINN takes it to be on.
+            patch.dict(os.environ, {recompute: "0" if recompute in off else os.environ.get(recompute, "1")}),
+            *(flag_guard(flag, False) for flag in off if flag != recompute),
+        ]
+        with ExitStack() as stack:
+            for change in changes:
+                stack.enter_context(change)
+            yield
+
+
+def _guard_but_cinns(name: str, value: Any) -> AbstractContextManager[Any]:
+    """A wheel without CINN does not have its flag."""
+    return nullcontext() if name == "FLAGS_use_cinn" else flag_guard(name, value)

@@ -1,0 +1,110 @@
+"""Runs a program on plain kernels, and reads the real shape of each of its values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core
+from paddle.base.libpaddle import pir
+
+from ...core.arrays import Array
+from ..clone_ops import WITH_OPERANDS_AND_REGIONS
+from ..programs import is_dense
+
+# Paddle's time to set an executor up grows with the square of a program's length.
+OPS_AT_A_TIME = 48
+# The ops that stand for a program's inputs, with the attribute that holds the name.
+INPUTS = {"pd_op.data": "name", "builtin.parameter": "parameter_name"}
+OUTPUT = "builtin.shadow_output"
+
+
+@dataclass(frozen=True)
+class Real:
+    shape: list[int]
+    data: list[int] | None
+
+
+def operands_of(op: Any) -> list[Any]:
+    """With what the blocks of an `if` or a `while` read from outside."""
+    read = pir.get_used_external_value(op) if op.num_regions() else op.operands_source()
+    return [value for value in read if not pir.is_fake_value(value)]
+
+
+def real_shapes(
+    program: Any, feeds: Mapping[str, Array], with_data: Collection[int]
+) -> Iterator[tuple[int, Real]]:
+    """By each value's id, as far as the program runs. A result that its kernel never fills has none."""
+    ops, held = [], {}
+    for op in program.global_block().ops:
+        if op.name() in INPUTS:
+            array = feeds[op.attrs()[INPUTS[op.name()]]]
+            held[op.result(0).id] = tensor = core.DenseTensor()
+            tensor.set(array, paddle.framework._current_expected_place_())
+            yield op.result(0).id, Real(list(array.shape), _numbers(array, op.result(0).id in with_data))
+        elif op.name() != OUTPUT:
+            ops.append(op)
+    for part, live in _parts(ops):
+        made = [value for op in part for value in op.results() if is_dense(value)]
+        kept = [value for value in made if value.id in live or value.id in with_data]
+        shapes, tensors = _run(part, held, made, kept)
+        held |= {value.id: tensor for value, tensor in zip(kept, tensors, strict=True)}
+        for value, shape in zip(made, shapes, strict=True):
+            if min(shape, default=0) >= 0:
+                yield value.id, Real(shape, _numbers(held.get(value.id), value.id in with_data))
+        held = {key: tensor for key, tensor in held.items() if key in live}
+
+
+def _numbers(tensor: Any, wanted: bool) -> list[int] | None:
+    return np.array(tensor).reshape(-1).tolist() if wanted else None
+
+
+def _parts(ops: Sequence[Any]) -> Iterator[tuple[Sequence[Any], set[int]]]:
+    """Each with the values that later ops read. Only tensors can be handed on, and no list or stack."""
+    last_read = {value.id: place for place, op in enumerate(ops) for value in operands_of(op)}
+    start = earliest_end = 0
+    for place, op in enumerate(ops):
+        others = (value for value in op.results() if value.initialized() and not is_dense(value))
+        earliest_end = max([earliest_end, *(last_read.get(value.id, 0) for value in others)])
+        if place == len(ops) - 1 or place >= max(earliest_end, start + OPS_AT_A_TIME):
+            yield ops[start : place + 1], {key for key, last in last_read.items() if last > place}
+            start = place + 1
+
+
+def _run(
+    ops: Sequence[Any], held: Mapping[int, Any], made: Sequence[Any], kept: Sequence[Any]
+) -> tuple[list[list[int]], list[Any]]:
+    """The shapes of `made`, and the tensors of `kept`."""
+    program, scope, mapping = paddle.static.Program(), core.Scope(), pir.IrMapping()
+    shapes = {}
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program, paddle.static.Program()):
+        for value in {value.id: value for op in ops for value in operands_of(op)}.values():
+            if not value.initialized():
+                mapping.add(value, pir.fake_value())
+            elif value.id in held:
+                scope.var(f"v{value.id}").get_tensor()._share_data_with(held[value.id])
+                mapping.add(
+                    value, paddle._pir_ops.data(f"v{value.id}", value.shape, value.dtype, core.Place())
+                )
+        for op in ops:
+            # At once, because a later op may write over it.
+            for value, clone in zip(
+                op.results(), op.clone(mapping, WITH_OPERANDS_AND_REGIONS).results(), strict=True
+            ):
+                if is_dense(value):
+                    # The shape op has no kernel for int16.
+                    shapes[value.id] = paddle._C_ops.shape64(
+                        clone.astype("int32") if clone.dtype == paddle.int16 else clone
+                    )
+        fetched = [*(shapes[value.id] for value in made), *map(mapping.look_up, kept)]
+        for place, value in enumerate(fetched):
+            paddle._pir_ops.fetch(value, f"out{place}", place).persistable = True
+    device = core.Place()
+    device.set_place(paddle.framework._current_expected_place_())
+    # Not through paddle.static.Executor, which would hand the program to CINN while that is switched on.
+    executor = core.StandaloneExecutor(device, core.Plan([core.Job("default")], {"default": program}), scope)
+    tensors = executor.run([], False)._move_to_list()
+    return [np.array(shape).tolist() for shape in tensors[: len(made)]], tensors[len(made) :]

@@ -1,0 +1,115 @@
+"""Holds the shapes that Paddle's symbolic inference gives a program to those of a run on plain kernels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import paddle
+from paddle.base.libpaddle import pir
+
+from ...core.arrays import Array
+from ...core.errors import CannotJudge
+from ...core.shapes import Observed, WrongShapeError, check_shapes, read_inferred
+from ..exceptions import summarise
+from ..programs import is_dense, nested_ops
+from .real_shapes import INPUTS, Real, operands_of, real_shapes
+
+# The numbers in an integer input of up to this size may be sizes.
+SMALL = 16
+UNREADABLE = "their expressions could not be read"
+RANK_UNKNOWN = "they follow an op, such as squeeze, whose rank depends on an unknown size"
+NESTED = "they lie inside an if or a while"
+
+
+def infer_shapes(program: Any) -> None:
+    manager = pir.PassManager()
+    pir.infer_symbolic_shape_pass(manager, program)
+    try:
+        manager.run(program)
+    except Exception as problem:
+        raise WrongShapeError(f"Shape inference raised {summarise(problem)}") from problem
+
+
+class ShapeCheck:
+    """For one whole program, with its backward ops."""
+
+    def __init__(self, program: Any) -> None:
+        self._program = program.clone()
+        self._notes: dict[object, tuple[str, ...]] = {}
+        values = [value for op in self._program.global_block().ops for value in _checked_results(op)]
+        # An op shows only its first result's shape, and as it was before later ops made two sizes equal.
+        with paddle.static.program_guard(self._program):
+            listed = paddle._pir_ops.builtin_combine(values).get_defining_op()
+        infer_shapes(self._program)
+        inferred = read_inferred(listed.attrs().get("sym_shape_str", ""))
+        listed.erase()
+        if len(inferred) != len(values):
+            raise CannotJudge("This Paddle prints its inferred shapes in a form that cinn-diff cannot read.")
+        self._inferred = {value.id: it for value, it in zip(values, inferred, strict=True)}
+        self._with_data = {
+            value.id
+            for value in values
+            if self._inferred[value.id].data is not None and value.dtype in (paddle.int32, paddle.int64)
+        }
+
+    def check(self, feeds: Mapping[str, Array]) -> tuple[str, ...]:
+        """Raises WrongShapeError, or says what it could not check. Sizes that passed do not run again."""
+        key = tuple(
+            (array.shape, array.tobytes() if array.dtype.kind == "i" and array.size <= SMALL else None)
+            for array in feeds.values()
+        )
+        if key not in self._notes:
+            self._notes[key] = tuple(
+                f"{count:,} inferred shapes were not checked, because {why}."
+                for why, count in self._compare(feeds).items()
+                if count
+            )
+        return self._notes[key]
+
+    def _compare(self, feeds: Mapping[str, Array]) -> Counter[str]:
+        real: dict[int, Real] = {}
+        unchecked: Counter[str] = Counter()
+        try:
+            real.update(real_shapes(self._program, feeds, self._with_data))
+        except Exception as problem:
+            # If the compiled program fails too, its own run will say so.
+            why = f"the program did not run on plain kernels ({summarise(problem)})"
+            unchecked[why] = len(self._inferred.keys() - real.keys())
+        observed = list(self._observed(real, unchecked))
+        unchecked[UNREADABLE] = len(check_shapes(observed))
+        if observed and unchecked[UNREADABLE] == len(observed):
+            raise CannotJudge("cinn-diff can read none of the shapes that this Paddle infers.")
+        return unchecked
+
+    def _observed(self, real: Mapping[int, Real], unchecked: Counter[str]) -> Iterator[Observed]:
+        guessed: set[int] = set()
+        for op in self._program.global_block().ops:
+            unchecked[NESTED] += sum(len(_checked_results(inner)) for inner in nested_ops(op))
+            results = [value for value in _checked_results(op) if value.id in real]
+            operands = operands_of(op)
+            other_rank = any(len(value.shape) != len(real[value.id].shape) for value in results)
+            if any(it.id in guessed or (other_rank and is_dense(it) and -1 in it.shape) for it in operands):
+                guessed.update(value.id for value in op.results())
+                unchecked[RANK_UNKNOWN] += len(results)
+                continue
+            for value in results:
+                yield Observed(
+                    _name(op, value), self._inferred[value.id], real[value.id].shape, real[value.id].data
+                )
+
+
+def _checked_results(op: Any) -> list[Any]:
+    return [value for value in op.results() if is_dense(value)]
+
+
+def _name(op: Any, value: Any) -> str:
+    if op.name() in INPUTS:
+        return "an input"
+    maker = op.operand_source(0).get_defining_op() if op.name() in ("builtin.split", "builtin.slice") else op
+    return (
+        f"result {value.index()} of {maker.name()}"
+        if op.num_results() > 1
+        else f"the result of {maker.name()}"
+    )
