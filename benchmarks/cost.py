@@ -147,7 +147,7 @@ def gate(trials: int = 100) -> None:
                     if trial % 5 == 0:
                         # Fresh processes, because each has a speed of its own.
                         pool.close()
-                    sides = [Side("baseline", first.checks), Side("capture", other.checks)]
+                    sides = [Side("baseline", first.captured), Side("capture", other.captured)]
                     time_sides(sides, usual.model.speed.rounds, least=1.0)
                     ratios.append(relative_speed(sides[0].rounds, sides[1].rounds))
                     rounds.append(len(sides[0].rounds))

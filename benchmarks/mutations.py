@@ -29,8 +29,9 @@ from cinn_diff.core.pipelines import Pipeline
 from cinn_diff.core.results import CANDIDATE_WRONG
 from cinn_diff.core.rows.model_row import RowEvidence, decide
 from cinn_diff.core.search.locate import Locator
-from cinn_diff.runner.checking.call_check import CallCheck
-from cinn_diff.runner.checking.model_check import RowCheck, checking, identify
+from cinn_diff.runner.checking.call_check import CallCheck, Search
+from cinn_diff.runner.checking.model_check import checking, identify
+from cinn_diff.runner.checking.row_check import RowCheck
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.worker_pool import open_pool
@@ -121,7 +122,7 @@ def runs_that_could_show_it(check: CallCheck, candidate: Pipeline) -> list[Run]:
     runs = [check.runner.run_candidate(whole, candidate)]
     if hiding := hiding_nodes(cutter, cutter.nodes, whole.outputs):
         runs.append(check.runner.run_candidate(cutter.cut(set(cutter.nodes) - hiding), candidate))
-    if check.task.model.options.get("kind") == "gate" and (second := check.second_set()):
+    if check.task.model.options.get("kind") == "gate" and (second := check.second_set):
         runs.append(second.runner.run_candidate(whole, candidate))
     return runs
 
@@ -146,10 +147,11 @@ def try_mutation(
     if change <= CHANGE:
         return set()
 
-    row = RowCheck(RowEvidence(healthy.task.spec("mutated")))
     task = Mutated(**vars(healthy.task), pipeline=candidate)
-    # With no budget it gives the verdict alone.
-    row.add(CallCheck(task, runner.pool, healthy.graph, healthy.call), SearchBudget(0))
+    row = RowCheck(
+        RowEvidence(task.spec("mutated")), [CallCheck(task, runner.pool, healthy.graph, healthy.call)]
+    )
+    row.gather(Search(None))
     judgement, first = row.evidence.calls[-1].judgement, None
     if judgement.probe:
         first = Locator(row.checks[-1].prober, [], lambda: True).locate(judgement.suspects, judgement.probe)

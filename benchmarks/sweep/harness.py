@@ -16,16 +16,16 @@ from cinn_diff.core.results import Fault, ModelResult
 from cinn_diff.core.rows.model_row import Diagnosis
 from cinn_diff.report.outline import case_words
 from cinn_diff.runner.cases.batch import check_batch
-from cinn_diff.runner.cases.shared_row import CaseRun
-from cinn_diff.runner.checking.call_check import CallCheck
+from cinn_diff.runner.cases.shared_row import SharedRow
 from cinn_diff.runner.checking.job import Job, RunPlan, open_job
+from cinn_diff.runner.checking.row_check import RowCheck
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.wire.requests import ListRules
 
 
-class LoggedRun(CaseRun):
+class LoggedRun(SharedRow):
     """Keeps every failing case, where the row keeps only the smallest of each fault."""
 
     def __init__(self, task: Task) -> None:
@@ -54,7 +54,7 @@ def new_job(out: Path | None = None, base_python: str | None = None) -> Iterator
 
 def skip_reproducers() -> AbstractContextManager[object]:
     """They change nothing in what is found."""
-    return mock.patch.object(CallCheck, "diagnose", lambda *_, **__: Diagnosis())
+    return mock.patch.object(RowCheck, "diagnose", lambda *_, **__: Diagnosis())
 
 
 def ops_with_rules(job: Job) -> list[str]:

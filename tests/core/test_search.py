@@ -115,9 +115,9 @@ def test_repeated_blocks_have_one_structure_and_other_wiring_has_another():
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 9, 25, 100])
-def test_every_run_of_half_a_window_lies_whole_in_one(count):
-    found = [set(window) for window in windows(range(count))]
+def test_every_run_of_a_quarter_of_a_window_lies_whole_in_one(count):
     for size in WINDOW_SIZES:
+        found = [set(window) for window in windows(range(count), size)]
         for start in range(count):
-            run = set(range(start, min(count, start + size // 2 + 1)))
+            run = set(range(start, min(count, start + max(2, size // 4 + 1))))
             assert any(run <= window for window in found if len(window) <= size)

@@ -59,7 +59,7 @@ class Scripted:
         (1.2, result(1.0), "noise"),
         (9.0, result(1.0), "mismatch"),
         (1.2, result(1.01), "mismatch"),
-        (1.2, CRASH, "error"),
+        (1.2, CRASH, "crash"),
     ],
 )
 def test_noise_needs_an_error_of_its_size_and_a_passing_window_over_every_op(whole, with_node_20, status):

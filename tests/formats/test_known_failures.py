@@ -1,6 +1,10 @@
 """`accept`, the file that it keeps, and how far an entry reaches."""
 
+import re
+import subprocess
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -8,11 +12,22 @@ from click.testing import CliRunner
 from cinn_diff.cli.main import main
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.core.faults.known_failures import first_match
-from cinn_diff.core.results import CaseCounts, Fault, ModelResult, Results
+from cinn_diff.core.results import (
+    CaseCounts,
+    Element,
+    Fault,
+    Mismatch,
+    ModelResult,
+    Results,
+    Series,
+    SetAside,
+)
+from cinn_diff.formats.atomic_write import locked_folder
 from cinn_diff.formats.config_file import load_config, parse_config
 from cinn_diff.formats.known_failures_file import parse_known_failures
 from cinn_diff.formats.results_file import write_results
 from cinn_diff.report.comment import render_report
+from tests.engine.support import command
 
 NORM = Fault("pd_op.p_norm", "forward", ["pd_op.p_norm"], symptom="values")
 CRASH = Fault("pd_op.any", "forward", ["pd_op.any"], symptom="crash", message="ValueError: rank 3 is not 2")
@@ -40,9 +55,10 @@ def accept(tmp_path):
     return run
 
 
-def excuses(entries, fault, name, cases=()):
-    entry = first_match((it for it in entries if it.holds_in([name], cases)), fault)
-    return bool(entry and entry.allows(fault.occurrences))
+def excuses(entries, fault, name, cases=(), candidate=None):
+    holding = (it.for_cases([[label] for label in cases]) for it in entries if it.holds_in([name], candidate))
+    entry = first_match(filter(None, holding), fault)
+    return bool(entry and entry.allows(fault))
 
 
 def test_an_accepted_fault_is_excused_only_where_and_as_it_was_seen(accept):
@@ -61,15 +77,125 @@ def test_an_accepted_fault_is_excused_only_where_and_as_it_was_seen(accept):
     ] == []
 
 
-def test_a_fault_in_cases_is_excused_in_those_cases_until_they_pass(accept):
-    def sweep(*labels, known=False, finished=9):
-        counts = CaseCounts(total=9, planned=9, passed=finished - len(labels), failed=len(labels))
-        return row("sweep", replace(NORM, case_labels=list(labels)), known=known, cases=counts)
+def sweep(*labels, known=None, again=(), fault=NORM, name="a", drawn=9):
+    counts = CaseCounts(
+        9, 9, 9 - len(labels), len(labels), again=dict(again), series={"p_norm 0": Series(drawn)}
+    )
+    found = replace(fault, case_labels=list(labels), known_reason=known, case=["y0 = paddle.norm(x0)"])
+    return replace(row(name, *[found][: len(labels)], cases=counts, candidate="prim"), known=bool(known))
 
-    entries = accept(sweep("p_norm 0/1", "p_norm 0/2"))
-    assert [excuses(entries, NORM, "sweep", [f"p_norm 0/{n}"]) for n in (1, 2, 3)] == [True, True, False]
-    assert accept(sweep("p_norm 0/2", known=True, finished=4)) == entries
-    assert accept(sweep("p_norm 0/2", known=True))[0].cases == {"p_norm 0/2"}
+
+def test_a_fault_in_cases_is_excused_in_those_and_in_later_ones_until_they_pass(accept):
+    (entry,) = accept(sweep("p_norm 0/1", "p_norm 0/2"))
+    labels = ("p_norm 0/1", "p_norm 0/2", "p_norm 0/3", "p_norm 0/9", "p_norm 1/9")
+    assert [excuses([entry], NORM, "a", [it], "prim") for it in labels] == [True, True, False, True, False]
+    assert not excuses([entry], NORM, "a", labels[:1], "cinn")
+    assert accept(sweep("p_norm 0/2", known=entry.reason, again={"p_norm 0/1": "error"})) == [entry]
+    (left,) = accept(sweep("p_norm 0/2", "p_norm 0/12", known=entry.reason, again={"p_norm 0/1": "pass"}))
+    assert left.cases == {"p_norm 0/2", "p_norm 0/12"}
+    assert accept(sweep(again=dict.fromkeys(left.cases, "pass"))) == []
+
+
+def test_an_entry_for_cases_outlives_its_rows_name_but_reaches_no_second_row(accept):
+    (renamed,) = accept(sweep("p_norm 0/1", name="before"))
+    assert excuses([renamed], NORM, "a", ["p_norm 0/1"], "prim")
+    both = replace(renamed, rows=frozenset(["a"])).among({"a", "b"})
+    assert not excuses([both], NORM, "b", ["p_norm 0/1"], "prim")
+
+
+def test_an_entry_shows_its_call_its_values_and_its_signal_and_bounds_its_error(accept, tmp_path):
+    mismatch = Mismatch("output 0", "values", 1, 4, [Element([2], "1.5", "3")], 0.6)
+    wrong = replace(NORM, mismatch=mismatch, largest_error=0.6, wrong_side="candidate")
+    died = replace(CRASH, message="The process was ended by SIGSEGV (Segmentation fault) while running.")
+    entries = accept(sweep("p_norm 0/1", fault=wrong), row("b", died))
+    text = (tmp_path / "known.yml").read_text()
+    shown = (
+        "prim gives 3 where",
+        "call: y0 = paddle.norm(x0)",
+        "baseline: '1.5'",
+        "wrong_side: candidate",
+        "signal: SIGSEGV",
+    )
+    assert [words for words in shown if words not in text] == []
+    grown = [replace(wrong, largest_error=error) for error in (5.9, 6.1)]
+    assert [excuses(entries, it, "a", ["p_norm 0/1"], "prim") for it in grown] == [True, False]
+    others = [replace(died, message="The process was ended by SIGABRT"), CRASH]
+    assert [excuses(entries, it, "b") for it in others] == [True, False]
+
+
+def test_a_stored_entry_has_no_bound_until_accept_brings_it_up_to_date(accept, tmp_path):
+    stored = (Path(__file__).parent / "version_1/known-failures.yml").read_bytes()
+    (tmp_path / "known.yml").write_bytes(stored)
+    old = [entry.fault for entry in parse_known_failures(stored, "stored").entries]
+    huge = replace(NORM, largest_error=1e9)
+    assert excuses(old, huge, "traced", ["line 3"], "prim")
+    run = sweep(
+        "linalg.norm 0123456789", known=old[-1].reason, again={"line 3": "fail"}, fault=huge, name="traced"
+    )
+    *others, entry = accept(run)
+    assert (others, entry.cases, entry.max_error) == (old[:-1], {"linalg.norm 0123456789"}, 1e9)
+
+
+def test_only_the_whole_suite_removes_an_entry_that_holds_everywhere(accept, tmp_path):
+    (tmp_path / "known.yml").write_text("- {op: p_norm}\n")
+    skipping = sweep()
+    skipping.cases.set_aside = [SetAside("skipped: slow", 1, "p_norm 0/1")]
+    assert len(accept(row("explore"), selected=["explore"])) == 1
+    assert len(accept(row("a"), ModelResult("b", "skipped"))) == len(accept(skipping)) == 1
+    assert accept(row("a"), selected=["a"], config_digest="0") == []
+
+
+COMMENTED = """\
+# ---
+# Ours
+# ---
+known_failures:
+  # above tanh
+  - {op: tanh, rows: [a]}  # beside tanh
+  - op: sin  # beside sin
+    rows:
+    # inside sin
+    - a
+    - elsewhere
+  # above cos
+  - {op: cos, reason: "no", rows: [elsewhere]}  # beside cos
+  - op: exp
+    rows: [a]
+
+# The end
+"""
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_accept_keeps_every_comment_in_order_and_the_files_link_mode_and_line_ends(accept, tmp_path, newline):
+    file = tmp_path / "shared.yml"
+    file.write_bytes(COMMENTED.replace("\n", newline).encode())
+    file.chmod(0o660)
+    (tmp_path / "known.yml").symlink_to(file.name)
+    entries = accept(row("a"), row("b", NORM))
+    assert [(it.op, *it.rows) for it in entries] == [
+        ("pd_op.sin", "elsewhere"),
+        ("pd_op.cos", "elsewhere"),
+        (NORM.op, "b"),
+    ]
+    written = file.read_bytes()
+    assert re.findall("#.*", file.read_text()) == re.findall("#.*", COMMENTED)
+    assert written.count(newline.encode()) == written.count(b"\n") and b'reason: "no"' in written
+    assert ((tmp_path / "known.yml").is_symlink(), file.stat().st_mode & 0o777) == (True, 0o660)
+    accept(row("a"), row("b", NORM))
+    assert file.read_bytes() == written
+
+
+def test_a_second_accept_waits_for_the_first(tmp_path):
+    write_results(Results([row("b", NORM)]), tmp_path / "out/results.json")
+    with locked_folder(tmp_path):
+        second = subprocess.Popen(command("accept", "out"), cwd=tmp_path, stdout=subprocess.DEVNULL)
+        while f" {second.pid} " not in Path("/proc/locks").read_text():
+            assert second.poll() is None
+            time.sleep(0.05)
+        (tmp_path / "known-failures.yml").write_text("- {op: sin, rows: [a]}\n")
+    assert second.wait(60) == 0
+    assert re.findall(r"op: (\w+)", (tmp_path / "known-failures.yml").read_text()) == ["sin", "p_norm"]
 
 
 def test_a_row_leaves_an_entry_only_when_it_was_judged_without_the_fault(accept):
@@ -94,9 +220,9 @@ def test_written_entries_and_comments_stay_for_as_long_as_they_match(accept, tmp
         "# Ours\nknown_failures:\n  # See the tracker\n  - {op: p_norm, reason: 'a #1'}  # soon\n"
     )
     entries = accept(row("a", NORM, known=True), row("b", NORM, CRASH))
-    assert [(it.op, it.rows, it.reason) for it in entries][1] == ("pd_op.p_norm", set(), "a #1")
+    assert (entries[0].op, entries[0].rows, entries[0].reason) == ("pd_op.p_norm", set(), "a #1")
     text = file.read_text()
-    assert ("# Ours\nversion" in text, "# See the tracker\n# soon\n- op: p_norm" in text) == (True, True)
+    assert re.findall("# .*", text) == ["# Ours", "# See the tracker", "# soon"]
     accept(row("a", NORM, known=True), row("b", NORM, CRASH))
     assert file.read_text() == text
     assert len(accept(row("a"), partial=True)) == 2

@@ -30,7 +30,7 @@ OPENINGS = [
         "does not count",
     ),
     (run(passing(), KNOWN), "✅ cinn-diff: no new failure in 2 models (1 known failure)", "Nothing new"),
-    (run(*(passing(f"a[batch={n}]", model="a") for n in (1, 2))), "all 2 cases", "Nothing to fix"),
+    (run(*(passing(f"a[batch={n}]", model="a") for n in (1, 2))), "all 2 rows", "Nothing to fix"),
 ]
 
 

@@ -3,7 +3,7 @@
 import subprocess
 
 from cinn_diff.runner.cases.batch import check_batch
-from cinn_diff.runner.cases.shared_row import CaseRun
+from cinn_diff.runner.cases.shared_row import SharedRow
 
 RULES_PATH = "paddle/fluid/primitive/decomp_rule/decomp_rule/composite.h"
 RULES = """\
@@ -53,7 +53,7 @@ def commit(folder, files):
 
 
 def check_cases(job, task):
-    run = CaseRun(task, task.cases)
+    run = SharedRow(task, task.cases)
     while batch := run.deal():
         check_batch(run, job, batch)
     return run.row

@@ -59,11 +59,11 @@ def test_a_bad_line_is_still_named_when_a_fault_fails_the_row():
 def test_a_fault_is_told_once_with_its_count_its_smallest_case_and_its_reproducer():
     parts = [
         part(fault(lines=9, repro="a/repro.py")),
-        part(fault(lines=2), fault(on_base="pass")),
+        part(fault(lines=2, repro="b/repro.py"), fault(on_base="pass")),
         part(fault()),
     ]
     told, new = join_parts(parts).faults
-    assert (told.occurrences, len(told.case), told.repro) == (3, 2, "a/repro.py")
+    assert (told.occurrences, len(told.case), told.repro) == (3, 2, "b/repro.py")
     assert (new.occurrences, new.on_base) == (1, "pass")
 
 

@@ -96,12 +96,17 @@ class BuiltCase:
     case: Case
     # The ops of its traced program, such as `pd_op.relu`.
     ops: tuple[str, ...]
-    # False when all its results are empty or NaN, so that agreement on them proves nothing.
-    informative: bool
 
 
 class Rejected(Exception):
     """Plain Paddle cannot run a case, so it can say nothing about a compiler. The message is the reason."""
+
+    # Eager mode ran it, and then tracing failed.
+    ran_eagerly = False
+
+
+class NoSuchFunction(Rejected):
+    """A traced call names what is no tensor function. That is a mistake in its file."""
 
 
 def replace_leaves(argument: Any, change: Callable[[Any], Any]) -> Any:

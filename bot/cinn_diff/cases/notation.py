@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .case import Dtype, Ref, Shape, Step
+from .case import Dtype, Ref, Shape, Step, replace_leaves
 
 DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"),
@@ -50,10 +50,20 @@ class TracedCall:
     step: Step
     tensors: tuple[tuple[Shape, str], ...]
 
+    @property
+    def digest(self) -> str:
+        """Equal for two spellings of one call. Labels hold it, so it must never change."""
+
+        def plain(leaf: Any) -> Any:
+            return self.tensors[leaf.index] if isinstance(leaf, Ref) else getattr(leaf, "name", leaf)
+
+        arguments = replace_leaves((self.step.args, sorted(self.step.kwargs.items())), plain)
+        return hashlib.sha256(ascii((self.step.api, arguments)).encode()).hexdigest()
+
 
 def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, str | BadLine]]:
     """The line of each different call, with its number. As text, millions of them fit in memory."""
-    seen: set[bytes] = set()
+    seen: set[str] = set()
     for number, line in enumerate(map(str.strip, lines), start=1):
         if not line or line.startswith("#"):
             continue
@@ -62,7 +72,7 @@ def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, str | BadLine]]:
         except BadLine as problem:
             yield number, problem
             continue
-        if (key := hashlib.sha256(ascii(call).encode()).digest()) not in seen:
+        if (key := call.digest) not in seen:
             seen.add(key)
             yield number, line
 
@@ -90,6 +100,8 @@ class _Reader:
 
     def value(self, node: ast.expr) -> Any:
         match node:
+            case ast.Constant(int(whole)) if whole.bit_length() > 64:
+                raise BadLine("a whole number has more than 64 bits")
             case ast.Constant(value) if not isinstance(value, bytes):
                 return value
             case ast.UnaryOp(ast.USub(), operand) if isinstance(
@@ -107,6 +119,10 @@ class _Reader:
                 return [self.value(item)]
             case ast.Tuple(items) | ast.Call(ast.Name("tuple"), items, []):
                 return tuple(map(self.value, items))
+        return self._constructed(node)
+
+    def _constructed(self, node: ast.expr) -> Any:
+        match node:
             case ast.Call(ast.Name("slice"), items, []) if 1 <= len(items) <= 3:
                 return slice(*map(self.value, items))
             case ast.Call(ast.Name("complex"), [_, _] as items, []):

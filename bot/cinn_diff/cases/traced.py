@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.arrays import precision, widen
-from .case import Case, Input, Rejected
+from .case import Case, Input, NoSuchFunction, Rejected
 from .draw import Draw, Evaluate, Form
 from .notation import TracedCall, parse_call
 from .values import ANY, PROBABILITY, Domain, Fill
+
+if TYPE_CHECKING:
+    from .plans import Plan
 
 
 @dataclass(frozen=True)
@@ -25,16 +29,18 @@ class CallPlan:
     seed: int
     max_elements: int
 
-    @property
+    @cached_property
     def label(self) -> str:
-        return f"line {self.line}"
+        """By what it calls, wherever in the file that stands."""
+        call = parse_call(self.text)
+        return f"{call.step.api[:80]} {call.digest[:10]}"
 
     def forms(self, on_gpu: bool) -> Iterator[Form]:
         call = parse_call(self.text)
         tensors = call.tensors
         # Recipes use the raw bindings of ops, but among those are some that read and write files.
         if call.step.api.startswith("_"):
-            raise Rejected("it is private to Paddle")
+            raise NoSuchFunction("it is private to Paddle")
         if sum(math.prod(shape) for shape, _ in tensors) > self.max_elements:
             raise too_large(self.max_elements)
         if any(dtype.startswith("float8") for _, dtype in tensors):
@@ -60,6 +66,11 @@ class CallPlan:
         if finite and any(np.isnan(widen(array)).any() for result in d.results for array in result.arrays):
             raise Rejected("its results hold NaN")
         return d.finish()
+
+
+def names_of(plan: Plan) -> tuple[str, ...]:
+    """Its label first. `skip` and known failures may also name a traced call by its line."""
+    return (plan.label, f"line {plan.line}") if isinstance(plan, CallPlan) else (plan.label,)
 
 
 def too_large(max_elements: int) -> Rejected:

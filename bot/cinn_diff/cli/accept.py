@@ -9,7 +9,7 @@ import yaml
 
 from ..core.faults.accepting import accepted
 from ..core.results import CANDIDATE_WRONG, Fault, ModelResult
-from ..formats.atomic_write import write_atomically
+from ..formats.atomic_write import locked_folder, write_atomically
 from ..formats.known_failures_file import parse_known_failures
 from ..formats.results_file import read_results
 from ..report.numbers import count
@@ -23,19 +23,20 @@ from ..report.safe_text import one_line
 def accept(folder: Path, file: Path) -> None:
     """List the located faults of the run in FOLDER as known failures, and drop those that are gone."""
     results = read_results(folder if folder.is_file() else folder / "results.json")
-    is_new = not file.exists()
-    before = parse_known_failures(b"" if is_new else file.read_bytes(), str(file))
-    old = [entry.fault for entry in before.entries]
-    entries = accepted(old, results)
-    text = before.rewritten(entries)
-    # What the reader would refuse must not replace what it takes.
-    parse_known_failures(text.encode(errors="replace"), f"{file}, as it would be written")
-    write_atomically(file, text)
-
-    added = sum(place is None for _, place in entries)
-    changed = sum(place is not None and entry != old[place] for entry, place in entries)
-    removed = len(old) + added - len(entries)
-    click.echo(f"{file}: {added} added, {changed} changed, {removed} removed, {len(entries)} in all.")
+    # A link stays one. The folder is locked, since the file itself is replaced.
+    target, is_new = file.resolve(), not file.exists()
+    with locked_folder(target.parent):
+        before = parse_known_failures(target.read_bytes() if target.exists() else b"", str(file))
+        old = [entry.fault for entry in before.entries]
+        kept, added = accepted(old, results)
+        if added or kept != old or is_new:
+            text = before.rewritten(kept, added)
+            # What the reader would refuse must not replace what it takes.
+            parse_known_failures(text.encode(errors="replace"), f"{file}, as it would be written")
+            write_atomically(target, text)
+    removed, total = kept.count(None), len(kept) - kept.count(None) + len(added)
+    changed = sum(entry not in (None, was) for entry, was in zip(kept, old, strict=True))
+    click.echo(f"{file}: {len(added)} added, {changed} changed, {removed} removed, {total} in all.")
     if is_new:
         click.echo(f"Name it in the config, if that does not yet: known_failures: {file}")
     if stuck := [row for row in results.measured if row.verdict != "pass" and not _is_accepted(row)]:

@@ -10,6 +10,7 @@ import click
 
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
+from ..runner.processes.stopping import Stopped
 
 # Each is the click command of that name in the module of that name.
 COMMANDS = (
@@ -51,7 +52,7 @@ class Commands(click.Group):
             raise
         except (CannotJudge, OSError) as problem:
             click.echo(f"cinn-diff: {problem}", err=True)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Stopped):
             click.echo("cinn-diff: interrupted", err=True)
         except Exception:
             # Python would exit with 1, which here means that the candidate is wrong.

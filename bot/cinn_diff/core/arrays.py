@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -41,6 +42,10 @@ def precision(dtype: str) -> str | None:
     return dtype if dtype in EPSILON else _PARTS.get(dtype)
 
 
+def is_float(array: Shaped) -> bool:
+    return precision(dtype_name(array)) is not None
+
+
 def widen(array: Array) -> Array:
     """The same numbers in double precision."""
     if array.dtype == np.uint16:
@@ -70,12 +75,23 @@ def same_bits(first: Array, second: Array) -> bool:
     return all(a.tobytes() == b.tobytes() for a, b in zip(chunks(first), chunks(second), strict=True))
 
 
+def digest_of(arrays: Iterable[Array]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        for chunk in chunks(array):
+            digest.update(chunk.tobytes())
+    return digest.hexdigest()
+
+
 def rms(array: Array, limit: float = math.inf) -> float:
     """The root mean square of the finite elements that are at most `limit` in size."""
     total, count = 0.0, 0
     for chunk in chunks(array):
-        numbers = widen(chunk)
-        if limit < math.inf or not np.isfinite(squares := sum_of_squares(numbers)):
+        numbers = chunk if chunk.dtype == np.float32 else widen(chunk)
+        # Single precision is much quicker, and enough unless the squares overflow or vanish.
+        if limit < math.inf or not 1e-30 < (squares := sum_of_squares(numbers)) < math.inf:
+            numbers = widen(numbers)
             numbers = numbers[np.isfinite(numbers) & (np.abs(numbers) <= limit)]
             squares = sum_of_squares(numbers)
         total += squares

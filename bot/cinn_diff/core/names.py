@@ -1,8 +1,9 @@
-"""Leads from a mistyped word to the right one."""
+"""Compares what people and programs write: names, patterns and error messages."""
 
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
@@ -17,3 +18,13 @@ def did_you_mean(typed: str, choices: Iterable[str], quote: Callable[[str], str]
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(typed[:200].casefold(), folded, n=1)
     return f"Did you mean {quote(folded[nearest[0]])}?" if nearest else ""
+
+
+def words_of(message: str) -> str:
+    """One cause reads the same whatever the sizes, dtypes and addresses in it."""
+    return " ".join(re.findall(r"\b[^\W\d]+\b", message))
+
+
+def without_numbers(message: str) -> str:
+    """As `words_of`, for people to read."""
+    return re.sub(r"-?\b\d+\b(, -?\d+\b)*", "N", message)

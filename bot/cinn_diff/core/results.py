@@ -30,9 +30,10 @@ CANDIDATE_WRONG: frozenset[Status] = frozenset({"mismatch", "crash", "timeout", 
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
 
 
-def status_of(symptom: Symptom | None) -> Status:
+def status_of(symptom: str | None) -> Status:
     """Of a row with such a fault. One that has no symptom comes and goes."""
-    return symptom if symptom in ("crash", "timeout") else "mismatch" if symptom else "unstable"
+    statuses: dict[str | None, Status] = {"crash": "crash", "timeout": "timeout", None: "unstable"}
+    return statuses.get(symptom, "mismatch")
 
 
 @dataclass
@@ -148,6 +149,12 @@ class Fault:
     # The one-file test, relative to the output folder, and its Paddle calls.
     test: str | None = None
     code: Code | None = None
+    # The greatest `passing_tolerance` among its places or cases.
+    largest_error: float | None = None
+    # For a crash: the stack and the last words of its process.
+    log_tail: str | None = None
+    # For a case that was shrunk in size: where it starts to fail.
+    edge: str | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -203,6 +210,10 @@ class Speed:
     unchecked_gates: list[str] = field(default_factory=list)
 
 
+# How the reason starts for cases that `skip` names.
+SKIPPED = "skipped: "
+
+
 @dataclass
 class SetAside:
     """Cases that plain Paddle could not run for one reason. They neither pass nor fail."""
@@ -211,6 +222,16 @@ class SetAside:
     count: int
     # The first of them.
     example: str
+
+
+@dataclass
+class Series:
+    """The cases that are drawn from one recipe and one seed, and numbered from 0."""
+
+    drawn: int = 0
+    judged: int = 0
+    # Those that eager mode runs, and that were set aside because the baseline fails on them.
+    broken: int = 0
 
 
 @dataclass
@@ -223,10 +244,12 @@ class CaseCounts:
     passed: int = 0
     failed: int = 0
     set_aside: list[SetAside] = field(default_factory=list)
-    # The verdict on each case that `explore --again` named, by its label.
+    # The verdict on each case that `explore --again` or a known failure names, by its label.
     again: dict[str, Verdict] = field(default_factory=dict)
     # What keeps the row from passing whatever its cases do, such as a missing pipeline or a bad line.
     halted: str | None = None
+    # By what their labels share, such as `lerp 0`.
+    series: dict[str, Series] = field(default_factory=dict)
 
     @property
     def unjudged(self) -> int:
@@ -283,6 +306,9 @@ class ModelResult:
     @property
     def faults(self) -> list[Fault]:
         return [self.first_failing_op, *self.other_faults] if self.first_failing_op else []
+
+    def with_faults(self, faults: list[Fault]) -> ModelResult:
+        return replace(self, first_failing_op=faults[0] if faults else None, other_faults=faults[1:])
 
     @property
     def compared_something(self) -> bool:
@@ -347,6 +373,8 @@ class Coverage:
     areas: list[str] | None = None
     # None when no schedule case was due.
     schedules: ScheduleCoverage | None = None
+    # How many cases `ops: changed` added for the areas, by kind.
+    added: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -372,6 +400,8 @@ class Results:
     coverage: Coverage | None = None
     # As `config_digest`, without the known failures and `skip`.
     measuring_digest: str | None = None
+    # Of the files that the selected models name, by the first row of each.
+    file_digests: dict[str, str] = field(default_factory=dict)
 
     @property
     def measured(self) -> list[ModelResult]:

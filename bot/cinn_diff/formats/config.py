@@ -89,6 +89,8 @@ class ModelConfig(_Sourced):
     """How many cases `ops` draws for each op."""
     max_elements: PositiveInt | None = None
     """`calls` sets aside a call whose inputs, or results, hold more elements than this."""
+    world_size: Annotated[int, Field(ge=1, le=64)] | None = None
+    """How many ranks run a `builtin` or `file` model, each in a process of its own."""
     cost: Positive | None = None
     """Roughly how many seconds it takes, for balancing shards and jobs."""
     known_failure: Annotated[
@@ -237,7 +239,8 @@ class Config(Settings, GitHubSettings):
 
     @property
     def known(self) -> list[KnownFault]:
-        return [entry.fault for entry in self._known_entries]
+        names = {model.name for model in self.models}
+        return [entry.fault.among(names) for entry in self._known_entries]
 
     @property
     def _known_entries(self) -> list[KnownFailure]:

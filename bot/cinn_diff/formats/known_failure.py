@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import io
 from dataclasses import asdict
 from typing import Annotated, Any
 
-import yaml
 from pydantic import AfterValidator, BeforeValidator, PositiveInt
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.emitter import RoundTripEmitter
+from ruamel.yaml.scalarstring import LiteralScalarString
 
 from ..core.faults.known_failures import KnownFault
 from ..core.results import Phase, Symptom
 from .section import Section
+from .settings import Positive
 from .sources import Word
 
 PREFIX = "pd_op."
@@ -35,31 +40,69 @@ class KnownFailure(Section):
     """The ops of the smallest failing slice, in order."""
     message: str | None = None
     """Words of a crash's message."""
+    signal: str | None = None
+    """What ended the process. Any other end matches too."""
     places: PositiveInt | None = None
     """The most places of one model at which it is excused."""
+    max_error: Positive | None = None
+    """The tolerance with which it passed when it was accepted. An error of ten times that is new."""
+    candidate: str | None = None
+    """Only under this pipeline."""
     rows: Annotated[list[str], OneOrMany] = []
     """Only in the rows of these names."""
     cases: Annotated[list[str], OneOrMany] = []
     """Only in the cases with these labels."""
+    drawn: dict[str, PositiveInt] = {}
+    """How many cases each series had. It also holds in those that are drawn beyond them."""
+    example: dict[str, str] = {}
+    """For people to read."""
 
     @property
     def fault(self) -> KnownFault:
-        scope = {"rows": frozenset(self.rows), "cases": frozenset(self.cases)}
-        keys: dict[str, Any] = {**dict(self), **scope, "slice": tuple(self.slice)}
+        sets = {"rows": self.rows, "cases": self.cases, "drawn": self.drawn.items()}
+        keys: dict[str, Any] = {**dict(self), **{key: frozenset(items) for key, items in sets.items()}}
+        keys.update(slice=tuple(self.slice), example=tuple(self.example.items()))
         return KnownFault(**keys)
 
 
+class _Emitter(RoundTripEmitter):
+    def expect_block_sequence_item(self, first: bool = False) -> None:
+        # After an item in braces with a comment, the library would join the next item's first two lines.
+        self.no_newline = False
+        super().expect_block_sequence_item(first)
+
+
+def round_trip() -> YAML:
+    """Reads and writes YAML with its comments, quotes and order."""
+    yaml = YAML()
+    yaml.Emitter, yaml.preserve_quotes, yaml.width = _Emitter, True, 1000
+    return yaml
+
+
+def entry_node(entry: KnownFault) -> CommentedMap:
+    """Each row and case has a line of its own, so that a change to them is a small diff."""
+    keys = asdict(entry)
+    ops = CommentedSeq(op.removeprefix(PREFIX) for op in entry.slice)
+    ops.fa.set_flow_style()
+    example = {
+        key: LiteralScalarString(text) if "\n" in text and text.replace("\n", "").isprintable() else text
+        for key, text in entry.example
+    }
+    written = {"op": entry.op.removeprefix(PREFIX), "reason": entry.reason, "example": example}
+    scope = {
+        "slice": ops,
+        "rows": sorted(entry.rows),
+        "cases": sorted(entry.cases),
+        "drawn": dict(sorted(entry.drawn)),
+    }
+    return CommentedMap((key, value) for key, value in (written | keys | written | scope).items() if value)
+
+
+def yaml_text(node: Any) -> str:
+    round_trip().dump(node, text := io.StringIO())
+    return text.getvalue()
+
+
 def entry_text(entry: KnownFault) -> str:
-    """As an item of a YAML list. Each row has a line of its own, so that a change to it is a small diff."""
-    keys = {key: value for key, value in asdict(entry).items() if value}
-    keys["op"] = keys["op"].removeprefix(PREFIX)
-    if entry.slice:
-        keys["slice"] = [op.removeprefix(PREFIX) for op in entry.slice]
-    rows, cases = sorted(keys.pop("rows", ())), sorted(keys.pop("cases", ()))
-    parts = ((key, value, None if isinstance(value, list) else False) for key, value in keys.items())
-    text = "".join(
-        yaml.safe_dump({key: value}, default_flow_style=style, width=100, allow_unicode=True)
-        for key, value, style in (*parts, ("rows", rows, False), ("cases", cases, None))
-        if value
-    )
-    return "- " + text.rstrip("\n").replace("\n", "\n  ") + "\n"
+    """As an item of a YAML list."""
+    return yaml_text([entry_node(entry)])

@@ -1,21 +1,21 @@
-"""The file that `known_failures` names and `cinn-diff accept` writes. Comments stay with their entry."""
+"""The file that `known_failures` names and `cinn-diff accept` writes. It keeps every comment."""
 
 from __future__ import annotations
 
-import bisect
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import yaml
 from pydantic import ValidationError, model_validator
+from ruamel.yaml.comments import CommentedBase, CommentedMap, CommentedSeq
+from ruamel.yaml.error import StreamMark
+from ruamel.yaml.tokens import CommentToken
 
 from ..core.errors import CannotJudge
 from ..core.faults.known_failures import KnownFault
 from .config_errors import explain
-from .known_failure import KnownFailure, entry_text
+from .known_failure import KnownFailure, entry_node, round_trip, yaml_text
 from .section import Section, wrong_key
 from .yaml_document import read_document, with_nulls
 
@@ -42,31 +42,59 @@ class _Contents(Section):
 @dataclass
 class KnownFailuresFile:
     entries: list[KnownFailure] = field(default_factory=list)
-    # The line on which each entry starts.
-    lines: list[int] = field(default_factory=list)
+    # The line of each entry's last key or item.
+    last_lines: list[int] = field(default_factory=list)
     text: str = ""
 
-    def rewritten(self, entries: Sequence[tuple[KnownFault, int | None]]) -> str:
-        """With each entry comes the place of the one that it replaces."""
-        comments = self._comments()
-        parts = [*dict.fromkeys([f"{HEADER}\n", *comments.get(-1, ())]), f"version: {VERSION}\n{KEY}:\n"]
-        for entry, place in entries:
-            parts += [*(comments.get(place, ()) if place is not None else ()), entry_text(entry)]
-        return "".join(parts)
+    def rewritten(self, kept: Sequence[KnownFault | None], added: Sequence[KnownFault]) -> str:
+        """`kept` has what becomes of each entry. One that stays as it is keeps its form and its place."""
+        text = self.text.replace("\r\n", "\n").rstrip() + "\n"
+        if (document := round_trip().load(text)) is None:
+            document = round_trip().load(f"{text.strip() or HEADER}\nversion: {VERSION}\n{KEY}:\n")
+        if isinstance(document, CommentedMap) and not document.get(KEY):
+            document[KEY] = CommentedSeq()
+        items = document[KEY] if isinstance(document, CommentedMap) else document
+        items.fa.set_block_style()
+        items.extend(map(entry_node, added))
+        closing: list[str] = []
+        for place, entry in reversed(list(enumerate(kept))):
+            if entry != self.entries[place].fault:
+                closing = self._replace(items, place, entry) + closing
+        text = yaml_text(document) + "".join(f"{line}\n" for line in closing)
+        return text.replace("\n", "\r\n") if "\r\n" in self.text else text
 
-    def _comments(self) -> dict[int, list[str]]:
-        """By the place of the entry that each is in or just above; -1 for those of the whole file."""
-        found: dict[int, list[str]] = {}
-        end = 0
-        for token in yaml.scan(self.text):
-            for comment in re.finditer(r"(^|\n)?[ \t]*(#.*)", self.text[end : token.start_mark.index]):
-                trails = comment.start() == 0 and end and not comment[1]
-                line = self.text.count("\n", 0, end) if trails else token.start_mark.line
-                found.setdefault(bisect.bisect(self.lines, line + 1) - 1, []).append(
-                    f"{comment[2].rstrip()}\n"
-                )
-            end = max(end, token.end_mark.index)
-        return found
+    def _replace(self, items: CommentedSeq, place: int, entry: KnownFault | None) -> list[str]:
+        """An entry's node also holds the comments that follow it. Gives those that then end the file."""
+        found = sorted({*_comments(items[place]), *_comments(items.ca.items.pop(place, None))})
+        inside = [text for line, text in found if entry and line < self.last_lines[place]]
+        after = [text for line, text in found if not entry or line >= self.last_lines[place]]
+        if entry:
+            items[place] = entry_node(entry)
+            _put_above(items, place, inside)
+        else:
+            del items[place]
+        if (following := place + bool(entry)) == len(items):
+            return after
+        _put_above(items, following, after)
+        return []
+
+
+def _put_above(items: CommentedSeq, place: int, comments: Sequence[str]) -> None:
+    tokens = [CommentToken(f"{text}\n", StreamMark(None, 0, 0, 0)) for text in comments]
+    if tokens:
+        slot = items.ca.items.setdefault(place, [None, None, None, None])
+        slot[1] = tokens + (slot[1] or [])
+
+
+def _comments(node: Any) -> Iterator[tuple[int, str]]:
+    """With their lines, counted from 0."""
+    if isinstance(node, CommentToken):
+        for offset, line in enumerate(node.value.split("\n")):
+            yield from [(node.start_mark.line + offset, line.strip())] if line.strip() else []
+    elif isinstance(node, list | dict):
+        notes = [node.ca.comment, node.ca.items, node.ca.end] if isinstance(node, CommentedBase) else []
+        for child in (*notes, *(node.values() if isinstance(node, dict) else node)):
+            yield from _comments(child)
 
 
 def parse_known_failures(data: bytes, filename: str) -> KnownFailuresFile:
@@ -79,5 +107,5 @@ def parse_known_failures(data: bytes, filename: str) -> KnownFailuresFile:
         entries = _Contents.model_validate(with_nulls(document.value) or {}).known_failures
     except ValidationError as problem:
         raise CannotJudge(explain(problem, document, filename)) from None
-    lines = [document.lines[KEY, place] for place in range(len(entries))]
-    return KnownFailuresFile(entries, lines, data.decode(json.detect_encoding(data)))
+    last = {path[1]: line for path, line in document.lines.items() if path[:1] == (KEY,) and path[1:]}
+    return KnownFailuresFile(entries, list(last.values()), data.decode(json.detect_encoding(data)))

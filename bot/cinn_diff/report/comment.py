@@ -136,7 +136,7 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
 
 def _known_entry(finding: outline.Finding, results: Results) -> str:
     """What `accept` would write for it; nothing when that is too long to paste."""
-    entries = new_entries(finding.rows, results.environment.paddle)
+    entries = new_entries(finding.rows, results)
     text = "".join(entry_text(it) for it in entries if finding.fault and it.matches(finding.fault))
     return text if len(text) <= LONGEST_ENTRY else ""
 

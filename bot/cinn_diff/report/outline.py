@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..core.faults.key import key_of
 from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, CaseCounts, Fault, ModelResult, Results, Status
 from .numbers import count
 
@@ -118,7 +119,7 @@ def _identity(finding: Finding, row: ModelResult) -> Hashable:
     shared = (finding.outcome, finding.on_base, row.baseline, row.candidate)
     fault = finding.fault
     if fault and fault.op:
-        return (*shared, fault.op, fault.phase, fault.symptom, fault.guilty_pass, fault.stage, *fault.slice)
+        return (*shared, key_of(fault))
     # Failures that were not located may look alike and still differ; one broken set-up is told once.
     return (*shared, row.status, row.message) if finding.outcome == "unjudged" else id(finding.fault or row)
 
@@ -171,7 +172,7 @@ def headline(results: Results) -> str:
     by_outcome = {name: [row for row in rows if outcome(row) == name] for name in CATEGORIES}
     failed, unjudged, known, passed, _ = by_outcome.values()
     # A model with several shapes has a row for each.
-    noun = "model" if len({row.model or row.name for row in rows}) == len(rows) else "case"
+    noun = "model" if len({row.model or row.name for row in rows}) == len(rows) else "row"
     whole = count(len(rows), noun)
 
     def share(some: list[ModelResult], kind: Result | None) -> str:

@@ -10,16 +10,15 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import paddle
 from paddle.base.framework import flag_guard
 
-from ..core.arrays import Array, dtype_name, precision
+from ..core.arrays import Array, precision
 from ..core.graphs.made_up_data import output_gradient
-from ..core.judge.compare import compare_all
-from ..core.judge.noise import NoiseSource, jittered, within_noise
+from ..core.judge.agreement import agreement_of, comparisons_of
+from ..core.judge.noise import NoiseSource, jittered
 from ..core.judge.runs import Jitter
 from ..core.search.eager_difference import Difference
 from ..wire.requests import Capture
@@ -105,34 +104,25 @@ class EagerCheck:
     def _difference(self, layer: Any, arguments: Arguments) -> Difference | None:
         rules = self.request.rules
         eager, static = self._run(layer, arguments, False), self._run(layer, arguments, True)
-        # to_static gives zeros where eager mode gives no gradient.
-        for ran, other in ((eager, static), (static, eager)):
-            ran.gradients |= {
-                name: it for name, it in other.gradients.items() if name not in ran.gradients and not it.any()
-            }
-        expected, actual = eager.tensors, static.tensors
-        wrong = [found for found in compare_all(expected, actual, rules.tolerances) if found.mismatch]
-        if wrong and static.next_draw != eager.next_draw:
+        expected, actual, gradients = eager.tensors, static.tensors, {*eager.gradients, *static.gradients}
+        found = comparisons_of(expected, actual, gradients, rules)
+        if static.next_draw != eager.next_draw and any(it.mismatch for it in found):
             raise OtherDraws
-        floats = [
-            found.tensor
-            for found in wrong
-            if found.mismatch
-            and found.mismatch.symptom == "values"
-            and precision(dtype_name(expected[found.tensor]))
-        ]
-        if floats and len(floats) == len(wrong) and rules.noise:
-            rerun = partial(self._run, layer, arguments, False)
-            source = NoiseSource(
-                lambda jitter: rerun(jitter).tensors, eager.gradients, eager.gradients, rules.coarse
-            )
-            excused = within_noise(floats, expected, actual, source, rules.tolerances, by_element=False)
-            wrong = [found for found in wrong if found.tensor not in excused]
-        if not (wrong and (mismatch := wrong[0].mismatch)):
-            return None
-        return Difference(
-            mismatch, wrong[0].max_abs_error, mismatch.tensor in eager.gradients | static.gradients
+        # Eager mode shows no ops, so any gradient may be a long sum.
+        source = NoiseSource(
+            lambda jitter: self._run(layer, arguments, False, jitter).tensors,
+            gradients,
+            gradients,
+            rules.coarse,
+            inputs=lambda: map(to_array, _leaves(arguments)),
         )
+        agreement = agreement_of(
+            found, expected, actual, gradients, lambda: source, replace(rules, by_element=False)
+        )
+        for mismatch in agreement.mismatches[:1]:
+            error = next(it.max_abs_error for it in found if it.tensor == mismatch.tensor)
+            return Difference(mismatch, error, mismatch.tensor in gradients)
+        return None
 
     def _first_to_differ(self, layer: Any, arguments: Arguments) -> list[str]:
         """The path from a layer that differs down to its first sublayer that does so on its own."""

@@ -1,45 +1,149 @@
 """To *accept* a run is to bring a list of known failures up to date with it.
 
 Each new located fault gets an entry for just the rows or cases that show it. An entry loses a row or a case
-only on evidence: the row was judged to its end, and that fault was not in it.
+only on evidence: that was judged, and the fault was not in it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..results import Fault, ModelResult, Results
-from .known_failures import KnownFault, entry_for
+from ..code.printing import code_lines
+from ..judge.runs import PROCESS_ENDED
+from ..results import SKIPPED, Fault, ModelResult, Results
+from .key import greatest
+from .known_failures import KnownFault, entry_for, place_in_series
+
+MOST_LINES = 16
+LONGEST_ERROR = 200
+
+Seen = tuple[ModelResult, Fault]
 
 
-def accepted(entries: Sequence[KnownFault], results: Results) -> list[tuple[KnownFault, int | None]]:
-    """The new list, sorted. With each entry comes the place in `entries` of the one that it was."""
-    rows = {row.name: row for row in results.models if _is_settled(row, results)}
-    whole = not results.partial and bool(rows) and len(rows) == len(results.measured)
-    kept: list[tuple[KnownFault, int | None]] = [
-        (left, place) for place, entry in enumerate(entries) if (left := _still_failing(entry, rows, whole))
-    ]
-    by_kind = {_kind(entry): at for at, (entry, _) in enumerate(kept) if entry.rows}
-    for new in new_entries(results.models, results.environment.paddle):
-        if any(_covers(entry, new) for entry, _ in kept):
-            continue
-        if (at := by_kind.get(_kind(new))) is None:
-            kept.append((new, None))
+def accepted(
+    entries: Sequence[KnownFault], results: Results
+) -> tuple[list[KnownFault | None], list[KnownFault]]:
+    """What becomes of each entry, None for one that goes; and the entries to add."""
+    models = {*results.selected, *(row.model or row.name for row in results.models)}
+    kept = [_updated(entry, results, models) for entry in entries]
+    by_kind = {_kind(entry): place for place, entry in enumerate(kept) if entry and entry.rows}
+    listed = [entry.among(models) for entry in kept if entry]
+    seen = ((row, fault) for row in results.models for fault in row.faults if fault.known_reason is None)
+    added = []
+    for new in _entries([it for it in seen if not any(_covers(entry, *it) for entry in listed)], results):
+        if (place := by_kind.get(_kind(new))) is not None and (old := kept[place]):
+            kept[place] = _joined(old, new)
         else:
-            kept[at] = (_joined(kept[at][0], new), kept[at][1])
-    return sorted(kept, key=lambda pair: _order(pair[0]))
+            added.append(new)
+    return kept, added
 
 
-def new_entries(rows: Iterable[ModelResult], paddle: str | None) -> list[KnownFault]:
-    """For the located faults that nothing excused. Rows that fail in the same way share an entry."""
+def new_entries(rows: Iterable[ModelResult], results: Results) -> list[KnownFault]:
+    """For the located faults that nothing excused."""
+    return _entries([(row, it) for row in rows for it in row.faults if it.known_reason is None], results)
+
+
+def _entries(seen: Iterable[Seen], results: Results) -> list[KnownFault]:
+    """Rows that fail in the same way share an entry."""
     found: dict[KnownFault, list[KnownFault]] = {}
-    for row in rows:
-        for fault in row.faults:
-            if fault.op and fault.known_reason is None:
-                entry = entry_for(fault, row.name, _reason(row, fault, paddle))
-                found.setdefault(_kind(entry), []).append(entry)
-    return [_joined(*alike) for alike in found.values()]
+    for entry in (_entry(row, fault, results) for row, fault in seen if fault.op):
+        found.setdefault(_kind(entry), []).append(entry)
+    return sorted((_joined(*alike) for alike in found.values()), key=lambda it: (it.op, it.reason))
+
+
+def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
+    example = _example(fault)
+    entry = entry_for(fault, _reason(row, fault, example, results.environment.paddle))
+    entry = replace(entry, rows=frozenset([row.name]), example=tuple(example.items()))
+    if not (row.cases and fault.case_labels):
+        return replace(entry, slice=tuple(fault.slice), places=fault.occurrences)
+    series = {place_in_series(label)[0] for label in fault.case_labels}
+    drawn = frozenset(
+        (name, it.drawn) for name, it in row.cases.series.items() if name in series and it.drawn
+    )
+    return replace(entry, candidate=row.candidate, cases=frozenset(fault.case_labels), drawn=drawn)
+
+
+def _example(fault: Fault) -> dict[str, str]:
+    lines = fault.case or code_lines(fault.code) or [", ".join(fault.slice)]
+    example = {"call": "\n".join(lines[:MOST_LINES] + ["..."] * bool(lines[MOST_LINES:]))}
+    if (mismatch := fault.mismatch) and mismatch.worst:
+        worst = mismatch.worst[0]
+        example |= {
+            "at": f"{mismatch.tensor} {worst.index}",
+            "baseline": worst.baseline,
+            "candidate": worst.candidate,
+        }
+    elif mismatch:
+        example["difference"] = f"{mismatch.tensor}: {mismatch.detail or mismatch.symptom}"
+    if fault.message:
+        example["error"] = fault.message[:LONGEST_ERROR]
+    return example | {"wrong_side": fault.wrong_side or "not known"}
+
+
+def _reason(row: ModelResult, fault: Fault, example: dict[str, str], paddle: str | None) -> str:
+    baseline, candidate = row.baseline or "the baseline", row.candidate or "the candidate"
+    if "candidate" in example:
+        what = f"{candidate} gives {example['candidate']} where {baseline} gives {example['baseline']}"
+    else:
+        how = example.get("difference") or example.get("error", "they differ")
+        what = f"{baseline} against {candidate}: {how[:80].rstrip('. ')}"
+    culprit = fault.guilty_pass or fault.stage
+    return ", ".join(filter(None, (what, culprit and f"in {culprit}", paddle and f"on Paddle {paddle}")))
+
+
+def _covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
+    """Whether one that was written after the run already excuses it."""
+    holding = entry.for_cases([[label] for label in fault.case_labels])
+    return bool(
+        holding
+        and holding.holds_in([row.name], row.candidate)
+        and holding.matches(fault)
+        and entry.allows(fault)
+    )
+
+
+def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFault | None:
+    scope = entry.among(models)
+    rows = [row for row in results.models if scope.holds_in([row.name], row.candidate)]
+    seen = [(row, it) for row in rows for it in row.faults if entry.matches(it) and entry.allows(it)]
+    if entry.cases:
+        left = _with_cases_left(entry, rows if len(rows) >= len(scope.rows) else [], seen)
+    elif entry.rows:
+        mended = {row.name for row in rows if _is_settled(row, results)} - {row.name for row, _ in seen}
+        left = replace(entry, rows=entry.rows - mended) if entry.rows - mended else None
+    else:
+        # A run that chose its models without a config, as `explore` does, is not the suite.
+        is_suite = not results.partial and (results.config_digest or not results.selected)
+        is_gone = is_suite and rows and not seen and all(_is_settled(row, results) for row in rows)
+        return None if is_gone else entry
+    excused = [_entry(row, fault, results) for row, fault in seen if fault.known_reason == entry.reason]
+    return _completed(left, excused) if left and excused else left
+
+
+def _with_cases_left(
+    entry: KnownFault, rows: Sequence[ModelResult], seen: Sequence[Seen]
+) -> KnownFault | None:
+    """A case that it excused under another name, or as one that was drawn later, is listed by its label."""
+    verdicts = [row.cases.again if row.cases else {} for row in rows]
+    judged = {it for it in entry.cases if rows and all(v.get(it) in ("pass", "fail") for v in verdicts)}
+    failing = {label for _, fault in seen for label in fault.case_labels}
+    excused = {
+        label for _, fault in seen if fault.known_reason == entry.reason for label in fault.case_labels
+    }
+    cases = entry.cases - (judged - failing) | excused
+    return replace(entry, cases=cases) if cases else None
+
+
+def _completed(entry: KnownFault, excused: Sequence[KnownFault]) -> KnownFault:
+    """An entry that an earlier `accept` wrote is brought up to date. One written by hand stays so."""
+    if entry.example or not (entry.rows and entry.phase and entry.symptom and (entry.cases or entry.places)):
+        return entry
+    new = _joined(*excused)
+    message, signal = (None, new.signal) if entry.message == PROCESS_ENDED else (entry.message, None)
+    more = {key: getattr(new, key) for key in ("max_error", "candidate", "drawn", "example")}
+    return replace(entry, message=message, signal=signal, **more)
 
 
 def _is_settled(row: ModelResult, results: Results) -> bool:
@@ -47,54 +151,28 @@ def _is_settled(row: ModelResult, results: Results) -> bool:
     if not row.cases:
         return row.verdict == "pass"
     follows_a_change = results.coverage is not None and results.coverage.changed is not None
-    return row.verdict != "error" and row.cases.finished >= row.cases.total and not follows_a_change
-
-
-def _still_failing(entry: KnownFault, settled: Mapping[str, ModelResult], whole: bool) -> KnownFault | None:
-    names = entry.rows & settled.keys() if entry.rows else settled.keys()
-    seen = {name: [fault for fault in settled[name].faults if _excuses(entry, fault)] for name in names}
-    if not entry.rows:
-        return entry if any(seen.values()) or not whole else None
-    rows = entry.rows - {name for name, faults in seen.items() if not faults}
-    cases = entry.cases
-    if cases and rows <= seen.keys():
-        cases &= {label for faults in seen.values() for fault in faults for label in fault.case_labels}
-    return replace(entry, rows=rows, cases=cases) if rows and bool(cases) == bool(entry.cases) else None
-
-
-def _excuses(entry: KnownFault, fault: Fault) -> bool:
-    # In a row of cases the occurrences count cases, and not places.
-    return entry.matches(fault) and (bool(fault.case_labels) or entry.allows(fault.occurrences))
-
-
-def _kind(entry: KnownFault) -> KnownFault:
-    """Equal for entries that can be joined without excusing more. A case's label holds in one row only."""
-    if entry.cases:
-        return replace(entry, reason="", cases=frozenset(["any"]))
-    return replace(entry, reason="", rows=frozenset())
-
-
-def _joined(*alike: KnownFault) -> KnownFault:
-    return replace(
-        alike[0],
-        rows=frozenset(row for entry in alike for row in entry.rows),
-        cases=frozenset(case for entry in alike for case in entry.cases),
+    is_whole = row.cases.finished >= row.cases.total and not any(
+        it.reason.startswith(SKIPPED) for it in row.cases.set_aside
+    )
+    return (
+        is_whole and row.verdict != "error" and all(fault.op for fault in row.faults) and not follows_a_change
     )
 
 
-def _covers(entry: KnownFault, new: KnownFault) -> bool:
-    """Whether one that was written after the run already excuses it."""
-    keys = ("phase", "symptom", "layer", "slice", "message", "places")
-    alike = all(getattr(entry, key) in (None, (), getattr(new, key)) for key in keys)
-    return entry.op == new.op and alike and entry.holds_in(new.rows, new.cases)
+def _kind(entry: KnownFault) -> KnownFault:
+    """Equal for entries that can be joined. A case's label holds in one row only."""
+    entry = replace(
+        entry, reason="", max_error=None, drawn=frozenset(), example=(), signal=entry.signal and "any"
+    )
+    return replace(entry, cases=frozenset(["any"])) if entry.cases else replace(entry, rows=frozenset())
 
 
-def _reason(row: ModelResult, fault: Fault, paddle: str | None) -> str:
-    culprit = fault.guilty_pass or fault.stage
-    sides = f"{row.baseline or 'baseline'} against {row.candidate or 'candidate'}"
-    return f"{sides}{f' on Paddle {paddle}' if paddle else ''}{f', in {culprit}' if culprit else ''}"
-
-
-def _order(entry: KnownFault) -> tuple[object, ...]:
-    words = (entry.op, entry.phase, entry.symptom, entry.layer, entry.message)
-    return [word or "" for word in words], entry.slice, entry.places or 0, sorted(entry.rows)
+def _joined(*alike: KnownFault) -> KnownFault:
+    drawn = dict(sorted(pair for entry in alike for pair in entry.drawn))
+    return replace(
+        alike[0],
+        max_error=greatest(*(entry.max_error for entry in alike)),
+        rows=frozenset(row for entry in alike for row in entry.rows),
+        cases=frozenset(case for entry in alike for case in entry.cases),
+        drawn=frozenset(drawn.items()),
+    )

@@ -1,25 +1,36 @@
 """A *known failure* excuses a located fault that matches all that it gives, and nothing else.
 
-Its *scope* is the rows, and the cases of a row, in which it does so. One with no scope holds everywhere.
+It gives some of a fault's key, and a *scope*: the rows, and the cases of a row, in which it holds. One with
+no scope holds everywhere.
 """
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from ..judge.runs import PROCESS_ENDED
+from ..names import words_of
 from ..results import Fault
+from .key import key_of
 
-MESSAGE_LENGTH = 80
+# An error that is this many times the accepted one is another fault.
+MOST_GROWTH = 10
+NUMBERED = re.compile(r"(.+ \d+)/(\d+)(/\w+)?")
+
+
+def place_in_series(label: str) -> tuple[str | None, int]:
+    """`lerp 0/17` is case 17 of the series `lerp 0`. A traced call is in none."""
+    found = NUMBERED.fullmatch(label)
+    return (found[1] + (found[3] or ""), int(found[2])) if found else (None, 0)
 
 
 @dataclass(frozen=True)
 class KnownFault:
-    # None stands for any op, which a config cannot ask for.
-    op: str | None
+    op: str
     reason: str = ""
     phase: str | None = None
     symptom: str | None = None
@@ -28,54 +39,73 @@ class KnownFault:
     slice: tuple[str, ...] = ()
     # Words of a crash's message.
     message: str | None = None
-    # The most places of one model at which it is excused.
+    # What ended the process. Any other end matches too, since one bug may raise any signal.
+    signal: str | None = None
+    # The most places of one model at which it is excused, and its largest error when it was accepted.
     places: int | None = None
+    max_error: float | None = None
+    candidate: str | None = None
     rows: frozenset[str] = frozenset()
     cases: frozenset[str] = frozenset()
+    # How many cases each series had when it was accepted. Those drawn since may have this fault too.
+    drawn: frozenset[tuple[str, int]] = frozenset()
+    # For people to read.
+    example: tuple[tuple[str, str], ...] = ()
 
-    def holds_in(self, rows: Collection[str], cases: Collection[str]) -> bool:
-        scopes = ((self.rows, rows), (self.cases, cases))
-        return all(not scope or (names and scope.issuperset(names)) for scope, names in scopes)
+    def among(self, models: Collection[str]) -> KnownFault:
+        """An entry for cases outlives the name of its row, and then holds for its candidate in any."""
+        is_orphan = self.candidate and self.cases and self.rows.isdisjoint(models)
+        return replace(self, rows=frozenset()) if is_orphan else self
+
+    def holds_in(self, rows: Collection[str], candidate: str | None) -> bool:
+        return self.candidate in (None, candidate) and (not self.rows or self.rows.issuperset(rows))
+
+    def for_cases(self, cases: Collection[Collection[str]]) -> KnownFault | None:
+        """As it holds in a program of these cases, each given by its names; None if it does not."""
+        unlisted = [names for names in cases if self.cases.isdisjoint(names)]
+        if not self.cases or (cases and not unlisted):
+            return self
+        # A case that was not yet drawn has no accepted error to grow from.
+        is_later = cases and all(any(map(self._is_drawn_later, names)) for names in unlisted)
+        return replace(self, max_error=None) if is_later else None
+
+    def _is_drawn_later(self, label: str) -> bool:
+        series, index = place_in_series(label)
+        return any(series == name and index >= count for name, count in self.drawn)
 
     def matches(self, fault: Fault) -> bool:
         return (
-            fault.op is not None
-            and self.op in (None, fault.op)
+            self.op == fault.op
             and self.phase in (None, fault.phase)
             and self.symptom in (None, fault.symptom)
             and (self.layer is None or fnmatchcase(f"/{fault.layer or ''}/", f"*/{self.layer.strip('/')}/*"))
             and self.slice in ((), tuple(fault.slice))
-            and _words(self.message or "") in _words(fault.message or "")
+            and words_of(self.message or "") in words_of(fault.message or "")
+            and (not self.signal or key_of(fault).error == PROCESS_ENDED)
         )
 
-    def allows(self, occurrences: int) -> bool:
-        return self.places is None or occurrences <= self.places
-
-
-ANY_FAULT = KnownFault(None)
+    def allows(self, fault: Fault) -> bool:
+        """In a row of cases the occurrences count cases, and not places."""
+        too_many = self.places and not fault.case_labels and fault.occurrences > self.places
+        return not (too_many or (fault.largest_error or 0) > MOST_GROWTH * (self.max_error or math.inf))
 
 
 def first_match(known: Iterable[KnownFault], fault: Fault) -> KnownFault | None:
-    """Of several, the one that allows the most places."""
+    """Of several, one that excuses it, and then the one that allows the most places."""
     matching = (entry for entry in known if entry.matches(fault))
-    return min(matching, key=lambda entry: (entry.places is not None, -(entry.places or 0)), default=None)
-
-
-def entry_for(fault: Fault, row: str, reason: str) -> KnownFault:
-    """The narrowest entry that excuses a fault."""
-    entry = KnownFault(fault.op, reason, fault.phase, fault.symptom, rows=frozenset([row]))
-    if fault.case_labels:
-        # Its cases differ in their slices and messages, and their labels already say more.
-        return replace(entry, cases=frozenset(fault.case_labels))
-    message = fault.message if fault.symptom == "crash" else None
-    if message:
-        # One bug may raise any signal.
-        message = PROCESS_ENDED if message.startswith(PROCESS_ENDED) else _words(message)[:MESSAGE_LENGTH]
-    return replace(
-        entry, slice=tuple(fault.slice), message=message and message.strip(), places=fault.occurrences
+    return min(
+        matching,
+        key=lambda it: (not it.allows(fault), it.places is not None, -(it.places or 0)),
+        default=None,
     )
 
 
-def _words(message: str) -> str:
-    """One cause reads the same whatever the sizes and addresses in it."""
-    return " ".join(re.findall(r"\b[^\W\d]+\b", message))
+def entry_for(fault: Fault, reason: str) -> KnownFault:
+    """Its key and its size, with no scope."""
+    key = key_of(fault)
+    assert key.op
+    entry = KnownFault(key.op, reason, key.phase, key.symptom, max_error=fault.largest_error)
+    if key.error != PROCESS_ENDED:
+        return replace(entry, message=key.error)
+    named = re.search(r"SIG[A-Z0-9]+|status \d+", fault.message or "")
+    return replace(entry, signal=named[0] if named else "unknown")

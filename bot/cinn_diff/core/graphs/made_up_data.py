@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..arrays import Array, dtype_name, narrow, precision, widen
+from ..arrays import Array, dtype_name, is_float, narrow, widen
 from .cut import Cutter
 
 # A constant weight that is smaller than this is taken for a gate that starts shut.
@@ -28,14 +28,14 @@ def other_inputs(inputs: Mapping[int, Array], seed: int) -> dict[int, Array]:
     """Those that can change. Whole numbers may be masks or sizes, so they move only as a last resort."""
     random = np.random.default_rng([seed, 1])
     others = {key: other for key, array in inputs.items() if (other := _mixed(array, random)) is not None}
-    if others or not all(map(_is_float, inputs.values())):
+    if others or not all(map(is_float, inputs.values())):
         return others
     return {key: _constant_moved(array, random) for key, array in inputs.items() if _is_constant(array)}
 
 
 def moved_weight(array: Array, seed: int, key: int) -> Array | None:
     """For a weight whose elements are all equal. Any other has been trained or drawn, and stays."""
-    if not (_is_float(array) and _is_constant(array)):
+    if not (is_float(array) and _is_constant(array)):
         return None
     return _constant_moved(array, np.random.default_rng([seed, 2, key]))
 
@@ -61,7 +61,7 @@ def small_inputs(cutter: Cutter, seed: int) -> tuple[list[int], dict[int, Array]
 def _mixed(array: Array, random: np.random.Generator) -> Array | None:
     """A blend of each sample with its neighbour, which keeps ranges, sums along a row and a box's order."""
     numbers = widen(array)
-    if not _is_float(array) or (numbers == np.rint(numbers)).all():
+    if not is_float(array) or (numbers == np.rint(numbers)).all():
         # Ids, labels and masks cannot be blended, but the samples of a batch can change places.
         rolled = np.roll(array, 1, 0) if array.ndim > 1 else array
         return None if np.array_equal(rolled, array) else rolled
@@ -81,10 +81,6 @@ def _constant_moved(array: Array, random: np.random.Generator) -> Array:
     size = random.uniform(0.1, 0.5, array.shape) / np.sqrt(array.size // max(array.shape, default=1))
     sign = np.sign(value.real) or (random.choice([-1, 1], array.shape) if array.size > 1 else 1)
     return narrow(size * sign, dtype_name(array))
-
-
-def _is_float(array: Array) -> bool:
-    return precision(dtype_name(array)) is not None
 
 
 def _is_constant(array: Array) -> bool:

@@ -6,7 +6,7 @@ rounding, and is *excused*.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,8 +110,8 @@ def _moved_apart(array: Array, jitter: Jitter) -> Array:
 class NoiseSource:
     """What is known of where a piece's rounding can come from."""
 
-    # Gives the baseline's results under a jitter.
-    rerun: Callable[[Jitter], Mapping[str, Array]]
+    # Gives the baseline's results under a jitter, or under none.
+    rerun: Callable[[Jitter | None], Mapping[str, Array]]
     gradients: Collection[str]
     # The gradients that are long sums, as those of weights are.
     summed: Collection[str]
@@ -121,6 +121,9 @@ class NoiseSource:
     one_op: bool = False
     # A discrete op reads floats that the piece computed, so that outputs can jump as gradients do.
     can_flip: bool = True
+    inputs: Callable[[], Iterable[Array]] = tuple
+    # Gives the baseline's results in float64, where it can be run so.
+    exact: Callable[[], Mapping[str, Array]] = dict
 
     def jitters(self, wanted: Callable[[], Collection[str]]) -> Iterator[Jitter]:
         """The cheapest first, and only those that could explain a tensor which is still `wanted`."""

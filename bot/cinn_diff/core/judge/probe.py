@@ -5,7 +5,7 @@ It is good, bad, or unusable when the piece cannot be judged. The verdict, the s
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
@@ -18,7 +18,8 @@ from .noise_check import NoiseCheck
 from .noise_check import Rules as Rules
 from .runs import Failure, PieceRunner, Run
 
-SLIGHT_SHARE = 1e-6
+# What rounding usually leaves, as a share of the numbers' size.
+ROUNDING_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,10 @@ class Probe:
     outcome: Literal["good", "bad", "unusable"]
     mismatch: Mismatch | None = None
     failure: Failure | None = None
-    # It is good only because noise was excused. When strained, even that of an output, or all of a tensor.
+    # It is good only because noise was excused.
     excused: bool = False
-    strained: bool = False
+    # Some tensor of it holds no number.
+    blank: bool = False
 
     @property
     def symptom(self) -> Symptom | None:
@@ -46,6 +48,17 @@ class Probe:
         return self.failure.signature if self.failure else "mismatch"
 
 
+@dataclass
+class WindowCheck:
+    # The nodes that no window could check.
+    uncovered: set[int]
+    # How many windows of several nodes passed.
+    passed: int = 0
+    blank: bool = False
+    failure: Failure | None = None
+    wrong: tuple[tuple[int, ...], Probe] | None = None
+
+
 class Prober:
     def __init__(self, runner: PieceRunner, cutter: Cutter, candidate: Pipeline, rules: Rules) -> None:
         self.runner = runner
@@ -56,6 +69,10 @@ class Prober:
         # The candidate's compiles, beyond that of the whole graph.
         self.count = 0
         self._seen: dict[tuple[Piece, Pipeline], Probe] = {}
+        # What the windows over some nodes showed.
+        self.windows: dict[tuple[int, ...], WindowCheck] = {}
+        # Gives the prober of the same graph on the second set of data, if there is one.
+        self.second_set: Callable[[], Prober | None] = lambda: None
 
     def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
         return self.probe_piece(self.cutter.cut(nodes), pipeline)
@@ -171,9 +188,11 @@ class Prober:
             return Probe("unusable", failure=failure)
         if agreement.mismatches:
             return Probe("bad", mismatch=agreement.mismatches[0])
-        outputs = set(map(self.cutter.graph.name, piece.outputs))
-        strained = agreement.lost_in_noise or any(found.tensor in outputs for found in agreement.excused)
         # What is left of a cancellation needs excusing in any window, and is too small to hide anything.
+        outputs = set(map(self.cutter.graph.name, piece.outputs))
         around = max(map(rms, baseline.tensors.values())) if agreement.excused else 0.0
-        excused = strained or any(found.error_rms > SLIGHT_SHARE * around for found in agreement.excused)
-        return Probe("good", excused=bool(excused), strained=bool(strained))
+        excused = any(
+            it.tensor in outputs or it.error_rms > ROUNDING_SHARE * around for it in agreement.excused
+        )
+        blank = not all(found.informative for found in agreement.comparisons)
+        return Probe("good", excused=excused or bool(agreement.lost_in_noise), blank=blank)

@@ -13,9 +13,11 @@ from typing import Literal, Protocol
 
 from ..arrays import Array
 from ..graphs.cut import Piece
+from ..names import words_of
 from ..pipelines import Pipeline
 
 PROCESS_ENDED = "The process"
+SIGNATURE_LENGTH = 60
 # What Paddle, the CUDA libraries, C, C++, OpenBLAS and OpenMP say when they are refused memory or a thread.
 OUT_OF_MEMORY = re.compile(
     r"ResourceExhausted|out[ _]of[ _]memory|bad_alloc|Fail to alloc memory|_STATUS_ALLOC_FAILED"
@@ -39,10 +41,20 @@ class Failure:
 
     @property
     def signature(self) -> str:
-        """Equal for the same failure in a larger or a smaller piece. One bug may raise any signal."""
-        if self.kind != "crash" or self.message.startswith(PROCESS_ENDED):
-            return self.kind
-        return re.sub(r"[^A-Za-z]+", " ", self.message)[:60]
+        """Equal for the same failure in a larger or a smaller piece."""
+        return error_signature(self.message) if self.kind == "crash" else self.kind
+
+    @property
+    def is_expensive(self) -> bool:
+        """It costs a new process."""
+        return self.kind in ("timeout", "memory") or self.message.startswith(PROCESS_ENDED)
+
+
+def error_signature(message: str) -> str:
+    """Of a crash. One bug may raise any signal."""
+    return (
+        PROCESS_ENDED if message.startswith(PROCESS_ENDED) else words_of(message)[:SIGNATURE_LENGTH].strip()
+    )
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,13 @@ class Engagement:
     switches: tuple[str, ...] = ()
     # Sentences for the reader, on what the pipeline could not check.
     notes: tuple[str, ...] = ()
+    # Under a pipeline that makes kernels: the ops that it left to plain ones.
+    plain_ops: tuple[str, ...] = ()
+
+    @property
+    def is_plain(self) -> bool:
+        """As a baseline's must be."""
+        return self.switched_on and not self.cinn_kernels
 
 
 @dataclass

@@ -1,101 +1,51 @@
-"""The *judgement* on one call of a graph: whether the two sides agree, and where to search if they do not.
+"""Judges one call of a graph.
 
-It comes from the whole, untouched graph, because reading intermediate values stops the fusions under test.
+The judgement comes from the whole, untouched graph, because reading intermediate values stops the fusions
+under test.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ..arrays import (
-    Array,
-    difference_rms,
-    dtype_name,
-    has_number,
-    has_signal,
-    precision,
-    rms,
-    same_bits,
-)
+from ..arrays import difference_rms, digest_of, has_number, is_float, rms, same_bits
 from ..graphs.cut import Piece, readings
 from ..graphs.discrete import hiding_nodes
-from ..results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, Status, status_of
+from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Mismatch, NoiseEvidence, status_of
+from .agreement import Agreement, Rules
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
-from .noise import NOISE_LIMIT, NoiseRatio
-from .noise_check import Agreement, Rules
-from .probe import Probe, Prober
-from .runs import Engagement, Failure, Run
+from .judgement import NOTHING_COMPARED, error, evidence_in, fault_in
+from .judgement import Judgement as Judgement
+from .judgement import Original as Original
+from .noise import NOISE_LIMIT
+from .probe import ROUNDING_SHARE, Probe, Prober
+from .runs import Failure, Run
 from .shrink import shrink
 from .windows import check_windows
 
 # A healthy forward pass uses less than this share of the default tolerance.
 SUSPICIOUS_SHARE = 0.01
-# And its rms error is usually under this share of its rms.
-USUAL_DRIFT = 1e-6
-NOTHING_COMPARED = (
-    "Nothing could be compared: the model has no outputs, or the baseline's are empty, NaN or zero. "
-    "Give it inputs and weights that produce numbers."
+NO_BASELINE = "The baseline did not run as configured, so it is no baseline."
+CANCELLED = (
+    "Some tensors hold only what rounding left of a cancellation, as float64 shows. They were held to the "
+    "tolerance of the numbers around them."
 )
-
-
-@dataclass(frozen=True)
-class Original:
-    """What the model itself gave. A fault that both replays share would otherwise cancel out."""
-
-    tensors: Mapping[str, Array] = field(default_factory=dict)
-    # Whether gradients were taken too, so that one which is not there is not defined.
-    has_gradients: bool = False
-    # A disagreement with it is the candidate's fault, and not a reason to distrust the baseline.
-    is_the_reference: bool = False
-
-
-@dataclass
-class Evidence:
-    """By name, whether each tensor held anything on which agreement means something."""
-
-    floats: dict[str, bool] = field(default_factory=dict)
-    integers: dict[str, bool] = field(default_factory=dict)
-    gradients: dict[str, bool] = field(default_factory=dict)
-    # Those that were empty, all NaN or drowned in noise.
-    uncompared: list[str] = field(default_factory=list)
-    lost_in_noise: bool = False
-
-
-@dataclass
-class Judgement:
-    """Agreement alone is no pass: a row also needs evidence, on one set of data or the other."""
-
-    status: Status
-    comparisons: list[Comparison] = field(default_factory=list)
-    engagement: Engagement = field(default_factory=Engagement)
-    noise: NoiseEvidence | None = None
-    message: str | None = None
-    failure: Failure | None = None
-    # Where a search should start, and what it should hold on to.
-    suspects: Sequence[int] = ()
-    probe: Probe | None = None
-    evidence: Evidence = field(default_factory=Evidence)
-    notes: list[str] = field(default_factory=list)
-    # How the replay differs from the original, which stands in the baseline's place.
-    against_original: Mismatch | None = None
-    # It passes, but an output is further off than rounding usually takes it.
-    drifts: bool = False
 
 
 def judge_whole(prober: Prober, original: Original) -> Judgement:
     piece = prober.cutter.whole()
     baseline = prober.runner.run_baseline(piece)
     if baseline.failure:
-        return _error("The baseline could not run", baseline.failure)
-    if baseline.engagement.cinn_kernels or not baseline.engagement.switched_on:
-        return Judgement("error", message="The baseline did not run as configured, so it is no baseline.")
+        return error("The baseline could not run", baseline.failure, by_reference=True)
+    if not baseline.engagement.is_plain:
+        return Judgement("error", message=NO_BASELINE)
 
     rules = replace(prober.rules, by_element=False)
-    check = _compare_original(prober, piece, baseline, original, rules)
+    check = compare_original(prober, piece, baseline, original, rules)
     if check.mismatches and not original.is_the_reference:
         mismatch = _from_original(check, original, baseline, rules)
-        return Judgement("error", check.comparisons, against_original=mismatch)
+        return Judgement("error", check.comparisons, against_original=mismatch, by_reference=True)
     candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
     if check.mismatches and candidate.engagement.switched_on:
         return _judge_by_original(prober, piece, candidate, original, rules)
@@ -110,7 +60,7 @@ def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
     piece = prober.cutter.cut(nodes)
     baseline = prober.runner.run_baseline(piece)
     if baseline.failure:
-        return _error("The baseline could not run", baseline.failure)
+        return error("The baseline could not run", baseline.failure, by_reference=True)
     candidate = prober.run_candidate(piece, twice=True)
     return _judge(prober, piece, nodes, baseline, candidate, replace(prober.rules, by_element=False))
 
@@ -118,14 +68,34 @@ def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
 def judge_alone(prober: Prober, nodes: Sequence[int]) -> Judgement:
     """For ops that were given small inputs. The graph's other results are not looked at."""
     by_piece = {prober.cutter.cut([node]).forward_only(): node for node in nodes}
+    notes = []
     for piece, probe in prober.probe_together(list(by_piece)):
-        if probe.mismatch:
+        if probe.outcome == "bad":
             message = "The outputs are a little off, and the op is wrong on inputs as small as its epsilon."
-            return Judgement("mismatch", message=message, suspects=[by_piece[piece]], probe=probe)
-    return Judgement("pass")
+            return fault_in([by_piece[piece]], probe, message)
+        if probe.failure and not probe.failure.blames_pipeline:
+            return error("An op could not be tried on inputs as small as its epsilon", probe.failure)
+        if probe.failure:
+            notes.append(
+                f"The baseline cannot run an op on inputs as small as its epsilon. {probe.failure.message}"
+            )
+    return Judgement("pass", notes=notes)
 
 
-def _compare_original(
+def is_suspicious(outputs: Sequence[Comparison]) -> bool:
+    """Whether outputs that pass are far enough off for the model to be damping a wrong op."""
+    return any((found.used or 0.0) > SUSPICIOUS_SHARE for found in outputs)
+
+
+def drifts(outputs: Sequence[Comparison], baseline: Run, candidate: Run) -> bool:
+    """Whether they are further off than rounding usually takes them."""
+    pairs = (
+        (baseline.tensors[it.tensor], candidate.tensors[it.tensor]) for it in outputs if it.max_abs_error
+    )
+    return any(difference_rms(b, c) > ROUNDING_SHARE * rms(b) for b, c in pairs)
+
+
+def compare_original(
     prober: Prober, piece: Piece, replay: Run, original: Original, rules: Rules
 ) -> Agreement:
     gradients = prober.cutter.gradient_names(piece) if original.has_gradients else set()
@@ -155,9 +125,9 @@ def _judge_by_original(
     prober: Prober, piece: Piece, candidate: Run, original: Original, rules: Rules
 ) -> Judgement:
     """Plain kernels disagree with the reference, so they supply neither noise nor values to search with."""
-    check = _compare_original(prober, piece, candidate, original, replace(rules, noise=False))
+    check = compare_original(prober, piece, candidate, original, replace(rules, noise=False))
     judgement = Judgement("pass", check.comparisons, candidate.engagement)
-    judgement.evidence = _evidence(prober, piece, original.tensors, check)
+    judgement.evidence = evidence_in(readings(prober.cutter.graph, piece), original.tensors)
     if check.mismatches:
         return replace(
             judgement, status="mismatch", against_original=_from_original(check, original, candidate, rules)
@@ -170,9 +140,10 @@ def _judge_by_original(
 def _judge(
     prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, rules: Rules
 ) -> Judgement:
+    reads = readings(prober.cutter.graph, piece)
     if candidate.failure:
         judgement = _judge_failure(prober, piece, candidate.failure)
-        judgement.evidence = _evidence(prober, piece, baseline.tensors, Agreement([], []))
+        judgement.evidence = evidence_in(reads, baseline.tensors)
     elif not candidate.engagement.switched_on:
         message = f"Paddle did not switch {prober.candidate.name} on, so plain kernels ran on both sides."
         return Judgement("not_compiled", message=message)
@@ -182,14 +153,17 @@ def _judge(
             _judge_tensors(prober, piece, nodes, baseline, candidate, agreement),
             comparisons=agreement.comparisons,
             engagement=candidate.engagement,
-            evidence=_evidence(prober, piece, baseline.tensors, agreement),
+            evidence=evidence_in(reads, baseline.tensors, agreement.lost_in_noise),
             notes=[*agreement.notes, *candidate.engagement.notes],
         )
+        judgement.notes += [CANCELLED] if agreement.cancelled else []
 
     if judgement.probe and not judgement.suspects:
         judgement.suspects = nodes
         if failure := prober.control_failure(piece, baseline, prober.candidate, rules):
-            return _error("The exported model fails even with every pass off", failure)
+            return error("The exported model fails even with every pass off", failure, by_reference=True)
+    if judgement.status == "mismatch" and not judgement.failure:
+        judgement.digest = digest_of(array for run in (baseline, candidate) for array in run.tensors.values())
     if judgement.status in WITHIN_TOLERANCE and (hiding := hiding_nodes(prober.cutter, nodes, piece.outputs)):
         return _with_hidden_floats(judgement, judge_rest(prober, [n for n in nodes if n not in hiding]))
     return judgement
@@ -197,16 +171,17 @@ def _judge(
 
 def _with_hidden_floats(whole: Judgement, exposed: Judgement) -> Judgement:
     """`exposed` is the judgement with the discrete ops bypassed, which reads the floats that feed them."""
-    if exposed.status in ("mismatch", "unstable"):
+    if exposed.status in CANDIDATE_WRONG:
         message = exposed.message or "The outputs agree, but only because a discrete op hides wrong floats."
         return replace(exposed, comparisons=whole.comparisons + exposed.comparisons, message=message)
-    if exposed.status not in WITHIN_TOLERANCE:
-        # The whole model does not have this failure, so it is no fault of the candidate's.
+    if exposed.status not in WITHIN_TOLERANCE and not exposed.by_reference:
+        return exposed
+    if exposed.by_reference:
         note = f"The floats behind its discrete results could not be compared. {exposed.message}"
         return replace(whole, notes=[*whole.notes, note])
     return replace(
         whole,
-        status="noise" if exposed.noise else whole.status,
+        status="noise" if exposed.status == "noise" else whole.status,
         noise=whole.noise or exposed.noise,
         drifts=whole.drifts or exposed.drifts,
         comparisons=whole.comparisons + exposed.comparisons,
@@ -214,68 +189,46 @@ def _with_hidden_floats(whole: Judgement, exposed: Judgement) -> Judgement:
     )
 
 
-def _evidence(prober: Prober, piece: Piece, baseline: Mapping[str, Array], agreement: Agreement) -> Evidence:
-    found = Evidence(lost_in_noise=bool(agreement.lost_in_noise))
-    for name, read in readings(prober.cutter.graph, piece).items():
-        if name not in baseline:
-            continue
-        array = baseline[name]
-        signal = name not in agreement.lost_in_noise and has_signal(array)
-        if not signal and (name in agreement.lost_in_noise or not has_number(array)):
-            found.uncompared.append(name)
-        if not array.size or (read.role == "updated" and piece.outputs):
-            continue
-        if read.role == "gradient":
-            found.gradients[name] = signal
-        elif precision(dtype_name(array)):
-            found.floats[name] = signal
-        else:
-            found.integers[name] = True
-    return found
-
-
 def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
     if failure.kind == "unavailable":
         return Judgement("not_compiled", message=failure.message, failure=failure)
     if not failure.blames_pipeline:
-        return _error("The candidate could not be judged", failure)
+        return error("The candidate could not be judged", failure)
     evidence = Probe("bad", failure=failure)
     again = prober.runner.run_candidate(piece, prober.candidate, twice=True).failure
     if again is None:
         message = f"The candidate failed once and then ran. The failure: {failure.message}"
         return Judgement("unstable", message=message, failure=failure)
     if not again.blames_pipeline:
-        return _error("The candidate could not be judged", again)
+        return error("The candidate could not be judged", again)
     return Judgement(status_of(evidence.symptom), message=failure.message, failure=failure, probe=evidence)
 
 
 def _judge_tensors(
     prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, agreement: Agreement
 ) -> Judgement:
-    outputs = [prober.cutter.graph.name(value) for value in piece.outputs]
+    names = [prober.cutter.graph.name(value) for value in piece.outputs]
     if agreement.mismatches:
-        evidence = Probe("bad", mismatch=agreement.mismatches[0])
-        floats = [array for name in outputs if precision(dtype_name(array := baseline.tensors[name]))]
-        if evidence.symptom == "nan" and floats and not any(map(has_number, floats)):
-            return Judgement("error", message=NOTHING_COMPARED)
+        probe = Probe("bad", mismatch=agreement.mismatches[0])
+        floats = [array for name in names if is_float(array := baseline.tensors[name])]
+        if probe.symptom == "nan" and floats and not any(map(has_number, floats)):
+            return Judgement("error", message=NOTHING_COMPARED, by_reference=True)
         if failure := prober.uninitialised(piece, agreement.mismatches):
-            return Judgement("error", message=failure.message)
+            return Judgement("error", message=failure.message, by_reference=True)
         if name := _unsteady_tensor(prober, piece, baseline, candidate, agreement.mismatches):
             message = (
                 f"The candidate gave two different results for {name}, while the baseline repeated itself."
             )
-            return Judgement("unstable", message=message, probe=evidence)
-        return Judgement("mismatch", probe=evidence)
-    if agreement.excused or agreement.lost_in_noise:
-        return _judge_windows(prober, nodes, agreement.excused)
-    moved = [
-        found.tensor for found in agreement.comparisons if found.tensor in outputs and found.max_abs_error
-    ]
-    if damped := _damped_fault(prober, piece, nodes, moved, baseline, candidate):
+            return Judgement("unstable", message=message, probe=probe)
+        return Judgement("mismatch", probe=probe)
+    # The other set of data may have had its windows run on this one.
+    if agreement.rounding or tuple(nodes) in prober.windows:
+        return _judge_windows(prober, nodes, agreement)
+    outputs = [found for found in agreement.comparisons if found.tensor in names]
+    if is_suspicious(outputs) and (damped := _damped_fault(prober, piece, nodes, names, baseline, candidate)):
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
-        return Judgement("mismatch", message=message, suspects=damped, probe=prober.probe(damped))
-    pairs = ((baseline.tensors[name], candidate.tensors[name]) for name in moved)
-    return Judgement("pass", drifts=any(difference_rms(b, c) > USUAL_DRIFT * rms(b) for b, c in pairs))
+        return fault_in(damped, prober.probe(damped), message)
+    return Judgement("pass", drifts=drifts(outputs, baseline, candidate))
 
 
 def _damped_fault(
@@ -322,26 +275,24 @@ def _unsteady_tensor(
     return next(steady, None)
 
 
-def _judge_windows(prober: Prober, nodes: Sequence[int], excused: list[NoiseRatio]) -> Judgement:
+def _judge_windows(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> Judgement:
     checked = check_windows(prober, nodes)
     if checked.wrong:
         message = "The whole model is within its own noise, but a part of it, fed the same inputs, is not."
-        return Judgement("mismatch", message=message, suspects=checked.wrong[0], probe=checked.wrong[1])
+        return fault_in(*checked.wrong, message)
     if checked.uncovered:
+        failure = checked.failure
         message = (
             f"The error is of the size of the model's noise, but {len(checked.uncovered)} of its ops could "
             "not be checked on their own, so a fault may hide in it. "
             "Raise its tolerance if the error is acceptable."
-        ) + (f" The last attempt: {checked.failure.message}" if checked.failure else "")
-        return Judgement("error", message=message, failure=checked.failure)
-    if not excused:
-        return Judgement("pass")
-    worst = max(excused, key=lambda found: found.ratio)
-    figures = (worst.error_rms, worst.noise_rms, worst.ratio, NOISE_LIMIT)
+        ) + (f" The last attempt: {failure.message}" if failure else "")
+        by_reference = not failure or failure.blames_pipeline
+        return Judgement("error", message=message, failure=failure, by_reference=by_reference)
+    if not agreement.excused:
+        return Judgement("noise" if agreement.cancelled else "pass")
+    worst = max(agreement.excused, key=lambda found: found.ratio)
+    figures = (worst.tensor, worst.error_rms, worst.noise_rms, worst.ratio, NOISE_LIMIT)
     return Judgement(
-        "noise", noise=NoiseEvidence(len(excused), worst.tensor, *figures, checked.passed, len(nodes))
+        "noise", noise=NoiseEvidence(len(agreement.excused), *figures, checked.passed, len(nodes))
     )
-
-
-def _error(what: str, failure: Failure) -> Judgement:
-    return Judgement("error", message=f"{what}: {failure.message}", failure=failure)

@@ -6,69 +6,64 @@ A *window* is a short run of nodes, fed with the baseline's values, in which lit
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+from ..graphs.cut import structure
 from ..graphs.discrete import is_discrete
-from .probe import Probe, Prober
-from .runs import Failure
+from .probe import Prober, WindowCheck
 
-# Long enough for the patterns that compilers fuse.
-WINDOW_SIZES = (24,)
-# Where a window needed noise excused, shorter ones are tried, in which less builds up. Then shorter still,
-# where one of those magnifies rounding so much that a fault beside it could hide.
-SHORT_SIZES = (8,)
-SHORTEST_SIZES = (2, 4)
+# The first is long enough for the patterns that compilers fuse. A window that needs its noise excused is
+# checked again in windows of the next size, in which less builds up.
+WINDOW_SIZES = (24, 8, 2)
 
 
-@dataclass
-class WindowCheck:
-    # The nodes that no window could check.
-    uncovered: set[int]
-    # How many windows of several nodes passed.
-    passed: int = 0
-    failure: Failure | None = None
-    wrong: tuple[tuple[int, ...], Probe] | None = None
-
-
-def windows(nodes: Sequence[int], sizes: Sequence[int] = WINDOW_SIZES) -> Iterator[tuple[int, ...]]:
-    """Overlapping runs of nodes, such that any run of half a window lies whole in one."""
-    for size in sizes:
-        last = max(0, len(nodes) - size)
-        for start in (*range(0, last, size // 2), last):
-            yield tuple(nodes[start : start + size])
+def windows(nodes: Sequence[int], size: int = WINDOW_SIZES[0]) -> Iterator[tuple[int, ...]]:
+    """Runs of nodes that overlap by a quarter, so that no short pattern is cut in all of them."""
+    last = max(0, len(nodes) - size)
+    return (tuple(nodes[start : start + size]) for start in (*range(0, last, size * 3 // 4), last))
 
 
 def check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
-    """Each op alone, then in windows. A discrete op is checked only alone, where nothing may flip."""
-    smooth = [node for node in nodes if not is_discrete(prober.cutter, node)]
-    found = WindowCheck(set(nodes))
-    passed = _check(prober, [*((node,) for node in nodes), *windows(smooth)], found)
-    passed |= _check(prober, _inside([it for it in passed if passed[it].excused], SHORT_SIZES), found)
-    strained = [it for it in passed if passed[it].strained and len(it) <= max(SHORT_SIZES)]
-    _check(prober, _inside(strained, SHORTEST_SIZES), found)
+    """Once for both sets of data: the second shows more, with its gates open, unless it holds no numbers."""
+    if second := prober.second_set():
+        found = check_windows(second, nodes)
+        if not (found.wrong or found.uncovered or found.blank):
+            return found
+    if tuple(nodes) not in prober.windows:
+        prober.windows[tuple(nodes)] = _check_windows(prober, nodes)
+    return prober.windows[tuple(nodes)]
+
+
+def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
+    """A window may damp a wrong op, so one of each kind also runs alone, as does any that no window covers.
+
+    No window holds a discrete op, since only alone may nothing flip.
+    """
+    cutter, found = prober.cutter, WindowCheck(set(nodes))
+    smooth = [node for node in nodes if not is_discrete(cutter, node)]
+    kinds = {structure(cutter.graph, cutter.cut([node])): node for node in reversed(smooth)}
+    alone = sorted({*kinds.values(), *set(nodes).difference(smooth)})
+    noisy = _check(prober, [*((node,) for node in alone), *windows(smooth)], found)
+    for size in WINDOW_SIZES[1:]:
+        noisy = _check(prober, (part for window in noisy for part in windows(window, size)), found)
+    _check(prober, [(node,) for node in sorted(found.uncovered.difference(alone))], found)
     return found
 
 
-def _inside(wide: Iterable[tuple[int, ...]], sizes: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    return (part for window in wide for part in windows(window, sizes) if part != window)
-
-
-def _check(
-    prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck
-) -> dict[tuple[int, ...], Probe]:
-    """Returns those that passed. It stops at the first that is wrong."""
+def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck) -> list[tuple[int, ...]]:
+    """Returns the windows that needed their noise excused. It stops at the first that is wrong."""
     by_piece = {prober.cutter.cut(window): window for window in wanted if window and not found.wrong}
-    passed = {}
+    noisy = []
     for piece, probe in prober.probe_together(list(by_piece)):
         window = by_piece[piece]
         if probe.outcome != "good" and not probe.mismatch:
             probe = prober.retry_with_concrete_shapes(piece) or probe
-        if probe.mismatch:
+        if probe.outcome == "bad":
             found.wrong = window, probe
             break
         if probe.outcome == "good":
             found.uncovered.difference_update(window)
             found.passed += len(window) > 1
-            passed[window] = probe
+            found.blank |= probe.blank
+            noisy += [window] if probe.excused and len(window) > WINDOW_SIZES[-1] else []
         found.failure = probe.failure or found.failure
-    return passed
+    return noisy

@@ -9,24 +9,70 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import Literal
 
+from ..faults.key import greatest, key_of
+from ..judge.compare import Comparison, tolerance_used
+from ..judge.judgement import Judgement
 from ..pipelines import PIPELINES
-from ..results import CaseCounts, Fault, ModelResult, SetAside, Status, status_of
-from ..search.patterns import DIED, without_numbers
+from ..results import CaseCounts, Fault, ModelResult, Series, SetAside, Status, status_of
+from .model_row import RowEvidence, Standing, build_rows, decide
 
 # Past this share, the cases that were set aside say that something else is wrong.
 MOST_SET_ASIDE = 0.5
+# The baseline has faults on odd cases. On this many of an op, and with none to judge, it has lost the op.
+FEWEST_BROKEN = 3
 MOST_REASONS = 40
 OTHER_REASONS = "other reasons"
 
+Outcome = Literal["passed", "failed", "set aside", "unjudged"]
 
-def fault_identity(fault: Fault) -> Hashable:
-    """Equal for two cases that show one fault. The slice is left out: many lead into one faulty rewrite."""
-    blame = (fault.guilty_pass, fault.stage)
-    # A pass that raises the same error does so for one reason, whichever op it was folding in.
-    raised = fault.guilty_pass and fault.slice[1:] and fault.message and not fault.message.startswith(DIED)
-    what = without_numbers(str(fault.message)) if raised and fault.symptom == "crash" else fault.op
-    return what, fault.phase, fault.symptom, blame, fault.known_reason, fault.on_base
+
+def outcome_of(evidence: RowEvidence) -> Outcome:
+    """Of a case that was judged as a model. Only the reference can excuse it."""
+    decision = decide(evidence)
+    if evidence.is_wrong:
+        return "failed"
+    if decision.passes:
+        return "passed"
+    return "set aside" if decision.judgement.by_reference else "unjudged"
+
+
+def breaks_the_baseline(judgement: Judgement) -> bool:
+    """For a case that is set aside: whether eager mode's result was there to be had."""
+    return bool(judgement.against_original or judgement.failure)
+
+
+def faults_of(evidence: RowEvidence) -> list[Fault]:
+    """Of a failing case. If it fails for more than what was located, that is a fault too."""
+    (row,) = build_rows([evidence])
+    faults = [replace(fault, occurrences=1, layer=None, source=None) for fault in row.faults]
+    for call in evidence.calls:
+        explained = call.findings.rest_passes and call.judgement.status != "unstable"
+        located = all(found.fault.op for found in call.findings.located)
+        if call.standing >= Standing.UNJUDGED and located and not (explained or evidence.is_excused_whole):
+            message = " ".join([call.judgement.message or "", *call.findings.notes]).strip()
+            faults.append(Fault(None, None, [], message=message, minimal=False, on_base=row.on_base))
+    return faults
+
+
+def with_errors(part: ModelResult, comparisons: Sequence[Comparison]) -> ModelResult:
+    return replace(
+        part,
+        tensors=len({found.tensor for found in comparisons}),
+        max_abs_error=greatest(*(found.max_abs_error for found in comparisons)),
+        max_rel_error=greatest(*(found.max_rel_error for found in comparisons)),
+        tolerance_used=tolerance_used(comparisons),
+    )
+
+
+def told_once(fault: Fault) -> Hashable:
+    """A row tells a fault once, but apart from the cases in which it is excused or old."""
+    return key_of(fault), fault.known_reason, fault.on_base
+
+
+def case_size(lines: Sequence[str]) -> tuple[int, int, Sequence[str]]:
+    return len(lines), sum(map(len, lines)), lines
 
 
 def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
@@ -42,6 +88,7 @@ def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
         set_aside=_by_reason(entry for count in counts for entry in count.set_aside),
         again={label: verdict for count in counts for label, verdict in count.again.items()},
         halted=halted.cases.halted if halted and halted.cases else None,
+        series=_joined_series(counts),
     )
     return replace(
         parts[0],
@@ -50,9 +97,9 @@ def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
         cases=cases,
         first_failing_op=faults[0] if faults else None,
         other_faults=faults[1:],
-        max_abs_error=_greatest(part.max_abs_error for part in parts),
-        max_rel_error=_greatest(part.max_rel_error for part in parts),
-        tolerance_used=_greatest(part.tolerance_used for part in parts),
+        max_abs_error=greatest(*(part.max_abs_error for part in parts)),
+        max_rel_error=greatest(*(part.max_rel_error for part in parts)),
+        tolerance_used=greatest(*(part.tolerance_used for part in parts)),
         probes=sum(part.probes for part in parts),
         tensors=sum(part.tensors or 0 for part in parts),
         rewrites=sum(part.rewrites or 0 for part in parts),
@@ -109,6 +156,12 @@ def _objection(row: ModelResult) -> tuple[Status, str] | None:
     if cases.unjudged == cases.finished or cases.unjudged > most * cases.finished:
         commonest = f" The commonest reason: {cases.set_aside[0].reason}" if cases.set_aside else ""
         return "error", f"{cases.unjudged:,} of its {cases.finished:,} cases could not be judged.{commonest}"
+    lost = [name for name, it in cases.series.items() if it.broken >= FEWEST_BROKEN and not it.judged]
+    if lost and cases.planned >= cases.total:
+        return "error", (
+            f"Eager mode runs the cases `{lost[0]}/*`, but the baseline fails on them, so none was judged. "
+            "Give the run a base Paddle to see whether the change broke them, or name them under `skip`."
+        )
     if (kind := PIPELINES.get(row.candidate or "")) and kind.must_rewrite and not row.rewrites:
         return (
             "not_compiled",
@@ -121,22 +174,27 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
     """Each with its smallest case. What the change broke comes first, and known failures last."""
     found: dict[Hashable, Fault] = {}
     for fault in faults:
-        if earlier := found.get(fault_identity(fault)):
-            shown = min(earlier, fault, key=_case_size)
-            told = earlier if earlier.paths or not fault.paths else fault
-            count = earlier.occurrences + fault.occurrences
-            labels = [*earlier.case_labels, *fault.case_labels]
-            files = {key: getattr(told, key) for key in ("repro", "files", "test", "code")}
-            fault = replace(shown, occurrences=count, case_labels=labels, **files)
-        found[fault_identity(fault)] = fault
+        if earlier := found.get(told_once(fault)):
+            fault = replace(
+                min(earlier, fault, key=lambda it: (not it.paths, case_size(it.case))),
+                occurrences=earlier.occurrences + fault.occurrences,
+                case_labels=list(dict.fromkeys([*earlier.case_labels, *fault.case_labels])),
+                largest_error=greatest(earlier.largest_error, fault.largest_error),
+            )
+        found[told_once(fault)] = fault
     return sorted(
         found.values(),
         key=lambda fault: (fault.known_reason is not None, fault.on_base == "fail", fault.op is None),
     )
 
 
-def _case_size(fault: Fault) -> tuple[int, int]:
-    return len(fault.case), sum(map(len, fault.case))
+def _joined_series(counts: Iterable[CaseCounts]) -> dict[str, Series]:
+    found: dict[str, Series] = {}
+    for name, more in (pair for count in counts for pair in count.series.items()):
+        if old := found.get(name):
+            more = Series(max(old.drawn, more.drawn), old.judged + more.judged, old.broken + more.broken)
+        found[name] = more
+    return found
 
 
 def _by_reason(entries: Iterable[SetAside]) -> list[SetAside]:
@@ -145,7 +203,3 @@ def _by_reason(entries: Iterable[SetAside]) -> list[SetAside]:
         reason = entry.reason if entry.reason in found or len(found) < MOST_REASONS else OTHER_REASONS
         found.setdefault(reason, SetAside(reason, 0, entry.example)).count += entry.count
     return sorted(found.values(), key=lambda entry: -entry.count)
-
-
-def _greatest(errors: Iterable[float | None]) -> float | None:
-    return max((error for error in errors if error is not None), default=None)

@@ -6,28 +6,36 @@ were gathered, the diagnoses of its faults, the same row on the base branch's Pa
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Literal
 
+from ..faults.key import greatest, key_of
 from ..faults.known_failures import KnownFault, entry_for
 from ..judge.compare import tolerance_used
+from ..judge.judgement import Judgement, lack_of_evidence
 from ..judge.runs import Failure
-from ..judge.verdict import NOTHING_COMPARED, Judgement
 from ..pipelines import PIPELINES
-from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Code, Fault, Mode, ModelResult, Speed, Status
+from ..results import (
+    CANDIDATE_WRONG,
+    WITHIN_TOLERANCE,
+    Code,
+    Fault,
+    Mode,
+    ModelResult,
+    Speed,
+    Status,
+    status_of,
+)
 from ..search.blame import Blame
-from ..search.locate import Findings, Located, same_fault
+from ..search.locate import Findings, Located
 from ..search.wrong_side import SideEvidence
 from ..speed import SpeedGates
 
 MOST_NAMED = 5
 ALSO_ON_BASE = "The base branch's Paddle has it too."
-LOST_IN_NOISE = (
-    "Nothing could be compared: the model magnifies rounding until it is as large as the outputs. "
-    "Give it tamer inputs or weights."
-)
 
 
 class Standing(IntEnum):
@@ -55,6 +63,9 @@ class RowSpec:
     gates: SpeedGates = field(default_factory=SpeedGates)
     must_train: bool = False
     min_compiled_share: float = 0.0
+    # False for a case, since a compiler leaves many ops alone. Its row then needs a kernel.
+    must_rewrite: bool = True
+    excuse_base_faults: bool = False
 
 
 @dataclass
@@ -88,6 +99,21 @@ class Diagnosis:
     side: SideEvidence = field(default_factory=SideEvidence)
     notes: tuple[str, ...] = ()
 
+    def applied_to(self, fault: Fault) -> Fault:
+        return replace(
+            fault,
+            guilty_pass=self.blame.guilty_pass,
+            stage=self.blame.stage,
+            deny_ops=self.blame.deny_ops,
+            kernel=self.blame.kernel,
+            files=list(self.files),
+            repro=self.repro,
+            test=self.test,
+            code=self.code,
+            wrong_side=self.side.wrong,
+            side_evidence=self.side.sentence,
+        )
+
 
 @dataclass(frozen=True)
 class Untimed:
@@ -109,6 +135,8 @@ class RowEvidence:
     # The base branch's Paddle may be there only to be timed, and then gives no evidence of its own.
     has_base: bool = False
     base: RowEvidence | None = None
+    # What `fails_alike` said, when every call had been judged on both Paddles.
+    is_as_on_base: bool = False
     timing: Speed | Untimed | None = None
     notes: list[str] = field(default_factory=list)
     probes: int = 0
@@ -119,7 +147,7 @@ class RowEvidence:
         """Each fault once, new ones first. A script meets the same fault at every step."""
         found: list[Located] = []
         for located in (located for call in self.calls for located in call.findings.located):
-            if not any(e.known == located.known and same_fault(e.fault, located.fault) for e in found):
+            if not any(earlier.known == located.known for earlier in filter(located.is_same, found)):
                 found.append(located)
         return sorted(found, key=lambda located: located.known is not None)
 
@@ -128,6 +156,15 @@ class RowEvidence:
         """It fails, and passes once its faults are bypassed."""
         failing = [call for call in self.calls if call.standing >= Standing.KNOWN]
         return bool(failing) and all(call.findings.rest_passes for call in failing)
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(call.judgement.status in CANDIDATE_WRONG for call in self.calls)
+
+    @property
+    def is_excused_whole(self) -> bool:
+        """Nothing in it is the change's doing, so it needs no search."""
+        return self.spec.excuse_base_faults and self.is_as_on_base
 
     @property
     def out_of_memory(self) -> bool:
@@ -151,27 +188,21 @@ def decide(evidence: RowEvidence) -> Decision:
         never = f"The model never ran a to_static program. {evidence.eager_reason or ''}"
         failure = evidence.failure or Failure("config", never.strip())
         status: Status = "not_compiled" if failure.kind == "unavailable" else "error"
-        return Decision(Judgement(status, message=failure.message, failure=failure), Standing.UNJUDGED)
+        # No compiler has run yet.
+        by_reference = failure.blames_pipeline or failure.kind == "memory"
+        judgement = Judgement(status, message=failure.message, failure=failure, by_reference=by_reference)
+        return Decision(judgement, Standing.UNJUDGED)
     worst = max(evidence.calls, key=lambda call: call.standing)
-    if worst.standing <= Standing.KNOWN and (objection := _objection(evidence)):
+    standing = Standing.KNOWN if evidence.is_excused_whole else worst.standing
+    if standing <= Standing.KNOWN and (objection := _objection(evidence)):
         return Decision(objection, CallResult(objection).standing)
-    return Decision(worst.judgement, worst.standing)
+    return Decision(worst.judgement, standing)
 
 
 def _objection(evidence: RowEvidence) -> Judgement | None:
     spec, calls, timing = evidence.spec, evidence.calls, evidence.timing
-    held = [call.judgement.evidence for call in calls]
-    floats = [signal for found in held for signal in found.floats.values()]
-    gradients = [signal for found in held for signal in found.gradients.values()]
-    if not any(floats or [bool(found.integers) for found in held]):
-        drowned = any(found.lost_in_noise for found in held)
-        return Judgement("error", message=LOST_IN_NOISE if drowned else NOTHING_COMPARED)
-    if gradients and not any(gradients):
-        message = (
-            "Nothing could be compared in the backward pass: every gradient is NaN, zero or lost in noise. "
-            "Give the model other inputs or weights, or use mode: eval."
-        )
-        return Judgement("error", message=message)
+    if lack := lack_of_evidence([call.judgement.evidence for call in calls]):
+        return Judgement("error", message=lack, by_reference=True)
     if spec.must_train and not any(call.training for call in calls):
         message = (
             "mode is train, but the model never ran a training graph: it was in eval mode, or gradients were "
@@ -186,7 +217,7 @@ def _objection(evidence: RowEvidence) -> Judgement | None:
         )
         return Judgement("not_compiled", message=message.strip())
     rewrote = any(call.judgement.engagement.rewrites or call.findings.rest_rewrites for call in calls)
-    if PIPELINES[spec.candidate].must_rewrite and not rewrote:
+    if spec.must_rewrite and PIPELINES[spec.candidate].must_rewrite and not rewrote:
         message = (
             f"{spec.candidate} ran but compiled no kernel, so the agreement proves nothing about it. "
             "Check deny_ops, or use a model with ops that it compiles."
@@ -197,11 +228,7 @@ def _objection(evidence: RowEvidence) -> Judgement | None:
         return Judgement("error", message=message)
     if isinstance(timing, Untimed) and timing.by_candidate and timing.failure.blames_pipeline:
         message = f"The candidate agreed, then failed while it was timed. {timing.failure.message}"
-        return Judgement(
-            "timeout" if timing.failure.kind == "timeout" else "crash",
-            message=message,
-            failure=timing.failure,
-        )
+        return Judgement(status_of(timing.failure.kind), message=message, failure=timing.failure)
     if isinstance(timing, Untimed) and spec.gates.any:
         return Judgement("error", message=f"A speed gate could not be measured: {timing.failure.message}")
     return None
@@ -217,15 +244,27 @@ def build_rows(sizes: Sequence[RowEvidence]) -> list[ModelResult]:
     seen = {located.known for evidence in sizes for located in evidence.located}
     all_pass = all(decide(evidence).passes for evidence in sizes)
     return [
-        _build_row(evidence, [it.op for it in evidence.spec.known if it.op and all_pass and it not in seen])
+        _build_row(evidence, [it.op for it in evidence.spec.known if all_pass and it not in seen])
         for evidence in sizes
     ]
 
 
+def fails_alike(head: RowEvidence, base: RowEvidence) -> bool:
+    """Wherever the row does not pass, both sides give the very bits that they give on the base's Paddle."""
+    if not head.is_wrong or len(head.calls) != len(base.calls):
+        return False
+    pairs = ((ours.judgement, theirs.judgement) for ours, theirs in zip(head.calls, base.calls, strict=True))
+    return all(it.status in WITHIN_TOLERANCE or (it.digest and it.digest == old.digest) for it, old in pairs)
+
+
 def base_faults_as_known(base: RowEvidence) -> list[KnownFault]:
     """Entries that excuse just what the row shows on the base branch's Paddle."""
-    found = (located.fault for call in base.calls for located in call.findings.located)
-    return [entry_for(fault, base.spec.name, ALSO_ON_BASE) for fault in found if fault.op]
+    entries = []
+    for call in base.calls:
+        faults = [located.fault for located in call.findings.located if located.fault.op]
+        places = Counter(key_of(fault) for fault in faults for _ in range(fault.occurrences))
+        entries += [replace(entry_for(fault, ALSO_ON_BASE), places=places[key_of(fault)]) for fault in faults]
+    return entries
 
 
 def unjudged_row(spec: RowSpec, status: Literal["error", "missing", "skipped"], message: str) -> ModelResult:
@@ -246,8 +285,6 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
     judgement, faults = decision.judgement, _faults(evidence)
     own = [call for call in calls if not call.second_set]
     comparisons = [comparison for call in calls for comparison in call.judgement.comparisons]
-    errors = [c.max_abs_error for c in comparisons if c.max_abs_error is not None]
-    relative_errors = [c.max_rel_error for c in comparisons if c.max_rel_error is not None]
     # A row that fails for something else than these errors must not look as if it were within tolerance.
     used = tolerance_used(comparisons)
     return ModelResult(
@@ -256,8 +293,8 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         spec.model,
         known=decision.standing == Standing.KNOWN,
         on_base=_on_base(evidence),
-        max_abs_error=max(errors, default=None),
-        max_rel_error=max(relative_errors, default=None),
+        max_abs_error=greatest(*(found.max_abs_error for found in comparisons)),
+        max_rel_error=greatest(*(found.max_rel_error for found in comparisons)),
         tolerance_used=None if judgement.status in CANDIDATE_WRONG and (used or 0) <= 1 else used,
         probes=evidence.probes,
         first_failing_op=faults[0] if faults else None,
@@ -285,22 +322,19 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
 
 def _faults(evidence: RowEvidence) -> list[Fault]:
     located = evidence.located
+    excused_whole = evidence.is_excused_whole
+    every = [found for call in evidence.calls for found in call.findings.located]
     second_set = {id(found) for call in evidence.calls if call.second_set for found in call.findings.located}
     return [
         replace(
-            found.fault,
-            guilty_pass=diagnosis.blame.guilty_pass,
-            stage=diagnosis.blame.stage,
-            deny_ops=diagnosis.blame.deny_ops,
-            kernel=diagnosis.blame.kernel,
-            files=list(diagnosis.files),
-            repro=diagnosis.repro,
-            test=diagnosis.test,
-            code=diagnosis.code,
-            wrong_side=diagnosis.side.wrong,
-            side_evidence=diagnosis.side.sentence,
+            diagnosis.applied_to(found.fault),
+            log_tail=found.probe.failure.log or None if found.probe.failure else None,
             second_set=id(found) in second_set,
             on_base=_fault_on_base(found.fault, evidence),
+            known_reason=found.known.reason if found.known else ALSO_ON_BASE if excused_whole else None,
+            largest_error=greatest(
+                *(it.fault.largest_error for it in (found, *filter(found.is_same, every)))
+            ),
         )
         for found, diagnosis in zip(located, evidence.diagnoses or [Diagnosis()] * len(located), strict=True)
     ]
@@ -319,7 +353,9 @@ def _fault_on_base(fault: Fault, evidence: RowEvidence) -> Literal["pass", "fail
     base = evidence.base
     if not base or decide(evidence).judgement.status not in CANDIDATE_WRONG:
         return None
-    if fault.op and any((old.fault.op, old.fault.phase) == (fault.op, fault.phase) for old in base.located):
+    if evidence.is_as_on_base or any(
+        it.matches(fault) and it.allows(fault) for it in base_faults_as_known(base)
+    ):
         return "fail"
     return "pass" if _on_base(evidence) == "pass" or (fault.op and base.all_located) else None
 
@@ -339,6 +375,9 @@ def _uncompared(calls: Sequence[CallResult]) -> list[str]:
 def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
     calls, timing, gates = evidence.calls, evidence.timing, evidence.spec.gates
     notes = [note for call in calls for note in (*call.notes, *call.judgement.notes, *call.findings.notes)]
+    first_failing = next((call for call in calls if call.standing == Standing.FAILED), None)
+    if first_failing and first_failing.second_set and not evidence.is_excused_whole:
+        notes.append("It fails on the second set of data: other inputs, and constant weights moved.")
     if uncompared := _uncompared(calls):
         more = f" and {len(uncompared) - MOST_NAMED} more" if uncompared[MOST_NAMED:] else ""
         named = ", ".join(uncompared[:MOST_NAMED])
@@ -355,6 +394,8 @@ def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
         notes.append(
             f"The base branch's Paddle could not judge it. {decide(evidence.base).judgement.message}"
         )
+    elif evidence.base and any(fault.op and not fault.on_base for fault in _faults(evidence)):
+        notes.append("The base branch's Paddle fails too, and not all of its faults could be located.")
     if isinstance(timing, Speed):
         notes += gates.applied_to(timing, evidence.has_base).unchecked_gates
     elif timing and decision.passes:

@@ -6,15 +6,18 @@ go wrong, its *culprit*. To *bypass* a culprit is to take its result from the ba
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..faults.key import greatest, key_of
 from ..faults.known_failures import KnownFault, first_match
-from ..graphs.cut import Cutter
+from ..graphs.cut import readings
 from ..judge.probe import Probe, Prober
 from ..judge.shrink import OutOfTime, shrink
 from ..judge.verdict import Judgement, judge_rest
 from ..results import WITHIN_TOLERANCE, Fault, Phase, SliceOp, SliceValue
+from .patterns import Pattern, confirmed_place, match_pattern, pattern_of
 
 # Past this many, a model is broken enough that more would cost GPU time and tell little.
 MOST_NEW_FAULTS = 3
@@ -30,11 +33,18 @@ class Located:
     # For a crash that a wrong result led to: the probe that shows that result.
     cause: Probe | None = None
     matched: KnownFault | None = None
+    # None for a fault that one probe could not confirm.
+    pattern: Pattern | None = None
+
+    def is_same(self, other: Located) -> bool:
+        """Until they are blamed, their slices are all that tells two faults of one op apart."""
+        ours, theirs = ((key_of(it.fault), it.fault.slice, it.matched) for it in (self, other))
+        return self.fault.op is not None and ours == theirs
 
     @property
     def known(self) -> KnownFault | None:
         """The entry that excuses it."""
-        return self.matched if self.matched and self.matched.allows(self.fault.occurrences) else None
+        return self.matched if self.matched and self.matched.allows(self.fault) else None
 
 
 @dataclass
@@ -47,11 +57,21 @@ class Findings:
 
 
 class Locator:
-    def __init__(self, prober: Prober, known: Sequence[KnownFault], has_time: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        prober: Prober,
+        known: Sequence[KnownFault],
+        has_time: Callable[[], bool],
+        patterns: Iterable[Pattern] = (),
+        exhaustive: bool = False,
+    ) -> None:
+        """`patterns` are tried before any search. Unless `exhaustive`, it stops after a few new faults."""
         self.prober = prober
         self.cutter = prober.cutter
         self.known = known
         self._has_time = has_time
+        self._patterns = sorted(patterns, key=lambda pattern: len(pattern.ops))
+        self._most_new = math.inf if exhaustive else MOST_NEW_FAULTS
         # Whether a known failure passes must not depend on the budget, so only a new fault ends its search.
         self._may_be_excused = bool(known)
 
@@ -85,7 +105,7 @@ class Locator:
             return "The search ran out of time; raise search_budget to let it finish."
         if findings.located[-1].culprit is None:
             return "The search lost the fault: it did not come back in a slice."
-        if sum(found.known is None for found in findings.located) >= MOST_NEW_FAULTS:
+        if sum(found.known is None for found in findings.located) >= self._most_new:
             return "The rest of the model was not checked, so it may hold more faults."
         return None
 
@@ -95,6 +115,9 @@ class Locator:
         return self.prober.probe(nodes)
 
     def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
+        if self.has_time() and (seen := confirmed_place(self._patterns, self.prober, suspects, evidence)):
+            pattern, nodes = seen
+            return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)
         shrunk = shrink(self.cutter, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
         nodes = shrunk.nodes
         if not shrunk.finished or (probe := self.prober.probe(nodes)).kind != evidence.kind:
@@ -115,9 +138,10 @@ class Locator:
             if self.prober.spoils(nodes[:count], nodes[count:]):
                 return nodes[count - 1], "forward"
         piece = self.cutter.cut(nodes)
-        if not piece.gradients or (
-            probe.mismatch and probe.mismatch.tensor not in self.cutter.gradient_names(piece)
-        ):
+        wrong = readings(self.cutter.graph, piece).get(probe.mismatch.tensor) if probe.mismatch else None
+        if wrong and wrong.role == "output" and (maker := self.cutter.owner(wrong.value)) in nodes:
+            return maker, "forward"
+        if not piece.gradients or (wrong and wrong.role != "gradient"):
             return nodes[-1], "forward"
         if probe.failure and self.prober.probe_piece(piece.forward_only()).outcome == "bad":
             return nodes[-1], "forward"
@@ -147,7 +171,7 @@ class Locator:
         phase: Phase | None,
         cause: Probe | None = None,
     ) -> Located:
-        ops = self.cutter.graph.ops
+        ops, mismatch = self.cutter.graph.ops, (cause or probe).mismatch
         shown = [node for node in nodes if node == culprit or self.cutter.needs[node]]
         fault = Fault(
             op=None,
@@ -155,16 +179,16 @@ class Locator:
             slice=[ops[node].name for node in shown],
             symptom=probe.symptom,
             minimal=culprit is not None,
-            mismatch=(cause or probe).mismatch,
+            mismatch=mismatch,
+            largest_error=mismatch.passing_tolerance if mismatch else None,
             message=probe.failure.message if probe.failure else None,
             graph=[self._draw(node, node == culprit) for node in shown if len(shown) <= MOST_OPS_DRAWN],
         )
         if culprit is None:
             return Located(fault, nodes, None, probe)
         fault = replace(fault, op=ops[culprit].name, layer=ops[culprit].layer, source=ops[culprit].source)
-        if known := first_match(self.known, fault):
-            fault.known_reason = known.reason
-        return Located(fault, nodes, culprit, probe, cause, known)
+        pattern = None if cause else pattern_of(self.cutter, nodes, culprit, phase, probe)
+        return Located(fault, nodes, culprit, probe, cause, first_match(self.known, fault), pattern)
 
     def _draw(self, node: int, culprit: bool) -> SliceOp:
         graph = self.cutter.graph
@@ -176,38 +200,11 @@ class Locator:
         return SliceOp(graph.ops[node].name, drawn(self.cutter.needs[node]), drawn(used), culprit)
 
 
-def match_pattern(cutter: Cutter, pattern: Sequence[int], anchor: int, start: int) -> tuple[int, ...] | None:
-    """The nodes around `start` that are named and wired as `pattern` is around `anchor`."""
-    ops = cutter.graph.ops
-    if ops[start].name != ops[anchor].name:
-        return None
-    twin = {anchor: start}
-    order = [anchor]
-    for node in order:
-        for side in (cutter.producers, cutter.consumers):
-            for wanted in side(node):
-                if wanted in pattern and wanted not in twin:
-                    free = (n for n in side(twin[node]) if n not in twin.values())
-                    found = next((n for n in free if ops[n].name == ops[wanted].name), None)
-                    if found is None:
-                        return None
-                    twin[wanted] = found
-                    order.append(wanted)
-    return tuple(sorted(twin.values())) if len(twin) == len(pattern) else None
-
-
-def same_fault(first: Fault, second: Fault) -> bool:
-    keys = ("op", "phase", "slice", "symptom")
-    return first.op is not None and all(getattr(first, key) == getattr(second, key) for key in keys)
-
-
 def _add(findings: Findings, located: Located) -> Located:
     """Gives the entry that stands for it. At more places than a known failure allows, the fault is new."""
-    for earlier in findings.located:
-        if earlier.matched == located.matched and same_fault(earlier.fault, located.fault):
-            earlier.fault.occurrences += 1
-            if not earlier.known:
-                earlier.fault.known_reason = None
-            return earlier
+    for earlier in filter(located.is_same, findings.located):
+        earlier.fault.occurrences += 1
+        earlier.fault.largest_error = greatest(earlier.fault.largest_error, located.fault.largest_error)
+        return earlier
     findings.located.append(located)
     return located

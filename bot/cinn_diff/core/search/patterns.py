@@ -1,28 +1,22 @@
-"""Recognises a fault that was already told, so that its next case costs a probe and not a search.
+"""Recognises a fault that was located before, so that its next place costs a probe and not a search.
 
-A *pattern* is a located fault's slice without its data: which ops, how they are wired, and how they failed. A
-case shows a told fault when it holds the pattern and that part of it, run alone, fails in the same way.
+A *pattern* is a located fault's slice without its data: which ops, how they are wired, and how they failed.
 """
 
 from __future__ import annotations
 
 import itertools
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..faults.known_failures import KnownFault
 from ..graphs.cut import Cutter
 from ..judge.probe import Probe, Prober
 from ..judge.runs import Failure
 from ..results import Phase, Symptom
-from .locate import Located, Locator
 
 # With more places to try than this, a search is as cheap.
 MOST_TRIES = 3
 LONGEST_PATTERN = 5
-# How the message of a crash starts when the process ended, and did not merely raise.
-DIED = "The process "
 
 
 @dataclass(frozen=True)
@@ -33,67 +27,57 @@ class Pattern:
     culprit: int
     phase: Phase | None
     symptom: Symptom | None
-    # For a crash, its message; for a mismatch, whether it is in a gradient.
+    # For a crash, its signature; for a mismatch, whether it is in a gradient.
     sign: str | bool
 
 
-def pattern_of(cutter: Cutter, located: Located) -> Pattern | None:
-    """None for a fault that one probe could not confirm."""
-    nodes = located.nodes
-    if located.culprit is None or located.cause or len(nodes) > LONGEST_PATTERN:
+def pattern_of(
+    cutter: Cutter, nodes: Sequence[int], culprit: int, phase: Phase | None, probe: Probe
+) -> Pattern | None:
+    if len(nodes) > LONGEST_PATTERN:
         return None
-    return Pattern(
-        _names(cutter, nodes),
-        _wiring(cutter, nodes),
-        nodes.index(located.culprit),
-        located.fault.phase,
-        located.probe.symptom,
-        _sign(cutter, nodes, located.probe),
-    )
+    names, sign = tuple(cutter.graph.ops[node].name for node in nodes), _sign(cutter, nodes, probe)
+    return Pattern(names, _wiring(cutter, nodes), nodes.index(culprit), phase, probe.symptom, sign)
 
 
-class ToldLocator(Locator):
-    """Tries the told patterns before it searches."""
-
-    def __init__(
-        self,
-        told: Iterable[Pattern],
-        prober: Prober,
-        known: Sequence[KnownFault],
-        has_time: Callable[[], bool],
-    ) -> None:
-        super().__init__(prober, known, has_time)
-        self.told = sorted(told, key=lambda pattern: len(pattern.ops))
-
-    def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
-        places = (
-            (pattern, nodes)
-            for pattern in self.told
-            if _may_explain(pattern, evidence)
-            for nodes in _places(self.cutter, pattern, suspects)
-        )
-        for pattern, nodes in itertools.islice(places, MOST_TRIES):
-            probe = self.prober.probe(nodes)
-            if (probe.symptom, _sign(self.cutter, nodes, probe)) == (pattern.symptom, pattern.sign):
-                return self._describe(nodes, probe, nodes[pattern.culprit], pattern.phase)
-        return super().locate(suspects, evidence)
+def confirmed_place(
+    patterns: Iterable[Pattern], prober: Prober, suspects: Sequence[int], seen: Probe
+) -> tuple[Pattern, tuple[int, ...]] | None:
+    """Nodes that hold one of the patterns and, run alone, fail as it did."""
+    signs = (seen.failure.signature,) if seen.failure else (False, True)
+    alike = (pattern for pattern in patterns if pattern.sign in signs)
+    places = ((pattern, nodes) for pattern in alike for nodes in _places(prober.cutter, pattern, suspects))
+    for pattern, nodes in itertools.islice(places, MOST_TRIES):
+        probe = prober.probe(nodes)
+        if (probe.symptom, _sign(prober.cutter, nodes, probe)) == (pattern.symptom, pattern.sign):
+            return pattern, nodes
+    return None
 
 
-def is_told_crash(told: Iterable[Pattern], cutter: Cutter, failure: Failure) -> bool:
-    """Whether the graph holds a pattern that has failed with this message before."""
-    alike = (pattern for pattern in told if pattern.sign == without_numbers(failure.message))
+def has_failed_before(patterns: Iterable[Pattern], cutter: Cutter, failure: Failure) -> bool:
+    """Whether the graph holds a pattern that has failed in this way."""
+    alike = (pattern for pattern in patterns if pattern.sign == failure.signature)
     return any(next(_places(cutter, pattern, cutter.nodes), None) for pattern in alike)
 
 
-def without_numbers(message: str) -> str:
-    """One cause reads the same whatever the sizes in it."""
-    return re.sub(r"-?\b\d+\b(, -?\d+\b)*", "N", message)
-
-
-def _may_explain(pattern: Pattern, evidence: Probe) -> bool:
-    if evidence.failure:
-        return pattern.sign == without_numbers(evidence.failure.message)
-    return isinstance(pattern.sign, bool)
+def match_pattern(cutter: Cutter, pattern: Sequence[int], anchor: int, start: int) -> tuple[int, ...] | None:
+    """The nodes around `start` that are named and wired as `pattern` is around `anchor`."""
+    ops = cutter.graph.ops
+    if ops[start].name != ops[anchor].name:
+        return None
+    twin = {anchor: start}
+    order = [anchor]
+    for node in order:
+        for side in (cutter.producers, cutter.consumers):
+            for wanted in side(node):
+                if wanted in pattern and wanted not in twin:
+                    free = (n for n in side(twin[node]) if n not in twin.values())
+                    found = next((n for n in free if ops[n].name == ops[wanted].name), None)
+                    if found is None:
+                        return None
+                    twin[wanted] = found
+                    order.append(wanted)
+    return tuple(sorted(twin.values())) if len(twin) == len(pattern) else None
 
 
 def _places(cutter: Cutter, pattern: Pattern, suspects: Sequence[int]) -> Iterator[tuple[int, ...]]:
@@ -101,10 +85,6 @@ def _places(cutter: Cutter, pattern: Pattern, suspects: Sequence[int]) -> Iterat
     for nodes in itertools.product(*choices):
         if all(a < b for a, b in itertools.pairwise(nodes)) and _wiring(cutter, nodes) == pattern.wiring:
             yield nodes
-
-
-def _names(cutter: Cutter, nodes: Sequence[int]) -> tuple[str, ...]:
-    return tuple(cutter.graph.ops[node].name for node in nodes)
 
 
 def _wiring(cutter: Cutter, nodes: Sequence[int]) -> tuple[tuple[int, ...], ...]:
@@ -117,4 +97,4 @@ def _wiring(cutter: Cutter, nodes: Sequence[int]) -> tuple[tuple[int, ...], ...]
 def _sign(cutter: Cutter, nodes: Sequence[int], probe: Probe) -> str | bool:
     if probe.mismatch:
         return probe.mismatch.tensor in cutter.gradient_names(cutter.cut(nodes))
-    return without_numbers(probe.failure.message) if probe.failure else ""
+    return probe.failure.signature if probe.failure else ""

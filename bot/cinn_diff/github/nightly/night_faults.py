@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ...core.faults import key as keys
 from ...core.results import CANDIDATE_WRONG, Fault, ModelResult, Results
 from ...report.safe_text import one_line
 from ..rest.facts import NO_ATTEMPT, Attempt
@@ -21,7 +22,7 @@ MAX_TEXT = 120
 
 @dataclass(frozen=True)
 class FaultKey:
-    """Equal for one fault on two nights."""
+    """A fault's key as it is stored, with the row that shows it."""
 
     part: Part
     row: str
@@ -29,6 +30,13 @@ class FaultKey:
     phase: str | None = None
     symptom: str | None = None
     blame: str | None = None
+    error: str | None = None
+
+    def matches(self, other: FaultKey) -> bool:
+        ours, theirs = (
+            keys.FaultKey(it.op, it.phase, it.symptom, it.error, it.blame) for it in (self, other)
+        )
+        return (self.part, self.row) == (other.part, other.row) and ours.matches(theirs)
 
 
 @dataclass(frozen=True)
@@ -79,20 +87,24 @@ def compare_nights(before: NightState, commit: str, parts: Mapping[Part, JudgedP
             key, since, parts[key.part].attempt, _text(fault.test or fault.repro), _text(fault.case_label)
         )
 
-    fixed, still_open = [], []
+    fixed, still_open, seen = [], [], set(known)
     for old in before.faults:
-        row = rows.get((old.key.part, old.key.row))
-        if old.key in known or (old.key.part in parts and row is None):
-            # The config has accepted it, or has dropped its model.
+        now = old.key if old.key in shown else next(filter(old.key.matches, shown), None)
+        if now in seen:
+            # The config has accepted it, or it is one fault with an earlier one.
             continue
-        if old.key in shown:
-            still_open.append(tracked(old.key, old.since))
+        row = rows.get((old.key.part, old.key.row))
+        if old.key.part in parts and row is None:
+            # The config has dropped its model.
+            continue
+        if now:
+            seen.add(now)
+            still_open.append(tracked(now, old.since))
         elif row and _shows_fixed(row, old):
             fixed.append(old)
         else:
             still_open.append(old)
 
-    seen = {old.key for old in before.faults} | known
     failing_rows = {(old.key.part, old.key.row) for old in still_open}
     # A search that ran out of time names no op, and has not thereby found another fault.
     fresh = [key for key in shown if key not in seen and (key.op or (key.part, key.row) not in failing_rows)]
@@ -110,8 +122,7 @@ def _key(part: Part, row: ModelResult, fault: Fault) -> FaultKey:
     key = FaultKey(part, _text(row.name) or "")
     if fault.op is None:
         return replace(key, symptom=row.status if row.status in CANDIDATE_WRONG else "speed")
-    blame = _text(fault.guilty_pass or fault.stage)
-    return replace(key, op=_text(fault.op), phase=fault.phase, symptom=fault.symptom, blame=blame)
+    return FaultKey(part, key.row, **{name: _text(it) for name, it in keys.key_of(fault)._asdict().items()})
 
 
 def _shows_fixed(row: ModelResult, old: TrackedFault) -> bool:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...core.errors import CannotJudge
+from ...core.faults.key import key_of
 from ...core.graphs.cut import Piece
 from ...core.judge.runs import Failure
 from ...core.pipelines import STATIC, Pipeline
@@ -62,7 +63,7 @@ except Exception:
 @dataclass(frozen=True)
 class FaultOrder:
     runner: WorkerPieceRunner
-    case: Reproduction
+    reproduction: Reproduction
     located: Located
     with_dumps: bool
     # Whether each file is also run in a process of its own before it is offered.
@@ -104,10 +105,9 @@ class FaultFolders:
 
 def with_files(found: Diagnosis, order: FaultOrder, folders: FaultFolders) -> Diagnosis:
     """Trouble here costs the files, and never the verdict."""
-    fault, case = order.located.fault, order.case
-    failure = order.located.probe.failure
-    way = (fault.op, fault.phase, fault.symptom, *fault.slice, failure and failure.signature)
-    identity = (case.setup, case.candidate, found.blame.guilty_pass, found.blame.stage, way)
+    fault, reproduction = order.located.fault, order.reproduction
+    key = key_of(replace(fault, guilty_pass=found.blame.guilty_pass, stage=found.blame.stage))
+    identity = (reproduction.setup, reproduction.candidate, key)
     if not (files := folders.shared.get(identity)):
         try:
             files = _write_files(order, found.blame.guilty_pass, folders)
@@ -143,12 +143,14 @@ def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolde
     def final(path: Path) -> str:
         return str((folder / path.relative_to(draft)).relative_to(folders.out))
 
-    piece = order.runner.cutter.cut(order.case.nodes)
+    piece = order.runner.cutter.cut(order.reproduction.nodes)
     dumps = (
-        save_dumps(order.runner, piece, order.case.candidate, guilty_pass, draft) if order.with_dumps else []
+        save_dumps(order.runner, piece, order.reproduction.candidate, guilty_pass, draft)
+        if order.with_dumps
+        else []
     )
     files = Diagnosis(files=tuple(map(final, dumps)))
-    if write_reproducer(order.runner, order.case, draft, order.try_it):
+    if write_reproducer(order.runner, order.reproduction, draft, order.try_it):
         files = replace(files, repro=final(draft / REPRO))
         op = order.located.fault.op or "the slice"
         try:
@@ -164,8 +166,8 @@ def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolde
 
 
 def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
-    test = write_test(order.runner, order.case, order.located, folder)
-    if order.try_it and not _run(order.runner, order.case, test.path, test.pipeline):
+    test = write_test(order.runner, order.reproduction, order.located, folder)
+    if order.try_it and not _run(order.runner, order.reproduction, test.path, test.pipeline):
         for file in folder.glob(TEST_FILES):
             file.unlink()
         raise CannotJudge("as plain Paddle calls, it did not fail again in a fresh process")
@@ -173,10 +175,10 @@ def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
 
 
 def write_reproducer(
-    runner: WorkerPieceRunner, case: Reproduction, folder: Path, try_it: bool = True
+    runner: WorkerPieceRunner, reproduction: Reproduction, folder: Path, try_it: bool = True
 ) -> bool:
     """True when it was written and, if it was tried, showed the fault. One that did not is removed."""
-    inputs = runner.cutter.cut(case.nodes).inputs
+    inputs = runner.cutter.cut(reproduction.nodes).inputs
     sets = [each.feeds(inputs) for each in (runner.first_set, runner) if each]
     if len(usable := [feeds for feeds in sets if not isinstance(feeds, Failure)]) < len(sets):
         return False
@@ -196,12 +198,12 @@ def write_reproducer(
         for feeds in usable
     )
     write_call(replace(first, second=second[0] if second else None))
-    case.write(data)
+    reproduction.write(data)
     (folder / REPRO).write_text(SCRIPT)
 
     if (
         shows_fault := not try_it
-        or _run(runner, case, folder / REPRO, Pipeline(STATIC.name)) == EXIT_STATUS["bad"]
+        or _run(runner, reproduction, folder / REPRO, Pipeline(STATIC.name)) == EXIT_STATUS["bad"]
     ):
         for cache in list(data.rglob("__pycache__")):
             shutil.rmtree(cache)
@@ -211,8 +213,10 @@ def write_reproducer(
     return shows_fault
 
 
-def _run(runner: WorkerPieceRunner, case: Reproduction, script: Path, pipeline: Pipeline) -> int | None:
-    pool, deadlines = runner.pool, case.setup.deadlines
+def _run(
+    runner: WorkerPieceRunner, reproduction: Reproduction, script: Path, pipeline: Pipeline
+) -> int | None:
+    pool, deadlines = runner.pool, reproduction.setup.deadlines
     # The baseline, the candidate and its control each have their own deadlines inside it.
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
     child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), pool.scratch)

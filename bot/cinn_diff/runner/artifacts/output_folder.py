@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import hashlib
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ...core.errors import CannotJudge
 from ...core.results import Fault, Results
-from ...core.rows.case_row import fault_identity
+from ...core.rows.case_row import told_once
 from ...core.rows.coverage import bare_name
-from ...formats.atomic_write import write_atomically
+from ...formats.atomic_write import locked_folder, write_atomically
 from ...formats.results_file import write_results
 from ...report.report_files import write_report_folder
 from ..processes.worker_log import Log
@@ -36,19 +34,14 @@ def claim_output(out: Path, keep: bool = False) -> Iterator[None]:
 
     `keep` leaves them, for a run that builds on them.
     """
-    out.mkdir(parents=True, exist_ok=True)
-    # The folder itself is locked, so that no lock file is left in it.
-    descriptor = os.open(out, os.O_RDONLY)
-    try:
+    with ExitStack() as stack:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(locked_folder(out, wait=False))
         except BlockingIOError:
             raise CannotJudge(f"Another run is writing to {out}. Give this one its own --out.") from None
         for name in () if keep else REPORTS:
             (out / name).unlink(missing_ok=True)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def write_reports(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
@@ -84,7 +77,7 @@ def row_folder(out: Path, name: str) -> Path:
 
 def fault_folder(row: Path, fault: Fault) -> Path:
     """For a fault of a row of cases. It is named by its case too, so that no two shards use one folder."""
-    key = repr((fault_identity(fault), fault.case_label)).encode()
+    key = repr((told_once(fault), fault.case_label)).encode()
     return (
         row
         / f"fault-{int(hashlib.sha256(key).hexdigest(), 16) % 10**6:06}-{bare_name(fault.op or 'unknown')}"

@@ -18,7 +18,7 @@ from ..processes.piece_runner import Setup, WorkerPieceRunner
 from ..processes.worker_client import Deadlines
 from ..processes.worker_pool import open_pool
 
-CASE = "case.json"
+SETTINGS = "case.json"
 # As `git bisect run` reads them.
 EXIT_STATUS = {"good": 0, "bad": 1, "unusable": 125}
 
@@ -31,11 +31,11 @@ class Reproduction:
     rules: Rules
 
     def write(self, folder: Path) -> None:
-        (folder / CASE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1))
+        (folder / SETTINGS).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1))
 
     @classmethod
     def read(cls, folder: Path) -> Reproduction:
-        data = json.loads((folder / CASE).read_text())
+        data = json.loads((folder / SETTINGS).read_text())
         if data["version"] != VERSION:
             raise CannotJudge(f"{folder} was written by another version of cinn-diff; run its own repro.py.")
         setup, rules = data["setup"], data["rules"]
@@ -57,18 +57,18 @@ def _pipeline(data: dict[str, Any]) -> Pipeline:
 
 
 def reproduce(folder: Path) -> int:
-    case = Reproduction.read(folder)
+    reproduction = Reproduction.read(folder)
     (call,) = read_calls(folder)
     cutter = Cutter(read_graph(folder), call.training)
     with open_pool(sys.executable) as pool:
-        pool.worker("baseline", case.setup.baseline, case.setup.device).start()
-        pool.worker("candidate", case.candidate, case.setup.device).start()
-        runner = WorkerPieceRunner(pool, case.setup, cutter, call)
+        pool.worker("baseline", reproduction.setup.baseline, reproduction.setup.device).start()
+        pool.worker("candidate", reproduction.candidate, reproduction.setup.device).start()
+        runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call)
         if call.second:
-            runner = WorkerPieceRunner(pool, case.setup, cutter, call.second, first_set=runner)
-        probe = Prober(runner, cutter, case.candidate, case.rules).probe(case.nodes)
-    ops = " -> ".join(cutter.graph.ops[node].name for node in case.nodes)
-    print(f"{ops}: {case.setup.baseline.name} against {case.candidate.name}")
+            runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call.second, first_set=runner)
+        probe = Prober(runner, cutter, reproduction.candidate, reproduction.rules).probe(reproduction.nodes)
+    ops = " -> ".join(cutter.graph.ops[node].name for node in reproduction.nodes)
+    print(f"{ops}: {reproduction.setup.baseline.name} against {reproduction.candidate.name}")
     print(_explain(probe))
     return EXIT_STATUS[probe.outcome]
 

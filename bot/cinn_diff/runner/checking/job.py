@@ -6,21 +6,19 @@ A run has one for each GPU, or for each two cores. Job.do is the whole story of 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...core.faults.known_failures import ANY_FAULT
-from ...core.results import CANDIDATE_WRONG, Environment, ModelResult
+from ...core.results import Environment, ModelResult
 from ...core.rows.coverage import exercised_ops
 from ...core.rows.model_row import (
-    RowEvidence,
-    Standing,
     base_faults_as_known,
     build_rows,
     can_be_timed,
-    decide,
+    fails_alike,
 )
 from ..artifacts.fault_files import FaultFolders, SharedFiles
 from ..artifacts.output_folder import clear_row_folder, keep_log, row_folder
@@ -29,7 +27,9 @@ from ..planning.tasks import Task
 from ..processes.devices import Turns
 from ..processes.worker_log import Log
 from ..processes.worker_pool import WorkerPool, open_pool
-from .model_check import RowCheck, checking, identify
+from .call_check import Search
+from .model_check import capturing, identify
+from .row_check import RowCheck
 from .timing import time_row
 
 # Paddle keeps something of every program that it has traced, so a worker gets slower and larger as it goes.
@@ -71,50 +71,36 @@ class Job:
 
     def do(self, task: Task) -> Done:
         """Gathers all the evidence, and only then builds the rows."""
-        plan, base_environment = self.plan, None
+        plan = self.plan
         folders = [row_folder(plan.out, name) for name in task.rows]
         for folder in folders:
             clear_row_folder(folder)
             plan.shared.forget(folder)
-        self.pool.log = Log()
+        self.start()
         compiles = itertools.count(1)
         self.pool.on_compile = lambda: plan.on_compile(task, next(compiles))
-        if self._tasks_done and self._tasks_done % TASKS_PER_WORKER == 0:
-            for pool in filter(None, (self.pool, self.base_pool)):
-                pool.close()
-        self._tasks_done += 1
         with ExitStack() as captures:
             captures.callback(setattr, self.pool, "on_compile", lambda: None)
             with self.turns.together():
                 environment = identify(task, self.pool)
-                head = captures.enter_context(checking(task, self.pool, plan.budget))
-                base: list[RowCheck | None] = [None] * len(head)
-                failing = any(decide(row.evidence).judgement.status in CANDIDATE_WRONG for row in head)
-                judge_base = plan.base_for_all or failing
-                timed = [task.model.speed.enabled and can_be_timed(row.evidence) for row in head]
-                if self.base_pool and (judge_base or any(timed)):
-                    self.base_pool.log = self.pool.log
-                    base_environment = identify(task, self.base_pool)
-                    excusing = self.may_excuse(task, [row.evidence for row in head])
-                    # With every fault excused, the search on the base does not stop before it has them all.
-                    asked = replace(task, excused=(ANY_FAULT,)) if excusing else task
-                    base = list(
-                        captures.enter_context(checking(asked, self.base_pool, plan.budget, judge_base))
-                    )
-                    old = [
-                        it for row in base if row and excusing for it in base_faults_as_known(row.evidence)
-                    ]
-                    if old:
-                        again = checking(replace(task, excused=tuple(old)), self.pool, plan.budget)
-                        head = captures.enter_context(again)
+                head, base = captures.enter_context(
+                    self.examining(task, Search(plan.budget), plan.base_for_all)
+                )
                 for row, folder in zip(head, folders, strict=True):
-                    row.diagnose(plan.budget, FaultFolders(plan.out, folder, plan.shared))
-            for row, on_base in zip(head, base, strict=True):
-                row.evidence.has_base = self.base_pool is not None
-                row.evidence.base = on_base.evidence if on_base and judge_base else None
-                if task.model.speed.enabled and can_be_timed(row.evidence):
-                    with self.turns.alone():
-                        row.evidence.timing = time_row(row, on_base, task.model.speed)
+                    files = FaultFolders(plan.out, folder, plan.shared)
+                    row.evidence.diagnoses = [
+                        row.diagnose(located, row.blame(located, plan.budget), files)
+                        for located in ([] if row.evidence.is_excused_whole else row.evidence.located)
+                    ]
+                timed = [task.model.speed.enabled and can_be_timed(row.evidence) for row in head]
+                if self.base_pool and any(timed) and not base:
+                    base = captures.enter_context(capturing(task, self.base_pool))
+                base_environment = identify(task, self.base_pool) if self.base_pool and base else None
+            for place in itertools.compress(itertools.count(), timed):
+                with self.turns.alone():
+                    head[place].evidence.timing = time_row(
+                        head[place], base[place] if base else None, task.model.speed
+                    )
         keep_log(folders[0], self.pool.log)
         evidence = [row.evidence for row in head]
         calls = (pair for row in head for pair in zip(row.checks, row.evidence.calls, strict=True))
@@ -127,10 +113,46 @@ class Job:
             exercised,
         )
 
-    def may_excuse(self, task: Task, rows: Sequence[RowEvidence]) -> bool:
-        """Whether there are new faults that the base branch's Paddle could excuse by having them too."""
-        failing = any(decide(row).standing == Standing.FAILED and row.located for row in rows)
-        return bool(task.model.excuse_base_faults and self.base_pool and failing)
+    @contextmanager
+    def examining(
+        self, task: Task, search: Search, base_for_all: bool = False
+    ) -> Iterator[tuple[list[RowCheck], list[RowCheck]]]:
+        """Judges and searches a model's rows. Gives them, and the base's if those were needed."""
+        with ExitStack() as captures:
+            head, base = captures.enter_context(capturing(task, self.pool)), []
+            only_judge = replace(search, budget=None, exhaustive=True)
+            for row in head:
+                row.evidence.has_base = self.base_pool is not None
+                row.gather(only_judge if self.base_pool else search)
+            if self.base_pool and (base_for_all or any(row.evidence.is_wrong for row in head)):
+                base = captures.enter_context(capturing(task, self.base_pool))
+                for row, on_base in zip(head, base, strict=True):
+                    on_base.gather(only_judge)
+                    row.evidence.base = on_base.evidence
+                    row.evidence.is_as_on_base = fails_alike(row.evidence, on_base.evidence)
+                    if row.evidence.is_wrong and not row.evidence.is_excused_whole:
+                        _search_both(row, on_base, search)
+            yield head, base
+
+    def start(self, weight: int = 1) -> None:
+        """Comes before each task. It opens a new log, and now and then replaces the workers."""
+        log, pools = Log(), list(filter(None, (self.pool, self.base_pool)))
+        if self._tasks_done >= TASKS_PER_WORKER:
+            self._tasks_done = 0
+            for pool in pools:
+                pool.close()
+        self._tasks_done += weight
+        for pool in pools:
+            pool.log = log
+
+
+def _search_both(row: RowCheck, on_base: RowCheck, search: Search) -> None:
+    excusing = row.evidence.spec.excuse_base_faults
+    if not row.evidence.is_as_on_base:
+        # What is excused must not depend on the budget.
+        budget = SearchBudget(math.inf) if excusing else search.budget
+        on_base.gather(replace(search, budget=budget, exhaustive=True))
+    row.gather(replace(search, excused=base_faults_as_known(on_base.evidence)) if excusing else search)
 
 
 @contextmanager

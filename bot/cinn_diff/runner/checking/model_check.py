@@ -6,23 +6,24 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from ...core.judge.runs import Failure
 from ...core.results import Environment, Results
-from ...core.rows.model_row import RowEvidence, Standing
+from ...core.rows.model_row import RowEvidence
 from ...core.search.eager_difference import Difference
-from ...wire.capture_files import Call, ModelFacts, read_calls, read_facts, read_graph
+from ...wire.capture_files import ModelFacts, read_calls, read_facts, read_graph
 from ...wire.requests import Capture, CheckPipeline, Identify
-from ..artifacts.fault_files import FaultFolders
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.stopping import Stopped
 from ..processes.worker_environment import flag_notes
 from ..processes.worker_pool import WorkerPool, open_pool
-from .call_check import CallCheck, EagerView
+from .call_check import CallCheck, Search
+from .replay_check import EagerView
+from .row_check import RowCheck
 from .script_capture import capture_script
 
 MOST_REASONS = 3
@@ -30,57 +31,6 @@ TRAINING_GRAPH = (
     "The script ran a training graph, of which only the outputs were compared. Its evaluation graph is seen "
     "only if it comes within the first steps."
 )
-
-
-@dataclass
-class RowCheck:
-    """A row's evidence so far, and the means to gather more while its capture lasts."""
-
-    evidence: RowEvidence
-    # One for each of the evidence's calls.
-    checks: list[CallCheck] = field(default_factory=list)
-    # Every call that was captured for the row, checked or not.
-    calls: list[Call] = field(default_factory=list)
-
-    def add(self, check: CallCheck, budget: SearchBudget) -> None:
-        with self._counting():
-            self._add(check, budget)
-            own = self.evidence.calls[-1]
-            if own.standing <= Standing.KNOWN and (second := check.second_set()):
-                self._add(second, budget)
-            wanted = own.judgement.drifts and check.task.model.second_set
-            if (
-                wanted
-                and self.evidence.calls[-1].standing <= Standing.KNOWN
-                and (small := check.with_small_inputs())
-            ):
-                self._add(small, budget)
-
-    def _add(self, check: CallCheck, budget: SearchBudget) -> None:
-        self.checks.append(check)
-        self.evidence.calls.append(check.check(budget))
-
-    def has_given_up_on(self, call: Call) -> bool:
-        """A graph that failed at one step has nothing more to say at the next."""
-        return any(
-            check.call.folder == call.folder and result.standing >= Standing.UNJUDGED
-            for check, result in zip(self.checks, self.evidence.calls, strict=True)
-        )
-
-    def diagnose(self, budget: SearchBudget, folders: FaultFolders) -> None:
-        pairs = zip(self.checks, self.evidence.calls, strict=True)
-        found_by = {id(located): check for check, result in pairs for located in result.findings.located}
-        with self._counting():
-            self.evidence.diagnoses = [
-                found_by[id(located)].diagnose(located, budget, folders) for located in self.evidence.located
-            ]
-
-    @contextmanager
-    def _counting(self) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        self.evidence.seconds += time.monotonic() - start
-        self.evidence.probes = sum(check.prober.count for check in self.checks)
 
 
 def identify(task: Task, pool: WorkerPool) -> Environment | None:
@@ -105,10 +55,17 @@ def missing_paddle(python: str, results: Results, tasks: Sequence[Task]) -> str 
 
 
 @contextmanager
-def checking(
-    task: Task, pool: WorkerPool, budget: SearchBudget, judge: bool = True
-) -> Iterator[list[RowCheck]]:
-    """One entry for each row. The capture lasts until the block ends. Unjudged, it serves only for timing."""
+def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[list[RowCheck]]:
+    """As `capturing`, with each row judged and searched."""
+    with capturing(task, pool) as rows:
+        for row in rows:
+            row.gather(Search(budget))
+        yield rows
+
+
+@contextmanager
+def capturing(task: Task, pool: WorkerPool) -> Iterator[list[RowCheck]]:
+    """One entry for each row. The capture lasts until the block ends."""
     folder = pool.new_folder()
     try:
         start = time.monotonic()
@@ -141,14 +98,8 @@ def checking(
             if call.training and not task.may_train:
                 call.training = False
                 row.evidence.notes.append(TRAINING_GRAPH)
-            row.calls.append(call)
-            if not judge:
-                row.checks.append(check := CallCheck(task, pool, graphs(call.folder), call))
-                if check.graph.draws:
-                    check.runner.record_draws()
-            elif not row.has_given_up_on(call):
-                in_row = task.in_row(task.rows[call.row])
-                row.add(CallCheck(in_row, pool, graphs(call.folder), call, view(call.row)), budget)
+            in_row = task.in_row(task.rows[call.row])
+            row.captured.append(CallCheck(in_row, pool, graphs(call.folder), call, view(call.row)))
         yield rows
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -17,7 +17,7 @@ from ...wire.requests import Identify, Request, StartTiming, TimeSteps
 from ..processes.worker_environment import LAUNCH_BLOCKING
 from ..processes.worker_pool import Role
 from .call_check import CallCheck
-from .model_check import RowCheck
+from .row_check import RowCheck
 
 # A round of fast steps repeats them for about this long, so that the clock's grain does not matter.
 ROUND_SECONDS = 0.01
@@ -84,7 +84,7 @@ def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> S
     on_gpu = not isinstance(where, Failure) and where.device == "gpu"
     baseline, candidate = Side("baseline", graphs, on_gpu), Side("candidate", graphs, on_gpu)
     on_base = None
-    if base and base.checks and len(_distinct_graphs(base)) == len(graphs):
+    if base and base.captured and len(_distinct_graphs(base)) == len(graphs):
         on_base = Side("candidate", _distinct_graphs(base), on_gpu)
     try:
         candidate.start_afresh()
@@ -135,9 +135,10 @@ def _add_rounds(sides: list[Side], rounds: int) -> None:
 
 def _distinct_graphs(checked: RowCheck) -> list[CallCheck]:
     """Those of one process: the ranks of a distributed script run side by side."""
-    process = checked.checks[0].call.folder.parent
-    return list(
-        {
-            e.call.folder: e for e in checked.checks if e.call.folder.parent == process and not e.first_set
-        }.values()
-    )
+    process = checked.captured[0].call.folder.parent
+    graphs = list({e.call.folder: e for e in checked.captured if e.call.folder.parent == process}.values())
+    for check in graphs:
+        # The base branch's row may be here only to be timed.
+        if check.graph.draws and not checked.checks:
+            check.runner.record_draws()
+    return graphs

@@ -80,6 +80,7 @@ def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
             (s.environment.paddle, s.environment.commit) for s in shards if s.environment.paddle
         },
         "options": {tuple(sorted(shard.overrides.items())) for shard in shards},
+        "model or calls files": {tuple(sorted(shard.file_digests.items())) for shard in shards},
         "changes": {str(changed_ops_of(shard)) for shard in shards},
         "origins": {tuple(sorted(shard.origin.items())) for shard in shards},
     }

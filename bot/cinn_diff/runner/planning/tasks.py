@@ -11,9 +11,11 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from ...core.faults.known_failures import KnownFault
+from ...cases.traced import names_of
+from ...core.faults.known_failures import KnownFault, place_in_series
 from ...core.judge.compare import DEFAULT_TOLERANCES, Tolerance
 from ...core.judge.probe import Rules
 from ...core.names import name_matches
@@ -45,13 +47,16 @@ class Task:
     captured: Path | None = None
     # For a model that is made of cases.
     cases: CaseSupply | None = None
+    # How many of them each series has, in all shards.
+    drawn: tuple[tuple[str, int], ...] = ()
+    # The patterns of the model's `skip` that name none of its cases or files.
+    idle_skips: tuple[str, ...] = ()
     # Why it is not run.
     skip: str | None = None
-    # The suite's known failures, and the faults that are excused because the base has them too.
+    # The suite's known failures.
     known_failures: tuple[KnownFault, ...] = ()
-    excused: tuple[KnownFault, ...] = ()
-    # While some of its cases are checked: their labels.
-    case_labels: tuple[str, ...] = ()
+    # While some of its cases are checked: the names of each.
+    case_names: tuple[tuple[str, ...], ...] = ()
 
     @property
     def source(self) -> SourceKind:
@@ -81,11 +86,15 @@ class Task:
         tolerances = {dtype: self._tolerance(dtype, coarse) for dtype in DEFAULT_TOLERANCES}
         return Rules(tolerances, self.model.noise, coarse)
 
+    @cached_property
+    def known_in_rows(self) -> list[KnownFault]:
+        entries = (*(entry.fault for entry in self.model.known_failure), *self.known_failures)
+        return [entry for entry in entries if entry.holds_in(self.rows, self.model.candidate)]
+
     @property
     def known(self) -> list[KnownFault]:
         """The entries that hold in all of its rows and cases."""
-        entries = (*(entry.fault for entry in self.model.known_failure), *self.known_failures, *self.excused)
-        return [entry for entry in entries if entry.holds_in(self.rows, self.case_labels)]
+        return [found for entry in self.known_in_rows if (found := entry.for_cases(self.case_names))]
 
     def in_row(self, row: str) -> Task:
         return replace(self, rows=(row,))
@@ -132,6 +141,8 @@ class Task:
             bool(model.amp),
             model.speed.gates,
             must_train=model.mode == "train",
+            must_rewrite=not self.source.is_cases,
+            excuse_base_faults=model.excuse_base_faults,
             min_compiled_share=model.min_compiled_share,
         )
 
@@ -166,24 +177,51 @@ def tasks_for(
     kind, written = model.source_kind, model.source[1]
     target = str(root / os.path.expanduser(written)) if kind.is_path else written
     if kind.is_cases:
-        supply = supply_for(model, Path(target), changed_ops, shard)
-        task = Task(model, root, target, (model.name,), cases=supply, skip=skip_reason(model))
-        settled: dict[str, object] = {"mode": "train" if task.may_train else "eval"}
-        if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
-            settled["timeout"] = CASE_TIMEOUTS
-        task = replace(task, model=model.model_copy(update=settled))
-        if task.skip:
-            # Every shard shares its cases, but only one may give its row.
-            return [replace(task, cases=None)] if not shard or shard[0] == 1 else []
-        return [task] if supply.planned or supply.problem else []
+        return _case_tasks(
+            Task(model, root, target, (model.name,), skip=skip_reason(model)), changed_ops, shard
+        )
     samples = _samples(kind, root, os.path.expanduser(written)) if model.is_glob else {}
     if not samples or os.path.exists(target):
         return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=skip_reason(model))]
+    rows = {sample: f"{model.name}[{sample}]" for sample in samples}
+    idle = _idle_skips(model, [*rows, *rows.values()])
     return [
-        Task(model, root, path, tuple(model.sized_rows(name)), skip=skip_reason(model, sample, name))
-        for sample, path in samples.items()
-        for name in [f"{model.name}[{sample}]"]
+        Task(
+            model,
+            root,
+            samples[it],
+            tuple(model.sized_rows(row)),
+            idle_skips=idle,
+            skip=skip_reason(model, it, row),
+        )
+        for it, row in rows.items()
     ]
+
+
+def _case_tasks(task: Task, changed_ops: Sequence[str] | None, shard: tuple[int, int] | None) -> list[Task]:
+    model, (number, count) = task.model, shard or (1, 1)
+    settled: dict[str, object] = {"mode": "train" if task.may_train else "eval"}
+    if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
+        settled["timeout"] = CASE_TIMEOUTS
+    task = replace(task, model=model.model_copy(update=settled))
+    if task.skip:
+        # Every shard shares its cases, but only one may give its row.
+        return [task] if number == 1 else []
+    whole = supply_for(model, Path(task.target), changed_ops, None)
+    batches = list(whole.batches)
+    share = batches[number - 1 :: count]
+    supply = replace(whole, batches=iter(share), planned=sum(map(len, share)))
+    names = [name for batch in batches for plan in batch for name in names_of(plan)]
+    drawn = {series: index + 1 for series, index in map(place_in_series, names) if series}
+    # The cases of `ops: changed` are others for each change.
+    idle = () if model.ops == "changed" else _idle_skips(model, names)
+    task = replace(task, cases=supply, drawn=tuple(drawn.items()), idle_skips=idle)
+    return [task] if supply.planned or supply.problem else []
+
+
+def _idle_skips(model: ModelConfig, names: Sequence[str]) -> tuple[str, ...]:
+    patterns = model.skip if isinstance(model.skip, dict) else ()
+    return tuple(it for it in patterns if not any(name_matches(name, it) for name in names))
 
 
 def _samples(kind: SourceKind, root: Path, pattern: str) -> dict[str, str]:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
+import os
+import re
 import shutil
 import time
 import weakref
@@ -15,6 +18,7 @@ from ...core.graphs.cut import Cutter, Piece, readings
 from ...core.graphs.packing import pack
 from ...core.judge.runs import Failure, Jitter, Run
 from ...core.pipelines import STATIC, Pipeline
+from ...wire.address_space import address_space_left
 from ...wire.capture_files import TENSORS, Call
 from ...wire.requests import COMPILE_LOG, Answer, Draws, RecordDraws, Replay, Request, Workload
 from ...wire.tensors import Stored, StoredTensors, append_tensor
@@ -23,6 +27,8 @@ from .worker_pool import Role, WorkerPool
 
 # Intermediate values are read this many nodes at a time, which bounds the memory that they take.
 TRACE_NODES = 128
+SMALL_ELEMENTS = 1 << 22
+REFUSED = re.compile("ResourceExhausted|bad_alloc|Fail to alloc memory|MemoryError")
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class WorkerPieceRunner:
         self._traces: list[Run] = []
         self._kept: list[_Scratch] = []
         self._slowest_baseline = 0.0
+        self._refusal_repeats = False
         # A failure that is already known to repeat is not brought about again: each may cost a new process.
         self.is_expected: Callable[[Failure], bool] = lambda failure: False
         self._expected_failures: dict[object, Run] = {}
@@ -103,19 +110,13 @@ class WorkerPieceRunner:
         workload = self.workload(fed, candidate or self.setup.baseline, scratch.path)
         if isinstance(workload, Failure):
             return [Run(failure=workload)] * len(pieces)
-        feeds, earlier = (
-            {
-                new: given[old]
-                for new, old in zip(packed.piece.inputs, fed.inputs, strict=True)
-                if old in given
-            }
-            for given in (workload.feeds, workload.earlier)
-        )
-        at_cuts = frozenset(
-            new for new in packed.piece.inputs if packed.value_origins[new] in workload.at_cuts
-        )
+        origins = dict(zip(packed.piece.inputs, fed.inputs, strict=True))
         workload = replace(
-            workload, piece=packed.piece, feeds=feeds, earlier=earlier, at_cuts=at_cuts, packed=tuple(pieces)
+            workload,
+            piece=packed.piece,
+            feeds={new: workload.feeds[old] for new, old in origins.items()},
+            at_cuts=frozenset(new for new, old in origins.items() if old in workload.at_cuts),
+            packed=tuple(pieces),
         )
         answer = self.ask("candidate" if candidate else "baseline", workload.pipeline, Replay(workload))
         if isinstance(answer, Failure):
@@ -144,6 +145,10 @@ class WorkerPieceRunner:
             return self._expected_failures[key]
         # The first set has shown whether a build repeats itself.
         run = self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
+        if self._asked_for_too_much(run.failure) and not self._refusal_repeats:
+            run = self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
+        if run.failure and self._asked_for_too_much(run.failure):
+            run.failure, self._refusal_repeats = replace(run.failure, kind="crash"), True
         if run.failure and self.is_expected(run.failure):
             self._expected_failures[key] = run
         return run
@@ -191,7 +196,7 @@ class WorkerPieceRunner:
         """The piece with the baseline's values at its cuts."""
         feeds = self.feeds(piece.inputs)
         # A build that keeps its first input is wrong only on a later one. Weights may be compiled in.
-        data = [value for value in piece.inputs if not self.cutter.graph.values[value].parameter]
+        data = [v for v in piece.inputs if piece.ops and not self.cutter.graph.values[v].parameter]
         earlier = self.first_set.feeds(data) if self.first_set and pipeline != self.setup.baseline else {}
         if isinstance(feeds, Failure):
             return feeds
@@ -213,6 +218,14 @@ class WorkerPieceRunner:
 
     def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
         return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
+
+    def _asked_for_too_much(self, failure: Failure | None) -> bool:
+        """A wrong size makes a compiler ask for terabytes. No machine lacks room for so small a graph."""
+        if not (failure and failure.kind == "memory" and REFUSED.search(f"{failure.message} {failure.log}")):
+            return False
+        elements = sum(math.prod(map(abs, value.shape)) for value in self.cutter.graph.values)
+        fed = sum(math.prod(at.shape) for at in self.call.feeds.values())
+        return elements + fed < SMALL_ELEMENTS and address_space_left(os.getpid()) == math.inf
 
     def _trace_further(self) -> Failure | None:
         if self._traces and self._traces[-1].failure:

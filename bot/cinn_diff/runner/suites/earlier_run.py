@@ -7,7 +7,6 @@ failures and `skip` may have changed, and then no row that they could affect is 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -68,7 +67,10 @@ def rows_to_keep(
     }
     stale: set[str] = set()
     for task in tasks:
-        if not task.skip and all(name in rows and not IS_DUE[again](rows[name]) for name in task.rows):
+        edited = earlier.file_digests.get(task.rows[0]) != planned.file_digests.get(task.rows[0])
+        if not (task.skip or edited) and all(
+            name in rows and not IS_DUE[again](rows[name]) for name in task.rows
+        ):
             kept.update({name: rows[name] for name in task.rows})
         else:
             stale.update(row_folder(out, name).name for name in task.rows)
@@ -77,14 +79,7 @@ def rows_to_keep(
         """Rows share the files of a fault, and the folder that holds them may now be written anew."""
         return fault.without_files() if any(Path(it).parts[0] in stale for it in fault.paths) else fault
 
-    return {
-        name: replace(
-            row,
-            first_failing_op=row.first_failing_op and own_files(row.first_failing_op),
-            other_faults=list(map(own_files, row.other_faults)),
-        )
-        for name, row in kept.items()
-    }
+    return {name: row.with_faults(list(map(own_files, row.faults))) for name, row in kept.items()}
 
 
 def _identify(python: str, task: Task) -> Environment:

@@ -22,6 +22,7 @@ from ...report.terminal import print_summary
 from ..artifacts.output_folder import claim_output, write_reports
 from ..checking.job import Done, RunPlan
 from ..checking.model_check import missing_paddle
+from ..planning.file_digests import file_digests
 from ..planning.search_budget import SearchBudget
 from ..planning.selection import choose_models, choose_tasks
 from ..planning.shards import shard_of
@@ -90,6 +91,7 @@ def run_suite(options: RunOptions, show_progress: ShowProgress) -> Results:
         if (rows := sum(len(task.rows) for task in tasks)) > MAX_ROWS:
             raise CannotJudge(f"{options.config}: {too_many_rows(rows)}")
         results = _empty_results(config, selected, options)
+        results.file_digests = file_digests(selected, root)
         results.notes += _set_up_notes(config, root, tasks, options)
         results.notes += [_nothing_to_sweep(options.changed_ops)] if idle else []
         if options.again:
@@ -176,6 +178,10 @@ def _set_up_notes(config: Config, root: Path, tasks: Sequence[Task], options: Ru
         notes.append(f"There are no known failures yet: {path} does not exist. `cinn-diff accept` writes it.")
     if not options.base_python and any(task.model.excuse_base_faults for task in tasks):
         notes.append("excuse_base_faults excused nothing, because no base Paddle was given.")
+    for name, pattern in dict.fromkeys((task.model.name, it) for task in tasks for it in task.idle_skips):
+        notes.append(
+            f"The pattern `{pattern}` under `skip` matches nothing in `{name}`. Correct or remove it."
+        )
     return notes
 
 

@@ -20,7 +20,7 @@ from ...core.rows.model_row import unjudged_row
 from ...wire.requests import ListRules
 from ..artifacts.output_folder import clear_row_folder, row_folder
 from ..cases.batch import check_batch
-from ..cases.shared_row import CaseRun
+from ..cases.shared_row import SharedRow
 from ..checking.job import Done, Job, RunPlan, open_job
 from ..planning.tasks import Task
 from ..processes.devices import Turns, claim_gpu, job_count, visible_gpus
@@ -63,7 +63,7 @@ class Suite:
         ]
         self._place = {row.name: place for place, row in enumerate(results.models)}
         self._case_runs = {
-            task: CaseRun(task, task.cases, partial(self._record, task, Done([])))
+            task: SharedRow(task, task.cases, partial(self._record, task, Done([])))
             for task in self._tasks
             if task.cases
         }
@@ -158,7 +158,7 @@ def _ops_with_rules(job: Job, task: Task) -> list[str] | None:
     return None if isinstance(answer, Failure) else answer
 
 
-def _do(job: Job, task: Task, run: CaseRun | None, batch: Sequence[Plan]) -> Done:
+def _do(job: Job, task: Task, run: SharedRow | None, batch: Sequence[Plan]) -> Done:
     """Whatever goes wrong with one model, the others still run."""
     try:
         return check_batch(run, job, batch) if run else job.do(task)

@@ -18,8 +18,8 @@ from paddle.autograd.backward_utils import ValueSet
 from ...cases.case import BuiltCase, Case, Packaging, Ref, Rejected, Step
 from ...cases.plans import Plan, with_known_sizes
 from ...cases.traced import CallPlan, too_large
-from ...core.arrays import Array, has_number
-from ...core.search.patterns import without_numbers
+from ...core.arrays import Array
+from ...core.names import without_numbers
 from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
 from .. import random_ops
 from ..device import on_gpu
@@ -29,6 +29,7 @@ from .calling import run_case, run_step
 # Their results are whatever the memory held.
 UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
 LONGEST_REASON = 120
+CUDA_ERROR = re.compile(r"CUDA (Driver )?error|cudaError", re.IGNORECASE)
 
 
 def build_cases(request: BuildCases, enter: Callable[[Stage], None]) -> None:
@@ -85,28 +86,27 @@ def _vetted(case: Case, training: bool) -> BuiltCase:
             for given in case.inputs
         ]
         outputs = run_case(case, [leaf.clone() for leaf in leaves])
-        informative = any(has_number(output.numpy()) for output in outputs)
     if training:
         reached = _reached_by_gradients(leaves, outputs)
         inputs = (replace(given, frozen=not live) for given, live in zip(case.inputs, reached, strict=True))
         case = replace(case, inputs=tuple(inputs))
     if any(given.unknown for given in case.inputs):
         with suppress(Rejected):
-            return _traced(case, informative)
-    return _traced(with_known_sizes(case), informative)
+            return _traced(case)
+    return _traced(with_known_sizes(case))
 
 
 def _reached_by_gradients(leaves: list[Any], outputs: list[Any]) -> list[bool]:
     """Where eager mode defines no gradient, or has no kernel for it, none is asked of the compiler."""
     wanted = [leaf for leaf in leaves if not leaf.stop_gradient]
     live = [y for y in outputs if not y.stop_gradient and (y.is_floating_point() or y.is_complex())]
-    with suppress(Exception):
+    with suppress(Rejected), _rejecting("eager mode"):
         found = iter(paddle.grad(live, wanted, allow_unused=True) if live else [None] * len(wanted))
         return [not leaf.stop_gradient and next(found) is not None for leaf in leaves]
     return [False] * len(leaves)
 
 
-def _traced(case: Case, informative: bool) -> BuiltCase:
+def _traced(case: Case) -> BuiltCase:
     with _rejecting("tracing"), _new_program() as program:
         fed = [
             _data(f"x{index}", given.declared_shape, given.dtype) for index, given in enumerate(case.inputs)
@@ -122,7 +122,7 @@ def _traced(case: Case, informative: bool) -> BuiltCase:
             raise Rejected("its result is random or uninitialised")
         if not kept:
             raise Rejected("it returns its argument, so there is nothing to compile")
-        return BuiltCase(replace(case, outputs=tuple(kept)), tuple(op.name() for op in ops), informative)
+        return BuiltCase(replace(case, outputs=tuple(kept)), tuple(op.name() for op in ops))
 
 
 def _data(name: str, shape: Any, dtype: str) -> Any:
@@ -144,6 +144,11 @@ def _rejecting(what: str) -> Iterator[None]:
     except Rejected:
         raise
     except Exception as problem:
+        # Every later CUDA call of this process would fail too, so the runner must replace it.
+        if CUDA_ERROR.search(str(problem)):
+            raise
         # Without its numbers and its place in Paddle's source, one cause reads the same for every case.
         cause = without_numbers(re.split(r" \[Hint| \(at /", summarise(problem))[0])
-        raise Rejected(f"{what} raised {cause}"[:LONGEST_REASON]) from problem
+        rejected = Rejected(f"{what} raised {cause}"[:LONGEST_REASON])
+        rejected.ran_eagerly = what == "tracing"
+        raise rejected from problem

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Any
 
 import paddle
 
-from ...cases.case import Case, Dtype, Packaging, Ref, Rejected, Step, replace_leaves
+from ...cases.case import Case, Dtype, NoSuchFunction, Packaging, Ref, Rejected, Step, replace_leaves
 
 # What these export computes on tensors. The rest of Paddle also saves files, downloads and sets flags.
 NAMESPACES = (
@@ -21,6 +22,7 @@ NAMESPACES = (
 )
 # The home of the tensor functions that Paddle binds straight from C++.
 GENERATED = "paddle.base.dygraph.generated_tensor_methods_patch"
+FILE_PARAMETER = re.compile(r"(file|path|dir|url)(_?(name|path))?")
 NOT_AN_API = "it is not one of this Paddle's tensor functions"
 
 
@@ -78,7 +80,11 @@ def _function(api: str) -> Callable[..., Any]:
     homes = ("paddle.",) if owner else (GENERATED, *(f"paddle.{namespace}" for namespace in NAMESPACES))
     home = getattr(function, "__module__", None)
     if function is None or not inspect.isroutine(function) or (home and not home.startswith(homes)):
-        raise Rejected(NOT_AN_API)
+        raise NoSuchFunction(NOT_AN_API)
+    if inspect.isfunction(function) and any(
+        map(FILE_PARAMETER.fullmatch, inspect.signature(function).parameters)
+    ):
+        raise NoSuchFunction(NOT_AN_API)
     return function
 
 

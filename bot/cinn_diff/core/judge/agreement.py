@@ -1,0 +1,142 @@
+"""The one rule on whether two sets of tensors agree: what differs, and which of that is only rounding.
+
+It knows nothing of graphs, so it serves a replay and a model that runs eagerly alike.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from ..arrays import Array, difference_rms, has_signal, is_float, rms, same_bits, typical_size
+from ..results import Mismatch
+from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, compare_tensors, tolerance_for
+from .noise import NoiseRatio, NoiseSource, within_noise
+
+Tensors = Mapping[str, Array]
+
+# An error is "of the size of the tensor" from this share of its rms.
+GROSS_SHARE = 0.5
+# A tensor is what rounding left of a cancellation when it is this much smaller than the numbers around it.
+RESIDUE_SHARE = 0.01
+# It cancels when float64 gives less than this share of what float32 does.
+CANCELLED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Rules:
+    tolerances: Mapping[str, Tolerance] = field(default_factory=lambda: DEFAULT_TOLERANCES)
+    noise: bool = True
+    # The half-precision type of an AMP model.
+    coarse: str | None = None
+    # Off for a whole model, where noise is too chaotic to compare element by element and windows follow.
+    by_element: bool = True
+    # A decomposition may give a gradient to a label, for which the plain kernel defines none.
+    extra_data_gradients: bool = True
+
+
+@dataclass
+class Agreement:
+    comparisons: list[Comparison]
+    # What neither the tolerance nor the noise explains, outputs before gradients.
+    mismatches: list[Mismatch] = field(default_factory=list)
+    excused: list[NoiseRatio] = field(default_factory=list)
+    # Tensors of which float64 leaves nothing. They were held to the tolerance of the numbers around them.
+    cancelled: list[str] = field(default_factory=list)
+    # Tensors that rounding alone moves by their own size. They show neither a fault nor agreement.
+    lost_in_noise: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rounding(self) -> list[str]:
+        """The tensors that are out of tolerance, but not wrong."""
+        return [*(found.tensor for found in self.excused), *self.cancelled, *self.lost_in_noise]
+
+
+def comparisons_of(
+    baseline: Tensors, other: Tensors, gradients: Collection[str], rules: Rules
+) -> list[Comparison]:
+    """Without the details, which cost most of the time. A gradient of zeros is as good as none."""
+    one_sided = (name for name in gradients if (name in baseline) != (name in other))
+    idle = {name for name in one_sided if not has_signal((baseline if name in baseline else other)[name])}
+    found = compare_all(baseline, other, rules.tolerances, detailed=False)
+    return [comparison for comparison in found if comparison.tensor not in idle]
+
+
+def agreement_of(
+    comparisons: list[Comparison],
+    baseline: Tensors,
+    other: Tensors,
+    gradients: Collection[str],
+    noise_source: Callable[[], NoiseSource],
+    rules: Rules,
+) -> Agreement:
+    agreement = Agreement(comparisons)
+    wrong = {found.tensor: found.mismatch for found in comparisons if found.mismatch}
+    if wrong and rules.noise and all(name in baseline and name in other for name in wrong):
+        source = noise_source()
+        if all(_may_be_noise(it, baseline[name], source) for name, it in wrong.items()):
+            _excuse(agreement, list(wrong), baseline, other, source, rules)
+    for name in agreement.rounding:
+        del wrong[name]
+    # A failing model has hundreds of wrong gradients, and a wrong output says more than any of them.
+    shown = [name for name in wrong if name not in gradients] or list(wrong)
+    for name in (name for name in shown if name in baseline and name in other):
+        tolerance = tolerance_for(baseline[name], rules.tolerances)
+        wrong[name] = compare_tensors(name, baseline[name], other[name], tolerance).mismatch or wrong[name]
+    agreement.mismatches = sorted(
+        wrong.values(), key=lambda it: (it.tensor not in shown, -(it.passing_tolerance or math.inf))
+    )
+    return agreement
+
+
+def _may_be_noise(mismatch: Mismatch, expected: Array, source: NoiseSource) -> bool:
+    if mismatch.symptom == "values" and is_float(expected):
+        return True
+    return source.can_flip and mismatch.symptom in ("values", "shape")
+
+
+def _excuse(
+    agreement: Agreement,
+    names: list[str],
+    baseline: Tensors,
+    other: Tensors,
+    source: NoiseSource,
+    rules: Rules,
+) -> None:
+    explained = within_noise(names, baseline, other, source, rules.tolerances, rules.by_element)
+    errors = {
+        name: difference_rms(baseline[name], other[name])
+        for name in names
+        if is_float(baseline[name]) and baseline[name].shape == other[name].shape
+    }
+    gross = {name: error for name, error in errors.items() if error >= GROSS_SHARE * rms(baseline[name])}
+    lost, cancelled = [], []
+    if gross:
+        sizes = (typical_size(array) for array in (*baseline.values(), *source.inputs()) if is_float(array))
+        around = max(1.0 if source.gradients else 0.0, *sizes)
+        unexplained = {name: error for name, error in gross.items() if name not in explained}
+        if len(explained) + len(unexplained) == len(names):
+            cancelled = _cancelled(unexplained, baseline, around, source, rules)
+        lost = [n for n in (*explained, *cancelled) if gross.get(n, 0.0) > RESIDUE_SHARE * around]
+    agreement.excused = [found for name, found in explained.items() if name not in lost]
+    agreement.cancelled = [name for name in cancelled if name not in lost]
+    if lost and source.one_op:
+        # On equal inputs an op has one right result, unless the baseline itself does not repeat.
+        again = source.rerun(None)
+        lost = [name for name in lost if name in again and not same_bits(baseline[name], again[name])]
+    agreement.lost_in_noise = lost
+
+
+def _cancelled(
+    errors: Mapping[str, float], baseline: Tensors, around: float, source: NoiseSource, rules: Rules
+) -> list[str]:
+    """A long sum rounds alike under every jitter, so only float64 shows that it is mere rounding."""
+    if not errors or not all(
+        rms(baseline[name]) > 0 and error <= tolerance_for(baseline[name], rules.tolerances).atol * around
+        for name, error in errors.items()
+    ):
+        return []
+    exact = source.exact()
+    return [n for n in errors if n in exact and rms(exact[n]) < CANCELLED_SHARE * rms(baseline[n])]

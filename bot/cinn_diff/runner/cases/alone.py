@@ -1,0 +1,175 @@
+"""Judges a case as any model is judged, and gives the shared row its part."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...cases.case import Case
+from ...cases.printing import DATA_FILE, input_name, model_file
+from ...core.faults.key import key_of
+from ...core.faults.known_failures import first_match
+from ...core.judge.runs import Engagement
+from ...core.results import Fault
+from ...core.rows.case_row import faults_of, outcome_of, with_errors
+from ...core.rows.coverage import bare_name
+from ...core.rows.model_row import Diagnosis, RowEvidence
+from ...core.search.blame import Blame
+from ...core.search.locate import Located
+from ...formats.atomic_write import write_atomically
+from ..artifacts.fault_files import FaultFolders, whole_or_absent
+from ..artifacts.output_folder import CASE_FILE, fault_folder, row_folder
+from ..checking.call_check import Search
+from ..checking.job import Job
+from ..checking.model_check import capturing
+from ..checking.row_check import RowCheck
+from ..processes.worker_pool import WorkerPool
+from .packs import Entry, as_model
+from .shared_row import SharedRow
+
+
+@dataclass
+class Alone:
+    row: SharedRow
+    job: Job
+
+    def check(self, entry: Entry) -> tuple[RowEvidence, list[Fault]]:
+        """A case that passes or fails is added to the row. Any other is left to the caller."""
+        with self._examined([entry]) as checked:
+            evidence, outcome = checked.evidence, outcome_of(checked.evidence)
+            faults = self._faults([entry], checked) if outcome == "failed" else []
+        if outcome in ("passed", "failed"):
+            engagement = evidence.calls[0].judgement.engagement
+            counts = self.row.counts([entry.names], "fail" if faults else "pass")
+            part = self.row.part(counts, rewrites=engagement.rewrites, probes=evidence.probes)
+            part.notes = [*engagement.notes, *(note for it in evidence.diagnoses for note in it.notes)]
+            part = with_errors(
+                part, [found for call in evidence.calls for found in call.judgement.comparisons]
+            )
+            ops = [bare_name(it.op) for it in faults if it.op] if faults else exercised([entry], engagement)
+            self.row.add(part.with_faults(faults), ops, [entry.label])
+        return evidence, faults
+
+    def check_together(self, entries: Sequence[Entry], own: Collection[Fault], seen: str) -> None:
+        """For cases that fail in one program. `own` are the faults that they have alone."""
+        with self._examined(entries) as checked:
+            evidence = checked.evidence
+            faults = self._faults(entries, checked, own) if evidence.is_wrong else []
+        # The reference may fail on them together too, and rounding may explain a difference.
+        statuses = {call.judgement.status for call in evidence.calls}
+        if not (faults or outcome_of(evidence) == "set aside" or statuses & {"noise"}):
+            faults = [self.in_cases(Fault(None, None, [], message=seen, minimal=False), entries)]
+        self.row.add(self.row.part(probes=evidence.probes).with_faults(faults))
+
+    def in_cases(self, fault: Fault, entries: Sequence[Entry]) -> Fault:
+        label = entries[0].label + (f" in a pack of {len(entries)}" if entries[1:] else "")
+        lines = [line for entry in entries for line in entry.lines]
+        return replace(fault, case=lines, case_label=label, case_labels=[entry.label for entry in entries])
+
+    def named(self, fault: Fault, entry: Entry, op: str | None) -> Fault:
+        """For a fault whose op was found without a search, which would have looked it up."""
+        fault = replace(fault, op=op)
+        known = first_match(as_model(self.row.task, [entry]).known, fault)
+        return replace(fault, known_reason=known.reason) if known and known.allows(fault) else fault
+
+    def first_op_to_differ(self, entry: Entry) -> str | None:
+        """Eager mode has no slices to search. So this is the last op of the shortest start that differs."""
+        case = entry.built.case
+        for length in range(1, len(case.steps) + 1):
+            start = replace(entry, built=replace(entry.built, case=case.first_steps(length)))
+            with capturing(as_model(self.row.task, [start]), self.job.pool) as (row,):
+                for check in row.captured:
+                    if check.cutter.nodes and check.judgement.against_original:
+                        return check.graph.ops[check.cutter.nodes[-1]].name
+        return None
+
+    def judged_on(self, pool: WorkerPool, entry: Entry) -> RowEvidence:
+        """With no search, and no mark in the row."""
+        with capturing(as_model(self.row.task, [entry]), pool) as (row,):
+            row.gather(Search(None))
+            return row.evidence
+
+    @contextmanager
+    def _examined(self, entries: Sequence[Entry]) -> Iterator[RowCheck]:
+        # A case is small, and `accept` needs all of its faults at once.
+        search = Search(self.job.plan.budget, patterns=self.row.patterns, exhaustive=True)
+        with self.job.examining(as_model(self.row.task, entries), search) as ((checked,), _):
+            yield checked
+
+    def _faults(
+        self, entries: Sequence[Entry], checked: RowCheck, own: Collection[Fault] = ()
+    ) -> list[Fault]:
+        evidence, located = checked.evidence, checked.evidence.located
+        blames = [None if evidence.is_excused_whole else self._blame(checked, found) for found in located]
+        evidence.diagnoses = [Diagnosis(blamed or Blame()) for blamed in blames]
+        faults = []
+        for place, fault in enumerate(faults_of(evidence)):
+            if any(key_of(fault).matches(key_of(other)) for other in own):
+                continue
+            if place < len(located) and not located[place].nodes and not entries[1:]:
+                fault = self.named(fault, entries[0], self.first_op_to_differ(entries[0]))
+            fault = self.in_cases(fault, entries)
+            if place < len(located) and not evidence.is_excused_whole and self._is_smallest(fault):
+                evidence.diagnoses[place] = self._diagnose(
+                    entries, checked, located[place], blames[place], fault
+                )
+                fault = evidence.diagnoses[place].applied_to(fault)
+            faults.append(fault)
+        return faults
+
+    def _blame(self, checked: RowCheck, located: Located) -> Blame | None:
+        pattern = located.pattern
+        blamed = (self.row.patterns.get(pattern) if pattern else None) or checked.blame(
+            located, self.job.plan.budget
+        )
+        if pattern and blamed:
+            self.row.learn(pattern, blamed)
+        return blamed
+
+    def _is_smallest(self, fault: Fault) -> bool:
+        """Only the smallest case of a fault has files."""
+        loser = self.row.show(fault)
+        if loser and loser is not fault:
+            shutil.rmtree(self._folder(loser), ignore_errors=True)
+        return loser is not fault
+
+    def _folder(self, fault: Fault) -> Path:
+        return fault_folder(row_folder(self.job.plan.out, self.row.task.rows[0]), fault)
+
+    def _diagnose(
+        self,
+        entries: Sequence[Entry],
+        checked: RowCheck,
+        located: Located,
+        blamed: Blame | None,
+        fault: Fault,
+    ) -> Diagnosis:
+        out, folder = self.job.plan.out, self._folder(fault)
+        # Trying a reproducer starts several processes, which costs as much as a few hundred cases.
+        diagnosis = checked.diagnose(located, blamed, FaultFolders(out, folder), try_it=False)
+        if len(entries) == 1:
+            with suppress(OSError), whole_or_absent(folder / CASE_FILE, folder / DATA_FILE):
+                written = write_case(entries[0].built.case, entries[0].label, fault.second_set, folder)
+                return replace(diagnosis, files=(str(written.relative_to(out)), *diagnosis.files))
+        return diagnosis
+
+
+def exercised(entries: Sequence[Entry], engagement: Engagement) -> set[str]:
+    """An op that a compiler of kernels left to plain ones has not tested it."""
+    ops = {bare_name(op) for entry in entries for op in entry.built.ops}
+    return ops.difference(op.rpartition(".")[2].rstrip("_") for op in engagement.plain_ops)
+
+
+def write_case(case: Case, label: str, data_set: int, folder: Path) -> Path:
+    """As a model file, with the numbers that showed the fault."""
+    write_atomically(
+        folder / CASE_FILE, model_file(case, f"The case `{label}`, the smallest to show this fault.")
+    )
+    arrays = {input_name(case, index): given.array(data_set) for index, given in enumerate(case.inputs)}
+    np.savez(folder / DATA_FILE, **arrays)  # type: ignore[arg-type]
+    return folder / CASE_FILE

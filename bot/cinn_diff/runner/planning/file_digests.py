@@ -1,0 +1,45 @@
+"""Tells whether the files that a model names have changed between two runs, or two shards of one."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...formats.config import ModelConfig
+from .tasks import Task, tasks_for
+
+BLOCK = 1 << 20
+
+
+def file_digests(models: Sequence[ModelConfig], root: Path) -> dict[str, str]:
+    """By the first row of each task. What such a file imports is not followed."""
+    digests = {}
+    for model in (model for model in models if model.source_kind.is_path):
+        if model.source_kind.is_cases:
+            digests[model.name] = _digest([root / Path(model.source[1]).expanduser()])
+        else:
+            digests |= {
+                task.rows[0]: _digest(_files(task)) for task in tasks_for(model, root) if not task.skip
+            }
+    return digests
+
+
+def _files(task: Task) -> list[Path]:
+    """A file, the files of a folder, or those of an export, which share a stem."""
+    target = Path(task.target)
+    stem = task.target.removesuffix(".json").removesuffix(".pdiparams")
+    found = target.iterdir() if target.is_dir() else map(Path, glob.glob(f"{glob.escape(stem)}.*"))
+    return [*sorted({target, *found}), *([task.root / task.model.inputs] if task.model.inputs else [])]
+
+
+def _digest(files: Sequence[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        # The model's own row says so when a file cannot be read.
+        with suppress(OSError), path.open("rb") as file:
+            while block := file.read(BLOCK):
+                digest.update(block)
+    return digest.hexdigest()[:16]
