@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from ..core.graphs.cut import Piece
 from ..core.judge.compare import Tolerance
-from ..core.judge.noise_check import Rules
 from ..core.judge.runs import Engagement, Jitter
 from ..core.pipelines import Pipeline
-from ..core.resize import Size
 from ..core.results import Environment, Mismatch, PaddleCall
 from .tensors import Stored
 
@@ -49,38 +47,6 @@ class CheckPipeline(Request[None]):
     """Fails unless this Paddle can run the pipeline."""
 
     pipeline: Pipeline
-
-
-@dataclass(frozen=True)
-class Capture(Request[None]):
-    """Builds a model and writes its capture into `out`."""
-
-    # The module under worker/sources that builds it.
-    loader: str
-    target: str
-    out: str
-    # Source lines are given relative to this folder.
-    root: str
-    training: bool = False
-    seed: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
-    inputs: str | None = None
-    # One for each row; none keeps the source's own inputs.
-    sizes: tuple[Size, ...] = ()
-    dynamic: bool = False
-    full_graph: bool = True
-    # Whether to capture the program as paddle.jit.save would export it.
-    exported: bool = False
-    # Whether gradients that the model takes while it is traced are decomposed, as the candidate would.
-    decompose_gradients: bool = False
-    # The level and the dtype.
-    amp: tuple[str, str] | None = None
-    second_set: bool = False
-    # Whether eager mode is the baseline, so that it must run on the second set too.
-    eager_baseline: bool = False
-    # Also runs the model under to_static, to find the first sublayer that differs from eager mode.
-    explain: bool = False
-    rules: Rules = field(default_factory=Rules)
 
 
 @dataclass(frozen=True)

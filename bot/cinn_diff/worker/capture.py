@@ -18,7 +18,7 @@ from paddle.base import framework
 from ..core.arrays import Array, dtype_name, precision, same_bits
 from ..core.resize import common_shape, resize_inputs
 from ..wire.capture_files import TENSORS, Call, ModelFacts, write_call, write_facts
-from ..wire.requests import Capture
+from ..wire.capture_request import Capture
 from ..wire.tensors import append_tensor
 from .arguments import returned_tensors, tensors_in, with_tensors
 from .containment import contained, paddle_functions, seed_everything, was_patched

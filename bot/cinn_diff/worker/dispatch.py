@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..wire import requests
+from ..wire.capture_request import Capture
 from . import device
 
 
@@ -40,7 +41,7 @@ class Dispatcher:
 
                 build_class(pipeline).require(pipeline)
                 return None
-            case requests.Capture():
+            case Capture():
                 from .capture import capture
 
                 self._enter("capture")

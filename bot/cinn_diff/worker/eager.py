@@ -21,7 +21,7 @@ from ..core.judge.agreement import agreement_of, comparisons_of
 from ..core.judge.noise import NoiseSource, jittered
 from ..core.judge.runs import Jitter
 from ..core.search.eager_difference import Difference
-from ..wire.requests import Capture
+from ..wire.capture_request import Capture
 from .arguments import returned_tensors, tensors_in, with_tensors
 from .containment import seed_everything
 from .random_ops import next_draw

@@ -6,16 +6,17 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from ...core.judge.runs import Failure
+from ...core.resize import Size
 from ...core.results import Environment, Results
 from ...core.rows.model_row import RowEvidence
 from ...core.search.eager_difference import Difference
 from ...wire.capture_files import ModelFacts, read_calls, read_facts, read_graph
-from ...wire.requests import Capture, CheckPipeline, Identify
+from ...wire.capture_request import Capture
+from ...wire.requests import CheckPipeline, Identify
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.stopping import Stopped
@@ -111,13 +112,35 @@ def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
 
 
 def capture_request(task: Task, folder: Path, explain: bool = False) -> Capture:
-    return replace(
-        task.capture_request(folder),
-        second_set=task.model.second_set,
+    model = task.model
+    return Capture(
+        task.source.loader or "",
+        task.target,
+        str(folder),
+        str(task.root),
+        training=model.mode == "train",
+        seed=model.seed,
+        options=model.options,
+        inputs=str(task.root / model.inputs) if model.inputs else None,
+        sizes=_sizes(task),
+        dynamic=model.dynamic,
+        full_graph=model.full_graph,
+        exported=any(kind.exports for kind in model.pipeline_kinds),
+        decompose_gradients=task.candidate.kind.decomposes,
+        amp=(model.amp.level, model.amp.dtype) if model.amp else None,
+        second_set=model.second_set,
         eager_baseline=task.setup.baseline.kind.is_eager,
         explain=explain,
         rules=task.rules,
     )
+
+
+def _sizes(task: Task) -> tuple[Size, ...]:
+    sizes: list[Size] = list(task.model.batch_sizes)
+    for entry in task.model.shapes:
+        nested = [tuple(shape) for shape in entry if isinstance(shape, list)]
+        sizes.append(tuple(nested) or (tuple(size for size in entry if isinstance(size, int)),))
+    return tuple(sizes)
 
 
 def capture(

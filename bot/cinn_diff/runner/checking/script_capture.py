@@ -95,7 +95,7 @@ def _run_once(
         return Failure("config", f"{script} does not exist. Paths are relative to the config file.")
     if model.cwd and not (cwd := task.root / os.path.expanduser(model.cwd)).is_dir():
         return Failure("config", f"cwd: {cwd} is not a folder. Paths are relative to the config file.")
-    exported = task.capture_request(folder).exported
+    exported = any(kind.exports for kind in model.pipeline_kinds)
     order = ScriptOrder(
         str(folder),
         str(task.root),

@@ -20,13 +20,11 @@ from ...core.judge.compare import DEFAULT_TOLERANCES, Tolerance
 from ...core.judge.probe import Rules
 from ...core.names import name_matches
 from ...core.pipelines import PIPELINES, STATIC, Pipeline
-from ...core.resize import Size
 from ...core.rows.model_row import RowSpec
 from ...core.search.blame import DENY_FLAG
 from ...formats.config import ModelConfig
 from ...formats.settings import Timeouts
 from ...formats.sources import SourceKind
-from ...wire.requests import Capture
 from ..processes.piece_runner import Setup
 from ..processes.worker_client import Deadlines
 from .case_supply import CaseSupply, supply_for
@@ -107,25 +105,6 @@ class Task:
             return all(kind.trains for kind in model.pipeline_kinds)
         return model.mode == "train"
 
-    def capture_request(self, out: Path) -> Capture:
-        model = self.model
-        return Capture(
-            self.source.loader or "",
-            self.target,
-            str(out),
-            str(self.root),
-            training=model.mode == "train",
-            seed=model.seed,
-            options=model.options,
-            inputs=str(self.root / model.inputs) if model.inputs else None,
-            sizes=self._sizes(),
-            dynamic=model.dynamic,
-            full_graph=model.full_graph,
-            exported=any(kind.exports for kind in model.pipeline_kinds),
-            decompose_gradients=self.candidate.kind.decomposes,
-            amp=(model.amp.level, model.amp.dtype) if model.amp else None,
-        )
-
     def spec(self, row: str) -> RowSpec:
         model, own = self.model, (entry.fault for entry in self.model.known_failure)
         return RowSpec(
@@ -159,13 +138,6 @@ class Task:
                 tolerance, **{key: value for key, value in given.items() if value is not None}
             )
         return tolerance
-
-    def _sizes(self) -> tuple[Size, ...]:
-        sizes: list[Size] = list(self.model.batch_sizes)
-        for entry in self.model.shapes:
-            nested = [tuple(shape) for shape in entry if isinstance(shape, list)]
-            sizes.append(tuple(nested) or (tuple(size for size in entry if isinstance(size, int)),))
-        return tuple(sizes)
 
 
 def tasks_for(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...wire.requests import Capture
+from ...wire.capture_request import Capture
 from ..models.builtin import build_builtin
 from .model import Model
 

@@ -10,7 +10,7 @@ import paddle
 from paddle.base.framework import EagerParamBase
 
 from ...cases.case import Case
-from ...wire.requests import Capture
+from ...wire.capture_request import Capture
 from ..cases.calling import run_case
 from .model import Model
 

@@ -11,7 +11,7 @@ from paddle.base.framework import EagerParamBase
 
 from ...core.arrays import Array, narrow, precision
 from ...core.errors import CannotJudge
-from ...wire.requests import Capture
+from ...wire.capture_request import Capture
 from .model import Model, import_file
 
 FILES = ("model.py", "weight_meta.py", "input_meta.py")

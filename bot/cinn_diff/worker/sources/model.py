@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from ...core.errors import CannotJudge
-from ...wire.requests import Capture
+from ...wire.capture_request import Capture
 from ..arguments import tensors_in
 
 

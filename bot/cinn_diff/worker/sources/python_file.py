@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...core.errors import CannotJudge
-from ...wire.requests import Capture
+from ...wire.capture_request import Capture
 from .model import Model, import_file, model_with
 
 

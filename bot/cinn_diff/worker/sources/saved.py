@@ -10,7 +10,7 @@ import paddle
 
 from ...core.arrays import Array, narrow, precision
 from ...core.errors import CannotJudge
-from ...wire.requests import Capture
+from ...wire.capture_request import Capture
 from .model import Model
 
 # The size given to a dimension that a saved model leaves unknown: the batch, and any other.
