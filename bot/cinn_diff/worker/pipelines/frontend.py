@@ -16,10 +16,10 @@ from unittest.mock import patch
 from paddle.base.framework import flag_guard
 from paddle.base.libpaddle import pir
 
-from ...core.arrays import Array
+from ...core.errors import CannotJudge
 from ...core.pipelines import STAGE_FLAGS
 from .build import BuildOrder, Cotangent, Feed
-from .shape_check import ShapeCheck, infer_shapes
+from .shape_check import Outcome, ShapeCheck, infer_shapes
 from .to_static import PrimBuild, StaticBuild
 
 
@@ -31,6 +31,7 @@ class ShapeCheckedBuild(StaticBuild):
     def __init__(self, order: BuildOrder) -> None:
         self._order = order
         self._shapes: ShapeCheck | None = None
+        self._outcome = Outcome()
         super().__init__(order)
 
     def traced(self) -> None:
@@ -44,14 +45,13 @@ class ShapeCheckedBuild(StaticBuild):
         self._check(lambda place: workload.feeds[workload.piece.inputs[place]].read())
 
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
-        self.engagement = replace(self.engagement, notes=self._check(feed))
+        self._check(feed)
+        self.engagement = replace(self.engagement, notes=self._outcome.notes)
         super().load(feed, cotangent)
 
-    def _check(self, feed: Feed) -> tuple[str, ...]:
-        if not self._shapes:
-            return ()
-        feeds: dict[str, Array] = {name: feed(place) for place, name in enumerate(self.input_names)}
-        return self._shapes.check(feeds)
+    def _check(self, feed: Feed) -> None:
+        if self._shapes:
+            self._outcome = self._shapes.check({name: feed(at) for at, name in enumerate(self.input_names)})
 
 
 class _LastHook:
@@ -75,6 +75,12 @@ class _LastHook:
 
 class FrontendBuild(ShapeCheckedBuild, PrimBuild):
     backend = "CINN"
+
+    def step(self) -> None:
+        super().step()
+        # Only now, because a program that cannot run at all has crashed.
+        if self._outcome.is_blind:
+            raise CannotJudge(f"frontend could check no shape. {' '.join(self._outcome.notes)}")
 
     @contextmanager
     def compiling(self) -> Iterator[None]:

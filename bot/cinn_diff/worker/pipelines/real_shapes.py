@@ -19,6 +19,7 @@ from ..programs import is_dense
 OPS_AT_A_TIME = 48
 # The ops that stand for a program's inputs, with the attribute that holds the name.
 INPUTS = {"pd_op.data": "name", "builtin.parameter": "parameter_name"}
+NO_SHAPE_KERNEL = (paddle.int16, paddle.float8_e4m3fn, paddle.float8_e5m2)
 OUTPUT = "builtin.shadow_output"
 
 
@@ -95,9 +96,8 @@ def _run(
                 op.results(), op.clone(mapping, WITH_OPERANDS_AND_REGIONS).results(), strict=True
             ):
                 if is_dense(value):
-                    # The shape op has no kernel for int16.
                     shapes[value.id] = paddle._C_ops.shape64(
-                        clone.astype("int32") if clone.dtype == paddle.int16 else clone
+                        clone.astype("float32") if clone.dtype in NO_SHAPE_KERNEL else clone
                     )
         fetched = [*(shapes[value.id] for value in made), *map(mapping.look_up, kept)]
         for place, value in enumerate(fetched):

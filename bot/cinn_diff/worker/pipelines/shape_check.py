@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import paddle
@@ -18,6 +19,7 @@ from .real_shapes import INPUTS, Real, operands_of, real_shapes
 
 # The numbers in an integer input of up to this size may be sizes.
 SMALL = 16
+INPUT = "an input"
 UNREADABLE = "their expressions could not be read"
 RANK_UNKNOWN = "they follow an op, such as squeeze, whose rank depends on an unknown size"
 NESTED = "they lie inside an if or a while"
@@ -32,12 +34,20 @@ def infer_shapes(program: Any) -> None:
         raise WrongShapeError(f"Shape inference raised {summarise(problem)}") from problem
 
 
+@dataclass(frozen=True)
+class Outcome:
+    # On the shapes that were not checked.
+    notes: tuple[str, ...] = ()
+    # Some could not be read or did not run, and that left no op's result to compare.
+    is_blind: bool = False
+
+
 class ShapeCheck:
     """For one whole program, with its backward ops."""
 
     def __init__(self, program: Any) -> None:
         self._program = program.clone()
-        self._notes: dict[object, tuple[str, ...]] = {}
+        self._outcomes: dict[object, Outcome] = {}
         values = [value for op in self._program.global_block().ops for value in _checked_results(op)]
         # An op shows only its first result's shape, and as it was before later ops made two sizes equal.
         with paddle.static.program_guard(self._program):
@@ -54,21 +64,17 @@ class ShapeCheck:
             if self._inferred[value.id].data is not None and value.dtype in (paddle.int32, paddle.int64)
         }
 
-    def check(self, feeds: Mapping[str, Array]) -> tuple[str, ...]:
-        """Raises WrongShapeError, or says what it could not check. Sizes that passed do not run again."""
+    def check(self, feeds: Mapping[str, Array]) -> Outcome:
+        """Raises WrongShapeError. `feeds` has the inputs by name. Sizes that passed do not run again."""
         key = tuple(
             (array.shape, array.tobytes() if array.dtype.kind == "i" and array.size <= SMALL else None)
             for array in feeds.values()
         )
-        if key not in self._notes:
-            self._notes[key] = tuple(
-                f"{count:,} inferred shapes were not checked, because {why}."
-                for why, count in self._compare(feeds).items()
-                if count
-            )
-        return self._notes[key]
+        if key not in self._outcomes:
+            self._outcomes[key] = self._compare(feeds)
+        return self._outcomes[key]
 
-    def _compare(self, feeds: Mapping[str, Array]) -> Counter[str]:
+    def _compare(self, feeds: Mapping[str, Array]) -> Outcome:
         real: dict[int, Real] = {}
         unchecked: Counter[str] = Counter()
         try:
@@ -78,10 +84,12 @@ class ShapeCheck:
             why = f"the program did not run on plain kernels ({summarise(problem)})"
             unchecked[why] = len(self._inferred.keys() - real.keys())
         observed = list(self._observed(real, unchecked))
-        unchecked[UNREADABLE] = len(check_shapes(observed))
-        if observed and unchecked[UNREADABLE] == len(observed):
-            raise CannotJudge("cinn-diff can read none of the shapes that this Paddle infers.")
-        return unchecked
+        unread = check_shapes(observed)
+        unchecked[UNREADABLE] = len(unread)
+        counts = +unchecked
+        notes = tuple(f"{n:,} inferred shapes were not checked, because {why}." for why, n in counts.items())
+        compared = sum(it.name != INPUT for it in observed) - sum(it.name != INPUT for it in unread)
+        return Outcome(notes, not compared and bool(counts.keys() - {RANK_UNKNOWN, NESTED}))
 
     def _observed(self, real: Mapping[int, Real], unchecked: Counter[str]) -> Iterator[Observed]:
         guessed: set[int] = set()
@@ -106,7 +114,7 @@ def _checked_results(op: Any) -> list[Any]:
 
 def _name(op: Any, value: Any) -> str:
     if op.name() in INPUTS:
-        return "an input"
+        return INPUT
     maker = op.operand_source(0).get_defining_op() if op.name() in ("builtin.split", "builtin.slice") else op
     return (
         f"result {value.index()} of {maker.name()}"
