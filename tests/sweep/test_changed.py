@@ -191,7 +191,8 @@ CINN_PASSES = "paddle/cinn/hlir/dialect/operator/transforms"
         ("python/paddle/decomposition/recompute.py", [], ["recompute"]),
         (RULES_PATH, [], ["decomposition"]),
         (RULES_PATH, ["lerp"], []),
-        ("paddle/pir/src/core/block.cc", [], ["other"]),
+        ("paddle/pir/src/core/block.cc", [], ["ir"]),
+        ("python/paddle/base/executor.py", [], ["other"]),
         ("docs/paddle/cinn/ir/README.md", [], []),
     ],
 )

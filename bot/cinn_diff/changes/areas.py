@@ -37,9 +37,11 @@ AREAS = {
     r"|paddle/fluid/pir/.*(decomp|vjp)",
     "passes": r"paddle/fluid/pir/(transforms|drr)/|paddle/pir/\w+/(pass|pattern_rewrite)/",
     "tracing": r"python/paddle/jit/",
+    # How ops and programs are defined, built and saved.
+    "ir": r"paddle/(fluid/)?pir/|paddle/fluid/pybind/pir",
 }
 # Code there serves one op at a time, so where the change names its ops, those say more.
-ONLY_WITHOUT_OPS = ("decomposition", "passes")
+ONLY_WITHOUT_OPS = ("decomposition", "passes", "ir")
 # For a change to the compiler that names neither an op nor an area.
 OTHER = "other"
 

@@ -20,6 +20,7 @@ KINDS = {
     "passes": "graphs",
     "tracing": "graphs",
     "decomposition": "ops",
+    "ir": "ops",
 }
 GRAPHS = 128
 # With unknown sizes, for each op that the change names.
