@@ -126,7 +126,7 @@ class Draws:
 
 
 @dataclass(frozen=True)
-class SpellCalls(Request["Spelt"]):
+class OpsToPython(Request["PythonCalls"]):
     """Asks for a piece as Paddle calls, given a name for each of its inputs."""
 
     folder: str
@@ -137,7 +137,7 @@ class SpellCalls(Request["Spelt"]):
 
 
 @dataclass(frozen=True)
-class Spelt:
+class PythonCalls:
     calls: list[PaddleCall]
     # An expression for each of the piece's outputs.
     outputs: list[str]

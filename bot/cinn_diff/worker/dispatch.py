@@ -60,10 +60,10 @@ class Dispatcher:
                 return self._replayer.replay(request)
             case requests.RecordDraws(workload):
                 return self._replayer.record_draws(workload)
-            case requests.SpellCalls():
-                from .spell_calls import spell_calls
+            case requests.OpsToPython():
+                from .ops_to_python import ops_to_python
 
-                return spell_calls(request)
+                return ops_to_python(request)
             case requests.TryTest():
                 from .try_test import try_test
 

@@ -1,4 +1,4 @@
-"""Runs a one-file test in this worker, which is much quicker than starting a process for each draft."""
+"""Runs a one-file test in this worker, which is much quicker than starting a process for each snippet."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""A *draft* is what a one-file test holds: some Paddle calls, and the data that they run on.
+"""A *snippet* is what a one-file test holds: some Paddle calls, and the data that they run on.
 
-Each simpler draft is only a guess. Whoever asks for one must run it, and keep it only if the fault stays.
+Each simpler snippet is only a guess. Whoever asks for one must run it, and keep it only if the fault stays.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Array
 from ..results import CallInput, Code, PaddleCall
 
-# How many numbers a file may spell out, in all.
+# How many numbers a file may hold inline, in all.
 MOST_INLINE = 64
 MOST_CHOICES = 8
 DIGITS = 3
@@ -37,10 +37,10 @@ class Datum:
 
 
 @dataclass(frozen=True)
-class Draft:
+class Snippet:
     data: tuple[Datum, ...]
     calls: tuple[PaddleCall, ...]
-    # When given, the data that is too large to spell out is drawn from it, and not read from a file.
+    # When given, the data that is too large to hold inline is drawn from it, and not read from a file.
     seed: int | None = None
 
     @property
@@ -68,26 +68,26 @@ class Draft:
         """NumPy code for it. `rng` is a generator on the seed, and `saved` the open .npz file."""
         array, dtype, shape = datum.array, f'"{datum.array.dtype.name}"', list(datum.array.shape)
         if _is_constant(array):
-            return f"np.full({shape}, {_spelt(array.reshape(-1)[:1])[1:-1] or 0}, {dtype})"
+            return f"np.full({shape}, {_as_list(array.reshape(-1)[:1])[1:-1] or 0}, {dtype})"
         if datum.name not in self.large:
-            return f"np.array({_spelt(array)}, {dtype})" + (f".reshape({shape})" if array.ndim > 1 else "")
+            return f"np.array({_as_list(array)}, {dtype})" + (f".reshape({shape})" if array.ndim > 1 else "")
         if self.seed is None:
             return f'saved["{datum.name}"]'
         values = np.unique(_rounded(array))
         if values.size <= MOST_CHOICES or array.dtype.kind == "c":
-            drawn = f"rng.choice({_spelt(values[:MOST_CHOICES])}, {shape})"
+            drawn = f"rng.choice({_as_list(values[:MOST_CHOICES])}, {shape})"
         else:
-            ends = _spelt(values[np.isfinite(values)][[0, -1]])[1:-1]
+            ends = _as_list(values[np.isfinite(values)][[0, -1]])[1:-1]
             whole = array.dtype.kind != "f"
             drawn = (
                 f"rng.integers({ends}, {shape}, endpoint=True)" if whole else f"rng.uniform({ends}, {shape})"
             )
         return f"{drawn}.astype({dtype})"
 
-    def rounded(self) -> Draft:
+    def rounded(self) -> Snippet:
         return replace(self, data=tuple(replace(it, array=_rounded(it.array)) for it in self.data))
 
-    def cropped(self, sizes: Mapping[int, int], around: Mapping[int, int]) -> Draft:
+    def cropped(self, sizes: Mapping[int, int], around: Mapping[int, int]) -> Snippet:
         """Axes of one size most likely belong together, so all get its new size, and so does a `shape`.
 
         `around` gives, by size, an index that must stay.
@@ -135,5 +135,5 @@ def _rounded(array: Array) -> Array:
     return np.asarray(np.where(np.isfinite(rounded), rounded, array))
 
 
-def _spelt(array: Array) -> str:
+def _as_list(array: Array) -> str:
     return re.sub(r"\b(nan|inf)\b", r"np.\1", f"[{', '.join(map(str, array.reshape(-1)))}]")

@@ -1,6 +1,6 @@
 """Writes a fault as a *one-file test*: a short unittest of plain Paddle calls, which is also a model file.
 
-The slice is spelt as calls and run. Then its data is made simpler for as long as the same failure stays.
+The slice is written as calls and run. Then its data is made simpler for as long as the same failure stays.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 
 from ...core.arrays import dtype_name
 from ...core.code.printing import MODULE, WIDTH, call_lines, is_plain
-from ...core.code.snippet import Datum, Draft, croppings
+from ...core.code.snippet import Datum, Snippet, croppings
 from ...core.errors import CannotJudge
 from ...core.graphs.cut import readings
 from ...core.judge.compare import EXACT, Tolerance, tolerance_for
@@ -26,7 +26,7 @@ from ...core.results import Code, Mismatch
 from ...core.rows.coverage import bare_name
 from ...core.search.locate import Located
 from ...report.rendering import bundled_folder, render
-from ...wire.requests import SpellCalls, TryTest
+from ...wire.requests import OpsToPython, TryTest
 from ..processes.piece_runner import WorkerPieceRunner
 from .reproduce import Reproduction
 
@@ -35,7 +35,7 @@ TEST_FILES = "test_fault_*"
 MOST_TRIALS = 20
 TRIALS_PER_RESTART = 5
 SEEDS = (0, 1)
-# A simpler draft that hangs is of no use, so it gets only this long, and this many times what the first took.
+# A simpler snippet that hangs is of no use, so it gets only this long, and this many times what the first took.
 SPARE_SECONDS, PATIENCE = 10, 3
 
 
@@ -56,31 +56,33 @@ class _Form:
     training: bool
 
 
-def write_test(runner: WorkerPieceRunner, case: Reproduction, located: Located, folder: Path) -> OneFileTest:
+def write_test(
+    runner: WorkerPieceRunner, reproduction: Reproduction, located: Located, folder: Path
+) -> OneFileTest:
     """Raises CannotJudge, with a clause that says why, for a fault that cannot be written so."""
     if located.probe.symptom == "timeout":
         raise CannotJudge("it would hang")
     if located.probe.symptom == "inferred_shape":
         # Shape inference is in every wheel, so its test needs no GPU.
-        case = replace(case, candidate=replace(case.candidate, name=FRONTEND.name))
-    for side in (case.setup.baseline, case.candidate):
+        reproduction = replace(reproduction, candidate=replace(reproduction.candidate, name=FRONTEND.name))
+    for side in (reproduction.setup.baseline, reproduction.candidate):
         if not (bundled_folder() / _side_template(side)).exists():
             raise CannotJudge(f"there is no plain code for the pipeline {side.name}")
-    for form in _forms(runner, case, located):
-        writer = _Writer(runner, case, located, form)
+    for form in _forms(runner, reproduction, located):
+        writer = _Writer(runner, reproduction, located, form)
         if writer.shows_the_fault():
-            draft = writer.simplest()
-            return OneFileTest(writer.write(draft, folder), draft.code, writer.pipeline)
+            snippet = writer.simplest()
+            return OneFileTest(writer.write(snippet, folder), snippet.code, writer.pipeline)
     raise CannotJudge("as plain Paddle calls, its ops do not fail in that way")
 
 
-def _forms(runner: WorkerPieceRunner, case: Reproduction, located: Located) -> Iterator[_Form]:
+def _forms(runner: WorkerPieceRunner, reproduction: Reproduction, located: Located) -> Iterator[_Form]:
     """The shortest first. Each addition is tried only where it could be what the fault needs."""
-    piece = runner.cutter.cut(case.nodes)
+    piece = runner.cutter.cut(reproduction.nodes)
     trains = bool(piece.gradients)
     overwrites = any(runner.cutter.graph.ops[index].name.endswith("_") for index in piece.ops)
     choices = (
-        (False, bool(runner.first_set) and case.candidate.kind.exports),
+        (False, bool(runner.first_set) and reproduction.candidate.kind.exports),
         (False, overwrites),
         (trains and located.fault.phase == "backward", trains),
     )
@@ -92,23 +94,25 @@ def _side_template(side: Pipeline) -> str:
 
 
 class _Writer:
-    def __init__(self, runner: WorkerPieceRunner, case: Reproduction, located: Located, form: _Form) -> None:
-        self.runner, self.case, self.located = runner, case, located
+    def __init__(
+        self, runner: WorkerPieceRunner, reproduction: Reproduction, located: Located, form: _Form
+    ) -> None:
+        self.runner, self.reproduction, self.located = runner, reproduction, located
         self.training, self.second_run = form.training, form.second_run
-        flags = tuple(pair for pair in case.candidate.env if pair[0].startswith("FLAGS_"))
-        self.pipeline = Pipeline(case.candidate.name, env=flags)
+        flags = tuple(pair for pair in reproduction.candidate.env if pair[0].startswith("FLAGS_"))
+        self.pipeline = Pipeline(reproduction.candidate.name, env=flags)
         self.evidence = located.cause or located.probe
-        self.piece = runner.cutter.cut(case.nodes)
+        self.piece = runner.cutter.cut(reproduction.nodes)
         self.data = self._data()
         names = tuple(f"self.{it.name}" if it.is_weight else it.name for it in self.data.values())
-        request = SpellCalls(str(runner.call.folder), self.piece, names, form.in_place)
-        spelt = runner.ask("baseline", case.setup.baseline, request)
-        if isinstance(spelt, Failure):
-            raise CannotJudge(spelt.message.rstrip("."))
-        self.draft, self.outputs = Draft(tuple(self.data.values()), tuple(spelt.calls)), spelt.outputs
-        self.in_place = spelt.in_place
-        if not is_plain(self.draft.code):
-            raise CannotJudge("an attribute of its ops has no plain spelling")
+        request = OpsToPython(str(runner.call.folder), self.piece, names, form.in_place)
+        python = runner.ask("baseline", reproduction.setup.baseline, request)
+        if isinstance(python, Failure):
+            raise CannotJudge(python.message.rstrip("."))
+        self.snippet, self.outputs = Snippet(tuple(self.data.values()), tuple(python.calls)), python.outputs
+        self.in_place = python.in_place
+        if not is_plain(self.snippet.code):
+            raise CannotJudge("an attribute of its ops cannot be written in Python")
         self.tolerances, self.place, self.around = self._comparison()
         self._shown: str | None = None
         self._trials = 0
@@ -116,7 +120,7 @@ class _Writer:
 
     def shows_the_fault(self) -> bool:
         start = time.monotonic()
-        self._shown = self._try(self.draft)
+        self._shown = self._try(self.snippet)
         enough = SPARE_SECONDS + PATIENCE * (time.monotonic() - start)
         self._deadlines = replace(self._deadlines, compile=min(enough, self._deadlines.compile))
         if self.evidence.failure:
@@ -124,31 +128,33 @@ class _Writer:
             return self._shown == self.evidence.failure.signature
         return self._shown in ("values", "nan", "shape", "dtype")
 
-    def simplest(self) -> Draft:
-        draft = self.draft
-        for sizes in croppings(draft.sizes):
-            if self._trials < MOST_TRIALS and set(sizes) <= set(draft.sizes):
-                draft = self._better(draft.cropped(sizes, self.around)) or draft
-        draft = self._better(draft.rounded()) or draft
-        drawn = (self._better(replace(draft, seed=seed)) for seed in SEEDS if draft.large)
-        return next(filter(None, drawn), draft)
+    def simplest(self) -> Snippet:
+        snippet = self.snippet
+        for sizes in croppings(snippet.sizes):
+            if self._trials < MOST_TRIALS and set(sizes) <= set(snippet.sizes):
+                snippet = self._better(snippet.cropped(sizes, self.around)) or snippet
+        snippet = self._better(snippet.rounded()) or snippet
+        drawn = (self._better(replace(snippet, seed=seed)) for seed in SEEDS if snippet.large)
+        return next(filter(None, drawn), snippet)
 
-    def write(self, draft: Draft, folder: Path) -> Path:
-        case, fault = self.case, self.located.fault
+    def write(self, snippet: Snippet, folder: Path) -> Path:
+        reproduction, fault = self.reproduction, self.located.fault
         path = folder / f"test_fault_{bare_name(fault.op or 'slice')}.py"
-        saved = draft.large if draft.seed is None else {}
-        data = (f"{datum.name} = {draft.expression(datum)}" for datum in draft.data)
+        saved = snippet.large if snippet.seed is None else {}
+        data = (f"{datum.name} = {snippet.expression(datum)}" for datum in snippet.data)
         values = {
             "fault": fault,
-            "sides": {"baseline": case.setup.baseline, "candidate": case.candidate},
-            "templates": [_side_template(side) for side in (case.setup.baseline, case.candidate)],
-            "device": case.setup.device,
-            "variables": {**case.candidate.kind.env, **dict(self.pipeline.env)},
+            "sides": {"baseline": reproduction.setup.baseline, "candidate": reproduction.candidate},
+            "templates": [
+                _side_template(side) for side in (reproduction.setup.baseline, reproduction.candidate)
+            ],
+            "device": reproduction.setup.device,
+            "variables": {**reproduction.candidate.kind.env, **dict(self.pipeline.env)},
             "training": self.training,
             "checks_shapes": self.evidence.symptom == "inferred_shape",
-            "inputs": [datum for datum in draft.data if not datum.is_weight],
-            "weights": [datum for datum in draft.data if datum.is_weight],
-            "seed": draft.seed,
+            "inputs": [datum for datum in snippet.data if not datum.is_weight],
+            "weights": [datum for datum in snippet.data if datum.is_weight],
+            "seed": snippet.seed,
             "saved": bool(saved),
             "data": [
                 line
@@ -159,7 +165,7 @@ class _Writer:
             "in_place": self.in_place,
             "calls": [
                 line
-                for call in draft.calls
+                for call in snippet.calls
                 for line in call_lines(call, WIDTH - 8, "" if call.function in self.in_place else MODULE)
             ],
             "outputs": self.outputs,
@@ -171,13 +177,13 @@ class _Writer:
             np.savez_compressed(path.with_suffix(".npz"), **saved)  # type: ignore[arg-type]
         return path
 
-    def _better(self, draft: Draft) -> Draft | None:
-        return draft if self._try(draft) == self._shown else None
+    def _better(self, snippet: Snippet) -> Snippet | None:
+        return snippet if self._try(snippet) == self._shown else None
 
-    def _try(self, draft: Draft) -> str | None:
+    def _try(self, snippet: Snippet) -> str | None:
         """How it fails: a mismatch's symptom, or a crash's signature. None when the candidate does not."""
         request = TryTest(
-            str(self.write(draft, self.runner.new_scratch())), self.place, self.tolerances[self.place]
+            str(self.write(snippet, self.runner.new_scratch())), self.place, self.tolerances[self.place]
         )
         answer = self._ask(request)
         self._trials += 1
@@ -226,7 +232,9 @@ class _Writer:
         place, around = 0, {}
         for name in names:
             tolerance = (
-                tolerance_for(expected[name], self.case.rules.tolerances) if name in expected else EXACT
+                tolerance_for(expected[name], self.reproduction.rules.tolerances)
+                if name in expected
+                else EXACT
             )
             if mismatch and name == mismatch.tensor:
                 place = len(tolerances)

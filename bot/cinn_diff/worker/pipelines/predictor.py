@@ -51,10 +51,10 @@ class PredictorBuild(Build):
         pipeline, out = order.workload.pipeline, Path(order.workload.out)
         config = paddle.inference.Config(*_export(order, out))
         for name in (*pipeline.without, *self.configure(config, pipeline)):
-            for spelling in _spellings(name):
-                config.delete_pass(spelling)
+            for alias in _aliases(name):
+                config.delete_pass(alias)
         if order.ir_folder:
-            config.switch_ir_debug(True, list(_spellings(order.ir_pass)) if order.ir_pass else [])
+            config.switch_ir_debug(True, list(_aliases(order.ir_pass)) if order.ir_pass else [])
         log = order.ir_folder / "passes.ir" if order.ir_folder else out / COMPILE_LOG
         with _output_into(log):
             self._predictor = paddle.inference.create_predictor(config)
@@ -99,7 +99,7 @@ class PassesBuild(PredictorBuild):
         config.enable_use_gpu(256, 0) if on_gpu() else config.disable_gpu()
         config.disable_mkldnn()
         # delete_pass does not reach custom passes.
-        if listed := [name for name in pipeline.passes if _spellings(name).isdisjoint(pipeline.without)]:
+        if listed := [name for name in pipeline.passes if _aliases(name).isdisjoint(pipeline.without)]:
             config.enable_custom_passes(listed, True)
         else:
             config.switch_ir_optim(False)
@@ -171,7 +171,7 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
     return str(out / "model.json"), str(out / "model.pdiparams")
 
 
-def _spellings(name: str) -> set[str]:
+def _aliases(name: str) -> set[str]:
     """A pass may be registered under oneDNN's name and logged under its old one."""
     return {name.replace("mkldnn", "onednn"), name.replace("onednn", "mkldnn")}
 

@@ -1,4 +1,4 @@
-"""Spells a piece's ops as calls of `paddle._C_ops`, each of which makes exactly its op again."""
+"""Writes a piece's ops as calls of `paddle._C_ops`, each of which makes exactly its op again."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from paddle.base import core
 from ..core.code.printing import CPU, HERE
 from ..core.errors import CannotJudge
 from ..core.results import PaddleCall
-from ..wire.requests import SpellCalls, Spelt
+from ..wire.requests import OpsToPython, PythonCalls
 from .programs import LoadedProgram, load_program
 
 # An op does not know the order of its function's parameters. This header, which every wheel has, does.
@@ -23,16 +23,16 @@ DECLARATION = re.compile(r"^PADDLE_API .*? (\w+)\((.*)\);$", re.MULTILINE)
 PARAMETER = re.compile(r"([\w:<>]+)[&*]? (\w+)(?= =|,|$)")
 
 
-def spell_calls(request: SpellCalls) -> Spelt:
-    speller = _Speller(load_program(Path(request.folder)), request)
+def ops_to_python(request: OpsToPython) -> PythonCalls:
+    translator = _Translator(load_program(Path(request.folder)), request)
     for index in request.piece.ops:
-        speller.add(index)
-    outputs = [speller.output(value) for value in request.piece.outputs]
-    return Spelt(speller.calls, outputs, sorted(speller.in_place))
+        translator.add(index)
+    outputs = [translator.output(value) for value in request.piece.outputs]
+    return PythonCalls(translator.calls, outputs, sorted(translator.in_place))
 
 
-class _Speller:
-    def __init__(self, source: LoadedProgram, request: SpellCalls) -> None:
+class _Translator:
+    def __init__(self, source: LoadedProgram, request: OpsToPython) -> None:
         self.source, self.graph = source, source.graph
         self.calls: list[PaddleCall] = []
         self.in_place: set[str] = set()
