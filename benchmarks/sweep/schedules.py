@@ -27,7 +27,7 @@ CHANGE = ["paddle/cinn/ir/group_schedule/tactic/tile_first_general_tactic.cc"]
 
 def task_for_the_change(**keys):
     model = make_task(ops=["add"], **keys).model.model_copy(update={"ops": "changed"})
-    supply = supply_for(model, ROOT, [], None, touched_areas(CHANGE))
+    supply = supply_for(model, ROOT, [], touched_areas(CHANGE))
     return replace(make_task(ops=["add"], **keys), model=model, cases=supply)
 
 

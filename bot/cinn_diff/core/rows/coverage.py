@@ -7,7 +7,7 @@ have a decomposition rule in the Paddle under test, and of the ops that the chan
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..graphs.cut import Cutter
 from ..results import ChangedOp, Coverage, Results, RuleCoverage, ScheduleCoverage
@@ -37,6 +37,7 @@ def coverage_of(
     changed: Sequence[str] | None,
     areas: Sequence[str] | None = None,
     schedules: ScheduleCoverage | None = None,
+    added: Mapping[str, int] | None = None,
 ) -> Coverage:
     """All are bare names. What is None is not known, and stays so."""
     rules = None
@@ -47,6 +48,7 @@ def coverage_of(
         None if changed is None else [ChangedOp(op, op in exercised) for op in changed],
         None if areas is None else list(areas),
         schedules,
+        dict(added or {}),
     )
 
 
@@ -63,6 +65,8 @@ def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
         [ChangedOp(entry.op, entry.op in covered) for entry in changed[0]] if changed else None,
         next((part.areas for part in given if part.areas is not None), None),
         _joined_schedules([part.schedules for part in given if part.schedules]),
+        # Each part counts the cases of all, but one with no share of them has no count.
+        next((part.added for part in given if part.added), {}),
     )
 
 

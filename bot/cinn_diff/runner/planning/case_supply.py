@@ -50,22 +50,16 @@ class CaseSupply:
 
 
 def supply_for(
-    model: ModelConfig,
-    path: Path,
-    changed_ops: Sequence[str] | None,
-    shard: tuple[int, int] | None,
-    areas: Sequence[str] = (),
+    model: ModelConfig, path: Path, changed_ops: Sequence[str] | None, areas: Sequence[str] = ()
 ) -> CaseSupply:
-    plans, problem = traced_plans(model, path) if model.calls else (_drawn(model, changed_ops), None)
+    own, problem = traced_plans(model, path) if model.calls else (_drawn(model, changed_ops), None)
     added = plans_for_areas(areas, model.swept_ops(changed_ops), model.seed) if model.ops == "changed" else {}
-    # A case that is there already has its label, and runs once.
-    plans = list(dict.fromkeys(itertools.chain(plans, *added.values()))) if added else plans
-    number, count = shard or (1, 1)
-    batches = list(in_batches(plans))[number - 1 :: count]
+    # A case that is there already runs once.
+    plans = list(dict.fromkeys(itertools.chain(own, *added.values()))) if added else own
     return CaseSupply(
-        iter(batches),
+        in_batches(plans),
         len(plans),
-        sum(map(len, batches)),
+        len(plans),
         problem,
         added={kind: len(some) for kind, some in added.items()},
         has_schedules=any(isinstance(plan, SchedulePlan) for plan in plans),

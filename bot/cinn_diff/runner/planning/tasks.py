@@ -179,7 +179,7 @@ def _case_tasks(task: Task, changed_ops: Sequence[str] | None, shard: tuple[int,
     if task.skip:
         # Every shard shares its cases, but only one may give its row.
         return [task] if number == 1 else []
-    whole = supply_for(model, Path(task.target), changed_ops, None)
+    whole = supply_for(model, Path(task.target), changed_ops)
     batches = list(whole.batches)
     share = batches[number - 1 :: count]
     supply = replace(whole, batches=iter(share), planned=sum(map(len, share)))

@@ -5,6 +5,7 @@ Its flags are in the worker's environment, because some are read only when Paddl
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from ...core.errors import Unavailable
 from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ..device import on_gpu
+from ..programs import all_ops
 from .frontend import ShapeCheckedBuild
 
 
@@ -39,10 +41,12 @@ class CinnBuild(ShapeCheckedBuild):
         """Counts the programs that reach CINN: a piece such as a lone convolution rightly gets no kernel."""
         apply_cinn_pass = pir.apply_cinn_pass
         self._lowered = 0
+        self._given: Counter[str] = Counter()
 
-        # Whatever it takes and gives, because the PR under test may change that.
-        def counted(*args: Any, **kwargs: Any) -> Any:
-            result = apply_cinn_pass(*args, **kwargs)
+        # Whatever else it takes and gives, because the PR under test may change that.
+        def counted(program: Any, *args: Any, **kwargs: Any) -> Any:
+            self._given.update(op.name() for op in all_ops(program))
+            result = apply_cinn_pass(program, *args, **kwargs)
             self._lowered += 1
             return result
 
@@ -53,4 +57,7 @@ class CinnBuild(ShapeCheckedBuild):
             pir.apply_cinn_pass = apply_cinn_pass
 
     def prove(self) -> Engagement:
-        return Engagement(self._lowered >= len(self.programs), self.cinn_kernels, self.cinn_kernels)
+        left = Counter(name for name in self.op_names if name.startswith("pd_op."))
+        plain = tuple(name for name, count in self._given.items() if left[name] >= count)
+        switched_on = self._lowered >= len(self.programs)
+        return Engagement(switched_on, self.cinn_kernels, self.cinn_kernels, plain_ops=plain)
