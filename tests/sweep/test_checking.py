@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from cinn_diff.cases.traced import CallPlan
 from cinn_diff.core.judge.runs import Failure
 from cinn_diff.core.results import Results
 from cinn_diff.formats.results_file import read_results, write_results
@@ -18,6 +19,10 @@ from tests.engine.support import STAND_INS, cinn_diff, command, write_config
 
 def call(api, *shape):
     return f'paddle.{api}(Tensor({list(shape)},"float32"), )'
+
+
+def label(line):
+    return CallPlan(1, line, 0, 1).label
 
 
 SINES = [call("sin", size) for size in range(1, 25)]
@@ -49,7 +54,7 @@ def test_a_fault_in_many_cases_is_searched_once_and_told_with_a_case_that_runs_a
     row = calls(*SINES, *(call("tanh", 40, size) for size in (30, 20, 10)), call("tanh", 5), **faulty)
     (fault,) = row.faults
     assert (row.cases.passed, row.cases.failed, fault.occurrences) == (24, 4, 4)
-    assert (fault.op, fault.phase, fault.case_label) == ("pd_op.tanh", "backward", "line 28")
+    assert (fault.op, fault.phase, fault.case_label) == ("pd_op.tanh", "backward", label(call("tanh", 5)))
     assert fault.case == ['x0 = Tensor([5], "float32")', "y0 = paddle.tanh(x0)", "return y0"]
     (repro,) = job.plan.out.glob("model/fault-*-tanh/repro.py")
     assert subprocess.run([sys.executable, repro], capture_output=True).returncode == 1
@@ -76,14 +81,16 @@ def test_skipped_cases_are_set_aside_and_are_no_evidence(calls, plant):
     row = calls(*lines, skip={"line 3": "it comes and goes"}, **faulty)
     (aside,) = row.cases.set_aside
     assert (row.status, row.cases.passed) == ("pass", 2)
-    assert (aside.reason, aside.count, aside.example) == ("skipped: it comes and goes", 1, "line 3")
+    assert (aside.reason, aside.count, aside.example) == ("skipped: it comes and goes", 1, label(lines[2]))
     assert calls(*lines, skip={"line *": "all of them"}, **faulty).status == "error"
 
 
 def test_accept_names_the_cases_to_skip_for_a_fault_that_was_not_located(calls, plant, tmp_path):
     once = plant(kind="once", op="pd_op.erf", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
     write_results(Results([calls(call("erf", 3), **once)]), tmp_path / "results.json")
-    assert "  line 1: not located, in model\n" in cinn_diff("accept", ".", cwd=tmp_path).stdout
+    assert (
+        f"  {label(call('erf', 3))}: not located, in model\n" in cinn_diff("accept", ".", cwd=tmp_path).stdout
+    )
 
 
 def test_a_told_crash_costs_one_run_of_each_further_case(calls, monkeypatch):
@@ -126,14 +133,18 @@ def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
         f'paddle.utils.download.os.mkdir("{tmp_path}/written", )': "not one of this Paddle's",
         'paddle.matmul(Tensor([2, 3],"float32"), Tensor([4, 5],"float32"), )': "eager mode raised ValueError",
         f'paddle._C_ops.save(Tensor([2],"float32"), "{tmp_path}/written", )': "private",
+        f'paddle.vision.ops.read_file("{__file__}", )': "not one of this Paddle's",
         "paddle.rand(list[2,], )": "random",
         call("sin", 0): "empty",
     }
     for line, reason in unjudged.items():
         row = calls(line)
         assert (row.verdict, row.cases.passed) == ("error", 0) and reason in row.message, line
-    row = calls(*SINES, *unjudged)
-    assert (row.verdict, row.cases.passed, row.cases.unjudged) == ("pass", 24, 9)
+    mistakes = [line for line, reason in unjudged.items() if "not one" in reason or reason == "private"]
+    row = calls(*SINES, *(line for line in unjudged if line not in mistakes))
+    assert (row.verdict, row.cases.passed, row.cases.unjudged) == ("pass", 24, 5)
+    row = calls(*SINES, *mistakes)
+    assert (row.verdict, row.cases.passed, "calls.txt, line 25: " in row.message) == ("error", 24, True)
     assert not (tmp_path / "written").exists()
 
 
