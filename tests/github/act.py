@@ -60,7 +60,7 @@ class Actions:
         if run.event == "schedule":
             variables["GITHUB_REF"] = f"refs/heads/{run.branch}"
         succeeded, jobs = self._act(run.workflow, run.event, run.payload, run.head, variables)
-        self.hub.end_run(run, "success" if succeeded else "failure")
+        self.hub.end_run(run, "failure" if not succeeded else "success" if jobs else "skipped")
         return jobs
 
     def publish(self):
@@ -69,9 +69,10 @@ class Actions:
         self.hub.outbox.clear()
         return self._on_default_branch("cinn-diff-publish.yml", "workflow_run", event)
 
-    def reconcile(self, inputs=None):
+    def reconcile(self, inputs=None, fork=False):
         name, event = ("workflow_dispatch", {"inputs": inputs}) if inputs else ("schedule", {})
-        return self._on_default_branch(RECONCILE, name, event)
+        workflow = RECONCILE if RECONCILE in self._workflows else "cinn-diff-sweep.yml"
+        return self._on_default_branch(workflow, name, event | {"repository": {"fork": fork}})
 
     def say(self, pull, user, text):
         comment = self.hub.add_comment(pull, user, text)

@@ -10,6 +10,7 @@ REPOSITORY = "paddle/compiler"
 BASE = "develop"
 BOT = "github-actions[bot]"
 MEASURE = "cinn-diff-measure.yml"
+PUBLISH = "cinn-diff-publish.yml"
 RELAY = "cinn-diff-relay.yml"
 RECONCILE = "cinn-diff-reconcile.yml"
 NIGHTLY = "cinn-diff-nightly.yml"
@@ -58,6 +59,9 @@ class Issue:
     body: str
     state: str = "open"
     comments: list[Comment] = field(default_factory=list)
+    locked: bool = False
+    labels: set[str] = field(default_factory=set)
+    assignees: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -75,6 +79,10 @@ class Pull:
     labels: set[str] = field(default_factory=set)
     comments: list[Comment] = field(default_factory=list)
     reviews: list[Review] = field(default_factory=list)
+    locked: bool = False
+    force_pushes: list[int] = field(default_factory=list)
+    # GitHub gives up on listing its files.
+    huge: bool = False
     updated: int = 0
 
 
@@ -99,6 +107,7 @@ class Run:
     # The conclusions of the earlier attempts, and of this attempt's jobs by their names.
     earlier: tuple[str, ...] = ()
     jobs: dict[str, str | None] = field(default_factory=dict)
+    steps: dict[str, str] = field(default_factory=dict)
     updated: int = 0
 
 
@@ -133,6 +142,10 @@ class Hub:
             "organization-variables": [],
             "organization-secrets": [],
         }
+        self.has_merge_queue = False
+        self.deleted_accounts: set[str] = set()
+        # Whether a lock also stops the bot from editing what it wrote. GitHub's docs do not say.
+        self.locks_stop_edits = True
         # What is left of this hour's calls, for each login that has a limit.
         self.calls_left: dict[str, int] = {}
 
@@ -196,6 +209,10 @@ class Hub:
         run.conclusion, run.updated = conclusion, self.tick()
         self._announce("completed", run)
 
+    def expire_runs(self, branch):
+        """As after 90 days."""
+        self.runs = {number: run for number, run in self.runs.items() if run.branch != branch}
+
     def upload(self, run, name, files):
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
@@ -209,7 +226,9 @@ class Hub:
 
     def status(self, sha, context="cinn-diff"):
         own = [status for status in self.statuses.get(sha, []) if status["context"] == context]
-        return own[-1] if own else {"state": None}
+        return (
+            {key: value for key, value in own[-1].items() if key != "created_at"} if own else {"state": None}
+        )
 
     def _announce(self, action, run):
         # What GITHUB_TOKEN causes starts no workflow.

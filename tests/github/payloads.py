@@ -19,6 +19,17 @@ def user(login):
     return {"login": login, "type": "Bot" if login.endswith("[bot]") else "User"}
 
 
+def without_accounts(value, deleted):
+    """GitHub gives null in place of a deleted account."""
+    if isinstance(value, list):
+        return [without_accounts(item, deleted) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("login") in deleted:
+        return None
+    return {key: without_accounts(item, deleted) for key, item in value.items()}
+
+
 def repository(repo):
     return repo and {"id": repo.id, "full_name": f"{repo.owner}/compiler", "owner": user(repo.owner)}
 
@@ -30,6 +41,7 @@ def pull(hub, it):
         "user": user(it.author),
         "state": it.state,
         "draft": it.draft,
+        "locked": it.locked,
         "updated_at": moment(it.updated),
         "merged_at": moment(0) if it.merged else None,
         "labels": [{"name": label} for label in sorted(it.labels)],
@@ -59,11 +71,13 @@ def issue(it):
         "title": it.title,
         "body": it.body,
         "state": it.state,
+        "locked": it.locked,
     }
 
 
 def review(it):
-    return {"id": it.id, "user": user(it.user), "state": it.state, "commit_id": it.commit}
+    values = {"state": it.state, "commit_id": it.commit, "submitted_at": moment(it.id)}
+    return {"id": it.id, "user": user(it.user), **values}
 
 
 def run(url, it):
@@ -81,6 +95,7 @@ def run(url, it):
         "actor": user(it.actor),
         "triggering_actor": user(it.asked_by),
         "updated_at": moment(it.updated),
+        "created_at": moment(it.id),
         "run_started_at": moment(it.started),
         "html_url": f"{url}/{REPOSITORY}/actions/runs/{it.id}",
         "url": f"{url}/api/v3/repos/{REPOSITORY}/actions/runs/{it.id}",
@@ -131,7 +146,7 @@ def examples():
 
 def _from_example(name, action, values):
     example = next((one for one in examples().get(name, []) if one.get("action") == action), {})
-    ours = {"repository": {**repository(UPSTREAM), "default_branch": BASE}}
+    ours = {"repository": {**repository(UPSTREAM), "default_branch": BASE, "fork": False}}
     return _overlay(example, {**({"action": action} if action else {}), **ours, **values})
 
 

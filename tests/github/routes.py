@@ -22,11 +22,11 @@ class Refused(Exception):
         self.reply = Reply(status, {"message": message})
 
 
-def route(method, path, permission):
+def route(method, path, permission, root="/repos/{owner}/{repo}"):
     """`path` is spelt as in GitHub's OpenAPI description. A write needs `permission` at write level."""
 
     def register(handler):
-        ROUTES.append((method, "/repos/{owner}/{repo}" + path, permission, handler))
+        ROUTES.append((method, root + path, permission, handler))
         return handler
 
     return register
@@ -38,9 +38,9 @@ def found(thing, message="Not Found"):
     return thing
 
 
-def paged(call, items, key=None):
+def paged(call, items, key=None, show=lambda item: item):
     size, page = min(int(call.query.get("per_page", 30)), 100), int(call.query.get("page", 1))
-    part, headers = items[(page - 1) * size : page * size], {}
+    part, headers = list(map(show, items[(page - 1) * size : page * size])), {}
     if page * size < len(items):
         headers["Link"] = f'<{call.url}{call.path}?{urlencode(call.query | {"page": page + 1})}>; rel="next"'
     return Reply(200, {"total_count": len(items), key: part} if key else part, headers)
@@ -49,6 +49,12 @@ def paged(call, items, key=None):
 def comment_by_id(hub, number):
     every = ((pull, comment) for pull in hub.pulls.values() for comment in pull.comments)
     return found(next((pair for pair in every if pair[1].id == int(number)), None))
+
+
+def unlocked(thread, applies=True):
+    if thread.locked and applies:
+        raise Refused(403, "Unable to create comment because issue is locked.")
+    return thread
 
 
 def comment_body(call):
@@ -69,18 +75,53 @@ def list_pulls(hub, call):
         pulls = [pull for pull in seen if head == f"{pull.repository.owner}:{pull.branch}"]
     if call.query.get("sort") == "updated":
         pulls.sort(key=lambda pull: pull.updated, reverse=call.query.get("direction") == "desc")
-    return paged(call, [payloads.pull(hub, pull) for pull in pulls])
+    return paged(call, pulls, show=lambda pull: payloads.pull(hub, pull))
+
+
+@route("GET", "/search/issues", None, root="")
+def search_pulls(hub, call):
+    """By the combined status, in which any failure outranks what is pending."""
+    assert set(call.query["q"].split()) == {
+        f"repo:{REPOSITORY}",
+        "is:pull-request",
+        "is:open",
+        "status:pending",
+    }
+
+    def is_pending(pull):
+        states = set({one["context"]: one["state"] for one in hub.statuses.get(pull.head, [])}.values())
+        return pull.state == "open" and states != {"success"} and not states & {"error", "failure"}
+
+    return paged(
+        call, [{"number": one.number} for one in filter(is_pending, hub.pulls.values())][:1000], "items"
+    )
+
+
+@route("GET", "/issues/{issue_number}/events", "pull-requests")
+def list_events(hub, call, number):
+    moments = map(payloads.moment, hub.pulls[int(number)].force_pushes)
+    return paged(call, [{"event": "head_ref_force_pushed", "created_at": moment} for moment in moments])
+
+
+@route("GET", "/git/matching-refs/{ref}", "contents")
+def matching_refs(hub, call, start):
+    refs = [f"heads/{branch}" for branch in hub.branches]
+    return Reply(200, [{"ref": f"refs/{ref}"} for ref in refs if ref.startswith(start)])
 
 
 @route("GET", "/pulls/{pull_number}", "pull-requests")
 def get_pull(hub, call, number):
-    return Reply(200, payloads.pull(hub, found(hub.pulls.get(int(number)))))
+    pull = found(hub.pulls.get(int(number)))
+    return Reply(200, payloads.pull(hub, pull) | {"comments": len(pull.comments)})
 
 
 @route("GET", "/pulls/{pull_number}/files", "pull-requests")
 def list_files(hub, call, number):
-    commit = hub.commits[hub.pulls[int(number)].head]
-    return paged(call, [payloads.changed_file(hub, commit, change) for change in commit.changed[:3000]])
+    pull = hub.pulls[int(number)]
+    if pull.huge:
+        raise Refused(422, "Server Error: Sorry, this diff is taking too long to generate.")
+    commit, link = hub.commits[pull.head], {"contents_url": f"{call.url}/contents/file?ref={pull.head}"}
+    return paged(call, commit.changed[:3000], show=lambda one: payloads.changed_file(hub, commit, one) | link)
 
 
 @route("GET", "/pulls/{pull_number}/reviews", "pull-requests")
@@ -132,12 +173,13 @@ def list_comments(hub, call, number):
 @route("POST", "/issues/{issue_number}/comments", "pull-requests")
 def create_comment(hub, call, number):
     thread = (hub.pulls | hub.issues)[int(number)]
-    return Reply(201, payloads.comment(hub.add_comment(thread, call.login, comment_body(call))))
+    return Reply(201, payloads.comment(hub.add_comment(unlocked(thread), call.login, comment_body(call))))
 
 
 @route("PATCH", "/issues/comments/{comment_id}", "pull-requests")
 def edit_comment(hub, call, number):
-    _, comment = comment_by_id(hub, number)
+    pull, comment = comment_by_id(hub, number)
+    unlocked(pull, hub.locks_stop_edits)
     comment.body = comment_body(call)
     return Reply(200, payloads.comment(comment))
 
@@ -151,7 +193,8 @@ def delete_comment(hub, call, number):
 
 @route("POST", "/issues/comments/{comment_id}/reactions", "pull-requests")
 def react(hub, call, number):
-    _, comment = comment_by_id(hub, number)
+    pull, comment = comment_by_id(hub, number)
+    unlocked(pull)
     repeated = call.body["content"] in comment.reactions
     comment.reactions.add(call.body["content"])
     return Reply(200 if repeated else 201, {"content": call.body["content"]})
@@ -159,7 +202,8 @@ def react(hub, call, number):
 
 @route("POST", "/issues/{issue_number}/labels", "pull-requests")
 def add_labels(hub, call, number):
-    labels = hub.pulls[int(number)].labels
+    thread = (hub.pulls | hub.issues)[int(number)]
+    labels, thread.updated = thread.labels, hub.tick()
     if not hub.labels.issuperset(call.body) and call.granted.get("issues") != "write":
         raise Refused(403, "You do not have permission to create labels on this repository.")
     hub.labels.update(call.body)
@@ -181,7 +225,7 @@ def create_status(hub, call, sha):
     description = call.body["description"]
     if sha not in hub.commits or len(description) > 140 or max(description, default=" ") > "\uffff":
         raise Refused(422, "Validation Failed")
-    hub.statuses.setdefault(sha, []).append(call.body)
+    hub.statuses.setdefault(sha, []).append(call.body | {"created_at": payloads.moment(hub.tick())})
     return Reply(201, call.body)
 
 
@@ -192,8 +236,14 @@ def combined_status(hub, call, sha):
 
 
 def run_list(call, runs):
-    runs = [payloads.run(call.url, run) for run in runs if call.query.get("head_sha", run.head) == run.head]
-    return paged(call, runs[::-1], "workflow_runs")
+    """A search gives at most 1,000."""
+    asked = call.query.get
+    runs = [
+        run
+        for run in runs
+        if (asked("head_sha", run.head), asked("event", run.event)) == (run.head, run.event)
+    ]
+    return paged(call, runs[::-1][:1000], "workflow_runs", lambda run: payloads.run(call.url, run))
 
 
 @route("GET", "/actions/runs", "actions")
@@ -260,8 +310,10 @@ def get_attempt(hub, call, number, attempt):
 
 @route("GET", "/actions/runs/{run_id}/jobs", "actions")
 def list_jobs(hub, call, number):
-    jobs = hub.runs[int(number)].jobs.items()
-    return paged(call, [{"name": name, "conclusion": conclusion} for name, conclusion in jobs], "jobs")
+    run = hub.runs[int(number)]
+    steps = [{"name": name, "conclusion": conclusion} for name, conclusion in run.steps.items()]
+    jobs = [{"name": name, "conclusion": ending, "steps": steps} for name, ending in run.jobs.items()]
+    return paged(call, jobs, "jobs")
 
 
 @route("GET", "/actions/workflows/{workflow_id}", "actions")
@@ -307,7 +359,9 @@ def get_branch(hub, call, branch):
 def branch_rules(hub, call, branch):
     checks = [{"context": context} for context in hub.ruleset_checks]
     rule = {"type": "required_status_checks", "parameters": {"required_status_checks": checks}}
-    return paged(call, [{"type": "deletion"}, *([rule] if checks else [])])
+    return paged(
+        call, [{"type": "merge_queue" if hub.has_merge_queue else "deletion"}, *([rule] if checks else [])]
+    )
 
 
 def list_settings(path):
@@ -339,8 +393,15 @@ def create_issue(hub, call):
     return Reply(201, payloads.issue(hub.issues[number]))
 
 
+@route("POST", "/issues/{issue_number}/assignees", "issues")
+def add_assignees(hub, call, number):
+    issue = hub.issues[int(number)]
+    issue.assignees.update(set(call.body["assignees"]) & set(hub.roles))
+    return Reply(201, payloads.issue(issue))
+
+
 @route("PATCH", "/issues/{issue_number}", "issues")
 def edit_issue(hub, call, number):
-    issue = found(hub.issues.get(int(number)))
+    issue = unlocked(found(hub.issues.get(int(number))), hub.locks_stop_edits)
     issue.body, issue.state = comment_body(call), call.body.get("state", issue.state)
     return Reply(200, payloads.issue(issue))

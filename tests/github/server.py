@@ -5,11 +5,12 @@ import re
 import socket
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.github.hub import BOT, REPOSITORY, Hub
+from tests.github.payloads import without_accounts
 from tests.github.routes import ROUTES, Refused, Reply
 
 # As on Enterprise Server, so that a URL built without the prefix is caught.
@@ -40,7 +41,7 @@ class Call:
 
 def _pattern(template):
     template = template.replace("{owner}/{repo}", REPOSITORY)
-    template = re.sub(r"\{(path|basehead|branch)\}", "(.+)", template)
+    template = re.sub(r"\{(path|basehead|branch)\}|\{ref\}$", "(.+)", template)
     return re.compile(API_PREFIX + re.sub(r"\{\w+\}", "([^/]+)", template))
 
 
@@ -101,7 +102,8 @@ class Server(ThreadingHTTPServer):
             if call.token not in self._tokens:
                 return Reply(401, {"message": "Bad credentials"})
             call.login, granted = self._tokens[call.token]
-            left = self.hub.calls_left.get(call.login)
+            is_search = call.operation.startswith("/search")
+            left = None if is_search else self.hub.calls_left.get(call.login)
             limit = {"X-RateLimit-Limit": "1000", "X-RateLimit-Reset": str(HOUR_ENDS)}
             if left == 0:
                 message = "API rate limit exceeded for installation."
@@ -118,7 +120,11 @@ class Server(ThreadingHTTPServer):
                 return refusal.reply
             if left:
                 call.reply.headers |= limit | {"X-RateLimit-Remaining": str(left - 1)}
-            return call.reply
+            if is_search:
+                call.reply.headers |= {"X-RateLimit-Limit": "30", "X-RateLimit-Remaining": "29"}
+            # GitHub's description lacks some of these nulls, so the logged reply is the one without them.
+            gone = self.hub.deleted_accounts
+            return replace(call.reply, body=without_accounts(call.reply.body, gone)) if gone else call.reply
 
     def _serve_blob(self, call):
         data = self.hub.blobs.get(unquote(call.path).removeprefix("/blobs/"))

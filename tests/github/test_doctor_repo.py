@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
-from cinn_diff.github.setup.workflow_files import Choices, render_workflows
-from tests.github.hub import BASE, RECONCILE, REPOSITORY
+from cinn_diff.github.setup.workflow_files import APP_FAILED_STEP, Choices, render_workflows
+from tests.github.hub import BASE, PUBLISH, RECONCILE, REPOSITORY, UPSTREAM
 from tests.github.tools import ROOT
 from tests.github.world import config_text
 
@@ -97,3 +97,54 @@ def test_what_the_token_cannot_see_is_neither_ok_nor_a_failure(world, hub):
 def test_a_repository_without_the_bot_is_told_to_run_init(world):
     status, lines = doctor(world, REPOSITORY)
     assert status == 2 and any("cinn-diff init --source" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("wheel", "keys", "queue", "expected"),
+    [
+        (
+            "{pr}/{sha}",
+            {},
+            False,
+            ["warn The merge queue", "FAIL Set release.wheel,", "FAIL Set nightly.wheel,"],
+        ),
+        ("{sha}", {"release": {"wheel": "http://127.0.0.1/{tag}/p.whl"}}, True, ["FAIL The merge queue"]),
+    ],
+)
+def test_what_the_wheels_address_cannot_serve_is_named(world, hub, wheel, keys, queue, expected):
+    paddle, hub.has_merge_queue = {"wheel": f"http://127.0.0.1/{wheel}/p.whl"}, queue
+    hub.commit_to(BASE, {CONFIG: config_text(candidate="cinn", paddle=paddle, **keys)})
+    status, lines = doctor(world, REPOSITORY)
+    short = [line.replace("  wheel: paddle.wheel serves only pull requests.", "") for line in lines]
+    assert status == 2 and all(line.startswith(start) for line, start in zip(short, expected, strict=True))
+
+
+MINTING = "Run actions/create-github-app-token@1b10c78c"
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [{MINTING: "success", APP_FAILED_STEP: "success"}, {MINTING: "failure"}],
+    ids=["today", "released"],
+)
+def test_a_broken_app_key_is_named_until_a_later_run_gets_a_token(world, hub, broken):
+    hub.settings |= {"variables": ["CINN_DIFF_APP_CLIENT_ID"], "secrets": ["CINN_DIFF_APP_PRIVATE_KEY"]}
+
+    def published(steps):
+        run = hub.start_run(PUBLISH, "workflow_run", hub.branches[BASE], UPSTREAM, BASE)
+        run.conclusion, run.jobs, run.steps = "success", {"publish": "success"}, steps
+
+    published(broken)
+    published({})
+    status, (line,) = doctor(world, REPOSITORY)
+    assert status == 2 and line.startswith("FAIL  App: its key gave no token")
+    published({MINTING: "success", APP_FAILED_STEP: "skipped"})
+    assert doctor(world, REPOSITORY) == (0, [])
+
+
+def test_an_older_set_up_is_told_to_update_and_does_not_fail(world):
+    folder = ROOT / "tests/released/e096285/workflows"
+    world.hub.commit_to(BASE, {f".github/workflows/{one.name}": one.read_text() for one in folder.iterdir()})
+    world.hub.ruleset_checks = ["cinn-diff"]
+    status, lines = doctor(world, REPOSITORY)
+    assert status == 0 and any("cinn-diff-sweep.yml differs" in line for line in lines)

@@ -3,13 +3,14 @@
 A failing seed prints the steps that led to it.
 """
 
+import itertools
 import random
 from collections import Counter
 
 import pytest
 
 from tests.github import payloads
-from tests.github.hub import BASE, BOT, COMPILER_FILE, MEASURE
+from tests.github.hub import BASE, BOT, COMPILER_FILE, MEASURE, Repository
 from tests.github.routes import Reply
 from tests.github.world import config_text, main_comments
 
@@ -27,7 +28,8 @@ COMMANDS = {
     "waive": 2,
 }
 STEPS = {"push": 2, "advance_run": 4, "comment": 5, "toggle_draft": 1, "review": 1, "reopen": 1}
-STEPS |= {"change_base": 1, "toggle_config": 1, "mend": 20}
+STEPS |= {"change_base": 1, "toggle_config": 1, "mend": 26}
+STEPS |= {"force_push": 2, "request_changes": 1, "expire": 1, "toggle_lock": 1, "spend_hour": 1, "leave": 0.3}
 DELIVERIES = {"deliver_any": 2, "settle": 2, "drop": 1, "reconcile": 1, None: 1}
 
 
@@ -37,10 +39,18 @@ class Life:
     def __init__(self, world, author, rng):
         self.world, self.hub, self.rng = world, world.hub, rng
         self.hub.commit_to("next", {"cinn-diff.yml": config_text()})
-        self.pull = world.open(author)
+        # "fork" is a writer's fork, to which an outsider may push too.
+        self.pushers = {"writer": 1, "outsider": 1} if author == "fork" else {author: 1}
+        fork = {"repository": Repository(2, "writer")} if author == "fork" else {}
+        self.pull = world.open("writer" if fork else author, **fork)
+        self.hub.locks_stop_edits = rng.random() < 0.5
         self.comments, self.delivered = [], []
         # Heads. An approval counts only until the head next fails.
         self.failed, self.approved, self.waived = set(), set(), set()
+        self.reviewed, self.by_outsider = set(), set()
+        # Those that a force push can go back to, and those that one has gone back to.
+        self.earlier_heads, self.returned = [], set()
+        self.changes_requested = False
         # For each head: the base for which the last whole run that ended passed, if it did.
         self.passing = {}
         self.held = False
@@ -57,7 +67,59 @@ class Life:
         return self.world.run_of(self.pull)
 
     def push(self):
-        self.world.push(self.pull, self.pick(CHANGES))
+        self.earlier_heads.append(self.pull.head)
+        self.pushed(self.world.push(self.pull, self.pick(CHANGES), by=self.pick(self.pushers)))
+
+    def force_push(self):
+        back = self.rng.choice([None, *self.earlier_heads[-1:]])
+        self.earlier_heads.append(self.pull.head)
+        self.returned.add(back)
+        self.reviewed.clear()
+        self.pushed(self.world.force_push(self.pull, back, self.pick(self.pushers)))
+
+    def pushed(self, run):
+        if run.actor == "outsider":
+            self.by_outsider.add(run.head)
+
+    def expire(self):
+        """90 quiet days, with their scheduled runs. Then a reopening gives the head a run again."""
+        self.settle()
+        self.reconcile()
+        if self.run.conclusion and self.has_config and not self.pull.locked and main_comments(self.pull):
+            before = (self.world.state(self.pull), set(self.pull.labels))
+            self.hub.expire_runs(self.pull.branch)
+            self.drop()
+            self.delivered, self.earlier_heads = [], []
+            self.world.reconcile()
+            self.check()
+            assert self.pull.labels == before[1] and (self.world.state(self.pull) == "success") == (
+                before[0] == "success"
+            )
+            self.reopen()
+
+    def toggle_lock(self):
+        self.world.edit(self.pull, locked=not self.pull.locked)
+
+    def leave(self):
+        """The author's account is deleted."""
+        self.hub.deleted_accounts.add(self.pull.author)
+
+    def spend_hour(self):
+        """A push whose plan finds no calls left, and whose events find only a few."""
+        self.world.push(self.pull)
+        run, self.hub.calls_left[BOT] = self.run, 0
+        self.world.fail_to_plan(run)
+        self.hub.calls_left[BOT] = self.rng.randint(0, 12)
+        self.world.publish("completed", run)
+        self.hub.calls_left.clear()
+        self.drop()
+        self.reconcile()
+        assert run.attempt > 1 or not self.has_config
+
+    def request_changes(self):
+        self.world.review(self.pull, "maintainer", "CHANGES_REQUESTED")
+        self.changes_requested = True
+        self.reviewed.clear()
 
     def mend(self):
         """Removes one obstacle to the label. This keeps the walk where a single rule decides."""
@@ -74,6 +136,10 @@ class Life:
             self.comment("unhold")
         elif pull.draft:
             self.toggle_draft()
+        elif pull.locked:
+            self.toggle_lock()
+        elif self.changes_requested:
+            self.review()
         elif not self.is_vouched_for:
             self.comment("approve")
         else:
@@ -101,6 +167,7 @@ class Life:
             if outcome == "mismatch" and planned.outputs["tolerant"] == "false":
                 self.failed.add(run.head)
                 self.approved.discard(run.head)
+                self.reviewed.discard(run.head)
 
     def comment(self, text=None):
         text, user = text or self.pick(COMMANDS), self.pick({"maintainer": 4, "reader": 1})
@@ -114,7 +181,8 @@ class Life:
         user = self.pick({"maintainer": 2, "reader": 1})
         self.world.review(self.pull, user)
         if user == "maintainer":
-            self.approved.add(self.pull.head)
+            self.reviewed.add(self.pull.head)
+            self.changes_requested = False
 
     def toggle_draft(self):
         self.world.edit(self.pull, draft=not self.pull.draft)
@@ -146,6 +214,8 @@ class Life:
         """Any event so far, again or for the first time, with one call failing. The others are put off."""
         server = self.world.server
         self.take_events()
+        if not self.delivered:
+            return
         failing, after_effect = len(server.calls) + self.rng.randint(1, 20), self.rng.random() < 0.5
 
         def intercept(_, serve):
@@ -170,9 +240,8 @@ class Life:
             own_runs = [
                 run for run in self.hub.runs.values() if (run.workflow, run.head) == (MEASURE, self.pull.head)
             ]
-            if self.deserves_label() and [(run.attempt, run.conclusion) for run in own_runs] == [
-                (1, "success")
-            ]:
+            at_first_try = [(run.attempt, run.conclusion) for run in own_runs] == [(1, "success")]
+            if self.deserves_label() and at_first_try and self.pull.head not in self.returned | self.failed:
                 assert self.pull.labels
 
     def take_events(self):
@@ -198,7 +267,9 @@ class Life:
     @property
     def is_vouched_for(self):
         head = self.pull.head
-        return head in self.approved or (self.pull.author == "writer" and head not in self.failed)
+        by_writer = self.pull.author == "writer" and not self.hub.deleted_accounts
+        trusted = by_writer and head not in self.by_outsider | self.failed
+        return trusted or head in self.approved | self.reviewed
 
     def deserves_label(self):
         return (
@@ -206,7 +277,7 @@ class Life:
             and self.has_config
             and self.hub.commits[self.pull.head].changed == [COMPILER_FILE]
             and self.is_vouched_for
-            and not (self.held or self.pull.draft)
+            and not (self.held or self.pull.draft or self.pull.locked or self.changes_requested)
         )
 
     def deserves_green(self):
@@ -220,7 +291,7 @@ class Life:
         if pull.labels:
             assert self.deserves_label()
             assert self.world.state(pull) == "success"
-        if main_comments(pull):
+        if main_comments(pull) and not pull.locked:
             assert ("is granted" in self.world.comment(pull)) == bool(pull.labels)
         if self.world.state(pull) == "success":
             assert self.deserves_green()
@@ -232,8 +303,13 @@ class Life:
         assert len(main_comments(self.pull)) <= 1 and len(marks) == len(set(marks))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 11))])
-@pytest.mark.parametrize("author", ["writer", "outsider"])
+def lives():
+    for author, seed in itertools.product(("writer", "outsider", "fork"), range(11)):
+        marks = pytest.mark.slow if seed else pytest.mark.slow(ci=True) if author == "fork" else ()
+        yield pytest.param(author, seed, marks=marks)
+
+
+@pytest.mark.parametrize(("author", "seed"), list(lives()))
 def test_no_order_of_events_leaves_an_unearned_label_or_status_or_one_that_reconciling_leaves_pending(
     world, author, seed
 ):

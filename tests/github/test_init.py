@@ -1,5 +1,6 @@
 """What `cinn-diff init` writes, and this repository's own copy of it."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ LIKE_PADDLE = (
     *("--container", "registry.example/paddle:cuda12", "--container-options", "--gpus all --shm-size=128g"),
     *("--proxy", "http://proxy.example:3128", "--no-proxy", "a.example,.b.example"),
     *("--index-url", "https://mirror.example/simple", "--preinstalled", "--release-tags", "none"),
+    *("--skip-drafts", "--wait-environment", "wheel"),
 )
 
 
@@ -129,6 +131,11 @@ def test_the_keys_that_the_config_shows_in_comments_are_valid(tmp_path):
         ("--proxy", "http://me:secret@proxy.example"),
         ("--container", "a b"),
         ("--container-options", "--gpus all"),
+        ("--container", "a", "--container-options", "--gpus all --network host"),
+        ("--container", "a", "--container-options", "--net=host"),
+        ("--container", "a", "--container-options", "--entrypoint sh"),
+        ("--reconcile", "hourly"),
+        ("--hosted-runner", "a b"),
         ("--no-proxy", "${{ secrets.KEY }}"),
         ("--update",),
     ],
@@ -231,3 +238,67 @@ def test_an_older_set_up_never_ends_with_two_reconcile_workflows(tmp_path, edit)
     init(tmp_path, "--update")
     assert set(workflows(tmp_path)) == {f"cinn-diff-{name}.yml" for name in NAMES}
     assert (folder / "cinn-diff-sweep.yml.orig").exists() == bool(edit)
+
+
+def jobs_of(folder, name="measure"):
+    return yaml.safe_load(workflows(folder)[f"cinn-diff-{name}.yml"])["jobs"]
+
+
+def test_the_runners_group_and_labels_change_one_at_a_time(tmp_path):
+    for options, runs_on in (
+        (("--runner", "a,b", "--runner-group", "One"), {"group": "One", "labels": ["a", "b"]}),
+        (("--runner-group", "Two"), {"group": "Two", "labels": ["a", "b"]}),
+        (("--runner", "c"), {"group": "Two", "labels": ["c"]}),
+        (("--runner-group", ""), ["c"]),
+        (("--runner", "group:Three"), {"group": "Three"}),
+        (("--runner-group", ""), ["self-hosted", "gpu"]),
+    ):
+        assert init(tmp_path, "--update", "--source", SOURCE, *options).exit_code == 0
+        assert jobs_of(tmp_path)["measure"]["runs-on"] == runs_on
+
+
+def test_the_hosted_runner_and_the_schedules_reach_the_files(tmp_path):
+    options = ("--hosted-runner", "small", "--reconcile", "5 * * * *", "--nightly", "none")
+    init(tmp_path, "--source", SOURCE, *options)
+    texts = workflows(tmp_path)
+    assert "ubuntu-latest" not in "".join(texts.values())
+    assert jobs_of(tmp_path, "relay")["relay"]["runs-on"] == "small"
+    assert yaml.safe_load(texts["cinn-diff-reconcile.yml"])[True]["schedule"] == [{"cron": "5 * * * *"}]
+    init(tmp_path, "--update", "--reconcile", "none")
+    assert "schedule:" not in "".join(workflows(tmp_path).values())
+
+
+def test_a_recorded_container_option_that_runners_refuse_can_be_replaced(tmp_path):
+    init(tmp_path, "--source", SOURCE, "--container", "a", "--container-options=--network-alias a")
+    measure = tmp_path / ".github" / "workflows" / "cinn-diff-measure.yml"
+    measure.write_text(measure.read_text().replace("--network-alias", "--network"))
+    assert "refuse the container option --network" in init(tmp_path, "--update").output
+    assert init(tmp_path, "--update", "--container-options", "").exit_code == 0
+
+
+def test_every_path_belongs_to_one_job_of_one_attempt_of_one_run(tmp_path):
+    init(tmp_path, "--source", SOURCE, *LIKE_PADDLE)
+    text = "".join(workflows(tmp_path).values())
+    after = set(re.findall(r'(?:\$RUNNER_TEMP"?|runner\.temp }})/(\$FOLDER|\${{ env.FOLDER }}|\S+)', text))
+    assert after == {"$FOLDER", "${{ env.FOLDER }}", "cinn-diff[-.]*"}
+    folders = [job["env"]["FOLDER"] for job in jobs_of(tmp_path).values()]
+    assert (
+        len(set(folders)) == len(folders) and "matrix.shard" in jobs_of(tmp_path)["measure"]["env"]["FOLDER"]
+    )
+    assert all("${{ github.run_id }}-${{ github.run_attempt }}" in folder for folder in folders)
+
+
+def test_a_containers_user_can_run_git_in_the_checkout(tmp_path):
+    init(tmp_path, "--source", SOURCE, "--container", "a")
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    # With this, git takes every repository for another user's.
+    variables = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
+
+    def status(script):
+        return subprocess.run(
+            ["sh", "-ec", script], cwd=tmp_path, env=variables, capture_output=True
+        ).returncode
+
+    assert status("git status") != 0
+    scripts = {jobs_of(tmp_path)[job]["steps"][1]["run"] for job in ("build", "measure", "explore")}
+    assert [status(f"{script}\ngit status") for script in scripts] == [0]

@@ -212,3 +212,31 @@ def test_an_issue_of_a_newer_version_is_left_alone(world):
     world.hub.issues[900] = issue = Issue(900, BOT, "Faults", "<!-- cinn-diff nightly 2 AAAA -->")
     assert "A newer cinn-diff" in world.step_of(world.nightfall(), "nightly").output
     assert issue.body.endswith("AAAA -->")
+
+
+@pytest.mark.parametrize("stops_edits", [True, False])
+def test_a_locked_issue_hands_a_new_fault_to_a_new_one(world, stops_edits):
+    locked = night(world)
+    locked.locked, world.hub.locks_stop_edits = True, stops_edits
+    assert world.step_of(measured(world), "nightly").exit_code == 0
+    assert len(world.hub.issues) == 1 + stops_edits
+    for _ in range(2):
+        assert world.step_of(measured(world, "mismatch"), "nightly").exit_code == 0
+    _, successor = world.hub.issues.values()
+    assert "p_norm" in successor.body and len(successor.comments) == stops_edits
+
+
+def test_the_issue_gets_its_labels_and_assignees_when_it_opens_and_with_each_new_fault(world):
+    world.configure(nightly={"labels": ["cinn"], "assignees": ["writer", "gone"]})
+    issue = night(world)
+    assert (issue.labels, issue.assignees) == ({"cinn"}, {"writer"})
+    issue.labels, issue.assignees = {"triaged"}, set()
+    assert (night(world).labels, issue.assignees) == ({"triaged"}, set())
+    assert (night(world, "mismatch").labels, issue.assignees) == ({"cinn", "triaged"}, {"writer"})
+
+
+def test_a_label_that_github_refuses_loses_no_fault(world):
+    world.configure(nightly={"labels": ["cinn"]})
+    world.server.intercept = lambda call, serve: Reply(422) if call.path.endswith("/labels") else serve()
+    step = world.step_of(measured(world, "mismatch"), "nightly")
+    assert "p_norm" in step.summary and "nightly.labels" in step.summary and len(world.hub.issues) == 1

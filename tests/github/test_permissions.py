@@ -1,11 +1,13 @@
 """The jobs' permissions are enough, or other tests would fail. This shows that none is more than is used."""
 
 from tests.github import payloads
-from tests.github.hub import BASE, UPSTREAM
+from tests.github.hub import BASE, BOT, UPSTREAM
 from tests.github.world import JOBS, job_permissions
 
 # Only for `uses: ./` in this repository's copy of the workflows.
-FOR_CHECKOUT = {step: {"contents": "read"} for step in ("command --acknowledge", "nightly --recall")}
+FOR_CHECKOUT = {
+    step: {"contents": "read"} for step in ("command --acknowledge", "nightly --recall", "publish --check")
+}
 
 
 def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
@@ -38,6 +40,11 @@ def test_every_permission_of_every_job_is_used_at_its_level(world, monkeypatch):
     world.hub.end_run(world.run_of(pull), "cancelled")
     world.hub.add_comment(pull, "writer", "/cinn-diff")
     world.publish("completed", world.run_of(pull))
+    group = world.enqueue()
+    world.hub.calls_left[BOT] = 0
+    world.fail_to_plan(group)
+    world.hub.calls_left.clear()
+    world.reconcile()
     release = world.hub.start_run("cinn-diff-release.yml", "push", world.hub.branches[BASE], UPSTREAM, "v1")
     world.step(
         "gate",

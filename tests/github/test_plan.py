@@ -137,15 +137,17 @@ def sources(world):
     }
 
 
-@pytest.mark.parametrize("source", ["artifact", "wheel"])
-def test_plan_stops_waiting_when_the_build_has_failed(world, clock, source):
-    world.configure(paddle=sources(world)[source])
+@pytest.mark.parametrize(
+    ("source", "keys", "seconds"), [("artifact", {}, 900), ("wheel", {"workflow": "build.yml"}, 1200)]
+)
+def test_plan_stops_waiting_when_the_build_has_failed(world, clock, source, keys, seconds):
+    world.configure(paddle=sources(world)[source] | keys)
     pull = world.open()
     other_run(world, pull, "style.yml", "failure")
     building = other_run(world, pull, "build.yml")
     clock.on_sleep = lambda: clock.now >= 900 and world.hub.end_run(building, "failure")
     step = world.plan(world.run_of(pull))
-    assert (step.exit_code, step.outputs, clock.now) == (2, {}, 900)
+    assert (step.exit_code, step.outputs, clock.now) == (2, {}, seconds)
     assert "build.yml" in (world.folder / "plan" / "problem.txt").read_text()
 
 

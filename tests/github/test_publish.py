@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cinn_diff.formats.results_file import MAX_BYTES
-from tests.github import payloads
-from tests.github.hub import BASE, BOT, COMPILER_FILE, MEASURE, UPSTREAM, Repository, Run
+from tests.github.hub import BASE, BOT, COMPILER_FILE, MEASURE, Repository, Run
 from tests.github.world import config_text, main_comments, row
 
 DOCS = ["docs/index.md"]
@@ -149,10 +148,7 @@ def test_a_run_without_results_gets_an_honest_comment(world, conclusion, words):
 def test_the_reason_that_a_job_gave_for_failing_is_quoted(world):
     pull = world.open(files={"cinn-diff.yml": config_text(candidat="prim")})
     run = world.run_of(pull)
-    assert world.plan(run).exit_code == 2
-    problem = (world.folder / "plan" / "problem.txt").read_bytes()
-    world.hub.upload(run, "cinn-diff-problem-1-plan", {"problem.txt": problem})
-    world.hub.end_run(run, "failure")
+    world.fail_to_plan(run)
     world.deliver()
     assert world.state(pull) == "error"
     assert "candidat" in world.comment(pull)
@@ -179,7 +175,7 @@ NOT_EVIDENCE = {
     "another base": lambda results: results.origin.update(base="release/3.0"),
     "another source": lambda results: results.origin.update(source="0" * 16),
     "the runner's old Paddle": lambda results: results.origin.pop("source"),
-    "another config": lambda results: setattr(results, "config_digest", "0" * 64),
+    "another config": lambda results: vars(results).update(config_digest="0" * 64, measuring_digest="1" * 64),
     "partial": lambda results: setattr(results, "partial", True),
     "overrides": lambda results: results.overrides.update(rtol="1"),
     "a model left out": lambda results: (results.models.pop(), results.selected.pop()),
@@ -314,22 +310,19 @@ def test_templates_come_from_the_base_branch_and_keep_the_label_line(world):
         ([COMPILER_FILE], "pass", ["pending", "success"]),
         ([COMPILER_FILE], "mismatch", ["pending", "failure"]),
         ([COMPILER_FILE], None, ["pending", "error"]),
-        (DOCS, None, ["success", "success"]),
+        (DOCS, None, ["success"]),
         ([f"docs/{n}.md" for n in range(300)] + [COMPILER_FILE], None, ["pending", "error"]),
     ],
 )
 def test_a_merge_group_gets_the_status(world, changed, outcome, states):
-    base = world.hub.branches[BASE]
-    head, branch = world.hub.commit({}, [base], changed), f"gh-readonly-queue/{BASE}/pr-7-{base}"
-    event = payloads.merge_group_event(world.hub, head, branch)
-    run = world.hub.start_run(MEASURE, "merge_group", head, UPSTREAM, branch, event)
+    run = world.enqueue(changed)
     world.deliver()
     if outcome:
         world.finish(run, outcome)
     else:
         world.hub.end_run(run, "success")
     world.deliver()
-    assert [status["state"] for status in world.hub.statuses[head]] == states
+    assert [status["state"] for status in world.hub.statuses[run.head]] == states
 
 
 def test_outside_a_workflow_the_step_says_what_it_needs(world):

@@ -134,9 +134,10 @@ def test_reconciling_leaves_the_last_calls_of_the_hour_to_events(world):
     assert (step.outputs["behind"], "0 of 1" in step.output) == ("[]", True)
 
 
-def test_one_pull_request_that_cannot_be_read_does_not_stop_reconciling(world):
+@pytest.mark.parametrize("odd", [False, True], ids=["refused", "malformed"])
+def test_one_pull_request_that_cannot_be_read_does_not_stop_reconciling(world, odd):
     broken, other = world.open(), world.open(changed=DOCS)
-    refusal = Reply(422, {"message": "Sorry, this diff is taking too long to generate."})
+    refusal = Reply(200, [{"status": "renamed"}]) if odd else Reply(451, {"message": "Unavailable"})
     world.server.intercept = lambda call, serve: (
         refusal if f"/{broken.number}/files" in call.path else serve()
     )
@@ -154,6 +155,7 @@ def test_reconciling_updates_in_the_branchs_own_queue(world):
 def test_the_apps_token_does_the_reading_that_it_may(world):
     pull = world.open()
     world.finish(world.run_of(pull))
+    world.hub.outbox.pop()
     world.env["CINN_DIFF_APP_TOKEN"] = world.server.token({"pull-requests": "write", "actions": "write"}, APP)
     world.server.calls.clear()
     world.deliver()
@@ -252,10 +254,7 @@ def test_a_rerun_for_the_old_base_takes_no_gpu(world):
     lost_base(world, pull)
     run = world.run_of(pull)
     world.hub.rerun(run)
-    assert world.plan(run).exit_code == 2
-    problem = (world.folder / "plan" / "problem.txt").read_bytes()
-    world.hub.upload(run, "cinn-diff-problem-2-plan", {"problem.txt": problem})
-    world.hub.end_run(run, "failure")
+    world.fail_to_plan(run)
     world.deliver()
     assert "close and reopen" in world.description(pull) and "starts a new run" not in world.comment(pull)
 
@@ -273,6 +272,10 @@ def test_after_a_rerun_of_the_failed_jobs_the_merge_step_takes_each_shards_newes
         write_results(shard, world.folder / "shards" / folder / "results.json")
     workflow = yaml.safe_load((ROOT / ".github/workflows" / MEASURE).read_text())
     (script,) = [step["run"] for step in workflow["jobs"]["merge"]["steps"] if "run" in step]
-    variables = {"RUNNER_TEMP": str(world.folder), "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+    variables = {
+        "RUNNER_TEMP": str(world.folder.parent),
+        "FOLDER": world.folder.name,
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+    }
     subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=variables, check=True, capture_output=True)
     assert read_results(world.folder / "out" / "results.json").verdict == "pass"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cinn_diff.github.pull.state import Push, decode, encode
 from tests.github import payloads
 from tests.github.hub import BASE, BOT, UPSTREAM, Repository
 from tests.github.world import config_text, main_comments
@@ -268,3 +269,97 @@ def test_a_waiver_does_not_stand_in_for_a_config(world):
     pull = world.open()
     world.say(pull, "maintainer", f"/cinn-diff waive {pull.head} no GPUs")
     assert states(world, pull.head) == ["error"]
+
+
+@pytest.mark.parametrize("back", [False, True], ids=["to a new commit", "back to a measured one"])
+def test_a_force_push_does_not_inherit_a_review(world, back):
+    pull = world.measure(world.open("outsider"))
+    first = pull.head
+    world.push(pull)
+    world.review(pull, "maintainer")
+    assert world.measure(pull).labels == {"automerge"}
+    world.force_push(pull, first if back else None)
+    assert (world.state(world.measure(pull)), pull.labels) == ("success", set())
+    world.review(pull, "maintainer")
+    world.deliver()
+    assert pull.labels == {"automerge"}
+
+
+def test_a_review_that_github_moves_on_to_a_later_push_does_not_count(world):
+    pull = world.open("outsider")
+    world.review(pull, "maintainer")
+    pull.reviews[0].commit = world.push(pull).head
+    assert world.measure(pull).labels == set()
+
+
+def test_an_approval_that_was_refused_does_not_count_once_its_commit_is_pushed(world):
+    pull = world.open("outsider")
+    later = world.hub.commit({}, [world.hub.branches[BASE]], ["paddle/cinn/a.cc"])
+    world.say(pull, "maintainer", f"/cinn-diff approve {later}")
+    assert "is not the head" in world.replies(pull)[0]
+    world.force_push(pull, later)
+    assert world.measure(pull).labels == set()
+
+
+def test_a_review_outlasts_a_reopening_and_the_runs_expiry(world):
+    pull = world.open("outsider")
+    world.review(pull, "maintainer")
+    world.close_and_reopen(pull)
+    assert world.measure(pull).labels == {"automerge"}
+    world.hub.expire_runs(pull.branch)
+    assert (world.reconcile(), pull.labels) == ([], {"automerge"})
+
+
+@pytest.mark.parametrize("pusher", ["outsider", "writer"])
+@pytest.mark.parametrize("then", ["expiry", "reopening", "both"])
+def test_who_pushed_to_a_fork_is_remembered(world, pusher, then):
+    pull = world.open("writer", repository=Repository(2, "writer"))
+    world.push(pull, by=pusher)
+    world.measure(pull)
+    if then != "reopening":
+        world.hub.expire_runs(pull.branch)
+    if then != "expiry":
+        world.close_and_reopen(pull)
+        world.measure(pull)
+    world.reconcile()
+    assert (world.state(pull), bool(pull.labels)) == ("success", pusher == "writer")
+
+
+def test_a_pusher_whom_neither_a_run_nor_an_older_comment_names_is_an_outsider(world):
+    pull = world.measure(world.open("writer", repository=Repository(2, "writer")))
+    (comment,) = main_comments(pull)
+    comment.body = encode(decode(comment.body).pushed(Push()))
+    world.hub.expire_runs(pull.branch)
+    assert (world.reconcile(), pull.labels) == ([1], set())
+
+
+@pytest.mark.parametrize("resolution", ["APPROVED", "DISMISSED"])
+def test_a_writers_request_for_changes_withholds_the_label_across_pushes_until_resolved(world, resolution):
+    pull = world.measure(world.open())
+    world.review(pull, "reader", "CHANGES_REQUESTED")
+    world.deliver()
+    assert pull.labels == {"automerge"}
+    world.review(pull, "maintainer", "CHANGES_REQUESTED")
+    world.deliver()
+    assert (world.state(pull), pull.labels) == ("success", set())
+    assert "`maintainer` requested changes" in world.comment(pull)
+
+    world.push(pull)
+    world.hub.roles["other"] = "write"
+    world.review(pull, "other")
+    world.review(pull, "maintainer", "COMMENTED")
+    assert world.measure(pull).labels == set()
+    world.review(pull, "maintainer", resolution)
+    world.deliver()
+    assert pull.labels == {"automerge"}
+
+
+def test_a_failure_that_a_lock_kept_out_of_the_comment_does_not_expire_into_a_pass(world):
+    pull = world.measure(world.open())
+    world.edit(pull, locked=True)
+    world.hub.rerun(world.run_of(pull))
+    world.measure(pull, "mismatch")
+    world.hub.expire_runs(pull.branch)
+    world.edit(pull, locked=False)
+    world.deliver()
+    assert (world.state(pull) != "success", pull.labels) == (True, set())

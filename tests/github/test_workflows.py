@@ -8,8 +8,8 @@ import pytest
 
 from tests.github import payloads, wheels
 from tests.github.act import Actions
-from tests.github.hub import BASE, COMPILER_FILE, MEASURE, RELAY, UPSTREAM
-from tests.github.models import HEALTHY, miscompiled
+from tests.github.hub import BASE, RELAY, UPSTREAM
+from tests.github.models import HEALTHY, miscompiled, write_files
 from tests.github.namespace import loopback_only
 from tests.github.server import Server
 from tests.github.tools import tool
@@ -21,6 +21,7 @@ SMALL, NORM = {"name": "small", "file": "small.py"}, {"name": "norm", "file": "n
 # A commit that GitHub has never seen, as is the merge that Paddle's own CI builds.
 BUILT = "b" * 40
 today = pytest.mark.parametrize("released", [None], ids=["today"])
+scheduled = pytest.mark.parametrize("released", [None, "e096285"], ids=["today", "e096285"])
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,11 @@ def server(namespace):
 
 
 @pytest.fixture(
-    params=[None, pytest.param("0df49a7", marks=pytest.mark.slow(ci=True))], ids=["today", "released"]
+    params=[
+        pytest.param(None, id="today"),
+        pytest.param("0df49a7", marks=pytest.mark.slow(ci=True)),
+        pytest.param("e096285", marks=pytest.mark.slow),
+    ]
 )
 def released(request):
     return request.param
@@ -60,8 +65,7 @@ def open_with_wheel(world, *arguments, **more):
     return pull
 
 
-# With the released workflows, this one is among the default tests too.
-@pytest.mark.parametrize("released", [None, "0df49a7"], ids=["today", "released"])
+@pytest.mark.parametrize("released", [None, "0df49a7", "e096285"], ids=["today", "0df49a7", "e096285"])
 @pytest.mark.slow(ci=True)
 def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     world.configure(speed=False, models=[SMALL], paddle={"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'})
@@ -85,7 +89,9 @@ def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions, re
     actions.publish()
     assert (world.state(pull), pull.labels) == ("failure", set())
     assert "1 of 2 models" in world.comment(pull) and "`p_norm`" in world.comment(pull)
-    assert {f"cinn-diff-shard-1-{shard}{'' if released else '-1'}" for shard in (1, 2)} <= set(run.artifacts)
+    assert {f"cinn-diff-shard-1-{shard}{'' if released == '0df49a7' else '-1'}" for shard in (1, 2)} <= set(
+        run.artifacts
+    )
     assert "--name cinn-diff-1 " in world.comment(pull)
     assert (actions.store / str(run.id) / "cinn-diff-1" / "norm" / "repro.py").is_file()
 
@@ -112,15 +118,16 @@ def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(wor
     world.configure(speed=False, models=[NORM, SMALL], paddle=by_url(world))
     pull = open_with_wheel(world, changed=["docs/index.md"])
     run = world.run_of(pull)
-    assert actions.run(run) == {"plan"}
     actions.publish()
+    assert actions.run(run) == {"plan"}
+    assert actions.publish() == ({"publish"} if released else {"check"})
     assert (world.state(pull), pull.comments) == ("success", [])
 
     actions.say(pull, "writer", "/CINN-DIFF run Small --rtol 0.25\r\n")
     assert (run.attempt, run.conclusion) == (2, None)
     actions.run(run)
     assert world.hub.outbox == []
-    if released:
+    if released == "0df49a7":
         # These have no reconcile workflow, so the result waits for the next event.
         world.edit(pull, title="Another title")
         actions.publish()
@@ -163,7 +170,7 @@ def test_the_relay_wakes_the_publisher_for_a_review_that_takes_a_side(world, act
 
 
 @pytest.mark.slow
-@today
+@scheduled
 def test_the_scheduled_run_updates_each_pull_request_that_is_behind(world, actions):
     docs, compiler = (
         world.open(changed=["docs/index.md"]),
@@ -205,14 +212,11 @@ def test_a_release_tag_is_gated(world, actions, model, conclusion, state):
 def test_a_merge_group_is_measured_with_a_copy_of_the_action_inside_the_repository(world, namespace):
     actions = Actions(world, namespace[1], "./tools/cinn-diff")
     world.hub.commit_to(BASE, {"small.py": HEALTHY, f"prebuilt/{wheels.NAME}": wheels.wheel(BUILT)})
-    base = world.configure(
-        speed=False, models=[SMALL], paddle=by_url(world, build='cp prebuilt/*.whl "$WHEEL_DIR"')
-    )
-    head, branch = world.hub.commit({}, [base], [COMPILER_FILE]), f"gh-readonly-queue/{BASE}/pr-7-{base}"
-    event = payloads.merge_group_event(world.hub, head, branch)
-    actions.run(world.hub.start_run(MEASURE, "merge_group", head, UPSTREAM, branch, event))
+    world.configure(speed=False, models=[SMALL], paddle=by_url(world, build='cp prebuilt/*.whl "$WHEEL_DIR"'))
+    run = world.enqueue()
+    actions.run(run)
     actions.publish()
-    assert world.hub.status(head)["state"] == "success"
+    assert world.hub.status(run.head)["state"] == "success"
 
 
 @pytest.mark.slow
@@ -231,7 +235,7 @@ def test_runners_that_have_cinn_diff_measure_with_a_config_kept_elsewhere(world,
 
 
 @pytest.mark.slow
-@today
+@scheduled
 def test_a_night_opens_the_tracking_issue_with_its_fault_and_reproducer(world, actions):
     paddle = {"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'}
     world.configure(speed=False, models=[NORM], paddle=paddle, nightly={"minutes": 0.01}, tolerance=1e-3)
@@ -243,3 +247,63 @@ def test_a_night_opens_the_tracking_issue_with_its_fault_and_reproducer(world, a
     assert (actions.store / str(run.id) / artifact / reproducer).is_file()
     explored = json.loads((actions.store / str(run.id) / "cinn-diff-explore-1" / "results.json").read_text())
     assert explored["models"][0]["cases"]["passed"] > 0 and explored["environment"]["commit"][:7] == BUILT[:7]
+
+
+@pytest.mark.slow
+@today
+def test_what_another_pull_request_left_on_the_runner_is_not_uploaded(world, actions):
+    world.configure(speed=False, models=[SMALL], paddle=by_url(world))
+    folders = ("out/1-2", "cinn-diff-1-1-shard-1/out/1-2")
+    left = write_files(world.folder / "left", {f"{folder}/results.json": "theirs" for folder in folders})
+    actions.options = ["--env", f"LEFTOVERS={left}"]
+    pull = open_with_wheel(world)
+    run = world.run_of(pull)
+    actions.run(run)
+    assert [one.name for one in (actions.store / str(run.id) / "cinn-diff-shard-1-1-1").iterdir()] == ["1-1"]
+    assert run.conclusion == "success"
+
+
+@pytest.mark.slow
+def test_a_draft_is_skipped_and_once_ready_its_wheel_is_awaited_in_a_later_job(world, namespace):
+    actions = Actions(world, namespace[1], init_options=("--skip-drafts", "--wait-environment", "wheel"))
+    world.hub.commit_to(BASE, {"small.py": HEALTHY})
+    world.configure(speed=False, models=[SMALL], paddle=by_url(world))
+    pull = world.open(draft=True)
+    assert actions.run(world.run_of(pull)) == set()
+    actions.publish()
+    assert (world.state(pull), "draft" in world.description(pull)) == ("pending", True)
+
+    pull.draft = False
+    assert actions.run(world.push(pull)) == {"plan", "wait"}
+    actions.publish()
+    assert world.state(pull) == "error" and "did not appear" in world.comment(pull)
+
+    def arrives_after_the_plan(call, serve):
+        reply = collect(call, serve)
+        if call.path.startswith("/blobs/"):
+            world.hub.blobs[f"{pull.number}/{pull.head}/{wheels.NAME}"] = wheels.wheel(BUILT)
+        return reply
+
+    collect, world.server.intercept = world.server.intercept, arrives_after_the_plan
+    assert actions.run(world.push(pull)) == {"plan", "wait", "measure", "merge"}
+    assert world.run_of(pull).conclusion == "success"
+
+
+@pytest.mark.slow(ci=True)
+@today
+def test_a_broken_app_key_is_named_and_stops_nothing(world, actions):
+    pull = world.open()
+    actions.options = ["--var", "CINN_DIFF_APP_CLIENT_ID=1", "-s", "CINN_DIFF_APP_PRIVATE_KEY=garbled"]
+    actions.publish()
+    assert world.state(pull) == "pending" and "Check CINN_DIFF_APP_PRIVATE_KEY" in actions.log
+
+
+@pytest.mark.slow(ci=True)
+@today
+def test_schedules_do_not_run_in_a_fork_and_elsewhere_mend_a_merge_group(world, actions):
+    night, group = world.nightfall(), world.enqueue()
+    night.payload = {"repository": {"fork": True}}
+    assert (actions.run(night), actions.reconcile(fork=True)) == (set(), set())
+    world.finish(group)
+    assert actions.reconcile() == {"find", "update-queue"}
+    assert world.hub.status(group.head)["state"] == "success"

@@ -40,11 +40,13 @@ CONFIG = {
 }
 JOBS = {
     "plan": ("measure", "plan"),
+    "publish --check": ("publish", "check"),
     "publish": ("publish", "publish"),
     "command --acknowledge": ("command", "acknowledge"),
     "command": ("command", "answer"),
     "reconcile": ("reconcile", "find"),
     "publish --pull": ("reconcile", "update"),
+    "publish --run": ("reconcile", "update-queue"),
     "nightly --recall": ("nightly", "recall"),
     "nightly": ("nightly", "report"),
     "gate": ("release", "gate"),
@@ -107,6 +109,22 @@ class World:
         files, action = files or {}, "synchronize" if pull.head else "opened"
         pull.head = self.hub.commit(files, [self.hub.branches[pull.base]], [*changed, *files])
         return self._start_measuring(pull, action, by or pull.author)
+
+    def force_push(self, pull, head=None, by=None):
+        """To a new commit, or back to `head`. GitHub moves approvals along."""
+        pull.head = head or self.hub.commit({}, [self.hub.branches[pull.base]], [COMPILER_FILE])
+        pull.force_pushes.append(self.hub.tick())
+        for review in pull.reviews:
+            review.commit = pull.head if review.state == "APPROVED" else review.commit
+        return self._start_measuring(pull, "synchronize", by or pull.author)
+
+    def enqueue(self, changed=(COMPILER_FILE,)):
+        """Starts the run of a merge group."""
+        base = self.hub.branches[BASE]
+        branch = f"gh-readonly-queue/{BASE}/pr-{self.hub.tick()}-{base}"
+        head = self.hub.branches[branch] = self.hub.commit({}, [base], changed)
+        event = payloads.merge_group_event(self.hub, head, branch)
+        return self.hub.start_run(MEASURE, "merge_group", head, UPSTREAM, branch, event)
 
     def close_and_reopen(self, pull):
         self.edit(pull, state="closed")
@@ -176,7 +194,14 @@ class World:
         return step
 
     def publish(self, action, run):
-        return self.step("publish", "workflow_run", payloads.workflow_run_event(self.server.url, action, run))
+        """The publish workflow's two jobs."""
+        event = payloads.workflow_run_event(self.server.url, action, run)
+        event = payloads.without_accounts(event, self.hub.deleted_accounts)
+        if (action, run.workflow, run.conclusion, run.attempt) == ("completed", MEASURE, "success", 1):
+            check = self.step("publish --check", "workflow_run", event)
+            if check.outputs.get("done") == "true":
+                return check
+        return self.step("publish", "workflow_run", event)
 
     def deliver(self):
         while self.hub.outbox or self.follow():
@@ -188,7 +213,7 @@ class World:
         """Runs what the bot dispatched, unless it would still be waiting for a re-run to end."""
         for inputs in self.hub.dispatches:
             run = self.run_of(self.hub.pulls[int(inputs["pull"])])
-            if run.conclusion or run.asked_by != BOT:
+            if run is None or run.conclusion or run.asked_by != BOT:
                 self.hub.dispatches.remove(inputs)
                 self.reconcile("--pull", inputs["pull"])
                 return True
@@ -196,7 +221,10 @@ class World:
 
     def reconcile(self, *arguments):
         """The reconcile workflow's first job, then its matrix. Gives the pull requests that it updated."""
-        behind = json.loads(self.succeed("reconcile", "schedule", {}, *arguments).outputs["behind"])
+        outputs = self.succeed("reconcile", "schedule", {}, *arguments).outputs
+        behind = json.loads(outputs["behind"])
+        for entry in json.loads(outputs["merge-groups"]):
+            self.succeed("publish --run", "schedule", {}, entry["run"])
         for entry in behind:
             self.succeed("publish --pull", "schedule", {}, entry["pull"])
         return [entry["pull"] for entry in behind]
@@ -212,6 +240,13 @@ class World:
             env["CINN_DIFF_EXPLORATION"] = self.step_of(run, "nightly --recall").outputs["exploration"]
         return self.step_of(run, "plan", "--out", self.folder / "plan", **env)
 
+    def fail_to_plan(self, run):
+        """Ends a run whose plan fails, with the reason uploaded as the workflow does."""
+        assert self.plan(run).exit_code == 2
+        problem = (self.folder / "plan" / "problem.txt").read_bytes()
+        self.hub.upload(run, f"cinn-diff-problem-{run.attempt}-plan", {"problem.txt": problem})
+        self.hub.end_run(run, "failure")
+
     def nightfall(self):
         return self.hub.start_run(NIGHTLY, "schedule", self.hub.branches[BASE], UPSTREAM, BASE)
 
@@ -221,7 +256,7 @@ class World:
         assert planned.outputs["measure"] == "true", planned.output
         plan = json.loads(planned.outputs["plan"])
         merged = self.hub.resolve(plan["origin"]["base"] or run.head).files | self.hub.commits[run.head].files
-        config = parse_config(merged[plan["config"]], plan["config"])
+        config = parse_config(merged[plan["config"]], plan["config"], merged.get)
         names = plan["overrides"]["models"] or [
             model.name for model in config.models_to_run(plan["changed_ops"])
         ]
@@ -234,6 +269,7 @@ class World:
             selected=names,
             overrides=overrides,
             config_digest=config.digest,
+            measuring_digest=config.measuring_digest,
             origin={key: value for key, value in plan["origin"].items() if value},
         )
 
@@ -258,7 +294,8 @@ class World:
 
     def run_of(self, pull):
         ours = (MEASURE, pull.head, pull.branch)
-        return [run for run in self.hub.runs.values() if (run.workflow, run.head, run.branch) == ours][-1]
+        runs = reversed(self.hub.runs.values())
+        return next((run for run in runs if (run.workflow, run.head, run.branch) == ours), None)
 
     def state(self, pull):
         return self.hub.status(pull.head)["state"]

@@ -24,8 +24,9 @@ def command(config_path: str, acknowledge: bool) -> None:
     comment = event["comment"]
     # An edit can take a hold or an approval away, so the earlier text counts too.
     texts = (comment["body"], event.get("changes", {}).get("body", {}).get("from"))
+    by_bot = (comment["user"] or {}).get("type") == "Bot"
     on_pull = "pull_request" in event["issue"]
-    if not on_pull or comment["user"]["type"] == "Bot" or not any(is_command(text or "") for text in texts):
+    if not on_pull or by_bot or not any(is_command(text or "") for text in texts):
         click.echo("This is not a command on a pull request.")
         return
     api = actions.connect()
@@ -33,7 +34,7 @@ def command(config_path: str, acknowledge: bool) -> None:
     if pull.state == "merged" or pull.branch is None:
         click.echo("The pull request is merged, or its fork is gone.")
     elif acknowledge:
-        if event["action"] == "created":
+        if event["action"] == "created" and not pull.locked:
             retrying(lambda: api.react(comment["id"], "eyes"))
         actions.set_outputs({"group": pull.branch.queue})
     else:

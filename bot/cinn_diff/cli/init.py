@@ -17,7 +17,7 @@ from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..github.rest.facts import MEASURE_WORKFLOW
 from ..github.setup import workflow_files
-from ..github.setup.workflow_files import REMOTE_SOURCE, Choices, runner_keys
+from ..github.setup.workflow_files import REMOTE_SOURCE, Choices, Runners, runner_keys
 
 CANDIDATE_LINE = re.compile(r"^candidate:[^#\r\n]*?(?=\s*(#|\r|$))", re.MULTILINE)
 NEXT_STEPS = """
@@ -43,6 +43,7 @@ Next:
 @click.option("--runner", metavar="LABELS", help="Labels of the GPU runners. Default: self-hosted,gpu.")
 @click.option("--runner-group", metavar="NAME", help="Their runner group; the same as the label group:NAME.")
 @click.option("--build-runner", metavar="LABELS", help="The runners for paddle.build, if they are others.")
+@click.option("--hosted-runner", metavar="LABELS", help="For the jobs with no GPU. Default: ubuntu-latest.")
 @click.option("--container", metavar="IMAGE", help="Build and measure inside this image.")
 @click.option("--container-options", metavar="TEXT", help="Docker's options to measure. Default: --gpus all.")
 @click.option("--proxy", metavar="URL", help="The proxy of your runners.")
@@ -56,6 +57,15 @@ Next:
     "--nightly", metavar="CRON", help="When the nightly runs, in UTC, or none. Default: 17 18 * * *."
 )
 @click.option(
+    "--reconcile", metavar="CRON", help="When lost events are made up for, or none. Default: 7,37 * * * *."
+)
+@click.option("--skip-drafts/--no-skip-drafts", default=None, help="Leave drafts unmeasured, and pending.")
+@click.option(
+    "--wait-environment",
+    metavar="NAME",
+    help="An environment whose wait timer runs out before a runner starts to wait for paddle.wheel.",
+)
+@click.option(
     "--update", is_flag=True, help="Renew the workflows from the recorded choices and these options."
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
@@ -66,7 +76,7 @@ def init(folder: Path, candidate: str | None, update: bool, dry_run: bool, **giv
     """
     measure = folder / workflow_files.FOLDER / MEASURE_WORKFLOW
     is_new = not measure.exists()
-    choices = _choose(Choices() if is_new else workflow_files.recorded_choices(_read(measure)), given)
+    choices = _choose(None if is_new else workflow_files.recorded_choices(_read(measure)), given)
     if update and choices.source is None:
         raise CannotJudge(f"{folder} has no workflows to update. Add --source OWNER/REPO@COMMIT.")
     files = _Files(update=update, dry_run=dry_run)
@@ -86,14 +96,15 @@ def init(folder: Path, candidate: str | None, update: bool, dry_run: bool, **giv
         click.echo(NEXT_STEPS.format(config=choices.config))
 
 
-def _choose(recorded: Choices, given: dict[str, Any]) -> Choices:
-    if group := given.pop("runner_group"):
-        given["runner"] = ",".join(filter(None, [f"group:{group}", given["runner"]]))
-    for key in ("runner", "build_runner"):
-        if given[key]:
-            given[key] = runner_keys([name.strip() for name in given[key].split(",")])
-    given |= {key: False for key in ("release_tags", "nightly") if given[key] == "none"}
-    keys = recorded.model_dump() | {key: value for key, value in given.items() if value is not None}
+def _choose(recorded: Choices | None, given: dict[str, Any]) -> Choices:
+    given["runner"] = _gpu_runners(
+        recorded.runner if recorded else None, given["runner"], given.pop("runner_group")
+    )
+    given |= {key: _runner_keys(given[key]) for key in ("build_runner", "hosted_runner") if given[key]}
+    given |= {key: False for key in ("release_tags", "nightly", "reconcile") if given[key] == "none"}
+    keys = (recorded or Choices()).model_dump() | {
+        key: value for key, value in given.items() if value is not None
+    }
     try:
         choices = Choices.model_validate({key: value for key, value in keys.items() if value != ""})
     except ValidationError as problem:
@@ -102,7 +113,23 @@ def _choose(recorded: Choices, given: dict[str, Any]) -> Choices:
         raise click.BadParameter(first["msg"].removeprefix("Value error, "), param_hint=option) from None
     if given["container_options"] and not choices.container:
         raise click.BadParameter("add --container IMAGE", param_hint="--container-options")
+    if choices.container_problem:
+        raise click.BadParameter(choices.container_problem, param_hint="--container-options")
     return choices
+
+
+def _runner_keys(text: str) -> dict[str, Any]:
+    return runner_keys([name.strip() for name in text.split(",")])
+
+
+def _gpu_runners(recorded: Runners | None, labels: str | None, group: str | None) -> dict[str, Any] | str:
+    """Each of the two options leaves the other's choice alone. An empty text stands for the default."""
+    keys = (recorded if recorded and labels != "" else Runners()).model_dump()
+    if labels:
+        keys |= {key: value for key, value in _runner_keys(labels).items() if value is not None}
+    if group is not None:
+        keys["group"] = group or None
+    return keys if keys["labels"] or keys["group"] is not None else ""
 
 
 def _settle_config(files: _Files, path: Path, candidate: str | None) -> None:

@@ -9,7 +9,7 @@ import click
 
 from ..github.events import actions
 from ..github.measure import waiting
-from ..github.measure.planning import Plan, plan_night, plan_pull, plan_queue, plan_release
+from ..github.measure.planning import Plan, plan_night, plan_pull, plan_queue, plan_release, read_plan
 from ..github.rest.api import Api
 from ..github.rest.retry import retrying
 from .steps import config_option, out_option
@@ -23,23 +23,25 @@ BUILT_WHEEL_ARTIFACT = "cinn-diff-wheel"
 @click.option(
     "--exploration", envvar="CINN_DIFF_EXPLORATION", help="For a night: what `nightly --recall` gave."
 )
-def plan(config_path: str, out: Path, exploration: str | None) -> None:
+@click.option("--no-wait", is_flag=True, help="Leave the wait for a wheel's URL to a later job, with --wait.")
+@click.option("--wait", "waiting_plan", metavar="PLAN", help="Only wait for the wheel of this plan.")
+def plan(
+    config_path: str, out: Path, exploration: str | None, no_wait: bool, waiting_plan: str | None
+) -> None:
     """Workflow step: decide whether to measure, and wait for the wheel."""
     api = actions.connect()
     with actions.explaining_failure(out):
+        if waiting_plan:
+            _wait(api, read_plan(waiting_plan))
+            return
         decided = retrying(lambda: _decide(api, config_path, exploration))
         if decided is None:
             actions.set_outputs({"measure": "false"})
             click.echo("Nothing to measure: no compiler path, model or config is touched.")
             return
-        paddle, head, (own_run, attempt) = decided.paddle, decided.origin.head, actions.run_key()
-        wheel_run = own_run
-        if paddle.wheel or paddle.artifact:
-            click.echo(f"Waiting up to {paddle.wait_minutes:g} minutes for the wheel.")
-        if paddle.wheel:
-            waiting.wait_for_url(api, paddle.wheel, paddle, head, own_run)
-        if paddle.artifact:
-            wheel_run = waiting.wait_for_artifact(api, paddle.artifact, paddle, head, own_run)
+        paddle, (own_run, attempt) = decided.paddle, actions.run_key()
+        wait_later = no_wait and paddle.wheel is not None and not waiting.exists(paddle.wheel)
+        wheel_run = own_run if wait_later else _wait(api, decided)
     actions.set_outputs(
         {
             "measure": "true",
@@ -52,9 +54,22 @@ def plan(config_path: str, out: Path, exploration: str | None) -> None:
             "build": json.dumps(bool(paddle.build)),
             "wheel-artifact": BUILT_WHEEL_ARTIFACT if paddle.build else paddle.artifact or "",
             "wheel-run": str(wheel_run),
+            "wait": json.dumps(wait_later),
         }
     )
     click.echo(f"Measuring {decided.origin.head} in {decided.shards} shard(s).")
+
+
+def _wait(api: Api, decided: Plan) -> int:
+    """Gives the run that holds the wheel, if it is an artifact."""
+    paddle, head, (own_run, _) = decided.paddle, decided.origin.head, actions.run_key()
+    if paddle.wheel or paddle.artifact:
+        click.echo(f"Waiting up to {paddle.wait_minutes:g} minutes for the wheel.")
+    if paddle.wheel:
+        waiting.wait_for_url(api, paddle.wheel, paddle, head, own_run)
+    if paddle.artifact:
+        return waiting.wait_for_artifact(api, paddle.artifact, paddle, head, own_run)
+    return own_run
 
 
 def _decide(api: Api, config_path: str, exploration: str | None) -> Plan | None:

@@ -28,13 +28,16 @@ from .steps import config_option
     help="Only this pull request, once any re-run that sends no event has ended.",
 )
 def reconcile(config_path: str, budget: int, pull: int | None) -> None:
-    """Workflow step: list the open pull requests that are behind, each for `cinn-diff publish --pull`."""
+    """Workflow step: list the pull requests and merge groups that are behind, for `cinn-diff publish`."""
     reconciler = Reconciler(actions.connect(), config_path)
     found = reconciler.of_one(pull) if pull else reconciler.of_all(budget)
     behind = [{"pull": number, "group": branch.queue} for branch, number in found.behind.items()]
-    actions.set_outputs({"behind": json.dumps(behind)})
+    groups = [{"run": run, "group": branch.queue} for branch, run in found.groups.items()]
+    actions.set_outputs({"behind": json.dumps(behind), "merge-groups": json.dumps(groups)})
     actions.warn(found.problems)
     numbers = ", ".join(map(str, found.behind.values())) or "none"
-    summary = f"Looked at {found.looked_at} of {found.open} open pull request(s). To update: {numbers}."
+    summary = f"Looked at {len(found.looked_at)} of {found.open} open pull request(s). To update: {numbers}."
+    if groups:
+        summary += f" {len(groups)} merge group(s) are behind too."
     actions.add_summary(summary)
     click.echo(summary)

@@ -116,6 +116,9 @@ class Nightly(Section):
     minutes: Annotated[Positive, Field(le=300)] = 60
     # The wheel of a commit on the default branch.
     wheel: str | None = None
+    # For the tracking issue. GitHub allows 10 assignees.
+    labels: list[Annotated[str, Field(min_length=1, max_length=50)]] = []
+    assignees: Annotated[list[Annotated[str, Field(pattern=r"^[\w-]+$")]], Field(max_length=10)] = []
 
     @field_validator("wheel")
     @classmethod

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from ...core.results import ModelResult, Results
 from ...core.rows.coverage import changed_ops_of
 from ...formats.config import Config
+from .excuses import differs_in_unused_excuses
 
 # A re-run keeps its merge commit, so only a new run mends either of these.
 OTHER_BASE = "The run was for another base branch. Push, or close and reopen, to measure again."
@@ -62,7 +63,7 @@ def suite_problem(results: Results, config: Config | None) -> str | None:
         return "The results cover only part of the suite, or were measured with overrides."
     if config is None:
         return None if results.selected else "The results do not say which models were to run."
-    if results.config_digest != config.digest:
+    if results.config_digest != config.digest and not differs_in_unused_excuses(results, config):
         return OTHER_CONFIG
     return None
 

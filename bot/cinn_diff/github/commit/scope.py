@@ -5,6 +5,7 @@ A change can edit its own copy of the config, so only the base branch's copy is 
 
 from __future__ import annotations
 
+import functools
 import posixpath
 from dataclasses import dataclass
 
@@ -13,8 +14,10 @@ from ...formats.config import Config
 from ...formats.config_file import parse_config
 from ...formats.github_settings import Automerge
 from ..rest.api import Api
-from ..rest.facts import ChangedPaths, CommitStatus
+from ..rest.facts import ChangedPaths, CommitStatus, WorkflowRun
 from .relevance import Relevance, assess, beside_config
+
+UNTOUCHED = "Not measured: no compiler path"
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,10 @@ class Scope:
         return self.settings is None and not self.relevance.measure
 
     @property
+    def is_untouched(self) -> bool:
+        return not (self.lacks_config or self.relevance.measure)
+
+    @property
     def no_config_status(self) -> CommitStatus:
         if self.base.problem:
             return CommitStatus("error", f"The base branch's config cannot be used: {self.base.problem}")
@@ -103,12 +110,26 @@ class Scope:
 
     @property
     def untouched_status(self) -> CommitStatus:
-        return CommitStatus("success", f"Not measured: no compiler path of {self.base_branch} is touched")
+        return CommitStatus("success", f"{UNTOUCHED} of {self.base_branch} is touched")
+
+
+def ends_as_untouched(run: WorkflowRun, status: CommitStatus | None) -> bool:
+    """The status already says that this run had nothing to measure, so its end changes nothing."""
+    said = status is not None and status.description.startswith(UNTOUCHED) and status.written >= run.created
+    return said and (run.attempt, run.conclusion) == (1, "success")
 
 
 def branch_ref(branch: str) -> str:
     """In full, because a tag of the same name would otherwise win."""
     return f"refs/heads/{branch}"
+
+
+class BaseConfigs:
+    """Reads each branch's config once, for a caller that reads many pull requests."""
+
+    def __init__(self, api: Api, config_path: str) -> None:
+        path = posixpath.normpath(config_path)
+        self.of = functools.cache(lambda branch: read_config(api, path, branch_ref(branch)))
 
 
 def pull_scope(
@@ -117,14 +138,11 @@ def pull_scope(
     number: int,
     base_branch: str,
     head: str,
-    base_configs: dict[str, ReadConfig] | None = None,
+    base_configs: BaseConfigs | None = None,
 ) -> Scope:
-    """`base_configs` remembers each branch's config, for a caller that reads many pull requests."""
-    path, known = posixpath.normpath(config_path), {} if base_configs is None else base_configs
     changes = api.pull_changes(number)
-    if base_branch not in known:
-        known[base_branch] = read_config(api, path, branch_ref(base_branch))
-    return _scope(api, path, base_branch, known[base_branch], head, changes)
+    base = (base_configs or BaseConfigs(api, config_path)).of(base_branch)
+    return _scope(api, posixpath.normpath(config_path), base_branch, base, head, changes)
 
 
 def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scope:

@@ -15,6 +15,7 @@ from ...formats.config import Config, ModelConfig
 from ...report.comment import status_line
 from ..rest.api import Api
 from ..rest.facts import MAX_DESCRIPTION, STATUS_OF_VERDICT, Attempt, CommitStatus, WorkflowRun, shortened
+from ..rest.retry import HOUR_SPENT
 from .artifacts import fetch_results
 from .changed_ops import read_changed_ops
 from .provenance import (
@@ -28,6 +29,10 @@ from .provenance import (
 )
 from .relevance import release_suite
 from .scope import Scope, config_at
+
+POSTPONED = "The run found no API calls left in its hour, and is to be started again."
+# The reason is the run's own word, so it must not start runs without end.
+MOST_ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
@@ -65,10 +70,7 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
     try:
         results = fetch_results(api, *run.key)
     except CannotJudge as problem:
-        if str(problem) == OTHER_BASE:
-            return CommitVerdict(problem=OTHER_BASE)
-        ending = "ran out of time" if run.conclusion == "timed_out" else "ended"
-        return CommitVerdict(problem=f"The run {ending} without usable results.", detail=str(problem))
+        return _without_results(run, str(problem))
 
     source = scope.settings.source_digest if scope.settings else ""
     objection = origin_problem(results, RunOrigin(run.head, scope.base_branch, source), api.parents)
@@ -85,6 +87,23 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
         if objection:
             return CommitVerdict(results, objection)
     return judged
+
+
+def _without_results(run: WorkflowRun, reason: str) -> CommitVerdict:
+    if reason == OTHER_BASE:
+        return CommitVerdict(problem=OTHER_BASE)
+    if reason.startswith(HOUR_SPENT) and run.attempt < MOST_ATTEMPTS:
+        return CommitVerdict(problem=POSTPONED)
+    ending = "ran out of time" if run.conclusion == "timed_out" else "ended"
+    return CommitVerdict(problem=f"The run {ending} without usable results.", detail=reason)
+
+
+def pass_holds(api: Api, attempt: Attempt, config: Config) -> bool:
+    """Whether an attempt that passed under an earlier config says as much under this one."""
+    try:
+        return judge_suite(fetch_results(api, *attempt), config).verdict == "pass"
+    except CannotJudge:
+        return False
 
 
 def judge_release(api: Api, config: Config, config_path: str, sha: str, attempt: Attempt) -> CommitVerdict:

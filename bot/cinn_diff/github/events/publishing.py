@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...core.errors import CannotJudge
-from ..commit.scope import Scope, pull_scope, queue_scope
-from ..commit.verdict import judge_run
+from ..commit.scope import Scope, pull_scope
 from ..pull.decision import decide
 from ..pull.facts import PullFacts, on_one_branch
 from ..pull.reading import read_pull
 from ..pull.thread import Thread
 from ..pull.writing import PullWriter
 from ..rest.api import Api
-from ..rest.facts import MEASURE_WORKFLOW, Branch, CommitStatus, Pull, WorkflowRun, newest_run
+from ..rest.facts import MEASURE_WORKFLOW, Branch, CommitStatus, Pull, WorkflowRun
 from ..rest.retry import HourlyLimit, retrying
+from .merge_groups import update_merge_group
 
-QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(?P<base>.+)/pr-\d+-[0-9a-f]+")
 MAX_PASSES = 6
 UNPUBLISHED = "The result could not be published. Re-run the publish job, or the reconcile workflow."
 
@@ -41,7 +39,7 @@ class Publisher:
         ended_measuring = run.workflow == MEASURE_WORKFLOW and run.finished
         with self._cleanup_on_failure(run if ended_measuring else None):
             if run.event == "merge_group" and run.workflow == MEASURE_WORKFLOW:
-                retrying(lambda: self._update_queue(run))
+                retrying(lambda: update_merge_group(self._api, self._config_path, run))
             elif run.event in ("pull_request", "pull_request_review") and run.branch:
                 self._update(run.branch)
                 if any(scope and scope.head == run.head for scope in self._scopes.values()):
@@ -64,7 +62,9 @@ class Publisher:
     def _pass(self, branch: Branch, trigger: int | None) -> bool:
         pulls = self._api.pulls_from(branch)
         current = [pull for pull in pulls if pull.state == "open"]
-        current = current or [pull for pull in pulls[:1] if pull.state == "closed"]
+        if pulls and not current:
+            self._cancel_runs(pulls[0])
+            current = [pulls[0]] if pulls[0].state == "closed" else []
         readings = on_one_branch([self._read(pull, trigger) for pull in current])
         return all(self._writer.write(facts, decide(facts)) for facts in readings)
 
@@ -86,26 +86,13 @@ class Publisher:
             if pull.head == head:
                 self._writer.hand_over(pull)
 
-    def _update_queue(self, run: WorkflowRun) -> None:
-        """A merge group gets the status alone: it has no thread to comment on and no label."""
-        named = QUEUE_BRANCH.fullmatch(run.branch.name) if run.branch else None
-        if named is None:
-            raise CannotJudge("This merge group's branch is not named as GitHub names them.")
-        scope = queue_scope(self._api, self._config_path, named["base"], run.head)
-        listed = [other for other in self._api.measure_runs(run.head) if other.event == "merge_group"]
-        run = newest_run([run, *listed]) or run
-        if scope.lacks_config:
-            standing = self._api.status(run.head)
-            if standing and standing.state in ("success", "failure"):
-                return
-            status = scope.no_config_status
-        elif not scope.relevance.measure:
-            status = scope.untouched_status
-        elif run.finished:
-            status = judge_run(self._api, run, scope).status(run.url)
-        else:
-            status = CommitStatus("pending", "Measuring this merge group.", run.url)
-        self._api.set_status(run.head, status)
+    def _cancel_runs(self, pull: Pull) -> None:
+        """Frees the runners of a pull request that has been closed or merged."""
+        for run in self._api.measure_runs(pull.head):
+            running = (run.event, run.branch, run.conclusion) == ("pull_request", pull.branch, None)
+            # The run may be that of a reopening since.
+            if running and self._api.pull(pull.number).state != "open":
+                self._api.cancel(run.id)
 
     def _close_status(self, run: WorkflowRun) -> None:
         standing = self._api.status(run.head)

@@ -105,23 +105,15 @@ def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str |
     config = config_at(api, config_path, sha)
     release = config.release
     wheel = _fill(release.wheel, {"sha": sha, "tag": tag, "version": tag.removeprefix("v")})
-    if config.paddle.wheel and not (wheel or config.paddle.build or config.paddle.artifact):
-        raise CannotJudge(
-            "paddle.wheel serves only pull requests. Set release.wheel, paddle.build or paddle.artifact."
-        )
+    _require_wheel(config, "release")
     return _release_plan(config, config_path, sha, wheel, base=previous or release.previous)
 
 
 def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
     """`recalled` is the output of `cinn-diff nightly --recall`."""
     config = config_at(api, config_path, sha)
-    source = config.paddle
-    for_any_commit = source.wheel if source.wheel and "{pr}" not in source.wheel else None
-    wheel = _fill(config.nightly.wheel or for_any_commit, {"sha": sha})
-    if source.wheel and not (wheel or source.build or source.artifact):
-        raise CannotJudge(
-            "paddle.wheel serves only pull requests. Set nightly.wheel, paddle.build or paddle.artifact."
-        )
+    wheel = _fill(_nightly_wheel(config), {"sha": sha})
+    _require_wheel(config, "nightly")
     try:
         exploration = Exploration.model_validate_json(recalled)
     except ValidationError as problem:
@@ -130,6 +122,29 @@ def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
         ) from problem
     exploration.minutes = config.nightly.minutes
     return _release_plan(config, config_path, sha, wheel, exploration=exploration)
+
+
+def unserved_runs(config: Config) -> dict[str, str]:
+    """The kinds of run that `paddle.wheel` leaves without a wheel, each with the way out."""
+    source, others = config.paddle, "paddle.build or paddle.artifact"
+    if not source.wheel or source.build or source.artifact:
+        return {}
+    needs = {
+        "merge queue": f"The merge queue needs {others}",
+        "release": None if config.release.wheel else f"Set release.wheel, {others} for releases",
+        "nightly": None if _nightly_wheel(config) else f"Set nightly.wheel, {others} for the nightly run",
+    }
+    return {kind: f"paddle.wheel serves only pull requests. {need}." for kind, need in needs.items() if need}
+
+
+def _require_wheel(config: Config, kind: str) -> None:
+    if problem := unserved_runs(config).get(kind):
+        raise CannotJudge(problem)
+
+
+def _nightly_wheel(config: Config) -> str | None:
+    wheel = config.paddle.wheel
+    return config.nightly.wheel or (wheel if wheel and "{pr}" not in wheel else None)
 
 
 def _release_plan(
@@ -164,10 +179,8 @@ def _plan(api: Api, scope: Scope, base_sha: str, pull_values: dict[str, str] | N
     if config is None or scope.measured.config is None:
         raise CannotJudge(scope.measured.problem or f"There is no {scope.config_path} to take models from.")
     source = config.paddle
-    if source.wheel and not (pull_values or source.build or source.artifact):
-        raise CannotJudge(
-            "paddle.wheel is for pull requests. The merge queue needs paddle.build or paddle.artifact."
-        )
+    if pull_values is None:
+        _require_wheel(config, "merge queue")
     wheel = _fill(source.wheel, pull_values) if pull_values else None
     paddle = _one_source(
         config, wheel, _fill(source.base, {"base_sha": base_sha, "base_branch": scope.base_branch})

@@ -22,6 +22,7 @@ from .planning import Install
 URL_POLL_SECONDS = 60
 # Slower, because these calls count against a limit that the whole repository shares.
 API_POLL_SECONDS = 300
+BUILD_POLL_SECONDS = 1200
 END_POLL_SECONDS = 120
 # A hosted job is stopped after six hours.
 END_WAIT_MINUTES = 340
@@ -31,14 +32,14 @@ FAILED = ("failure", "timed_out", "startup_failure", "cancelled")
 
 
 def wait_for_url(api: Api, url: str, paddle: Install, head: str, own_run: int) -> None:
+    """Makes no API call, unless the config names the build whose failure is to end the wait."""
     for seconds in _polls(paddle.wait_minutes, URL_POLL_SECONDS):
-        if _exists(url):
+        if exists(url):
             return
-        if seconds % API_POLL_SECONDS == 0 and paddle.workflow != NO_WORKFLOW:
-            # This wait needs no call, so it outlasts a time in which none can be made.
+        if seconds % BUILD_POLL_SECONDS == 0 and paddle.workflow not in (None, NO_WORKFLOW):
             with suppress(HourlyLimit):
                 failed = retrying(lambda: _failed_build(api, _building_runs(api, head), paddle, own_run))
-                if failed and not _exists(url):
+                if failed and not exists(url):
                     raise _build_failed(f"The wheel {url}", failed)
     raise _out_of_time(f"The wheel {url}", paddle)
 
@@ -87,7 +88,7 @@ def _polls(minutes: float, interval: int) -> Iterator[int]:
         time.sleep(min(interval, left))
 
 
-def _exists(url: str) -> bool:
+def exists(url: str) -> bool:
     # Not HEAD, which signed URLs refuse. The body is never read.
     try:
         with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
@@ -97,7 +98,7 @@ def _exists(url: str) -> bool:
 
 
 def _building_runs(api: Api, head: str) -> list[WorkflowRun]:
-    return [run for run in api.all_runs(head) if run.event in BUILDING_EVENTS]
+    return api.runs_of(head, BUILDING_EVENTS)
 
 
 def _failed_build(api: Api, runs: list[WorkflowRun], paddle: Install, own_run: int) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pydantic import TypeAdapter
 
@@ -23,7 +24,7 @@ from ..commit.verdict import CommitVerdict, judge_release
 from ..pull.comment_bodies import message
 from ..pull.packing import pack, unpack
 from ..pull.thread import Thread, note_mark
-from ..rest.api import Api
+from ..rest.api import Api, accepted
 from ..rest.facts import Attempt, Issue
 from .night_faults import JudgedPart, NightChanges, NightState, Part, TrackedFault, compare_nights
 
@@ -83,16 +84,28 @@ def publish_night(api: Api, config_path: str, night: Night) -> tuple[str, bool]:
     mark, untracked = _mark(after)
     values = {"night": night, "previous": before.commit, "verdicts": verdicts, "untracked": untracked}
     text = _text("nightly", api.repository, changes, templates, values)
-    if issue is None:
-        api.add_issue(TITLE, f"{mark}\n{text}")
-        return text, complete
-    # The comment goes first: once the issue is edited, nothing is new any more.
-    key = "night-{}-{}".format(*newest)
-    if changes.new and key not in Thread(api.comments(issue.number)).notes:
-        news = _text("nightly_news", api.repository, changes, templates, values)
-        api.add_comment(issue.number, f"{note_mark(key)}\n{news}")
-    api.edit_issue(issue.number, f"{mark}\n{text}", reopen=bool(changes.new))
+    news = _text("nightly_news", api.repository, changes, templates, values) if changes.new else None
+    number = _write(api, issue, f"{mark}\n{text}", news, "night-{}-{}".format(*newest))
+    is_told = news is not None or issue is None or number != issue.number
+    if is_told and not api.assign_issue(number, config.nightly.labels, config.nightly.assignees):
+        text += "\n\nGitHub refused `nightly.labels` or `nightly.assignees`. Check their names."
     return text, complete
+
+
+def _write(api: Api, issue: Issue | None, body: str, news: str | None, key: str) -> int:
+    """Gives the issue's number. A new issue takes over from a locked one that cannot take what is due."""
+    if issue is None:
+        return api.add_issue(TITLE, body)
+    edit = partial(api.edit_issue, issue.number, body, reopen=news is not None)
+    if issue.locked:
+        if news is None and accepted(edit):
+            return issue.number
+        return api.add_issue(TITLE, f"{body}\n\nThis follows #{issue.number}, which is locked.")
+    # The comment goes first: once the issue is edited, nothing is new any more.
+    if news and key not in Thread(api.comments(issue.number)).notes:
+        api.add_comment(issue.number, f"{note_mark(key)}\n{news}")
+    edit()
+    return issue.number
 
 
 def _judge(

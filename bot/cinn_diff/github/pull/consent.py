@@ -7,13 +7,14 @@ deleting a comment takes it back.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..rest.facts import Comment, Pull, Review, WorkflowRun
+from ..rest.facts import GHOST, Comment, Pull, Review
 from .commands import BadCommand, CommentCommand, parse
-from .state import Said
+from .state import Push, State
 
 FOR_ANYONE = ("help", "list")
 FOR_OTHER_WRITERS = ("approve", "waive")
@@ -34,6 +35,7 @@ class Consent:
     # A writer other than the author has approved this head, and has done so since it last failed.
     approved: bool
     held_by: tuple[str, ...]
+    changes_requested_by: tuple[str, ...]
     waiver: Waiver | None
 
 
@@ -49,10 +51,14 @@ def refusal(verb: str, user: str, pull: Pull, writers: Collection[str]) -> str |
     return f"Only this pull request's author and people with write access can use `/cinn-diff {verb}`."
 
 
-def pushers(pull: Pull, run: WorkflowRun | None) -> set[str]:
-    """GitHub does not tell who may push to a fork, only who owns it and who did push."""
-    on_fork = [pull.branch and pull.branch.owner, run and run.actor] if pull.from_fork else []
-    return {pull.author, *(login for login in on_fork if isinstance(login, str))}
+def pushers(pull: Pull, push: Push) -> set[str]:
+    """GitHub does not tell who may push to a fork, only who owns it and who did push.
+
+    Someone who is not known counts as a deleted account, which has no access.
+    """
+    if not pull.from_fork:
+        return {pull.author}
+    return {pull.author, pull.branch.owner if pull.branch else GHOST, *(push.actors or [GHOST])}
 
 
 def people_to_ask(pull: Pull, comments: list[Comment], unanswered: list[Comment]) -> set[str]:
@@ -62,32 +68,41 @@ def people_to_ask(pull: Pull, comments: list[Comment], unanswered: list[Comment]
     return standing | (asking - {pull.author})
 
 
-def approving(reviews: list[Review], head: str) -> list[Review]:
-    """Each person's last review that takes a side, if it approves this head."""
-    last = {one.author: one for one in reviews if one.state not in ("COMMENTED", "PENDING")}
-    return [review for review in last.values() if (review.state, review.commit) == ("APPROVED", head)]
+def standing_reviews(reviews: list[Review], head: str) -> list[Review]:
+    """Each person's last review that takes a side, if it approves this head or requests changes to any."""
+    last = {one.author: one for one in reviews if one.state != "COMMENTED"}.values()
+    return [
+        one
+        for one in last
+        if one.state == "CHANGES_REQUESTED" or (one.state, one.commit) == ("APPROVED", head)
+    ]
 
 
 def consent(
     pull: Pull,
-    run: WorkflowRun | None,
+    state: State,
     comments: list[Comment],
     reviews: list[Review],
     writers: Collection[str],
-    since: Said,
+    force_pushed: float,
 ) -> Consent:
-    """An approval from before `since` was given without knowing of a failure, and does not count."""
+    """An approval counts only if it was given after the head came, and after it last failed."""
+    since = state.said_before_failure
+    came = math.inf if state.push.time is None else state.push.time
+    standing = [one for one in standing_reviews(reviews, pull.head) if one.author in writers]
     holders: list[str] = []
     waiver = None
+    # A force push can move a review on to a head that its author never saw, even back to an earlier one.
     approved = any(
-        review.id > since.review and not refusal("approve", review.author, pull, writers)
-        for review in approving(reviews, pull.head)
+        one.id > since.review and one.submitted > max(came, force_pushed)
+        for one in standing
+        if one.state == "APPROVED" and one.author != pull.author
     )
     for comment, command in _commands(comments):
         if command.verb not in STANDING or refusal(command.verb, comment.author, pull, writers):
             continue
         if command.verb == "approve":
-            approved |= command.sha == pull.head and comment.id > since.comment
+            approved |= command.sha == pull.head and comment.id > since.comment and comment.created >= came
         elif command.verb == "waive":
             if command.sha == pull.head and command.reason:
                 waiver = Waiver(comment.author, command.reason)
@@ -97,8 +112,9 @@ def consent(
             holders = []
         else:
             holders = [holder for holder in holders if holder != comment.author]
-    trusted = all(login in writers for login in pushers(pull, run))
-    return Consent(trusted, approved, tuple(dict.fromkeys(holders)), waiver)
+    trusted = all(login in writers for login in pushers(pull, state.push))
+    objectors = tuple(one.author for one in standing if one.state == "CHANGES_REQUESTED")
+    return Consent(trusted, approved, tuple(dict.fromkeys(holders)), objectors, waiver)
 
 
 def _commands(comments: list[Comment]) -> Iterator[tuple[Comment, CommentCommand]]:

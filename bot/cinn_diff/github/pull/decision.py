@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ...report.safe_text import code, prose
-from ..commit.verdict import CommitVerdict
+from ..commit.verdict import POSTPONED, CommitVerdict
 from ..rest.facts import CommitStatus, Reaction, WorkflowRun
 from . import comment_bodies
 from .answers import CommandAnswer, CommandContext
@@ -46,25 +46,29 @@ class Decision:
     comment: str | None
     # The request for which to start the run again.
     start: RunRequest | None
+    # The run measured nothing for want of API calls, and is to be started again unasked.
+    retry: bool
     grant: Grant | None
 
 
 def decide(facts: PullFacts) -> Decision:
     pull, run, thread = facts.pull, facts.run, facts.thread
     before = thread.state_for(pull)
-    state, notes = _take_in_run(facts, before.having_failed(facts.failures, _said_so_far(facts)))
+    state, notes = _take_in_run(facts, _take_in_history(facts, before))
     state = state.keeping_requests(lambda request: result_key(request.comment) not in thread.notes)
     state, answers = _answer_commands(facts, state)
     notes |= {reply_key(comment): answer.reply for comment, answer in answers.items() if answer.reply}
 
-    said = consent(pull, run, thread.by_people, facts.reviews, facts.writers, state.said_before_failure)
+    said = consent(pull, state, thread.by_people, facts.reviews, facts.writers, facts.force_pushed)
     shared = facts.shared_head and facts.scope.relevance.measure
     reasons = [SAME_BRANCH] if shared else objections(pull, state, facts.scope, said)
     state, withdraw = _settle_label(facts, state, reasons)
     waiver = said.waiver if _can_be_waived(facts, state) else None
-    status = head_status(facts, state, waiver)
+    status, retry = head_status(facts, state, waiver), _is_postponed(facts, state)
+    if retry and status and status.description == POSTPONED:
+        status = replace(status, state="pending")
     start = None
-    if state.requests and run and run.finished:
+    if state.requests and run and run.finished and not pull.locked:
         state = state.first_request_served_by((run.id, run.attempt + 1))
         start = state.requests[0]
 
@@ -76,9 +80,7 @@ def decide(facts: PullFacts) -> Decision:
     grant = None
     if state.granted and not pull.has_label(state.granted):
         grant = Grant(state.granted, comment(refused=False), comment(refused=True))
-    # The first comment waits for the first result, because only a new comment notifies the author. A command
-    # that gets no reply needs the comment too, since nothing else would remember that it was answered.
-    has_comment = thread.main or state.outcome or not all(answer.reply for answer in answers.values())
+    has_comment = thread.main or _needs_first_comment(facts, state, answers)
     running = run if run and run.conclusion is None else None
     awaited = facts.scope.relevance.measure or bool(state.requests)
     return Decision(
@@ -87,19 +89,46 @@ def decide(facts: PullFacts) -> Decision:
         # A run that awaits approval is left alone: cancelling and re-running it would get round the approval.
         cancel=running is not None and any(answer.cancel for answer in answers.values()),
         reactions={comment: answer.reaction for comment, answer in answers.items()},
-        notes={key: text for key, text in notes.items() if key not in thread.notes},
+        notes={key: text for key, text in notes.items() if key not in thread.notes and not pull.locked},
         follow=running is not None and running.silent and running.key > before.started and awaited,
         comment=comment(refused=grant is not None and state.label_refused) if has_comment else None,
         start=start,
+        retry=retry,
         grant=grant,
     )
 
 
-def _said_so_far(facts: PullFacts) -> Said:
-    return Said(
+def _needs_first_comment(facts: PullFacts, state: State, answers: dict[int, CommandAnswer]) -> bool:
+    """It waits for the first result, because only a new comment notifies the author.
+
+    A command that gets no reply needs it too, since nothing else would remember that it was answered.
+    """
+    pull, run = facts.pull, facts.run
+    ended_by_closing = pull.state != "open" and run is not None and run.conclusion == "cancelled"
+    has_result = state.outcome is not None and not ended_by_closing
+    return not pull.locked and (has_result or not all(answer.reply for answer in answers.values()))
+
+
+def _is_postponed(facts: PullFacts, state: State) -> bool:
+    stored, run = state.outcome, facts.run
+    if not (stored and run and facts.pull.state == "open" and facts.scope.relevance.measure):
+        return False
+    waiting = bool(state.requests) and not facts.pull.locked
+    return stored.description == POSTPONED and run.key == state.seen and not waiting
+
+
+def _take_in_history(facts: PullFacts, state: State) -> State:
+    said = Said(
         comment=max((comment.id for comment in facts.thread.by_people), default=0),
         review=max((review.id for review in facts.reviews), default=0),
     )
+    state = state.pushed(facts.push).having_failed(facts.failures, said)
+    if facts.pass_holds and facts.scope.trusted:
+        state = state.pass_confirmed(facts.scope.trusted.digest)
+    if facts.run is None and state.has_passed and facts.status and facts.status.state != "success":
+        # The comment missed a later attempt, as it does under a lock, and GitHub has deleted the run since.
+        return state.result_lost()
+    return state
 
 
 def _take_in_run(facts: PullFacts, state: State) -> tuple[State, Notes]:
@@ -129,7 +158,10 @@ def _take_in_verdict(
         notice = f"This PR changes {name_files(guarded)}, and was measured with its own version."
         context = replace(context, notices=(notice,))
     stored = comment_bodies.stored_verdict(judged, facts.pull, run, context, facts.templates)
-    after = state.ended_whole(run.key, stored, cancelled=run.conclusion == "cancelled")
+    if judged.verdict == "pass" and facts.scope.required:
+        stored = replace(stored, config_digest=facts.scope.required.digest)
+    cut_short = run.conclusion == "cancelled" or judged.problem == POSTPONED
+    after = state.ended_whole(run.key, stored, cancelled=cut_short)
     if after.passing or not state.passing:
         return after, {}
     # An edit notifies nobody.
@@ -167,9 +199,8 @@ def _settle_label(facts: PullFacts, state: State, reasons: list[str]) -> tuple[S
 
 def _can_be_waived(facts: PullFacts, state: State) -> bool:
     """A waiver stands in for a result, so any result outranks it."""
-    passed = state.outcome is not None and state.outcome.verdict == "pass"
     needs_result = facts.scope.relevance.measure or facts.scope.lacks_config
-    return needs_result and not (passed or state.has_failed or facts.shared_head)
+    return needs_result and not (state.has_passed or state.has_failed or facts.shared_head)
 
 
 def _main_comment(

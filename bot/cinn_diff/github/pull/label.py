@@ -67,6 +67,10 @@ def _not_ready(pull: Pull, consent: Consent) -> list[str]:
         reasons.append("this PR is closed")
     if pull.draft:
         reasons.append("this PR is a draft")
+    if pull.locked:
+        reasons.append("this PR's conversation is locked, so the bot cannot keep its record")
+    if objectors := ", ".join(map(code, consent.changes_requested_by)):
+        reasons.append(f"{objectors} requested changes (their approval, or a dismissal, lifts that)")
     reasons += _holds(consent)
     if mark := UNFINISHED.search(unicodedata.normalize("NFKC", pull.title)):
         reasons.append(f"the title says {code(mark.group())}")

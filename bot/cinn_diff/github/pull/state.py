@@ -7,13 +7,13 @@ format: add fields with defaults, and raise VERSION for any other change.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
 from ...core.results import Verdict
-from ..rest.facts import NO_ATTEMPT, Attempt
+from ..rest.facts import NO_ATTEMPT, Attempt, WorkflowRun
 from .packing import pack, unpack
 
 VERSION = 1
@@ -78,6 +78,20 @@ class Said:
 
 
 @dataclass(frozen=True)
+class Push:
+    """What the head's runs say of how it came. GitHub deletes runs, and the label still depends on this."""
+
+    # Everyone who caused a run, since a run does not tell a push from a reopening. Empty while unknown.
+    actors: tuple[str, ...] = ()
+    # When the first of those runs was created.
+    time: float | None = None
+
+    def with_runs(self, runs: Sequence[WorkflowRun]) -> Push:
+        times = [*(run.created for run in runs), *([] if self.time is None else [self.time])]
+        return Push(tuple(sorted({*self.actors, *(run.actor for run in runs)})), min(times, default=None))
+
+
+@dataclass(frozen=True)
 class State:
     head: str = ""
     outcome: StoredVerdict | None = None
@@ -98,6 +112,7 @@ class State:
     said_before_failure: Said = Said()
     # GitHub refused to add the label, the last time that it was tried.
     label_refused: bool = False
+    push: Push = Push()
 
     def request_served_by(self, attempt: Attempt) -> RunRequest | None:
         return next((request for request in self.requests if request.attempt == attempt), None)
@@ -111,6 +126,10 @@ class State:
         return self.outcome is not None and self.outcome.verdict == "fail"
 
     @property
+    def has_passed(self) -> bool:
+        return self.outcome is not None and self.outcome.verdict == "pass"
+
+    @property
     def has_failed(self) -> bool:
         return self.is_failing or bool(self.failures)
 
@@ -121,6 +140,16 @@ class State:
         if self.outcome and self.outcome.base != base:
             return replace(self, outcome=None, seen=NO_ATTEMPT)
         return self
+
+    def pushed(self, push: Push) -> State:
+        return replace(self, push=push)
+
+    def pass_confirmed(self, config_digest: str) -> State:
+        """The stored pass has been found to hold under another config too."""
+        return replace(self, outcome=self.outcome and replace(self.outcome, config_digest=config_digest))
+
+    def result_lost(self) -> State:
+        return replace(self, outcome=None)
 
     def started_whole(self, attempt: Attempt) -> State:
         return replace(self, started=attempt, outcome=None)

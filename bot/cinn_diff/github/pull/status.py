@@ -8,12 +8,13 @@ from .facts import PullFacts
 from .state import State
 
 SHARED_HEAD = "Several open pull requests share this branch, and a commit has one status. Close all but one."
+DRAFT = "A draft is not measured. Mark it as ready for review, or comment `/cinn-diff`."
 NO_RUN_CAME = "No run has measured this head. Resolve any conflicts, then push, or close and reopen."
 
 
 def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> CommitStatus | None:
     """None leaves the status as it is. `waiver` is one that is in force."""
-    scope, run, stored = facts.scope, facts.run, state.outcome
+    scope, stored = facts.scope, state.outcome
     result = (
         CommitStatus(STATUS_OF_VERDICT[stored.verdict], stored.description, stored.url) if stored else None
     )
@@ -28,9 +29,16 @@ def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> Commit
         return result if state.is_failing else scope.untouched_status
     if result:
         return result
-    if run is None and facts.reconciling:
+    return _without_result(facts, state)
+
+
+def _without_result(facts: PullFacts, state: State) -> CommitStatus:
+    run = facts.run
+    if run and run.skipped and facts.pull.draft:
+        return CommitStatus("pending", DRAFT)
+    if (run is None or run.skipped) and facts.reconciling:
         return CommitStatus("error", NO_RUN_CAME)
-    if run is None:
+    if run is None or run.skipped:
         return CommitStatus("pending", "Waiting for a run. None starts while the pull request has conflicts.")
     if run.awaits_approval:
         return CommitStatus("pending", "Waiting for a maintainer to approve the run.", run.url)
@@ -45,6 +53,9 @@ def _without_config(facts: PullFacts, result: CommitStatus | None) -> CommitStat
     """The fault may lie with this one workflow, so a result stands. Nothing is turned green."""
     if result and result.state != "success":
         return result
+    if not (result or facts.status or facts.run or facts.scope.base.problem):
+        # With neither the config nor the measure workflow, the branch has never asked for a status.
+        return None
     standing = [one.fitted() for one in (result, facts.scope.untouched_status) if one]
     if facts.status and (facts.status.state == "failure" or facts.status in standing):
         return None

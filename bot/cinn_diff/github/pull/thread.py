@@ -32,6 +32,7 @@ class Thread:
     def __init__(self, comments: list[Comment]) -> None:
         """`comments` are oldest first."""
         self.by_people = [comment for comment in comments if not comment.by_bot]
+        self.size = len(comments)
         self.main: Comment | None = None
         self.notes: set[str] = set()
         self.duplicates: list[Comment] = []
@@ -48,6 +49,10 @@ class Thread:
                     self.duplicates.append(comment)
                 self.notes.add(note[1])
         self.state = decode(self.main.body) if self.main else None
+
+    @property
+    def involves_bot(self) -> bool:
+        return self.main is not None or any(is_command(comment.body) for comment in self.by_people)
 
     def state_for(self, pull: Pull) -> State:
         """What is remembered, less what a push or a change of base has made stale."""

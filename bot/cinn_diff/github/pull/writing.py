@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..rest.api import Api
+from ..rest.api import Api, accepted
 from ..rest.facts import RECONCILE_WORKFLOW, CommitStatus, Pull, WorkflowRun
 from .answers import NO_RUN
 from .comment_bodies import main_comment, no_report
 from .decision import Decision, Grant
 from .facts import PullFacts
 from .label import label_line
-from .state import RunRequest
 from .thread import Thread, note_mark, result_key
+
+NOT_RESTARTED = "The run found no API calls left, and cannot be started again. Push, or close and reopen."
 
 
 class PullWriter:
@@ -31,19 +32,18 @@ class PullWriter:
         pull, status = facts.pull, decision.status
         for label in decision.withdraw:
             self._api.remove_label(pull.number, label)
-        if status and status.state != "success" and not self._set_status(pull, status):
+        if status and status.state != "success" and not self._set_status(facts, status):
             return False
         self._write_answers(facts, decision)
         if decision.follow:
             self.hand_over(pull)
-        main = decision.comment and self._write_main_comment(pull, facts.thread, decision.comment)
+        main = decision.comment and self._write_main_comment(facts, decision, decision.comment)
         if decision.comment and not main:
             return False
-        if status and status.state == "success" and not self._set_status(pull, status):
+        checked = bool(main) and facts.thread.main is None
+        if status and status.state == "success" and not self._set_status(facts, status, checked=checked):
             return False
-
-        if decision.start and facts.run:
-            self._start(pull, decision.start, facts.run)
+        if self._started_run(facts, decision):
             return False
         if decision.grant and main:
             return self._grant(pull, decision.grant, main, decision.comment)
@@ -72,9 +72,11 @@ class PullWriter:
                 "wait for its next event. Run `cinn-diff init --update`, or enable the workflow."
             )
 
-    def _set_status(self, pull: Pull, status: CommitStatus) -> bool:
-        # The files that were read are those of whatever the head was by then.
-        if not self._unmoved(pull):
+    def _set_status(self, facts: PullFacts, status: CommitStatus, *, checked: bool = False) -> bool:
+        pull, scope = facts.pull, facts.scope
+        # The files that were read are those of whatever the head was by then, unless they name it themselves.
+        checked |= scope.is_untouched and pull.head in scope.changes.commits
+        if not (checked or self._api.pull(pull.number) == pull):
             return False
         self._api.set_status(pull.head, status)
         return True
@@ -91,29 +93,43 @@ class PullWriter:
     def _post_note(self, pull: Pull, key: str, text: str) -> None:
         self._api.add_comment(pull.number, f"{note_mark(key)}\n{text}")
 
-    def _write_main_comment(self, pull: Pull, thread: Thread, body: str) -> int | None:
-        """Gives its id, or None if someone has just deleted it."""
+    def _write_main_comment(self, facts: PullFacts, decision: Decision, body: str) -> int | None:
+        """Gives its id, or None if another update is due. A first comment ends by reading the head again."""
+        pull, thread = facts.pull, facts.thread
         if thread.main is None:
             main = self._api.add_comment(pull.number, body)
-            thread = Thread(self._api.comments(pull.number))
-        elif body != thread.main.body and not self._api.edit_comment(thread.main.id, body):
+            now = self._api.pull(pull.number)
+            # One comment too many may be another job's first comment, which the next update deletes.
+            alone = now.comments in (None, thread.size + len(decision.notes) + 1)
+            return main if now == pull and alone else None
+        main = thread.main.id
+        if pull.locked:
+            if body != thread.main.body:
+                accepted(lambda: self._api.edit_comment(main, body))
+            return main
+        if body != thread.main.body and not self._api.edit_comment(main, body):
             return None
         for duplicate in thread.duplicates:
             self._api.delete_comment(duplicate.id)
-        return thread.main.id if thread.main else main
+        return main
 
-    def _start(self, pull: Pull, request: RunRequest, run: WorkflowRun) -> None:
+    def _started_run(self, facts: PullFacts, decision: Decision) -> bool:
+        """Also True when a request was refused, which the next update takes in."""
+        run, request = facts.run, decision.start
+        if run is None or not (request or decision.retry):
+            return False
         # A refusal may mean that an earlier try, which seemed to fail, has started it.
         if self._api.rerun(run.id) or (self._api.run(run.id) or run).attempt > run.attempt:
             silent = not self._api.has_app
             self.started.append(replace(run, attempt=run.attempt + 1, conclusion=None, silent=silent))
+            return True
+        if request:
+            self._post_note(facts.pull, result_key(request.comment), f"@{request.user} {NO_RUN}")
         else:
-            self._post_note(pull, result_key(request.comment), f"@{request.user} {NO_RUN}")
+            self._api.set_status(run.head, CommitStatus("error", NOT_RESTARTED, run.url))
+        return request is not None
 
     def _grant(self, pull: Pull, grant: Grant, main: int, written: str | None) -> bool:
         added = self._api.add_label(pull.number, grant.label)
         body = grant.comment_if_added if added else grant.comment_if_refused
-        return (body == written or self._api.edit_comment(main, body)) and self._unmoved(pull)
-
-    def _unmoved(self, pull: Pull) -> bool:
-        return replace(self._api.pull(pull.number), labels=pull.labels, base_sha=pull.base_sha) == pull
+        return (body == written or self._api.edit_comment(main, body)) and self._api.pull(pull.number) == pull

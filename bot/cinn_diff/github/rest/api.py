@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -10,7 +11,10 @@ from urllib.parse import quote
 from github import GithubException
 from github.Artifact import Artifact as ListedArtifact
 from github.CommitStatus import CommitStatus as ListedStatus
+from github.File import File
 from github.GithubObject import NotSet
+from github.Issue import Issue as ListedIssue
+from github.IssueEvent import IssueEvent
 from github.PaginatedList import PaginatedList
 from github.Repository import Repository
 from github.WorkflowJob import WorkflowJob
@@ -18,7 +22,7 @@ from github.WorkflowRun import WorkflowRun as ListedRun
 
 from ...core.errors import CannotJudge
 from . import conversions
-from .client import CallBudget, Client, unless_missing
+from .client import PAGE_SIZE, CallBudget, Client, unless_missing
 from .facts import (
     BOT_LOGIN,
     CONTEXT,
@@ -55,6 +59,7 @@ class Api:
         self._own = Client(api_url, repository, token, self.budget)
         # What an App does wakes other workflows; what the workflow's own token does, does not.
         self._app = Client(api_url, repository, app_token, self.budget) if app_token else None
+        self._search = Client(api_url, repository, token, self.budget)
         self._writers: dict[str, bool] = {}
 
     @property
@@ -84,11 +89,22 @@ class Api:
         return self._read(lambda repo: repo.default_branch)
 
     def pull(self, number: int) -> Pull:
-        return self._read(lambda repo: conversions.pull(repo.get_pull(number)))
+        def read(repo: Repository) -> Pull:
+            given = repo.get_pull(number)
+            return replace(conversions.pull(given), comments=given.comments)
+
+        return self._read(read)
 
     def open_pulls(self) -> list[Pull]:
         """The one that changed last comes first."""
         return self._read(lambda repo: list(map(conversions.pull, repo.get_pulls("open", "updated", "desc"))))
+
+    def pending_pulls(self) -> set[int]:
+        """The open pull requests that have no status at all, or one that is pending and none that failed."""
+        query = {"q": f"repo:{self.repository} is:pull-request is:open status:pending"}
+        # Search has a limit of its own. Another client keeps its figures out of `hourly_calls_left`.
+        requester = self._search.repo.requester
+        return {one.number for one in PaginatedList(ListedIssue, requester, "/search/issues", query)}
 
     def pulls_from(self, branch: Branch) -> list[Pull]:
         """The newest pull requests from a branch, open or not."""
@@ -99,22 +115,37 @@ class Api:
         return [pull for pull in pulls if pull.branch == branch]
 
     def pull_changes(self, number: int) -> ChangedPaths:
-        files = self._read(lambda repo: list(repo.get_pull(number).get_files()))
-        return conversions.changes(files, MAX_PULL_FILES)
+        return self._changes(lambda repo: repo.get_pull(number).get_files(), MAX_PULL_FILES)
 
     def compared_changes(self, base: str, head: str) -> ChangedPaths:
-        return conversions.changes(
-            self._read(lambda repo: repo.compare(base, head).files), MAX_COMPARED_FILES
-        )
+        return self._changes(lambda repo: repo.compare(base, head).files, MAX_COMPARED_FILES)
+
+    def _changes(self, files: Callable[[Repository], Iterable[File]], limit: int) -> ChangedPaths:
+        try:
+            return self._read(lambda repo: conversions.changes(files(repo), limit))
+        except GithubException as problem:
+            # "Sorry, this diff is taking too long to generate" also comes as a 500.
+            if problem.status == 422 or (problem.status == 500 and "diff" in str(problem.data)):
+                return ChangedPaths((), truncated=True)
+            raise
 
     def reviews(self, number: int) -> list[Review]:
-        """Oldest first, without those of bots and of deleted accounts."""
+        """Oldest first, without unsent ones, and those of bots and of deleted accounts."""
         listed = self._find(lambda repo: list(repo.get_pull(number).get_reviews())) or []
         return [
-            Review(one.id, one.user.login, one.state, one.commit_id)
+            Review(one.id, one.user.login, one.state, one.commit_id, one.submitted_at.timestamp())
             for one in listed
-            if one.user and one.user.type != "Bot"
+            if one.user and one.user.type != "Bot" and one.state != "PENDING"
         ]
+
+    def last_force_push(self, number: int) -> float:
+        """0 if there has been none."""
+
+        def events(repo: Repository) -> list[IssueEvent]:
+            return list(repo.get_issue(number).get_events())
+
+        pushes = [one for one in self._find(events) or [] if one.event == "head_ref_force_pushed"]
+        return max((one.created_at.timestamp() for one in pushes), default=0)
 
     def file(self, path: str, ref: str) -> bytes | None:
         found = self._find(lambda repo: repo.get_contents(path, ref))
@@ -130,6 +161,11 @@ class Api:
         files = [entry.path for entry in entries if entry.type == "file"]
         folders = [entry.path for entry in entries if entry.type == "dir"]
         return files + [file for folder in folders for file in self.files_under(folder, ref)]
+
+    def branches_under(self, prefix: str) -> set[str] | None:
+        # This list has no pages, which PyGithub's own method asks for.
+        refs = unless_missing(lambda: self._own.call("GET", f"git/matching-refs/heads/{prefix}"))
+        return None if refs is None else {one["ref"].removeprefix("refs/heads/") for one in refs}
 
     def parents(self, sha: str) -> list[str]:
         """Empty for a commit that GitHub does not have, such as a merge made on a build machine."""
@@ -169,14 +205,20 @@ class Api:
 
         def search(repo: Repository) -> Issue | None:
             for one in repo.get_issues(state="all", creator=BOT_LOGIN):
-                if one.user.login == BOT_LOGIN and wanted(one.body or ""):
-                    return Issue(one.number, one.body)
+                if one.user and one.user.login == BOT_LOGIN and wanted(one.body or ""):
+                    return Issue(one.number, one.body, one.locked)
             return None
 
         return self._read(search)
 
-    def add_issue(self, title: str, body: str) -> None:
-        self._own.repo.create_issue(title, body)
+    def add_issue(self, title: str, body: str) -> int:
+        return self._own.repo.create_issue(title, body).number
+
+    def assign_issue(self, number: int, labels: Sequence[str], assignees: Sequence[str]) -> bool:
+        """Adds to those that it has. False when GitHub refuses any."""
+        issue = self._own.repo.get_issue(number)
+        labelled = not labels or accepted(lambda: issue.add_to_labels(*labels))
+        return (not assignees or accepted(lambda: issue.add_to_assignees(*assignees))) and labelled
 
     def edit_issue(self, number: int, body: str, *, reopen: bool) -> None:
         self._own.call("PATCH", f"issues/{number}", {"body": body} | ({"state": "open"} if reopen else {}))
@@ -190,7 +232,7 @@ class Api:
         def create() -> None:
             self._own.repo.create_label(label, LABEL_COLOUR, "Granted by cinn-diff")
 
-        return _accepted(add) or (_accepted(create) and _accepted(add))
+        return accepted(add) or (accepted(create) and accepted(add))
 
     def remove_label(self, number: int, label: str) -> None:
         # PyGithub's own method leaves a slash in the name unescaped.
@@ -207,7 +249,9 @@ class Api:
             return iter(PaginatedList(ListedStatus, repo.requester, url, None, list_item="statuses"))
 
         ours = self._find(lambda repo: next((one for one in pages(repo) if one.context == CONTEXT), None))
-        return ours and CommitStatus(ours.state, ours.description or "", ours.target_url)
+        if ours is None:
+            return None
+        return CommitStatus(ours.state, ours.description or "", ours.target_url, ours.created_at.timestamp())
 
     def run(self, run_id: int) -> WorkflowRun | None:
         return self._find(lambda repo: conversions.run(repo.get_workflow_run(run_id)))
@@ -221,36 +265,47 @@ class Api:
         return conversions.run(self._own.github.create_from_raw_data(ListedRun, payload))
 
     def measure_runs(self, head: str) -> list[WorkflowRun]:
-        page = self._find(
-            lambda repo: repo.get_workflow(MEASURE_WORKFLOW).get_runs(head_sha=head).get_page(0)
-        )
+        return self.newest_runs(MEASURE_WORKFLOW, head_sha=head)
+
+    def newest_runs(self, workflow: str, **filters: Any) -> list[WorkflowRun]:
+        """Up to 100, newest first."""
+        page = self._find(lambda repo: repo.get_workflow(workflow).get_runs(**filters).get_page(0))
         return list(map(conversions.run, page or []))
 
-    def heads_measured_lately(self) -> list[str]:
-        """Of the 100 newest runs. The head whose run moved last comes first."""
-        page = self._find(lambda repo: repo.get_workflow(MEASURE_WORKFLOW).get_runs().get_page(0))
-        return [run.head_sha for run in sorted(page or [], key=lambda run: run.updated_at, reverse=True)]
+    def runs_of(self, head: str, events: Sequence[str]) -> list[WorkflowRun]:
+        """Of every workflow."""
 
-    def all_runs(self, head: str) -> list[WorkflowRun]:
-        return self._read(lambda repo: list(map(conversions.run, repo.get_workflow_runs(head_sha=head))))
+        def read(repo: Repository) -> list[ListedRun]:
+            page = repo.get_workflow_runs(head_sha=head).get_page(0)
+            if len(page) < PAGE_SIZE:
+                return page
+            # A search gives 1,000 runs at most, and the default branch's head collects those of every
+            # comment and schedule.
+            return [run for event in events for run in repo.get_workflow_runs(head_sha=head, event=event)]
+
+        return [conversions.run(run) for run in self._read(read) if run.event in events]
 
     def job_conclusions(self, run_id: int) -> dict[str, str | None]:
         jobs = self._find(lambda repo: _run_items(repo, run_id, "jobs", WorkflowJob))
         return {job.name: job.conclusion for job in jobs or []}
 
+    def step_conclusions(self, run_id: int) -> dict[str, str | None]:
+        jobs = self._find(lambda repo: _run_items(repo, run_id, "jobs", WorkflowJob))
+        return {step.name: step.conclusion for job in jobs or [] for step in job.steps or []}
+
     def rerun(self, run_id: int) -> bool:
         """False when GitHub refuses: the run is too old, or is already running."""
-        return _accepted(lambda: (self._app or self._own).call("POST", f"actions/runs/{run_id}/rerun"))
+        return accepted(lambda: (self._app or self._own).call("POST", f"actions/runs/{run_id}/rerun"))
 
     def cancel(self, run_id: int) -> bool:
         """False when GitHub refuses: the run has already ended."""
-        return _accepted(lambda: self._own.call("POST", f"actions/runs/{run_id}/cancel"))
+        return accepted(lambda: self._own.call("POST", f"actions/runs/{run_id}/cancel"))
 
     def start_reconciling(self, number: int) -> bool:
         """For one pull request. False when the workflow is missing or disabled."""
         body = {"ref": self.default_branch(), "inputs": {"pull": str(number)}}
         return any(
-            _accepted(partial(self._own.call, "POST", f"actions/workflows/{name}/dispatches", body))
+            accepted(partial(self._own.call, "POST", f"actions/workflows/{name}/dispatches", body))
             for name in (RECONCILE_WORKFLOW, FORMER_RECONCILE_WORKFLOW)
         )
 
@@ -271,7 +326,8 @@ def _run_items(repo: Repository, run_id: int, kind: str, item: type[Any]) -> lis
     return list(PaginatedList(item, repo.requester, url, None, list_item=kind))
 
 
-def _accepted(write: Callable[[], object]) -> bool:
+def accepted(write: Callable[[], object]) -> bool:
+    """False when GitHub refuses."""
     # PyGithub's methods for runs give the same False for a refusal and for a passing 502.
     try:
         write()

@@ -10,6 +10,7 @@ from github import Auth, Github, GithubException
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 30
+PAGE_SIZE = 100
 
 
 class BudgetSpent(Exception):
@@ -25,6 +26,13 @@ class CallBudget:
         if self.limit is not None and self.used >= self.limit:
             raise BudgetSpent
         self.used += 1
+
+    def set_aside(self, calls: int) -> None:
+        """For calls that another job will make."""
+        if self.limit is not None:
+            if self.used + calls > self.limit:
+                raise BudgetSpent
+            self.limit -= calls
 
 
 class _CountedToken(Auth.Token):
@@ -46,7 +54,7 @@ class Client:
             base_url=api_url,
             auth=_CountedToken(token, budget) if token else None,
             lazy=True,
-            per_page=100,
+            per_page=PAGE_SIZE,
             retry=None,
             timeout=TIMEOUT_SECONDS,
             seconds_between_requests=None,

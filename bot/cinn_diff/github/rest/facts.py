@@ -15,10 +15,13 @@ MEASURE_WORKFLOW = "cinn-diff-measure.yml"
 RECONCILE_WORKFLOW = "cinn-diff-reconcile.yml"
 # Its name in repositories that an earlier `init` set up.
 FORMER_RECONCILE_WORKFLOW = "cinn-diff-sweep.yml"
+PUBLISH_WORKFLOW = "cinn-diff-publish.yml"
 CONTEXT = "cinn-diff"
 MAX_DESCRIPTION = 140
 RELEASE_CONTEXT = "cinn-diff/release"
 AWAITING_APPROVAL = "action_required"
+# Stands for a deleted account, as on GitHub's own pages.
+GHOST = "ghost"
 
 # A workflow run's id, and which attempt of it. A later attempt is the greater.
 Attempt = tuple[int, int]
@@ -34,7 +37,8 @@ class Branch:
     """The branch that a pull request wants merged. A fork's run knows its branch, but not its PR."""
 
     repository_id: int
-    owner: str
+    # An account can be renamed or deleted while its fork remains.
+    owner: str = field(compare=False)
     name: str
 
     @property
@@ -55,8 +59,14 @@ class Pull:
     branch: Branch | None
     from_fork: bool
     base_branch: str
-    base_sha: str
-    labels: frozenset[str]
+    # Two readings are equal if the pull request has not moved between them, whatever these say.
+    base_sha: str = field(compare=False)
+    labels: frozenset[str] = field(compare=False)
+    updated: float = field(compare=False)
+    # The bot cannot comment on a locked conversation.
+    locked: bool
+    # How many it has. A list of pull requests does not say.
+    comments: int | None = field(default=None, compare=False)
 
     def has_label(self, label: str) -> bool:
         return label.casefold() in {own.casefold() for own in self.labels}
@@ -79,10 +89,13 @@ class WorkflowRun:
     branch: Branch | None
     # None until the attempt has ended.
     conclusion: str | None
+    # When the event came, when this attempt started, and when it last moved.
+    created: float
     started: float
+    updated: float
     url: str
     # Who caused the event: after a push, who pushed.
-    actor: str | None
+    actor: str
     # GITHUB_TOKEN asked for this attempt, so no event tells of its start or its end.
     silent: bool
 
@@ -93,6 +106,11 @@ class WorkflowRun:
     @property
     def awaits_approval(self) -> bool:
         return self.conclusion == AWAITING_APPROVAL
+
+    @property
+    def skipped(self) -> bool:
+        """None of its jobs ran, as for a draft under `init --skip-drafts`."""
+        return self.conclusion == "skipped"
 
     @property
     def finished(self) -> bool:
@@ -112,6 +130,7 @@ class Comment:
 class Issue:
     number: int
     body: str
+    locked: bool
 
 
 @dataclass(frozen=True)
@@ -119,7 +138,9 @@ class Review:
     id: int
     author: str
     state: str
+    # A force push may move this on to the new head.
     commit: str | None
+    submitted: float
 
 
 @dataclass(frozen=True)
@@ -138,6 +159,8 @@ class ChangedPaths:
     truncated: bool = False
     # The diff of each file whose content changed. None where GitHub leaves it out.
     patches: Mapping[str, str | None] = field(default_factory=dict)
+    # The commits that the list links to, if it came in one piece. With the head among them, it is the head's.
+    commits: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -145,6 +168,8 @@ class CommitStatus:
     state: StatusState
     description: str
     url: str | None = None
+    # When it was written, for one that was read from GitHub.
+    written: float = field(default=0, compare=False)
 
     def fitted(self) -> CommitStatus:
         """GitHub refuses a long description, and one with a character above U+FFFF."""

@@ -20,10 +20,17 @@ T = TypeVar("T")
 PAUSES = (2, 8, 30, 60)
 RATE_LIMIT_PAUSE = 60
 LONGEST_PAUSE = 300
+HOUR_SPENT = "The repository has used up this hour's API calls."
 
 
 class HourlyLimit(CannotJudge):
     """The limit lifts too late to be worth holding a runner for."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"{HOUR_SPENT} The reconcile workflow catches up on pull requests and merge groups; "
+            "re-run any other job later."
+        )
 
 
 def retrying(step: Callable[[], T]) -> T:
@@ -38,10 +45,7 @@ def retrying(step: Callable[[], T]) -> T:
                     "Check the token, and the `permissions:` of this job."
                 ) from problem
             if _hourly_limit_lifts_in(problem) > LONGEST_PAUSE:
-                raise HourlyLimit(
-                    "The repository has used up this hour's API calls. The reconcile workflow updates the "
-                    "open pull requests; re-run any other job later."
-                ) from problem
+                raise HourlyLimit from problem
             pause = next(pauses, None)
             if pause is None:
                 raise CannotJudge(

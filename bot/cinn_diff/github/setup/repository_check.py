@@ -14,9 +14,10 @@ from ...formats.config import Config
 from ...formats.github_settings import Automerge
 from ..commit.relevance import release_suite
 from ..commit.scope import branch_ref, read_config
+from ..measure.planning import unserved_runs
 from ..rest.api import Api
 from ..rest.client import unless_missing
-from ..rest.facts import CONTEXT, MEASURE_WORKFLOW
+from ..rest.facts import CONTEXT, MEASURE_WORKFLOW, PUBLISH_WORKFLOW
 from ..rest.retry import retrying
 from . import workflow_files
 from .repository_settings import NotVisible, RepositorySettings, if_visible
@@ -24,6 +25,8 @@ from .workflow_files import Choices
 
 APP_VARIABLE = "CINN_DIFF_APP_CLIENT_ID"
 APP_SECRET = "CINN_DIFF_APP_PRIVATE_KEY"
+APP_ACTION = "actions/create-github-app-token"
+RUNS_READ = 10
 
 Grade = Literal["ok", "warn", "FAIL", "?"]
 Result = tuple[Grade, str]
@@ -51,6 +54,7 @@ class RepositoryCheck:
         """`config_path` stands in for the one that the workflows name."""
         checks: dict[str, Callable[[], list[Result]]] = {
             "config": lambda: self._check_config(config_path),
+            "wheel": lambda: self._check_wheel(config_path),
             "workflows": lambda: self._check_workflows(config_path),
             "enabled": self._check_enabled,
             "label": lambda: self._check_label(config_path),
@@ -100,12 +104,25 @@ class RepositoryCheck:
             )
         return results
 
+    def _check_wheel(self, config_path: str | None) -> list[Result]:
+        choices = self._choices(config_path)
+        try:
+            unserved = unserved_runs(self._config(choices.config))
+        except CannotJudge:
+            return []
+        in_use = {
+            "merge queue": bool(unserved) and self._settings.has_merge_queue(self._branch),
+            "release": choices.release_tags,
+            "nightly": choices.nightly,
+        }
+        return [("FAIL" if in_use[kind] else "warn", problem) for kind, problem in unserved.items()]
+
     def _check_workflows(self, config_path: str | None) -> list[Result]:
         choices = self._choices(config_path)
         if choices.source is None:
             advice = "Run `cinn-diff init --source OWNER/REPO@COMMIT`, and merge its files."
             return [("FAIL", f"{self._branch} has no {MEASURE_WORKFLOW}. {advice}")]
-        results: list[Result] = []
+        results: list[Result] = [("FAIL", choices.container_problem)] if choices.container_problem else []
         for path, wanted in workflow_files.render_workflows(choices).items():
             text, name = self._text(path), posixpath.basename(path)
             if text is None and (former := workflow_files.FORMER_NAMES.get(name)):
@@ -155,9 +172,23 @@ class RepositoryCheck:
         has_id = self._settings.has_setting("variables", APP_VARIABLE)
         has_key = self._settings.has_setting("secrets", APP_SECRET)
         if has_id and has_key:
-            return [("ok", "its variable and secret are set. Only a run can show that the key works")]
+            return [if_visible("Actions", self._check_app_key)]
         if has_id or has_key:
             lacking = f"secret {APP_SECRET}" if has_id else f"variable {APP_VARIABLE}"
             return [("FAIL", f"it is half set up. Set the {lacking}.")]
         advice = f"For one, set {APP_VARIABLE} and {APP_SECRET}"
         return [("ok", f"there is none, so the label wakes no workflow. {advice}")]
+
+    def _check_app_key(self) -> Result:
+        """No token can read a secret, so the newest run that used the key has to tell."""
+        ended = [run for run in self._api.newest_runs(PUBLISH_WORKFLOW) if run.finished and not run.skipped]
+        for run in ended[:RUNS_READ]:
+            steps = self._api.step_conclusions(run.id)
+            minted = {conclusion for name, conclusion in steps.items() if f"Run {APP_ACTION}" in name}
+            # A step that may fail is listed as a success. The step after it runs only if it did fail.
+            if "failure" in minted or steps.get(workflow_files.APP_FAILED_STEP) == "success":
+                advice = f"Renew {APP_SECRET}, and check {APP_VARIABLE} and the App's installation."
+                return "FAIL", f"its key gave no token in {run.url}. {advice}"
+            if "success" in minted:
+                return "ok", "its key gave a token in the last run that used it"
+        return "ok", "its variable and secret are set. Only a run can show that the key works"

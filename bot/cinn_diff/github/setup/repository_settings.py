@@ -48,9 +48,16 @@ class RepositorySettings:
         return list(found.get("protection", {}).get("required_status_checks", {}).get("contexts", []))
 
     def ruleset_checks(self, branch: str) -> list[str]:
-        rules = self._list("Metadata", f"rules/branches/{quote(branch)}", lambda page: page)
+        rules = self._rules(branch)
         required = [rule["parameters"] for rule in rules if rule["type"] == "required_status_checks"]
         return [check["context"] for rule in required for check in rule["required_status_checks"]]
+
+    def has_merge_queue(self, branch: str) -> bool:
+        """Only one that a ruleset asks for shows."""
+        return any(rule["type"] == "merge_queue" for rule in self._rules(branch))
+
+    def _rules(self, branch: str) -> list[Any]:
+        return self._list("Metadata", f"rules/branches/{quote(branch)}", lambda page: page)
 
     def has_setting(self, kind: Literal["variables", "secrets"], name: str) -> bool:
         def names(path: str) -> list[str]:

@@ -1,5 +1,5 @@
 name: Stand-in for actions/create-github-app-token
-description: Hands back the private key as the token.
+description: Hands back the private key as the token, if it looks like one.
 inputs:
   client-id: {required: true}
   private-key: {required: true}
@@ -15,4 +15,6 @@ runs:
       shell: bash
       env:
         KEY: ${{ inputs.private-key }}
-      run: echo "token=$KEY" >> "$GITHUB_OUTPUT"
+      run: |
+        [[ $KEY == ghs_* ]]
+        echo "token=$KEY" >> "$GITHUB_OUTPUT"

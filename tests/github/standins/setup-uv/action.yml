@@ -9,4 +9,7 @@ runs:
   using: composite
   steps:
     - shell: bash
-      run: echo "$UV_FOLDER" >> "$GITHUB_PATH"
+      # LEFTOVERS stands for what earlier jobs in a container left on a runner that lasts.
+      run: |
+        echo "$UV_FOLDER" >> "$GITHUB_PATH"
+        if [ -n "$LEFTOVERS" ] && [ "$GITHUB_JOB" = measure ]; then cp -r "$LEFTOVERS/." "$RUNNER_TEMP"; fi

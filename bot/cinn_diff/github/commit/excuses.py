@@ -1,0 +1,36 @@
+"""Known failures and `skip` are a config's *excuses*. Adding one leaves an earlier run as good as it was."""
+
+from __future__ import annotations
+
+from ...core.faults.known_failures import KnownFault, first_match
+from ...core.results import Fault, ModelResult, Results
+from ...formats.config import Config, ModelConfig
+
+SKIPPED_CASE = "skipped: "
+
+
+def differs_in_unused_excuses(results: Results, config: Config) -> bool:
+    """The run measured what `config` measures, and relied on no excuse that `config` lacks."""
+    if config.measuring_digest not in (results.measuring_digest, results.config_digest):
+        return False
+    models = {model.name: model for model in config.models}
+    return all(_still_excused(row, models.get(row.model or row.name), config) for row in results.models)
+
+
+def _still_excused(row: ModelResult, model: ModelConfig | None, config: Config) -> bool:
+    skip = model.skip if model else None
+    allowed = set(skip.values()) if isinstance(skip, dict) else {skip}
+    set_aside = [one.reason for one in row.cases.set_aside] if row.cases else []
+    used = {reason.removeprefix(SKIPPED_CASE) for reason in set_aside if reason.startswith(SKIPPED_CASE)}
+    if not used <= allowed or (row.status == "skipped" and (row.message or "") not in allowed):
+        return False
+    known = [*(entry.fault for entry in (model.known_failure if model else ())), *config.known]
+    return not row.known or all(_is_known(fault, row.name, known) for fault in row.faults)
+
+
+def _is_known(fault: Fault, row: str, known: list[KnownFault]) -> bool:
+    def in_cases(labels: list[str]) -> bool:
+        entry = first_match((one for one in known if one.holds_in([row], labels)), fault)
+        return entry is not None and (bool(labels) or entry.allows(fault.occurrences))
+
+    return all(in_cases([label]) for label in fault.case_labels) if fault.case_labels else in_cases([])

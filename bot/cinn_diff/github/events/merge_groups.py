@@ -1,0 +1,45 @@
+"""A merge group gets the status alone: it has no thread to comment on and no label."""
+
+from __future__ import annotations
+
+import re
+
+from ...core.errors import CannotJudge
+from ..commit.scope import queue_scope
+from ..commit.verdict import POSTPONED, judge_run
+from ..rest.api import Api
+from ..rest.facts import MEASURE_WORKFLOW, CommitStatus, WorkflowRun, newest_run
+
+QUEUE_FOLDER = "gh-readonly-queue"
+QUEUE_BRANCH = re.compile(rf"{QUEUE_FOLDER}/(?P<base>.+)/pr-\d+-[0-9a-f]+")
+
+
+def update_merge_group(api: Api, config_path: str, run: WorkflowRun) -> None:
+    named = QUEUE_BRANCH.fullmatch(run.branch.name) if run.branch else None
+    if named is None:
+        raise CannotJudge("This merge group's branch is not named as GitHub names them.")
+    scope = queue_scope(api, config_path, named["base"], run.head)
+    listed = [other for other in api.measure_runs(run.head) if other.event == "merge_group"]
+    run = newest_run([run, *listed]) or run
+    status = CommitStatus("pending", "Measuring this merge group.", run.url)
+    if scope.lacks_config:
+        standing = api.status(run.head)
+        if standing and standing.state in ("success", "failure"):
+            return
+        status = scope.no_config_status
+    elif not scope.relevance.measure:
+        status = scope.untouched_status
+    elif run.finished:
+        judged = judge_run(api, run, scope)
+        if not (judged.problem == POSTPONED and api.rerun(run.id)):
+            status = judged.status(run.url)
+    api.set_status(run.head, status)
+
+
+def ended_groups(api: Api) -> list[WorkflowRun]:
+    """The run of each group that is still in a queue, if it has ended."""
+    runs = api.newest_runs(MEASURE_WORKFLOW, event="merge_group")
+    newest = {run.head: run for run in sorted(runs, key=lambda run: run.key) if run.event == "merge_group"}
+    ended = [run for run in newest.values() if run.finished]
+    queued = api.branches_under(QUEUE_FOLDER) if ended else None
+    return [run for run in ended if run.branch and (queued is None or run.branch.name in queued)]
