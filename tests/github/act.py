@@ -122,6 +122,9 @@ class Actions:
         lines = [
             json.loads(line) for line in (done.stdout + done.stderr).splitlines() if line.startswith("{")
         ]
+        lines = [
+            line for line in lines if not re.search("inside a git repository|unable to get git", line["msg"])
+        ]
         self.log = "\n".join(f"[{line.get('jobID')}] {line['msg'].rstrip()}" for line in lines) or done.stderr
         print(self.log)
         self._collect_artifacts()

@@ -304,6 +304,6 @@ def test_schedules_do_not_run_in_a_fork_and_elsewhere_mend_a_merge_group(world, 
     night, group = world.nightfall(), world.enqueue()
     night.payload = {"repository": {"fork": True}}
     assert (actions.run(night), actions.reconcile(fork=True)) == (set(), set())
-    world.finish(group)
+    world.hub.end_run(group, "cancelled")
     assert actions.reconcile() == {"find", "update-queue"}
-    assert world.hub.status(group.head)["state"] == "success"
+    assert world.hub.status(group.head)["description"] == "The run was cancelled."
