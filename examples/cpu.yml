@@ -1,4 +1,4 @@
-# Checks the three compilers in Paddle's CPU wheels. It needs no GPU and downloads nothing.
+# Checks the three compilers in Paddle's CPU wheels, and CINN's front end. It needs no GPU and downloads nothing.
 version: 1
 baseline: static
 candidate: prim
@@ -6,6 +6,7 @@ models:
   - {name: resnet18, builtin: resnet18, candidate: onednn}
   - {name: bert, builtin: bert, mode: train}
   - {name: llama, builtin: llama, batch_sizes: [4, 1], dynamic: true}
+  - {name: llama-frontend, builtin: llama, candidate: frontend}
   - name: conv_bn
     file: models/conv_bn.py
     candidate: passes

@@ -13,6 +13,6 @@ models:
   - {name: vit, builtin: vit, mode: train}
   - {name: swin, builtin: swin}
   - {name: unet, builtin: unet, mode: train}
-  # docs/sweep.md explains these, and how to list the faults that a release already has.
-  - {name: touched, ops: changed}
-  - {name: sweep, ops: all, cases_per_op: 8}
+  # Released Paddle has faults in these, so give `paddle.base`, or list them as docs/sweep.md explains.
+  - {name: touched, ops: changed, excuse_base_faults: on}
+  - {name: sweep, ops: all, cases_per_op: 8, excuse_base_faults: on}

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import yaml
 
@@ -12,6 +13,7 @@ from cinn_diff.core.judge.noise_check import UNBIASED_VARIANCE
 from cinn_diff.core.search.blame import Blame, blame
 from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.worker.exceptions import as_failure
 from tests.engine.support import PREAMBLE, STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 pytestmark = pytest.mark.any_paddle
@@ -94,6 +96,8 @@ def test_a_one_file_test_reaches_cinn_and_refuses_a_paddle_without_it(tmp_path):
     assert "Not equal to tolerance" in run(stand_in("codegen")["env"]).stderr
     assert run(stand_in("healthy")["env"]).returncode == 0
     assert "This Paddle has no CINN" in run({}).stderr
+    assert "Not equal to tolerance" in run(stand_in("codegen", FLAGS_use_cinn="1")["env"]).stderr
+    assert "No GPU is in use" in run(stand_in("codegen", STAND_IN_NO_GPU="1")["env"]).stderr
 
 
 @pytest.mark.slow(ci=True)
@@ -122,6 +126,63 @@ def test_a_stage_is_named_only_by_a_probe_that_fails_in_the_same_way(tmp_path, j
         prober = row.checks[0].prober
         assert blame(prober, located.nodes, made.setup.baseline, lambda: False) == Blame()
         assert blame(prober, located.nodes, made.setup.baseline).stage == stage
+
+
+@pytest.mark.slow(ci=True)
+def test_a_wrong_inferred_shape_is_named_before_cinn_sees_it_and_its_test_needs_no_cinn(
+    tmp_path, diagnose, job
+):
+    log = tmp_path / "programs.jsonl"
+    log.touch()
+    model = write_model(tmp_path, "return x.masked_fill(paddle.stack([x, -x]) > 0, 1.0).exp()")
+    fault = diagnose(file=model, **stand_in("healthy", STAND_IN_LOG=str(log))).first_failing_op
+    assert (fault.op, fault.symptom, fault.stage) == (
+        "pd_op.masked_fill",
+        "inferred_shape",
+        "shape inference",
+    )
+    assert "pd_op.masked_fill" not in log.read_text()
+    done = subprocess.run([sys.executable, job.plan.out / fault.test], capture_output=True, text=True)
+    assert "WrongShape: pd_op.masked_fill" in done.stderr
+
+
+@pytest.mark.slow(ci=True)
+def test_a_kernel_that_writes_nothing_meets_filled_memory(tmp_path, job, task):
+    model = write_model(tmp_path, "return (x - 200).exp()", inputs="[np.ones((512, 1024), 'float32')]")
+    with checking(task(file=model, **stand_in("unwritten")), job.pool, SearchBudget(3600)) as (row,):
+        check = row.checks[0]
+        second = check.prober.run_candidate(check.cutter.whole(), twice=True)
+        assert all(np.isnan(array).all() for array in {**second.tensors, **second.varied}.values())
+
+
+@pytest.mark.parametrize(
+    ("cause", "status"),
+    [
+        ("NVRTC compilation failed: identifier var_3 is undefined", "crash"),
+        ("Cannot find cuda include path.", "error"),
+        ("CUDA Driver Error: cuModuleLoadData failed with error: out of memory", "error"),
+    ],
+)
+@pytest.mark.slow(ci=True)
+def test_a_compile_error_has_its_logged_cause_whether_it_raises_or_aborts(tmp_path, check, cause, status):
+    model = write_model(tmp_path, "return x.tanh().exp()")
+    row = check(file=model, **stand_in("uncompilable", STAND_IN_CAUSE=cause))
+    assert (row.status, cause in row.message) == (status, True)
+    assert [fault.slice for fault in row.faults] == [["pd_op.exp"]] * (status == "crash")
+
+
+def test_an_illegal_address_has_one_signature_whoever_reports_it():
+    driver = "(Fatal) CUDA Driver Error: cuLaunchKernel failed: an illegal memory access was encountered"
+    runtime = "(External) CUDA error(700), an illegal memory access was encountered."
+    assert as_failure(SystemError(driver)).signature == as_failure(OSError(runtime)).signature
+
+
+@pytest.mark.slow(ci=True)
+def test_an_op_that_is_left_to_a_plain_kernel_is_listed(tmp_path, job, task):
+    model = write_model(tmp_path, "return x.exp() + x.sin()")
+    with checking(task(file=model, **stand_in("healthy")), job.pool, SearchBudget(3600)) as (row,):
+        plain = row.evidence.calls[0].judgement.engagement.plain_ops
+    assert ("pd_op.sin" in plain, "pd_op.exp" in plain) == (True, False)
 
 
 def test_cudnns_running_variance_is_accepted_and_nothing_wider(tmp_path, check):

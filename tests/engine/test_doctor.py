@@ -1,5 +1,6 @@
 import pytest
 
+from cinn_diff.runner.processes import locked_pool
 from tests.engine.support import STAND_INS, cinn_diff, write_config
 
 
@@ -25,6 +26,7 @@ def test_a_runner_without_a_gpu_is_unfit_for_cinn_but_still_proves_the_engine(tm
 
 NEED_CINN = [
     *(f"Probe for {name}" for name in ("decomposition", "fusion fallback", "auto-layout", "auto-recompute")),
+    *("Probe for CSE", "Probe for the front end"),
     *("Probe for accuracy check", "Deny list"),
 ]
 ANYWHERE = ["Engagement", "Batch norm", "Repeatability", "Memory", "Dumps", "Dynamic shapes", "Sweep"]
@@ -35,7 +37,7 @@ def test_the_full_check_says_what_held_and_what_it_skipped(tmp_path):
     done = cinn_diff("doctor", "--full", "--candidate", "prim", cwd=tmp_path)
     found = findings(done)
     assert [found[name] for name in ANYWHERE] == ["ok"] * 7, done.stdout
-    assert [found[name] for name in (*NEED_CINN, "AMP")] == ["skip"] * 7
+    assert [found[name] for name in (*NEED_CINN, "AMP")] == ["skip"] * 9
     assert "skip  Deny list: it needs CINN" in (tmp_path / "cinn-diff-doctor.md").read_text()
 
 
@@ -44,4 +46,11 @@ def test_the_full_check_tells_a_probe_that_a_healthy_model_fails(tmp_path):
     env = {"PYTHONPATH": STAND_INS, "STAND_IN_CINN": "healthy", "STAND_IN_BROKEN_FALLBACK": "1"}
     done = cinn_diff("doctor", "--full", cwd=tmp_path, env=env)
     found = findings(done)
-    assert [found[name] for name in NEED_CINN] == ["ok", "FAIL", "ok", "ok", "ok", "ok"], done.stdout
+    assert [found[name] for name in NEED_CINN] == ["ok", "FAIL", *["ok"] * 6], done.stdout
+
+
+def test_it_holds_one_gpu_as_a_job_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("CINN_DIFF_LOCK_DIR", str(tmp_path))
+    monkeypatch.setattr(locked_pool, "visible_gpus", lambda: ["GPU-a", "GPU-b"])
+    with locked_pool.open_locked_pool("python") as first, locked_pool.open_locked_pool("python") as second:
+        assert (first.gpu, second.gpu) == ("GPU-a", "GPU-b")

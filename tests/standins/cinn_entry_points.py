@@ -31,7 +31,7 @@ class CpuAsGpu(type):
         return core.CPUPlace()
 
     def __instancecheck__(cls, place):
-        return isinstance(place, core.CPUPlace)
+        return isinstance(place, core.CPUPlace) and not os.environ.get("STAND_IN_NO_GPU")
 
 
 class FlagsOfACinnBuild:

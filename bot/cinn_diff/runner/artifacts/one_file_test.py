@@ -35,7 +35,7 @@ TEST_FILES = "test_fault_*"
 MOST_TRIALS = 20
 TRIALS_PER_RESTART = 5
 SEEDS = (0, 1)
-# A simpler snippet that hangs is of no use, so it gets only this long, and this many times what the first took.
+# A simpler snippet that hangs is of no use, so it gets this long, and this many times what the first took.
 SPARE_SECONDS, PATIENCE = 10, 3
 
 

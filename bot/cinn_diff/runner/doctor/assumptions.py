@@ -13,7 +13,7 @@ from typing import Any
 
 from ...core.judge.noise_check import UNBIASED_VARIANCE
 from ...core.judge.runs import Failure
-from ...core.pipelines import PRIM, Pipeline
+from ...core.pipelines import FRONTEND, PRIM, Pipeline
 from ...core.results import ModelResult, Results
 from ...core.rows.model_row import build_rows
 from ...core.search.blame import DENY_FLAG, FALLBACK, OPTIONAL_STAGES, accuracy_check
@@ -22,6 +22,7 @@ from ..artifacts.fault_files import save_dumps
 from ..checking.call_check import CallCheck
 from ..checking.job import RunPlan
 from ..checking.model_check import checking
+from ..planning.case_supply import BATCH
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
@@ -148,6 +149,7 @@ def _stage_probes(check: CallCheck) -> Iterator[tuple[str, Callable[[], Observat
 
     probes: dict[str, tuple[Pipeline, bool]] = {
         "decomposition": (decomposing, True),
+        "the front end": (replace(candidate, name=FRONTEND.name), True),
         "fusion fallback": (candidate.with_env(FALLBACK), True),
         **{stage: (candidate.with_env(off), False) for stage, off in OPTIONAL_STAGES.items()},
         "accuracy check": (accuracy_check(prober), False),
@@ -158,15 +160,20 @@ def _stage_probes(check: CallCheck) -> Iterator[tuple[str, Callable[[], Observat
 
 
 def _sweep(machine: _Machine) -> Observation:
-    """A fault that it finds is Paddle's, and shows that the sweep works."""
+    """A fault that it finds is Paddle's, and shows that the sweep works. Its cases fill one pack."""
     results, pool = Results([]), machine.pool
     # The suite starts workers of its own.
     pool.close()
     plan = RunPlan(pool.new_folder(), pool.python, SearchBudget(SEARCH_SECONDS))
-    Suite([machine.task(ops=SAMPLE_OPS, cases_per_op=4)], plan, results, lambda _: None, lambda *_: None).run(
-        1
-    )
+    Suite(
+        [machine.task(ops=SAMPLE_OPS, cases_per_op=BATCH // len(SAMPLE_OPS))],
+        plan,
+        results,
+        lambda _: None,
+        lambda *_: None,
+    ).run(1)
     (row,) = results.models
     faults = ", ".join(fault.op or "an op" for fault in row.faults) or "none"
-    detail = row.message if row.verdict == "error" else f"{row.tensors} tensors compared; faults: {faults}"
+    took = f"a pack of {BATCH} cases took {row.seconds:.0f} s, with {row.tensors} tensors; faults: {faults}"
+    detail = row.message if row.verdict == "error" else took
     return Observation("Sweep", row.verdict != "error", str(detail))
