@@ -132,7 +132,7 @@ def _with_cause(failure: Failure, log: Log, since: int) -> Failure:
     """CINN logs why a kernel did not compile, then raises a fixed text or, with several threads, aborts."""
     failure = replace(failure, log=log.end(since))
     cause = compile_error(log.text(since))
-    if not cause or failure.kind != "crash":
+    if not cause or failure.kind not in ("crash", "memory"):
         return failure
     failure = replace(failure, message=f"CINN: {cause}")
     if OUT_OF_MEMORY.search(cause):
