@@ -86,6 +86,8 @@ class Workload:
     concrete_shapes: bool = False
     # Dropout draws its own mask, as in a user's run, and not the recorded one.
     live_dropout: bool = False
+    # The build keeps the code that it makes, where that costs something.
+    with_code: bool = False
 
 
 @dataclass(frozen=True)

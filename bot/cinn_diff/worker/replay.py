@@ -55,9 +55,9 @@ class Replayer:
         workload, jitter = request.workload, request.jitter
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
         inside = jitter.ulps if jitter and jitter.apart else 0
-        order = BuildOrder(self._program(workload), workload, ir_folder, request.ir_pass, inside)
+        order = BuildOrder(self.program(workload), workload, ir_folder, request.ir_pass, inside)
         with fresh_memory_holding(UNWRITTEN if workload.earlier and request.fill is None else request.fill):
-            build, compiled = self._build_and_run(order, jitter)
+            build, compiled = self.build_and_run(order, jitter)
 
         names, file = readings(order.source.graph, workload.piece), Path(workload.out) / TENSORS
         tensors = {key: append_tensor(file, array) for key, array in _named(names, build)}
@@ -72,7 +72,7 @@ class Replayer:
         return Replayed(tensors, varied, build.engagement, compiled)
 
     def record_draws(self, workload: Workload) -> Draws:
-        order = BuildOrder(self._program(workload), workload)
+        order = BuildOrder(self.program(workload), workload)
         self._enter("compile")
         build = StaticBuild(order, partial(emit_draws, order.source, workload.piece))
         self._keep(object(), build, workload)
@@ -82,12 +82,12 @@ class Replayer:
             {value: append_tensor(file, array) for value, array in _named(values, build)}, next_draw()
         )
 
-    def _program(self, workload: Workload) -> LoadedProgram:
+    def program(self, workload: Workload) -> LoadedProgram:
         program = self._source(Path(workload.folder), workload.double_precision)
         return program.packed(workload.packed) if workload.packed else program
 
     def start_timing(self, workload: Workload) -> float:
-        self._timed, _ = self._build_and_run(BuildOrder(self._program(workload), workload))
+        self._timed, _ = self.build_and_run(BuildOrder(self.program(workload), workload))
         self.time_steps(WARM_UP_STEPS)
         assert self._timed.first_result_seconds is not None
         return self._timed.first_result_seconds
@@ -98,7 +98,7 @@ class Replayer:
         # The median, because the first step after a pause is cold and any other may be stalled.
         return statistics.median(_timed_step(self._timed) for _ in range(steps))
 
-    def _build_and_run(self, order: BuildOrder, jitter: Jitter | None = None) -> tuple[Build, bool]:
+    def build_and_run(self, order: BuildOrder, jitter: Jitter | None = None) -> tuple[Build, bool]:
         workload, graph = order.workload, order.source.graph
         types = (
             *(workload.feeds[value].dtype for value in workload.piece.inputs),
@@ -112,7 +112,7 @@ class Replayer:
         )
         live = workload.live_dropout and bool(graph.draws)
         key = (workload.pipeline, structure(graph, workload.piece), types, symbols, order.jitter_ulps, live)
-        if key in self._builds and not order.ir_folder:
+        if key in self._builds and not (order.ir_folder or workload.with_code):
             self._run(self._builds[key], order, "run", jitter)
             return self._builds[key], False
 

@@ -57,6 +57,10 @@ class Build(ABC):
     def require(cls, pipeline: Pipeline) -> None:
         """Raises Unavailable when this Paddle or this machine cannot run the pipeline."""
 
+    def code(self) -> str:
+        """What the pipeline made of the piece, for a workload that is `with_code`. Empty when it cannot say."""
+        return ""
+
     @abstractmethod
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         """Puts the inputs on the device."""

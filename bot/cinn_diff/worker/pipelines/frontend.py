@@ -76,6 +76,9 @@ class _LastHook:
 class FrontendBuild(ShapeCheckedBuild, PrimBuild):
     backend = "CINN"
 
+    def code(self) -> str:
+        return super().code() + (self._shapes.listing() if self._shapes else "")
+
     def step(self) -> None:
         super().step()
         # Only now, because a program that cannot run at all has crashed.

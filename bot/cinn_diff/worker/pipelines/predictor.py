@@ -40,6 +40,9 @@ STRUCTURAL = (
     "remove_shadow_feed_pass",
     "params_sync_among_devices_pass",
 )
+# One of these ends its work: the second, unless that is switched off.
+LAST_PASSES = ("remove_shadow_feed_pass", "inplace_pass")
+PROGRAM = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 # The predictor has no other way to say what it did.
 LOG_ENTRY = re.compile(r"Running PIR pass \[(\w+)\]|detected \[(\d+)")
 
@@ -55,15 +58,21 @@ class PredictorBuild(Build):
                 config.delete_pass(alias)
         if order.ir_folder:
             config.switch_ir_debug(True, list(_aliases(order.ir_pass)) if order.ir_pass else [])
+        elif order.workload.with_code:
+            config.switch_ir_debug(True, list(LAST_PASSES))
         log = order.ir_folder / "passes.ir" if order.ir_folder else out / COMPILE_LOG
         with _output_into(log):
             self._predictor = paddle.inference.create_predictor(config)
-        ran, rewrites = _read_log(log.read_text(errors="replace"))
+        ran, rewrites = _read_log(printed := log.read_text(errors="replace"))
+        self._code = "".join(PROGRAM.findall(printed)[-1:])
         self.engagement = Engagement(
             bool(pipeline.without) or self.switched_on(ran, pipeline),
             rewrites,
             switches=tuple(name for name in ran if name not in STRUCTURAL),
         )
+
+    def code(self) -> str:
+        return self._code
 
     @abstractmethod
     def configure(self, config: Any, pipeline: Pipeline) -> list[str]:

@@ -64,6 +64,12 @@ class ShapeCheck:
             if self._inferred[value.id].data is not None and value.dtype in (paddle.int32, paddle.int64)
         }
 
+    def listing(self) -> str:
+        """A line for each value, with what is inferred of it."""
+        values = ((op, value) for op in self._program.global_block().ops for value in _checked_results(op))
+        inferred = ((op.name(), self._inferred[value.id]) for op, value in values)
+        return "".join(f"{name}: shape[{it.shape}], data[{it.data or 'NULL'}]\n" for name, it in inferred)
+
     def check(self, feeds: Mapping[str, Array]) -> Outcome:
         """Raises WrongShapeError. `feeds` has the inputs by name. Sizes that passed do not run again."""
         key = tuple(

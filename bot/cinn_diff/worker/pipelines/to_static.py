@@ -102,6 +102,9 @@ class StaticBuild(Build):
     def compiling(self) -> Iterator[None]:
         yield
 
+    def code(self) -> str:
+        return "\n".join(map(str, self.programs))
+
     def traced(self) -> None:
         """Comes when `partial` has its program, and no pass has run yet."""
 
