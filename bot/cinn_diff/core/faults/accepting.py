@@ -31,7 +31,7 @@ def accepted(
     listed = [entry.among(models) for entry in kept if entry]
     seen = ((row, fault) for row in results.models for fault in row.faults if fault.known_reason is None)
     added = []
-    for new in _entries([it for it in seen if not any(_covers(entry, *it) for entry in listed)], results):
+    for new in _entries([it for it in seen if not any(covers(entry, *it) for entry in listed)], results):
         if (place := by_kind.get(_kind(new))) is not None and (old := kept[place]):
             kept[place] = _joined(old, new)
         else:
@@ -93,7 +93,7 @@ def _reason(row: ModelResult, fault: Fault, example: dict[str, str], paddle: str
     return ", ".join(filter(None, (what, culprit and f"in {culprit}", paddle and f"on Paddle {paddle}")))
 
 
-def _covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
+def covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
     """Whether one that was written after the run already excuses it."""
     holding = entry.for_cases([[label] for label in fault.case_labels])
     return bool(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ...core.faults.known_failures import KnownFault, first_match
-from ...core.results import Fault, ModelResult, Results
-from ...formats.config import Config, ModelConfig
+from dataclasses import replace
 
-SKIPPED_CASE = "skipped: "
+from ...core.faults.accepting import covers
+from ...core.faults.known_failures import KnownFault
+from ...core.results import SKIPPED, Fault, ModelResult, Results
+from ...formats.config import Config, ModelConfig
 
 
 def differs_in_unused_excuses(results: Results, config: Config) -> bool:
@@ -21,16 +22,14 @@ def _still_excused(row: ModelResult, model: ModelConfig | None, config: Config) 
     skip = model.skip if model else None
     allowed = set(skip.values()) if isinstance(skip, dict) else {skip}
     set_aside = [one.reason for one in row.cases.set_aside] if row.cases else []
-    used = {reason.removeprefix(SKIPPED_CASE) for reason in set_aside if reason.startswith(SKIPPED_CASE)}
+    used = {reason.removeprefix(SKIPPED) for reason in set_aside if reason.startswith(SKIPPED)}
     if not used <= allowed or (row.status == "skipped" and (row.message or "") not in allowed):
         return False
     known = [*(entry.fault for entry in (model.known_failure if model else ())), *config.known]
-    return not row.known or all(_is_known(fault, row.name, known) for fault in row.faults)
+    return not row.known or all(_is_known(fault, row, known) for fault in row.faults)
 
 
-def _is_known(fault: Fault, row: str, known: list[KnownFault]) -> bool:
-    def in_cases(labels: list[str]) -> bool:
-        entry = first_match((one for one in known if one.holds_in([row], labels)), fault)
-        return entry is not None and (bool(labels) or entry.allows(fault.occurrences))
-
-    return all(in_cases([label]) for label in fault.case_labels) if fault.case_labels else in_cases([])
+def _is_known(fault: Fault, row: ModelResult, known: list[KnownFault]) -> bool:
+    """Several entries may share a fault's cases between them."""
+    parts = [replace(fault, case_labels=[label]) for label in fault.case_labels] or [fault]
+    return all(any(covers(entry, row, part) for entry in known) for part in parts)
