@@ -244,6 +244,7 @@ def jobs_of(folder, name="measure"):
     return yaml.safe_load(workflows(folder)[f"cinn-diff-{name}.yml"])["jobs"]
 
 
+@pytest.mark.slow(ci=True)
 def test_the_runners_group_and_labels_change_one_at_a_time(tmp_path):
     for options, runs_on in (
         (("--runner", "a,b", "--runner-group", "One"), {"group": "One", "labels": ["a", "b"]}),

@@ -10,6 +10,8 @@ from tests.github.busy_hour import DOCS, WHEEL, busy_hour, settled_pulls
 from tests.github.hub import BASE, BOT, UPSTREAM
 from tests.github.routes import Reply
 
+pytestmark = pytest.mark.slow(ci=True)
+
 
 def lose_result(world, pull, outcome="pass"):
     world.deliver()
@@ -18,14 +20,12 @@ def lose_result(world, pull, outcome="pass"):
     return pull
 
 
-@pytest.mark.slow(ci=True)
 def test_a_busy_hour_takes_at_most_600_calls(world):
     calls = busy_hour(world)
     assert [len(counts) for counts in calls.values()] == [32, 8, 2]
     assert max(calls["docs_push"]) <= 8 and sum(map(sum, calls.values())) <= 600
 
 
-@pytest.mark.slow(ci=True)
 def test_one_scheduled_run_finds_what_is_pending_anywhere_among_1000(world):
     stuck = []
     for _ in range(3):
@@ -38,7 +38,6 @@ def test_one_scheduled_run_finds_what_is_pending_anywhere_among_1000(world):
     assert [pull.labels for pull in stuck] == [{"automerge"}] * 3
 
 
-@pytest.mark.slow(ci=True)
 @pytest.mark.parametrize("hidden_by", ["another check's failure", "a search that is down"])
 def test_a_lost_result_that_the_search_misses_is_found_by_its_run(world, hidden_by):
     pull = world.open()
@@ -50,6 +49,13 @@ def test_a_lost_result_that_the_search_misses_is_found_by_its_run(world, hidden_
     else:
         world.hub.statuses[pull.head].append({"context": "style", "state": "failure"})
     assert world.reconcile() == [pull.number]
+
+
+def test_an_old_label_is_looked_at_before_the_others_once_the_base_has_another_suite(world):
+    pull = world.measure(world.open())
+    settled_pulls(world, 200)
+    world.configure(models=[{"name": "vit", "builtin": "vit"}])
+    assert (world.reconcile(), pull.labels) == ([pull.number], set())
 
 
 def test_a_merge_groups_lost_event_is_mended_while_it_is_in_the_queue(world):

@@ -215,6 +215,7 @@ def test_an_issue_of_a_newer_version_is_left_alone(world):
 
 
 @pytest.mark.parametrize("stops_edits", [True, False])
+@pytest.mark.slow(ci=True)
 def test_a_locked_issue_hands_a_new_fault_to_a_new_one(world, stops_edits):
     locked = night(world)
     locked.locked, world.hub.locks_stop_edits = True, stops_edits
@@ -226,6 +227,7 @@ def test_a_locked_issue_hands_a_new_fault_to_a_new_one(world, stops_edits):
     assert "p_norm" in successor.body and len(successor.comments) == stops_edits
 
 
+@pytest.mark.slow(ci=True)
 def test_the_issue_gets_its_labels_and_assignees_when_it_opens_and_with_each_new_fault(world):
     world.configure(nightly={"labels": ["cinn"], "assignees": ["writer", "gone"]})
     issue = night(world)

@@ -16,6 +16,7 @@ from cinn_diff.github.pull.state import (
     decode,
     encode,
 )
+from tests.github.hub import BOT
 
 HEAD = "1a2b3c4d" * 5
 STATE = State(
@@ -97,3 +98,21 @@ def test_fuzzed_contents_give_a_state_that_can_be_stored_again_or_none():
     states = {decode(marked(mutated(rng, text))) for _ in range(3000)} - {None}
     assert len(states) > 10
     assert all(decode(encode(state)) == state for state in states)
+
+
+def test_a_comment_that_e096285_wrote_keeps_its_pass_and_the_failure_before_it(world):
+    pull = world.open()
+    world.hub.expire_runs(pull.branch)
+    body = (Path(__file__).parent / "fixtures" / "comment-e096285.md").read_text(encoding="utf-8")
+    world.hub.add_comment(pull, BOT, body)
+    world.reconcile()
+    assert (world.state(pull), pull.labels, "only on a retry" in world.comment(pull)) == (
+        "success",
+        set(),
+        True,
+    )
+    # The approval must be newer than the ids that the comment holds.
+    for _ in range(20):
+        world.hub.tick()
+    world.say(pull, "maintainer", f"/cinn-diff approve {pull.head}")
+    assert pull.labels == {"automerge"}

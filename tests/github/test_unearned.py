@@ -312,6 +312,7 @@ def test_a_review_outlasts_a_reopening_and_the_runs_expiry(world):
 
 @pytest.mark.parametrize("pusher", ["outsider", "writer"])
 @pytest.mark.parametrize("then", ["expiry", "reopening", "both"])
+@pytest.mark.slow(ci=True)
 def test_who_pushed_to_a_fork_is_remembered(world, pusher, then):
     pull = world.open("writer", repository=Repository(2, "writer"))
     world.push(pull, by=pusher)
@@ -331,9 +332,12 @@ def test_a_pusher_whom_neither_a_run_nor_an_older_comment_names_is_an_outsider(w
     comment.body = encode(decode(comment.body).pushed(Push()))
     world.hub.expire_runs(pull.branch)
     assert (world.reconcile(), pull.labels) == ([1], set())
+    world.say(pull, "maintainer", f"/cinn-diff approve {pull.head}")
+    assert pull.labels == {"automerge"}
 
 
 @pytest.mark.parametrize("resolution", ["APPROVED", "DISMISSED"])
+@pytest.mark.slow(ci=True)
 def test_a_writers_request_for_changes_withholds_the_label_across_pushes_until_resolved(world, resolution):
     pull = world.measure(world.open())
     world.review(pull, "reader", "CHANGES_REQUESTED")

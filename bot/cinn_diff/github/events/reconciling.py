@@ -81,10 +81,13 @@ class Reconciler:
             shuffled = random.sample(pulls, len(pulls))
             by_last_run = sorted(shuffled, key=self._run_moved, reverse=True)
             self._check([pull for pull in by_last_run if pull.number in pending], self._is_stuck, budget)
-            turns = zip(pulls, by_last_run, strict=True)
             routine = budget * ROUTINE_SHARE
-            self._check([*itertools.chain(*turns)], self._has_moved, routine - SAMPLE_CALLS)
-            self._check(shuffled, lambda _: True, routine)
+            self._check(_in_turn(pulls, by_last_run), self._has_moved, routine - SAMPLE_CALLS)
+            # A change of the base's config moves no pull request, and may take a label's grounds away.
+            labelled: list[Pull] = []
+            with self._noting("A base branch's config"):
+                labelled = retrying(lambda: list(filter(self._has_label, shuffled)))
+            self._check(_in_turn(labelled, shuffled), lambda _: True, routine)
         return self._found
 
     def of_one(self, number: int) -> Findings:
@@ -119,6 +122,10 @@ class Reconciler:
     def _run_moved(self, pull: Pull) -> float:
         run = self._runs.get((pull.branch, pull.head))
         return run.updated if run else 0
+
+    def _has_label(self, pull: Pull) -> bool:
+        config = self._base_configs.of(pull.base_branch).config if pull.labels else None
+        return config is not None and pull.has_label(config.automerge.label)
 
     def _is_stuck(self, pull: Pull) -> bool:
         """Its status is missing or pending, and no event is sure to change that."""
@@ -178,6 +185,10 @@ class Reconciler:
         except Exception as problem:
             reason = problem if isinstance(problem, CannotJudge) else repr(problem)
             self._found.problems.append(f"{subject} could not be read. {reason}")
+
+
+def _in_turn(first: list[Pull], second: list[Pull]) -> list[Pull]:
+    return [pull for turn in itertools.zip_longest(first, second) for pull in turn if pull]
 
 
 def _is_behind(facts: PullFacts, decision: Decision) -> bool:

@@ -7,7 +7,6 @@ deleting a comment takes it back.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -87,13 +86,12 @@ def consent(
     force_pushed: float,
 ) -> Consent:
     """An approval counts only if it was given after the head came, and after it last failed."""
-    since = state.said_before_failure
-    came = math.inf if state.push.time is None else state.push.time
+    since, came = state.said_before_failure, state.push.time
     standing = [one for one in standing_reviews(reviews, pull.head) if one.author in writers]
     holders: list[str] = []
     waiver = None
     # A force push can move a review on to a head that its author never saw, even back to an earlier one.
-    approved = any(
+    approved = came is not None and any(
         one.id > since.review and one.submitted > max(came, force_pushed)
         for one in standing
         if one.state == "APPROVED" and one.author != pull.author
@@ -102,7 +100,8 @@ def consent(
         if command.verb not in STANDING or refusal(command.verb, comment.author, pull, writers):
             continue
         if command.verb == "approve":
-            approved |= command.sha == pull.head and comment.id > since.comment and comment.created >= came
+            is_new = comment.id > since.comment and comment.created >= (came or 0)
+            approved |= command.sha == pull.head and is_new
         elif command.verb == "waive":
             if command.sha == pull.head and command.reason:
                 waiver = Waiver(comment.author, command.reason)
