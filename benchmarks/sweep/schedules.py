@@ -21,6 +21,7 @@ from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_repro
 from cinn_diff.cases.schedules import REGIMES, USUAL_REGIMES
 from cinn_diff.changes.areas import touched_areas
 from cinn_diff.runner.planning.case_supply import supply_for
+from cinn_diff.runner.planning.tasks import Task
 
 CHANGE = ["paddle/cinn/ir/group_schedule/tactic/tile_first_general_tactic.cc"]
 
@@ -40,10 +41,11 @@ def first_to_fail(job, regime, kind, file):
     file.write_text(json.dumps({"regime": regime, "kind": kind}))
     env = {"PYTHONPATH": str(ROOT / "tests/standins/schedules"), "SCHEDULE_FAULT": str(file)}
     task = task_for_the_change(candidate_env=env)
-    # A worker keeps its builds, and with them the last fault.
-    job.pool.worker("candidate", task.candidate, task.setup.device).close()
     for plan in (plan for batch in task.cases.batches for plan in batch if plan.regime == regime):
-        if (row := row_of(job, task, [plan])).status == "mismatch":
+        # A worker keeps its builds by pipeline, so each fault gets one of its own.
+        with mock.patch.object(Task, "candidate", replace(task.candidate, passes=(regime, kind))):
+            row = row_of(job, task, [plan])
+        if row.status == "mismatch":
             return f"red at {plan.label}"
         assert row.status == "pass", row
     return "MISSED"

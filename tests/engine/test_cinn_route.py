@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +20,15 @@ from tests.engine.support import PREAMBLE, STAND_INS, TESTS, cinn_diff, rows_in,
 
 pytestmark = pytest.mark.any_paddle
 FORWARD = "h = paddle.tanh(self.fc(x))\nh = paddle.exp(h)\nreturn h * x + F.gelu(h)"
+TWO_BUILDS = """
+import json, pickle, sys
+from cinn_diff.worker.pipelines.build import BuildOrder
+from cinn_diff.worker.replay import Replayer
+
+workload, replayer = pickle.load(sys.stdin.buffer), Replayer(print)
+order = BuildOrder(replayer.program(workload), workload)
+print(json.dumps([replayer.build_and_run(order)[0].code() for _ in range(2)]))
+"""
 
 
 def stand_in(behaviour, **more):
@@ -77,7 +88,12 @@ def test_a_wrong_kernel_is_put_down_to_generated_code_with_the_op_to_deny(tmp_pa
     assert (row.status, fault.slice) == ("mismatch", ["pd_op.exp"])
     assert (fault.stage, fault.deny_ops, fault.repro) == ("generated code", "exp", "model/repro.py")
     assert fault.kernel == "fn_exp_0"
-    assert fault.files == ["model/ir/after.ir", "model/ir/before.ir", "model/ir/generated.cu"]
+    assert fault.files == [
+        "model/ir/after.ir",
+        "model/ir/before.ir",
+        "model/ir/fusion_op_programs.py",
+        "model/ir/generated.cu",
+    ]
     assert "pd_op.exp" in (job.plan.out / "model/ir/before.ir").read_text()
 
 
@@ -261,3 +277,21 @@ def test_the_pr_suite_passes_with_every_worker_posing_as_cuda(tmp_path):
     done = cinn_diff("run", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     assert UNBIASED_VARIANCE in rows_in(tmp_path / "cinn-diff-out")["resnet50"]["notes"]
+
+
+@pytest.mark.slow(ci=True)
+def test_a_build_gives_its_own_groups_and_kernels_without_the_counters_of_its_process(tmp_path, job, task):
+    made = task(file=write_model(tmp_path, "return x.tanh().exp()"), **stand_in("healthy"))
+    with checking(made, job.pool, SearchBudget(3600)) as (row,):
+        check, pipeline = row.checks[0], replace(made.candidate, keeps_code=True)
+        workload = replace(check.runner.workload(check.cutter.whole(), pipeline, tmp_path), with_code=True)
+        done = subprocess.run(
+            [sys.executable, "-c", TWO_BUILDS],
+            input=pickle.dumps(workload),
+            env=job.pool.environment(pipeline),
+            capture_output=True,
+        )
+    first, second = json.loads(done.stdout.splitlines()[-1])
+    assert (first, first.count("fusion:"), first.count("__global__")) == (second, 2, 2)
+    assert "  pd_op.exp input_types" in first
+    assert "var_0[i_1] = cinn_nvgpu_exp_fp32(var_0[i_1])" in first

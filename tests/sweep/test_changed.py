@@ -7,8 +7,9 @@ import subprocess
 import pytest
 
 from cinn_diff.changes.areas import touched_areas
+from cinn_diff.changes.git import change_since
 from cinn_diff.changes.patches import both_versions
-from cinn_diff.changes.touched import ChangedFile, touched_ops
+from cinn_diff.changes.touched import ChangedFile, changed_places, touched_ops
 from tests.engine.support import cinn_diff
 from tests.sweep.support import RULES, RULES_PATH, commit, git
 
@@ -112,7 +113,7 @@ def test_a_file_whose_patch_was_left_out_counts_whole():
 def test_undoing_a_patch_gives_the_old_file():
     patch = "@@ -1,0 +2 @@\n+b\n@@ -3,2 +3,0 @@\n-d\n-e\n@@ -6 +5 @@\n-g\n\\ No newline at end of file\n+G"
     old, new = both_versions(patch, "a\nb\nc\nf\nG")
-    assert ("".join(old.lines), old.changed, new.changed) == ("acdefg", {2, 3, 5}, {1, 4})
+    assert ("".join(old.lines), old.changed, new.changed) == ("acdefg", {2: 4, 3: 4, 5: 5}, {1: 2, 4: 5})
 
 
 @pytest.fixture
@@ -204,3 +205,21 @@ def test_the_command_prints_the_areas_in_place_of_the_ops(repository):
     files = ["paddle/cinn/ir/group_schedule/tactic/tile.cc", "paddle/cinn/backends/compiler.cc", RULES_PATH]
     commit(repository, dict.fromkeys(files, "// new\n"))
     assert cinn_diff("changed", "--areas", "--since", "HEAD^", cwd=repository).stdout == "codegen\nschedule\n"
+
+
+def test_an_op_has_the_places_of_its_own_changes_and_of_its_helpers(repository):
+    text = (
+        RULES.replace("return cast<T>(x);", "return x;")
+        .replace("y - x", "x - y")
+        .replace("  check(x);\n", "")
+    )
+    (repository / RULES_PATH).write_text(text)
+    lines = {"lerp": [8, 13], "p_norm": [8], "silu": [24]}
+    places = {op: [f"{RULES_PATH}:{line}" for line in some] for op, some in lines.items()}
+    assert change_since("HEAD", repository).places == places
+
+
+def test_a_pass_has_the_places_of_the_changes_to_its_file():
+    path = "paddle/fluid/pir/transforms/general/matmul_scale_fuse_pass.cc"
+    places = changed_places([edited(path, f"{PATTERNS}REGISTER_IR_PASS(matmul_scale_fuse_pass, Fuse);")])
+    assert places == {name: [f"{path}:8"] for name in ("matmul", "matmul_scale_fuse_pass", "scale")}

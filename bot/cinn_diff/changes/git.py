@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..core.errors import CannotJudge
 from .areas import touched_areas
-from .touched import ChangedFile, may_hold_ops, touched_ops
+from .touched import ChangedFile, changed_places, may_hold_ops, touched_ops
 
 # A user's own settings must not change what is parsed.
 DIFF = ("diff", "--no-color", "--no-ext-diff", "--no-textconv", "--no-relative", "--no-renames")
@@ -19,6 +19,8 @@ DIFF = ("diff", "--no-color", "--no-ext-diff", "--no-textconv", "--no-relative",
 class Change:
     ops: list[str]
     areas: list[str]
+    # For each touched op and pass.
+    places: dict[str, list[str]]
 
 
 def ops_changed_since(ref: str, folder: Path) -> list[str]:
@@ -31,8 +33,9 @@ def change_since(ref: str, folder: Path) -> Change:
         raise CannotJudge(f"--since {ref!r}: give a commit or a branch, such as origin/develop.")
     top = Path(os.fsdecode(_git(folder, ref, "rev-parse", "--show-toplevel").rstrip(b"\n")))
     paths = os.fsdecode(_git(top, ref, *DIFF, "--name-only", "-z", ref, "--")).split("\0")
-    ops = touched_ops(_changed_file(top, ref, path) for path in paths if may_hold_ops(path))
-    return Change(ops, touched_areas(paths, ops))
+    files = [_changed_file(top, ref, path) for path in paths if may_hold_ops(path)]
+    ops = touched_ops(files)
+    return Change(ops, touched_areas(paths, ops), changed_places(files))
 
 
 def _changed_file(top: Path, ref: str, path: str) -> ChangedFile:

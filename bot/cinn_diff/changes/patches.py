@@ -13,17 +13,17 @@ class Version:
     """A file on one side of a change."""
 
     lines: list[str]
-    # Counted from 0.
-    changed: set[int]
+    # Counted from 0, each with its line in the new file, counted from 1. A removed one has the line after it.
+    changed: dict[int, int]
 
 
 def both_versions(patch: str | None, text: str | None) -> tuple[Version, Version]:
     """The old file is the new one with the patch undone. Without a patch, every line counts as changed."""
     new = (text or "").split("\n")
     if patch is None:
-        return Version([], set()), Version(new, set(range(len(new))))
+        return Version([], {}), Version(new, {place: place + 1 for place in range(len(new))})
     old: list[str] = []
-    removed, added = set(), set()
+    removed, added = {}, {}
     at, in_hunk = 0, False
     for line in patch.split("\n"):
         if header := HUNK.match(line):
@@ -33,9 +33,9 @@ def both_versions(patch: str | None, text: str | None) -> tuple[Version, Version
             at, in_hunk = start, True
         elif in_hunk and line[:1] in ("-", "+", " "):
             if line[0] == "-":
-                removed.add(len(old))
+                removed[len(old)] = at + 1
             elif line[0] == "+":
-                added.add(at)
+                added[at] = at + 1
             old += [line[1:]] * (line[0] != "+")
             at += line[0] != "-"
     return Version([*old, *new[at:]], removed), Version(new, added)

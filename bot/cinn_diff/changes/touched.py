@@ -8,10 +8,11 @@ one op.
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ..core.rows.coverage import PLUMBING
@@ -27,6 +28,8 @@ PASSES = re.compile(r"(^|/)paddle/(fluid/pir|cinn/hlir/dialect/operator)/transfo
 # Tests, and the ops of other devices and other kinds of tensor.
 NOT_COMPILED_HERE = re.compile(r"/(xpu|sparse|selected_rows|strings|spmd_rules)/|_test\.\w+$")
 SOURCE_FILES = (".h", ".cc", ".cu", ".cuh", ".py", ".yaml")
+PASS_NAME = re.compile(r'(?:REGISTER_IR_PASS\(\s*|Pass\(\s*")(\w+)')
+MOST_PLACES = 5
 WORD = re.compile(r"\w+")
 MENTION = re.compile(r'dialect::(\w+Op)\b|"(?:pd_op|onednn_op|cinn_op)\.(\w+)"')
 
@@ -47,44 +50,73 @@ def may_hold_ops(path: str) -> bool:
 
 def touched_ops(files: Iterable[ChangedFile]) -> list[str]:
     """Sorted, without `pd_op.` or `_grad`."""
-    found: set[str] = set()
+    return sorted({op for file in files for op, _ in _op_lines(file)})
+
+
+def changed_places(files: Iterable[ChangedFile]) -> dict[str, list[str]]:
+    """For each touched op and each touched pass, its first few changes as `path:line` in the new file."""
+    found: dict[str, set[tuple[str, int]]] = defaultdict(set)
     for file in files:
-        if may_hold_ops(file.path):
-            for version in both_versions(file.patch, file.text):
-                found |= _touched_in(file.path, version)
-    return sorted(found)
+        for name, line in (*_op_lines(file), *_pass_lines(file)):
+            found[name].add((file.path, line))
+    return {
+        name: [f"{path}:{line}" for path, line in sorted(found[name])[:MOST_PLACES]] for name in sorted(found)
+    }
 
 
-def _touched_in(path: str, version: Version) -> set[str]:
-    if not version.changed:
-        return set()
+def _op_lines(file: ChangedFile) -> Iterator[tuple[str, int]]:
+    for version in both_versions(file.patch, file.text) if may_hold_ops(file.path) else ():
+        if version.changed:
+            yield from _touched_in(file.path, version)
+
+
+def _pass_lines(file: ChangedFile) -> Iterator[tuple[str, int]]:
+    """Any change to its file counts. A pass may be logged under another name than it is registered by."""
+    names = {it.replace("mkldnn", "onednn") for it in PASS_NAME.findall(file.text or "")}
+    for version in both_versions(file.patch, file.text) if names and PASSES.search(file.path) else ():
+        yield from itertools.product(names, _run_starts(version, range(len(version.lines))))
+
+
+def _run_starts(version: Version, lines: range) -> list[int]:
+    """The first line of each run of changed ones."""
+    changed = version.changed
+    starts = (at for at in lines if at in changed and (at == lines.start or at - 1 not in changed))
+    return [changed[at] for at in itertools.islice(starts, MOST_PLACES)]
+
+
+def _touched_in(path: str, version: Version) -> Iterator[tuple[str, int]]:
     everything = declarations(path, version.lines)
     of_file = op_named(posixpath.basename(path).partition(".")[0]) if "/kernels/" in path else None
     own = [_own_ops(path, declaration, of_file) for declaration in everything]
-    changed = [place for place, it in enumerate(everything) if not version.changed.isdisjoint(it.lines)]
+    changes = [
+        (place, line) for place, it in enumerate(everything) for line in _run_starts(version, it.lines)
+    ]
     # A helper leads to its name, and a name to each declaration that uses it.
     onward: dict[Hashable, list[Hashable]] = defaultdict(list)
     back: dict[Hashable, list[Hashable]] = defaultdict(list)
     for place, declaration in enumerate(everything):
-        links: list[tuple[Hashable, Hashable]] = [
-            (word, place) for word in set(WORD.findall(declaration.text))
-        ]
+        links: list[tuple[Hashable, Hashable]] = [(it, place) for it in set(WORD.findall(declaration.text))]
         links += [] if own[place] else [(place, declaration.name.rpartition("::")[2])]
         for start, end in links:
             onward[start].append(end)
             back[end].append(start)
-    served = _reached(changed, onward)
-    serving = _reached([place for place, ops in enumerate(own) if ops], back)
-    found = {op for place, ops in enumerate(own) if place in served for op in ops}
-    return found | ({of_file} if of_file and not serving.issuperset(changed) else set())
+    reaching = _spread(changes, onward)
+    for place, ops in enumerate(own):
+        yield from itertools.product(ops, reaching[place])
+    serving = _spread([(place, 0) for place, ops in enumerate(own) if ops], back)
+    yield from ((of_file, line) for place, line in changes if of_file and not serving[place])
 
 
-def _reached(starts: Iterable[Hashable], links: Mapping[Hashable, list[Hashable]]) -> set[Hashable]:
-    found = set(pending := list(starts))
-    while pending:
-        new = set(links.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
+def _spread(
+    starts: Iterable[tuple[Hashable, int]], links: Mapping[Hashable, list[Hashable]]
+) -> dict[Hashable, list[int]]:
+    """The lines that reach each node. It keeps the nearest few, so each link is followed only a few times."""
+    found: dict[Hashable, list[int]] = defaultdict(list)
+    queue = list(starts)
+    for node, line in queue:
+        if line not in found[node] and len(found[node]) < MOST_PLACES:
+            found[node].append(line)
+            queue += [(other, line) for other in links.get(node, ())]
     return found
 
 

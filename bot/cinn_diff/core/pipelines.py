@@ -115,6 +115,8 @@ class Pipeline:
     env: tuple[tuple[str, str], ...] = ()
     # Without the settings that make a GPU's results repeatable, as users run it. Only for timing.
     as_users_run_it: bool = False
+    # Its worker writes the pipeline's dumps, from which a build reads its code.
+    keeps_code: bool = False
 
     @property
     def kind(self) -> PipelineKind:

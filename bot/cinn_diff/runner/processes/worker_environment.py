@@ -66,6 +66,7 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
     return {name: value for name, value in chosen.items() if name not in PIPELINE_SWITCHES} | {
         "ENABLE_CINN_IN_DY2ST": "0",
         **pipeline.kind.env,
+        **(_code_dumps(pipeline, scratch) if pipeline.keeps_code else {}),
         # CINN's disk cache checks no build identity, so one PR's kernels could be served to another.
         "FLAGS_enable_cinn_kernel_cache": "0",
         "FLAGS_cinn_kernel_cache_save_path": f"{scratch}/cinn/",
@@ -73,6 +74,12 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
         "GLOG_minloglevel": "0",
         "TMPDIR": str(scratch),
     }
+
+
+def _code_dumps(pipeline: Pipeline, scratch: Path) -> dict[str, str]:
+    dumps = {name: path.format(folder=scratch / "code") for name, path in pipeline.kind.dump_env.items()}
+    # A kernel that the cache serves is not written again.
+    return dumps | ({"FLAGS_enable_cinn_compile_cache": "0"} if pipeline.kind.caches_kernels else {})
 
 
 def flag_notes(names: Collection[str]) -> list[str]:

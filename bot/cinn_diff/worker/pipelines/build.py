@@ -58,7 +58,7 @@ class Build(ABC):
         """Raises Unavailable when this Paddle or this machine cannot run the pipeline."""
 
     def code(self) -> str:
-        """What the pipeline made of the piece, for a workload that is `with_code`. Empty when it cannot say."""
+        """What the pipeline made of the piece, for a workload that is `with_code`. It may be empty."""
         return ""
 
     @abstractmethod

@@ -5,24 +5,42 @@ Its flags are in the worker's environment, because some are read only when Paddl
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import paddle
 from paddle.base.libpaddle import pir
 
+from ...core.code.cinn_dumps import fusion_groups, kernels
 from ...core.errors import Unavailable
 from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ..device import on_gpu
 from ..programs import all_ops
+from .build import BuildOrder
 from .frontend import ShapeCheckedBuild
 
 
 class CinnBuild(ShapeCheckedBuild):
     backend = "CINN"
+
+    def __init__(self, order: BuildOrder) -> None:
+        """CINN appends to its dumps, so what they gain meanwhile is this build's."""
+        files = _dump_files() if order.workload.pipeline.keeps_code else ()
+        starts = [file.stat().st_size for file in files]
+        super().__init__(order)
+        self._dumps = [_text_from(file, start) for file, start in zip(files, starts, strict=True)]
+
+    def code(self) -> str:
+        if not self._dumps:
+            return ""
+        programs, source = self._dumps
+        return "".join(f"{part}\n" for part in (*fusion_groups(programs), *kernels(source)))
 
     @classmethod
     def require(cls, pipeline: Pipeline) -> None:
@@ -61,3 +79,20 @@ class CinnBuild(ShapeCheckedBuild):
         plain = tuple(name for name, count in self._given.items() if left[name] >= count)
         switched_on = self._lowered >= len(self.programs)
         return Engagement(switched_on, self.cinn_kernels, self.cinn_kernels, plain_ops=plain)
+
+
+@cache
+def _dump_files() -> tuple[Path, Path]:
+    """Empty at first, as CINN would make them: an earlier worker may have written there."""
+    folder = Path(os.environ["FLAGS_logging_pir_py_code_dir"])
+    folder.mkdir(exist_ok=True)
+    files = folder / "fusion_op_programs.py", Path(os.environ["FLAGS_cinn_source_code_save_path"])
+    for file in files:
+        file.write_bytes(b"")
+    return files
+
+
+def _text_from(file: Path, start: int) -> str:
+    with file.open("rb") as opened:
+        opened.seek(start)
+        return opened.read().decode(errors="replace")
