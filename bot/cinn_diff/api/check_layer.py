@@ -43,7 +43,7 @@ def check_layer(
     )
     with tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch:
         captured = Path(scratch, "capture")
-        capture_here(capture_request(task, captured, explain=True), layer, inputs)
+        capture_here(capture_request(task, captured), layer, inputs)
         folder = Path(out).absolute() if out else Path(scratch, "out")
         row = check_single(replace(task, captured=captured), find_python(None), folder)
     if row.verdict == "error":

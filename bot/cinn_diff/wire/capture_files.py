@@ -57,6 +57,8 @@ class Call:
     decomposed_gradients: bool = False
     # The same call on the second set of data.
     second: Call | None = None
+    # Which rank made it, when there were several.
+    rank: int | None = None
 
     def inputs(self, graph: Graph) -> list[Stored]:
         """The feeds that are not weights."""
@@ -76,6 +78,9 @@ class ModelFacts:
     differences: list[Difference | None] = field(default_factory=list)
     # It replaced some of Paddle's functions, so the process must not capture another model.
     patched_paddle: bool = False
+    # The call that a live model is making under to_static. It stays if that ends the process.
+    live_call: int | None = None
+    rank: int | None = None
 
 
 def write_facts(folder: Path, facts: ModelFacts) -> None:

@@ -37,6 +37,9 @@ class Capture(Request[None]):
     second_set: bool = False
     # Whether eager mode is the baseline, so that it must run on the second set too.
     eager_baseline: bool = False
-    # Also runs the model under to_static, to find the first sublayer that differs from eager mode.
-    explain: bool = False
+    # Whether a live model under to_static is compared with one in eager mode, over several calls.
+    live: bool = True
+    # Above 1, the worker is this rank among so many, each of which gets the same request.
+    world_size: int = 1
+    rank: int = 0
     rules: Rules = field(default_factory=Rules)

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import traceback
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -128,6 +129,12 @@ def _fingerprints(serialised: Path) -> list[str]:
 
 def _source_line(op: Any, root: Path) -> str | None:
     return model_line(op.callstack if op.has_attr("op_callstack") else [], root)
+
+
+def raising_line(problem: Exception, root: Path) -> str | None:
+    # to_static moves the model's own frames from the traceback into the message.
+    stack = "".join([*traceback.format_tb(problem.__traceback__), str(problem)]).splitlines()
+    return model_line(stack, root.resolve())
 
 
 def model_line(stack: Sequence[str], root: Path) -> str | None:

@@ -43,13 +43,13 @@ class Recorded:
 
 
 class Recorder:
-    def __init__(
-        self, out: Path, root: Path, exported: bool, weight_names: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, out: Path, root: Path, exported: bool, rank: int | None = None) -> None:
         self.exported = exported
         self.out = out
         self.root = root.resolve()
-        self.weight_names = weight_names or {}
+        self.rank = rank
+        # The path in the model of each tensor, by Paddle's name for it.
+        self.weight_names: dict[str, str] = {}
         self.programs: dict[int, Recorded] = {}
         self.calls = 0
 
@@ -70,7 +70,14 @@ class Recorder:
         self.calls += 1
         training = bool(partial.training and paddle.is_grad_enabled())
         call = Call(
-            program.folder, feeds | program.weights, {}, training, seed, self.calls, compiled=compiled
+            program.folder,
+            feeds | program.weights,
+            {},
+            training,
+            seed,
+            self.calls,
+            compiled=compiled,
+            rank=self.rank,
         )
         call.note = None if program.as_traced else EXPORTED
         return call
@@ -89,10 +96,10 @@ class Recorder:
             feeds = {value: append_tensor(call.folder / TENSORS, array) for value, array in changed.items()}
             call.second = replace(call, feeds=call.feeds | feeds, reference={}, note=None)
 
-    def keep_reference(self, call: Call, partial: Any, outputs: Sequence[Any]) -> None:
-        """`outputs` lines up with the program's own. A random program's repeat only if it was seeded."""
+    def keep_reference(self, call: Call, partial: Any, outputs: Mapping[int, Any]) -> None:
+        """`outputs` are tensors or arrays, by value. A random program's repeat only if it was seeded."""
         graph, as_traced = self.graph(partial), self.programs[id(partial)].as_traced
-        for value, tensor in zip(graph.outputs, outputs, strict=True):
+        for value, tensor in outputs.items():
             if graph.values[value].dtype and as_traced and (call.eager or not graph.is_random):
                 call.reference[value] = append_tensor(call.folder / TENSORS, to_array(tensor))
 
@@ -101,7 +108,8 @@ class Recorder:
     ) -> Any:
         """Finishes a call inside a RunHook: the reference is what the program itself returns."""
         outputs = run(inputs, weights, attrs)
-        self.keep_reference(call, run.__self__, outputs or [])
+        values = self.graph(run.__self__).outputs
+        self.keep_reference(call, run.__self__, dict(zip(values, outputs or [], strict=True)))
         return outputs
 
     def graph(self, partial: Any) -> Graph:
@@ -137,7 +145,7 @@ class Recorder:
 
 
 def to_array(tensor: Any) -> Array:
-    array: Array = tensor.numpy()
+    array: Array = tensor.numpy() if isinstance(tensor, paddle.Tensor) else np.asarray(tensor)
     return array
 
 

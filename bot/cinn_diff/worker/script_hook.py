@@ -85,7 +85,8 @@ class Watcher:
         from .recorder import Recorder
 
         # Made late, so that a rank forked from this process gets a folder of its own.
-        return Recorder(_folder(self.order), Path(self.order.root), self.order.exported)
+        rank = _rank() if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1 else None
+        return Recorder(_folder(self.order), Path(self.order.root), self.order.exported, rank)
 
     def on_run(self, run: Any, inputs: list[Any], weights: list[Any], attrs: Any) -> Any:
         partial = run.__self__

@@ -1,14 +1,20 @@
-"""Tells of a replay that differs from the original model: which tensor, by how much, and where."""
+"""Tells of a program that differs from the original model: which tensor, by how much, and where."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from ..judge.probe import Probe
+from ..judge.runs import Failure
 from ..judge.verdict import Judgement
 from ..pipelines import Pipeline
 from ..results import Fault, Mismatch, Phase
 from .locate import Findings, Located
+
+# How many calls each side of the comparison with eager mode makes.
+CALLS = 3
+MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -18,21 +24,32 @@ class Difference:
     gradient: bool
     # The path of the first sublayer that differs on equal inputs, where that could be found.
     layer: str | None = None
+    # The call of a live model on which it began, counted from 1.
+    call: int | None = None
+    # The plain attributes that eager mode had changed by then.
+    attributes: list[str] = field(default_factory=list)
+    # For a crash: what was raised, and where.
+    message: str | None = None
+    source: str | None = None
+    op: str | None = None
+
+
+def crashed(message: str, source: str | None = None) -> Difference:
+    return Difference(Mismatch("", "crash"), None, False, message=message, source=source)
 
 
 def explained(judgement: Judgement, difference: Difference, replayed_by: Pipeline, eager: bool) -> Judgement:
     mismatch = difference.mismatch
-    size = mismatch.detail or f"{mismatch.differing:,} of {mismatch.total:,} values differ"
-    size += f", by up to {difference.max_abs_error:.3g}" if difference.max_abs_error else ""
     subject = replayed_by.name if replayed_by.kind.compiles else "to_static"
     original = "the original model, run eagerly," if eager else "the original model"
-    sentences = [f"{subject} disagrees with {original} on {mismatch.tensor}: {size}."]
-    if difference.layer and "/" in difference.layer:
-        sentences.append(f"The first sublayer that differs on equal inputs is {difference.layer}.")
-    elif difference.layer:
-        sentences.append(
-            f"No sublayer differs on equal inputs, so it starts in {difference.layer}'s own code."
-        )
+    if difference.message:
+        sentences = [f"{subject} fails where eager mode runs: {difference.message.rstrip('.')}."]
+        judgement = replace(judgement, probe=_probe(difference))
+    else:
+        size = mismatch.detail or f"{mismatch.differing:,} of {mismatch.total:,} values differ"
+        size += f", by up to {difference.max_abs_error:.3g}" if difference.max_abs_error else ""
+        sentences = [f"{subject} disagrees with {original} on {mismatch.tensor}: {size}."]
+    sentences += _where(difference)
     if judgement.status == "error":
         sentences.append(
             "So the baseline cannot judge the candidate. Check the model for Python state or side effects."
@@ -46,9 +63,30 @@ def explained(judgement: Judgement, difference: Difference, replayed_by: Pipelin
     return replace(judgement, message=" ".join(sentences), against_original=mismatch)
 
 
+def _where(difference: Difference) -> Iterator[str]:
+    if difference.call:
+        yield f"It begins on call {difference.call} of {CALLS}."
+    if difference.attributes:
+        yield f"By then eager mode had changed {', '.join(difference.attributes[:MOST_NAMED])}."
+    if difference.message:
+        return
+    if difference.layer and "/" in difference.layer:
+        yield f"The first sublayer that differs on equal inputs is {difference.layer}."
+    elif difference.layer:
+        yield f"No sublayer differs on equal inputs, so it starts in {difference.layer}'s own code."
+
+
+def _probe(difference: Difference) -> Probe:
+    if difference.message:
+        return Probe("bad", failure=Failure("crash", difference.message))
+    return Probe("bad", mismatch=difference.mismatch)
+
+
 def as_findings(difference: Difference) -> Findings:
-    """Eager mode has no ops, so the fault names a layer alone."""
-    mismatch = difference.mismatch
+    """Eager mode has no ops, so the fault has no slice to reproduce, and only a crash has an op."""
+    probe, op = _probe(difference), difference.op
     phase: Phase = "backward" if difference.gradient else "forward"
-    fault = Fault(None, phase, [], difference.layer, symptom=mismatch.symptom, mismatch=mismatch)
-    return Findings([Located(fault, (), None, Probe("bad", mismatch=mismatch))])
+    fault = Fault(op, phase, [op] if op else [], difference.layer, difference.source, symptom=probe.symptom)
+    return Findings(
+        [Located(replace(fault, mismatch=probe.mismatch, message=difference.message), (), None, probe)]
+    )

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from ...core.judge.runs import Failure
 from ...core.resize import Size
 from ...core.results import Environment, Results
 from ...core.rows.model_row import RowEvidence
-from ...core.search.eager_difference import Difference
-from ...wire.capture_files import ModelFacts, read_calls, read_facts, read_graph
+from ...core.search.eager_difference import crashed
+from ...wire.capture_files import Call, ModelFacts, read_calls, read_facts, read_graph, write_facts
 from ...wire.capture_request import Capture
 from ...wire.requests import CheckPipeline, Identify
 from ..planning.search_budget import SearchBudget
@@ -93,14 +94,14 @@ def capturing(task: Task, pool: WorkerPool) -> Iterator[list[RowCheck]]:
             )
             for name in task.rows
         ]
-        graphs, view = cache(read_graph), _eager_views(task, pool, facts)
+        graphs, view = cache(read_graph), _eager_views(facts)
         for call in [] if failure else read_calls(task.captured or folder):
             row = rows[call.row]
             if call.training and not task.may_train:
                 call.training = False
                 row.evidence.notes.append(TRAINING_GRAPH)
             in_row = task.in_row(task.rows[call.row])
-            row.captured.append(CallCheck(in_row, pool, graphs(call.folder), call, view(call.row)))
+            row.captured.append(CallCheck(in_row, pool, graphs(call.folder), call, view(call)))
         yield rows
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -111,7 +112,7 @@ def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
     return pool.ask("candidate", task.candidate, setup.device, CheckPipeline(task.candidate), setup.deadlines)
 
 
-def capture_request(task: Task, folder: Path, explain: bool = False) -> Capture:
+def capture_request(task: Task, folder: Path) -> Capture:
     model = task.model
     return Capture(
         task.source.loader or "",
@@ -130,7 +131,8 @@ def capture_request(task: Task, folder: Path, explain: bool = False) -> Capture:
         amp=(model.amp.level, model.amp.dtype) if model.amp else None,
         second_set=model.second_set,
         eager_baseline=task.setup.baseline.kind.is_eager,
-        explain=explain,
+        # Cases have no state.
+        live=not task.source.is_cases,
         rules=task.rules,
     )
 
@@ -143,39 +145,38 @@ def _sizes(task: Task) -> tuple[Size, ...]:
     return tuple(sizes)
 
 
-def capture(
-    task: Task, pool: WorkerPool, folder: Path, notes: list[str], explain: bool = False
-) -> Failure | None:
+def capture(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
     if task.captured:
         return None
     if not task.source.loader:
         return capture_script(task, pool, folder, notes)
-    setup = task.setup
-    failure = pool.ask(
-        "capture", task.capturing, setup.device, capture_request(task, folder, explain), setup.deadlines
-    )
-    if any(facts.patched_paddle for facts in read_facts(folder)):
-        pool.worker("capture", task.capturing, setup.device).close()
+    request = capture_request(task, folder)
+    failure = _ask_for_capture(task, pool, request)
+    died_on = next((facts.live_call for facts in read_facts(folder) if facts.live_call), None)
+    if failure and failure.kind == "crash" and died_on:
+        # The programs are captured again, so that their replay can tell at which op.
+        crash = replace(crashed(failure.message), call=died_on)
+        shutil.rmtree(folder)
+        if not (failure := _ask_for_capture(task, pool, replace(request, live=False))):
+            write_facts(folder, replace(read_facts(folder)[0], differences=[crash] * len(task.rows)))
     if failure and failure.blames_pipeline:
         message = f"The model could not be captured, before any compiler ran: {failure.message}"
         return Failure(failure.kind, message, failure.log)
     return failure
 
 
-def _eager_views(task: Task, pool: WorkerPool, facts: Sequence[ModelFacts]) -> Callable[[int], EagerView]:
-    checked = any(found.checked_eagerly for found in facts)
+def _ask_for_capture(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
+    setup = task.setup
+    failure = pool.ask("capture", task.capturing, setup.device, request, setup.deadlines)
+    if any(facts.patched_paddle for facts in read_facts(Path(request.out))):
+        pool.worker("capture", task.capturing, setup.device).close()
+    return failure
 
-    @cache
-    def differences() -> list[Difference | None]:
-        found = facts
-        if not (checked or task.captured):
-            folder = pool.new_folder()
-            capture(task, pool, folder, [], explain=True)
-            found = read_facts(folder)
-            shutil.rmtree(folder, ignore_errors=True)
-        return found[0].differences if found else []
 
-    return lambda row: EagerView(checked, lambda: next(iter(differences()[row:]), None))
+def _eager_views(facts: Sequence[ModelFacts]) -> Callable[[Call], EagerView]:
+    checked = bool(facts) and all(found.checked_eagerly for found in facts)
+    untold = {(it.rank, row): found for it in facts for row, found in enumerate(it.differences)}
+    return lambda call: EagerView(checked, untold.pop((call.rank, call.row), None))
 
 
 def _compiled_share(facts: Sequence[ModelFacts]) -> float | None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ...core.graphs.cut import readings
 from ...core.graphs.graph import UNINITIALISED
 from ...core.judge.judgement import Judgement, Original
 from ...core.judge.probe import Prober
 from ...core.judge.runs import Failure
-from ...core.judge.verdict import judge_rest, judge_whole
-from ...core.results import Mismatch
-from ...core.search.eager_difference import Difference, explained
+from ...core.judge.verdict import _judge_by_original as judge_by_original
+from ...core.judge.verdict import compare_original, judge_rest, judge_whole
+from ...core.results import Mismatch, status_of
+from ...core.search.eager_difference import Difference, crashed, explained
 from ...wire.tensors import Stored, StoredTensors
 from ..planning.tasks import Task
 from ..processes.piece_runner import WorkerPieceRunner
@@ -40,14 +43,17 @@ NO_BACKWARD = {
     "pd_op.pylayer": "A PyLayer's backward lives only in the process that defined it. Use mode: eval.",
 }
 
+SMALLEST_GRAPH = "MIN_GRAPH_SIZE"
+SMALL_FRAGMENTS = f"SOT compiled small fragments too: set {SMALLEST_GRAPH}=0 to reproduce it."
+
 
 @dataclass(frozen=True)
 class EagerView:
     """What a comparison of the whole model with eager mode has to say of a row."""
 
-    # It has been made, as it must be when the model is several graphs. Otherwise it is made on demand.
     checked: bool = False
-    difference: Callable[[], Difference | None] = lambda: None
+    # Only the row's first call on each rank gets it, so that it is told once.
+    difference: Difference | None = None
 
 
 class ReplayCheck:
@@ -66,26 +72,75 @@ class ReplayCheck:
                 f"One graph cannot be replayed alone: {collective[0]} needs the other ranks. Run one rank."
             )
             return Judgement("error", message=message)
-        eager_baseline = self.task.setup.baseline.kind.is_eager
-        if self.eager.checked and (found := self.eager.difference()):
-            return self._explained(
-                Judgement("mismatch" if eager_baseline else "error", by_reference=not eager_baseline), found
-            )
+        eager_baseline, found = self.task.setup.baseline.kind.is_eager, self.eager.difference
+        if found and not self.graph.ops:
+            return self._of_live_model(found)
         judgement = (
             self._judge_with_draws() if self.graph.is_random else judge_whole(self.prober, self.original)
         )
+        if judgement.by_reference and judgement.failure and judgement.failure.blames_pipeline:
+            judgement = self._without_plain_kernels(judgement)
+            if judgement.status in ("error", "crash"):
+                return judgement
         if mismatch := judgement.against_original:
             return self._explained(judgement, self._difference_in(judgement, mismatch))
+        if found and not self._candidate_is_free_of(found):
+            return self._of_live_model(found)
         if eager_baseline and not (self.runner.first_set or self.call.eager or self.eager.checked):
             return Judgement(
                 "error",
                 message="The baseline is eager mode, which could not be compared; see the notes.",
                 by_reference=True,
             )
-        if judgement.status == "error" and judgement.failure and judgement.failure.blames_pipeline:
-            hints = [hint for name, hint in NO_BACKWARD.items() if name in names and self.call.training]
-            judgement.message = " ".join([*hints, str(judgement.message)])
         return judgement
+
+    def _of_live_model(self, found: Difference) -> Judgement:
+        if self.task.setup.baseline.kind.is_eager:
+            return self._explained(Judgement(status_of(found.mismatch.symptom)), found)
+        return self._explained(Judgement("error", by_reference=True), found)
+
+    def _candidate_is_free_of(self, found: Difference) -> bool:
+        """The live model ran plain kernels. If their replay differs too, the candidate was compared."""
+        if not (found.call == 1 and self.original.is_the_reference and self.task.candidate.kind.compiles):
+            return False
+        whole, rules = self.cutter.whole(), replace(self.prober.rules, by_element=False)
+        plain = self.runner.run_baseline(whole)
+        return bool(
+            plain.failure or compare_original(self.prober, whole, plain, self.original, rules).mismatches
+        )
+
+    def _without_plain_kernels(self, judgement: Judgement) -> Judgement:
+        """For a replay that fails. When eager mode is the baseline and ran, that is no reason to give up."""
+        whole, call = self.cutter.whole(), self.call
+        finished = not call.training or call.gradients is not None or self.eager.difference
+        ran = call.eager and finished and not self.runner.first_set
+        if self.task.setup.baseline.kind.is_eager and ran and self.runner.run_baseline(whole).failure:
+            candidate = self.runner.run_candidate(whole, self.task.candidate)
+            if candidate.failure and candidate.failure.kind == "crash":
+                judgement = Judgement("crash", failure=candidate.failure)
+                return self._explained(judgement, self._crash_at_its_op(candidate.failure))
+            if candidate.engagement.switched_on:
+                return judge_by_original(self.prober, whole, candidate, self.original, self.prober.rules)
+        hints = [
+            hint for name, hint in NO_BACKWARD.items() if name in self.graph.op_names and self.call.training
+        ]
+        return replace(judgement, message=" ".join([*hints, str(judgement.message)]))
+
+    def _crash_at_its_op(self, failure: Failure) -> Difference:
+        """No baseline gives values at a cut, so it is the last op of the shortest start that fails alike."""
+        nodes, found = self.cutter.nodes, replace(crashed(failure.message), call=1)
+
+        def fails(count: int, backward: bool) -> bool:
+            piece = self.cutter.cut(nodes[:count])
+            run = self.runner.run_candidate(piece if backward else piece.forward_only(), self.task.candidate)
+            return run.failure is not None and run.failure.signature == failure.signature
+
+        for backward in (False, True)[: 1 + self.call.training]:
+            if nodes and fails(len(nodes), backward):
+                counts = range(1, len(nodes))
+                op = self.graph.ops[nodes[bisect_left(counts, True, key=partial(fails, backward=backward))]]
+                return replace(found, op=op.name, layer=op.layer, source=op.source, gradient=backward)
+        return found
 
     def _judge_with_draws(self) -> Judgement:
         graph = self.graph
@@ -104,7 +159,7 @@ class ReplayCheck:
         judgement = judge_whole(self.prober, self.original) if self.original.tensors else None
         same_draws = live and live.next_draw == self.call.next_draw and not (unrecorded or empty)
         if judgement is None or (judgement.against_original and not same_draws):
-            if self.call.eager:
+            if self.call.eager and not self.eager.checked:
                 self.notes.append("Eager mode draws other values, so to_static was not checked against it.")
             self.call.eager = False
             outputs = (
@@ -132,13 +187,19 @@ class ReplayCheck:
     def _difference_in(self, judgement: Judgement, mismatch: Mismatch) -> Difference:
         error = next((it.max_abs_error for it in judgement.comparisons if it.tensor == mismatch.tensor), None)
         gradient = mismatch.tensor in self.cutter.gradient_names(self.cutter.whole())
-        by_layer = self.eager.difference() if self.call.eager else None
-        return Difference(mismatch, error, gradient, by_layer.layer if by_layer else None)
+        live = self.eager.difference if self.call.eager else None
+        return Difference(mismatch, error, gradient, *((live.layer, 1) if live else ()))
 
     def _explained(self, judgement: Judgement, difference: Difference) -> Judgement:
         self.difference = difference
-        compared = self.task.candidate if judgement.status == "mismatch" else self.task.setup.baseline
-        return explained(judgement, difference, compared, self.call.eager or self.eager.checked)
+        task, live = self.task, difference is self.eager.difference
+        compared = (
+            task.capturing if live else task.setup.baseline if judgement.by_reference else task.candidate
+        )
+        judgement = explained(judgement, difference, compared, self.call.eager or live)
+        if not task.model.full_graph and self.runner.pool.environment(task.capturing)[SMALLEST_GRAPH] == "0":
+            judgement.message = f"{judgement.message} {SMALL_FRAGMENTS}"
+        return judgement
 
     def _original(self, outputs: Mapping[int, Stored], gradients: Mapping[int, Stored] | None) -> Original:
         found = {"output": outputs, "gradient": gradients or {}, "updated": {}}

@@ -27,7 +27,7 @@ OWN_BUILDERS: dict[str, Builder] = {
 }
 
 
-def build_builtin(name: str, seed: int, **options: Any) -> tuple[Any, list[Array]]:
+def build_builtin(name: str, seed: int, rank: int = 0, /, **options: Any) -> tuple[Any, list[Array]]:
     """The layer, in train mode as Paddle makes it, and its inputs. `rescale=False` keeps Paddle's weights."""
     builder = OWN_BUILDERS.get(name) or functools.partial(vision.family, name)
     _check_options(name, builder, options)
@@ -38,6 +38,9 @@ def build_builtin(name: str, seed: int, **options: Any) -> tuple[Any, list[Array
     if rescale:
         rescale_weights(layer, inputs, np.random.default_rng(weights_seed))
     layer.train()
+    if rank:
+        # Only now, since the weights were scaled on the first rank's inputs and must be equal on all.
+        inputs = builder(np.random.default_rng([seed, rank]), **options)[1]
     return layer, inputs
 
 

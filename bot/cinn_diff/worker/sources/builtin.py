@@ -8,5 +8,5 @@ from .model import Model
 
 
 def load(request: Capture) -> Model:
-    layer, inputs = build_builtin(request.target, request.seed, **request.options)
-    return Model(layer, list(inputs))
+    layer, inputs = build_builtin(request.target, request.seed, request.rank, **request.options)
+    return Model(layer, list(inputs), copyable=True, has_own_data=True)

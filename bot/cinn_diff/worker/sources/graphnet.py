@@ -42,7 +42,7 @@ def load(request: Capture) -> Model:
         {meta.name: _tensor(meta, random) for meta in vars(module).values() if hasattr(meta, "shape")}
         for module in metas
     )
-    return Model(Sample(model.GraphModule(), weights), inputs)
+    return Model(Sample(model.GraphModule(), weights), inputs, copyable=True)
 
 
 def _tensor(meta: Any, random: np.random.Generator) -> Array:

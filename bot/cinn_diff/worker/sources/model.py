@@ -29,6 +29,10 @@ class Model:
     frozen_inputs: frozenset[int] = frozenset()
     # Its own second set of inputs, in the form of the first.
     other_inputs: list[Any] | dict[str, Any] | None = None
+    # A deep copy is as good as building it again, and quicker.
+    copyable: bool = False
+    # It draws other inputs for each rank itself.
+    has_own_data: bool = False
 
 
 def import_file(path: Path) -> ModuleType:

@@ -1,0 +1,134 @@
+"""Gives a traced call its reference: what the model gives in eager mode, to which the replay is held."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import paddle
+
+from ..core.arrays import same_bits
+from ..wire.capture_files import TENSORS, Call
+from ..wire.capture_request import Capture
+from ..wire.tensors import append_tensor
+from .eager import EagerCheck
+from .inputs import Inputs
+from .live_model import Caller, LiveModel, Ran, set_value
+from .recorder import Recorder
+
+NOT_CHECKED = "so to_static was not checked against eager mode."
+NOT_DIFFERENTIATED = "so to_static's gradients were not checked against eager mode."
+
+
+class Reference:
+    def __init__(
+        self,
+        request: Capture,
+        recorder: Recorder,
+        partial: Any,
+        stop_gradient: Sequence[bool],
+        paths: Mapping[str, str],
+    ) -> None:
+        """`paths` says where in the model each tensor is, by its name."""
+        self.request, self.recorder, self.partial, self.stop_gradient = (
+            request,
+            recorder,
+            partial,
+            stop_gradient,
+        )
+        self.program = program = recorder.programs[id(partial)]
+        # For each of the program's weights. A fresh model has its own at the same path.
+        self.paths = {
+            v: paths.get(it.name, it.name) for v, it in zip(program.parameters, partial._params, strict=True)
+        }
+        # For each tensor that the model returns, its value. The program returns a repeated one once.
+        returned = (
+            it for it in paddle.utils.flatten(partial._outputs._raw_input) if isinstance(it, paddle.pir.Value)
+        )
+        self.keys = [program.graph.outputs[partial._outputs._var_map[value]] for value in returned]
+
+    def add_from_fresh_models(self, call: Call, check: EagerCheck) -> None:
+        """The first call of the comparison serves, unless it had what a replay lacks: views or ranks."""
+        check.keys = self.keys
+        first = check.finish_first()
+        if not self.program.as_traced:
+            return
+        found = check.eager.tensors.keys() >= {*self.paths.values()}
+        if check.inputs.are_apart and self.request.world_size == 1:
+            self._keep(call, first, with_gradients=found)
+        else:
+            self._run(call, LiveModel(self.request, check.fresh(), self._inputs(call)), found)
+        if call.second and self.request.eager_baseline and found and self.request.world_size == 1:
+            model = LiveModel(self.request, check.fresh(), self._inputs(call.second))
+            self._load(call.second, model.tensors)
+            self._run(call.second, model)
+
+    def add_from_traced_model(self, call: Call, caller: Caller) -> None:
+        """For a model that keeps nothing but its weights."""
+        if not self.program.as_traced:
+            return
+
+        def on_data_of(each: Call) -> LiveModel:
+            return LiveModel(self.request, caller, self._inputs(each), state=self._own_weights())
+
+        for each in filter(None, (call, call.second if self.request.eager_baseline else None)):
+            if each is not call:
+                self.restore_weights(each)
+            self._run(each, on_data_of(each))
+            if each.eager and self.program.graph.is_random:
+                # Some ops draw from a generator that no seed reaches.
+                self.restore_weights(each)
+                again = dict(zip(self.keys, on_data_of(each).forward().outputs, strict=True))
+                if not all(same_bits(at.read(), again[value]) for value, at in each.reference.items()):
+                    each.next_draw = None
+
+    def add_from_program(self, call: Call) -> None:
+        """For a model that cannot run eagerly."""
+        if self.program.as_traced:
+            training, self.partial.training = self.partial.training, False
+            outputs = paddle.utils.flatten(self.partial([self._inputs(call).made().arguments]))
+            self.partial.training = training
+            self._keep_outputs(call, [it for it in outputs if isinstance(it, paddle.Tensor)])
+            self.restore_weights(call)
+
+    def restore_weights(self, call: Call) -> None:
+        self._load(call, self._own_weights())
+
+    def _own_weights(self) -> dict[str, Any]:
+        return dict(zip(self.paths.values(), self.partial._params, strict=True))
+
+    def _load(self, call: Call, tensors: Mapping[str, Any]) -> None:
+        for value, path in self.paths.items():
+            set_value(tensors[path], call.feeds[value].read())
+
+    def _inputs(self, call: Call) -> Inputs:
+        return Inputs.apart([call.feeds[value].read() for value in self.program.inputs], self.stop_gradient)
+
+    def _run(self, call: Call, model: LiveModel, with_gradients: bool = True) -> None:
+        try:
+            ran = model.forward()
+        except Exception as problem:
+            # Some op bindings take arguments in a static program that they refuse eagerly.
+            call.note = f"It cannot run eagerly ({type(problem).__name__}), {NOT_CHECKED}"
+            self.add_from_program(call)
+            return
+        try:
+            model.backward(ran, self.keys)
+        except Exception as problem:
+            call.note = f"Its backward cannot run eagerly ({type(problem).__name__}), {NOT_DIFFERENTIATED}"
+        self._keep(call, ran, with_gradients)
+
+    def _keep(self, call: Call, ran: Ran, with_gradients: bool) -> None:
+        call.eager, call.next_draw = True, ran.next_draw
+        self._keep_outputs(call, ran.outputs)
+        if with_gradients and ran.gradients is not None:
+            names = {value: f"input {at}" for at, value in enumerate(self.program.inputs)} | self.paths
+            found = {value: ran.gradients[name] for value, name in names.items() if name in ran.gradients}
+            call.gradients = {value: append_tensor(call.folder / TENSORS, it) for value, it in found.items()}
+
+    def _keep_outputs(self, call: Call, outputs: Sequence[Any]) -> None:
+        if len(outputs) != len(self.keys):
+            raise ValueError(
+                f"The model returns {len(outputs)} tensors eagerly and {len(self.keys)} under to_static."
+            )
+        self.recorder.keep_reference(call, self.partial, dict(zip(self.keys, outputs, strict=True)))

@@ -1,0 +1,64 @@
+"""Gives each run a model of its own, so that nothing that one run leaves in it reaches another."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import paddle
+
+from ..core.arrays import same_bits
+from ..core.errors import CannotJudge
+from .arguments import is_tensor
+from .recorder import to_array
+from .sources.model import Model
+from .state import state_of, tensors_of
+
+
+class FreshModels:
+    """A copy shares its closures and its module with the original, so building again comes first."""
+
+    def __init__(self, first: Model, build: Callable[[], Model]) -> None:
+        self._build = build
+        self._spare = copy_of(first) if first.copyable else _built_alike(first, build)
+        if self._spare is None:
+            self._build = lambda: copy_of(first)
+        # The first stays untouched if the others must be copied from it.
+        self.first = first if self._spare else self._build()
+
+    def __call__(self) -> Model:
+        model, self._spare = self._spare or self._build(), None
+        return model
+
+
+def copy_of(model: Model) -> Model:
+    try:
+        inputs = paddle.utils.map_structure(
+            lambda it: it if is_tensor(it) else copy.deepcopy(it), model.inputs
+        )
+        return replace(model, layer=copy.deepcopy(model.layer), inputs=inputs)
+    except Exception as problem:
+        raise CannotJudge(
+            f"Eager mode needs a model of its own, and this one cannot be copied ({problem!r}). "
+            "Let build() make a new one on each call, and seed its random generators."
+        ) from problem
+
+
+def _built_alike(first: Model, build: Callable[[], Model]) -> Model | None:
+    """None unless building again gives equal values in other weights."""
+    with suppress(Exception):
+        second = build()
+        ours, theirs = state_of(first.layer), state_of(second.layer)
+        tensors = [(it, theirs[path]) for path, it in tensors_of(ours).items()]
+        arrays = [(it, theirs[path]) for path, it in ours.items() if isinstance(it, np.ndarray | float)]
+        if (
+            first.layer is not second.layer
+            and not any(a is b and not a.stop_gradient for a, b in tensors)
+            and all(same_bits(to_array(a), to_array(b)) for a, b in tensors)
+            and all(np.array_equal(a, b) for a, b in arrays)
+        ):
+            return second
+    return None

@@ -1,0 +1,110 @@
+"""A model's input tensors as data, from which each call gets new tensors that lie in memory as those did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import paddle
+
+from ..core.arrays import Array
+from ..core.graphs.made_up_data import other_inputs
+from .recorder import to_array
+
+
+@dataclass(frozen=True)
+class View:
+    shape: list[int]
+    # In elements, and the offset in bytes, as Paddle gives them.
+    strides: list[int]
+    offset: int
+
+    def of(self, storage: Array) -> Array:
+        strides = [stride * storage.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, storage.dtype, storage, self.offset, strides)
+
+    def end(self, itemsize: int) -> int:
+        last = sum(max(0, (size - 1) * stride) for size, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset // itemsize + last + 1
+
+
+@dataclass(frozen=True)
+class Inputs:
+    # The memory that the inputs lie in, by the place of the first input in each.
+    storages: dict[int, Array]
+    # For each input: its storage, and how it looks at it. None is the storage itself.
+    views: list[tuple[int, View | None]]
+    stop_gradient: Sequence[bool]
+
+    @classmethod
+    def apart(cls, arrays: Sequence[Array], stop_gradient: Sequence[bool]) -> Inputs:
+        return cls(dict(enumerate(arrays)), [(place, None) for place in range(len(arrays))], stop_gradient)
+
+    @classmethod
+    def like(cls, given: Sequence[Any], arrays: Sequence[Array], stop_gradient: Sequence[bool]) -> Inputs:
+        """The arrays, laid out as the given tensors are. One of another size lies apart."""
+        groups: dict[int, list[int]] = {}
+        for place, (tensor, array) in enumerate(zip(given, arrays, strict=True)):
+            if isinstance(tensor, paddle.Tensor) and array.size and tuple(tensor.shape) == array.shape:
+                first = next((it for it in groups if _share_memory(given[it], tensor)), place)
+                groups.setdefault(first, []).append(place)
+        inputs = cls.apart(arrays, stop_gradient)
+        for first, places in groups.items():
+            views = {it: View(given[it].shape, given[it].strides, given[it].offset) for it in places}
+            whole = given[first].is_contiguous() and all(given[it] is given[first] for it in places)
+            for place, view in views.items():
+                inputs.views[place] = (first, None if whole else view)
+                if place != first:
+                    del inputs.storages[place]
+            if not whole:
+                size = max(view.end(arrays[first].itemsize) for view in views.values())
+                inputs.storages[first] = storage = np.zeros(size, arrays[first].dtype)
+                for place, view in views.items():
+                    view.of(storage)[...] = arrays[place]
+        return inputs
+
+    @property
+    def are_apart(self) -> bool:
+        return all(view == (place, None) for place, view in enumerate(self.views))
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [
+            np.array(view.of(self.storages[at])) if view else self.storages[at] for at, view in self.views
+        ]
+
+    def other(self, seed: int) -> Inputs:
+        return replace(self, storages=self.storages | other_inputs(self.storages, seed))
+
+    def made(self) -> Made:
+        leaves = {
+            at: paddle.to_tensor(it, stop_gradient=self.stop_gradient[at]) for at, it in self.storages.items()
+        }
+        # A model may write to its input, which Paddle allows on anything but a leaf.
+        memory = {at: leaf if leaf.stop_gradient else leaf.clone() for at, leaf in leaves.items()}
+        tensors = [
+            paddle.as_strided(memory[at], view.shape, view.strides, view.offset) if view else memory[at]
+            for at, view in self.views
+        ]
+        return Made(leaves, memory, tensors)
+
+
+@dataclass(frozen=True)
+class Made:
+    """The tensors of one call."""
+
+    leaves: dict[int, Any]
+    memory: dict[int, Any]
+    arguments: list[Any]
+
+    def written(self, before: Inputs) -> Inputs:
+        """What the call left in them. An in-place op may also have changed a shape, which is not kept."""
+        now = {at: to_array(it) for at, it in self.memory.items() if it._is_initialized()}
+        kept = {at: it for at, it in now.items() if it.shape == before.storages[at].shape}
+        return replace(before, storages=before.storages | kept)
+
+
+def _share_memory(first: Any, second: Any) -> bool:
+    return bool(first.dtype == second.dtype and first._is_shared_buffer_with(second))

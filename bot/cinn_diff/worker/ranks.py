@@ -1,0 +1,44 @@
+"""What a worker does as one of several ranks. The runner gives it its place through the environment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import paddle
+import paddle.distributed as dist
+
+
+def join() -> None:
+    if not dist.is_initialized():
+        dist.init_parallel_env()
+
+
+def any_rank(holds: bool) -> bool:
+    """Every rank must ask, so that they all go the same way: a model's collectives need them all."""
+    count = paddle.to_tensor([int(holds)], "int32")
+    dist.all_reduce(count)
+    return bool(count.item())
+
+
+class _Weighted(paddle.nn.Layer):
+    def __init__(self, function: Callable[[list[Any]], Any], weights: Iterable[Any]) -> None:
+        super().__init__()
+        self.function = function
+        self.weights = paddle.nn.ParameterList(list(weights))
+
+    def forward(self, tensors: list[Any]) -> Any:
+        return self.function(tensors)
+
+
+def data_parallel(
+    function: Callable[[list[Any]], Any], tensors: Iterable[Any], some_unused: bool
+) -> Callable[[list[Any]], Any]:
+    """The function, whose backward averages the gradients of the weights among `tensors` over the ranks."""
+    weights = [it for it in tensors if isinstance(it, paddle.base.framework.EagerParamBase) and it.trainable]
+    if not weights:
+        return function
+    wrapped: Callable[[list[Any]], Any] = paddle.DataParallel(
+        _Weighted(function, weights), find_unused_parameters=some_unused
+    )
+    return wrapped
