@@ -11,6 +11,14 @@ models:
     mode: train
     options: {input_shape: [3, 224, 224]}
     batch_sizes: [16, 8, 4, 2, 1]
+  # Data-parallel training, timed with its gradient exchange. It needs two GPUs.
+  - name: resnet50-224-2-ranks
+    builtin: resnet50
+    mode: train
+    world_size: 2
+    options: {input_shape: [3, 224, 224]}
+    batch_sizes: [16, 8, 4, 2, 1]
+  - {name: bert-2-ranks, builtin: bert, mode: train, world_size: 2}
 
   - {name: alexnet, builtin: alexnet}
   - {name: alexnet-train, builtin: alexnet, mode: train}

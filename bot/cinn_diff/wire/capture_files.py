@@ -11,7 +11,7 @@ Beside those folders, model.json holds what concerns the model as a whole.
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, cast
 
@@ -61,8 +61,9 @@ class Call:
     rank: int | None = None
 
     def inputs(self, graph: Graph) -> list[Stored]:
-        """The feeds that are not weights."""
-        return [stored for value, stored in self.feeds.items() if not graph.values[value].parameter]
+        """The feeds that are neither weights nor from other ranks."""
+        own = (value for value in self.feeds if value not in graph.received)
+        return [self.feeds[value] for value in own if not graph.values[value].parameter]
 
 
 @dataclass
@@ -103,20 +104,14 @@ def _difference(data: dict[str, Any]) -> Difference:
 
 def write_graph(folder: Path, graph: Graph) -> None:
     ops, values = [vars(op) for op in graph.ops], [vars(value) for value in graph.values]
-    _write(
-        folder / GRAPH,
-        {"ops": ops, "values": values, "outputs": graph.outputs, "least_size": graph.least_size},
-    )
+    rest = {it.name: getattr(graph, it.name) for it in fields(graph)}
+    _write(folder / GRAPH, rest | {"ops": ops, "values": values})
 
 
 def read_graph(folder: Path) -> Graph:
     data = _read(folder / GRAPH)
-    return Graph(
-        [Op(**op) for op in data["ops"]],
-        [Value(**value) for value in data["values"]],
-        data["outputs"],
-        data.get("least_size"),
-    )
+    ops, values = [Op(**op) for op in data.pop("ops")], [Value(**value) for value in data.pop("values")]
+    return Graph(ops, values, **data)
 
 
 def write_call(call: Call) -> None:

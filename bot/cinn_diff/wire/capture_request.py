@@ -1,4 +1,4 @@
-"""The request to build a model and capture it."""
+"""The requests that concern a whole model: to capture it, and to time it on several ranks."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.judge.noise_check import Rules
 from ..core.resize import Size
-from .requests import Request
+from .requests import Request, Workload
 
 
 @dataclass(frozen=True)
@@ -43,3 +43,20 @@ class Capture(Request[None]):
     world_size: int = 1
     rank: int = 0
     rules: Rules = field(default_factory=Rules)
+
+
+@dataclass(frozen=True)
+class StartRankTiming(Request[float]):
+    """As StartTiming, for one of several ranks. The workload's piece is the graph's live piece."""
+
+    workload: Workload
+    # The model is built first if this is given, since it makes the groups that its collectives use.
+    model: Capture | None = None
+
+
+@dataclass(frozen=True)
+class TimeRankSteps(Request[float]):
+    steps: int
+
+
+RankRequest = StartRankTiming | TimeRankSteps

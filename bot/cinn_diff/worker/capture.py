@@ -23,6 +23,7 @@ from ..wire.capture_files import Call, ModelFacts, write_call, write_facts, writ
 from ..wire.capture_request import Capture
 from .arguments import tensors_in
 from .containment import contained, paddle_functions, seed_everything, was_patched
+from .custom_ops import loaded_libraries
 from .describe_program import raising_line
 from .device import require_supported, without_tf32
 from .eager import EagerCheck, NotComparable, raised
@@ -49,7 +50,9 @@ def capture(request: Capture) -> None:
         vars(problem)["model_line"] = raising_line(problem, Path(request.root))
         raise
     finally:
-        write_facts(Path(request.out), replace(facts, patched_paddle=was_patched(functions)))
+        # A custom op cannot be unloaded, and the next model may have another of its name.
+        patched = was_patched(functions) or (request.live and bool(loaded_libraries()))
+        write_facts(Path(request.out), replace(facts, patched_paddle=patched))
 
 
 def capture_here(request: Capture, layer: Any, inputs: Any) -> None:

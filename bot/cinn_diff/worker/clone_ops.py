@@ -12,9 +12,9 @@ from ..core.arrays import EPSILON
 from ..core.graphs.cut import Piece
 from ..core.graphs.graph import Graph, Value
 from . import random_ops
+from .programs import WITH_OPERANDS_AND_REGIONS as WITH_OPERANDS_AND_REGIONS
 from .programs import LoadedProgram
-
-WITH_OPERANDS_AND_REGIONS = pir.CloneOptions(True, True, True)
+from .pylayers import attach
 
 
 def emit(
@@ -48,6 +48,8 @@ def emit(
         for value in op.inputs:
             mapping.add(source.values[value], current[value])
         clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
+        if op.backwards and piece.gradients:
+            attach(clone, [current[value] for value in op.inputs], op.backwards)
         for value, made in zip(op.outputs, clone.results(), strict=True):
             define(value, made)
     return [copies.get(value, current[value]) for value in piece.outputs]
@@ -89,12 +91,48 @@ def must_run_in_order(graph: Graph, piece: Piece) -> bool:
 
 def emit_draws(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
     """Clones the piece with its random ops live, and gives their draws, then its outputs."""
-    mapping = pir.IrMapping()
-    for value, made in zip(piece.inputs, fed, strict=True):
-        mapping.add(source.values[value], made)
-    draws = []
+    made, draws = _LiveClone(source, piece, fed), []
     for index in piece.ops:
-        clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
+        clone = made.add(index)
         if source.graph.ops[index].draws:
             draws += random_ops.draws_of(clone)
-    return draws + [paddle._C_ops.assign(mapping.look_up(source.values[value])) for value in piece.outputs]
+    return draws + [paddle._C_ops.assign(made[value]) for value in piece.outputs]
+
+
+def emit_received(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
+    """Clones a live piece, and copies each of its outputs before a later op can overwrite it."""
+    made, copies = _LiveClone(source, piece, fed), dict[int, Any]()
+    for index in piece.ops:
+        made.add(index)
+        copies |= {
+            v: paddle._C_ops.assign(made[v]) for v in source.graph.ops[index].outputs if v in piece.outputs
+        }
+    return [copies[value] for value in piece.outputs]
+
+
+def emit_live(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
+    """Clones a live piece as it is."""
+    made = _LiveClone(source, piece, fed)
+    for index in piece.ops:
+        made.add(index)
+    return [made[value] for value in piece.outputs]
+
+
+class _LiveClone:
+    def __init__(self, source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> None:
+        self.source, self.piece, self.mapping = source, piece, pir.IrMapping()
+        # What a collective overwrote is one value in the program and two in the graph.
+        self.current = dict(zip(piece.inputs, fed, strict=True))
+
+    def __getitem__(self, value: int) -> Any:
+        return self.current[value]
+
+    def add(self, index: int) -> Any:
+        source, op = self.source, self.source.graph.ops[index]
+        for value in filter(self.current.__contains__, op.inputs):
+            self.mapping.add(source.values[value], self.current[value])
+        clone = source.ops[index].clone(self.mapping, WITH_OPERANDS_AND_REGIONS)
+        if op.backwards and self.piece.gradients:
+            attach(clone, [self[value] for value in op.inputs], op.backwards)
+        self.current |= {value: self.mapping.look_up(source.values[value]) for value in op.outputs}
+        return clone

@@ -9,6 +9,7 @@ import os
 import re
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from paddle.base.libpaddle import pir
 
 from ..core.graphs.graph import Graph, Op, Role, Value
 from . import random_ops
+from .custom_ops import loaded_libraries
 from .programs import is_dense, nested_ops
+from .pylayers import backwards_of
 
 ROLES: dict[str, Role] = {
     "pd_op.data": "source",
@@ -40,7 +43,9 @@ PADDLE = Path(paddle.__file__).resolve().parent
 WORKER = Path(__file__).resolve().parent
 
 
-def describe(program: Any, outputs: list[Any], serialised: Path, root: Path) -> tuple[Graph, Any]:
+def describe(
+    program: Any, outputs: list[Any], serialised: Path, root: Path, training: bool
+) -> tuple[Graph, Any]:
     """Returns the graph, and the id of each of the program's values."""
     # Serialising leaves out the stack in which a PyLayer keeps tensors for its backward.
     ops = [op for op in program.global_block().ops if op.name() != "cf.stack_create"]
@@ -52,10 +57,20 @@ def describe(program: Any, outputs: list[Any], serialised: Path, root: Path) -> 
             values.append(_value(result, op))
 
     described = []
+    # For a value that a collective has overwritten: the one that stands for it from there on.
+    latest: dict[int, int] = {}
     for op, fingerprint in zip(ops, _fingerprints(serialised), strict=True):
-        entry = _op(op, ids, root)
-        entry.fingerprint = fingerprint
-        if random_ops.is_generator(op):
+        entry = _op(op, ids, root, training)
+        entry.fingerprint = _digest([fingerprint, entry.backwards]) if entry.backwards else fingerprint
+        overwritten = entry.mutates
+        entry.inputs, entry.mutates = ([latest.get(v, v) for v in it] for it in (entry.inputs, entry.mutates))
+        if entry.collective and all(is_dense(it) or it.use_empty() for it in op.results()):
+            for value in overwritten:
+                latest[value] = len(values)
+                entry.outputs.append(len(values))
+                values.append(replace(values[value], parameter=False, overwrites=value))
+            entry.role, entry.mutates = "source", []
+        elif random_ops.is_generator(op):
             entry.role, entry.draws = "source", [value for value in entry.outputs if values[value].dtype]
         elif random_ops.is_mask(op):
             masked = values[entry.outputs[0]]
@@ -65,7 +80,37 @@ def describe(program: Any, outputs: list[Any], serialised: Path, root: Path) -> 
         for draw in entry.draws:
             values[draw].stop_gradient = True
         described.append(entry)
-    return Graph(described, values, [ids[value] for value in outputs]), ids
+    graph = Graph(described, values, [latest.get(ids[value], ids[value]) for value in outputs])
+    _cut_at_collectives(graph)
+    if any(name.startswith("custom_op.") for name in _all_names(graph)):
+        graph.libraries = loaded_libraries()
+    return graph, ids
+
+
+def _all_names(graph: Graph) -> set[str]:
+    return graph.op_names.union(*(it["ops"] for op in graph.ops for it in op.backwards if it))
+
+
+def _cut_at_collectives(graph: Graph) -> None:
+    """What a collective gives becomes an input, and what the graph computes for it an output."""
+    read = {value for op in graph.ops for value in op.inputs}.union(graph.outputs)
+    computed = {value for op in graph.ops if op.role in ("compute", "unpack") for value in op.outputs}
+    for number, op in enumerate((graph.ops[index] for index in graph.collectives), 1):
+        name = f"{str(op.collective).partition('.')[2].rstrip('_')} {number}"
+        # One is kept even if nothing reads it, or the op would be pruned on this rank alone.
+        dense = [value for value in op.outputs if graph.values[value].dtype]
+        received = [value for value in dense if value in read] or dense[:1]
+        sent = [
+            v
+            for v in dict.fromkeys(op.inputs)
+            if v in computed and graph.values[v].dtype and v not in graph.outputs
+        ]
+        for role, group in (("result", received), ("input", sent)):
+            for place, value in enumerate(group):
+                graph.values[value].name = f"{role} {place} of {name}"
+        graph.received += received
+        graph.outputs += sent
+        graph.sent += len(sent)
 
 
 def _value(value: Any, op: Any) -> Value:
@@ -76,16 +121,17 @@ def _value(value: Any, op: Any) -> Value:
     return Value(list(value.shape), dtype, bool(value.stop_gradient), op.name() == "builtin.parameter")
 
 
-def _op(op: Any, ids: Any, root: Path) -> Op:
+def _op(op: Any, ids: Any, root: Path, training: bool) -> Op:
     name = op.name()
     operands = op.operands_source()
     inner = list(nested_ops(op))
     # Regions read outer values that are not operands.
     read = [*operands, *pir.get_used_external_value(op)] if inner else operands
     overwritten = [value for each in (op, *inner) for value in _overwritten(each)]
+    read = [value for value in read if value in ids]
     return Op(
         name,
-        inputs=[ids[value] for value in read if value in ids],
+        inputs=[ids[value] for value in read],
         outputs=[ids[value] for value in op.results()],
         role=ROLES.get(name, "compute"),
         mutates=[ids[value] for value in overwritten if value in ids],
@@ -95,6 +141,7 @@ def _op(op: Any, ids: Any, root: Path) -> Op:
         unrecorded=random_ops.is_fused(op) or any(map(random_ops.is_random, inner)),
         momentum=op.attrs()["momentum"] if name == "pd_op.batch_norm_" else None,
         epsilon_size=_epsilon_size(op),
+        backwards=backwards_of(op, read) if training and inner else [],
     )
 
 
@@ -123,8 +170,12 @@ def _fingerprints(serialised: Path) -> list[str]:
                 entry[key] = [
                     attribute for attribute in entry.get(key, []) if attribute["N"] not in PROVENANCE
                 ]
-        fingerprints.append(hashlib.sha256(json.dumps(entry).encode()).hexdigest()[:32])
+        fingerprints.append(_digest(entry))
     return fingerprints
+
+
+def _digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
 
 
 def _source_line(op: Any, root: Path) -> str | None:

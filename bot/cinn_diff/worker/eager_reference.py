@@ -121,7 +121,8 @@ class Reference:
     def _keep(self, call: Call, ran: Ran, with_gradients: bool) -> None:
         call.eager, call.next_draw = True, ran.next_draw
         self._keep_outputs(call, ran.outputs)
-        if with_gradients and ran.gradients is not None:
+        # A replay's gradients stop at a collective, and start again from made-up ones.
+        if with_gradients and not self.program.graph.collectives and ran.gradients is not None:
             names = {value: f"input {at}" for at, value in enumerate(self.program.inputs)} | self.paths
             found = {value: ran.gradients[name] for value, name in names.items() if name in ran.gradients}
             call.gradients = {value: append_tensor(call.folder / TENSORS, it) for value, it in found.items()}

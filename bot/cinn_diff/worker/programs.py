@@ -3,18 +3,37 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import paddle
+from paddle.base.libpaddle import pir
 
 from ..core.graphs.cut import Piece
 from ..core.graphs.graph import Graph
 from ..core.graphs.packing import pack
 from ..wire.capture_files import PROGRAM, read_graph
+from .custom_ops import load_library
 from .downgrade import deserialise
+
+WITH_OPERANDS_AND_REGIONS = pir.CloneOptions(True, True, True)
+
+
+class Body(paddle.nn.Layer):
+    """Lets to_static trace a function as it is, without converting its source."""
+
+    def __init__(self, body: Callable[[list[Any]], Any]) -> None:
+        super().__init__()
+        self.body = body
+
+    @paddle.jit.not_to_static
+    def trace(self, inputs: list[Any]) -> Any:
+        return self.body(inputs)
+
+    def forward(self, inputs):  # type: ignore[no-untyped-def]  # to_static recompiles this from its source
+        return self.trace(inputs)
 
 
 @dataclass
@@ -49,19 +68,42 @@ def serialise(program: Any, path: Path) -> None:
 
 def load_program(folder: Path, double_precision: bool = False) -> LoadedProgram:
     graph = read_graph(folder)
+    for library in graph.libraries:
+        load_library(library)
     if double_precision:
         graph.values = [replace(v, dtype="float64") if v.dtype == "float32" else v for v in graph.values]
-        text = (folder / PROGRAM).read_text().replace('"0.t_f32"', '"0.t_f64"')
-        with tempfile.NamedTemporaryFile("w", suffix=".json") as copy:
-            print(text.replace('_dtype","D":"float32"', '_dtype","D":"float64"'), file=copy, flush=True)
-            program = deserialise(Path(copy.name))
+        for backward in (it for op in graph.ops for it in op.backwards if it):
+            backward["program"] = _widened(backward["program"])
+        program = from_text(_widened((folder / PROGRAM).read_text()))
     else:
         program = deserialise(folder / PROGRAM)
     ops = list(program.global_block().ops)
     if [op.name() for op in ops] != [op.name for op in graph.ops]:
         raise ValueError("Paddle read the captured program back with other ops than it had.")
-    values = [value for op in ops for value in op.results()]
-    return LoadedProgram(graph, program, ops, values + [None] * (len(graph.values) - len(values)))
+    values = results_of(ops)
+    for added in graph.values[len(values) :]:
+        values.append(None if added.overwrites is None else values[added.overwrites])
+    return LoadedProgram(graph, program, ops, values)
+
+
+def to_text(program: Any) -> str:
+    with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        serialise(program, Path(file.name))
+        return Path(file.name).read_text()
+
+
+def from_text(text: str) -> Any:
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        print(text, file=file, flush=True)
+        return deserialise(Path(file.name))
+
+
+def _widened(text: str) -> str:
+    return text.replace('"0.t_f32"', '"0.t_f64"').replace('_dtype","D":"float32"', '_dtype","D":"float64"')
+
+
+def results_of(ops: Iterable[Any]) -> list[Any]:
+    return [value for op in ops for value in op.results()]
 
 
 def as_exported(program: Any) -> Any | None:

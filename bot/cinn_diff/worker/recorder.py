@@ -18,6 +18,7 @@ from ..core.graphs.graph import Graph
 from ..core.graphs.made_up_data import moved_weight, other_inputs
 from ..wire.capture_files import PROGRAM, TENSORS, Call, write_graph
 from ..wire.tensors import Stored, append_tensor
+from .collectives import Collectives
 from .describe_program import describe
 from .programs import as_exported, serialise
 
@@ -40,6 +41,7 @@ class Recorded:
     # False when it was put into test mode, so that the model itself gives other results.
     as_traced: bool
     weights: dict[int, Stored] = field(default_factory=dict)
+    collectives: Collectives | None = None
 
 
 class Recorder:
@@ -68,6 +70,11 @@ class Recorder:
             if value not in program.weights or not same_bits(program.weights[value].read(), array):
                 program.weights[value] = append_tensor(file, array)
         self.calls += 1
+        if program.graph.collectives:
+            program.collectives = program.collectives or Collectives(program.folder)
+            with intercept_runs(None):
+                found = program.collectives.received(feeds | program.weights)
+            feeds |= {value: append_tensor(file, to_array(tensor)) for value, tensor in found.items()}
         training = bool(partial.training and paddle.is_grad_enabled())
         call = Call(
             program.folder,
@@ -88,7 +95,8 @@ class Recorder:
         if given is not None:
             changed = dict(zip(program.inputs, given, strict=True))
         else:
-            changed = other_inputs({value: call.feeds[value].read() for value in program.inputs}, call.seed)
+            data = (*program.inputs, *program.graph.received)
+            changed = other_inputs({value: call.feeds[value].read() for value in data}, call.seed)
             for value in program.parameters:
                 if (moved := moved_weight(call.feeds[value].read(), call.seed, value)) is not None:
                     changed[value] = moved
@@ -108,7 +116,7 @@ class Recorder:
     ) -> Any:
         """Finishes a call inside a RunHook: the reference is what the program itself returns."""
         outputs = run(inputs, weights, attrs)
-        values = self.graph(run.__self__).outputs
+        values = self.graph(run.__self__).returned
         self.keep_reference(call, run.__self__, dict(zip(values, outputs or [], strict=True)))
         return outputs
 
@@ -128,7 +136,11 @@ class Recorder:
             for value, other in zip(ours.results(), theirs.results(), strict=True):
                 twin[value] = other
         graph, ids = describe(
-            program, [twin[value] for value in runnable.out_values], folder / PROGRAM, self.root
+            program,
+            [twin[value] for value in runnable.out_values],
+            folder / PROGRAM,
+            self.root,
+            partial.training,
         )
         inputs, parameters = (
             [ids[twin[value]] for value in group] for group in (runnable.x_values, runnable.param_values)
@@ -162,7 +174,7 @@ def dense_gradient(gradient: Any, of: Any) -> Array | None:
 
 
 @contextmanager
-def intercept_runs(hook: RunHook) -> Iterator[None]:
+def intercept_runs(hook: RunHook | None) -> Iterator[None]:
     previous = PartialProgramLayer.HOOKED_RUN_IMPL
     PartialProgramLayer.HOOKED_RUN_IMPL = hook
     try:

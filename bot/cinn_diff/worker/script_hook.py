@@ -210,7 +210,9 @@ def _should_serve(old: Graph, old_call: Call, new: Graph, new_call: Call) -> boo
         return len(declared) == len(shape) and all(d in (-1, s) for d, s in zip(declared, shape, strict=True))
 
     given = [stored.shape for stored in new_call.inputs(new)]
-    wanted = [old.values[value].shape for value in old_call.feeds if not old.values[value].parameter]
+    wanted = [
+        old.values[v].shape for v in old_call.feeds if not (old.values[v].parameter or v in old.received)
+    ]
     same = origin(old, old_call) == origin(new, new_call)
     return same and all(any(accepts(declared, shape) for shape in given) for declared in wanted)
 

@@ -11,6 +11,7 @@ from typing import Any
 from paddle.autograd import ir_backward
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import flag_guard
+from paddle.base.libpaddle import pir
 from paddle.jit.dy2static import program_translator
 from paddle.jit.dy2static.utils import prim_guard
 
@@ -25,7 +26,10 @@ class Tracing:
         # How many such calls have been decomposed.
         self.decomposed = 0
         self.on_fallback: Callable[[str], None] = lambda reason: None
+        # The backward of each PyLayer that was traced, by the number that its op holds.
+        self.backward_functions: dict[int, Any] = {}
         self._hook_gradients()
+        self._note_backward_functions()
         _convert_each_function_from_its_own_file()
 
     def _hook_gradients(self) -> None:
@@ -39,6 +43,15 @@ class Tracing:
                 return differentiate(*args, **kwargs)
 
         ir_backward.calc_gradient_helper = as_the_candidate_would
+
+    def _note_backward_functions(self) -> None:
+        register = pir.PyLayerOp.register_backward_function
+
+        def register_and_note(op: Any, function: Any) -> None:
+            register(op, function)
+            self.backward_functions[op.as_operation().attrs()["backward_function_id"]] = function
+
+        pir.PyLayerOp.register_backward_function = register_and_note
 
     @functools.cache  # noqa: B019
     def watch_sot(self) -> None:

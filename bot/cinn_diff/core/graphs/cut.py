@@ -188,6 +188,18 @@ class Cutter:
         )
 
 
+def live_piece(graph: Graph, training: bool) -> Piece:
+    """The program as it really runs, with its random ops and its collectives."""
+    ops = [
+        at
+        for at, op in enumerate(graph.ops)
+        if op.draws or op.collective or op.role not in ("source", "sink")
+    ]
+    outputs = [value for value in graph.returned if graph.values[value].dtype]
+    piece = Cutter(graph, training)._piece(ops, outputs)
+    return replace(piece, inputs=tuple(value for value in piece.inputs if value not in graph.draws))
+
+
 def structure(graph: Graph, piece: Piece) -> tuple[object, ...]:
     """Equal for two pieces that are the same program, wherever they were cut from."""
     made = [value for index in piece.ops for value in graph.ops[index].outputs]

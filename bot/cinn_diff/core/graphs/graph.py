@@ -5,17 +5,38 @@ Its *ops* read and give *values*, and both are known by their place in its lists
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypedDict
 
 from ..arrays import precision
 
-# source: an input, a weight or a recorded random draw. constant, pack, unpack: plumbing that follows its
-# users or its producer into a slice. sink: marks an output.
+# source: an input, a weight, or what a random op or a collective was recorded to give. constant, pack,
+# unpack: plumbing that follows its users or its producer into a slice. sink: marks an output.
 Role = Literal["source", "constant", "pack", "unpack", "compute", "sink"]
 # Their results have no right value. They are recorded as draws, of zeros.
 UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
+# The ops that talk to other ranks, forward or backward.
+COLLECTIVE = re.compile(
+    r"pd_op\.((all_(gather|reduce|to_all)|barrier|broadcast|reduce|reduce_scatter|mp_allreduce_sum)_?$"
+    r"|c_(all|broadcast|concat|identity|reduce|scatter|softmax|split)|global_(gather|scatter)"
+    r"|(p|partial)_(send|recv|allgather)|(send|recv)_v2|sync_batch_norm)"
+)
+
+
+class Backward(TypedDict):
+    """A PyLayer's. Numbers are places among the results of ops, in order."""
+
+    # Serialised.
+    program: str
+    # The place in the forward block of each op that saves tensors, and what it saves. Those are counted
+    # from the inputs of the outermost op, on through the results inside it.
+    saves: list[tuple[int, list[int]]]
+    # In the program: the saved tensors and the output gradients, and the gradients that it gives.
+    inputs: list[int]
+    outputs: list[int | None]
+    ops: list[str]
 
 
 @dataclass
@@ -27,6 +48,8 @@ class Value:
     stop_gradient: bool = True
     parameter: bool = False
     name: str | None = None
+    # For what a collective wrote in place: the value that it overwrote, which the program goes on reading.
+    overwrites: int | None = None
 
     @property
     def is_float(self) -> bool:
@@ -61,6 +84,14 @@ class Op:
     momentum: float | None = None
     # For an op with an epsilon: how small its first input must be for that to matter.
     epsilon_size: float | None = None
+    # For each PyLayer that it is or holds, in training. None for a backward that could not be traced.
+    backwards: list[Backward | None] = field(default_factory=list)
+
+    @property
+    def collective(self) -> str | None:
+        """The name of the collective that it is or holds."""
+        inside = (name for it in self.backwards if it for name in it["ops"])
+        return next(filter(COLLECTIVE.match, (self.name, *self.nested, *inside)), None)
 
 
 @dataclass
@@ -70,6 +101,21 @@ class Graph:
     outputs: list[int]
     # The least size that SOT promised the compiler for each unknown dimension.
     least_size: int | None = None
+    # The files that define its custom C++ ops.
+    libraries: list[str] = field(default_factory=list)
+    # The values that collectives give, which are fed as inputs are. What they are sent are the last outputs.
+    received: list[int] = field(default_factory=list)
+    sent: int = 0
+
+    @property
+    def returned(self) -> list[int]:
+        """The program's own outputs."""
+        return self.outputs[: len(self.outputs) - self.sent]
+
+    @property
+    def collectives(self) -> list[int]:
+        """The ops whose results were recorded."""
+        return [index for index, op in enumerate(self.ops) if op.role == "source" and op.collective]
 
     def name(self, value: int) -> str:
         if name := self.values[value].name:

@@ -20,6 +20,7 @@ from ...wire.capture_request import Capture
 from ...wire.requests import CheckPipeline, Identify
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
+from ..processes.rank_group import claim_ranks, open_ranks
 from ..processes.stopping import Stopped
 from ..processes.worker_environment import flag_notes
 from ..processes.worker_pool import WorkerPool, open_pool
@@ -39,7 +40,7 @@ def identify(task: Task, pool: WorkerPool) -> Environment | None:
     """Also starts the task's workers, side by side."""
     setup = task.setup
     pool.worker("baseline", setup.baseline, setup.device).start()
-    if task.source.loader and not task.captured:
+    if task.source.loader and not task.captured and (task.model.world_size or 1) == 1:
         pool.worker("capture", task.capturing, setup.device).start()
     answer = pool.ask("candidate", task.candidate, setup.device, Identify(), setup.deadlines)
     return None if isinstance(answer, Failure) else answer
@@ -68,7 +69,7 @@ def checking(task: Task, pool: WorkerPool, budget: SearchBudget) -> Iterator[lis
 @contextmanager
 def capturing(task: Task, pool: WorkerPool) -> Iterator[list[RowCheck]]:
     """One entry for each row. The capture lasts until the block ends."""
-    folder = pool.new_folder()
+    folder, custom_ops = pool.new_folder(), False
     try:
         start = time.monotonic()
         notes = flag_notes(task.model.env | task.model.baseline_env | task.model.candidate_env)
@@ -100,11 +101,15 @@ def capturing(task: Task, pool: WorkerPool) -> Iterator[list[RowCheck]]:
             if call.training and not task.may_train:
                 call.training = False
                 row.evidence.notes.append(TRAINING_GRAPH)
+            custom_ops |= bool(graphs(call.folder).libraries)
             in_row = task.in_row(task.rows[call.row])
             row.captured.append(CallCheck(in_row, pool, graphs(call.folder), call, view(call)))
         yield rows
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+        if custom_ops:
+            # They cannot be unloaded, and the next model may have others of their names.
+            pool.close()
 
 
 def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
@@ -134,6 +139,7 @@ def capture_request(task: Task, folder: Path) -> Capture:
         # Cases have no state.
         live=not task.source.is_cases,
         rules=task.rules,
+        world_size=model.world_size or 1,
     )
 
 
@@ -153,7 +159,7 @@ def capture(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Fai
     request = capture_request(task, folder)
     failure = _ask_for_capture(task, pool, request)
     died_on = next((facts.live_call for facts in read_facts(folder) if facts.live_call), None)
-    if failure and failure.kind == "crash" and died_on:
+    if failure and failure.kind == "crash" and died_on and request.world_size == 1:
         # The programs are captured again, so that their replay can tell at which op.
         crash = replace(crashed(failure.message), call=died_on)
         shutil.rmtree(folder)
@@ -167,10 +173,22 @@ def capture(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Fai
 
 def _ask_for_capture(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
     setup = task.setup
+    if request.world_size > 1:
+        return _capture_on_ranks(task, pool, request)
     failure = pool.ask("capture", task.capturing, setup.device, request, setup.deadlines)
     if any(facts.patched_paddle for facts in read_facts(Path(request.out))):
         pool.worker("capture", task.capturing, setup.device).close()
     return failure
+
+
+def _capture_on_ranks(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
+    each = [replace(request, rank=it, out=f"{request.out}/rank-{it:04}") for it in range(request.world_size)]
+    with claim_ranks(pool, task.setup, request.world_size) as ranks:
+        if isinstance(ranks, Failure):
+            return ranks
+        with open_ranks(pool, task.setup, task.capturing, ranks) as group:
+            answers = group.ask(each)
+    return answers if isinstance(answers, Failure) else None
 
 
 def _eager_views(facts: Sequence[ModelFacts]) -> Callable[[Call], EagerView]:

@@ -20,29 +20,7 @@ from ...wire.tensors import Stored, StoredTensors
 from ..planning.tasks import Task
 from ..processes.piece_runner import WorkerPieceRunner
 
-# Ops that talk to other ranks, which are not there in a replay.
-COLLECTIVE = tuple(
-    f"pd_op.{name}"
-    for name in (
-        *(
-            "all_gather",
-            "all_reduce",
-            "all_to_all",
-            "barrier",
-            "c_all",
-            "c_concat",
-            "c_reduce",
-            "c_broadcast",
-        ),
-        *("c_softmax", "global_gather", "global_scatter", "mp_allreduce", "p_recv", "p_send", "partial_send"),
-        *("partial_recv", "recv_v2", "reduce_scatter", "send_v2", "sync_batch_norm"),
-    )
-)
-NO_BACKWARD = {
-    "pd_op.while": "Paddle cannot run backward through a static while loop. Use mode: eval, or unroll it.",
-    "pd_op.pylayer": "A PyLayer's backward lives only in the process that defined it. Use mode: eval.",
-}
-
+NO_BACKWARD = "Paddle cannot run backward through a static while loop. Use mode: eval, or unroll it."
 SMALLEST_GRAPH = "MIN_GRAPH_SIZE"
 SMALL_FRAGMENTS = f"SOT compiled small fragments too: set {SMALLEST_GRAPH}=0 to reproduce it."
 
@@ -62,14 +40,19 @@ class ReplayCheck:
         self.call, self.cutter, self.graph = runner.call, runner.cutter, runner.cutter.graph
         self.original = self._original(self.call.reference, self.call.gradients)
         self.notes = [self.call.note] if self.call.note else []
+        if names := sorted({str(self.graph.ops[index].collective) for index in self.graph.collectives}):
+            self.notes.append(
+                f"The results of {', '.join(names)} were recorded, and what each rank sends was compared."
+            )
         # How it differs from eager mode, once that is found.
         self.difference: Difference | None = None
 
     def judge(self) -> Judgement:
-        names = self.graph.op_names
-        if collective := sorted(name for name in names if name.startswith(COLLECTIVE)):
+        if name := next(
+            (op.collective for op in self.graph.ops if op.collective and op.role != "source"), None
+        ):
             message = (
-                f"One graph cannot be replayed alone: {collective[0]} needs the other ranks. Run one rank."
+                f"One graph cannot be replayed alone: {name} needs the other ranks, and was not recorded."
             )
             return Judgement("error", message=message)
         eager_baseline, found = self.task.setup.baseline.kind.is_eager, self.eager.difference
@@ -121,9 +104,7 @@ class ReplayCheck:
                 return self._explained(judgement, self._crash_at_its_op(candidate.failure))
             if candidate.engagement.switched_on:
                 return judge_by_original(self.prober, whole, candidate, self.original, self.prober.rules)
-        hints = [
-            hint for name, hint in NO_BACKWARD.items() if name in self.graph.op_names and self.call.training
-        ]
+        hints = [NO_BACKWARD] if call.training and "pd_op.while" in self.graph.op_names else []
         return replace(judgement, message=" ".join([*hints, str(judgement.message)]))
 
     def _crash_at_its_op(self, failure: Failure) -> Difference:

@@ -5,15 +5,21 @@ from __future__ import annotations
 import math
 import shutil
 import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+from ...core.graphs.cut import live_piece
 from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
 from ...core.results import Speed
 from ...core.rows.model_row import Untimed
 from ...core.speed import is_undecided, relative_speed
 from ...formats.settings import SpeedSettings
-from ...wire.requests import Identify, Request, StartTiming, TimeSteps
+from ...wire.capture_request import StartRankTiming, TimeRankSteps
+from ...wire.requests import Identify, Request, StartTiming, TimeSteps, Workload
+from ..processes.rank_group import RankGroup, claim_ranks, open_ranks
+from .model_check import capture_request
 from ..processes.worker_environment import LAUNCH_BLOCKING
 from ..processes.worker_pool import Role
 from .call_check import CallCheck
@@ -59,6 +65,9 @@ class Side:
             raise NotTimed(self, answer)
         return answer
 
+    def time(self, place: int, steps: int) -> float:
+        return self.ask(place, TimeSteps(steps))
+
     def load(self, place: int) -> None:
         graph = self.graphs[place]
         out = graph.runner.pool.new_folder()
@@ -76,25 +85,78 @@ class Side:
         return 1000 * statistics.median(self.rounds)
 
 
+@dataclass
+class RankSide(Side):
+    """A step takes as long as its slowest rank."""
+
+    # The graphs of each rank, and the processes that run them.
+    by_rank: list[list[CallCheck]] = field(default_factory=list)
+    group: RankGroup | None = None
+
+    def start_afresh(self) -> None:
+        """Its processes are new."""
+
+    def time(self, place: int, steps: int) -> float:
+        return self._slowest([TimeRankSteps(steps)] * len(self.by_rank))
+
+    def load(self, place: int) -> None:
+        seconds = self._slowest([self._start(graphs[place]) for graphs in self.by_rank])
+        self.first_results.setdefault(place, self.graphs[place].call.trace_seconds + seconds)
+
+    def _start(self, graph: CallCheck) -> StartRankTiming:
+        call, out = graph.call, graph.runner.new_scratch()
+        piece = live_piece(graph.graph, call.training)
+        feeds = {value: call.feeds[value] for value in piece.inputs}
+        workload = Workload(str(call.folder), piece, feeds, self.pipeline(graph), call.seed, str(out))
+        talks = any(it.graph.collectives for it in self.graphs)
+        return StartRankTiming(workload, capture_request(graph.task, out) if talks else None)
+
+    def _slowest(self, requests: Sequence[Request[float]]) -> float:
+        assert self.group
+        answers = self.group.ask(requests)
+        if isinstance(answers, Failure):
+            raise NotTimed(self, answers)
+        return max(answers)
+
+
 def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> Speed | Untimed:
     """The caller must have the device to itself."""
     graphs = _distinct_graphs(row)
-    setup = graphs[0].task.setup
-    where = graphs[0].runner.ask("baseline", setup.baseline, Identify())
+    runner, count = graphs[0].runner, graphs[0].task.model.world_size or 1
+    where = runner.ask("baseline", runner.setup.baseline, Identify())
     on_gpu = not isinstance(where, Failure) and where.device == "gpu"
-    baseline, candidate = Side("baseline", graphs, on_gpu), Side("candidate", graphs, on_gpu)
-    on_base = None
+    timed: list[tuple[Role, RowCheck]] = [("baseline", row), ("candidate", row)]
     if base and base.captured and len(_distinct_graphs(base)) == len(graphs):
-        on_base = Side("candidate", _distinct_graphs(base), on_gpu)
+        timed.append(("candidate", base))
+    if count == 1:
+        return _time(row, [Side(role, _distinct_graphs(it), on_gpu) for role, it in timed], settings)
+    with ExitStack() as stack:
+        ranks = stack.enter_context(claim_ranks(runner.pool, runner.setup, count))
+        if isinstance(ranks, Failure):
+            return Untimed(ranks, by_candidate=False)
+        sides: list[Side] = []
+        for role, checked in timed:
+            by_rank = [_graphs_of_rank(checked, rank) for rank in range(count)]
+            if len(set(map(len, by_rank))) > 1:
+                return Untimed(Failure("config", "its ranks run other numbers of graphs."), by_candidate=False)
+            sides.append(side := RankSide(role, first := by_rank[0], on_gpu, by_rank=by_rank))
+            side.group = stack.enter_context(
+                open_ranks(first[0].runner.pool, runner.setup, side.pipeline(first[0]), ranks)
+            )
+        speed = _time(row, sides, settings)
+    return replace(speed, ranks=count) if isinstance(speed, Speed) else speed
+
+
+def _time(row: RowCheck, sides: list[Side], settings: SpeedSettings) -> Speed | Untimed:
+    baseline, candidate, on_base = sides[0], sides[1], next(iter(sides[2:]), None)
     try:
         candidate.start_afresh()
-        time_sides(
-            [baseline, candidate, *filter(None, [on_base])], settings.rounds, settings.min_relative_speed
-        )
+        time_sides(sides, settings.rounds, settings.min_relative_speed)
     except NotTimed as problem:
         if problem.side is on_base:
-            return time_row(row, None, settings)
+            return _time(row, [replace(side, rounds=[]) for side in sides[:2]], settings)
         return Untimed(problem.failure, by_candidate=problem.side is candidate)
+    calls = [call for call in row.calls if call.rank == row.calls[0].rank]
     return Speed(
         baseline_ms=baseline.milliseconds,
         candidate_ms=candidate.milliseconds,
@@ -104,8 +166,8 @@ def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> S
         rounds=len(candidate.rounds),
         base_ms=on_base.milliseconds if on_base else None,
         relative_to_base=relative_speed(on_base.rounds, candidate.rounds) if on_base else None,
-        compilations=sum(call.compiled for call in row.calls),
-        recompilations=sum(call.recompiled for call in row.calls),
+        compilations=sum(call.compiled for call in calls),
+        recompilations=sum(call.recompiled for call in calls),
     )
 
 
@@ -126,11 +188,11 @@ def _add_rounds(sides: list[Side], rounds: int) -> None:
     for place in range(len(sides[0].graphs)):
         for side in sides:
             side.load(place)
-        steps = math.ceil(ROUND_SECONDS / max(side.ask(place, TimeSteps(1)) for side in sides))
+        steps = math.ceil(ROUND_SECONDS / max(side.time(place, 1) for side in sides))
         for number in range(done, done + rounds):
             # Alternating the order cancels drift, and whatever going first is worth.
             for side in sides[:: -1 if number % 2 else 1]:
-                side.rounds[number] += side.ask(place, TimeSteps(steps))
+                side.rounds[number] += side.time(place, steps)
 
 
 def _distinct_graphs(checked: RowCheck) -> list[CallCheck]:
@@ -142,3 +204,7 @@ def _distinct_graphs(checked: RowCheck) -> list[CallCheck]:
         if check.graph.draws and not checked.checks:
             check.runner.record_draws()
     return graphs
+
+
+def _graphs_of_rank(checked: RowCheck, rank: int) -> list[CallCheck]:
+    return list({it.call.folder: it for it in checked.captured if it.call.rank == rank}.values())

@@ -1,0 +1,147 @@
+"""Workers that are the ranks of one model. They get each request together, and they end together."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from ...core.judge.runs import Failure
+from ...core.pipelines import Pipeline
+from ...wire.requests import Answer, Identify, Request
+from .devices import claim_more_gpus, pinned_by_index, visible_gpus
+from .piece_runner import Setup
+from .worker_client import WorkerClient
+from .worker_log import Log
+from .worker_pool import WorkerPool
+
+LOOPBACK = "127.0.0.1"
+# When a rank dies, the others lose their connection and may say so first.
+SECONDS_TO_FIND_THE_CAUSE = 2.0
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Where the ranks of a model run."""
+
+    count: int
+    # One for each rank; none on a CPU.
+    gpus: Sequence[str] = ()
+
+
+@contextmanager
+def claim_ranks(pool: WorkerPool, setup: Setup, count: int) -> Iterator[Ranks | Failure]:
+    where = pool.ask("baseline", setup.baseline, setup.device, Identify(), setup.deadlines)
+    if isinstance(where, Failure):
+        yield where
+    elif where.device != "gpu":
+        yield Ranks(count)
+    elif not pool.gpu or count > len(visible_gpus()):
+        message = (
+            f"world_size: {count} needs {count} GPUs, and this runner has {len(visible_gpus())}. "
+            "Lower it, or set device: cpu."
+        )
+        yield Failure("config", message)
+    else:
+        # Another job may use this GPU during the wait.
+        pool.close()
+        with claim_more_gpus(pool.gpu, count) as gpus:
+            yield Ranks(count, gpus)
+
+
+class _Rank(WorkerClient):
+    def kill(self) -> None:
+        """From another thread than the one that waits for its answer, which then cleans up."""
+        if child := self._child:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+class RankGroup:
+    def __init__(self, pool: WorkerPool, setup: Setup, workers: Sequence[_Rank]) -> None:
+        self._pool, self._setup, self._workers = pool, setup, workers
+
+    def ask(self, requests: Sequence[Request[Answer]]) -> list[Answer] | Failure:
+        """One for each rank. A failure ends them all, since the others may be waiting for that rank."""
+        logs = [Log() for _ in self._workers]
+        with ThreadPoolExecutor(len(self._workers)) as threads:
+            asked = [
+                threads.submit(worker.ask, request, self._setup.deadlines, log)
+                for worker, request, log in zip(self._workers, requests, logs, strict=True)
+            ]
+            try:
+                failure = _first_failure(asked)
+            finally:
+                if not all(it.done() for it in asked):
+                    for worker in self._workers:
+                        worker.kill()
+        for rank, log in enumerate(logs):
+            self._pool.log.add(f"--- rank {rank} ---\n".encode() + log.contents() if log.size else b"")
+        return failure or [answer for it in asked if not isinstance(answer := it.result(), Failure)]
+
+
+def _first_failure(asked: Sequence[Future[Answer | Failure]]) -> Failure | None:
+    failures: list[tuple[int, Failure]] = []
+    pending, deadline = set(asked), None
+    while pending and (deadline is None or time.monotonic() < deadline):
+        done, pending = wait(pending, deadline and deadline - time.monotonic(), FIRST_COMPLETED)
+        failures += sorted((asked.index(it), found) for it in done if isinstance(found := it.result(), Failure))
+        deadline = deadline or (time.monotonic() + SECONDS_TO_FIND_THE_CAUSE if failures else None)
+    if not failures:
+        return None
+    rank, failure = min(failures, key=lambda it: not it[1].is_expensive)
+    if failure.kind == "timeout":
+        # The rank that hangs and those that wait for it look the same.
+        return replace(failure, message=f"{failure.message} A rank may be waiting for another.")
+    return replace(failure, message=f"{failure.message.rstrip('.')} (rank {rank}).")
+
+
+@contextmanager
+def open_ranks(pool: WorkerPool, setup: Setup, pipeline: Pipeline, ranks: Ranks) -> Iterator[RankGroup]:
+    """Leaves no process and no port behind."""
+    with ExitStack() as stack:
+        ports = [stack.enter_context(_reserved_port()) for _ in range(ranks.count + 1)]
+        shared = pool.environment(pipeline) | (pinned_by_index(ranks.gpus) if ranks.gpus else {})
+        device = "gpu" if ranks.gpus else "cpu"
+        workers = [
+            stack.enter_context(closing(_Rank(pool.python, device, shared | _place(rank, ports, ranks), pool.scratch)))
+            for rank in range(ranks.count)
+        ]
+        # In this thread, because a worker ends with the thread that started it.
+        for worker in workers:
+            worker.start()
+        yield RankGroup(pool, setup, workers)
+
+
+@contextmanager
+def _reserved_port() -> Iterator[int]:
+    """While it is bound here the system gives it to no other run, and Paddle can still listen on it."""
+    with socket.socket() as held:
+        held.bind((LOOPBACK, 0))
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        yield held.getsockname()[1]
+
+
+def _place(rank: int, ports: Sequence[int], ranks: Ranks) -> Mapping[str, str]:
+    """What paddle.distributed.launch would tell the rank."""
+    master, *endpoints = (f"{LOOPBACK}:{port}" for port in ports)
+    host, _, port = master.partition(":")
+    return {
+        "PADDLE_DISTRI_BACKEND": "nccl" if ranks.gpus else "gloo",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "PADDLE_TRAINER_ID": str(rank),
+        "PADDLE_TRAINERS_NUM": str(ranks.count),
+        "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
+        "PADDLE_CURRENT_ENDPOINT": endpoints[rank],
+        "PADDLE_MASTER": master,
+        # Paddle prefers these two, which a cluster's own shell may have set.
+        "MASTER_ADDR": host,
+        "MASTER_PORT": port,
+        **({"FLAGS_selected_gpus": str(rank)} if ranks.gpus else {}),
+    }

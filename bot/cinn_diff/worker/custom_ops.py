@@ -1,0 +1,37 @@
+"""Finds the libraries of custom C++ ops that this process has loaded, so that another can load them too."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+
+import paddle
+
+from ..core.errors import CannotJudge
+
+PADDLE = Path(paddle.__file__).resolve().parent
+# Each op's PD_BUILD_OP calls it. A library lists the symbols that it needs near its start.
+REGISTERS = b"OpMetaInfoBuilder"
+HEAD_BYTES = 4 << 20
+
+
+def loaded_libraries() -> list[str]:
+    """From the process's memory map, since a caller of the Python API loads them before we could watch."""
+    mapped = re.findall(r"(?m) (/.*\.so[.\d]*)(?: \(deleted\))?$", Path("/proc/self/maps").read_text())
+    return [path for path in dict.fromkeys(mapped) if _registers_ops(path)]
+
+
+@cache
+def load_library(path: str) -> None:
+    if not Path(path).is_file():
+        raise CannotJudge(f"The library of a custom op, {path}, is gone. Build it again in that place.")
+    paddle.base.core.load_op_meta_info_and_register_op(path)
+
+
+@cache
+def _registers_ops(path: str) -> bool:
+    if Path(path).is_relative_to(PADDLE) or not Path(path).is_file():
+        return False
+    with open(path, "rb") as file:
+        return REGISTERS in file.read(HEAD_BYTES)

@@ -1,0 +1,136 @@
+"""Carries a PyLayer's backward to another process.
+
+In a program it is only the number of a Python function, and serialising also drops the op that saves tensors
+for it. So it is traced into a small program of its own, and each clone of the op is given both again.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import paddle
+from paddle.autograd.backward_utils import ValueDict
+from paddle.base.libpaddle import pir
+from paddle.static.nn.static_pylayer import PyLayerBackwardFunction
+
+from ..core.graphs.graph import Backward
+from .programs import WITH_OPERANDS_AND_REGIONS, Body, all_ops, from_text, nested_ops, results_of, to_text
+from .tracing import tracing
+
+PYLAYER = "pd_op.pylayer"
+SAVE = "cf.tuple_push"
+
+
+def backwards_of(op: Any, inputs: Sequence[Any]) -> list[Backward | None]:
+    """For each PyLayer that the op is or holds. `inputs` are the outer values that the op reads."""
+    found: list[Backward | None] = []
+    for layer in _pylayers(op):
+        try:
+            found.append(_traced(layer, [*inputs, *results_of(nested_ops(op))]))
+        except Exception:
+            # Only a replay that needs this backward fails, as to_static would.
+            traceback.print_exc()
+            found.append(None)
+    return found
+
+
+def attach(clone: Any, inputs: Sequence[Any], backwards: Sequence[Backward | None]) -> None:
+    reachable = [*inputs, *results_of(nested_ops(clone))]
+    for layer, backward in zip(_pylayers(clone), backwards, strict=False):
+        block = _block(layer)
+        for place, saved in backward["saves"] if backward else ():
+            pir.build_pipe_for_pylayer(block, [reachable[at] for at in saved])
+            if place < len(block.ops) - 2:
+                block.ops[-2].move_before(block.ops[place])
+        function = PyLayerBackwardFunction(partial(_emit, backward) if backward else _refuse, lambda *_: None)
+        layer.as_pylayer_op().register_backward_function(function)
+
+
+def _refuse(*_gradients: Any) -> None:
+    raise RuntimeError(
+        "A PyLayer's backward could not be traced on its own. It may read no tensors but its gradients and "
+        "those of ctx.save_for_backward."
+    )
+
+
+def _pylayers(op: Any) -> list[Any]:
+    return [each for each in (op, *nested_ops(op)) if each.name() == PYLAYER]
+
+
+def _block(layer: Any) -> Any:
+    return next(iter(layer.blocks()))
+
+
+def _traced(layer: Any, reachable: list[Any]) -> Backward:
+    function = tracing().backward_functions[layer.attrs()["backward_function_id"]]
+    pushes = {at: op.operands_source()[1:] for at, op in enumerate(_block(layer).ops) if op.name() == SAVE}
+    saved = list(pushes.values())[-1] if pushes else []
+    specs = [
+        paddle.static.InputSpec(it.shape, it.dtype, f"x{at}", stop_gradient=True)
+        for at, it in enumerate((*saved, *layer.results()))
+    ]
+    made: list[Any] = []
+
+    def body(fed: list[Any]) -> None:
+        with _saved_tensors(function, fed[: len(saved)]):
+            made[:] = fed, function(*fed[len(saved) :])
+
+    traced = paddle.jit.to_static(Body(body), backend=None, full_graph=True)
+    # Paddle traces a backward with AMP off.
+    with paddle.amp.auto_cast(enable=False):
+        program = traced.forward.get_concrete_program(specs, is_train=False)[0].main_program
+    own, (fed, gradients) = _places(results_of(all_ops(program))), made
+    for op in all_ops(program):
+        if op.name() == "builtin.parameter" or any(
+            it.initialized() and it not in own and it.get_defining_op() for it in op.operands_source()
+        ):
+            raise ValueError(f"{op.name()} in a PyLayer's backward reads a tensor from outside.")
+    outer = _places(reachable)
+    return Backward(
+        program=to_text(program.clone()),
+        saves=[(at, [outer[it] for it in values]) for at, values in pushes.items()],
+        inputs=[own[it] for it in fed],
+        outputs=[None if it is None else own[it] for it in gradients],
+        ops=sorted({op.name() for op in all_ops(program)}),
+    )
+
+
+def _places(values: Sequence[Any]) -> Any:
+    places = ValueDict()
+    for place, value in enumerate(values):
+        places[value] = place
+    return places
+
+
+@contextmanager
+def _saved_tensors(function: Any, values: list[Any]) -> Iterator[None]:
+    """Paddle's context would look for them in the backward block of a PyLayer op."""
+    if not values:
+        yield
+        return
+    context, given = function._func.args[0], iter(values)
+    saved = paddle.utils.map_structure(
+        lambda it: next(given) if isinstance(it, paddle.pir.Value) else it, context.saved_vars_structure
+    )
+    context.saved_tensor = paddle.jit.not_to_static(lambda: saved)
+    try:
+        yield
+    finally:
+        del context.saved_tensor
+
+
+def _emit(backward: Backward, *gradients: Any) -> list[Any]:
+    """Paddle calls it inside the backward block, which starts by taking the saved tensors back."""
+    program, mapping = from_text(backward["program"]), pir.IrMapping()
+    values = results_of(all_ops(program))
+    pops = [op for op in pir.get_current_insertion_point().block().ops if op.name() == "cf.tuple_pop"]
+    for place, given in zip(backward["inputs"], (*results_of(pops[-1:]), *gradients), strict=True):
+        mapping.add(values[place], given)
+    for op in program.global_block().ops:
+        if op.name() not in ("pd_op.data", "builtin.shadow_output"):
+            op.clone(mapping, WITH_OPERANDS_AND_REGIONS)
+    return [None if place is None else mapping.look_up(values[place]) for place in backward["outputs"]]

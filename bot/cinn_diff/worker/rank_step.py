@@ -1,0 +1,97 @@
+"""Times one rank's real step: the graph with its collectives live and, in training, the gradient exchange."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from ..core.graphs.made_up_data import output_gradient
+from ..wire.capture_request import RankRequest, StartRankTiming
+from ..wire.requests import Stage
+from .clone_ops import emit_live
+from .containment import contained
+from .device import synchronize
+from .pipelines.build import BuildOrder, build_class
+from .pipelines.to_static import StaticBuild
+from .programs import load_program
+from .ranks import data_parallel, join
+from .replay import WARM_UP_STEPS
+from .sources.model import load_model
+
+# Each is kept, since Paddle caches executors by the addresses of their programs. The last is being timed.
+_steps: list[Callable[[], None]] = []
+
+
+@dataclass(frozen=True)
+class _LiveOrder(BuildOrder):
+    def emit(self, fed: Sequence[Any]) -> list[Any]:
+        return emit_live(self.source, self.workload.piece, fed)
+
+
+def serve(request: RankRequest, enter: Callable[[Stage], None]) -> float:
+    if isinstance(request, StartRankTiming):
+        return _start(request, enter)
+    enter("run")
+    return _seconds(request.steps)
+
+
+def _start(request: StartRankTiming, enter: Callable[[Stage], None]) -> float:
+    workload, model = request.workload, request.model
+    enter("capture")
+    join()
+    if model and not _steps:
+        with contained(model.root, model.seed):
+            load_model(model)
+    order = _LiveOrder(load_program(Path(workload.folder)), workload)
+    enter("compile")
+    start = time.perf_counter()
+    build = build_class(workload.pipeline)(order)
+    compiling = time.perf_counter() - start
+    enter("first run")
+    build.load(lambda place: workload.feeds[workload.piece.inputs[place]].read(), _cotangent)
+    _steps.append(build.step)
+    first = _seconds(1)
+    if workload.piece.gradients and isinstance(build, StaticBuild):
+        _steps.append(_training_step(build))
+    _seconds(WARM_UP_STEPS)
+    return compiling + first
+
+
+def _cotangent(place: int, shape: list[int], dtype: str) -> Any:
+    return output_gradient(0, place, shape, dtype)
+
+
+def _training_step(build: StaticBuild) -> Callable[[], None]:
+    """The build has made one step. paddle.grad, which it uses, would not start the exchange."""
+    weights, places = list(build._weights.values()), list(build._cotangents)
+    # Users ask for that search only when they must, as it costs time.
+    unused = not build._undefined.isdisjoint(build._weights)
+    forward = data_parallel(lambda tensors: paddle.utils.flatten(build.partial([tensors])), weights, unused)
+    trained = [tensor for tensor in build._inputs if not tensor.stop_gradient]
+
+    def step() -> None:
+        outputs = forward(build._arguments)
+        paddle.autograd.backward([outputs[at] for at in places], [build._cotangents[at] for at in places])
+        for tensor in trained:
+            tensor.clear_gradient()
+
+    return step
+
+
+def _seconds(steps: int) -> float:
+    """The median. The ranks start together, so that none is timed while it waits for another to begin."""
+    paddle.distributed.barrier()
+    seconds = []
+    for _ in range(steps):
+        synchronize()
+        start = time.perf_counter()
+        _steps[-1]()
+        synchronize()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
