@@ -15,7 +15,7 @@ from tests.engine.support import TESTS
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
-LONG = ("first_run_counts_as_hang", "cudnn_batch_norm")
+LONG = ("first_run_counts_as_hang", "cudnn_batch_norm", "two_ranks")
 UNJUDGED = {"error", "not_compiled"}
 STATUSES = {
     "within": WITHIN_TOLERANCE,

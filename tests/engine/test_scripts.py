@@ -86,8 +86,8 @@ def test_a_script_that_fails_after_its_graph_is_an_error(tmp_path, check):
     assert (row.status, "exited with status 1" in row.message) == ("error", True)
 
 
-def test_a_graph_that_needs_other_ranks_is_reported_and_not_dropped(tmp_path, job, task):
-    # The op is renamed in a real capture, because running one takes a cluster.
+def test_an_old_capture_with_an_unrecorded_collective_is_reported_and_not_dropped(tmp_path, job, task):
+    # The op is renamed in a real capture of a version that recorded none.
     capture = shutil.copytree(TESTS / "engine/version_1", tmp_path / "capture")
     graph = capture / "graph.json"
     graph.write_text(graph.read_text().replace("pd_op.tanh", "pd_op.all_reduce_"))

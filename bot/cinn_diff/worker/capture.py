@@ -22,8 +22,8 @@ from ..core.search.eager_difference import Difference
 from ..wire.capture_files import Call, ModelFacts, write_call, write_facts, write_graph
 from ..wire.capture_request import Capture
 from .arguments import tensors_in
-from .containment import contained, paddle_functions, seed_everything, was_patched
-from .custom_ops import loaded_libraries
+from .containment import OwnImports, contained, paddle_functions, seed_everything, was_patched
+from .custom_ops import loaded_libraries, loading_once
 from .describe_program import raising_line
 from .device import require_supported, without_tf32
 from .eager import EagerCheck, NotComparable, raised
@@ -43,9 +43,15 @@ def capture(request: Capture) -> None:
     functions, facts = paddle_functions(), ModelFacts(rank=request.rank if request.world_size > 1 else None)
     if request.world_size > 1:
         join()
+    imports = OwnImports()
+
+    def build() -> Model:
+        imports.undo()
+        return load_model(request)
+
     try:
-        with contained(request.root, request.seed):
-            _LayerCapture(request, lambda: load_model(request), facts).run()
+        with contained(request.root, request.seed), loading_once():
+            _LayerCapture(request, build, facts).run()
     except Exception as problem:
         vars(problem)["model_line"] = raising_line(problem, Path(request.root))
         raise
@@ -207,6 +213,10 @@ class _LayerCapture:
         try:
             check.start()
         except NotComparable as problem:
+            if inputs is self.rows[0] and self.models.switch_to_copies():
+                self.model = self.models.first
+                self._adopt(self._caller(self.model))
+                return self._start_eagerly(inputs)
             # Some op bindings take arguments in a static program that they refuse eagerly.
             self._not_checked(problem)
             return None
@@ -244,8 +254,8 @@ class _LayerCapture:
 
     def _intercept(self) -> Iterator[Call]:
         """Runs the model and takes whichever programs it runs."""
-        request, function = self.request, self.model.layer
         checks = [self._compare_under_sot(row, inputs) for row, inputs in enumerate(self.rows)]
+        request, function = self.request, self.model.layer
         fallbacks: dict[str, None] = {}
         if not self.model.is_program:
             tracing().watch_sot()

@@ -21,23 +21,33 @@ def seed_everything(seed: int) -> None:
         function(seed)
 
 
+class OwnImports:
+    """What is imported from here on out of folders that are added to the path, as a model's helpers are."""
+
+    def __init__(self) -> None:
+        self._path, self._modules = list(sys.path), set(sys.modules)
+
+    def undo(self) -> None:
+        """Two models may each have a helper module of the same name, and a helper may keep state."""
+        added = tuple(os.path.join(entry, "") for entry in sys.path if entry not in self._path)
+        for name in set(sys.modules) - self._modules:
+            file = getattr(sys.modules[name], "__file__", None) or ""
+            if file.startswith(added) and "site-packages" not in file:
+                del sys.modules[name]
+        sys.path[:] = self._path
+
+
 @contextmanager
 def contained(folder: str, seed: int) -> Iterator[None]:
     """Runs in `folder` with every generator seeded, and afterwards puts every switch back."""
-    path, modules, before, variables = list(sys.path), set(sys.modules), os.getcwd(), dict(os.environ)
+    imports, before, variables = OwnImports(), os.getcwd(), dict(os.environ)
     dtype, device, flags = paddle.get_default_dtype(), paddle.get_device(), _flags()
     os.chdir(folder)
     seed_everything(seed)
     try:
         yield
     finally:
-        # Two models may each have a helper module of the same name beside them.
-        added = tuple(os.path.join(entry, "") for entry in sys.path if entry not in path)
-        for name in set(sys.modules) - modules:
-            file = getattr(sys.modules[name], "__file__", None) or ""
-            if file.startswith(added) and "site-packages" not in file:
-                del sys.modules[name]
-        sys.path[:] = path
+        imports.undo()
         os.chdir(before)
         os.environ.clear()
         os.environ.update(variables)

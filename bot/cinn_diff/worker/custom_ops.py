@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import paddle
 
@@ -20,6 +23,24 @@ def loaded_libraries() -> list[str]:
     """From the process's memory map, since a caller of the Python API loads them before we could watch."""
     mapped = re.findall(r"(?m) (/.*\.so[.\d]*)(?: \(deleted\))?$", Path("/proc/self/maps").read_text())
     return [path for path in dict.fromkeys(mapped) if _registers_ops(path)]
+
+
+@contextmanager
+def loading_once() -> Iterator[None]:
+    """A model is built several times, and Paddle's `load` gives a module without the ops on a second call."""
+    extension, modules = paddle.utils.cpp_extension, dict[str, Any]()
+    load = extension.load
+
+    def load_once(*args: Any, **kwargs: Any) -> Any:
+        if (key := repr((args, kwargs))) not in modules:
+            modules[key] = load(*args, **kwargs)
+        return modules[key]
+
+    extension.load = load_once
+    try:
+        yield
+    finally:
+        extension.load = load
 
 
 @cache

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import paddle
@@ -22,12 +23,18 @@ class FreshModels:
     """A copy shares its closures and its module with the original, so building again comes first."""
 
     def __init__(self, first: Model, build: Callable[[], Model]) -> None:
-        self._build = build
+        self.first, self._build, self._copies = first, build, first.copyable
         self._spare = copy_of(first) if first.copyable else _built_alike(first, build)
         if self._spare is None:
-            self._build = lambda: copy_of(first)
-        # The first stays untouched if the others must be copied from it.
-        self.first = first if self._spare else self._build()
+            self.switch_to_copies()
+
+    def switch_to_copies(self) -> bool:
+        """For when a second build is not what the first was. The first must not have run yet."""
+        if self._copies:
+            return False
+        self._build, self._copies = partial(copy_of, self.first), True
+        self.first = self._build()
+        return True
 
     def __call__(self) -> Model:
         model, self._spare = self._spare or self._build(), None

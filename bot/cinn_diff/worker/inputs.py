@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ..core.arrays import Array
+from ..core.arrays import Array, dtype_name, is_float, narrow, widen
 from ..core.graphs.made_up_data import other_inputs
 from .recorder import to_array
 
@@ -76,7 +76,8 @@ class Inputs:
         ]
 
     def other(self, seed: int) -> Inputs:
-        return replace(self, storages=self.storages | other_inputs(self.storages, seed))
+        blended = other_inputs(self.storages, seed)
+        return replace(self, storages=self.storages | {at: _shrunk(it) for at, it in blended.items()})
 
     def made(self) -> Made:
         leaves = {
@@ -104,6 +105,14 @@ class Made:
         now = {at: to_array(it) for at, it in self.memory.items() if it._is_initialized()}
         kept = {at: it for at, it in now.items() if it.shape == before.storages[at].shape}
         return replace(before, storages=before.storages | kept)
+
+
+def _shrunk(array: Array) -> Array:
+    """A blend keeps the mean of a batch, which is just what a model may keep. Whole numbers may be masks."""
+    if not is_float(array):
+        return array
+    numbers = widen(array)
+    return narrow(np.where(numbers == np.rint(numbers), numbers, 0.9 * numbers), dtype_name(array))
 
 
 def _share_memory(first: Any, second: Any) -> bool:

@@ -19,10 +19,10 @@ from ...formats.settings import SpeedSettings
 from ...wire.capture_request import StartRankTiming, TimeRankSteps
 from ...wire.requests import Identify, Request, StartTiming, TimeSteps, Workload
 from ..processes.rank_group import RankGroup, claim_ranks, open_ranks
-from .model_check import capture_request
 from ..processes.worker_environment import LAUNCH_BLOCKING
 from ..processes.worker_pool import Role
 from .call_check import CallCheck
+from .model_check import capture_request
 from .row_check import RowCheck
 
 # A round of fast steps repeats them for about this long, so that the clock's grain does not matter.
@@ -138,7 +138,9 @@ def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> S
         for role, checked in timed:
             by_rank = [_graphs_of_rank(checked, rank) for rank in range(count)]
             if len(set(map(len, by_rank))) > 1:
-                return Untimed(Failure("config", "its ranks run other numbers of graphs."), by_candidate=False)
+                return Untimed(
+                    Failure("config", "its ranks run other numbers of graphs."), by_candidate=False
+                )
             sides.append(side := RankSide(role, first := by_rank[0], on_gpu, by_rank=by_rank))
             side.group = stack.enter_context(
                 open_ranks(first[0].runner.pool, runner.setup, side.pipeline(first[0]), ranks)

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -90,7 +90,9 @@ def _first_failure(asked: Sequence[Future[Answer | Failure]]) -> Failure | None:
     pending, deadline = set(asked), None
     while pending and (deadline is None or time.monotonic() < deadline):
         done, pending = wait(pending, deadline and deadline - time.monotonic(), FIRST_COMPLETED)
-        failures += sorted((asked.index(it), found) for it in done if isinstance(found := it.result(), Failure))
+        failures += sorted(
+            (asked.index(it), found) for it in done if isinstance(found := it.result(), Failure)
+        )
         deadline = deadline or (time.monotonic() + SECONDS_TO_FIND_THE_CAUSE if failures else None)
     if not failures:
         return None
@@ -109,7 +111,9 @@ def open_ranks(pool: WorkerPool, setup: Setup, pipeline: Pipeline, ranks: Ranks)
         shared = pool.environment(pipeline) | (pinned_by_index(ranks.gpus) if ranks.gpus else {})
         device = "gpu" if ranks.gpus else "cpu"
         workers = [
-            stack.enter_context(closing(_Rank(pool.python, device, shared | _place(rank, ports, ranks), pool.scratch)))
+            stack.enter_context(
+                closing(_Rank(pool.python, device, shared | _place(rank, ports, ranks), pool.scratch))
+            )
             for rank in range(ranks.count)
         ]
         # In this thread, because a worker ends with the thread that started it.
@@ -127,7 +131,7 @@ def _reserved_port() -> Iterator[int]:
         yield held.getsockname()[1]
 
 
-def _place(rank: int, ports: Sequence[int], ranks: Ranks) -> Mapping[str, str]:
+def _place(rank: int, ports: Sequence[int], ranks: Ranks) -> dict[str, str]:
     """What paddle.distributed.launch would tell the rank."""
     master, *endpoints = (f"{LOOPBACK}:{port}" for port in ports)
     host, _, port = master.partition(":")
