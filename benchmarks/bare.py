@@ -1,5 +1,7 @@
 """The yardstick for the bot's own cost: plain Paddle, with no capture and no comparing.
 
+Each side makes as many calls as the comparison with eager mode does.
+
 Usage: python benchmarks/bare.py eager,static,prim MODEL ...   where a MODEL is name:mode, or a file
 """
 
@@ -11,6 +13,7 @@ from typing import Any
 
 import paddle
 
+from cinn_diff.core.search.eager_difference import CALLS
 from cinn_diff.worker.models.builtin import build_builtin
 
 
@@ -20,6 +23,11 @@ def run(layer: Any, arrays: list[Any], side: str, training: bool) -> None:
     function = (
         layer if side == "eager" else paddle.jit.to_static(layer.forward, backend=None, full_graph=True)
     )
+    for _ in range(CALLS):
+        call(function, layer, arrays, training)
+
+
+def call(function: Any, layer: Any, arrays: list[Any], training: bool) -> None:
     inputs = [paddle.to_tensor(a, stop_gradient=not (training and a.dtype.kind == "f")) for a in arrays]
     outputs = paddle.utils.flatten(function(*inputs))
     if training:

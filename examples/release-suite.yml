@@ -74,3 +74,5 @@ models:
   # docs/sweep.md explains these, and how to list the faults that a release already has.
   - {name: sweep, ops: all}
   - {name: generated, generated: {count: 2000, seed: 0}}
+  - {name: schedules, schedules: all}
+  - {name: frontend, ops: all, candidate: frontend}

@@ -91,12 +91,11 @@ def test_a_fault_beside_a_pylayer_is_located_and_the_rest_passes(tmp_path, check
     assert (row.status, row.known) == ("mismatch", True), (row.message, row.notes)
 
 
-def test_a_fault_inside_a_pylayer_is_located_and_reproduced(tmp_path, diagnose):
-    init = PYLAYER.format(
-        "h", f"ctx.save_for_backward(h); return h * {WRONG.format('h')}", *PYLAYERS["twice"][3:]
-    )
-    row = diagnose(file=write_model(tmp_path, "return self.own.apply(self.fc(x)).sin()", init), mode="train")
-    assert [(it.op, bool(it.repro)) for it in row.faults] == [("pd_op.pylayer", True)], (
+def test_a_wrong_gradient_of_a_pylayer_is_located(tmp_path, check, plant):
+    init = PYLAYER.format(*PYLAYERS["twice"][1:])
+    model = write_model(tmp_path, "return self.own.apply(self.fc(x)).sin()", init)
+    row = check(file=model, mode="train", **plant(kind="gradient", op="pd_op.pylayer"))
+    assert [(it.op, it.phase) for it in row.faults] == [("pd_op.pylayer", "backward")], (
         row.message,
         row.notes,
     )

@@ -143,3 +143,31 @@ def test_a_source_that_is_not_there_names_the_fix(tmp_path, check, keys, words):
     (tmp_path / "empty.py").touch()
     row = check(**keys)
     assert (row.status, words in row.message) == ("error", True), row.message
+
+
+DECODER = """
+import paddle
+
+def step(token, cache):
+    keys = paddle.concat([cache["keys"], token], 1)
+    values = paddle.concat([cache["values"], token], 1)
+    return paddle.nn.functional.softmax(token @ keys.transpose([0, 2, 1])) @ values
+
+def build():
+    cache = {"values": paddle.randn([2, 0, 8]), "keys": paddle.randn([2, 0, 8])}
+    return step, [paddle.randn([2, 1, 8]), cache]
+"""
+
+
+@pytest.mark.slow(ci=True)
+def test_a_decoder_is_checked_at_several_lengths_of_its_named_cache(tmp_path, check_rows):
+    (tmp_path / "decoder.py").write_text(DECODER)
+    rows = check_rows(file="decoder.py", shapes=[{"cache": [2, 0, 8]}, {"cache": [2, 5, 8]}])
+    assert [(row.name, row.status, row.input_shapes) for row in rows] == [
+        ("model[cache=2x0x8]", "pass", [[2, 1, 8], [2, 0, 8], [2, 0, 8]]),
+        ("model[cache=2x5x8]", "pass", [[2, 1, 8], [2, 5, 8], [2, 5, 8]]),
+    ]
+    (row,) = check_rows(file="decoder.py", shapes=[{"cache": [2, 3, 8], "cache.keys": [2, 3]}])
+    assert "[2, 3] for cache.keys" in row.message
+    (row,) = check_rows(file="decoder.py", shapes=[{"past": [2, 3, 8]}])
+    assert "names past, but the model's inputs are token, cache." in row.message

@@ -9,17 +9,41 @@ import numpy as np
 from .arrays import Array, dtype_name, narrow, precision, widen
 from .errors import CannotJudge
 
-# A batch size, or the shapes of the leading inputs.
-Size = int | tuple[tuple[int, ...], ...]
+Shape = tuple[int, ...]
+# A batch size, the shapes of the leading inputs, or the shapes of some inputs by their names.
+Size = int | tuple[Shape, ...] | dict[str, Shape]
 
 
-def resize_inputs(inputs: Sequence[Array], size: Size, seed: int) -> list[Array]:
+def resize_inputs(inputs: Sequence[Array], names: Sequence[str], size: Size, seed: int) -> list[Array]:
+    shapes = _by_name(inputs, names, size) if isinstance(size, dict) else _by_place(inputs, names, size)
+    random = np.random.default_rng(seed)
+    return [_resized(*each, random) for each in zip(inputs, names, shapes, strict=True)]
+
+
+def _by_name(inputs: Sequence[Array], names: Sequence[str], size: dict[str, Shape]) -> list[Shape]:
+    """A name also stands for every tensor inside its argument, and the longest that fits counts."""
+
+    def keys_for(name: str) -> list[str]:
+        return [key for key in size if name == key or name.startswith(f"{key}.")]
+
+    if unknown := [key for key in size if not any(key in keys_for(name) for name in names)]:
+        raise CannotJudge(f"shapes names {unknown[0]}, but the model's inputs are {', '.join(names)}.")
+    return [
+        size[max(keys, key=len)] if (keys := keys_for(name)) else array.shape
+        for name, array in zip(names, inputs, strict=True)
+    ]
+
+
+def _by_place(inputs: Sequence[Array], names: Sequence[str], size: int | tuple[Shape, ...]) -> list[Shape]:
     if not inputs or not inputs[0].ndim:
-        raise CannotJudge("shapes and batch_sizes need a model whose first input has dimensions.")
+        which = f", and {names[0]} has none" if names else ""
+        raise CannotJudge(f"shapes and batch_sizes need a model whose first input has dimensions{which}.")
     first = inputs[0].shape
     shapes = [(size, *first[1:])] if isinstance(size, int) else list(size)
     if len(shapes) > len(inputs):
-        raise CannotJudge(f"shapes gives {len(shapes)} shapes, but the model has {len(inputs)} inputs.")
+        raise CannotJudge(
+            f"shapes gives {len(shapes)} shapes, but the model has {len(inputs)} inputs: {', '.join(names)}."
+        )
     for array in inputs[len(shapes) :]:
         # An input without a shape of its own follows the first in the leading dimensions that they share.
         shared = next(
@@ -28,8 +52,7 @@ def resize_inputs(inputs: Sequence[Array], size: Size, seed: int) -> list[Array]
         )
         shared = min(array.ndim, len(first)) if shared is None else shared
         shapes.append((*shapes[0][:shared], *array.shape[shared:]))
-    random = np.random.default_rng(seed)
-    return [_resized(array, shape, random) for array, shape in zip(inputs, shapes, strict=True)]
+    return shapes
 
 
 def common_shape(shapes: Sequence[Sequence[int]]) -> list[int]:
@@ -37,15 +60,20 @@ def common_shape(shapes: Sequence[Sequence[int]]) -> list[int]:
     return [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=True)]
 
 
-def _resized(array: Array, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+def _resized(array: Array, name: str, shape: Shape, random: np.random.Generator) -> Array:
     if len(shape) != array.ndim:
         raise CannotJudge(
-            f"shapes gives {list(shape)} for an input of shape {list(array.shape)}; keep its rank."
+            f"shapes gives {list(shape)} for {name}, whose shape is {list(array.shape)}; keep its rank."
         )
     if shape == array.shape:
         return array
-    tiled: Array = array[np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape, strict=True)))]
     dtype = dtype_name(array)
+    if not array.size:
+        # There is nothing to repeat, as in an empty cache. 0 and 1 are valid as any index or mask.
+        return narrow(
+            random.standard_normal(shape) if precision(dtype) else random.integers(0, 2, shape), dtype
+        )
+    tiled: Array = array[np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape, strict=True)))]
     if not precision(dtype) or all(new <= old for new, old in zip(shape, array.shape, strict=True)):
         return tiled
     # Repeated rows would hide a kernel that reads the wrong one. Whole numbers may be masks, and stay.

@@ -6,7 +6,15 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    WithJsonSchema,
+    model_validator,
+)
 
 from ..core.pipelines import CINN, PIPELINES, STATIC
 from ..core.results import Mode
@@ -23,7 +31,7 @@ else:
     PipelineName = Literal[tuple(name for name, kind in PIPELINES.items() if kind.in_config)]
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Shape = list[PositiveInt]
+Shape = list[NonNegativeInt]
 
 
 class Bounds(Section):
@@ -123,10 +131,17 @@ def _variables(environment: dict[str, str]) -> dict[str, str]:
 def _shape_lists(value: Any) -> Any:
     # Checked here because pydantic would report each arm of the union apart.
     def is_shape(entry: Any) -> bool:
-        sizes_fit = (re.fullmatch(r"[1-9][0-9]{0,9}", str(size)) for size in entry)
+        sizes_fit = (re.fullmatch(r"0|[1-9][0-9]{0,9}", str(size)) for size in entry)
         return len(entry) <= MAX_ENTRIES and all(sizes_fit)
 
     def is_entry(entry: Any) -> bool:
+        if isinstance(entry, dict):
+            for name, shape in entry.items():
+                if not (isinstance(shape, list | tuple) and is_shape(shape)):
+                    raise ValueError(
+                        f"the shape of {name} must be a list of sizes of 0 or more, such as [2, 0, 8]."
+                    )
+            return 0 < len(entry) <= MAX_ENTRIES
         if not isinstance(entry, list | tuple):
             return False
         return is_shape(entry) or all(isinstance(it, list | tuple) and is_shape(it) for it in entry)
@@ -134,9 +149,19 @@ def _shape_lists(value: Any) -> Any:
     if isinstance(value, list | tuple) and all(map(is_entry, value)):
         return value
     raise ValueError(
-        "write a list of shapes with sizes of 1 or more, such as [[4, 3, 64, 64], [2, 3, 96, 96]]. "
+        "write a list of shapes with sizes of 0 or more, such as [[4, 3, 64, 64], [2, 3, 96, 96]], "
+        "or by name, such as [{cache: [2, 0, 8]}]. "
         "For unknown dimensions, list several shapes and set `dynamic: true`."
     )
+
+
+def shapes_label(entry: Any) -> str:
+    """For the row that an entry of `shapes` gives."""
+    if isinstance(entry, dict):
+        return "+".join(f"{name}={shapes_label(shape)}" for name, shape in entry.items())
+    if entry and isinstance(entry[0], list):
+        return "+".join(map(shapes_label, entry))
+    return "x".join(map(str, entry)) or "scalar"
 
 
 AnyCase = BeforeValidator(_lower)
@@ -184,10 +209,12 @@ class Settings(Section):
     env: Variables = {}
     baseline_env: Variables = {}
     candidate_env: Variables = {}
-    shapes: Annotated[list[Shape | list[Shape]], Few, BeforeValidator(_shape_lists)] = []
-    """Each entry gives a row: the first input's shape, or one shape for each input."""
+    shapes: Annotated[list[Shape | list[Shape] | dict[str, Shape]], Few, BeforeValidator(_shape_lists)] = []
+    """Each entry gives a row: the first input's shape, one shape for each input, or shapes by name."""
     batch_sizes: Annotated[
-        list[PositiveInt], Few, BeforeValidator(separated, json_schema_input_type=Shape | PositiveInt)
+        list[PositiveInt],
+        Few,
+        BeforeValidator(separated, json_schema_input_type=list[PositiveInt] | PositiveInt),
     ] = []
     """Each entry gives a row."""
     dynamic: bool = False

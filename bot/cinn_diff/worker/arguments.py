@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,22 @@ def is_tensor(leaf: Any) -> bool:
 
 def tensors_in(arguments: Any) -> list[Any]:
     return [leaf for leaf in paddle.utils.flatten(arguments) if is_tensor(leaf)]
+
+
+def tensor_paths(name: str, argument: Any) -> list[str]:
+    """Lines up with `tensors_in`, which goes through a dict in the order that Paddle does."""
+
+    def named(path: str, held: Any) -> Any:
+        if isinstance(held, dict):
+            return {key: named(f"{path}.{key}", it) for key, it in held.items()}
+        if isinstance(held, list | tuple):
+            return [
+                named(f"{path}.{key}", it)
+                for key, it in zip(getattr(held, "_fields", count()), held, strict=False)
+            ]
+        return path if is_tensor(held) else None
+
+    return [path for path in paddle.utils.flatten(named(name, argument)) if path is not None]
 
 
 def with_tensors(arguments: Any, tensors: Iterable[Any]) -> Any:

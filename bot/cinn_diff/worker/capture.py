@@ -98,7 +98,9 @@ class _LayerCapture:
             place in model.frozen_inputs or not (request.training and precision(dtype_name(array)))
             for place, array in enumerate(arrays)
         ]
-        sized = [resize_inputs(arrays, size, request.seed) for size in request.sizes] or [arrays]
+        sized = [resize_inputs(arrays, model.input_names, size, request.seed) for size in request.sizes] or [
+            arrays
+        ]
         self.rows = [Inputs.like(given, arrays, self.stop_gradient) for arrays in sized]
         for _ in range(0 if model.has_own_data else request.rank):
             self.rows = [inputs.other(request.seed) for inputs in self.rows]

@@ -146,6 +146,9 @@ def capture_request(task: Task, folder: Path) -> Capture:
 def _sizes(task: Task) -> tuple[Size, ...]:
     sizes: list[Size] = list(task.model.batch_sizes)
     for entry in task.model.shapes:
+        if isinstance(entry, dict):
+            sizes.append({name: tuple(shape) for name, shape in entry.items()})
+            continue
         nested = [tuple(shape) for shape in entry if isinstance(shape, list)]
         sizes.append(tuple(nested) or (tuple(size for size in entry if isinstance(size, int)),))
     return tuple(sizes)

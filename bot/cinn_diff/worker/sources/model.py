@@ -13,7 +13,7 @@ from typing import Any
 
 from ...core.errors import CannotJudge
 from ...wire.capture_request import Capture
-from ..arguments import tensors_in
+from ..arguments import tensor_paths, tensors_in
 
 
 @dataclass
@@ -33,6 +33,17 @@ class Model:
     copyable: bool = False
     # It draws other inputs for each rank itself.
     has_own_data: bool = False
+    # Those of its positional arguments, where the layer's signature does not give them.
+    argument_names: Sequence[str] = ()
+
+    @property
+    def input_names(self) -> list[str]:
+        """One for each tensor, such as `ids` or `cache.0.key`."""
+        given = self.inputs
+        if not isinstance(given, dict):
+            named = zip(self.argument_names or _parameter_names(self.layer, given), given, strict=True)
+            return [path for name, argument in named for path in tensor_paths(name, argument)]
+        return [path.removeprefix(".") for path in tensor_paths("", given)]
 
 
 def import_file(path: Path) -> ModuleType:
@@ -60,6 +71,17 @@ def model_with(layer: Any, inputs: Any, specs: Sequence[Any] = ()) -> Model:
     frozen = {place for place, mark in enumerate(marks) if mark and False in marks}
     frozen |= {place for place, spec in enumerate(specs) if spec.stop_gradient}
     return Model(layer, arguments, [list(spec.shape) for spec in specs], frozen_inputs=frozenset(frozen))
+
+
+def _parameter_names(layer: Any, given: Sequence[Any]) -> list[str]:
+    """Those that *args takes are numbered."""
+    try:
+        parameters = inspect.signature(getattr(layer, "forward", layer)).parameters.values()
+    except (TypeError, ValueError):
+        return [f"args.{place}" for place in range(len(given))]
+    plain = [it.name for it in parameters if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
+    rest = next((it.name for it in parameters if it.kind is it.VAR_POSITIONAL), "args")
+    return [*plain, *(f"{rest}.{place}" for place in range(len(given)))][: len(given)]
 
 
 def _takes(layer: Any, /, *args: Any, **kwargs: Any) -> bool:

@@ -27,18 +27,15 @@ def load(request: Capture) -> Model:
         )
     layer = paddle.jit.load(prefix)
     specs = layer._input_spec()
+    names = [spec.name for spec in specs]
     if not request.inputs:
-        return Model(
-            layer,
-            [_generated(spec, request.seed + place) for place, spec in enumerate(specs)],
-            is_program=True,
-        )
+        inputs = [_generated(spec, request.seed + place) for place, spec in enumerate(specs)]
+        return Model(layer, inputs, is_program=True, argument_names=names)
     with np.load(request.inputs) as given:
-        names = [spec.name for spec in specs]
         if len(given.files) != len(names):
             raise CannotJudge(f"{request.inputs} holds {given.files}, but the model's inputs are {names}.")
         order = names if set(names) == set(given.files) else given.files
-        return Model(layer, [given[name] for name in order], is_program=True)
+        return Model(layer, [given[name] for name in order], is_program=True, argument_names=names)
 
 
 def _prefix(target: str) -> str:
