@@ -36,7 +36,7 @@ from .ranks import join
 from .recorder import Recorder, intercept_runs, to_array
 from .sources.model import Model, load_model, model_with
 from .state import changed, state_of, tensors_of
-from .tracing import tracing
+from .tracing import tracing, under_sot
 
 
 def capture(request: Capture) -> None:
@@ -264,7 +264,7 @@ class _LayerCapture:
             tracing().on_fallback = fallbacks.setdefault
             dynamic = request.dynamic and isinstance(self.model.inputs, list)
             specs = self._specs(self.rows[0].arrays) if dynamic else None
-            function = paddle.jit.to_static(function, specs, backend=None, full_graph=False)
+            function = under_sot(function, specs)
         for row, found in enumerate(self.facts.differences):
             if found and found.message and request.eager_baseline:
                 yield self._call_without_program(row, found)

@@ -30,6 +30,7 @@ from .live_model import Arguments, Caller, LiveModel, Ran
 from .ranks import any_rank
 from .recorder import to_array
 from .sources.model import Model
+from .tracing import under_sot
 
 # State that comes from the first call's data shows only on other data.
 CALL_ON_OTHER_DATA = 2
@@ -107,7 +108,10 @@ class EagerCheck:
     def under_to_static(self, caller: Caller) -> LiveModel:
         """For a model that nothing has traced yet."""
         static = LiveModel(self.request, caller, self.inputs, caller)
-        caller.model = paddle.jit.to_static(caller.model, backend=None, full_graph=self.request.full_graph)
+        if self.request.full_graph:
+            caller.model = paddle.jit.to_static(caller.model, backend=None, full_graph=True)
+        else:
+            caller.model = under_sot(caller.model)
         return static.in_data_parallel()
 
     def idle_sublayers(self) -> set[str]:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import paddle
 from paddle.autograd import ir_backward
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import flag_guard
@@ -72,6 +73,14 @@ class Tracing:
 def tracing() -> Tracing:
     """The one of this process."""
     return Tracing()
+
+
+def under_sot(function: Any, specs: Any = None) -> Any:
+    """SOT keeps what it made of a function by its code, which a second import of its file shares."""
+    from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecutorCache
+
+    OpcodeExecutorCache().clear()
+    return paddle.jit.to_static(function, specs, backend=None, full_graph=False)
 
 
 def _convert_each_function_from_its_own_file() -> None:
