@@ -45,7 +45,9 @@ def plant(concrete, regime, kind):
     pir.reset_insertion_point_to_end()
 
     def result(y):
-        ends = elementwise_ranges(y.shape).get(regime) if y.ndim in (1, 3) else None
+        if y.ndim == 2:
+            return result(y.flatten()).reshape(paddle.shape(y) if -1 in y.shape else y.shape)
+        ends = elementwise_ranges(y.shape).get(regime)
         if ends and regime == "broadcast-small" and kind == "tail":
             # There a tile is 4 samples.
             return spoiled(y, 0, ends, kind, tile=4)
