@@ -45,7 +45,7 @@ def test_sizes_that_depend_on_values_or_on_each_other_raise_no_alarm(tmp_path, c
         h = F.layer_norm(self.fc(x), [8])
         rows = paddle.concat([h, h[1:]]).reshape([-1, 4])
         top, places = paddle.topk(rows, 2)
-        return top.softmax(), places, paddle.masked_select(h, x > 0), paddle.split(rows, 2, axis=1)[1]
+        return F.softmax(top), places, paddle.masked_select(h, x > 0), paddle.split(rows, 2, axis=1)[1]
     """
     rows = check_rows(file=write_model(tmp_path, forward), mode="train", **TWO_SIZES)
     assert [(row.status, row.notes) for row in rows] == [("pass", [])] * 2

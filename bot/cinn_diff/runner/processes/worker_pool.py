@@ -34,6 +34,8 @@ class WorkerPool:
         self.log = Log()
         self.gpu = (pinned or {}).get("CUDA_VISIBLE_DEVICES")
         self.on_compile: Callable[[], None] = lambda: None
+        # Where nothing is judged, as in the code diff, one process may both capture and compile.
+        self.one_role = False
         self._shell = {**os.environ, **(pinned or {})}
         self._workers: dict[object, WorkerClient] = {}
 
@@ -45,7 +47,7 @@ class WorkerPool:
 
     def worker(self, role: Role, pipeline: Pipeline, device: str) -> WorkerClient:
         env = self.environment(pipeline)
-        key = (role, device, frozenset(env.items()))
+        key = ("candidate" if self.one_role else role, device, frozenset(env.items()))
         worker = self._workers.pop(key, None) or WorkerClient(self.python, device, env, self.scratch)
         self._workers[key] = worker
         if len(self._workers) > (MOST_WORKERS_ON_A_GPU if self.gpu else MOST_WORKERS):

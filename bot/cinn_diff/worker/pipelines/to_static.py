@@ -27,12 +27,10 @@ class Replay(paddle.nn.Layer):
         super().__init__()
         self.body = body
 
+    # It has no Python for to_static to convert, which would take a third of a small build's time.
     @paddle.jit.not_to_static
-    def trace(self, inputs: list[Any]) -> list[Any]:
+    def forward(self, inputs: list[Any]) -> list[Any]:
         return self.body(inputs)
-
-    def forward(self, inputs):  # type: ignore[no-untyped-def]  # to_static recompiles this from its source
-        return self.trace(inputs)
 
 
 class StaticBuild(Build):
