@@ -21,7 +21,7 @@ from benchmarks.harness import ROOT, check, make_task
 from cinn_diff.core.judge.probe import Prober
 from cinn_diff.core.results import Speed
 from cinn_diff.core.search.locate import Locator
-from cinn_diff.core.speed import failed_gates, relative_speed
+from cinn_diff.core.speed import SpeedGates, relative_speed
 from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.checking.timing import Side, time_sides
 from cinn_diff.runner.planning.search_budget import SearchBudget
@@ -151,7 +151,10 @@ def gate(trials: int = 100) -> None:
                     time_sides(sides, usual.model.speed.rounds, least=1.0)
                     ratios.append(relative_speed(sides[0].rounds, sides[1].rounds))
                     rounds.append(len(sides[0].rounds))
-                tripped = sum(bool(failed_gates(Speed(relative=ratio), 1.0, None, False)) for ratio in ratios)
+                tripped = sum(
+                    bool(SpeedGates(1.0).applied_to(Speed(relative=ratio), False).failed_gates)
+                    for ratio in ratios
+                )
                 print(
                     f"gate, {name}: tripped in {tripped} of {trials}; "
                     f"median step {sides[0].milliseconds:.1f} ms, "

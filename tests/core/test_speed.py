@@ -1,7 +1,12 @@
 import numpy as np
 
-from cinn_diff.core.results import Ratio, Speed
-from cinn_diff.core.speed import PROCESS_BIAS, failed_gates, is_undecided, relative_speed
+from cinn_diff.core.results import ModelResult, Ratio, Results, Speed
+from cinn_diff.core.speed import PROCESS_BIAS, SpeedGates, is_undecided, relative_speed
+from cinn_diff.report.outline import changes
+
+
+def failed_gates(speed, *gates):
+    return SpeedGates(*gates).applied_to(speed, False).failed_gates
 
 
 def trips(slowdown, least, trials=1000):
@@ -40,3 +45,39 @@ def test_the_interval_is_the_sign_tests_and_more_rounds_are_wanted_only_in_doubt
     assert (ratio.value, ratio.low, ratio.high) == (10.5, 4 / PROCESS_BIAS, 17 * PROCESS_BIAS)
     assert [is_undecided(ratio, least) for least in (4, 10, 12, 18)] == [False, True, True, False]
     assert [is_undecided(Ratio(value, 0.95, 1.05), 1.0) for value in (0.99, 1.01)] == [True, False]
+
+
+def timed(relative, on_base, to_base, first=1.0):
+    ratios = (Ratio(it, it - 0.01, it + 0.01) for it in (relative, on_base, to_base))
+    keys = dict(zip(("relative", "base_relative", "relative_to_base"), ratios, strict=True))
+    return Speed(**keys, candidate_first_s=first, base_first_s=1.0)
+
+
+def test_the_base_has_thresholds_of_its_own_for_speed_and_for_compile_time():
+    gates = SpeedGates(min_speed_against_base=0.95, max_first_call_against_base=1.5)
+    assert gates.applied_to(timed(0.58, 0.57, 1.01), True).failed_gates == []
+    failed = gates.applied_to(timed(2.0, 3.0, 0.7, first=1.6), True).failed_gates
+    assert [it.partition(":")[0] for it in failed] == [
+        "min_speed_against_base",
+        "max_first_call_against_base",
+    ]
+    assert len(gates.applied_to(Speed(), False).unchecked_gates) == 2
+
+
+def test_a_speed_failure_is_new_old_or_fixed_and_an_old_one_can_be_allowed():
+    speeds = {"new": timed(0.5, 1.0, 0.5), "old": timed(0.58, 0.57, 1.01), "fixed": timed(1.0, 0.5, 2.0)}
+
+    def rows(gates):
+        return [
+            ModelResult(n, "pass", tensors=1, base_status="pass", speed=gates.applied_to(it, True))
+            for n, it in speeds.items()
+        ]
+
+    since = changes(Results(rows(SpeedGates(0.9))))
+    assert [[row.name for row in some] for some in (since.new, since.old, since.fixed)] == [
+        ["new"],
+        ["old"],
+        ["fixed"],
+    ]
+    assert [row.verdict for row in rows(SpeedGates(0.9))] == ["fail", "fail", "pass"]
+    assert [row.verdict for row in rows(SpeedGates(0.9, allow_old_failures=True))] == ["fail", "pass", "pass"]

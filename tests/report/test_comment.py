@@ -138,8 +138,9 @@ def test_the_same_fault_is_told_once_with_its_models_and_a_second_fault_too():
 
 
 def test_a_fault_that_is_new_in_one_model_is_not_hidden_behind_an_old_one():
-    text = page(failing("old", on_base="fail"), failing("new", on_base="pass")).unfolded
-    assert text.index("New in this PR.") < text.index("Also fails on base.")
+    found = page(failing("old", on_base="fail"), failing("new", on_base="pass"))
+    assert "1 new fault, 1 old; " in found.unfolded and "New in this PR." in found.unfolded
+    assert "Also fails on base." in found.text and "Also fails on base." not in found.unfolded
 
 
 def test_a_known_fault_does_not_hide_that_the_rest_of_the_model_fails():
@@ -155,7 +156,10 @@ def test_a_failure_that_was_not_located_still_shows_its_difference():
 
 
 def test_many_faults_do_not_fold_away_a_broken_set_up():
-    found = page(*(failing(f"m{n}", first_failing_op=fault(op=f"op{n}")) for n in range(5)), NOT_COMPILED)
+    found = page(
+        *(failing(f"m{n}", first_failing_op=fault(op=f"op{n}", guilty_pass=f"p{n}")) for n in range(5)),
+        NOT_COMPILED,
+    )
     assert "Install a GPU" in found.unfolded
     assert "op4 (backward) gives" in found.text and "op4 (backward) gives" not in found.unfolded
 

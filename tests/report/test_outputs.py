@@ -28,7 +28,10 @@ def test_the_terminal_shows_failures_first_and_ends_with_the_verdict(capsys):
     output = capsys.readouterr().out
     assert output.index("bert") < output.index("resnet50")
     assert "at models/encoder.py:88" in output and "reproducer: bert/repro.py" in output
-    assert output.splitlines()[-1] == "FAIL: 3 of 8 models failed, and 1 could not be judged"
+    assert (
+        output.splitlines()[-1] == "FAIL: 1 new fault, 0 old, 1 not compared with the base; "
+        "3 of 8 models failed, and 1 could not be judged"
+    )
 
 
 def test_the_terminal_tells_one_broken_set_up_once(capsys):

@@ -2,7 +2,8 @@
 
 PLANTED_FAULT is a JSON object, or the path of a file that holds one: `kind`, the `op` to rewrite, and
 optionally its result's `shape` and a chain of ops that it must come `after`, nearest first. Like a real
-fusion, the chain matches only where nothing else reads the values along it.
+fusion, the chain matches only where nothing else reads the values along it. With `beside`, the program must
+also hold that op, and with `fewer_than` fewer of its own. A list of objects plants each.
 """
 
 import ctypes
@@ -95,6 +96,10 @@ def raise_error(op, y, spec):
     raise OSError(spec["message"])
 
 
+def refuse_memory(op, y, spec):
+    raise MemoryError("std::bad_alloc")
+
+
 def refuse_unknown_input(op, y, spec):
     """As a compiler that can work out the size of an inner value, but not that of an input."""
     fed = op.operand_source(0)
@@ -126,6 +131,8 @@ KINDS = {
     "unsteady": lambda op, y, spec: y * (1 + paddle.rand([1])),
     "segfault": lambda op, y, spec: ctypes.string_at(0),
     "raise": raise_error,
+    "dtype": lambda op, y, spec: y.astype("float64"),
+    "bad_alloc": refuse_memory,
     "unknown input": refuse_unknown_input,
     "hang": hang,
     "deadlock": deadlock,
@@ -138,6 +145,11 @@ KINDS = {
 def matches(op, spec):
     if op.name() != spec["op"] or list(op.result(0).shape) != spec.get("shape", list(op.result(0).shape)):
         return False
+    names = [other.name() for other in op.get_parent_block().ops]
+    if spec.get("beside", op.name()) not in names or names.count(op.name()) >= spec.get(
+        "fewer_than", math.inf
+    ):
+        return False
     for name in spec.get("after", []):
         value = op.operand_source(0)
         op = value.get_defining_op()
@@ -146,21 +158,46 @@ def matches(op, spec):
     return True
 
 
+def keep_first_results(op):
+    """Each build returns for that op what it gave on its first run."""
+    layer = pir_partial_program.PartialProgramLayer
+    run = layer.__call__
+
+    def stale(self, inputs):
+        results = paddle.utils.flatten(run(self, inputs))
+        first = vars(self).setdefault("first_results", [result.clone() for result in results])
+        makers = [value.get_defining_op().name() for value in self._outputs.var_list]
+        return [
+            old.clone() if maker == op else new
+            for old, new, maker in zip(first, results, makers, strict=True)
+        ]
+
+    layer.__call__ = stale
+
+
 def install():
     original = pir_partial_program.partial_program_from
 
     def rewritten(concrete, from_method=False):
         given = os.environ["PLANTED_FAULT"]
-        spec = json.loads(given if given.startswith("{") else Path(given).read_text())
+        specs = json.loads(given if given.startswith(("{", "[")) else Path(given).read_text())
         with paddle.pir_utils.IrGuard(), paddle.static.program_guard(concrete.main_program):
-            for op in [op for op in concrete.main_program.global_block().ops if matches(op, spec)]:
+            ops = concrete.main_program.global_block().ops
+            for op, spec in [
+                (op, it)
+                for it in (specs if isinstance(specs, list) else [specs])
+                for op in ops
+                if matches(op, it)
+            ]:
                 old = op.result(0)
-                new = replace_result(op, lambda y, op=op: KINDS[spec["kind"]](op, y, spec))
+                new = replace_result(op, lambda y, op=op, spec=spec: KINDS[spec["kind"]](op, y, spec))
                 concrete.outputs = paddle.utils.map_structure(
                     lambda value, old=old, new=new: new if value.is_same(old) else value, concrete.outputs
                 )
         return original(concrete, from_method)
 
     pir_partial_program.partial_program_from = rewritten
+    if op := os.environ.get("PLANTED_STALE"):
+        keep_first_results(op)
     # The worker seeds before every run, which would steady the `unsteady` fault.
     paddle.seed = lambda seed: None

@@ -62,7 +62,7 @@ def test_a_fault_is_told_once_with_its_count_its_smallest_case_and_its_reproduce
         part(fault(lines=2, repro="b/repro.py"), fault(on_base="pass")),
         part(fault()),
     ]
-    told, new = join_parts(parts).faults
+    new, told = join_parts(parts).faults
     assert (told.occurrences, len(told.case), told.repro) == (3, 2, "b/repro.py")
     assert (new.occurrences, new.on_base) == (1, "pass")
 

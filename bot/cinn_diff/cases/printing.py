@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
+from ..core.arrays import is_float, precision, widen
 from .case import Case, Dtype, Input, Ref, Step
 
 DATA_FILE = "case.npz"
+MOST_SPELT_OUT = 12
 MODEL_FILE = '''"""{title}
 
 It is a model file for `file:`. Its numbers are in {data} beside it.
@@ -44,9 +48,10 @@ def input_name(case: Case, index: int) -> str:
     return f"{'w' if case.inputs[index].weight else 'x'}{index}"
 
 
-def case_lines(case: Case) -> list[str]:
-    described = [f"{input_name(case, index)} = {_input(given)}" for index, given in enumerate(case.inputs)]
-    return [*described, *_calls(case), f"return {_returned(case)}"]
+def case_lines(case: Case, data_set: int = 0) -> list[str]:
+    """They run after `import paddle`. A small input has the very numbers, and another is drawn like them."""
+    made = [f"{input_name(case, index)} = {_input(it, data_set)}" for index, it in enumerate(case.inputs)]
+    return [*made, *_calls(case), f"print({_returned(case)})"]
 
 
 def model_file(case: Case, title: str) -> str:
@@ -74,14 +79,29 @@ def model_file(case: Case, title: str) -> str:
     )
 
 
-def _input(given: Input) -> str:
-    sizes = ", ".join(
-        f"{size}?" if axis in given.unknown else str(size) for axis, size in enumerate(given.shape)
-    )
-    remarks = [] if given.fill.style == "normal" else [f"values: {given.fill.style}"]
-    remarks += ["no gradient"] if given.frozen and "float" in given.dtype else []
-    remarks += ["? is unknown when compiling"] if given.unknown else []
-    text = f'{"Parameter" if given.weight else "Tensor"}([{sizes}], "{given.dtype}")'
+def _input(given: Input, data_set: int) -> str:
+    shape, domain = list(given.shape), given.fill.domain
+    if 0 < math.prod(shape) <= MOST_SPELT_OUT and not given.dtype.startswith("complex"):
+        array = given.array(data_set)
+        numbers = np.vectorize(lambda it: float(f"{it:.3g}"))(widen(array)) if is_float(array) else array
+        text = f'paddle.to_tensor({_value(None, numbers.tolist())}, "{given.dtype}")'
+    else:
+        high = min(domain.high, max(domain.low, 0) + 2) if math.isinf(domain.high) else domain.high
+        low = (
+            max(domain.low, domain.gap)
+            if domain.gap
+            else min(high, 0) - 2
+            if math.isinf(domain.low)
+            else domain.low
+        )
+        if precision(given.dtype):
+            drawn = f"paddle.uniform({shape}, min={low:g}, max={high:g})"
+        else:
+            ends = (0, 2) if given.dtype == "bool" else (math.ceil(low), math.floor(high) + 1)
+            drawn = f"paddle.randint({ends[0]}, {ends[1]}, {shape})"
+        text = drawn if given.dtype in ("float32", "int64") else f'{drawn}.astype("{given.dtype}")'
+    remarks = ["a parameter"] if given.weight else []
+    remarks += [f"compiled for {given.declared_shape}"] if given.unknown else []
     return f"{text}  # {'; '.join(remarks)}" if remarks else text
 
 
@@ -115,10 +135,10 @@ def _call(case: Case, step: Step, names: list[str]) -> list[str]:
     ]
 
 
-def _value(case: Case, value: Any) -> str:
+def _value(case: Case | None, value: Any) -> str:
     match value:
         case Ref(is_input, index):
-            return input_name(case, index) if is_input else f"y{index}"
+            return input_name(case, index) if case and is_input else f"y{index}"
         case Dtype(name):
             return f"paddle.{name}"
         case list():

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ..core.results import EXIT_STATUS
+from ..formats.known_failures_file import parse_known_failures
 from ..runner.suites import explore as exploring
 from ..runner.suites.explore import ExploreOptions
 from .progress import show_progress
@@ -28,7 +29,19 @@ from .progress import show_progress
 @click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test.")
 @click.option("--base-python", metavar="EXE", help="The one that holds the Paddle to compare it with.")
 @click.option("--jobs", type=click.IntRange(min=1), help="Default: one for each GPU, or each two cores.")
-def explore(**options: Any) -> None:
+@click.option(
+    "--known-failures",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Faults that are neither searched again nor a failure.",
+)
+def explore(known_failures: Path | None, **options: Any) -> None:
     """Generate small graphs, and tell each distinct fault that they show. It needs no config."""
-    results = exploring.explore(ExploreOptions(**options), show_progress)
+    entries = (
+        parse_known_failures(known_failures.read_bytes(), str(known_failures)).entries
+        if known_failures
+        else []
+    )
+    results = exploring.explore(
+        ExploreOptions(**options, known=tuple(it.fault for it in entries)), show_progress
+    )
     sys.exit(EXIT_STATUS[results.verdict])

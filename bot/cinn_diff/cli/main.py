@@ -18,6 +18,8 @@ COMMANDS = (
     "accept",
     "explore",
     "changed",
+    "diff",
+    "recheck",
     "compare",
     "merge",
     "gate",
@@ -44,6 +46,21 @@ class Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f".{cmd_name}", __package__), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click would keep the last of an option's values, and drop the others without a word."""
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            inner = click.Context(command, ctx, name, resilient_parsing=True)
+            given = command.make_parser(inner).parse_args(list(rest))[2]
+            for option in (it for it in given if isinstance(it, click.Option) and given.count(it) > 1):
+                if not (option.multiple or option.is_flag):
+                    raise click.UsageError(
+                        f"{option.opts[0]} is given twice, and takes one value. Keep one.", inner
+                    )
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

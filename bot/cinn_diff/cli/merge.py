@@ -8,8 +8,10 @@ from pathlib import Path
 
 import click
 
+from ..core.code.diff import FILE
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
+from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..formats.results_file import read_results
 from ..report.rendering import load_overrides
@@ -47,6 +49,11 @@ def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> Non
             for row in shard.models:
                 if (kept := row_folder(folder, row.name)).is_dir() and not kept.is_symlink():
                     shutil.copytree(kept, row_folder(out, row.name), ignore=_links, dirs_exist_ok=True)
+        if results.base_diff:
+            files = (folder / FILE for folder in shards)
+            write_atomically(
+                out / FILE, b"".join(it.read_bytes() for it in files if it.is_file() and not it.is_symlink())
+            )
         custom = (
             config_path.parent / config.templates if config_path and config and config.templates else None
         )

@@ -45,6 +45,13 @@ class RunProgress:
         if not self._bar.console.is_terminal and time.monotonic() - self._last_line >= SECONDS_BETWEEN_COUNTS:
             self._print(f"- {line}")
 
+    def diffing(self, which: str, done: int, total: int) -> None:
+        line = f"comparing code: {done:,} of {total:,} cases compiled by the {which}"
+        self._bar.update(self._id, description=line, completed=done, total=total)
+        is_due = done == total or time.monotonic() - self._last_line >= SECONDS_BETWEEN_COUNTS
+        if not self._bar.console.is_terminal and is_due:
+            self._print(f"- {line}")
+
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None:
         for row in rows:
             if row.cases:

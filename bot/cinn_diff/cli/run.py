@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from ..changes.git import ops_changed_since
+from ..changes.git import change_since
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
-from ..runner.artifacts.output_folder import claim_output
+from ..runner.artifacts.output_folder import claim_output, keep_full_results
 from ..runner.planning.shards import parse_shard
 from ..runner.suites.run import RunOptions, run_suite
 from .progress import show_progress
@@ -27,7 +27,12 @@ def run_options(command: Command) -> Command:
         click.option(
             "--out", type=path, default=RunOptions.out, show_default=True, help="The output folder."
         ),
-        click.option("--models", metavar="A,B", help="Run only these models or rows; * and ? are wildcards."),
+        click.option(
+            "--models",
+            metavar="A,B",
+            multiple=True,
+            help="Run only these models, rows, ops or cases; * and ? are wildcards.",
+        ),
         click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test."),
         click.option(
             "--base-python", metavar="EXE", help="The one that holds the Paddle to compare it with."
@@ -38,7 +43,9 @@ def run_options(command: Command) -> Command:
         ),
         click.option("--rtol", type=bound, help="Override every model's rtol."),
         click.option("--atol", type=bound, help="Override every model's atol."),
-        click.option("--deny-ops", metavar="A,B", help="Ops that CINN must leave to plain kernels."),
+        click.option(
+            "--deny-ops", metavar="A,B", multiple=True, help="Ops that CINN must leave to plain kernels."
+        ),
         click.option("--since", metavar="REF", help="The change, for `ops: changed`: as for `git diff REF`."),
         click.option("--origin", metavar="KEY=VALUE", multiple=True, help="Recorded in results.json."),
     ]
@@ -63,26 +70,31 @@ def run(failed: bool, resume: bool, **options: Any) -> None:
 
 def read_run_options(
     out: Path,
-    models: str | None,
+    models: tuple[str, ...],
     shard: str | None,
-    deny_ops: str | None,
+    deny_ops: tuple[str, ...],
     origin: tuple[str, ...],
     since: str | None,
     **others: Any,
 ) -> RunOptions:
     """Takes the values of `run_options` as they were typed."""
+    is_partial = models or shard or any(deny_ops) or others["rtol"] is not None or others["atol"] is not None
+    with claim_output(out.resolve(), keep=True):
+        kept = keep_full_results(out) if is_partial and not others.get("again") else None
     # A mistake here must not leave an earlier run's results to stand for this one.
     with claim_output(out.resolve(), keep=bool(others.get("again"))):
         if malformed := [pair for pair in origin if "=" not in pair]:
             raise CannotJudge(f"--origin {malformed[0]}: write it as KEY=VALUE.")
+        change = None if since is None else change_since(since, others["config"].absolute().parent)
         return RunOptions(
             out=out,
-            models=() if models is None else (models,),
+            models=models,
             shard=parse_shard(shard) if shard else None,
-            deny_ops=(deny_ops,) if deny_ops else (),
+            deny_ops=tuple(filter(None, deny_ops)),
             origin={key: value for key, _, value in (pair.partition("=") for pair in origin)},
-            changed_ops=None
-            if since is None
-            else tuple(ops_changed_since(since, others["config"].absolute().parent)),
+            changed_ops=tuple(change.ops) if change else None,
+            areas=tuple(change.areas) if change else (),
+            places=change.places if change else {},
+            notes=(kept,) if kept else (),
             **others,
         )

@@ -155,6 +155,12 @@ class Fault:
     log_tail: str | None = None
     # For a case that was shrunk in size: where it starts to fail.
     edge: str | None = None
+    # How many numbers the inputs of `case` hold.
+    case_elements: int = 0
+    # For a new fault: how its compiled code differs from the base's. Empty when it does not.
+    code_diff: list[str] | None = None
+    # The places in the change that belong to its op or pass, each as path:line.
+    changed_in: list[str] = field(default_factory=list)
 
     @property
     def paths(self) -> list[str]:
@@ -208,6 +214,19 @@ class Speed:
     ranks: int = 1
     # The same for each gate that was not shown to hold, nor to fail.
     unchecked_gates: list[str] = field(default_factory=list)
+    # The base's candidate: its speed against the baseline, and its first call.
+    base_relative: Ratio | None = None
+    base_first_s: float | None = None
+    # The sentences of the gates that the base fails too, and the keys of those that only the base fails.
+    old_gates: list[str] = field(default_factory=list)
+    fixed_gates: list[str] = field(default_factory=list)
+
+    @property
+    def on_base(self) -> Literal["pass", "fail"] | None:
+        """For gates that are not met: `pass` when the base's Paddle meets one of them."""
+        if self.relative_to_base and set(self.failed_gates).difference(self.old_gates):
+            return "pass"
+        return "fail" if self.old_gates else None
 
 
 # How the reason starts for cases that `skip` names.
@@ -302,6 +321,8 @@ class ModelResult:
     cases: CaseCounts | None = None
     # The worst finite element's error as a share of what the tolerance allows it. Above 1 it is outside.
     tolerance_used: float | None = None
+    # The faults that the base's Paddle has in this row, and this one does not.
+    mended: list[Fault] = field(default_factory=list)
 
     @property
     def faults(self) -> list[Fault]:
@@ -378,6 +399,40 @@ class Coverage:
 
 
 @dataclass
+class CodeChange:
+    """An op, or a row, whose compiled code is not the base's."""
+
+    name: str
+    programs: int
+    # The smallest of those programs: its label, its size on the base and here, and the start of its diff.
+    example: str
+    before: int
+    after: int
+    unit: Literal["ops", "kernels"]
+    diff: list[str]
+
+
+@dataclass
+class BaseDiff:
+    """The compiled code and the results of cases and rows, against the base's Paddle. It decides nothing."""
+
+    compared: int = 0
+    code_changed: int = 0
+    results_changed: int = 0
+    # Those whose code changed.
+    ops: list[str] = field(default_factory=list)
+    file: str | None = None
+    # The programs whose code differs even between two compiles by one Paddle.
+    unknown: int = 0
+    # The ops and rows whose results changed in any bit.
+    results_changed_in: list[str] = field(default_factory=list)
+    # How many of the compared programs are rows, and the pipelines that compiled them all.
+    rows: int = 0
+    pipelines: list[str] = field(default_factory=list)
+    changes: list[CodeChange] = field(default_factory=list)
+
+
+@dataclass
 class Results:
     """A whole run. The file also holds `schema` and `verdict`; the verdict is always worked out again."""
 
@@ -402,6 +457,8 @@ class Results:
     measuring_digest: str | None = None
     # Of the files that the selected models name, by the first row of each.
     file_digests: dict[str, str] = field(default_factory=dict)
+    # None with no base Paddle, or with one that could compile nothing.
+    base_diff: BaseDiff | None = None
 
     @property
     def measured(self) -> list[ModelResult]:

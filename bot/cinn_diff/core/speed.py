@@ -16,30 +16,92 @@ TAIL = 0.005
 PROCESS_BIAS = 1.03
 # A few noisy rounds can look fine by luck, so a gate is not left while it could be missed by this factor.
 MATERIAL_SLOWDOWN = 1.1
+BASE = "the base branch"
 
 
 @dataclass(frozen=True)
 class SpeedGates:
+    # Against the baseline and, unless the next is given, against the base's Paddle too.
     min_relative_speed: float | None = None
     max_first_call: float | None = None
     no_recompiles: bool = False
+    min_speed_against_base: float | None = None
+    # As a multiple of the base's first call.
+    max_first_call_against_base: float | None = None
+    allow_old_failures: bool = False
 
     @property
     def any(self) -> bool:
-        return self != SpeedGates()
+        return replace(self, allow_old_failures=False) != SpeedGates()
+
+    @property
+    def least_against_base(self) -> float | None:
+        return self.min_speed_against_base or self.min_relative_speed
 
     def applied_to(self, speed: Speed, has_base: bool) -> Speed:
-        failed = failed_gates(speed, self.min_relative_speed, self.max_first_call, self.no_recompiles)
-        unchecked = self.undecided(speed)
-        if self.min_relative_speed and has_base and not speed.relative_to_base:
-            unchecked.append(
-                "min_relative_speed was not checked against the base branch: its Paddle could not be timed "
-                "on this model, or gave other graphs."
-            )
-        return replace(speed, failed_gates=failed, unchecked_gates=unchecked)
+        """A gate that the base's Paddle fails too is old. One against the base can only be new."""
+        on_base = Speed(relative=speed.base_relative, candidate_first_s=speed.base_first_s)
+        failed, before = self._failed(speed), self._failed(on_base)
+        old = [sentence for gate, sentence in failed.items() if gate in before]
+        return replace(
+            speed,
+            failed_gates=[it for it in failed.values() if not (self.allow_old_failures and it in old)],
+            old_gates=old,
+            fixed_gates=[gate[0] for gate in before if gate not in failed],
+            unchecked_gates=self._unchecked(speed, has_base),
+        )
 
-    def undecided(self, speed: Speed) -> list[str]:
-        return undecided_gates(speed, self.min_relative_speed)
+    def _failed(self, speed: Speed) -> dict[tuple[str, str], str]:
+        """By its key and by what it is held against, a sentence that starts with that key."""
+        failed = {
+            (key, other): f"{key}: {_pace(ratio, other)}, below {least:g}."
+            for key, least, ratio, other in self._paces(speed)
+            if ratio.high < least
+        }
+        first, most = speed.candidate_first_s or 0.0, self.max_first_call
+        if most is not None and first > most:
+            failed["max_first_call", ""] = (
+                f"max_first_call: the first call took {first:.2f} s, over {most:g} s."
+            )
+        times, before = self.max_first_call_against_base, speed.base_first_s
+        if times and before and first > times * before:
+            failed["max_first_call_against_base", BASE] = (
+                f"max_first_call_against_base: the first call took {first:.2f} s, over {times:g} times the "
+                f"base's {before:.2f} s."
+            )
+        if self.no_recompiles and speed.recompilations:
+            failed["no_recompiles", ""] = (
+                f"no_recompiles: {speed.recompilations} of {speed.compilations} compilations were repeats."
+            )
+        return failed
+
+    def _paces(self, speed: Speed) -> list[tuple[str, float, Ratio, str]]:
+        key = "min_speed_against_base" if self.min_speed_against_base else "min_relative_speed"
+        gates = (
+            ("min_relative_speed", self.min_relative_speed, speed.relative, "the baseline"),
+            (key, self.least_against_base, speed.relative_to_base, BASE),
+        )
+        return [(key, least, ratio, other) for key, least, ratio, other in gates if least and ratio]
+
+    def _unchecked(self, speed: Speed, has_base: bool) -> list[str]:
+        """Only a shown slowdown fails, so a reader must be told when the timing showed neither."""
+        found = [
+            f"{key} is undecided after {speed.rounds} rounds: {_pace(ratio, other)}."
+            for key, least, ratio, other in self._paces(speed)
+            if is_undecided(ratio, least)
+        ]
+        why = (
+            "its Paddle could not be timed on this model, or gave other graphs"
+            if has_base
+            else "no base Paddle was given"
+        )
+        needing = {
+            "min_relative_speed": has_base and not self.min_speed_against_base and self.min_relative_speed,
+            "min_speed_against_base": self.min_speed_against_base,
+            "max_first_call_against_base": self.max_first_call_against_base,
+        }
+        keys = [key for key, needs in needing.items() if needs and not speed.relative_to_base]
+        return found + [f"{key} was not checked against {BASE}: {why}." for key in keys]
 
 
 def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Ratio:
@@ -58,37 +120,5 @@ def is_undecided(ratio: Ratio, least: float) -> bool:
     return least <= ratio.high and (ratio.value < least or ratio.low * MATERIAL_SLOWDOWN < least)
 
 
-def undecided_gates(speed: Speed, min_relative_speed: float | None) -> list[str]:
-    """Only a shown slowdown fails, so a reader must be told when the timing showed neither."""
-    return [
-        f"min_relative_speed is undecided after {speed.rounds} rounds: {sentence}."
-        for ratio, sentence in _relative_speeds(speed)
-        if min_relative_speed and is_undecided(ratio, min_relative_speed)
-    ]
-
-
-def failed_gates(
-    speed: Speed, min_relative_speed: float | None, max_first_call: float | None, no_recompiles: bool
-) -> list[str]:
-    failed = [
-        f"min_relative_speed: {sentence}, below {min_relative_speed:g}."
-        for ratio, sentence in _relative_speeds(speed)
-        if min_relative_speed is not None and ratio.high < min_relative_speed
-    ]
-    if max_first_call is not None and (speed.candidate_first_s or 0.0) > max_first_call:
-        failed.append(
-            f"max_first_call: the first call took {speed.candidate_first_s:.2f} s, over {max_first_call:g} s."
-        )
-    if no_recompiles and speed.recompilations:
-        failed.append(
-            f"no_recompiles: {speed.recompilations} of {speed.compilations} compilations were repeats."
-        )
-    return failed
-
-
-def _relative_speeds(speed: Speed) -> list[tuple[Ratio, str]]:
-    return [
-        (ratio, f"the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times the speed of {other}")
-        for ratio, other in ((speed.relative, "the baseline"), (speed.relative_to_base, "the base branch"))
-        if ratio
-    ]
+def _pace(ratio: Ratio, other: str) -> str:
+    return f"the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times the speed of {other}"

@@ -290,9 +290,11 @@ class Config(Settings, GitHubSettings):
                     raise wrong_key(index, f"{name!r} could be a row of a glob. Rename one.")
         return models
 
-    def models_to_run(self, changed_ops: Sequence[str] | None) -> list[ModelConfig]:
+    def models_to_run(
+        self, changed_ops: Sequence[str] | None, areas: Sequence[str] | None = None
+    ) -> list[ModelConfig]:
         """Leaves out an `ops: changed` model that has nothing to sweep."""
-        return [model for model in self.models if model.ops is None or model.swept_ops(changed_ops)]
+        return [model for model in self.models if model.ops is None or areas or model.swept_ops(changed_ops)]
 
     @property
     def digest(self) -> str:

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import posixpath
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ..core.code.printing import code_lines
+from ..core.code.printing import call_lines, code_lines, is_plain
 from ..core.errors import CannotJudge
 from ..core.faults.accepting import new_entries
-from ..core.results import Results
+from ..core.results import Fault, Results
 from ..formats.known_failure import entry_text
 from . import numbers, outline
+from .plain_lines import diff_line, gist, main_call
 from .rendering import render
-from .safe_text import one_line, prose
+from .safe_text import MAX_SPAN, one_line, prose, span
 
 TEMPLATE = "report.md.j2"
 STATUS_LIMIT = 140
 DOWNLOAD_FOLDER = "cinn-diff-out"
 LONGEST_ENTRY = 1500
+UNKNOWN_SIZE = 2
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ def _shrinking_rooms() -> Iterator[Room]:
 def _values(results: Results, context: ReportContext) -> dict[str, Any]:
     rows = outline.failures_first(results.measured)
     findings = outline.findings(results)
-    listed = outline.only_listed(findings)
+    is_listed = set(listed := outline.only_listed(findings))
     return {
         "results": results,
         "context": context,
@@ -117,9 +121,15 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
         "passed": [row for row in rows if outline.outcome(row) == "passed"],
         "skipped": outline.skipped_by_reason(results),
         "code_lines": code_lines,
+        "pasted_lines": _pasted_lines,
+        "diff_line": lambda diff: diff_line(diff, span),
+        "gist": gist,
+        "main_call": main_call,
+        "place_link": lambda place: _place_link(place, context),
+        "recheck_command": lambda repro: _recheck_command(repro, context),
         "known_entry": cache(lambda finding: _known_entry(finding, results)),
         "findings": findings,
-        "told": [finding for finding in findings if finding not in listed],
+        "told": [finding for finding in findings if finding not in is_listed],
         "listed": listed,
         "case_words": outline.case_words,
         "notes": outline.notes_with_rows(results),
@@ -139,6 +149,38 @@ def _known_entry(finding: outline.Finding, results: Results) -> str:
     entries = new_entries(finding.rows, results)
     text = "".join(entry_text(it) for it in entries if finding.fault and it.matches(finding.fault))
     return text if len(text) <= LONGEST_ENTRY else ""
+
+
+def _pasted_lines(fault: Fault) -> list[str]:
+    """Its smallest case, or else the calls of its one-file test, with all that they need to run."""
+    if fault.case:
+        return ["import paddle", *fault.case]
+    if not (fault.code and is_plain(fault.code)):
+        return []
+    lines = ["import numpy as np", "import paddle", "from paddle import _C_ops"]
+    for given in fault.code.inputs:
+        shape, unknown = [UNKNOWN_SIZE if size < 0 else size for size in given.shape], -1 in given.shape
+        drawn = f"paddle.rand({shape})" if "float" in given.dtype else f"paddle.zeros({shape})"
+        cast = "" if given.dtype == "float32" else f'.astype("{given.dtype}")'
+        lines.append(f"{given.name} = {drawn}{cast}" + f"  # compiled for {given.shape}" * unknown)
+    lines += (line for call in fault.code.calls for line in call_lines(call))
+    return [line.replace("self.", "") for line in lines]
+
+
+def _place_link(place: str, context: ReportContext) -> str:
+    """A link to the line at the head, for a path that is safe in one."""
+    found = re.fullmatch(r"((?:\w[\w.+-]*/)*\w[\w.+-]*):(\d{1,7})", place[:MAX_SPAN], re.ASCII)
+    repository, marker, _ = (context.run_url or "").partition("/actions/runs/")
+    if not (found and marker and context.head_sha):
+        return span(place)
+    return f"[{span(posixpath.basename(place))}]({repository}/blob/{context.head_sha}/{found[1]}#L{found[2]})"
+
+
+def _recheck_command(repro: str, context: ReportContext) -> str:
+    folder = shlex.quote(one_line(posixpath.dirname(repro)))
+    if not (context.run_id and context.artifact):
+        return f"cinn-diff recheck ./{folder}"
+    return f"cinn-diff recheck {DOWNLOAD_FOLDER}/{'*/' if '*' in context.artifact else ''}{folder}"
 
 
 def _repro_commands(repro: str, context: ReportContext) -> str:

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..core.faults.key import key_of
-from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, CaseCounts, Fault, ModelResult, Results, Status
+from ..core.faults.triage import probable_cause, rank
+from ..core.results import (
+    CANDIDATE_WRONG,
+    WITHIN_TOLERANCE,
+    CaseCounts,
+    Fault,
+    ModelResult,
+    Results,
+    Speed,
+    Status,
+)
 from .numbers import count
 
 RowCategory = Literal["failed", "unjudged", "known", "passed", "skipped"]
@@ -60,8 +71,8 @@ def fails_only_on_speed(row: ModelResult) -> bool:
 
 
 def failures_first(rows: Iterable[ModelResult]) -> list[ModelResult]:
-    """What the PR broke comes before what was broken already. Otherwise the config's order is kept."""
-    return sorted(rows, key=lambda row: (CATEGORIES.index(outcome(row)), row.on_base == "fail"))
+    """In the order of their first faults. Otherwise the config's order is kept."""
+    return sorted(rows, key=lambda row: _rank(Finding(outcome(row), row.first_failing_op, row.on_base)))
 
 
 def case_words(row: ModelResult) -> str:
@@ -69,7 +80,7 @@ def case_words(row: ModelResult) -> str:
     cases = row.cases or CaseCounts()
     parts = [f"{cases.passed:,} passed"]
     if cases.failed or row.faults:
-        parts.append(f"{cases.failed:,} failed with {count(len(row.faults), 'distinct fault')}")
+        parts.append(f"{cases.failed:,} failed with {count(len(row.faults), 'fault')}")
     if cases.unjudged:
         parts.append(f"{cases.unjudged:,} set aside")
     return f"{count(cases.finished, 'case')}, of which {', '.join(parts)}"
@@ -77,12 +88,20 @@ def case_words(row: ModelResult) -> str:
 
 @dataclass(eq=False)
 class Finding:
-    """One cause, and the rows that it shows in. The details are those of the first."""
+    """One fault or error, and the rows that it shows in. The details are those of the first."""
 
     outcome: RowCategory
     fault: Fault | None
     on_base: Literal["pass", "fail"] | None
     rows: list[ModelResult] = field(default_factory=list)
+    # Those after it that probably have the same cause, and for each of those, this one.
+    alike: list[Finding] = field(default_factory=list)
+    follows: Finding | None = None
+
+    @property
+    def part(self) -> str:
+        """Where a report tells it: its outcome, or `old` for a fault that the base has too."""
+        return "old" if self.fault and self.on_base == "fail" else self.outcome
 
     @property
     def row(self) -> ModelResult:
@@ -92,19 +111,33 @@ class Finding:
 def findings(results: Results) -> list[Finding]:
     found: dict[Hashable, Finding] = {}
     for row in failures_first(results.models):
-        for finding in _causes(row):
+        for finding in _findings_in(row):
             rows = found.setdefault(_identity(finding, row), finding).rows
             if not rows or rows[-1] is not row:
                 rows.append(row)
-    return sorted(found.values(), key=lambda item: (CATEGORIES.index(item.outcome), item.on_base == "fail"))
+    ordered = sorted(found.values(), key=_rank)
+    first_of: dict[Hashable, Finding] = {}
+    for finding in (finding for finding in ordered if finding.fault and finding.fault.op):
+        assert finding.fault
+        cause = (finding.outcome, finding.on_base, finding.row.candidate, probable_cause(finding.fault))
+        if (first := first_of.setdefault(cause, finding)) is not finding:
+            finding.follows = first
+            first.alike.append(finding)
+    return ordered
+
+
+def _rank(finding: Finding) -> tuple[int, ...]:
+    fault = replace(finding.fault or Fault(None, None, []), on_base=finding.on_base, known_reason=None)
+    return CATEGORIES.index(finding.outcome), *rank(fault)
 
 
 def only_listed(found: Sequence[Finding]) -> list[Finding]:
-    """Cases may show dozens of faults. The first few are told in full, and these get a line each."""
-    return [finding for finding in found if finding.fault and finding.row.cases][CASE_FAULTS_TOLD:]
+    """Each cause is told in full once, and of the dozens that cases may show only the first few are."""
+    beyond = set([it for it in found if it.fault and it.row.cases and not it.follows][CASE_FAULTS_TOLD:])
+    return [finding for finding in found if finding.follows or finding in beyond]
 
 
-def _causes(row: ModelResult) -> Iterator[Finding]:
+def _findings_in(row: ModelResult) -> Iterator[Finding]:
     explained = outcome(row) in ("passed", "known", "skipped") or fails_only_on_speed(row)
     for fault in row.faults:
         on_base = fault.on_base or (row.on_base if fault is row.first_failing_op else None)
@@ -154,13 +187,28 @@ def changes(results: Results) -> Changes:
     found = Changes()
     judged = WITHIN_TOLERANCE | CANDIDATE_WRONG
     for row in results.measured:
-        if row.status not in judged or row.base_status not in judged:
+        speed = row.speed or Speed()
+        if row.status in CANDIDATE_WRONG and row.base_status in judged:
+            is_old = row.base_status in CANDIDATE_WRONG and all(it.on_base != "pass" for it in row.faults)
+            (found.old if is_old and speed.on_base != "pass" else found.new).append(row)
+        elif speed.on_base:
+            (found.old if speed.on_base == "fail" else found.new).append(row)
+        elif row.status not in judged or row.base_status not in judged or speed.failed_gates:
             found.uncompared.append(row)
-        elif row.status in CANDIDATE_WRONG:
-            (found.old if row.base_status in CANDIDATE_WRONG else found.new).append(row)
-        elif row.base_status in CANDIDATE_WRONG:
+        elif row.base_status in CANDIDATE_WRONG or speed.fixed_gates:
             found.fixed.append(row)
     return found
+
+
+def _new_and_old(faults: Sequence[Finding]) -> str:
+    """Nothing where no fault was compared with the base."""
+    marks = Counter(finding.on_base for finding in faults if finding.part != "known")
+    unmarked = f", {marks[None]:,} not compared with the base" if marks[None] else ""
+    return (
+        f"{count(marks['pass'], 'new fault')}, {marks['fail']:,} old{unmarked}; "
+        if marks.keys() - {None}
+        else ""
+    )
 
 
 def headline(results: Results) -> str:
@@ -182,14 +230,18 @@ def headline(results: Results) -> str:
             return f"{len(some):,} of {whole} {verb}{what}"
         return f"{'all ' if len(rows) > 1 else ''}{whole} {verb}{what}"
 
+    faults = [finding for finding in findings(results) if finding.fault]
+    old = sum(finding.part == "old" for finding in faults)
     if failed:
         kinds = {result(row) for row in failed}
         line = share(failed, kinds.pop() if len(kinds) == 1 else None)
         line += f", and {len(unjudged):,} could not be judged" if unjudged else ""
+        line = _new_and_old(faults) + line
     elif unjudged:
         line = share(unjudged, "error")
     elif known:
-        line = f"no new failure in {whole} ({count(len(known), 'known failure')})"
+        counts = ((old, "old fault"), (len(faults) - old, "known failure"))
+        line = f"no new failure in {whole} ({', '.join(count(*pair) for pair in counts if pair[0])})"
     else:
         line = share(passed, "pass")
     return line + skipped + (" (partial run)" if results.partial else "")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from ..core.results import Fault, Mismatch, ModelResult
+from collections.abc import Callable, Sequence
+
+from ..core.results import BaseDiff, Fault, Mismatch, ModelResult, Speed
+from .numbers import count, op_name
 from .outline import case_words
 from .safe_text import MAX_PROSE, one_line
 
-ON_BASE = {"pass": "new in this PR", "fail": "also fails on base"}
+ON_BASE = {"pass": "new: the base Paddle does not have it", "fail": "old: also fails on base"}
 REASONS_SHOWN = 5
+NAMES_SHOWN = 16
+LONGEST_GIST = 100
 
 
 def describe(row: ModelResult) -> list[str]:
@@ -22,8 +27,13 @@ def describe(row: ModelResult) -> list[str]:
         lines += _fault_lines(fault)
     if row.mismatch and not any(fault.mismatch for fault in row.faults):
         lines.append(_mismatch_line(row.mismatch))
-    lines += [ON_BASE[row.on_base]] if row.on_base else []
-    lines += row.speed.failed_gates if row.speed else []
+    lines += [ON_BASE[row.on_base]] if row.on_base and not row.faults else []
+    lines += [f"mended: {fault.op} ({fault.phase}, {fault.symptom})" for fault in row.mended]
+    speed = row.speed or Speed()
+    for gate in dict.fromkeys([*speed.failed_gates, *speed.old_gates]):
+        mark = "fail" if gate in speed.old_gates else "pass" if speed.relative_to_base else None
+        lines.append(f"{gate} ({ON_BASE[mark]})" if mark else gate)
+    lines += [f"mended: {gate}" for gate in speed.fixed_gates]
     lines += [f"known failure no longer seen: {entry}" for entry in row.fixed_known_failures]
     return [one_line(line, MAX_PROSE) for line in lines]
 
@@ -34,6 +44,8 @@ def _fault_lines(fault: Fault) -> list[str]:
         f"({fault.phase})" if fault.phase else None,
         f"in {fault.layer}" if fault.layer else None,
         f"at {fault.source}" if fault.source else None,
+        f"on rank {fault.rank}" if fault.rank is not None else None,
+        f"({ON_BASE[fault.on_base]})" if fault.on_base else None,
     ]
     details = {
         "slice" if fault.minimal else "smallest failing slice so far": ", ".join(fault.slice),
@@ -44,6 +56,8 @@ def _fault_lines(fault: Fault) -> list[str]:
         f"smallest of {fault.occurrences:,} ({fault.case_label})": "; ".join(
             line.partition("  #")[0] for line in fault.case
         ),
+        "edge": fault.edge,
+        "changed in": ", ".join(fault.changed_in),
         "pass": fault.guilty_pass,
         "stage": fault.stage,
         "kernel": fault.kernel,
@@ -54,6 +68,40 @@ def _fault_lines(fault: Fault) -> list[str]:
         "files": ", ".join(fault.files),
     }
     return [" ".join(filter(None, place)), *(f"{name}: {value}" for name, value in details.items() if value)]
+
+
+def diff_line(diff: BaseDiff, quote: Callable[[str], str] = str) -> str:
+    """What the comparison of compiled code found. `quote` is given each name."""
+
+    def named(names: Sequence[str]) -> str:
+        more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
+        return f" ({', '.join(map(quote, names[:NAMES_SHOWN]))}{more})" if names else ""
+
+    kinds = ((diff.compared - diff.rows, "op case"), (diff.rows, "model"))
+    what = " and ".join(count(*pair) for pair in kinds if pair[0]) or "nothing"
+    under = ", ".join(map(quote, diff.pipelines[:NAMES_SHOWN]))
+    unknown = (
+        f" For {diff.unknown:,} it is unknown, since a Paddle differs from itself." if diff.unknown else ""
+    )
+    results = f"{diff.results_changed:,} changed results{named(diff.results_changed_in)}"
+    if not diff.code_changed:
+        results = f", but {results}" if diff.results_changed else ", nor any bit of a result"
+        return f"No compiled code changed in {what} under {under}{results}.{unknown}"
+    code = f"{diff.code_changed:,} changed code{named([change.name for change in diff.changes])}"
+    return f"Of {what} under {under}, {code}, and {results}.{unknown}"
+
+
+def gist(fault: Fault) -> str:
+    """Its values or its error, in a few words."""
+    if fault.mismatch and fault.mismatch.worst:
+        return f"{fault.mismatch.worst[0].baseline} against {fault.mismatch.worst[0].candidate}"
+    return one_line((fault.mismatch and fault.mismatch.detail) or fault.message or "", LONGEST_GIST)
+
+
+def main_call(fault: Fault) -> str:
+    """The last call of its case, or else its slice."""
+    calls = [line.partition(" = ")[2] for line in fault.case if line.startswith(("y", "["))]
+    return one_line(calls[-1] if calls else " → ".join(map(op_name, fault.slice[:6])), LONGEST_GIST)
 
 
 def _mismatch_line(mismatch: Mismatch) -> str:

@@ -46,8 +46,10 @@ def code(text: object) -> str:
     return span(text).replace("|", r"\|")
 
 
-def block(text: object, language: str = "text") -> str:
-    """A fenced block, to be put at the start of a line. A long text keeps its end, as a log should."""
+def block(text: object, language: str = "text", keep: str = "end") -> str:
+    """A fenced block for the start of a line. A long text keeps its end, as a log should, or its start."""
+    if keep == "start" and len(str(text)) > MAX_BLOCK:
+        text = str(text)[: MAX_BLOCK - 1] + "…"
     body = _LONG_TICKS.sub("```", printable(str(text)[-16 * MAX_BLOCK :]).strip("\n"))
     if len(body) > MAX_BLOCK:
         body = "…" + body[-MAX_BLOCK:]

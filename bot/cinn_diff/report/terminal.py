@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console
@@ -21,7 +22,7 @@ from .outline import (
     result_words,
     skipped_by_reason,
 )
-from .plain_lines import describe
+from .plain_lines import describe, diff_line
 from .safe_text import MAX_PROSE, one_line
 
 COLOURS: dict[RowCategory, str] = {
@@ -63,29 +64,34 @@ def print_summary(results: Results) -> None:
         )
     console.print(table)
 
-    # One broken set-up would otherwise be repeated for every model.
-    shared = [finding.rows for finding in findings(results) if finding.outcome == "unjudged"]
-    others = {id(group[0]): len(group) - 1 for group in shared}
-    repeats = {id(row) for group in shared for row in group[1:]}
-    for _, group in skipped_by_reason(results):
-        others[id(group[0])] = len(group) - 1
-        repeats.update(map(id, group[1:]))
-    for row in rows:
-        if id(row) not in repeats and (lines := _explanation(row)):
-            more = f" and {others[id(row)]:,} more" if others.get(id(row)) else ""
-            console.print(text(f"* {one_line(row.name)}{more}", "bold"), soft_wrap=True)
-            for line in lines:
-                console.print(text(f"  {line}"), soft_wrap=True)
+    for line, style in _explanations(results, rows):
+        console.print(text(line, style), soft_wrap=True)
+    notes = [
+        *results.notes,
+        diff_line(results.base_diff) if results.base_diff else "",
+        _coverage_line(results),
+    ]
     for note, noted in notes_with_rows(results):
         names = ", ".join(one_line(row.name) for row in noted[:3])
         more = f" and {len(noted) - 3:,} more" if noted[3:] else ""
         console.print(text(f"* {names}{more}: {one_line(note, MAX_PROSE)}"), soft_wrap=True)
-    for note in results.notes:
+    for note in filter(None, notes):
         console.print(text(f"* {one_line(note, MAX_PROSE)}"), soft_wrap=True)
-    if line := _coverage_line(results):
-        console.print(text(f"* {one_line(line, MAX_PROSE)}"), soft_wrap=True)
     colour = VERDICT_COLOURS[results.verdict]
     console.print(Text(f"{results.verdict.upper()}: {headline(results)}", f"bold {colour}"), soft_wrap=True)
+
+
+def _explanations(results: Results, rows: list[ModelResult]) -> Iterator[tuple[str, str]]:
+    """Each line with its style. One broken set-up is told once, and not for every model."""
+    groups = [finding.rows for finding in findings(results) if finding.outcome == "unjudged"]
+    groups += [group for _, group in skipped_by_reason(results)]
+    others = {id(group[0]): len(group) - 1 for group in groups}
+    repeats = {id(row) for group in groups for row in group[1:]}
+    for row in rows:
+        if id(row) not in repeats and (lines := _explanation(row)):
+            more = f" and {others[id(row)]:,} more" if others.get(id(row)) else ""
+            yield f"* {one_line(row.name)}{more}", "bold"
+            yield from ((f"  {line}", "") for line in lines)
 
 
 def _coverage_line(results: Results) -> str:

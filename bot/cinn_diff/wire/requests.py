@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
+from ..core.code.diff import Compiled
 from ..core.graphs.cut import Piece
 from ..core.judge.compare import Tolerance
 from ..core.judge.runs import Engagement, Jitter
@@ -169,3 +170,16 @@ class TimeSteps(Request[float]):
     """Answered with the seconds a step of the loaded workload takes."""
 
     steps: int
+
+
+@dataclass(frozen=True)
+class Compile(Request[Compiled]):
+    """Asks for the code that a pipeline makes of a piece, and for a digest of its results."""
+
+    workload: Workload
+    run: bool = True
+
+
+@dataclass(frozen=True)
+class DigestPaddle(Request[bytes]):
+    """Answered alike by two installations of one build, and by no two builds."""

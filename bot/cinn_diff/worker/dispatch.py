@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import gc
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 from ..wire import requests
 from ..wire.capture_request import Capture
 from . import device
+
+FIRST_STAGE: dict[type, requests.Stage] = {Capture: "capture", requests.TryTest: "compile"}
 
 
 class Dispatcher:
@@ -31,46 +34,30 @@ class Dispatcher:
 
     def _serve(self, request: requests.Request[Any]) -> object:
         """Each request's class says the type of its answer."""
-        match request:
-            case requests.Identify():
-                return device.identify()
-            case requests.MemoryInUse():
-                return device.memory_in_use()
-            case requests.CheckPipeline(pipeline):
-                from .pipelines.build import build_class
+        replayer, enter = self._replayer, self._enter
+        if stage := FIRST_STAGE.get(type(request)):
+            enter(stage)
+        servers: dict[type, Callable[[Any], object]] = {
+            requests.Identify: lambda _: device.identify(),
+            requests.MemoryInUse: lambda _: device.memory_in_use(),
+            requests.CheckPipeline: lambda it: (
+                _module("pipelines.build").build_class(it.pipeline).require(it.pipeline)
+            ),
+            Capture: lambda it: _module("capture").capture(it),
+            requests.ListRules: lambda _: _module("cases.rules").ops_with_rules(),
+            requests.BuildCases: lambda it: _module("cases.building").build_cases(it, enter),
+            requests.Replay: replayer.replay,
+            requests.RecordDraws: lambda it: replayer.record_draws(it.workload),
+            requests.OpsToPython: lambda it: _module("ops_to_python").ops_to_python(it),
+            requests.TryTest: lambda it: _module("try_test").try_test(it),
+            requests.StartTiming: lambda it: replayer.start_timing(it.workload),
+            requests.TimeSteps: lambda it: replayer.time_steps(it.steps),
+            requests.Compile: lambda it: _module("compiled_code").compile_piece(it, replayer, enter),
+            requests.DigestPaddle: lambda _: _module("compiled_code").digest_paddle(),
+        }
+        return servers[type(request)](request)
 
-                build_class(pipeline).require(pipeline)
-                return None
-            case Capture():
-                from .capture import capture
 
-                self._enter("capture")
-                capture(request)
-                return None
-            case requests.ListRules():
-                from .cases.rules import ops_with_rules
-
-                return ops_with_rules()
-            case requests.BuildCases():
-                from .cases.building import build_cases
-
-                build_cases(request, self._enter)
-                return None
-            case requests.Replay():
-                return self._replayer.replay(request)
-            case requests.RecordDraws(workload):
-                return self._replayer.record_draws(workload)
-            case requests.OpsToPython():
-                from .ops_to_python import ops_to_python
-
-                return ops_to_python(request)
-            case requests.TryTest():
-                from .try_test import try_test
-
-                self._enter("compile")
-                return try_test(request)
-            case requests.StartTiming(workload):
-                return self._replayer.start_timing(workload)
-            case requests.TimeSteps(steps):
-                return self._replayer.time_steps(steps)
-        raise TypeError(f"There is no such request: {request!r}")
+def _module(name: str) -> Any:
+    """Imported when it is needed, since a reproducer carries only some of them."""
+    return importlib.import_module(f".{name}", __package__)

@@ -54,7 +54,7 @@ class PackCheck:
 def check_pack(sets: Sequence[tuple[Prober, Original]], outputs: Sequence[Sequence[int]]) -> PackCheck:
     """`sets` has an entry for each set of data, and `outputs` one for each part."""
     cutter = sets[0][0].cutter
-    whole, found = cutter.whole(), PackCheck([_part(cutter, values) for values in outputs])
+    whole, found = cutter.whole(), PackCheck([part_of(cutter, values) for values in outputs])
     hiding = hiding_nodes(cutter, cutter.nodes, whole.outputs)
     exposed = [node for part in found.parts if part.nodes & hiding for node in part.nodes - hiding]
     for prober, original in sets:
@@ -100,7 +100,7 @@ def _compare(
         )
 
 
-def _part(cutter: Cutter, outputs: Sequence[int]) -> Part:
+def part_of(cutter: Cutter, outputs: Sequence[int]) -> Part:
     part, pending = Part(set(), set(outputs)), [cutter.owner(value) for value in outputs]
     while pending:
         if (node := pending.pop()) is not None and node not in part.nodes:

@@ -12,11 +12,12 @@ from dataclasses import replace
 from typing import Literal
 
 from ..faults.key import greatest, key_of
+from ..faults.triage import ranked
 from ..judge.compare import Comparison, tolerance_used
 from ..judge.judgement import Judgement
 from ..pipelines import PIPELINES
 from ..results import CaseCounts, Fault, ModelResult, Series, SetAside, Status, status_of
-from .model_row import RowEvidence, Standing, build_rows, decide
+from .model_row import RowEvidence, Standing, decide, located_faults, row_on_base, with_new_errors
 
 # Past this share, the cases that were set aside say that something else is wrong.
 MOST_SET_ASIDE = 0.5
@@ -45,14 +46,15 @@ def breaks_the_baseline(judgement: Judgement) -> bool:
 
 def faults_of(evidence: RowEvidence) -> list[Fault]:
     """Of a failing case. If it fails for more than what was located, that is a fault too."""
-    (row,) = build_rows([evidence])
-    faults = [replace(fault, occurrences=1, layer=None, source=None) for fault in row.faults]
+    faults = [replace(fault, occurrences=1, layer=None, source=None) for fault in located_faults(evidence)]
     for call in evidence.calls:
         explained = call.findings.rest_passes and call.judgement.status != "unstable"
         located = all(found.fault.op for found in call.findings.located)
         if call.standing >= Standing.UNJUDGED and located and not (explained or evidence.is_excused_whole):
             message = " ".join([call.judgement.message or "", *call.findings.notes]).strip()
-            faults.append(Fault(None, None, [], message=message, minimal=False, on_base=row.on_base))
+            faults.append(
+                Fault(None, None, [], message=message, minimal=False, on_base=row_on_base(evidence))
+            )
     return faults
 
 
@@ -71,8 +73,8 @@ def told_once(fault: Fault) -> Hashable:
     return key_of(fault), fault.known_reason, fault.on_base
 
 
-def case_size(lines: Sequence[str]) -> tuple[int, int, Sequence[str]]:
-    return len(lines), sum(map(len, lines)), lines
+def case_size(fault: Fault) -> tuple[int, int, list[str]]:
+    return len(fault.case), fault.case_elements, fault.case
 
 
 def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
@@ -100,6 +102,7 @@ def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
         max_abs_error=greatest(*(part.max_abs_error for part in parts)),
         max_rel_error=greatest(*(part.max_rel_error for part in parts)),
         tolerance_used=greatest(*(part.tolerance_used for part in parts)),
+        mended=_distinct(fault for part in parts for fault in part.mended),
         probes=sum(part.probes for part in parts),
         tensors=sum(part.tensors or 0 for part in parts),
         rewrites=sum(part.rewrites or 0 for part in parts),
@@ -128,7 +131,7 @@ def settle(row: ModelResult, unseen_known: Sequence[str] = ()) -> ModelResult:
         known = first.known_reason is not None
         halted = [row.cases.halted] if row.cases and row.cases.halted else []
         return replace(
-            row,
+            with_new_errors(row),
             status=status,
             known=known,
             notes=list(dict.fromkeys([*row.notes, *halted])),
@@ -171,21 +174,19 @@ def _objection(row: ModelResult) -> tuple[Status, str] | None:
 
 
 def _distinct(faults: Iterable[Fault]) -> list[Fault]:
-    """Each with its smallest case. What the change broke comes first, and known failures last."""
+    """Each with its smallest case."""
     found: dict[Hashable, Fault] = {}
     for fault in faults:
         if earlier := found.get(told_once(fault)):
             fault = replace(
-                min(earlier, fault, key=lambda it: (not it.paths, case_size(it.case))),
+                min(earlier, fault, key=lambda it: (not it.paths, case_size(it))),
                 occurrences=earlier.occurrences + fault.occurrences,
                 case_labels=list(dict.fromkeys([*earlier.case_labels, *fault.case_labels])),
+                edge=earlier.edge or fault.edge,
                 largest_error=greatest(earlier.largest_error, fault.largest_error),
             )
         found[told_once(fault)] = fault
-    return sorted(
-        found.values(),
-        key=lambda fault: (fault.known_reason is not None, fault.on_base == "fail", fault.op is None),
-    )
+    return ranked(sorted(found.values(), key=lambda it: (-(it.largest_error or 0), repr(key_of(it)))))
 
 
 def _joined_series(counts: Iterable[CaseCounts]) -> dict[str, Series]:

@@ -6,14 +6,17 @@ were gathered, the diagnoses of its faults, the same row on the base branch's Pa
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Literal
 
 from ..faults.key import greatest, key_of
 from ..faults.known_failures import KnownFault, entry_for
+from ..faults.triage import ranked
 from ..judge.compare import tolerance_used
 from ..judge.judgement import Judgement, lack_of_evidence
 from ..judge.runs import Failure
@@ -97,6 +100,7 @@ class Diagnosis:
     test: str | None = None
     code: Code | None = None
     side: SideEvidence = field(default_factory=SideEvidence)
+    code_diff: list[str] | None = None
     notes: tuple[str, ...] = ()
 
     def applied_to(self, fault: Fault) -> Fault:
@@ -112,6 +116,7 @@ class Diagnosis:
             code=self.code,
             wrong_side=self.side.wrong,
             side_evidence=self.side.sentence,
+            code_diff=self.code_diff,
         )
 
 
@@ -244,7 +249,9 @@ def build_rows(sizes: Sequence[RowEvidence]) -> list[ModelResult]:
     seen = {located.known for evidence in sizes for located in evidence.located}
     all_pass = all(decide(evidence).passes for evidence in sizes)
     return [
-        _build_row(evidence, [it.op for it in evidence.spec.known if all_pass and it not in seen])
+        with_new_errors(
+            _build_row(evidence, [it.op for it in evidence.spec.known if all_pass and it not in seen])
+        )
         for evidence in sizes
     ]
 
@@ -267,6 +274,32 @@ def base_faults_as_known(base: RowEvidence) -> list[KnownFault]:
     return entries
 
 
+def with_new_errors(row: ModelResult) -> ModelResult:
+    """Beside old faults, the errors that a row gives are those of its new ones."""
+    new = [fault for fault in row.faults if fault.on_base == "pass"]
+    if not (new and any(fault.on_base == "fail" for fault in row.faults)):
+        return row
+    pairs = (it for fault in new if fault.mismatch for it in fault.mismatch.worst)
+    errors = (abs(_number(it.candidate) - _number(it.baseline)) for it in pairs)
+    return replace(
+        row, max_abs_error=greatest(*filter(math.isfinite, errors)), max_rel_error=None, tolerance_used=None
+    )
+
+
+def _number(text: str) -> complex:
+    with suppress(ValueError):
+        return complex(text)
+    return text == "True"
+
+
+def _mended(evidence: RowEvidence, faults: Sequence[Fault]) -> list[Fault]:
+    """Only where the row was judged to its end."""
+    if not evidence.base or not (evidence.all_located or decide(evidence).passes) or evidence.is_as_on_base:
+        return []
+    old = (found.fault for found in evidence.base.located if found.fault.op)
+    return [it for it in old if not any(key_of(it)[:2] == key_of(fault)[:2] for fault in faults)]
+
+
 def unjudged_row(spec: RowSpec, status: Literal["error", "missing", "skipped"], message: str) -> ModelResult:
     """For a row that the run did not get to, lost or left out."""
     return ModelResult(
@@ -282,7 +315,7 @@ def unjudged_row(spec: RowSpec, status: Literal["error", "missing", "skipped"], 
 
 def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
     spec, calls, decision = evidence.spec, evidence.calls, decide(evidence)
-    judgement, faults = decision.judgement, _faults(evidence)
+    judgement, faults = decision.judgement, ranked(located_faults(evidence))
     own = [call for call in calls if not call.second_set]
     comparisons = [comparison for call in calls for comparison in call.judgement.comparisons]
     # A row that fails for something else than these errors must not look as if it were within tolerance.
@@ -292,7 +325,7 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         judgement.status,
         spec.model,
         known=decision.standing == Standing.KNOWN,
-        on_base=_on_base(evidence),
+        on_base=(faults[0].on_base if faults else None) or row_on_base(evidence),
         max_abs_error=greatest(*(found.max_abs_error for found in comparisons)),
         max_rel_error=greatest(*(found.max_rel_error for found in comparisons)),
         tolerance_used=None if judgement.status in CANDIDATE_WRONG and (used or 0) <= 1 else used,
@@ -317,10 +350,12 @@ def _build_row(evidence: RowEvidence, fixed: Sequence[str]) -> ModelResult:
         fixed_known_failures=list(fixed),
         base_status=decide(evidence.base).judgement.status if evidence.base else None,
         seconds=evidence.seconds,
+        mended=_mended(evidence, faults),
     )
 
 
-def _faults(evidence: RowEvidence) -> list[Fault]:
+def located_faults(evidence: RowEvidence) -> list[Fault]:
+    """In the order of `evidence.located`."""
     located = evidence.located
     excused_whole = evidence.is_excused_whole
     every = [found for call in evidence.calls for found in call.findings.located]
@@ -340,7 +375,7 @@ def _faults(evidence: RowEvidence) -> list[Fault]:
     ]
 
 
-def _on_base(evidence: RowEvidence) -> Literal["pass", "fail"] | None:
+def row_on_base(evidence: RowEvidence) -> Literal["pass", "fail"] | None:
     """For a failing row: how it did on the base branch's Paddle."""
     if not evidence.base or decide(evidence).judgement.status not in CANDIDATE_WRONG:
         return None
@@ -357,7 +392,7 @@ def _fault_on_base(fault: Fault, evidence: RowEvidence) -> Literal["pass", "fail
         it.matches(fault) and it.allows(fault) for it in base_faults_as_known(base)
     ):
         return "fail"
-    return "pass" if _on_base(evidence) == "pass" or (fault.op and base.all_located) else None
+    return "pass" if row_on_base(evidence) == "pass" or (fault.op and base.all_located) else None
 
 
 def _uncompared(calls: Sequence[CallResult]) -> list[str]:
@@ -390,14 +425,21 @@ def _notes(evidence: RowEvidence, decision: Decision) -> list[str]:
     ):
         notes.append("No output is differentiable, so no gradient was compared.")
     notes += [*evidence.notes, *(note for diagnosis in evidence.diagnoses for note in diagnosis.notes)]
-    if evidence.base and decision.judgement.status in CANDIDATE_WRONG and not _on_base(evidence):
+    if evidence.base and decision.judgement.status in CANDIDATE_WRONG and not row_on_base(evidence):
         notes.append(
             f"The base branch's Paddle could not judge it. {decide(evidence.base).judgement.message}"
         )
-    elif evidence.base and any(fault.op and not fault.on_base for fault in _faults(evidence)):
+    elif evidence.base and any(fault.op and not fault.on_base for fault in located_faults(evidence)):
         notes.append("The base branch's Paddle fails too, and not all of its faults could be located.")
     if isinstance(timing, Speed):
-        notes += gates.applied_to(timing, evidence.has_base).unchecked_gates
+        speed = gates.applied_to(timing, evidence.has_base)
+        notes += speed.unchecked_gates
+        notes += [
+            f"Allowed, since the base fails it too: {it}"
+            for it in speed.old_gates
+            if gates.allow_old_failures
+        ]
+        notes += [f"It now meets {gate}, which the base does not." for gate in speed.fixed_gates]
     elif timing and decision.passes:
         notes.append(f"Its speed could not be measured: {timing.failure.message}")
     return notes

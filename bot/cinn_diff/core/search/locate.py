@@ -118,6 +118,10 @@ class Locator:
         if self.has_time() and (seen := confirmed_place(self._patterns, self.prober, suspects, evidence)):
             pattern, nodes = seen
             return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)
+        # In a small program, an op that is known to fail is worth a probe before any search.
+        known_ops = {entry.op for entry in self.known if self._most_new == math.inf}
+        hints = ([node] for node in suspects if self.cutter.graph.ops[node].name in known_ops)
+        suspects = next((it for it in hints if self.prober.probe(it).kind == evidence.kind), suspects)
         shrunk = shrink(self.cutter, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
         nodes = shrunk.nodes
         if not shrunk.finished or (probe := self.prober.probe(nodes)).kind != evidence.kind:

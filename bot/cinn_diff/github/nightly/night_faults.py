@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ...core.faults import key as keys
+from ...core.faults.triage import rank
 from ...core.results import CANDIDATE_WRONG, Fault, ModelResult, Results
 from ...report.safe_text import one_line
 from ..rest.facts import NO_ATTEMPT, Attempt
@@ -108,6 +109,8 @@ def compare_nights(before: NightState, commit: str, parts: Mapping[Part, JudgedP
     failing_rows = {(old.key.part, old.key.row) for old in still_open}
     # A search that ran out of time names no op, and has not thereby found another fault.
     fresh = [key for key in shown if key not in seen and (key.op or (key.part, key.row) not in failing_rows)]
+    fresh.sort(key=lambda key: rank(shown[key]))
+    still_open.sort(key=lambda old: rank(shown[old.key]) if old.key in shown else (2,))
     return NightChanges([(tracked(key, commit[:7]), shown[key].case) for key in fresh], fixed, still_open)
 
 

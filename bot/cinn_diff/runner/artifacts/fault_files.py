@@ -27,6 +27,7 @@ from ...wire.tensors import append_tensor
 from ..processes.child_process import Child
 from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_client import START_SECONDS
+from ..processes.worker_pool import WorkerPool
 from .one_file_test import TEST_FILES, OneFileTest, write_test
 from .reproduce import EXIT_STATUS, Reproduction
 
@@ -167,7 +168,7 @@ def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolde
 
 def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
     test = write_test(order.runner, order.reproduction, order.located, folder)
-    if order.try_it and not _run(order.runner, order.reproduction, test.path, test.pipeline):
+    if order.try_it and not run_script(order.runner.pool, order.reproduction, test.path, test.pipeline):
         for file in folder.glob(TEST_FILES):
             file.unlink()
         raise CannotJudge("as plain Paddle calls, it did not fail again in a fresh process")
@@ -203,7 +204,7 @@ def write_reproducer(
 
     if (
         shows_fault := not try_it
-        or _run(runner, reproduction, folder / REPRO, Pipeline(STATIC.name)) == EXIT_STATUS["bad"]
+        or run_script(runner.pool, reproduction, folder / REPRO, Pipeline(STATIC.name)) == EXIT_STATUS["bad"]
     ):
         for cache in list(data.rglob("__pycache__")):
             shutil.rmtree(cache)
@@ -213,10 +214,8 @@ def write_reproducer(
     return shows_fault
 
 
-def _run(
-    runner: WorkerPieceRunner, reproduction: Reproduction, script: Path, pipeline: Pipeline
-) -> int | None:
-    pool, deadlines = runner.pool, reproduction.setup.deadlines
+def run_script(pool: WorkerPool, reproduction: Reproduction, script: Path, pipeline: Pipeline) -> int | None:
+    deadlines = reproduction.setup.deadlines
     # The baseline, the candidate and its control each have their own deadlines inside it.
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
     child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), pool.scratch)

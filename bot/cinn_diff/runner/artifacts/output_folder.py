@@ -10,18 +10,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from ...core.code.diff import FILE
 from ...core.errors import CannotJudge
 from ...core.results import Fault, Results
 from ...core.rows.case_row import told_once
 from ...core.rows.coverage import bare_name
 from ...formats.atomic_write import locked_folder, write_atomically
-from ...formats.results_file import write_results
+from ...formats.results_file import read_results, write_results
 from ...report.report_files import write_report_folder
 from ..processes.worker_log import Log
 from .fault_files import IR, REPRO, REPRO_DATA
 from .one_file_test import TEST_FILES
 
-REPORTS = ("results.json", "report.md", "junit.xml")
+REPORTS = ("results.json", "report.md", "junit.xml", FILE)
+FULL_RESULTS = "results.full.json"
 LOG = "worker.log"
 CASE_FILE = "case.py"
 LONGEST_FOLDER_NAME = 48
@@ -42,6 +44,16 @@ def claim_output(out: Path, keep: bool = False) -> Iterator[None]:
         for name in () if keep else REPORTS:
             (out / name).unlink(missing_ok=True)
         yield
+
+
+def keep_full_results(out: Path) -> str | None:
+    """For a partial run, which is about to replace them. Gives the sentence that says where they went."""
+    with suppress(CannotJudge):
+        if not read_results(out / "results.json").partial:
+            (out / "results.json").replace(out / FULL_RESULTS)
+    if (out / FULL_RESULTS).exists():
+        return f"This run is partial. The results of the last full one are kept as {FULL_RESULTS}."
+    return None
 
 
 def write_reports(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:

@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from ...cases.case import Case
-from ...cases.printing import DATA_FILE, input_name, model_file
+from ...cases.case import BuiltCase, Case
+from ...cases.edges import find_edge
+from ...cases.plans import Plan
+from ...cases.printing import DATA_FILE, case_lines, input_name, model_file
+from ...cases.schedule_plans import SchedulePlan
 from ...core.faults.key import key_of
 from ...core.faults.known_failures import first_match
 from ...core.judge.runs import Engagement
-from ...core.results import Fault
-from ...core.rows.case_row import faults_of, outcome_of, with_errors
+from ...core.judge.shrink import OutOfTime
+from ...core.results import Fault, status_of
+from ...core.rows.case_row import faults_of, outcome_of, told_once, with_errors
 from ...core.rows.coverage import bare_name
-from ...core.rows.model_row import Diagnosis, RowEvidence
+from ...core.rows.model_row import Diagnosis, RowEvidence, decide, located_faults
 from ...core.search.blame import Blame
 from ...core.search.locate import Located
 from ...formats.atomic_write import write_atomically
 from ..artifacts.fault_files import FaultFolders, whole_or_absent
 from ..artifacts.output_folder import CASE_FILE, fault_folder, row_folder
 from ..checking.call_check import Search
+from ..checking.code_check import slice_diff
 from ..checking.job import Job
 from ..checking.model_check import capturing
 from ..checking.row_check import RowCheck
 from ..processes.worker_pool import WorkerPool
+from .building import build_cases
 from .packs import Entry, as_model
 from .shared_row import SharedRow
 
@@ -37,6 +43,8 @@ from .shared_row import SharedRow
 class Alone:
     row: SharedRow
     job: Job
+    # Whether a fault gets its guilty pass, its wrong side and its files.
+    diagnoses: Callable[[Fault], bool] = lambda fault: True
 
     def check(self, entry: Entry) -> tuple[RowEvidence, list[Fault]]:
         """A case that passes or fails is added to the row. Any other is left to the caller."""
@@ -66,10 +74,50 @@ class Alone:
             faults = [self.in_cases(Fault(None, None, [], message=seen, minimal=False), entries)]
         self.row.add(self.row.part(probes=evidence.probes).with_faults(faults))
 
+    def built_on(self, pool: WorkerPool, plan: Plan) -> Entry | None:
+        built = build_cases([plan], self.row.task, pool)
+        return Entry(plan, built[0]) if isinstance(built, list) and isinstance(built[0], BuiltCase) else None
+
+    def shrink_in_size(self, entry: Entry, fault: Fault) -> None:
+        """Gives a new fault of a schedule case its edge, and the case at that edge."""
+        budget, pool = self.job.plan.budget, self.job.pool
+        has_edge = any(it.edge and told_once(it) == told_once(fault) for it in self.row.row.faults)
+        if not isinstance(entry.plan, SchedulePlan) or not fault.op or fault.known_reason or has_edge:
+            return
+
+        def fails(plan: Plan) -> bool:
+            if not budget.has_time():
+                raise OutOfTime
+            other = self.built_on(pool, plan)
+            return bool(
+                other and decide(self.judged_on(pool, other)).judgement.status == status_of(fault.symptom)
+            )
+
+        with suppress(OutOfTime):
+            with budget.spending():
+                plan, edge = find_edge(entry.plan, entry.built.case, fails)
+            found = []
+            if plan != entry.plan and (smallest := self.built_on(pool, plan)):
+                with self._examined([smallest]) as checked:
+                    found = [
+                        it for it in self._faults([smallest], checked) if told_once(it) == told_once(fault)
+                    ]
+            # It is no case of the row's own, so it adds to no count.
+            self.row.add(
+                self.row.part().with_faults(
+                    [replace([*found, fault][0], edge=edge, occurrences=0, case_labels=[])]
+                )
+            )
+
     def in_cases(self, fault: Fault, entries: Sequence[Entry]) -> Fault:
         label = entries[0].label + (f" in a pack of {len(entries)}" if entries[1:] else "")
-        lines = [line for entry in entries for line in entry.lines]
-        return replace(fault, case=lines, case_label=label, case_labels=[entry.label for entry in entries])
+        return replace(
+            fault,
+            case=[line for entry in entries for line in case_lines(entry.built.case, fault.second_set)],
+            case_label=label,
+            case_labels=[entry.label for entry in entries],
+            case_elements=sum(entry.built.case.elements for entry in entries),
+        )
 
     def named(self, fault: Fault, entry: Entry, op: str | None) -> Fault:
         """For a fault whose op was found without a search, which would have looked it up."""
@@ -105,7 +153,9 @@ class Alone:
         self, entries: Sequence[Entry], checked: RowCheck, own: Collection[Fault] = ()
     ) -> list[Fault]:
         evidence, located = checked.evidence, checked.evidence.located
-        blames = [None if evidence.is_excused_whole else self._blame(checked, found) for found in located]
+        wanted = [not evidence.is_excused_whole and self.diagnoses(it) for it in located_faults(evidence)]
+        pairs = zip(located, wanted, strict=True)
+        blames = [None if evidence.is_excused_whole else self._blame(checked, *pair) for pair in pairs]
         evidence.diagnoses = [Diagnosis(blamed or Blame()) for blamed in blames]
         faults = []
         for place, fault in enumerate(faults_of(evidence)):
@@ -114,7 +164,7 @@ class Alone:
             if place < len(located) and not located[place].nodes and not entries[1:]:
                 fault = self.named(fault, entries[0], self.first_op_to_differ(entries[0]))
             fault = self.in_cases(fault, entries)
-            if place < len(located) and not evidence.is_excused_whole and self._is_smallest(fault):
+            if place < len(located) and wanted[place] and self._is_smallest(fault):
                 evidence.diagnoses[place] = self._diagnose(
                     entries, checked, located[place], blames[place], fault
                 )
@@ -122,11 +172,11 @@ class Alone:
             faults.append(fault)
         return faults
 
-    def _blame(self, checked: RowCheck, located: Located) -> Blame | None:
+    def _blame(self, checked: RowCheck, located: Located, wanted: bool) -> Blame | None:
         pattern = located.pattern
-        blamed = (self.row.patterns.get(pattern) if pattern else None) or checked.blame(
-            located, self.job.plan.budget
-        )
+        blamed = self.row.patterns.get(pattern) if pattern else None
+        if blamed is None:
+            blamed = checked.blame(located, self.job.plan.budget) if wanted else Blame()
         if pattern and blamed:
             self.row.learn(pattern, blamed)
         return blamed
@@ -152,6 +202,9 @@ class Alone:
         out, folder = self.job.plan.out, self._folder(fault)
         # Trying a reproducer starts several processes, which costs as much as a few hundred cases.
         diagnosis = checked.diagnose(located, blamed, FaultFolders(out, folder), try_it=False)
+        diagnosis = replace(
+            diagnosis, code_diff=slice_diff(checked, located) if fault.on_base == "pass" else None
+        )
         if len(entries) == 1:
             with suppress(OSError), whole_or_absent(folder / CASE_FILE, folder / DATA_FILE):
                 written = write_case(entries[0].built.case, entries[0].label, fault.second_set, folder)

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from ...cases.case import BuiltCase, NoSuchFunction, Rejected
 from ...cases.plans import Plan
+from ...cases.schedule_plans import SchedulePlan
 from ...cases.traced import names_of
 from ...core.judge.compare import tolerance_used
 from ...core.judge.judgement import LOST_IN_NOISE, NO_GRADIENT, NOTHING_COMPARED, Judgement
@@ -20,7 +23,8 @@ from ...core.judge.runs import Failure
 from ...core.judge.shrink import drop_unneeded
 from ...core.names import without_numbers
 from ...core.results import SKIPPED, Fault, SetAside
-from ...core.rows.case_row import breaks_the_baseline, case_size, outcome_of, with_errors
+from ...core.rows.case_row import breaks_the_baseline, outcome_of, with_errors
+from ...core.rows.coverage import bare_name
 from ...core.rows.model_row import RowEvidence, decide
 from ..artifacts.output_folder import keep_log, row_folder
 from ..checking.job import Done, Job
@@ -53,11 +57,12 @@ def check_batch(row: SharedRow, job: Job, plans: Sequence[Plan]) -> Done:
     """Its results go into `row` as they are found, so that an interruption keeps them."""
     start = time.monotonic()
     job.start(BATCH_WEIGHT)
-    batch = _Batch(row, job)
+    batch = _Batch(row, job, lambda fault: row.task.diagnoses_known or fault.known_reason is None)
     with job.turns.together():
         environment = identify(row.task, job.pool)
         try:
             batch.check(plans)
+            _find_mended(batch)
         except Halt as halt:
             status, failure = halt.judgement.status, halt.judgement.failure
             row.halt(status, str(halt.judgement.message), failure.log if failure else None)
@@ -68,10 +73,25 @@ def check_batch(row: SharedRow, job: Job, plans: Sequence[Plan]) -> Done:
     return Done([], environment, base_environment)
 
 
+def _find_mended(batch: _Batch) -> None:
+    """Runs on the base the cases that pass, if the change did anything to one of their ops."""
+    job, row = batch.job, batch.row
+    plans = [
+        it.plan for it in batch.passed if not job.plan.moved_ops.isdisjoint(map(bare_name, it.built.ops))
+    ]
+    if job.base_pool and plans:
+        on_base = SharedRow(replace(row.task, known_failures=()), row.supply)
+        # Whatever goes wrong there is no concern of this row.
+        with suppress(Halt):
+            _Batch(on_base, Job(job.plan, job.base_pool, None, job.turns), lambda _: False).check(plans)
+        row.add(row.part(mended=[fault for fault in on_base.row.faults if fault.op]))
+
+
 class _Batch:
-    def __init__(self, row: SharedRow, job: Job) -> None:
+    def __init__(self, row: SharedRow, job: Job, diagnoses: Callable[[Fault], bool]) -> None:
         self.row, self.job, self.task = row, job, row.task
-        self.alone = Alone(row, job)
+        self.alone = Alone(row, job, diagnoses)
+        self.passed: list[Entry] = []
         self.judged: dict[Entry, tuple[RowEvidence, list[Fault]]] = {}
 
     def check(self, plans: Sequence[Plan]) -> None:
@@ -101,7 +121,12 @@ class _Batch:
 
     def _settle(self, entries: Sequence[Entry]) -> None:
         """Gives each case its result."""
-        risky = [entry for entry in entries if self.row.quarantines(entry.names, entry.built)]
+        # CINN would fuse a schedule case with its neighbours, and so choose another schedule.
+        risky = [
+            it
+            for it in entries
+            if isinstance(it.plan, SchedulePlan) or self.row.quarantines(it.names, it.built)
+        ]
         if len(entries) < 2 or risky:
             self._check_alone(risky or entries)
             return self._settle(self._unjudged(entries)) if risky else None
@@ -128,6 +153,7 @@ class _Batch:
         part = self.row.part(counts, rewrites=engagement.rewrites, notes=list(engagement.notes))
         part = with_errors(part, [found for entry in proven for found in parts[entry].comparisons])
         self.row.add(part, exercised(proven, engagement), [entry.label for entry in proven])
+        self.passed += proven
         self._check_alone([entry for entry in entries if entry not in proven])
         for entry in (entry for entry in entries if parts[entry].error):
             evidence = self.judged[entry][0]
@@ -191,14 +217,18 @@ class _Batch:
 
     def _check_alone(self, entries: Sequence[Entry]) -> None:
         # The smallest first, since each smaller case of a fault has its files written anew.
-        for entry in sorted(entries, key=lambda entry: case_size(entry.lines)):
+        for entry in sorted(entries, key=lambda entry: entry.size):
             self.judged[entry] = self.alone.check(entry)
-            evidence = self.judged[entry][0]
+            evidence, faults = self.judged[entry]
+            for fault in faults[:1]:
+                self.alone.shrink_in_size(entry, fault)
             outcome, judgement = outcome_of(evidence), decide(evidence).judgement
             reason = REASONS.get(str(judgement.message)) or without_numbers(str(judgement.message))
             if judgement.against_original:
                 reason = f"{self.task.model.baseline} disagrees with eager mode"
-            if outcome == "set aside":
+            if outcome == "passed":
+                self.passed.append(entry)
+            elif outcome == "set aside":
                 self._set_aside(entry.plan, reason, breaks_the_baseline(judgement), entry, judgement)
             elif outcome == "unjudged" and judgement.failure and judgement.failure.kind == "memory":
                 self._count_aside(entry.plan, reason, problem=f"{entry.label}: {judgement.message}")
@@ -215,12 +245,7 @@ class _Batch:
     ) -> None:
         """Unless it passes on the base's Paddle. Then the change has broken the reference itself."""
         base = self.job.base_pool
-        built = build_cases([plan], self.task, base) if base else []
-        old = (
-            Entry(plan, built[0])
-            if isinstance(built, list) and built and isinstance(built[0], BuiltCase)
-            else None
-        )
+        old = self.alone.built_on(base, plan) if base else None
         if not (base and old and outcome_of(self.alone.judged_on(base, old)) == "passed"):
             return self._count_aside(plan, reason, broken)
         mismatch = judgement.against_original if judgement else None

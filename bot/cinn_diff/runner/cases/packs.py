@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from ...cases.case import BuiltCase
 from ...cases.plans import Plan
-from ...cases.printing import case_lines
 from ...cases.traced import names_of
+from ...core.graphs.graph import Graph
 from ...core.judge.pack_check import PackCheck, check_pack
 from ..checking.call_check import CallCheck
 from ..checking.model_check import capturing
@@ -36,8 +36,10 @@ class Entry:
         return names_of(self.plan)
 
     @property
-    def lines(self) -> list[str]:
-        return case_lines(self.built.case)
+    def size(self) -> tuple[int, int]:
+        """In the order of `case_size`."""
+        case = self.built.case
+        return len(case.inputs) + len(case.steps), case.elements
 
 
 def as_model(task: Task, entries: Sequence[Entry]) -> Task:
@@ -99,7 +101,10 @@ def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[P
         if not call or (call.call.note and call.call.reference) or call.graph.is_random:
             yield None
             return
-        values = iter(call.graph.outputs)
-        outputs = [list(itertools.islice(values, len(entry.built.case.outputs))) for entry in entries]
         sets = [(each.prober, each.original) for each in (call, call.second_set) if each]
-        yield Pack(entries, call, check_pack(sets, outputs))
+        yield Pack(entries, call, check_pack(sets, outputs_by_case(entries, call.graph)))
+
+
+def outputs_by_case(entries: Sequence[Entry], graph: Graph) -> list[list[int]]:
+    values = iter(graph.outputs)
+    return [list(itertools.islice(values, len(entry.built.case.outputs))) for entry in entries]

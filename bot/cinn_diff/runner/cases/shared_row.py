@@ -123,7 +123,7 @@ class SharedRow:
         """Keeps the smallest case of each fault. Gives the one that loses: this, an earlier one or none."""
         with self._lock:
             earlier = self._shown.get(told_once(fault))
-            if earlier and case_size(earlier.case) <= case_size(fault.case):
+            if earlier and case_size(earlier) <= case_size(fault):
                 return fault
             self._shown[told_once(fault)] = fault
             return earlier

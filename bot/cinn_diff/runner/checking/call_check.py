@@ -98,8 +98,12 @@ class CallCheck:
             return Judgement("pass", notes=[f"The second set of data was dropped: {why}"])
         return judgement
 
+    def expect(self, patterns: Collection[Pattern]) -> None:
+        """A crash that one of them has shown is not repeated to see whether it comes again."""
+        self.runner.is_expected = partial(has_failed_before, patterns, self.cutter)
+
     def result(self, search: Search) -> CallResult:
-        self.runner.is_expected = partial(has_failed_before, search.patterns, self.cutter)
+        self.expect(search.patterns)
         judgement, findings, values = self.judgement, self._findings(search), self.graph.values
         notes = list(self.replay.notes)
         if lists := [self.graph.name(value) for value in self.graph.outputs if not values[value].dtype]:

@@ -10,8 +10,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
+from ...core.code.diff import ProgramDiff
 from ...core.results import Environment, ModelResult
 from ...core.rows.coverage import exercised_ops
 from ...core.rows.model_row import (
@@ -19,15 +21,18 @@ from ...core.rows.model_row import (
     build_rows,
     can_be_timed,
     fails_alike,
+    located_faults,
 )
 from ..artifacts.fault_files import FaultFolders, SharedFiles
 from ..artifacts.output_folder import clear_row_folder, keep_log, row_folder
+from ..planning.file_digests import digest_of_files
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.devices import Turns
 from ..processes.worker_log import Log
 from ..processes.worker_pool import WorkerPool, open_pool
 from .call_check import Search
+from .code_check import base_cache, compare_rows, slice_diff
 from .model_check import capturing, identify
 from .row_check import RowCheck
 from .timing import time_row
@@ -46,6 +51,8 @@ class RunPlan:
     base_python: str | None = None
     # Also rerun the rows that pass on the base, to find what was fixed since.
     base_for_all: bool = False
+    # The ops whose compiled code or results are not the base's.
+    moved_ops: frozenset[str] = frozenset()
     # Told of each compile of the candidate, with how many the task has had.
     on_compile: Callable[[Task, int], None] = lambda task, count: None
     shared: SharedFiles = field(default_factory=SharedFiles)
@@ -59,6 +66,7 @@ class Done:
     out_of_memory: bool = False
     # The ops that were in a compared graph, by their bare names.
     exercised: set[str] = field(default_factory=set)
+    diffs: list[ProgramDiff] = field(default_factory=list)
 
 
 class Job:
@@ -87,15 +95,15 @@ class Job:
                     self.examining(task, Search(plan.budget), plan.base_for_all)
                 )
                 for row, folder in zip(head, folders, strict=True):
-                    files = FaultFolders(plan.out, folder, plan.shared)
-                    row.evidence.diagnoses = [
-                        row.diagnose(located, row.blame(located, plan.budget), files)
-                        for located in ([] if row.evidence.is_excused_whole else row.evidence.located)
-                    ]
+                    self._diagnose(row, FaultFolders(plan.out, folder, plan.shared))
+                base_pool = self.base_pool
+                on_base = cache(
+                    lambda: base or (captures.enter_context(capturing(task, base_pool)) if base_pool else [])
+                )
+                diffs = self._compare_code(task, head, on_base)
                 timed = [task.model.speed.enabled and can_be_timed(row.evidence) for row in head]
-                if self.base_pool and any(timed) and not base:
-                    base = captures.enter_context(capturing(task, self.base_pool))
-                base_environment = identify(task, self.base_pool) if self.base_pool and base else None
+                base = on_base() if any(timed) else []
+                base_environment = identify(task, base_pool) if base_pool else None
             for place in itertools.compress(itertools.count(), timed):
                 with self.turns.alone():
                     head[place].evidence.timing = time_row(
@@ -111,6 +119,7 @@ class Job:
             base_environment,
             any(e.out_of_memory for e in evidence),
             exercised,
+            diffs,
         )
 
     @contextmanager
@@ -128,11 +137,43 @@ class Job:
                 base = captures.enter_context(capturing(task, self.base_pool))
                 for row, on_base in zip(head, base, strict=True):
                     on_base.gather(only_judge)
-                    row.evidence.base = on_base.evidence
+                    row.base, row.evidence.base = on_base, on_base.evidence
                     row.evidence.is_as_on_base = fails_alike(row.evidence, on_base.evidence)
                     if row.evidence.is_wrong and not row.evidence.is_excused_whole:
                         _search_both(row, on_base, search)
+                    elif on_base.evidence.is_wrong and not row.evidence.is_wrong:
+                        on_base.gather(search)
             yield head, base
+
+    def _diagnose(self, row: RowCheck, folders: FaultFolders) -> None:
+        evidence = row.evidence
+        pairs = (
+            [] if evidence.is_excused_whole else zip(evidence.located, located_faults(evidence), strict=True)
+        )
+        evidence.diagnoses = [
+            replace(
+                row.diagnose(located, row.blame(located, self.plan.budget), folders),
+                code_diff=slice_diff(row, located) if fault.on_base == "pass" else None,
+            )
+            for located, fault in pairs
+        ]
+
+    def _compare_code(
+        self, task: Task, head: list[RowCheck], base: Callable[[], list[RowCheck]]
+    ) -> list[ProgramDiff]:
+        """A row that passes with other code and other results than the base's may have been mended."""
+        if not self.base_pool:
+            return []
+        identity = task.model.model_dump_json(exclude={"known_failure", "skip"}), digest_of_files(task)
+        diffs = compare_rows(
+            task, head, base, base_cache(task, task.candidate, self.base_pool, task.rows, *identity)
+        )
+        moved = {it.label for it in diffs if it.code_changed and it.results_changed}
+        for place, row in enumerate(head):
+            if row.evidence.spec.name in moved and not row.base:
+                base()[place].gather(Search(self.plan.budget))
+                row.evidence.base = base()[place].evidence
+        return diffs
 
     def start(self, weight: int = 1) -> None:
         """Comes before each task. It opens a new log, and now and then replaces the workers."""

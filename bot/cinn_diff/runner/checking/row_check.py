@@ -29,6 +29,8 @@ class RowCheck:
     captured: list[CallCheck] = field(default_factory=list)
     # One for each of the evidence's calls.
     checks: list[CallCheck] = field(default_factory=list)
+    # The same row on the base's Paddle, once that is judged.
+    base: RowCheck | None = None
 
     @property
     def calls(self) -> list[Call]:
@@ -51,6 +53,10 @@ class RowCheck:
                 self.evidence.calls.append(each.result(search))
             return _may_go_on(self.evidence.calls[-1], search)
 
+        check.expect(search.patterns)
+        if check.judgement.failure and len(check.cutter.nodes) == 1:
+            # Nothing else can hide behind a lone op's crash, and each one may cost a process.
+            return add(check)
         return (
             add(check)
             and add(check.second_set)

@@ -22,17 +22,18 @@ def file_digests(models: Sequence[ModelConfig], root: Path) -> dict[str, str]:
             digests[model.name] = _digest([root / Path(model.source[1]).expanduser()])
         else:
             digests |= {
-                task.rows[0]: _digest(_files(task)) for task in tasks_for(model, root) if not task.skip
+                task.rows[0]: digest_of_files(task) for task in tasks_for(model, root) if not task.skip
             }
     return digests
 
 
-def _files(task: Task) -> list[Path]:
+def digest_of_files(task: Task) -> str:
     """A file, the files of a folder, or those of an export, which share a stem."""
     target = Path(task.target)
     stem = task.target.removesuffix(".json").removesuffix(".pdiparams")
     found = target.iterdir() if target.is_dir() else map(Path, glob.glob(f"{glob.escape(stem)}.*"))
-    return [*sorted({target, *found}), *([task.root / task.model.inputs] if task.model.inputs else [])]
+    inputs = [task.root / task.model.inputs] if task.model.inputs else []
+    return _digest([*sorted({target, *found}), *inputs] if task.source.is_path else [])
 
 
 def _digest(files: Sequence[Path]) -> str:

@@ -1,44 +1,76 @@
-"""Chooses the models, and the rows of them, that `--models` names."""
+"""Chooses the models, and the rows or the cases of them, that `--models` names."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from ...core.errors import CannotJudge
 from ...core.names import did_you_mean, name_matches
-from ...formats.config import Config
+from ...formats.config import Config, ModelConfig
 from .tasks import Task
 
 
-def choose_models(config: Config, wanted: Sequence[str]) -> dict[str, list[str]]:
-    """For each chosen model, the patterns of its chosen rows; none when they are all chosen."""
-    names = dict.fromkeys(model.name for model in config.models)
-    whole: set[str] = set() if wanted else set(names)
-    chosen: dict[str, list[str]] = {}
+@dataclass
+class Selection:
+    whole: set[str] = field(default_factory=set)
+    # For each pattern that names part of a model: the models that it may be in.
+    parts: dict[str, list[ModelConfig]] = field(default_factory=dict)
+
+    def holds(self, model: ModelConfig) -> bool:
+        return model.name in self.whole or bool(self.patterns(model))
+
+    def patterns(self, model: ModelConfig) -> list[str]:
+        """Those of its chosen rows or cases; none when they are all chosen."""
+        found = (
+            []
+            if model.name in self.whole
+            else [
+                it for it, models in self.parts.items() if any(other.name == model.name for other in models)
+            ]
+        )
+        return [_inside(model, it) for it in found] if model.source_kind.is_cases else found
+
+    def of_rows(self, tasks: Sequence[Task]) -> list[Task]:
+        return [it for it in tasks if it.source.is_cases or _has_row(it, self.patterns(it.model) or ["*"])]
+
+    def require_each_used(
+        self, config: Config, tasks_of: Callable[[ModelConfig, list[str]], list[Task]]
+    ) -> None:
+        for pattern, models in self.parts.items():
+            tasks = [task for model in models for task in tasks_of(model, [_inside(model, pattern)])]
+            if any(task.cases or _has_row(task, [pattern]) for task in tasks):
+                continue
+            if tasks:
+                raise CannotJudge(
+                    f"--models: no row is named {pattern!r}. One that exists is {tasks[0].rows[0]!r}."
+                )
+            names = [model.name for model in config.models]
+            hint = did_you_mean(pattern, names, repr) or f"Its first is {names[0]!r}."
+            raise CannotJudge(
+                f"--models: the config has no model{', op or case' * bool(models)} named {pattern!r}. {hint}"
+            )
+
+
+def choose(config: Config, wanted: Sequence[str]) -> Selection:
+    names = {model.name: model for model in config.models}
+    chosen = Selection(set() if wanted else set(names))
     for entry in wanted:
         listed = [name.strip() for name in entry.split(",") if name.strip()]
         for pattern in listed if listed and entry not in names else [entry]:
-            model = pattern.partition("[")[0]
             if found := [pattern] if pattern in names else [it for it in names if name_matches(it, pattern)]:
-                whole.update(found)
-            elif model in names:
-                chosen.setdefault(model, []).append(pattern)
+                chosen.whole.update(found)
+            elif model := names.get(pattern.partition("[")[0]):
+                chosen.parts[pattern] = [model]
             else:
-                hint = did_you_mean(pattern, names, repr) or f"Its first is {config.models[0].name!r}."
-                raise CannotJudge(f"--models: the config has no model named {pattern!r}. {hint}")
-    return chosen | {name: [] for name in whole}
+                chosen.parts[pattern] = [model for model in config.models if model.source_kind.is_cases]
+    return chosen
 
 
-def choose_tasks(tasks: Sequence[Task], chosen: Mapping[str, Sequence[str]]) -> list[Task]:
-    unused = {(task.model.name, pattern): task for task in tasks for pattern in chosen[task.model.name]}
-    found = []
-    for task in tasks:
-        patterns = chosen[task.model.name]
-        matching = [it for it in patterns if any(name_matches(row, it) for row in task.rows)]
-        if matching or not patterns:
-            found.append(task)
-        for pattern in matching:
-            unused.pop((task.model.name, pattern), None)
-    for (_, pattern), task in unused.items():
-        raise CannotJudge(f"--models: no row is named {pattern!r}. One that exists is {task.rows[0]!r}.")
-    return found
+def _inside(model: ModelConfig, pattern: str) -> str:
+    """`sweep[lerp]` is `lerp` in that model alone."""
+    return pattern[len(model.name) + 1 : -1] if pattern.startswith(f"{model.name}[") else pattern
+
+
+def _has_row(task: Task, patterns: Sequence[str]) -> bool:
+    return any(name_matches(row, pattern) for row in task.rows for pattern in patterns)

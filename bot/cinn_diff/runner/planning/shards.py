@@ -6,10 +6,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ...core.code.diff import join_diffs
 from ...core.errors import CannotJudge
 from ...core.results import ModelResult, Results
 from ...core.rows.case_row import join_shards
-from ...core.rows.coverage import changed_ops_of, join_coverage
+from ...core.rows.coverage import areas_of, changed_ops_of, join_coverage
 from ...formats.config import Config, ModelConfig
 
 
@@ -42,7 +43,8 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
     first = shards[0] if shards else Results([], config_digest=config.digest if config else None)
     configured = {model.name: model for model in config.models} if config else {}
     selected = list(dict.fromkeys(name for shard in shards for name in shard.selected)) or [
-        model.name for model in (config.models_to_run(changed_ops_of(first)) if config else ())
+        model.name
+        for model in (config.models_to_run(changed_ops_of(first), areas_of(first)) if config else ())
     ]
     rows = [row for shard in shards for row in shard.models if not row.cases]
     shares = [row for shard in shards for row in shard.models if row.cases]
@@ -68,6 +70,7 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
         selected=selected,
         notes=list(dict.fromkeys(note for shard in shards for note in shard.notes)),
         seconds=max((shard.seconds for shard in shards), default=0.0),
+        base_diff=join_diffs(shard.base_diff for shard in shards),
         coverage=join_coverage(shard.coverage for shard in shards),
     )
 
@@ -81,7 +84,7 @@ def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
         },
         "options": {tuple(sorted(shard.overrides.items())) for shard in shards},
         "model or calls files": {tuple(sorted(shard.file_digests.items())) for shard in shards},
-        "changes": {str(changed_ops_of(shard)) for shard in shards},
+        "changes": {str((changed_ops_of(shard), areas_of(shard))) for shard in shards},
         "origins": {tuple(sorted(shard.origin.items())) for shard in shards},
     }
     for what, values in agreement.items():

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from ...cases.plans import Plan
 from ...cases.traced import names_of
 from ...core.faults.known_failures import KnownFault, place_in_series
 from ...core.judge.compare import DEFAULT_TOLERANCES, Tolerance
@@ -27,7 +28,7 @@ from ...formats.settings import Timeouts
 from ...formats.sources import SourceKind
 from ..processes.piece_runner import Setup
 from ..processes.worker_client import Deadlines
-from .case_supply import CaseSupply, supply_for
+from .case_supply import CaseSupply, in_batches, supply_for
 
 # Cases take a second or two where no kernel is generated. One that damages the heap can hang.
 CASE_TIMEOUTS = Timeouts(capture=60, compile=30, run=15)
@@ -53,6 +54,8 @@ class Task:
     skip: str | None = None
     # The suite's known failures.
     known_failures: tuple[KnownFault, ...] = ()
+    # False spares its known failures their guilty pass and their files.
+    diagnoses_known: bool = True
     # While some of its cases are checked: the names of each.
     case_names: tuple[tuple[str, ...], ...] = ()
 
@@ -145,13 +148,14 @@ def tasks_for(
     root: Path,
     changed_ops: Sequence[str] | None = None,
     shard: tuple[int, int] | None = None,
+    areas: Sequence[str] = (),
+    only: Sequence[str] = (),
 ) -> list[Task]:
+    """`only` keeps to the cases that these patterns name, by their label or their op."""
     kind, written = model.source_kind, model.source[1]
     target = str(root / os.path.expanduser(written)) if kind.is_path else written
     if kind.is_cases:
-        return _case_tasks(
-            Task(model, root, target, (model.name,), skip=skip_reason(model)), changed_ops, shard
-        )
+        return _with_cases(cases_task(model, root, areas), changed_ops, shard, areas, only)
     samples = _samples(kind, root, os.path.expanduser(written)) if model.is_glob else {}
     if not samples or os.path.exists(target):
         return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=skip_reason(model))]
@@ -170,25 +174,52 @@ def tasks_for(
     ]
 
 
-def _case_tasks(task: Task, changed_ops: Sequence[str] | None, shard: tuple[int, int] | None) -> list[Task]:
-    model, (number, count) = task.model, shard or (1, 1)
-    settled: dict[str, object] = {"mode": "train" if task.may_train else "eval"}
+def cases_task(model: ModelConfig, root: Path, areas: Sequence[str] = ()) -> Task:
+    """With its mode and its deadlines settled, and no cases yet."""
+    task = Task(
+        model, root, str(root / os.path.expanduser(model.source[1])), (model.name,), skip=skip_reason(model)
+    )
+    # Only a backward pass recomputes.
+    recomputes = (
+        "recompute" in areas and model.ops == "changed" and all(it.trains for it in model.pipeline_kinds)
+    )
+    settled: dict[str, object] = {"mode": "train" if task.may_train or recomputes else "eval"}
     if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
         settled["timeout"] = CASE_TIMEOUTS
-    task = replace(task, model=model.model_copy(update=settled))
+    return replace(task, model=model.model_copy(update=settled))
+
+
+def _with_cases(
+    task: Task,
+    changed_ops: Sequence[str] | None,
+    shard: tuple[int, int] | None,
+    areas: Sequence[str],
+    only: Sequence[str],
+) -> list[Task]:
+    model, (number, count) = task.model, shard or (1, 1)
     if task.skip:
         # Every shard shares its cases, but only one may give its row.
         return [task] if number == 1 else []
-    whole = supply_for(model, Path(task.target), changed_ops)
+    whole = supply_for(model, Path(task.target), changed_ops, areas)
     batches = list(whole.batches)
-    share = batches[number - 1 :: count]
-    supply = replace(whole, batches=iter(share), planned=sum(map(len, share)))
+    chosen = [
+        plan for batch in batches for plan in batch if not only or any(is_named(plan, it) for it in only)
+    ]
+    share = list(in_batches(chosen))[number - 1 :: count]
+    supply = replace(whole, batches=iter(share), total=len(chosen), planned=sum(map(len, share)))
     names = [name for batch in batches for plan in batch for name in names_of(plan)]
     drawn = {series: index + 1 for series, index in map(place_in_series, names) if series}
     # The cases of `ops: changed` are others for each change.
     idle = () if model.ops == "changed" else _idle_skips(model, names)
     task = replace(task, cases=supply, drawn=tuple(drawn.items()), idle_skips=idle)
     return [task] if supply.planned or supply.problem else []
+
+
+def is_named(plan: Plan, pattern: str) -> bool:
+    """A label starts with its op or its function, or ends with the op that its graph holds."""
+    first = plan.label.partition(" ")[0]
+    names = (*names_of(plan), first, first.rpartition(".")[2], getattr(plan, "centre", None) or first)
+    return any(name_matches(name, pattern.removeprefix("pd_op.")) for name in names)
 
 
 def _idle_skips(model: ModelConfig, names: Sequence[str]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...cases.plans import GraphPlan
 from ...core.errors import CannotJudge
+from ...core.faults.known_failures import KnownFault
 from ...core.results import Results
 from ...formats.config_file import model_from_keys
 from ..artifacts.output_folder import claim_output
@@ -41,6 +42,8 @@ class ExploreOptions:
     python: str | None = None
     base_python: str | None = None
     jobs: int | None = None
+    # Faults that are not searched again, wherever they were accepted.
+    known: tuple[KnownFault, ...] = ()
     origin: Mapping[str, str] = field(default_factory=dict)
     # Further keys of the model, such as `known_failure` or `timeout`.
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -54,7 +57,13 @@ def explore(options: ExploreOptions, show_progress: ShowProgress) -> Results:
         model = model_from_keys({**options.settings, **keys, "name": NAME, "generated": generated}, NAME)
         assert model.generated
         (task,) = tasks_for(model, Path.cwd())
-        task = replace(task, cases=_supply(options, model.generated.ops))
+        # A graph is none of the rows, cases and places in which a fault was accepted.
+        unscoped = (
+            replace(it, rows=frozenset(), cases=frozenset(), layer=None, places=None, max_error=None)
+            for it in options.known
+        )
+        supply = _supply(options, model.generated.ops)
+        task = replace(task, cases=supply, known_failures=tuple(unscoped), diagnoses_known=False)
         results = Results([], selected=[NAME], origin=dict(options.origin))
         run = RunOptions(out=out, python=options.python, base_python=options.base_python, jobs=options.jobs)
         # The count or the minutes are the budget.

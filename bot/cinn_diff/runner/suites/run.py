@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from ...changes.git import Change
+from ...core.code.diff import FILE, summary_of
 from ...core.errors import CannotJudge
 from ...core.results import ModelResult, Results
 from ...formats.config import Config, ModelConfig
@@ -19,15 +21,16 @@ from ...formats.settings import ToleranceSettings, denied_ops
 from ...report.numbers import count
 from ...report.rendering import load_overrides
 from ...report.terminal import print_summary
-from ..artifacts.output_folder import claim_output, write_reports
+from ..artifacts.output_folder import FULL_RESULTS, claim_output, write_reports
 from ..checking.job import Done, RunPlan
 from ..checking.model_check import missing_paddle
 from ..planning.file_digests import file_digests
 from ..planning.search_budget import SearchBudget
-from ..planning.selection import choose_models, choose_tasks
+from ..planning.selection import choose
 from ..planning.shards import shard_of
 from ..planning.tasks import Task, tasks_for
 from ..processes.stopping import stop_on_signals
+from .aiming import Aim, add_diffs, add_places, aim
 from .earlier_run import Again, require_same_run, rows_to_keep
 from .single_model import find_python
 from .suite import Suite, due_tasks
@@ -58,14 +61,24 @@ class RunOptions:
     notes: tuple[str, ...] = ()
     # The ops that the change under test touches; None when there is no change, as for a release.
     changed_ops: tuple[str, ...] | None = None
+    areas: tuple[str, ...] = ()
+    # By op or pass, its places in the change.
+    places: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Builds on the results that are in `out`.
     again: Again | None = None
+
+    @property
+    def change(self) -> Change | None:
+        places = {name: list(found) for name, found in self.places.items()}
+        return None if self.changed_ops is None else Change(list(self.changed_ops), list(self.areas), places)
 
 
 class Progress(Protocol):
     def start(self, task: Task) -> None: ...
 
     def compiled(self, task: Task, count: int) -> None: ...
+
+    def diffing(self, which: str, done: int, total: int) -> None: ...
 
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None: ...
 
@@ -78,25 +91,38 @@ def run_suite(options: RunOptions, show_progress: ShowProgress) -> Results:
         config = load_config(options.config)
         root = options.config.absolute().parent
         templates = load_overrides(root / config.templates) if config.templates else None
-        chosen, busy = choose_models(config, options.models), config.models_to_run(options.changed_ops)
-        wanted = [model for model in config.models if model.name in chosen]
-        idle = {model.name for model in wanted} - {model.name for model in busy}
-        selected = [_overridden(model, options) for model in wanted if model.name not in idle]
-        models = shard_of(selected, *options.shard) if options.shard else selected
+        chosen = choose(config, options.models)
+        wanted = [_overridden(model, options) for model in config.models if chosen.holds(model)]
+        with show_progress([]) as progress:
+            aimed = aim(wanted, root, options.change, _pythons(options), progress.diffing)
+        ops, areas = (aimed.change.ops, aimed.change.areas) if aimed.change else (None, [])
+        chosen.require_each_used(config, lambda model, only: tasks_for(model, root, ops, None, areas, only))
+        busy = {model.name for model in config.models_to_run(ops, areas)}
+        selected = [model for model in wanted if model.name in busy]
         tasks = [
-            task for model in models for task in tasks_for(model, root, options.changed_ops, options.shard)
+            replace(task, known_failures=known)
+            for known in [tuple(config.known)]
+            for model in (shard_of(selected, *options.shard) if options.shard else selected)
+            for task in chosen.of_rows(
+                tasks_for(model, root, ops, options.shard, areas, chosen.patterns(model))
+            )
         ]
-        known = tuple(config.known)
-        tasks = [replace(task, known_failures=known) for task in choose_tasks(tasks, chosen)]
         if (rows := sum(len(task.rows) for task in tasks)) > MAX_ROWS:
             raise CannotJudge(f"{options.config}: {too_many_rows(rows)}")
         results = _empty_results(config, selected, options)
         results.file_digests = file_digests(selected, root)
-        results.notes += _set_up_notes(config, root, tasks, options)
-        results.notes += [_nothing_to_sweep(options.changed_ops)] if idle else []
+        results.notes += _set_up_notes(config, root, tasks, options) + aimed.notes
+        results.notes += [_nothing_to_sweep(ops)] if len(selected) < len(wanted) else []
         if options.again:
-            _carry_over(results, tasks, options, options.again)
-        measure(tasks, results, options, config.search_budget, show_progress, templates)
+            _carry_over(
+                results,
+                tasks,
+                replace(options, changed_ops=None if ops is None else tuple(ops)),
+                options.again,
+            )
+        if not results.partial:
+            (options.out / FULL_RESULTS).unlink(missing_ok=True)
+        measure(tasks, results, options, config.search_budget, show_progress, templates, aimed)
     return results
 
 
@@ -107,17 +133,24 @@ def measure(
     search_seconds: float,
     show_progress: ShowProgress,
     templates: Mapping[str, str] | None = None,
+    aimed: Aim | None = None,
 ) -> None:
     """Fills in `results`, and writes the output folder, which the caller has claimed."""
     out = options.out.resolve()
     python, base_python = _pythons(options)
-    plan = RunPlan(out, python, SearchBudget(search_seconds), base_python, options.base_for_all)
+    aimed = aimed or Aim(None)
+    plan = RunPlan(
+        out, python, SearchBudget(search_seconds), base_python, options.base_for_all, aimed.moved_ops
+    )
+    (out / FILE).unlink(missing_ok=True)
+    add_diffs(results, *aimed.summary(options.shard), out)
     next_write = 0.0
     with show_progress(due_tasks(tasks, results)) as progress:
 
         def keep(task: Task, done: Done) -> None:
             nonlocal next_write
             progress.finish(task, done.rows)
+            add_diffs(results, summary_of(done.diffs) if done.diffs else None, done.diffs, out)
             if (start := time.monotonic()) >= next_write:
                 # By processor time, so that one stall of a busy disk does not hold back the next write.
                 spent = time.thread_time()
@@ -132,7 +165,7 @@ def measure(
             results,
             progress.start,
             keep,
-            options.changed_ops,
+            aimed.change,
         )
         write_results(results, out / "results.json")
         for name in ("report.md", "junit.xml"):
@@ -140,6 +173,11 @@ def measure(
         suite.run(options.jobs)
     if base_python and (problem := missing_paddle(base_python, results, tasks)):
         results.notes.append(f"Nothing was compared with --base-python. {problem}")
+    elif base_python and not results.base_diff and not aimed.notes and any(not task.cases for task in tasks):
+        results.notes.append(
+            "No compiled code was compared with the base's: it ran none of the models that ran here."
+        )
+    add_places(results, aimed.change)
     print_summary(results)
     write_reports(results, out, templates)
 
@@ -176,7 +214,9 @@ def _set_up_notes(config: Config, root: Path, tasks: Sequence[Task], options: Ru
     notes = []
     if (path := config.known_failures_file) and not (root / path).exists():
         notes.append(f"There are no known failures yet: {path} does not exist. `cinn-diff accept` writes it.")
-    if not options.base_python and any(task.model.excuse_base_faults for task in tasks):
+    if not options.base_python and any(
+        it.model.excuse_base_faults and it.model.ops != "changed" for it in tasks
+    ):
         notes.append("excuse_base_faults excused nothing, because no base Paddle was given.")
     for name, pattern in dict.fromkeys((task.model.name, it) for task in tasks for it in task.idle_skips):
         notes.append(

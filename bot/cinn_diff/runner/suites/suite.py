@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
@@ -13,6 +13,8 @@ from dataclasses import replace
 from functools import partial
 
 from ...cases.plans import Plan
+from ...cases.schedule_plans import schedule_coverage
+from ...changes.git import Change
 from ...core.judge.runs import Failure
 from ...core.results import Results
 from ...core.rows.coverage import coverage_of, join_coverage
@@ -42,7 +44,7 @@ class Suite:
         results: Results,
         on_start: Callable[[Task], None],
         on_done: Callable[[Task, Done], None],
-        changed_ops: Sequence[str] | None = None,
+        change: Change | None = None,
     ) -> None:
         """The rows that `results` holds already are kept, and their tasks are not run."""
         kept = {row.name: row for row in results.models}
@@ -67,7 +69,7 @@ class Suite:
             for task in self._tasks
             if task.cases
         }
-        self._changed_ops = changed_ops
+        self._change = change
         self._exercised: set[str] = set()
         self._with_rules: list[str] | None = None
         for task in self._case_runs:
@@ -123,7 +125,16 @@ class Suite:
         for task, run in self._case_runs.items():
             self.results.models[self._place[task.rows[0]]] = run.row
             self._exercised |= run.exercised
-        coverage = coverage_of(self._exercised, self._with_rules, self._changed_ops)
+        rows, change = self._case_runs.values(), self._change
+        has_schedules = any(row.supply.has_schedules for row in rows)
+        coverage = coverage_of(
+            self._exercised,
+            self._with_rules,
+            change.ops if change else None,
+            change.areas if change else None,
+            schedule_coverage(label for row in rows for label in row.compared) if has_schedules else None,
+            dict(sum((Counter(row.supply.added) for row in rows), Counter[str]())),
+        )
         earlier = self._earlier_coverage
         self.results.coverage = join_coverage([earlier, coverage]) if earlier else coverage
         self.results.seconds = time.monotonic() - self._started

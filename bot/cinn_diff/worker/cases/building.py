@@ -17,12 +17,13 @@ from paddle.autograd.backward_utils import ValueSet
 
 from ...cases.case import BuiltCase, Case, Packaging, Ref, Rejected, Step
 from ...cases.plans import Plan, with_known_sizes
+from ...cases.schedule_plans import SchedulePlan
 from ...cases.traced import CallPlan, too_large
 from ...core.arrays import Array
 from ...core.names import without_numbers
 from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
 from .. import random_ops
-from ..device import on_gpu
+from ..device import free_memory, multiprocessors, on_gpu
 from ..exceptions import summarise
 from .calling import run_case, run_step
 
@@ -44,6 +45,8 @@ def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
     reasons = []
     most = plan.max_elements if isinstance(plan, CallPlan) else None
     try:
+        if isinstance(plan, SchedulePlan):
+            plan = plan.sized_for(multiprocessors(), free_memory())
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for form in plan.forms(on_gpu()):

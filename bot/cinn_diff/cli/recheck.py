@@ -1,0 +1,74 @@
+"""`cinn-diff recheck`: run only the faults of a run, on any Paddles."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..core.errors import CannotJudge
+from ..report.safe_text import one_line
+from ..report.terminal import LOG_WIDTH
+from ..runner.artifacts import recheck as rechecking
+from ..runner.artifacts.reproduce import EXIT_STATUS
+from ..runner.processes.locked_pool import open_locked_pool
+from ..runner.processes.stopping import stop_on_signals
+from ..runner.suites.single_model import find_python
+
+WORDS = {"good": ("passes", "green"), "bad": ("fails", "red"), "unusable": ("cannot tell", "yellow")}
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option(
+    "--python",
+    "pythons",
+    metavar="EXE",
+    multiple=True,
+    help="An interpreter with a Paddle; the oldest first.",
+)
+def recheck(folder: Path, pythons: tuple[str, ...]) -> None:
+    """Run the faults of the run in FOLDER, or the one fault whose folder it is, on each Paddle.
+
+    Exit status, by the last Paddle, as `git bisect run` wants it: 0 none fails, 1 one does, 125 cannot tell.
+    """
+    try:
+        faults = rechecking.saved_faults(folder.resolve())
+        interpreters = [find_python(python, "--python") for python in pythons or [None]]
+    except CannotJudge as problem:
+        # `git bisect` would take the usual 2 for a bad commit.
+        click.echo(f"cinn-diff: {problem}", err=True)
+        sys.exit(EXIT_STATUS["unusable"])
+    columns = []
+    for python in interpreters:
+        with stop_on_signals(), open_locked_pool(python) as pool:
+            columns.append(rechecking.recheck(faults, pool))
+            if "unusable" in columns[-1] and (log := pool.log.end().splitlines()[-1:]):
+                click.echo(f"{python}: {one_line(log[0])}", err=True)
+    _print([fault.name for fault in faults], pythons or interpreters, columns)
+    sys.exit(EXIT_STATUS[next((it for it in ("bad", "unusable") if it in columns[-1]), "good")])
+
+
+def _print(names: Sequence[str], pythons: Sequence[str], columns: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.ROUNDED)
+    for title in ("Fault", *pythons, *["First bad"] * (len(pythons) > 1)):
+        table.add_column(Text(title), overflow="fold")
+    for name, *outcomes in zip(names, *columns, strict=True):
+        first_bad = [Text(_first_bad(outcomes, pythons))] * (len(pythons) > 1)
+        table.add_row(Text(one_line(name)), *(Text(*WORDS[it]) for it in outcomes), *first_bad)
+    Console(width=None if sys.stdout.isatty() else LOG_WIDTH * 2).print(table)
+
+
+def _first_bad(outcomes: Sequence[str], pythons: Sequence[str]) -> str:
+    """The first that fails since the last that passes."""
+    start = max((place + 1 for place, it in enumerate(outcomes) if it == "good"), default=0)
+    if "bad" not in outcomes[start:]:
+        return ""
+    first = outcomes.index("bad", start)
+    return pythons[first] + ("" if first and outcomes[first - 1] == "good" else ", or an earlier one")

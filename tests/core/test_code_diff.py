@@ -1,0 +1,116 @@
+"""The stable form of compiled code, what counts as changed, and what the runner keeps of the base."""
+
+import gzip
+import os
+
+import pytest
+
+from cinn_diff.core.code.diff import Compiled, diff_text, join_diffs, stable_form, summary_of, unified_diff
+from cinn_diff.core.results import ModelResult, Results
+from cinn_diff.report.comment import ReportContext, render_report
+from cinn_diff.runner.artifacts import base_cache
+from cinn_diff.runner.artifacts.base_cache import BaseCache
+from cinn_diff.runner.checking.code_check import compare_programs
+from tests.report.pages import Page
+
+ADD = '(%{}) = "pd_op.add" [id:{}] (%{}, %{}) {{origin_id:{},stop_gradient:[false]}}' ' : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>'
+
+
+def code(*ops):
+    return "\n".join(
+        f'(%{place + 1}) = "pd_op.{op}" (%{place}) -> tensor<2xf32>' for place, op in enumerate(ops)
+    )
+
+
+def compiler(*rounds, asked=None):
+    """Each round gives, by label, the ops of its code."""
+
+    def compile_programs(labels, again):
+        if asked is not None:
+            asked.extend(labels)
+        return {label: Compiled(code(*rounds[-1 if again else 0][label]), "bits") for label in labels}
+
+    return compile_programs
+
+
+PROGRAMS = {"lerp 0/0": ("lerp",), "lerp 0/1": ("lerp",), "sin 0/0": ("sin",), "cos 0/0": ("cos",)}
+BASE = {"lerp 0/0": ["add", "abs"], "lerp 0/1": ["add"], "sin 0/0": ["sin"], "cos 0/0": ["cos"]}
+HEAD = BASE | {"lerp 0/0": ["add", "where", "abs"], "lerp 0/1": ["add", "where"], "cos 0/0": ["exp"]}
+
+
+def test_numbers_that_only_count_are_no_difference_and_an_operand_is():
+    assert stable_form(ADD.format(7, 70, 5, 6, 1)) == stable_form(ADD.format(3, 41, 1, 2, 9))
+    assert stable_form(ADD.format(7, 70, 5, 5, 1)) != stable_form(ADD.format(7, 70, 5, 6, 1))
+    assert [line[0] for line in unified_diff(code("a", "b", "c"), code("a", "new", "b", "c"))] == [
+        "@",
+        " ",
+        "+",
+        " ",
+        " ",
+    ]
+
+
+def test_code_that_differs_from_itself_is_unknown_and_the_smallest_example_is_shown():
+    diffs = compare_programs(
+        PROGRAMS, "prim", compiler(HEAD, HEAD | {"cos 0/0": ["tan"]}), compiler(BASE), None
+    )
+    found = summary_of(diffs)
+    assert (found.compared, found.code_changed, found.unknown, found.ops) == (4, 2, 1, ["lerp"])
+    assert [(it.example, it.programs, it.before, it.after) for it in found.changes] == [("lerp 0/1", 2, 1, 2)]
+    assert join_diffs([summary_of(diffs[:1]), None, summary_of(diffs[1:])]) == found
+    assert diff_text(diffs).count("+++ head/prim/lerp") == 2
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CINN_DIFF_CACHE_DIR", str(tmp_path))
+    return BaseCache("a build")
+
+
+def test_a_second_run_on_one_base_compiles_only_what_differs(cache):
+    compare_programs(PROGRAMS, "prim", compiler(BASE), compiler(BASE), cache)
+    asked = []
+    diffs = compare_programs(
+        PROGRAMS, "prim", compiler(BASE | {"cos 0/0": ["exp"]}), compiler(BASE, asked=asked), cache
+    )
+    assert (asked, summary_of(diffs).ops) == (["cos 0/0"], ["cos"])
+
+
+def test_a_forged_entry_names_no_op(cache):
+    cache.write({label: Compiled("forged", "bits") for label in PROGRAMS})
+    found = summary_of(compare_programs(PROGRAMS, "prim", compiler(BASE), compiler(BASE), cache))
+    assert (found.code_changed, found.unknown, cache.read()["sin 0/0"].code) == (0, 0, code("sin"))
+
+
+@pytest.mark.parametrize(
+    "damage", [b"", b"junk", gzip.compress(b'["another key", {}]'), gzip.compress(b"[1]")[:-3]]
+)
+def test_a_damaged_or_foreign_entry_is_a_miss(cache, tmp_path, damage):
+    cache.write({"a": Compiled("x", "y")})
+    assert (bool(cache.read()), BaseCache("another build").read()) == (True, {})
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(damage)
+    assert cache.read() == {}
+
+
+def test_the_entry_that_was_used_longest_ago_makes_room(cache, tmp_path, monkeypatch):
+    cache.write({"a": Compiled("x", "y")})
+    (first,) = tmp_path.iterdir()
+    os.utime(first, (0, 0))
+    monkeypatch.setattr(base_cache, "MOST_BYTES", first.stat().st_size + 20)
+    (other := BaseCache("another build")).write({"a": Compiled("x", "y")})
+    assert (cache.read(), bool(other.read())) == ({}, True)
+
+
+def test_the_comment_says_what_changed_or_that_nothing_did_and_keeps_code_as_text():
+    def comment(head):
+        results = Results([ModelResult("a", "pass", tensors=1)])
+        results.base_diff = summary_of(
+            compare_programs(PROGRAMS, "prim", compiler(head), compiler(BASE), None)
+        )
+        return render_report(results, ReportContext())
+
+    assert "No compiled code changed in 4 op cases under `prim`, nor any bit of a result." in comment(BASE)
+    hostile = comment(BASE | {"sin 0/0": ["x\n```\n@team <img src=x>" * 5000]})
+    assert "1 changed code (`sin`), and 0 changed results." in hostile and len(hostile) < 6000
+    assert "@team" not in Page(hostile).unfolded and hostile.count("````diff") == 1

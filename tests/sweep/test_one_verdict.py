@@ -1,0 +1,254 @@
+"""A case is held to a model's verdict: alone, as a file, and in any pack, order or shard."""
+
+import json
+import random
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from cinn_diff.cases.plans import SweepPlan
+from cinn_diff.core.faults.accepting import accepted
+from cinn_diff.core.faults.key import key_of
+from cinn_diff.core.faults.known_failures import KnownFault
+from cinn_diff.core.results import Results
+from cinn_diff.core.rows.case_row import join_shards
+from cinn_diff.formats.known_failures_file import parse_known_failures
+from cinn_diff.runner.cases.alone import write_case
+from cinn_diff.runner.cases.building import build_cases
+from cinn_diff.runner.checking.job import Job
+from cinn_diff.runner.checking.model_check import capturing
+from cinn_diff.runner.planning.case_supply import CaseSupply
+from cinn_diff.runner.processes.worker_pool import open_pool
+from tests.engine.support import STAND_INS, write_model
+from tests.sweep.support import check_cases
+
+long = pytest.mark.slow(ci=True)
+
+
+def unary(*ops):
+    return [f'paddle.{op}(Tensor([4, 8],"float32"), )' for op in ops]
+
+
+def fault(kind, op, **more):
+    return {"kind": kind, "op": f"pd_op.{op}", **more}
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """Plants faults through a file, so that the tests share their workers. Each must use shapes or ops of its
+    own, since a worker keeps its builds."""
+    file = tmp_path_factory.mktemp("faults") / "faults.json"
+
+    def plant(*faults, side="candidate_env", **variables):
+        file.write_text(json.dumps(faults))
+        return {side: {"PYTHONPATH": STAND_INS, "PLANTED_FAULT": str(file), **variables}, "mode": "eval"}
+
+    return plant
+
+
+@pytest.fixture
+def with_base(job, tmp_path):
+    """A job whose base is this very Paddle, with other planted faults."""
+    python = tmp_path / "base-python"
+    python.write_text(f'#!/bin/sh\nPLANTED_FAULT={tmp_path}/base.json exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    with open_pool(str(python)) as pool:
+
+        def make(*faults):
+            (tmp_path / "base.json").write_text(json.dumps(faults))
+            return Job(job.plan, job.pool, pool, job.turns)
+
+        yield make
+
+
+def test_a_fault_that_needs_two_cases_is_not_hidden_by_a_known_failure(calls, planted):
+    keys = planted(fault("scale", "sin", beside="pd_op.cos"), fault("scale", "tanh"))
+    row = calls(*unary("sin", "cos", "exp", "tanh"), known_failure={"op": "tanh"}, **keys)
+    new, known = row.faults
+    assert (row.verdict, new.op, len(new.case_labels)) == ("fail", "pd_op.sin", 2)
+    assert (known.op, known.known_reason) == ("pd_op.tanh", "")
+
+
+@long
+def test_a_pack_that_crashes_once_is_unstable(calls, planted, tmp_path):
+    once = fault("once", "sinh", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
+    row = calls(*unary("sinh", "cosh", "exp"), **planted(once))
+    assert (row.status, row.cases.passed, "SIGSEGV" in row.first_failing_op.message) == ("unstable", 3, True)
+
+
+def test_a_pack_that_raises_only_with_two_cases_is_shrunk_to_them(calls, planted):
+    keys = planted(fault("raise", "atan", beside="pd_op.asinh", message="no fusion"))
+    row = calls(*unary("exp", "atan", "abs", "asinh", "square"), **keys)
+    assert (row.status, row.cases.passed) == ("crash", 5)
+    assert sorted(label.split()[0] for label in row.first_failing_op.case_labels) == ["asinh", "atan"]
+
+
+@pytest.mark.slow
+def test_a_candidate_that_is_refused_memory_for_a_tiny_case_has_crashed(calls, planted):
+    row = calls(*unary("erf", "exp", "abs"), **planted(fault("bad_alloc", "erf")))
+    assert (row.status, row.first_failing_op.op, row.cases.set_aside) == ("crash", "pd_op.erf", [])
+
+
+@long
+def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_the_base_is_right(
+    job, task, planted, with_base
+):
+    keys = {
+        "ops": ["sin", "cos", "exp", "tanh"],
+        "cases_per_op": 3,
+        **planted(fault("scale", "tanh"), side="env"),
+    }
+    row = check_cases(job, task(**keys))
+    assert (row.status, "`tanh 0/*`" in row.message) == ("error", True)
+    (found,) = check_cases(with_base(), task(**keys)).faults
+    assert (found.op, found.on_base, found.wrong_side, found.occurrences) == (
+        "pd_op.tanh",
+        "pass",
+        "baseline",
+        3,
+    )
+
+
+@long
+def test_a_neighbour_that_overflows_does_not_cost_a_case_its_second_set(calls, planted):
+    overflows = 'paddle.pow(Tensor([4],"float32"), y=100.0, )'
+    row = calls(*unary("sin", "cos"), overflows, seed=3, **planted(PLANTED_STALE="pd_op.sin"))
+    assert [(it.op, it.second_set) for it in row.faults] == [("pd_op.sin", True)]
+
+
+def test_results_that_are_all_zero_prove_nothing(calls):
+    zeros = 'paddle.nn.functional.hardshrink(Tensor([4, 8],"float32"), threshold=100.0, )'
+    row = calls(zeros, *unary("sin", "cos"))
+    assert (row.cases.passed, [it.example.split()[0] for it in row.cases.set_aside]) == (
+        2,
+        ["nn.functional.hardshrink"],
+    )
+
+
+@long
+def test_a_noise_row_whose_windows_crash_does_not_pass(check, planted, tmp_path):
+    keys = {
+        "file": write_model(tmp_path, "return x" + " * 1.01" * 30 + " - x.sum().cos()"),
+        "tolerance": 1e-9,
+    }
+    ulp = fault("scale", "subtract", factor=1 + 2**-23)
+    assert check(**keys, **planted(ulp)).status == "noise"
+    crash = fault("raise", "scale", after=["pd_op.scale"], fewer_than=30, message="no fusion")
+    assert check(**keys, **planted(ulp, crash, FRESH="1")).status == "crash"
+
+
+def test_an_op_that_crashes_on_small_inputs_fails_the_row(job, task, planted, tmp_path):
+    model = write_model(
+        tmp_path, "return F.layer_norm(x.log1p(), [8])", inputs="[np.ones((3, 8), 'float32').cumsum(1)]"
+    )
+    keys = planted(fault("raise", "layer_norm", message="no kernel"))
+    with capturing(task(file=model, **keys), job.pool) as (row,):
+        assert row.captured[0].small_inputs.judgement.status == "crash"
+
+
+def test_one_error_on_two_ops_is_two_faults_and_accept_excuses_both(job, task, planted, tmp_path):
+    (tmp_path / "calls.txt").write_text("\n".join(unary("tan", "expm1", "exp")))
+    keys = planted(*(fault("raise", op, message="(at /src/fold.cc:7)") for op in ("tan", "expm1")))
+    before = check_cases(job, task(calls="calls.txt", **keys))
+    _, entries = accepted([], Results([before]))
+    # The same calls on other lines, and a new one on the line of the first.
+    (tmp_path / "calls.txt").write_text("\n".join(["# a remark", *unary("exp", "expm1", "tan")]))
+    after = check_cases(job, replace(task(calls="calls.txt", **keys), known_failures=tuple(entries)))
+    assert (len(before.faults), before.verdict, after.verdict) == (2, "fail", "pass")
+    (tmp_path / "calls.txt").write_text('paddle.tan(Tensor([5],"float32"), )')
+    assert (
+        check_cases(job, replace(task(calls="calls.txt", **keys), known_failures=tuple(entries))).verdict
+        == "fail"
+    )
+
+
+def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_entry_still_excuses(job, task):
+    def verdict(entries, **keys):
+        made = task(ops=["any"], mode="eval", **keys)
+        return check_cases(
+            job, replace(made, known_failures=tuple(it.among(made.rows) for it in entries))
+        ).verdict
+
+    _, entries = accepted([], Results([check_cases(job, task(ops=["any"], mode="eval", cases_per_op=8))]))
+    assert verdict(entries, name="renamed", cases_per_op=16) == "pass"
+    (entry,) = entries
+    assert verdict([replace(entry, cases=entry.cases - {min(entry.cases)})], cases_per_op=8) == "fail"
+    stored = (Path(STAND_INS).parent / "formats/version_1/known-failures.yml").read_bytes()
+    old = [it.fault for it in parse_known_failures(stored, "stored").entries]
+    assert verdict(old, name="sweep", cases_per_op=8) == "pass"
+
+
+@long
+@pytest.mark.parametrize(("head", "mark"), [("scale", "fail"), ("raise", "pass")])
+def test_a_fault_is_old_only_if_the_base_fails_in_the_same_way(
+    task, planted, with_base, tmp_path, head, mark
+):
+    (tmp_path / "calls.txt").write_text(
+        f'paddle.tanh(Tensor([{len(head)}, {len(mark)}, {ord(head[0])}],"float32"), )'
+    )
+    made = task(calls="calls.txt", **planted(fault(head, "tanh", message="no kernel")))
+    assert [it.on_base for it in check_cases(with_base(fault("scale", "tanh")), made).faults] == [mark]
+
+
+@long
+def test_a_cuda_error_while_a_case_is_built_costs_that_case_alone(calls, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import paddle\n"
+        "real = paddle.to_tensor\n"
+        "def poisoned(*args, **keys):\n"
+        "    raise OSError('(External) CUDA error(700), an illegal memory access was encountered.')\n"
+        "def sinh(x):\n"
+        "    paddle.to_tensor = poisoned if paddle.in_dynamic_mode() else real\n"
+        "    return paddle.to_tensor(x)\n"
+        "sinh.__module__, paddle.sinh = 'paddle.tensor.math', sinh\n"
+    )
+    row = calls(*unary("sin", "sinh", "cos", "exp", "abs"), baseline_env={"PYTHONPATH": str(tmp_path)})
+    assert (row.cases.passed, row.cases.unjudged) == (4, 1)
+
+
+SYMPTOMS = {
+    "scale": "values",
+    "gradient": "values",
+    "nan": "nan",
+    "shape": "shape",
+    "dtype": "dtype",
+    "raise": "crash",
+}
+OPS = ("sin", "cos", "exp", "tanh", "erf", "abs", "square", "sigmoid", "sqrt", "log", "add", "multiply")
+
+
+@long
+@pytest.mark.parametrize("seed", range(2))
+def test_a_case_has_one_verdict_and_one_key_wherever_it_runs(job, task, check, planted, tmp_path, seed):
+    choose = random.Random(seed)
+    ops = choose.sample(OPS, len(SYMPTOMS) + 2)
+    faults = [fault(kind, op, message="no kernel") for kind, op in zip(SYMPTOMS, ops, strict=False)]
+    keys = planted(*faults, SEED=str(seed)) | {"mode": "train"}
+    plans = [SweepPlan(op, 100 + seed, choose.randrange(16)) for op in ops for _ in range(2)]
+    plans = list(dict.fromkeys(plans))
+    made, labels = task(ops="all", **keys), frozenset(plan.label for plan in plans)
+
+    def run(*batches):
+        supply = CaseSupply(iter(batches), len(plans), sum(map(len, batches)), watched=labels)
+        return check_cases(job, replace(made, cases=supply, diagnoses_known=False, known_failures=known))
+
+    def outcomes(row):
+        return {
+            label: (verdict, {key_of(it) for it in row.faults if label in it.case_labels})
+            for label, verdict in row.cases.again.items()
+        }
+
+    # Known failures need no files, which would take most of the time.
+    known = tuple(KnownFault(f"pd_op.{op}") for op in ops)
+    alone = outcomes(run(*([plan] for plan in plans)))
+    shuffled = choose.sample(plans, len(plans))
+    assert outcomes(run(plans)) == outcomes(join_shards([run(shuffled[:5]), run(shuffled[5:])])) == alone
+    assert len({key.symptom for _, found in alone.values() for key in found}) >= 4
+    for plan, built in zip(plans, build_cases(plans, made, job.pool), strict=True):
+        file = write_case(built.case, plan.label, 0, tmp_path / plan.label)
+        row = check(file=str(file), **keys)
+        verdict, found = alone[plan.label]
+        assert row.verdict == verdict and set(map(key_of, row.faults)) == found, plan

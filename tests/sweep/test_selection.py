@@ -1,0 +1,50 @@
+"""Rerunning part of a run."""
+
+import pytest
+from click.testing import CliRunner
+
+from cinn_diff.cli.main import main
+from cinn_diff.cli.run import read_run_options
+from cinn_diff.core.errors import CannotJudge
+from cinn_diff.core.results import ModelResult, Results
+from cinn_diff.formats.config_file import load_config
+from cinn_diff.formats.results_file import read_results, write_results
+from cinn_diff.runner.planning.selection import choose
+from cinn_diff.runner.planning.tasks import tasks_for
+from tests.engine.support import write_config
+
+MODELS = [
+    {"name": "bert", "builtin": "bert"},
+    {"name": "sweep", "ops": ["lerp", "sin"], "cases_per_op": 2},
+    {"name": "more", "ops": ["sin"], "cases_per_op": 1},
+]
+
+
+def chosen_cases(folder, pattern):
+    config = load_config(write_config(folder, MODELS))
+    chosen = choose(config, [pattern])
+    chosen.require_each_used(config, lambda model, only: tasks_for(model, folder, only=only))
+    tasks = [
+        t for it in config.models if chosen.holds(it) for t in tasks_for(it, folder, only=chosen.patterns(it))
+    ]
+    return [(task.rows[0], plan.label) for task in tasks for batch in task.cases.batches for plan in batch]
+
+
+def test_models_takes_an_op_or_a_label(tmp_path):
+    assert chosen_cases(tmp_path, "lerp") == [("sweep", "lerp 0/0"), ("sweep", "lerp 0/1")]
+    assert chosen_cases(tmp_path, "sin 0/0") == [("sweep", "sin 0/0"), ("more", "sin 0/0")]
+    assert chosen_cases(tmp_path, "more[sin]") == [("more", "sin 0/0")]
+    with pytest.raises(CannotJudge, match="no model, op or case named 'cos'"):
+        chosen_cases(tmp_path, "cos")
+
+
+def test_a_partial_run_keeps_the_full_results_and_says_so(tmp_path):
+    write_results(Results([ModelResult("bert", "pass", tensors=1)]), tmp_path / "results.json")
+    options = read_run_options(tmp_path, ("lerp",), None, (), (), None, rtol=None, atol=None)
+    assert read_results(tmp_path / "results.full.json").verdict == "pass"
+    assert ("results.full.json" in options.notes[0], (tmp_path / "results.json").exists()) == (True, False)
+
+
+def test_an_option_that_holds_one_value_cannot_be_given_twice():
+    done = CliRunner().invoke(main, ["run", "--python", "a", "--python", "b"])
+    assert (done.exit_code, "--python is given twice" in done.output) == (2, True)
