@@ -13,7 +13,10 @@ from cinn_diff.runner.artifacts.base_cache import BaseCache
 from cinn_diff.runner.checking.code_check import compare_programs
 from tests.report.pages import Page
 
-ADD = '(%{}) = "pd_op.add" [id:{}] (%{}, %{}) {{origin_id:{},stop_gradient:[false]}}' ' : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>'
+ADD = (
+    '(%{}) = "pd_op.add" [id:{}] (%{}, %{}) {{origin_id:{},stop_gradient:[false]}}'
+    " : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>"
+)
 
 
 def code(*ops):

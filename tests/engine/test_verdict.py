@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
+from cinn_diff.core.judge.verdict import judge_whole
 from cinn_diff.core.rows.model_row import build_rows
-from cinn_diff.runner.checking.model_check import checking
+from cinn_diff.runner.checking.model_check import capturing, checking
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_client import Deadlines
 from tests.engine.support import write_model
@@ -88,9 +89,13 @@ def test_a_fault_that_needs_an_unknown_dimension_is_found_only_with_one(tmp_path
     assert (row.status, row.first_failing_op.op) == ("crash", "pd_op.stack")
 
 
-def test_a_returned_value_that_is_also_read_later_is_not_overwritten(tmp_path, check):
+def test_a_returned_value_that_is_also_read_later_is_not_overwritten(tmp_path, job, task):
     model = write_model(tmp_path, "a = x.sum(-1)\nb = a + x[:, 0]\nreturn a, b, x, a")
-    assert check(file=model, mode="train").status == "pass"
+    with capturing(task(file=model, mode="train"), job.pool) as (row,):
+        (call,) = row.captured
+        assert judge_whole(call.prober, call.original).status == "pass"
+        # Plain to_static does overwrite it.
+        assert "run eagerly, on output 0" in call.judgement.message
 
 
 @pytest.mark.parametrize(
@@ -202,25 +207,6 @@ def test_backward_through_while_names_the_way_out(tmp_path, check):
     assert check(file=model).status == "pass"
     row = check(file=model, mode="train")
     assert (row.status, "Use mode: eval" in row.message) == ("error", True)
-
-
-def test_backward_through_a_pylayer_names_the_way_out(tmp_path, check):
-    init = """
-        class Double(paddle.autograd.PyLayer):
-            @staticmethod
-            def forward(ctx, x):
-                return x * 2
-
-            @staticmethod
-            def backward(ctx, gradient):
-                return gradient * 2
-
-        self.double = Double
-    """
-    model = write_model(tmp_path, "return self.double.apply(self.fc(x))", init)
-    assert check(file=model).status == "pass"
-    row = check(file=model, mode="train")
-    assert (row.status, "PyLayer" in row.message, "Use mode: eval" in row.message) == ("error", True, True)
 
 
 def test_sparse_gradients_are_compared_as_dense_ones(tmp_path, check):

@@ -83,7 +83,7 @@ def test_faults_with_one_pass_one_line_of_cpp_or_one_slice_share_a_cause():
     causes = [{probable_cause(it) for it in group} for group in groups]
     assert (set(map(len, causes)), len(set.union(*causes))) == ({1}, len(groups))
     comment = render_report(Results([sweep(*groups[4])]))
-    assert (comment.count("### "), "Probably the same cause" in comment, "↳ `lerp`" in comment) == (
+    assert (comment.count("### "), "Probably the same cause" in comment, " ↳ `lerp`" in comment) == (
         1,
         True,
         True,

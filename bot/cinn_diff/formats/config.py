@@ -32,7 +32,7 @@ from .known_failure import KnownFailure as KnownFailure
 from .known_failure import one_or_many
 from .results_file import MAX_ROWS, too_many_rows
 from .section import wrong_key
-from .settings import Positive, Settings, switch
+from .settings import Positive, Settings, shapes_label, switch
 from .sources import SOURCES, FilePath, SourceKind, Word, literally, spell_out_module
 
 MAX_MODELS = 5000
@@ -145,13 +145,13 @@ class ModelConfig(_Sourced):
         return None if self.is_glob else self.sized_rows(self.name)
 
     def sized_rows(self, name: str) -> list[str]:
-        suffixes = [f"batch={size}" for size in self.batch_sizes] or [
-            "+".join("x".join(map(str, shape)) or "scalar" for shape in shapes) for shapes in self._shapes()
-        ]
+        suffixes = [f"batch={size}" for size in self.batch_sizes] or list(map(shapes_label, self.shapes))
         return [f"{name}[{suffix}]" for suffix in suffixes] if len(suffixes) > 1 else [name]
 
     def _shapes(self) -> list[list[Any]]:
-        return [entry if entry and isinstance(entry[0], list) else [entry] for entry in self.shapes]
+        """Of the entries that go by place."""
+        unnamed = (entry for entry in self.shapes if not isinstance(entry, dict))
+        return [entry if entry and isinstance(entry[0], list) else [entry] for entry in unnamed]
 
     @model_validator(mode="after")
     def _one_source(self) -> ModelConfig:

@@ -124,11 +124,13 @@ SOURCES = {
             "builtin",
             "builtin",
             Annotated[Word, AfterValidator(_builtin_exists)],
-            ("options",),
+            ("options", "world_size"),
             None,
             is_path=False,
         ),
-        SourceKind("file", "python_file", takes=("options",), guards=_literally_or_as_a_glob, globs=True),
+        SourceKind(
+            "file", "python_file", takes=("options", "world_size"), guards=_literally_or_as_a_glob, globs=True
+        ),
         _SCRIPT,
         MODULE,
         SourceKind(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..wire import requests
-from ..wire.capture_request import Capture
+from ..wire.capture_request import Capture, RankRequest, StartRankTiming, TimeRankSteps
 from . import device
 
 FIRST_STAGE: dict[type, requests.Stage] = {Capture: "capture", requests.TryTest: "compile"}
@@ -28,7 +28,7 @@ class Dispatcher:
     def handle(self, request: requests.Request[Any]) -> object:
         answer = self._serve(request)
         # Not between timed steps, which would then pay for allocating.
-        if not isinstance(request, requests.StartTiming | requests.TimeSteps):
+        if not isinstance(request, requests.StartTiming | requests.TimeSteps | RankRequest):
             device.give_memory_back()
         return answer
 
@@ -52,6 +52,8 @@ class Dispatcher:
             requests.TryTest: lambda it: _module("try_test").try_test(it),
             requests.StartTiming: lambda it: replayer.start_timing(it.workload),
             requests.TimeSteps: lambda it: replayer.time_steps(it.steps),
+            StartRankTiming: lambda it: _module("rank_step").serve(it, enter),
+            TimeRankSteps: lambda it: _module("rank_step").serve(it, enter),
             requests.Compile: lambda it: _module("compiled_code").compile_piece(it, replayer, enter),
             requests.DigestPaddle: lambda _: _module("compiled_code").digest_paddle(),
         }

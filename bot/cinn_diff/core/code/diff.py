@@ -38,7 +38,10 @@ class Compiled:
 def stable_form(raw: str) -> str:
     """Values are numbered in the order in which they appear."""
     numbers: dict[str, int] = {}
-    text = VALUE.sub(lambda found: f"%{numbers.setdefault(found[0], len(numbers))}", PROVENANCE.sub("", DECLARATIONS.sub("", raw)))
+    text = VALUE.sub(
+        lambda found: f"%{numbers.setdefault(found[0], len(numbers))}",
+        PROVENANCE.sub("", DECLARATIONS.sub("", raw)),
+    )
     text = re.sub(
         r",}| {}|(builtin|pd_op)\.(?=tensor|vec)| : \(.*\)(?= -> )", lambda it: "}" * (it[0] == ",}"), text
     )

@@ -105,6 +105,8 @@ class CallCheck:
     def result(self, search: Search) -> CallResult:
         self.expect(search.patterns)
         judgement, findings, values = self.judgement, self._findings(search), self.graph.values
+        for located in findings.located:
+            located.fault.rank = self.call.rank
         notes = list(self.replay.notes)
         if lists := [self.graph.name(value) for value in self.graph.outputs if not values[value].dtype]:
             notes.append(f"Not compared, being no dense tensor: {', '.join(lists)}.")

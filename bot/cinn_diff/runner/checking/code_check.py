@@ -115,7 +115,8 @@ def compare_rows(
             chosen = [row for row in rows() if row.evidence.spec.name in names and row.captured]
             if again and chosen:
                 chosen[0].captured[0].runner.pool.worker(
-                    "candidate", _giving_code(task.candidate), task.setup.device).close()
+                    "candidate", _giving_code(task.candidate), task.setup.device
+                ).close()
             found = ((row.evidence.spec.name, _compiled_row(row, task.candidate)) for row in chosen)
             return {name: it for name, it in found if it}
 
