@@ -14,6 +14,8 @@ from cinn_diff.cli.doctor import doctor
 from cinn_diff.cli.explore import explore
 from cinn_diff.cli.main import COMMANDS
 from cinn_diff.cli.merge import merge
+from cinn_diff.cli.diff import diff
+from cinn_diff.cli.recheck import recheck
 from cinn_diff.cli.run import run
 from tests.engine.support import cinn_diff, rows_in, write_training_script
 
@@ -39,7 +41,7 @@ def test_every_command_and_option_is_documented():
     manual = (ROOT / "docs/cli.md").read_text()
     options = [
         name
-        for command in (run, accept, explore, changed, merge, doctor)
+        for command in (run, accept, explore, changed, diff, recheck, merge, doctor)
         for p in command.params
         for name in p.opts
         if "--" in name
