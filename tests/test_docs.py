@@ -10,11 +10,11 @@ import pytest
 
 from cinn_diff.cli.accept import accept
 from cinn_diff.cli.changed import changed
+from cinn_diff.cli.diff import diff
 from cinn_diff.cli.doctor import doctor
 from cinn_diff.cli.explore import explore
 from cinn_diff.cli.main import COMMANDS
 from cinn_diff.cli.merge import merge
-from cinn_diff.cli.diff import diff
 from cinn_diff.cli.recheck import recheck
 from cinn_diff.cli.run import run
 from tests.engine.support import cinn_diff, rows_in, write_training_script

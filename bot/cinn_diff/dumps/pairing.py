@@ -66,7 +66,14 @@ def pair_up(base: Dump, candidate: Dump) -> Pairing:
                 found.only_candidate.append(file)
         if other:
             found.pairs.append(Pair(other, file, (other.op, other.variable) in updated))
+    _place_spare_files(found, spare, clustered, borders)
+    return found
 
+
+def _place_spare_files(
+    found: Pairing, spare: set[TensorFile], clustered: set[str], borders: set[str]
+) -> None:
+    """Those of the base that the candidate has under no equal name."""
     compared = {pair.variable for pair in found.pairs}
     replaced = {(pair.variable, pair.base.is_output) for pair in found.pairs if pair.base in spare}
     for file in sorted(spare):
@@ -80,7 +87,6 @@ def pair_up(base: Dump, candidate: Dump) -> Pairing:
     for files in (found.only_base, found.only_candidate):
         found.freed |= {file for file in files if _reads_only_the_shape(file) and file.variable in compared}
         files[:] = [file for file in files if file not in found.freed]
-    return found
 
 
 def _reads_only_the_shape(file: TensorFile) -> bool:

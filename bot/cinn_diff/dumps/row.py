@@ -87,8 +87,12 @@ def _findings(found: Analysis) -> Iterator[str]:
     for fault in found.cluster_faults[:1]:
         if len(fault.start.ops) != 1:
             yield "The values inside the cluster were not dumped, so any op of the slice may be the cause."
-    if found.cluster_faults:
-        return
+    if not found.cluster_faults:
+        yield from _doubts_about_the_op(found)
+
+
+def _doubts_about_the_op(found: Analysis) -> Iterator[str]:
+    flow = found.dataflow
     ops = [origin.output.base.op for origin in flow.origins]
     if not ops:
         if not flow.unexplained:
