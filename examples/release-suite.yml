@@ -1,17 +1,18 @@
 # A suite for `cinn-diff gate`: every builtin family, in eval and train, with AMP and dynamic shapes.
-# It needs a Paddle build with CINN and a GPU. docs/config.md explains the keys.
+# It needs a Paddle build with CINN and two GPUs. docs/config.md explains the keys.
 version: 1
 baseline: static
 candidate: cinn
 timeout: {compile: 1800}
 search_budget: 3600
+speed: {min_speed_against_base: 0.95, max_first_call_against_base: 1.5}
 models:
   - name: resnet50-224
     builtin: resnet50
     mode: train
     options: {input_shape: [3, 224, 224]}
     batch_sizes: [16, 8, 4, 2, 1]
-  # Data-parallel training, timed with its gradient exchange. It needs two GPUs.
+  # Data-parallel training, timed with its gradient exchange.
   - name: resnet50-224-2-ranks
     builtin: resnet50
     mode: train

@@ -78,13 +78,19 @@ def test_a_launched_script_is_judged_through_its_collective_on_every_rank(tmp_pa
     assert any("pd_op.all_reduce_ were recorded" in note for note in row.notes)
 
 
-def test_the_timed_step_has_its_collective_and_its_gates(tmp_path, diagnose):
+def test_the_timed_step_has_its_gradient_exchange_and_its_gates(tmp_path, job, diagnose):
     speed = {"enabled": True, "rounds": 10, "min_relative_speed": 50}
     row = diagnose(
-        file=write_model(tmp_path, f"{SUMMED}return h.sin()"), mode="train", world_size=2, speed=speed
+        file=write_model(tmp_path, f"{SUMMED}return h.sin()"),
+        mode="train",
+        world_size=2,
+        speed=speed,
+        candidate_env={"GLOG_vmodule": "reducer=3"},
     )
     assert row.status == "pass", (row.message, row.log_tail)
     assert (row.speed.ranks, row.speed.compilations, len(row.speed.failed_gates)) == (2, 1, 1)
+    # Paddle logs this for each exchange, and each rank makes at least one step a round.
+    assert job.pool.log.contents().count(b"start fused_allreduce") >= 2 * 10
     assert row.speed.relative.low <= row.speed.relative.value <= row.speed.relative.high
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
@@ -67,10 +68,13 @@ class SpeedSettings(Section):
     min_relative_speed: Positive | None = None
     max_first_call: Positive | None = None
     no_recompiles: bool = False
+    min_speed_against_base: Positive | None = None
+    max_first_call_against_base: Positive | None = None
+    allow_old_failures: bool = False
 
     @property
     def gates(self) -> SpeedGates:
-        return SpeedGates(self.min_relative_speed, self.max_first_call, self.no_recompiles)
+        return SpeedGates(**{gate.name: getattr(self, gate.name) for gate in fields(SpeedGates)})
 
     @model_validator(mode="after")
     def _gates_need_timings(self) -> SpeedSettings:

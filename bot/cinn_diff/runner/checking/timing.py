@@ -152,8 +152,9 @@ def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> S
 def _time(row: RowCheck, sides: list[Side], settings: SpeedSettings) -> Speed | Untimed:
     baseline, candidate, on_base = sides[0], sides[1], next(iter(sides[2:]), None)
     try:
-        candidate.start_afresh()
-        time_sides(sides, settings.rounds, settings.min_relative_speed)
+        for side in sides[1:]:
+            side.start_afresh()
+        time_sides(sides, settings.rounds, settings.min_relative_speed, settings.gates.least_against_base)
     except NotTimed as problem:
         if problem.side is on_base:
             return _time(row, [replace(side, rounds=[]) for side in sides[:2]], settings)
@@ -168,17 +169,23 @@ def _time(row: RowCheck, sides: list[Side], settings: SpeedSettings) -> Speed | 
         rounds=len(candidate.rounds),
         base_ms=on_base.milliseconds if on_base else None,
         relative_to_base=relative_speed(on_base.rounds, candidate.rounds) if on_base else None,
+        base_relative=relative_speed(baseline.rounds, on_base.rounds) if on_base else None,
+        base_first_s=sum(on_base.first_results.values()) if on_base else None,
         compilations=sum(call.compiled for call in calls),
         recompilations=sum(call.recompiled for call in calls),
     )
 
 
-def time_sides(sides: list[Side], rounds: int, least: float | None = None) -> None:
-    """The second side is the one under test. The rounds double while a gate at `least` is undecided."""
+def time_sides(
+    sides: list[Side], rounds: int, least: float | None = None, against_base: float | None = None
+) -> None:
+    """The baseline, the side under test and any base. The rounds double while a gate is undecided."""
     _add_rounds(sides, rounds)
     for _ in range(MOST_DOUBLINGS):
-        ratios = (relative_speed(side.rounds, sides[1].rounds) for side in sides if side is not sides[1])
-        if not (least and any(is_undecided(ratio, least) for ratio in ratios)):
+        gates = zip((sides[0], *sides[2:]), (least, against_base), strict=False)
+        if not any(
+            gate and is_undecided(relative_speed(it.rounds, sides[1].rounds), gate) for it, gate in gates
+        ):
             return
         _add_rounds(sides, len(sides[0].rounds))
 
