@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from tests.github import payloads
-from tests.github.hub import BASE, RECONCILE, REPOSITORY
+from tests.github.hub import BASE, MEASURE, RECONCILE, REPOSITORY
 from tests.github.models import write_files
 from tests.github.tools import ROOT, offline_uv, python_tool, source_copy, tool
 
@@ -34,14 +34,15 @@ class Actions:
         self.store = self.folder / "artifacts"
         self._source = source_copy(self.folder / "cinn-diff")
         CliRunner().invoke(main, ["init", str(self.folder / "init"), "--source", source, *init_options])
-        if source.startswith("./"):
-            files = [path for path in self._source.rglob("*") if path.is_file()]
-            self.hub.commit_to(
-                BASE, {f"{source}/{path.relative_to(self._source)}": path.read_bytes() for path in files}
-            )
         written = ROOT / "tests/released" / released / "workflows" if released else None
         paths = (written or self.folder / "init/.github/workflows").iterdir()
         self._workflows = {path.name: path.read_text() for path in paths}
+        # Workflows that use a copy of the action inside the repository get today's there.
+        if inside := re.search(r"- uses: (\./\S*)", self._workflows[MEASURE]):
+            files = [path for path in self._source.rglob("*") if path.is_file()]
+            self.hub.commit_to(
+                BASE, {str(inside[1] / path.relative_to(self._source)): path.read_bytes() for path in files}
+            )
         self.hub.workflows = dict.fromkeys(self._workflows, "active")
         self.hub.commit_to(
             BASE, {f".github/workflows/{name}": text for name, text in self._workflows.items()}
