@@ -12,7 +12,7 @@ from cinn_diff.formats.config_file import parse_config
 from cinn_diff.formats.results_file import read_results
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.junit import render_junit
-from cinn_diff.runner.planning.selection import choose_models, choose_tasks
+from cinn_diff.runner.planning.selection import choose
 from cinn_diff.runner.planning.tasks import tasks_for
 
 
@@ -24,9 +24,10 @@ def rows(tmp_path):
 
     def of(models, *wanted):
         config = parse_config(f"models: [{models}]".encode(), "c.yml")
-        chosen = choose_models(config, wanted)
-        tasks = [task for it in config.models if it.name in chosen for task in tasks_for(it, tmp_path)]
-        return {row: task.skip for task in choose_tasks(tasks, chosen) for row in task.rows}
+        chosen = choose(config, wanted)
+        chosen.require_each_used(config, lambda model, _: tasks_for(model, tmp_path))
+        tasks = [task for it in config.models if chosen.holds(it) for task in tasks_for(it, tmp_path)]
+        return {row: task.skip for task in chosen.of_rows(tasks) for row in task.rows}
 
     return of
 

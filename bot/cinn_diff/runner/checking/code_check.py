@@ -34,20 +34,18 @@ def compiled(check: CallCheck, piece: Piece, pipeline: Pipeline, run: bool = Tru
     runner, folder = check.runner, check.runner.pool.new_folder()
     pipeline = _giving_code(pipeline)
     workload = runner.workload(piece, pipeline, folder)
-    answer = (
-        workload
-        if isinstance(workload, Failure)
-        else runner.ask("candidate", pipeline, Compile(workload, run))
-    )
+    if isinstance(workload, Failure):
+        return workload
+    answer = runner.ask("candidate", pipeline, Compile(workload, run))
     shutil.rmtree(folder)
-    if (
-        not isinstance(answer, Failure)
-        or answer is workload
-        or not (answer.blames_pipeline or answer.kind == "memory")
-    ):
+    if not (isinstance(answer, Failure) and (answer.blames_pipeline or answer.kind == "memory")):
         return answer
+    # A death in the compiler would only cost another process.
+    has_code = run and not (answer.is_expensive and "while compiling" in answer.message)
     unrun = (
-        compiled(check, piece, pipeline, run=False) if run else Compiled(f"It fails: {answer.signature}", "")
+        compiled(check, piece, pipeline, run=False)
+        if has_code
+        else Compiled(f"It fails: {answer.signature}", "")
     )
     return unrun if isinstance(unrun, Failure) else replace(unrun, results=answer.signature, failed=True)
 
