@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cinn_diff.core.results import CaseCounts, Fault
-from cinn_diff.github.nightly.night_faults import FaultKey, NightState, TrackedFault
+from cinn_diff.github.nightly.night_faults import NightState, TrackedFault, TrackedKey
 from cinn_diff.github.nightly.night_issue import AS_JSON, MARK
 from cinn_diff.github.pull.packing import unpack
 from tests.github.hostile_text import HOSTILE, assert_text_is_inert
@@ -203,7 +203,7 @@ def test_the_wheel_of_a_pull_request_does_not_serve_a_night(world):
 
 def test_an_issue_written_by_version_1_still_opens():
     body = (Path(__file__).parent / "fixtures" / "nightly-v1.md").read_text(encoding="utf-8")
-    key = FaultKey("explore", "explore", "pd_op.lerp", "backward", "values", "decomposition")
+    key = TrackedKey("explore", "explore", "pd_op.lerp", "backward", "values", "decomposition")
     tracked = TrackedFault(key, "1a2b3c4", (7, 1), "explore/repro.py", GRAPH)
     assert unpack(AS_JSON, MARK.match(body)[2]) == NightState("1a2b3c4d" * 5, (7, 2), (tracked,))
 

@@ -12,7 +12,7 @@ import click
 from pydantic import ValidationError
 
 from ..core.errors import CannotJudge
-from ..core.pipelines import CINN, PRIM
+from ..core.pipelines import CINN, FRONTEND, PRIM
 from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..github.rest.facts import MEASURE_WORKFLOW
@@ -36,8 +36,8 @@ Next:
 )
 @click.option(
     "--candidate",
-    type=click.Choice([PRIM.name, CINN.name]),
-    help="prim, the default, runs on any CPU; cinn needs a CINN build and a GPU.",
+    type=click.Choice([PRIM.name, FRONTEND.name, CINN.name]),
+    help="prim, the default, and frontend run on any CPU; cinn needs a CINN build and a GPU.",
 )
 @click.option("--config", metavar="PATH", help="The config's path in the repository. Default: cinn-diff.yml.")
 @click.option("--runner", metavar="LABELS", help="Labels of the GPU runners. Default: self-hosted,gpu.")

@@ -69,6 +69,8 @@ def _run_options(plan: Plan, shard: int, python: str, out: Path, scratch: Path) 
         origin=plan.origin.as_dict(),
         notes=(*plan.notes, note) if note else plan.notes,
         changed_ops=plan.changed_ops,
+        areas=plan.areas,
+        places=plan.places,
     )
 
 

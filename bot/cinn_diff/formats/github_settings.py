@@ -8,25 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from ..changes.areas import PADDLE_COMPILER_PATHS
 from .settings import Bound, Positive, Section
 
-# Everything between a model and CINN's kernels in PaddlePaddle/Paddle.
-PADDLE_COMPILER_PATHS = [
-    "paddle/cinn/**",
-    "paddle/pir/**",
-    "paddle/fluid/pir/**",
-    "paddle/fluid/prim/**",
-    "paddle/fluid/primitive/**",
-    "paddle/fluid/pybind/pir*",
-    "paddle/fluid/framework/new_executor/instruction/cinn_*",
-    "python/paddle/base/executor.py",
-    "python/paddle/cinn/**",
-    "python/paddle/cinn_config/**",
-    "python/paddle/decomposition/**",
-    "python/paddle/jit/**",
-    "cmake/cinn.cmake",
-    "cmake/cinn/**",
-]
 NO_WORKFLOW = "none"
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
@@ -52,6 +36,8 @@ class Automerge(Section):
     # Under remove-only, people add the label and the bot only takes it away.
     mode: Literal["grant", "remove-only"] = "grant"
     allow_known_failures: bool = False
+    # Only those faults of cases that the base has too.
+    allow_base_faults: bool = False
     # Further files that the models depend on. They count as model files.
     protected: list[str] = []
 

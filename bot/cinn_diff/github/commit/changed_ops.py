@@ -1,8 +1,10 @@
-"""The ops that a pull request or a merge group touches, from GitHub's diff. It needs no checkout."""
+"""What a pull request or a merge group touches, from GitHub's diff. It needs no checkout."""
 
 from __future__ import annotations
 
-from ...changes.touched import ChangedFile, may_hold_ops, touched_ops
+from ...changes.areas import touched_areas
+from ...changes.git import Change
+from ...changes.touched import ChangedFile, changed_places, may_hold_ops, touched_ops
 from ...core.errors import CannotJudge
 from ..rest.api import Api
 from ..rest.facts import ChangedPaths
@@ -11,12 +13,13 @@ from ..rest.facts import ChangedPaths
 FILES_READ = 40
 
 
-def read_changed_ops(api: Api, changes: ChangedPaths, head: str) -> tuple[str, ...]:
+def read_change(api: Api, changes: ChangedPaths, head: str) -> Change:
     files = [
         ChangedFile(path, changes.patches[path], _text(api, path, head) if place < FILES_READ else None)
         for place, path in enumerate(_op_files(changes))
     ]
-    return tuple(touched_ops(files))
+    ops = touched_ops(files)
+    return Change(ops, touched_areas(changes.paths, ops), changed_places(files))
 
 
 def incomplete_note(changes: ChangedPaths) -> str | None:

@@ -9,8 +9,10 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from ...changes.areas import OTHER
+from ...changes.git import Change
 from ...core.results import ModelResult, Results
-from ...core.rows.coverage import changed_ops_of
+from ...core.rows.coverage import areas_of, changed_ops_of
 from ...formats.config import Config
 from .excuses import differs_in_unused_excuses
 
@@ -68,11 +70,13 @@ def suite_problem(results: Results, config: Config | None) -> str | None:
     return None
 
 
-def changed_ops_problem(results: Results, touched: Collection[str]) -> str | None:
+def changed_ops_problem(results: Results, change: Change) -> str | None:
     """The run may know of more ops: the diff shrinks when the base branch takes in some of its commits."""
-    if set(touched) <= set(changed_ops_of(results) or ()):
+    # `other` stands for a change that names nothing, as a shrunk diff may.
+    areas = set(change.areas).difference([OTHER], areas_of(results) or ())
+    if set(change.ops) <= set(changed_ops_of(results) or ()) and not areas:
         return None
-    return "The run did not sweep every op that this change touches."
+    return "The run did not sweep every op and area that this change touches."
 
 
 def with_missing_rows(results: Results, config: Config | None) -> Results:
@@ -80,7 +84,10 @@ def with_missing_rows(results: Results, config: Config | None) -> Results:
     rows = {row.name for row in results.models}
     models = {row.model or row.name for row in results.models}
     expected = (
-        {model.name: model.row_names() for model in config.models_to_run(changed_ops_of(results))}
+        {
+            model.name: model.row_names()
+            for model in config.models_to_run(changed_ops_of(results), areas_of(results))
+        }
         if config
         else dict.fromkeys(results.selected)
     )

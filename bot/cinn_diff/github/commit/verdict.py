@@ -17,7 +17,7 @@ from ..rest.api import Api
 from ..rest.facts import MAX_DESCRIPTION, STATUS_OF_VERDICT, Attempt, CommitStatus, WorkflowRun, shortened
 from ..rest.retry import HOUR_SPENT
 from .artifacts import fetch_results
-from .changed_ops import read_changed_ops
+from .changed_ops import read_change
 from .provenance import (
     OTHER_BASE,
     OTHER_CONFIG,
@@ -83,7 +83,7 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
         return CommitVerdict(results, "The results pass, but a job of the run failed.")
     config = scope.measured.config
     if config and any(model.ops == "changed" for model in config.models):
-        objection = changed_ops_problem(results, read_changed_ops(api, scope.changes, run.head))
+        objection = changed_ops_problem(results, read_change(api, scope.changes, run.head))
         if objection:
             return CommitVerdict(results, objection)
     return judged

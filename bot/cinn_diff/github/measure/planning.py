@@ -5,6 +5,7 @@ It is made on a hosted runner, so that a change that needs no measuring never ta
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from ...core.errors import CannotJudge
 from ...formats.config import Config
 from ...formats.github_settings import PLACEHOLDER
-from ..commit.changed_ops import incomplete_note, read_changed_ops
+from ..commit.changed_ops import incomplete_note, read_change
 from ..commit.provenance import OTHER_BASE, RunOrigin
 from ..commit.relevance import release_suite
 from ..commit.scope import Scope, config_at, pull_scope, queue_scope
@@ -21,6 +22,9 @@ from ..pull.state import Overrides, RunRequest
 from ..pull.thread import Thread
 from ..rest.api import Api
 from ..rest.facts import Attempt
+
+# A plan must fit into one environment variable.
+MOST_NAMES_PLACED = 100
 
 
 class Install(BaseModel):
@@ -66,6 +70,9 @@ class Plan(BaseModel):
     release: bool = False
     # The ops that the change touches. None when there is no change, as for a release.
     changed_ops: tuple[str, ...] | None = None
+    areas: tuple[str, ...] = ()
+    # By op or pass, its places in the change.
+    places: dict[str, list[str]] = {}
     notes: tuple[str, ...] = ()
     exploration: Exploration | None = None
 
@@ -185,7 +192,7 @@ def _plan(api: Api, scope: Scope, base_sha: str, pull_values: dict[str, str] | N
     paddle = _one_source(
         config, wheel, _fill(source.base, {"base_sha": base_sha, "base_branch": scope.base_branch})
     )
-    note = incomplete_note(scope.changes)
+    change, note = read_change(api, scope.changes, scope.head), incomplete_note(scope.changes)
     origin = _origin(config, paddle, scope.head, scope.base_branch)
     return Plan(
         config=scope.config_path,
@@ -193,7 +200,9 @@ def _plan(api: Api, scope: Scope, base_sha: str, pull_values: dict[str, str] | N
         paddle=paddle,
         shards=config.shards,
         jobs=config.jobs,
-        changed_ops=read_changed_ops(api, scope.changes, scope.head),
+        changed_ops=tuple(change.ops),
+        areas=tuple(change.areas),
+        places=dict(itertools.islice(change.places.items(), MOST_NAMES_PLACED)),
         notes=(note,) if note else (),
     )
 

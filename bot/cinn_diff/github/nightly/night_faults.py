@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ...core.faults import key as keys
+from ...core.faults.key import FaultKey, key_of
 from ...core.faults.triage import rank
 from ...core.results import CANDIDATE_WRONG, Fault, ModelResult, Results
 from ...report.safe_text import one_line
@@ -22,7 +22,7 @@ MAX_TEXT = 120
 
 
 @dataclass(frozen=True)
-class FaultKey:
+class TrackedKey:
     """A fault's key as it is stored, with the row that shows it."""
 
     part: Part
@@ -33,16 +33,14 @@ class FaultKey:
     blame: str | None = None
     error: str | None = None
 
-    def matches(self, other: FaultKey) -> bool:
-        ours, theirs = (
-            keys.FaultKey(it.op, it.phase, it.symptom, it.error, it.blame) for it in (self, other)
-        )
+    def matches(self, other: TrackedKey) -> bool:
+        ours, theirs = (FaultKey(it.op, it.phase, it.symptom, it.error, it.blame) for it in (self, other))
         return (self.part, self.row) == (other.part, other.row) and ours.matches(theirs)
 
 
 @dataclass(frozen=True)
 class TrackedFault:
-    key: FaultKey
+    key: TrackedKey
     # The commit on which it was first seen.
     since: str
     # The attempt that last showed it, and its reproducer in that attempt's artifact.
@@ -82,7 +80,7 @@ def compare_nights(before: NightState, commit: str, parts: Mapping[Part, JudgedP
     shown = {_key(part, row, fault): fault for (part, _), row in rows.items() for fault in _faults(row)}
     known = {key for key, fault in shown.items() if fault.known_reason is not None}
 
-    def tracked(key: FaultKey, since: str) -> TrackedFault:
+    def tracked(key: TrackedKey, since: str) -> TrackedFault:
         fault = shown[key]
         return TrackedFault(
             key, since, parts[key.part].attempt, _text(fault.test or fault.repro), _text(fault.case_label)
@@ -121,11 +119,11 @@ def _faults(row: ModelResult) -> list[Fault]:
     return [Fault(None, None, [])]
 
 
-def _key(part: Part, row: ModelResult, fault: Fault) -> FaultKey:
-    key = FaultKey(part, _text(row.name) or "")
+def _key(part: Part, row: ModelResult, fault: Fault) -> TrackedKey:
+    key = TrackedKey(part, _text(row.name) or "")
     if fault.op is None:
         return replace(key, symptom=row.status if row.status in CANDIDATE_WRONG else "speed")
-    return FaultKey(part, key.row, **{name: _text(it) for name, it in keys.key_of(fault)._asdict().items()})
+    return TrackedKey(part, key.row, **{name: _text(it) for name, it in key_of(fault)._asdict().items()})
 
 
 def _shows_fixed(row: ModelResult, old: TrackedFault) -> bool:

@@ -79,6 +79,7 @@ def stored_verdict(
 ) -> StoredVerdict:
     slot = secrets.token_hex(16)
     results = judged.results
+    differing = [row for row in results.measured if row.status not in WITHIN_TOLERANCE] if results else []
     stored = StoredVerdict(
         head=run.head,
         base=pull.base_branch,
@@ -87,8 +88,9 @@ def stored_verdict(
         url=run.url,
         attempt=run.key,
         config_digest=results.config_digest[:64] if results and results.config_digest else None,
-        known_failures=results is not None
-        and any(row.status not in WITHIN_TOLERANCE for row in results.measured),
+        known_failures=bool(differing),
+        only_base_faults=bool(differing)
+        and all(row.cases and all(it.on_base == "fail" for it in row.faults) for row in differing),
     )
     for limit in REPORT_LIMITS:
         report = judged_report(

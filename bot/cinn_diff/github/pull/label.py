@@ -40,7 +40,10 @@ def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list
 
 def _suite_objections(stored: StoredVerdict, scope: Scope) -> list[str]:
     relevance, reasons = scope.relevance, []
-    if stored.known_failures and not scope.automerge.allow_known_failures:
+    is_allowed = scope.automerge.allow_known_failures or (
+        stored.only_base_faults and scope.automerge.allow_base_faults
+    )
+    if stored.known_failures and not is_allowed:
         reasons.append("the suite has known failures (`automerge.allow_known_failures: true` permits them)")
     if relevance.guarded:
         reasons.append(f"this PR changes the check itself ({name_files(relevance.guarded)})")

@@ -58,6 +58,8 @@ class StoredVerdict:
     # The rendered report, cut where the label line goes.
     report: tuple[str, str] = ("", "")
     attempt: Attempt = NO_ATTEMPT
+    # Each known failure is in a row of cases, and the base has it too.
+    only_base_faults: bool = False
 
 
 @dataclass(frozen=True)
