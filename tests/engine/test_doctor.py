@@ -29,14 +29,23 @@ NEED_CINN = [
     *("Probe for CSE", "Probe for the front end"),
     *("Probe for accuracy check", "Deny list"),
 ]
-ANYWHERE = ["Engagement", "Batch norm", "Repeatability", "Memory", "Dumps", "Dynamic shapes", "Sweep"]
+ANYWHERE = [
+    "Engagement",
+    "Batch norm",
+    "Repeatability",
+    "Memory",
+    "Dumps",
+    "Compiled code",
+    "Dynamic shapes",
+    "Sweep",
+]
 
 
 @pytest.mark.slow(ci=True)
 def test_the_full_check_says_what_held_and_what_it_skipped(tmp_path):
     done = cinn_diff("doctor", "--full", "--candidate", "prim", cwd=tmp_path)
     found = findings(done)
-    assert [found[name] for name in ANYWHERE] == ["ok"] * 7, done.stdout
+    assert [found[name] for name in ANYWHERE] == ["ok"] * 8, done.stdout
     assert [found[name] for name in (*NEED_CINN, "AMP")] == ["skip"] * 9
     assert "skip  Deny list: it needs CINN" in (tmp_path / "cinn-diff-doctor.md").read_text()
 

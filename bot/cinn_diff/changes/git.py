@@ -23,10 +23,6 @@ class Change:
     places: dict[str, list[str]]
 
 
-def ops_changed_since(ref: str, folder: Path) -> list[str]:
-    return change_since(ref, folder).ops
-
-
 def change_since(ref: str, folder: Path) -> Change:
     """What `git diff REF` touches, in the repository that holds `folder`."""
     if ref.startswith("-") or not ref.strip():

@@ -42,6 +42,8 @@ class PipelineKind:
     blame: Literal["passes", "stages", "front end"] | None = None
     # Its process serves kernels that an earlier model compiled.
     caches_kernels: bool = False
+    # How many cases it is given at a time, if not the usual number.
+    batch: int | None = None
     # Variables that Paddle reads on import. A config cannot change them.
     env: Mapping[str, str] = field(default_factory=dict)
     # Variables under which it writes its own dumps into "{folder}".
@@ -51,9 +53,10 @@ class PipelineKind:
 STATIC = PipelineKind("static", "to_static.StaticBuild", compiles=False, must_rewrite=False)
 EAGER = replace(STATIC, name="eager", is_eager=True)
 PRIM = PipelineKind("prim", "to_static.PrimBuild", must_rewrite=False, decomposes=True)
-# CINN's own stages before it makes kernels, which run on any wheel.
+# CINN's own stages before it makes kernels, which run on any wheel. Shape inference can take 40 times as long
+# for 64 cases in one program as for 16.
 FRONTEND = replace(
-    PRIM, name="frontend", build="frontend.FrontendBuild", may_be_baseline=False, blame="front end"
+    PRIM, name="frontend", build="frontend.FrontendBuild", may_be_baseline=False, blame="front end", batch=16
 )
 # The flag that switches each optional one off.
 STAGE_FLAGS = {

@@ -20,6 +20,7 @@ from ...core.search.blame import DENY_FLAG, FALLBACK, OPTIONAL_STAGES, accuracy_
 from ...wire.requests import MemoryInUse
 from ..artifacts.fault_files import save_dumps
 from ..checking.call_check import CallCheck
+from ..checking.code_check import compiled
 from ..checking.job import RunPlan
 from ..checking.model_check import checking
 from ..planning.case_supply import BATCH
@@ -75,7 +76,7 @@ def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterato
         yield _passing("Batch norm", [row], f" in {row.mode} mode{estimate}")
         if row.verdict == "pass":
             check = checked.checks[0]
-            yield from (_repeatability(check), _memory(check), _dumps(check))
+            yield from (_repeatability(check), _memory(check), _dumps(check), _compiled_code(check))
             for subject, observe in _stage_probes(check):
                 yield observe() if kind.blame == "stages" else Observation(subject, None, "it needs CINN")
     yield _passing("Dynamic shapes", machine.rows(builtin="llama", dynamic=True, shapes=[[4, 32], [3, 7]]))
@@ -128,6 +129,27 @@ def _dumps(check: CallCheck) -> Observation:
     return Observation("Dumps", bool(names) and not missing, detail)
 
 
+def _compiled_code(check: CallCheck) -> Observation:
+    """A change of code between two Paddles means something only if one Paddle repeats its own."""
+    codes = []
+    for _ in range(2):
+        check.runner.pool.close()
+        if isinstance(
+            made := compiled(check, check.cutter.whole(), check.task.candidate, run=False), Failure
+        ):
+            return Observation("Compiled code", False, made.message)
+        codes.append(made.code)
+    if not all(codes) or codes[0].startswith("It fails"):
+        return Observation("Compiled code", False, "none could be read, so none is compared with the base's")
+    if codes[0] != codes[1]:
+        return Observation(
+            "Compiled code", False, "two processes made other code, so changes are told as unknown"
+        )
+    return Observation(
+        "Compiled code", True, f"two processes made the same {len(codes[0].splitlines())} lines"
+    )
+
+
 def _stage_probes(check: CallCheck) -> Iterator[tuple[str, Callable[[], Observation]]]:
     """A probe can blame a stage only if a healthy model passes under it."""
     prober, piece, candidate = check.prober, check.cutter.whole(), check.task.candidate
@@ -174,6 +196,6 @@ def _sweep(machine: _Machine) -> Observation:
     ).run(1)
     (row,) = results.models
     faults = ", ".join(fault.op or "an op" for fault in row.faults) or "none"
-    took = f"a pack of {BATCH} cases took {row.seconds:.0f} s, with {row.tensors} tensors; faults: {faults}"
+    took = f"{BATCH} cases took {row.seconds:.0f} s, with {row.tensors} tensors; faults: {faults}"
     detail = row.message if row.verdict == "error" else took
     return Observation("Sweep", row.verdict != "error", str(detail))
