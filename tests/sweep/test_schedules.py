@@ -139,8 +139,10 @@ def test_the_coverage_line_says_what_was_added_and_which_regimes_ran_in_any_shar
 
 @pytest.mark.slow(ci=True)
 def test_a_regime_passes_and_fails_once_its_scheduler_loses_a_tail(sweep, tmp_path):
-    assert sweep(schedules=["block-reduce"], candidate="frontend").status == "pass"
-    (tmp_path / "fault.json").write_text(json.dumps({"regime": "block-reduce", "kind": "tail"}))
+    healthy = sweep(schedules=["unknown-column"], candidate="frontend")
+    assert (healthy.status, healthy.cases.passed) == ("pass", 7)
+    (tmp_path / "fault.json").write_text(json.dumps({"regime": "block-reduce-loop", "kind": "tail"}))
     env = {"PYTHONPATH": f"{STAND_INS}/schedules", "SCHEDULE_FAULT": str(tmp_path / "fault.json")}
-    row = sweep(schedules=["block-reduce"], candidate_env=env)
+    row = sweep(schedules=["block-reduce-loop"], candidate_env=env)
     assert (row.status, row.first_failing_op.op) == ("mismatch", "pd_op.sum")
+    assert row.first_failing_op.edge == "fails from 1,025 reduced elements; passes at 1,024"

@@ -82,7 +82,7 @@ def _reduced_amid_work(s: Sketch) -> list[Ref]:
 
 def _broadcast_back(s: Sketch) -> list[Ref]:
     x = s.tensor()
-    return [s.call("subtract", x, s.reduce("sum", x, keepdim=True))]
+    return [s.call("add", x, s.reduce("sum", x, keepdim=True))]
 
 
 def _reduced_across_transpose(s: Sketch) -> list[Ref]:
