@@ -15,7 +15,14 @@ from tests.engine.support import TESTS
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
-LONG = ("first_run_counts_as_hang", "cudnn_batch_norm", "two_ranks")
+LONG = (
+    "first_run_counts_as_hang",
+    "cudnn_batch_norm",
+    "two_ranks",
+    "rank_dtype",
+    "pylayer_backward",
+    "lazy_mask_hides_fault",
+)
 UNJUDGED = {"error", "not_compiled"}
 STATUSES = {
     "within": WITHIN_TOLERANCE,
