@@ -9,10 +9,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.sweep.harness import cpu_seconds
+from benchmarks.sweep.reach import PASSES
 from cinn_diff.formats.results_file import read_results
 from cinn_diff.report.outline import case_words, findings
-
-PASSES = ["conv2d_bn_fuse_pass", "matmul_scale_fuse_pass", "identity_op_clean_pass"]
 
 
 def cinn_diff(folder, *arguments):
@@ -26,7 +25,7 @@ def main(out, each="0", *pipelines):
         (folder := Path(out, pipeline)).mkdir(parents=True)
         model = {"name": "sweep", "ops": "all", "seed": 41, "cases_per_op": int(each) or None}
         keys = {"candidate": pipeline, "passes": PASSES, "known_failures": "known-failures.yml"}
-        (folder / "cinn-diff.yml").write_text(json.dumps({**keys, "search_budget": 1e5, "models": [model]}))
+        (folder / "cinn-diff.yml").write_text(json.dumps({**keys, "models": [model]}))
         for name in ("first", "second"):
             seconds = cinn_diff(folder, "run", "--jobs", "1", "--out", name)
             results = read_results(folder / name / "results.json")

@@ -68,3 +68,10 @@ def test_a_graph_around_an_op_holds_it_first_or_later(build):
     graphs = build([GraphPlan(0, index, "lerp") for index in range(20)])
     places = [[step.api for step in built.case.steps].index("lerp") for built in graphs]
     assert min(places) == 0 < max(places)
+
+
+def test_atan2_broadcasts_only_where_paddle_knows_the_sizes(build):
+    plans = [SweepPlan("atan2", 41, index, unknown) for index in range(12) for unknown in (False, True)]
+    cases = [built.case for built in build(plans)]
+    stretched = [case for case in cases if len({given.shape for given in case.inputs}) > 1]
+    assert stretched and not any(given.unknown for case in stretched for given in case.inputs)

@@ -86,6 +86,14 @@ def test_a_pack_that_raises_only_with_two_cases_is_shrunk_to_them(calls, planted
     assert sorted(label.split()[0] for label in row.first_failing_op.case_labels) == ["asinh", "atan"]
 
 
+@long
+def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, planted):
+    lines = [f'paddle.erf(Tensor([{size}],"float32"), )' for size in range(2, 14)]
+    row = calls(*lines, **planted(fault("raise", "erf", at_least=10, message="too many")))
+    (found,) = row.faults
+    assert (row.status, row.cases.passed, len(found.case_labels), found.minimal) == ("crash", 12, 10, False)
+
+
 @pytest.mark.slow
 def test_a_candidate_that_is_refused_memory_for_a_tiny_case_has_crashed(calls, planted):
     row = calls(*unary("erf", "exp", "abs"), **planted(fault("bad_alloc", "erf")))

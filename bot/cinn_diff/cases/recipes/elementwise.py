@@ -111,7 +111,16 @@ for _op in ("isfinite", "isinf", "isnan"):
 for _op in ("add", "subtract", "multiply", "maximum", "minimum"):
     binary(_op)
 binary("divide", right=NOT_ZERO)
-binary("atan2", FLOATS, right=NOT_ZERO, family="math")
+
+
+@recipe("atan2", "math", 48)
+def _atan2(d: Draw) -> Tensor:
+    x = d.tensor(FLOATS)
+    # paddle.atan2 broadcasts only where the declared shapes differ. Two unknown sizes look equal to it, and
+    # its plain kernel then writes past the end of the smaller tensor.
+    return d.call("atan2", x, d.like(x, NOT_ZERO) if d.traits.dynamic else d.partner(x, NOT_ZERO))
+
+
 binary("copysign", FLOATS, family="math")
 binary("floor_divide", (*NUMBERS, *INTEGERS * 4), right=NOT_ZERO, family="math")
 binary("fmax", family="math")

@@ -144,7 +144,8 @@ class Locator:
         piece = self.cutter.cut(nodes)
         wrong = readings(self.cutter.graph, piece).get(probe.mismatch.tensor) if probe.mismatch else None
         if wrong and wrong.role == "output" and (maker := self.cutter.owner(wrong.value)) in nodes:
-            return maker, "forward"
+            # It was right before the last op came. If that op reads it, it has overwritten it.
+            return (nodes[-1] if maker in self.cutter.producers(nodes[-1]) else maker), "forward"
         if not piece.gradients or (wrong and wrong.role != "gradient"):
             return nodes[-1], "forward"
         if probe.failure and self.prober.probe_piece(piece.forward_only()).outcome == "bad":

@@ -33,10 +33,14 @@ from ..checking.code_check import slice_diff
 from ..checking.job import Job
 from ..checking.model_check import capturing
 from ..checking.row_check import RowCheck
+from ..planning.search_budget import SearchBudget
 from ..processes.worker_pool import WorkerPool
 from .building import build_cases
 from .packs import Entry, as_model
 from .shared_row import SharedRow
+
+# A failure that could not be brought down to this many cases would use up the whole run's search.
+MOST_CASES_SEARCHED = 8
 
 
 @dataclass
@@ -145,7 +149,8 @@ class Alone:
     @contextmanager
     def _examined(self, entries: Sequence[Entry]) -> Iterator[RowCheck]:
         # A case is small, and `accept` needs all of its faults at once.
-        search = Search(self.job.plan.budget, patterns=self.row.patterns, exhaustive=True)
+        budget = self.job.plan.budget if len(entries) <= MOST_CASES_SEARCHED else SearchBudget(0)
+        search = Search(budget, patterns=self.row.patterns, exhaustive=True)
         with self.job.examining(as_model(self.row.task, entries), search) as ((checked,), _):
             yield checked
 

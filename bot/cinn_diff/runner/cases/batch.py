@@ -6,6 +6,7 @@ in none of its cases alone is shrunk to the cases that it needs, and judged as a
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -38,6 +39,8 @@ from .shared_row import SharedRow
 # What a batch adds to a worker, in tasks.
 BATCH_WEIGHT = 8
 LONGEST_REASON = 160
+# Enough to find two or three cases among 64. A failure that needs more may well be a damaged heap.
+MOST_PACKS_TRIED = 40
 REASONS = {
     NOTHING_COMPARED: "its results are empty, zero or all NaN, so they agree whatever the compiler does",
     NO_GRADIENT: "its gradients are zero or all NaN, so they agree whatever the compiler does",
@@ -197,9 +200,10 @@ class _Batch:
         kept: Entry | None = None,
     ) -> list[Entry]:
         """All of them if it does not fail again."""
+        tried = itertools.count()
 
         def holds(some: Sequence[Entry]) -> bool:
-            if kept and kept not in some:
+            if (kept and kept not in some) or next(tried) >= MOST_PACKS_TRIED:
                 return False
             with packed(self.task, some, self.job.pool) as pack:
                 return pack is not None and fails(some, pack.check)
