@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cinn_diff.core.results import ModelResult
-from cinn_diff.core.rows.model_row import build_rows
+from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task

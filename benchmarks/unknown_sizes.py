@@ -9,7 +9,7 @@ from collections import Counter
 
 from benchmarks.false_alarms import VISION
 from benchmarks.harness import describe, make_task
-from cinn_diff.core.rows.model_row import build_rows
+from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.builtin_names import OWN_MODELS
 from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget

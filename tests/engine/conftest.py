@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cinn_diff.core.rows.model_row import build_rows
+from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.config_file import load_config
 from cinn_diff.runner.checking.job import RunPlan, open_job
 from cinn_diff.runner.checking.model_check import checking, identify

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from cinn_diff.core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE
-from cinn_diff.core.rows.model_row import build_rows
+from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget

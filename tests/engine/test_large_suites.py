@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cinn_diff.core.rows.model_row import ALSO_ON_BASE
+from cinn_diff.core.rows.row_result import ALSO_ON_BASE
 from cinn_diff.runner.checking.job import Job
 from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.runner.processes.worker_pool import open_pool

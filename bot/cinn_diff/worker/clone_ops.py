@@ -12,8 +12,7 @@ from ..core.arrays import EPSILON
 from ..core.graphs.cut import Piece
 from ..core.graphs.graph import Graph, Value
 from . import random_ops
-from .programs import WITH_OPERANDS_AND_REGIONS as WITH_OPERANDS_AND_REGIONS
-from .programs import LoadedProgram
+from .programs import WITH_OPERANDS_AND_REGIONS, LoadedProgram
 from .pylayers import attach
 
 

@@ -48,7 +48,7 @@ def judge_whole(prober: Prober, original: Original) -> Judgement:
         return Judgement("error", check.comparisons, against_original=mismatch, by_reference=True)
     candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
     if check.mismatches and candidate.engagement.switched_on:
-        return _judge_by_original(prober, piece, candidate, original, rules)
+        return judge_by_original(prober, piece, candidate, original, rules)
     judgement = _judge(prober, piece, prober.cutter.nodes, baseline, candidate, rules)
     if original.is_the_reference and judgement.comparisons:
         judgement.comparisons += check.comparisons
@@ -121,7 +121,7 @@ def _from_original(check: Agreement, original: Original, replay: Run, rules: Rul
     return found.mismatch or check.mismatches[0]
 
 
-def _judge_by_original(
+def judge_by_original(
     prober: Prober, piece: Piece, candidate: Run, original: Original, rules: Rules
 ) -> Judgement:
     """Plain kernels disagree with the reference, so they supply neither noise nor values to search with."""

@@ -17,7 +17,8 @@ from ..judge.compare import Comparison, tolerance_used
 from ..judge.judgement import Judgement
 from ..pipelines import PIPELINES
 from ..results import CaseCounts, Fault, ModelResult, Series, SetAside, Status, status_of
-from .model_row import RowEvidence, Standing, decide, located_faults, row_on_base, with_new_errors
+from .model_row import RowEvidence, Standing, decide
+from .row_result import located_faults, row_on_base, with_new_errors
 
 # Past this share, the cases that were set aside say that something else is wrong.
 MOST_SET_ASIDE = 0.5

@@ -22,7 +22,8 @@ from ...core.judge.shrink import OutOfTime
 from ...core.results import Fault, status_of
 from ...core.rows.case_row import faults_of, outcome_of, told_once, with_errors
 from ...core.rows.coverage import bare_name
-from ...core.rows.model_row import Diagnosis, RowEvidence, decide, located_faults
+from ...core.rows.model_row import Diagnosis, RowEvidence, decide
+from ...core.rows.row_result import located_faults
 from ...core.search.blame import Blame
 from ...core.search.locate import Located
 from ...formats.atomic_write import write_atomically

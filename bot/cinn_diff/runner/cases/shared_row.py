@@ -12,7 +12,7 @@ from ...cases.plans import Plan
 from ...core.faults.known_failures import place_in_series
 from ...core.results import CaseCounts, Fault, ModelResult, Series, Status, Verdict
 from ...core.rows.case_row import case_size, join_parts, settle, told_once
-from ...core.rows.model_row import unjudged_row
+from ...core.rows.row_result import unjudged_row
 from ...core.search.blame import Blame
 from ...core.search.patterns import Pattern
 from ..planning.case_supply import CaseSupply

@@ -16,13 +16,8 @@ from pathlib import Path
 from ...core.code.diff import ProgramDiff
 from ...core.results import Environment, ModelResult
 from ...core.rows.coverage import exercised_ops
-from ...core.rows.model_row import (
-    base_faults_as_known,
-    build_rows,
-    can_be_timed,
-    fails_alike,
-    located_faults,
-)
+from ...core.rows.model_row import can_be_timed
+from ...core.rows.row_result import base_faults_as_known, build_rows, fails_alike, located_faults
 from ..artifacts.fault_files import FaultFolders, SharedFiles
 from ..artifacts.output_folder import clear_row_folder, keep_log, row_folder
 from ..planning.file_digests import digest_of_files

@@ -12,8 +12,7 @@ from ...core.graphs.graph import UNINITIALISED
 from ...core.judge.judgement import Judgement, Original
 from ...core.judge.probe import Prober
 from ...core.judge.runs import Failure
-from ...core.judge.verdict import _judge_by_original as judge_by_original
-from ...core.judge.verdict import compare_original, judge_rest, judge_whole
+from ...core.judge.verdict import compare_original, judge_by_original, judge_rest, judge_whole
 from ...core.results import Mismatch, status_of
 from ...core.search.eager_difference import Difference, crashed, explained
 from ...wire.tensors import Stored, StoredTensors

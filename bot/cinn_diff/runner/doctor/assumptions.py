@@ -15,7 +15,7 @@ from ...core.judge.noise_check import UNBIASED_VARIANCE
 from ...core.judge.runs import Failure
 from ...core.pipelines import FRONTEND, PRIM, Pipeline
 from ...core.results import ModelResult, Results
-from ...core.rows.model_row import build_rows
+from ...core.rows.row_result import build_rows
 from ...core.search.blame import DENY_FLAG, FALLBACK, OPTIONAL_STAGES, accuracy_check
 from ...wire.requests import MemoryInUse
 from ..artifacts.fault_files import save_dumps

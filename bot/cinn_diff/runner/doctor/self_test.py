@@ -13,7 +13,7 @@ from ...core.judge.probe import Prober
 from ...core.judge.runs import Failure
 from ...core.judge.verdict import judge_whole
 from ...core.pipelines import PRIM, Pipeline
-from ...core.rows.model_row import build_rows
+from ...core.rows.row_result import build_rows
 from ...core.search.locate import Locator
 from ...wire.capture_files import TENSORS
 from ...wire.requests import Workload

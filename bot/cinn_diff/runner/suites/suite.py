@@ -18,7 +18,7 @@ from ...changes.git import Change
 from ...core.judge.runs import Failure
 from ...core.results import Results
 from ...core.rows.coverage import coverage_of, join_coverage
-from ...core.rows.model_row import unjudged_row
+from ...core.rows.row_result import unjudged_row
 from ...wire.requests import ListRules
 from ..artifacts.output_folder import clear_row_folder, row_folder
 from ..cases.batch import check_batch

@@ -12,8 +12,7 @@ from paddle.base import core
 from paddle.base.libpaddle import pir
 
 from ...core.arrays import Array
-from ..clone_ops import WITH_OPERANDS_AND_REGIONS
-from ..programs import is_dense
+from ..programs import WITH_OPERANDS_AND_REGIONS, is_dense
 
 # Paddle's time to set an executor up grows with the square of a program's length.
 OPS_AT_A_TIME = 48
