@@ -14,7 +14,7 @@ import pytest
 
 from cinn_diff.formats.atomic_write import write_atomically
 from cinn_diff.formats.results_file import read_results
-from cinn_diff.runner.artifacts.output_folder import REPORTS, row_folder, write_reports
+from cinn_diff.runner.artifacts.output_folder import row_folder, write_reports
 from tests.engine.support import STAND_INS, cinn_diff, command, rows_in, write_config, write_model
 from tests.report.samples import failing, run
 
@@ -235,4 +235,5 @@ def test_on_a_full_disk_the_reproducers_make_room_for_the_results(tmp_path, monk
     write_reports(run(failing("bert")), tmp_path, None)
     results = read_results(tmp_path / "results.json")
     assert (results.verdict, results.models[0].first_failing_op.paths) == ("fail", [])
-    assert sorted(file.name for file in tmp_path.rglob("*") if file.is_file()) == sorted(REPORTS)
+    written = {file.name for file in tmp_path.rglob("*") if file.is_file()}
+    assert written == {"results.json", "report.md", "junit.xml"}

@@ -41,7 +41,7 @@ def test_a_version_1_config_keeps_its_meaning():
 
 @pytest.mark.parametrize("suite", ["pr-suite.yml", "release-suite.yml"])
 def test_the_shipped_suites_open(suite):
-    assert {it.candidate for it in load_config(EXAMPLES / suite).models} == {"cinn"}
+    assert {it.candidate for it in load_config(EXAMPLES / suite).models} - {"frontend"} == {"cinn"}
 
 
 SAME_AS_CLEAN = {

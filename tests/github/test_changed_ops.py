@@ -57,9 +57,10 @@ def test_a_merge_groups_ops_are_planned(world):
     assert plan_of(world, run)["changed_ops"] == ["lerp"]
 
 
-def test_a_change_that_touches_no_op_needs_no_row_and_nor_does_a_move(world):
+def test_a_move_touches_no_op_and_its_area_is_swept(world):
     pull = world.open(changed=[COMPILER_FILE, ("paddle/fluid/primitive/old.h", RULES)])
-    assert plan_of(world, world.run_of(pull))["changed_ops"] == []
+    plan = plan_of(world, world.run_of(pull))
+    assert (plan["changed_ops"], "decomposition" in plan["areas"]) == ([], True)
     assert world.measure(pull).labels == {"automerge"}
 
 

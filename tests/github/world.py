@@ -257,15 +257,16 @@ class World:
         plan = json.loads(planned.outputs["plan"])
         merged = self.hub.resolve(plan["origin"]["base"] or run.head).files | self.hub.commits[run.head].files
         config = parse_config(merged[plan["config"]], plan["config"], merged.get)
+        areas = plan.get("areas")
         names = plan["overrides"]["models"] or [
-            model.name for model in config.models_to_run(plan["changed_ops"])
+            model.name for model in config.models_to_run(plan["changed_ops"], areas)
         ]
         overrides = {key: str(value) for key, value in plan["overrides"].items() if value}
         return Results(
             [row(name, status if name == names[0] else "pass") for name in names],
             Environment(paddle="0.0.0", commit="f" * 40, device="cpu"),
             partial=bool(overrides),
-            coverage=coverage_of(plan["changed_ops"] or (), None, plan["changed_ops"]),
+            coverage=coverage_of(plan["changed_ops"] or (), None, plan["changed_ops"], areas or None),
             selected=names,
             overrides=overrides,
             config_digest=config.digest,

@@ -42,8 +42,8 @@ class PipelineKind:
     blame: Literal["passes", "stages", "front end"] | None = None
     # Its process serves kernels that an earlier model compiled.
     caches_kernels: bool = False
-    # How many cases it is given at a time, if not the usual number.
-    batch: int | None = None
+    # The most cases that it takes in one program, if it has a limit of its own.
+    most_packed: int | None = None
     # Variables that Paddle reads on import. A config cannot change them.
     env: Mapping[str, str] = field(default_factory=dict)
     # Variables under which it writes its own dumps into "{folder}".
@@ -56,7 +56,12 @@ PRIM = PipelineKind("prim", "to_static.PrimBuild", must_rewrite=False, decompose
 # CINN's own stages before it makes kernels, which run on any wheel. Shape inference can take 40 times as long
 # for 64 cases in one program as for 16.
 FRONTEND = replace(
-    PRIM, name="frontend", build="frontend.FrontendBuild", may_be_baseline=False, blame="front end", batch=16
+    PRIM,
+    name="frontend",
+    build="frontend.FrontendBuild",
+    may_be_baseline=False,
+    blame="front end",
+    most_packed=16,
 )
 # The flag that switches each optional one off.
 STAGE_FLAGS = {

@@ -119,7 +119,7 @@ class _Batch:
                 )
             elif isinstance(case, Rejected):
                 self._set_aside(plan, str(case), broken=case.ran_eagerly)
-        for pack in in_packs(entries):
+        for pack in in_packs(entries, self.task.model.pipeline_kinds[1].most_packed):
             self._settle(pack)
 
     def _settle(self, entries: Sequence[Entry]) -> None:

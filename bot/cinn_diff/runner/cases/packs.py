@@ -48,13 +48,15 @@ def as_model(task: Task, entries: Sequence[Entry]) -> Task:
     return replace(task, model=model, case_names=tuple(entry.names for entry in entries))
 
 
-def in_packs(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+def in_packs(entries: Sequence[Entry], most: int | None) -> Iterator[Sequence[Entry]]:
     cases = [entry.built.case for entry in entries]
     calls, elements = sum(len(case.steps) for case in cases), sum(case.elements for case in cases)
-    if len(entries) < 2 or (calls <= MOST_CALLS and elements <= MOST_ELEMENTS):
+    fits = calls <= MOST_CALLS and elements <= MOST_ELEMENTS and (most is None or len(entries) <= most)
+    if len(entries) < 2 or fits:
         yield entries
     else:
-        yield from itertools.chain(*map(in_packs, halves(entries)))
+        for half in halves(entries):
+            yield from in_packs(half, most)
 
 
 def halves(entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry]]:

@@ -57,7 +57,7 @@ def supply_for(
     # A case that is there already runs once.
     plans = list(dict.fromkeys(itertools.chain(own, *added.values()))) if added else own
     return CaseSupply(
-        in_batches(plans, model.pipeline_kinds[1].batch or BATCH),
+        in_batches(plans),
         len(plans),
         len(plans),
         problem,
@@ -75,9 +75,9 @@ def for_minutes(plans: Iterable[Plan], minutes: float) -> Iterator[Sequence[Plan
             return
 
 
-def in_batches(plans: Iterable[Plan], size: int = BATCH) -> Iterator[Sequence[Plan]]:
+def in_batches(plans: Iterable[Plan]) -> Iterator[Sequence[Plan]]:
     rest = iter(plans)
-    return iter(lambda: list(itertools.islice(rest, size)), [])
+    return iter(lambda: list(itertools.islice(rest, BATCH)), [])
 
 
 def graph_plans(seed: int, centres: Sequence[str]) -> Iterator[Plan]:
