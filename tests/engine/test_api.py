@@ -16,6 +16,7 @@ def diff(env, **options):
     return cinn_diff.auto_diff(env.base_path, env.cinn_path, rtol=1e-3, atol=1e-3, **options)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_healthy_script_gives_no_records_and_other_folders_are_left_alone(tmp_path):
     write_training_script(tmp_path)
     (tmp_path / "run.sh").write_text("python train.py")
@@ -42,6 +43,7 @@ def test_a_miscompile_gives_a_record_and_the_default_needs_cinn(tmp_path):
         cinn_diff.auto_diff(env.base_path, env.cinn_path)
 
 
+@pytest.mark.slow(ci=True)
 def test_the_environments_reach_the_script_and_the_compiler(tmp_path):
     script = write_training_script(tmp_path, "h.exp() * float(os.environ['GAIN'])", before="net.eval()")
     base_env = {"GAIN": 1, "PYTHONPATH": STAND_INS, "STAND_IN_CINN": "codegen"}
@@ -70,6 +72,7 @@ def test_a_flag_from_old_instructions_gets_a_warning_with_the_right_one(tmp_path
         cinn_diff.Env(tmp_path / "run.sh", None, {flag: "1"})
 
 
+@pytest.mark.slow(ci=True)
 def test_check_layer_works_inside_a_users_pytest(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         f"""{PREAMBLE}import cinn_diff

@@ -177,6 +177,7 @@ def test_a_worker_that_cannot_start_is_an_error(check, keys, words):
     assert (row.status, words in row.message) == ("error", True), row.message
 
 
+@pytest.mark.slow(ci=True)
 def test_an_unsupported_paddle_gets_one_sentence(tmp_path, paddle_python):
     write_config(tmp_path, [{"name": "lenet", "builtin": "lenet"}])
     done = cinn_diff("run", "--out", "out", "--python", paddle_python("3.0.0"), cwd=tmp_path)
@@ -184,6 +185,7 @@ def test_an_unsupported_paddle_gets_one_sentence(tmp_path, paddle_python):
     assert (done.returncode, message) == (2, "Paddle 3.0.0 is not supported: install 3.1 or newer.")
 
 
+@pytest.mark.slow(ci=True)
 def test_a_full_output_disk_costs_the_files_and_not_the_verdict(diagnose, job, tmp_path, monkeypatch):
     def copy_to_a_full_disk(source, target):
         if Path(target).is_relative_to(job.plan.out):

@@ -61,6 +61,7 @@ def test_only_the_candidate_reaches_cinn_decomposed_and_under_the_bots_flags(tmp
     assert "FLAGS_use_cinn" not in env
 
 
+@pytest.mark.slow(ci=True)
 def test_the_flag_takes_op_names_as_the_config_does(tmp_path):
     log = tmp_path / "programs.jsonl"
     keys = stand_in("healthy", STAND_IN_LOG=str(log))
@@ -201,6 +202,7 @@ def test_an_op_that_is_left_to_a_plain_kernel_is_listed(tmp_path, job, task):
     assert ("pd_op.sin" in plain, "pd_op.exp" in plain) == (True, False)
 
 
+@pytest.mark.slow(ci=True)
 def test_cudnns_running_variance_is_accepted_and_nothing_wider(tmp_path, check):
     inputs = "[np.random.randn(2, 8, 2, 2).astype('float32')]"
     model = write_model(tmp_path, "return self.norm(x)", "self.norm = nn.BatchNorm2D(8)", inputs)
@@ -218,6 +220,7 @@ def test_a_library_that_runs_out_of_memory_is_not_the_compilers_fault(tmp_path, 
     assert (row.status, "out of memory" in row.message) == ("error", True)
 
 
+@pytest.mark.slow(ci=True)
 def test_timing_is_of_what_users_run_in_a_process_that_no_row_has_warmed(tmp_path, diagnose):
     log, events = tmp_path / "programs.jsonl", tmp_path / "events"
     keys = stand_in("healthy", STAND_IN_LOG=str(log), STAND_IN_EVENTS=str(events))
@@ -232,6 +235,7 @@ def test_timing_is_of_what_users_run_in_a_process_that_no_row_has_warmed(tmp_pat
     assert "empty_cache" in events.read_text()
 
 
+@pytest.mark.slow(ci=True)
 def test_a_slice_keeps_the_bounds_and_equalities_of_its_unknown_dimensions(tmp_path, job, task):
     log = tmp_path / "programs.jsonl"
     model = write_model(tmp_path, "return x.sin() * x.cos()")
@@ -249,6 +253,7 @@ def test_a_slice_keeps_the_bounds_and_equalities_of_its_unknown_dimensions(tmp_p
     assert [name for name, _ in sliced["bounds"]] == ["x0", "x1"]
 
 
+@pytest.mark.slow(ci=True)
 def test_check_layer_computes_its_reference_without_tf32_and_puts_it_back(tmp_path):
     (tmp_path / "mine.py").write_text(
         f"""{PREAMBLE}import cinn_diff

@@ -13,6 +13,7 @@ from tests.engine.support import cinn_diff, rows_in, write_config, write_model
 HEALTHY = "return F.gelu(self.fc(x))"
 
 
+@pytest.mark.slow(ci=True)
 def test_gates_fail_the_run_by_name_and_the_base_is_timed_too(tmp_path, paddle_python):
     gates = {"rounds": 10, "min_relative_speed": 1000, "max_first_call": 1e-9}
     write_config(

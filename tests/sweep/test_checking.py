@@ -93,6 +93,7 @@ def test_accept_names_the_cases_to_skip_for_a_fault_that_was_not_located(calls, 
     )
 
 
+@pytest.mark.slow(ci=True)
 def test_a_told_crash_costs_one_run_of_each_further_case(calls, monkeypatch):
     runs, real = [], WorkerPool.ask
 
@@ -182,6 +183,7 @@ def test_a_fault_is_marked_new_against_the_base(tmp_path, paddle_python):
     assert {("pd_op.nearest_interp", "crash", "pass"), ("pd_op.softplus", "values", "fail")} <= found
 
 
+@pytest.mark.slow(ci=True)
 def test_explore_keeps_its_findings_when_interrupted(tmp_path):
     arguments = ["explore", "--candidate=prim", "--ops=any", "--minutes=10", "--jobs=1", "--out=out"]
     with subprocess.Popen(command(*arguments), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as running:
