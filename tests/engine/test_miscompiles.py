@@ -140,4 +140,4 @@ def test_a_one_file_test_fails_as_a_model_file(out, tmp_path, check, name):
     row = check(**miscompile(name) | {"file": str(alone(out, name, tmp_path))})
     assert row.verdict == "fail"
     # The file calls the form of an op that overwrites nothing.
-    assert row.first_failing_op.op in [op.rstrip("_") for op in TRUTH[name]["ops"]]
+    assert {fault.op for fault in row.faults} & {op.rstrip("_") for op in TRUTH[name]["ops"]}

@@ -137,8 +137,11 @@ class Alone:
             start = replace(entry, built=replace(entry.built, case=case.first_steps(length)))
             with capturing(as_model(self.row.task, [start]), self.job.pool) as (row,):
                 for check in row.captured:
-                    if check.cutter.nodes and check.judgement.against_original:
-                        return check.graph.ops[check.cutter.nodes[-1]].name
+                    names = [check.graph.ops[node].name for node in check.cutter.nodes]
+                    # A faulty to_static may have added ops that the case does not call.
+                    names = [name for name in names if name in entry.built.ops] or names
+                    if names and check.judgement.against_original:
+                        return names[-1]
         return None
 
     def judged_on(self, pool: WorkerPool, entry: Entry) -> RowEvidence:
