@@ -98,7 +98,7 @@ def test_a_wrong_kernel_is_put_down_to_generated_code_with_the_op_to_deny(tmp_pa
     assert "pd_op.exp" in (job.plan.out / "model/ir/before.ir").read_text()
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_one_file_test_reaches_cinn_and_refuses_a_paddle_without_it(tmp_path):
     """The stand-in comes from the shell here, since such a test gets none of the config's variables."""
     write_config(

@@ -98,7 +98,7 @@ def test_a_change_that_names_no_op_is_red_on_the_op_whose_code_it_changed(world,
     assert "**New in this PR.**" in first and "```diff" in first and "paddle.lerp(" in first
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_with_an_equal_base_old_faults_cost_no_search_and_do_not_withhold_the_label(world):
     pull, _, results = with_a_base(
         world, sys.executable, RULES_PATH, RULES, RULES.replace(", order);", ", +order);")

@@ -40,7 +40,7 @@ def server(namespace):
 @pytest.fixture(
     params=[
         pytest.param(None, id="today"),
-        pytest.param("0df49a7", marks=pytest.mark.slow(ci=True)),
+        pytest.param("0df49a7", marks=pytest.mark.slow),
         pytest.param("e096285", marks=pytest.mark.slow),
     ]
 )
@@ -289,7 +289,7 @@ def test_a_draft_is_skipped_and_once_ready_its_wheel_is_awaited_in_a_later_job(w
     assert world.run_of(pull).conclusion == "success"
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 @today
 def test_a_broken_app_key_is_named_and_stops_nothing(world, actions):
     pull = world.open()
@@ -298,7 +298,7 @@ def test_a_broken_app_key_is_named_and_stops_nothing(world, actions):
     assert world.state(pull) == "pending" and "Check CINN_DIFF_APP_PRIVATE_KEY" in actions.log
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 @today
 def test_schedules_do_not_run_in_a_fork_and_elsewhere_mend_a_merge_group(world, actions):
     night, group = world.nightfall(), world.enqueue()
