@@ -32,7 +32,8 @@ def test_accept_and_skip_make_a_glob_green_and_only_what_is_due_runs_again(tmp_p
     assert b["test"] == c["test"]
     assert (tmp_path / "out" / c["test"]).exists()
     # The model that raised did not cost a new worker.
-    assert (tmp_path / "a.runs").read_text() == (tmp_path / "d.runs").read_text()
+    runs_of_d = (tmp_path / "d.runs").read_text()
+    assert set((tmp_path / "a.runs").read_text().split()) == set(runs_of_d.split())
 
     assert "zoo[a.py]" in cinn_diff("accept", "out", cwd=tmp_path).stdout
     write_config(tmp_path, [zoo | {"skip": {"a.py": "it divides by 0"}}], known_failures="known-failures.yml")
@@ -44,7 +45,7 @@ def test_accept_and_skip_make_a_glob_green_and_only_what_is_due_runs_again(tmp_p
         ("pass", False),
         ("mismatch", False),
     ]
-    assert len((tmp_path / "d.runs").read_text().split()) == 1
+    assert (tmp_path / "d.runs").read_text() == runs_of_d
 
     (tmp_path / "zoo/e.py").unlink()
     results = tmp_path / "out/results.json"

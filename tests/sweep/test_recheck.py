@@ -74,7 +74,7 @@ def test_explore_does_not_search_a_known_failure_again(tmp_path):
     options = (
         "--candidate=prim",
         "--mode=eval",
-        "--ops=any",
+        "--ops=any,exp,tanh",
         "--count=6",
         "--known-failures=known.yml",
         "--out=out",
