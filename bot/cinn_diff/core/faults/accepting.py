@@ -28,7 +28,8 @@ def accepted(
     models = {*results.selected, *(row.model or row.name for row in results.models)}
     kept = [_updated(entry, results, models) for entry in entries]
     by_kind = {_kind(entry): place for place, entry in enumerate(kept) if entry and entry.rows}
-    listed = [entry.among(models) for entry in kept if entry]
+    # An entry of a row that this run lacks may be another config's, so it does not stand for this run's row.
+    listed = [entry for entry in kept if entry]
     seen = ((row, fault) for row in results.models for fault in row.faults if fault.known_reason is None)
     added = []
     for new in _entries([it for it in seen if not any(covers(entry, *it) for entry in listed)], results):
