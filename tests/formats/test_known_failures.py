@@ -103,9 +103,10 @@ def test_an_entry_for_cases_outlives_its_rows_name_but_reaches_no_second_row(acc
     assert not excuses([both], NORM, "b", ["p_norm 0/1"], "prim")
 
 
-def test_runs_of_two_configs_each_get_their_entry(accept):
+def test_runs_of_two_configs_each_get_their_entry(accept, tmp_path):
     accept(sweep("p_norm 0/1", name="one"))
-    assert {row for entry in accept(sweep("p_norm 0/1", name="two")) for row in entry.rows} == {"one", "two"}
+    accept(sweep("p_norm 0/1", name="two"))
+    assert all(f"- {name}\n" in (tmp_path / "known.yml").read_text() for name in ("one", "two"))
 
 
 def test_an_entry_shows_its_call_its_values_and_its_signal_and_bounds_its_error(accept, tmp_path):
