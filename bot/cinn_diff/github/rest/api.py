@@ -206,7 +206,8 @@ class Api:
         def search(repo: Repository) -> Issue | None:
             for one in repo.get_issues(state="all", creator=BOT_LOGIN):
                 if one.user and one.user.login == BOT_LOGIN and wanted(one.body or ""):
-                    return Issue(one.number, one.body, one.locked)
+                    # PyGithub's own attribute fetches the issue again if the list left the field out.
+                    return Issue(one.number, one.body, bool(one._rawData.get("locked")))
             return None
 
         return self._read(search)
