@@ -15,6 +15,7 @@ from tests.github.tools import ROOT
 from tests.github.world import config_text
 
 DEPLOYMENT = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
+FIGURES = (ROOT / "docs" / "figures.md").read_text(encoding="utf-8")
 COMMANDS = (ROOT / "docs" / "pr-commands.md").read_text(encoding="utf-8")
 
 
@@ -55,4 +56,4 @@ def test_the_calls_that_an_unrelated_push_costs(world):
     world.plan(run)
     world.hub.end_run(run, "success")
     world.deliver()
-    assert f"takes {len(world.server.api_calls)} in all" in DEPLOYMENT
+    assert f"| A push that touches no compiler path | {len(world.server.api_calls)} |" in FIGURES

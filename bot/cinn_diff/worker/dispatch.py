@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -22,8 +21,6 @@ class Dispatcher:
 
         self._enter = enter
         self._replayer = Replayer(enter)
-        # Paddle's modules live for good, and would make every collection slow.
-        gc.freeze()
 
     def handle(self, request: requests.Request[Any]) -> object:
         answer = self._serve(request)

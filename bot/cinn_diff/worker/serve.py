@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import pickle
 import signal
 import sys
@@ -31,6 +32,8 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
         sys.stderr.flush()
         answers.send_bytes(pickle.dumps(message, PICKLE_PROTOCOL))
 
+    # Paddle's modules live for good, so collecting them would only slow the start and each later collection.
+    gc.disable()
     try:
         from .dispatch import Dispatcher
 
@@ -38,6 +41,8 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
     except Exception as problem:
         send(start_failure(problem))
         return
+    gc.freeze()
+    gc.enable()
     send(None)
     while True:
         try:
