@@ -70,7 +70,9 @@ def main(job: str = "", *arguments: str) -> int:
         checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports",)]
         return max(run(*check) for check in checks)
     if job == "paddle" and len(arguments) == 1:
-        install(ROOT / ".cache" / f"paddle-{arguments[0]}", f"paddlepaddle=={arguments[0]}", "setuptools==80.9.0")
+        install(
+            ROOT / ".cache" / f"paddle-{arguments[0]}", f"paddlepaddle=={arguments[0]}", "setuptools==80.9.0"
+        )
         return 0
     print(__doc__, file=sys.stderr)
     return 2

@@ -11,11 +11,18 @@ import numpy as np
 import pytest
 import yaml
 
+from cinn_diff.core.code.diff import summary_of
 from cinn_diff.core.judge.noise_check import UNBIASED_VARIANCE
 from cinn_diff.core.search.blame import Blame, blame
+from cinn_diff.report.plain_lines import diff_line
+from cinn_diff.runner.cases.batch import check_batch
+from cinn_diff.runner.cases.shared_row import SharedRow
+from cinn_diff.runner.checking.job import Job
 from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.worker.exceptions import as_failure
+from tests.engine.conftest import PYTHON
 from tests.engine.support import PREAMBLE, STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 pytestmark = pytest.mark.any_paddle
@@ -300,3 +307,17 @@ def test_a_build_gives_its_own_groups_and_kernels_without_the_counters_of_its_pr
     assert (first, first.count("fusion:"), first.count("__global__")) == (second, 2, 2)
     assert "  pd_op.exp input_types" in first
     assert "var_0[i_1] = cinn_nvgpu_exp_fp32(var_0[i_1])" in first
+
+
+@pytest.mark.slow(ci=True)
+def test_the_kernels_of_a_pack_are_compared_and_a_lone_case_is_the_example(tmp_path, job, task):
+    python = tmp_path / "base-python"
+    python.write_text(f'#!/bin/sh\nSTAND_IN_CINN=codegen exec {PYTHON} "$@"\n')
+    python.chmod(0o755)
+    made = task(ops=["exp", "tanh"], cases_per_op=3, mode="eval", **stand_in("healthy"))
+    row = SharedRow(made, made.cases)
+    with open_pool(str(python)) as base:
+        found = summary_of(check_batch(row, Job(job.plan, job.pool, base, job.turns), row.deal()).diffs)
+    assert (row.row.verdict, found.ops, found.code_changed) == ("pass", ["exp"], 2)
+    assert diff_line(found).startswith("Of 2 op cases and 1 pack under cinn, 2 changed code (exp, ")
+    assert any(line.startswith("-") and "* 1.05" in line for line in found.changes[0].diff)

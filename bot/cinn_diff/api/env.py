@@ -12,7 +12,7 @@ from typing import Any
 from ..core.errors import CannotJudge
 from ..core.obsolete_flags import flag_warnings
 from ..runner.checking.script_capture import capture_script
-from ..runner.processes.worker_pool import open_pool
+from ..runner.processes.locked_pool import open_locked_pool
 from ..runner.suites.single_model import find_python, single_task
 from .env_folders import CAPTURE, Manifest, free_folder, start_afresh
 
@@ -67,7 +67,7 @@ class Env:
         manifest = Manifest(keys, self.python)
         start_afresh(folder, manifest)
         task = single_task("Env", keys, script.parent)
-        with open_pool(self.python) as pool:
+        with open_locked_pool(self.python) as pool:
             failure = capture_script(task, pool, folder.absolute() / CAPTURE, [])
         (folder / "script.log").write_bytes(pool.log.contents())
         if failure:

@@ -430,6 +430,8 @@ class BaseDiff:
     rows: int = 0
     pipelines: list[str] = field(default_factory=list)
     changes: list[CodeChange] = field(default_factory=list)
+    # How many of the compared programs are packs of cases.
+    packs: int = 0
 
 
 @dataclass

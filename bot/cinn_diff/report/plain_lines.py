@@ -77,7 +77,7 @@ def diff_line(diff: BaseDiff, quote: Callable[[str], str] = str) -> str:
         more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
         return f" ({', '.join(map(quote, names[:NAMES_SHOWN]))}{more})" if names else ""
 
-    kinds = ((diff.compared - diff.rows, "op case"), (diff.rows, "model"))
+    kinds = ((diff.compared - diff.rows - diff.packs, "op case"), (diff.packs, "pack"), (diff.rows, "model"))
     what = " and ".join(count(*pair) for pair in kinds if pair[0]) or "nothing"
     under = ", ".join(map(quote, diff.pipelines[:NAMES_SHOWN]))
     unknown = (

@@ -76,14 +76,16 @@ def shown(diff: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class ProgramDiff:
-    """A case or a row, as each Paddle compiled it. Where they differ, each has compiled it twice."""
+    """A case, a pack or a row, as each Paddle compiled it. Where they differ, each has compiled it twice."""
 
     label: str
     pipeline: str
-    # Those that a case is about. A row has none.
+    # Those that a case is about. A pack or a row has none.
     ops: tuple[str, ...]
     base: Sequence[Compiled]
     head: Sequence[Compiled]
+    # A row has none, and a pack several.
+    cases: int = 0
 
     def _changed(self, part: str) -> bool | None:
         """None where a Paddle differs from itself."""
@@ -124,9 +126,10 @@ def summary_of(diffs: Sequence[ProgramDiff]) -> BaseDiff:
         FILE,
         sum(it.code_changed is None for it in diffs),
         sorted({name for it in moved for name in it.ops or (it.label,)}),
-        sum(not it.ops for it in diffs),
+        sum(not it.cases for it in diffs),
         sorted({it.pipeline for it in diffs}),
         _by_name(_change(name, it) for it in changed for name in it.ops or (it.label,)),
+        sum(it.cases > 1 for it in diffs),
     )
 
 
@@ -134,7 +137,7 @@ def join_diffs(parts: Iterable[BaseDiff | None]) -> BaseDiff | None:
     """Of different programs."""
     if not (given := [part for part in parts if part]):
         return None
-    counts = ("compared", "code_changed", "results_changed", "unknown", "rows")
+    counts = ("compared", "code_changed", "results_changed", "unknown", "rows", "packs")
     lists = ("ops", "results_changed_in", "pipelines")
     joined = BaseDiff(file=FILE, changes=_by_name(change for part in given for change in part.changes))
     vars(joined).update({key: sum(getattr(part, key) for part in given) for key in counts})

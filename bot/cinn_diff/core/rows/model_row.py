@@ -144,6 +144,11 @@ class RowEvidence:
         return sorted(found, key=lambda located: located.known is not None)
 
     @property
+    def was_compared(self) -> bool:
+        """The candidate ran some call to its end."""
+        return any(call.judgement.comparisons for call in self.calls)
+
+    @property
     def all_located(self) -> bool:
         """It fails, and passes once its faults are bypassed."""
         failing = [call for call in self.calls if call.standing >= Standing.KNOWN]

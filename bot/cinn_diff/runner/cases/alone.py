@@ -37,7 +37,7 @@ from ..checking.row_check import RowCheck
 from ..planning.search_budget import SearchBudget
 from ..processes.worker_pool import WorkerPool
 from .building import build_cases
-from .packs import Entry, as_model
+from .packs import Entry, as_model, label_of
 from .shared_row import SharedRow
 
 # A failure that could not be brought down to this many cases would use up the whole run's search.
@@ -115,11 +115,10 @@ class Alone:
             )
 
     def in_cases(self, fault: Fault, entries: Sequence[Entry]) -> Fault:
-        label = entries[0].label + (f" in a pack of {len(entries)}" if entries[1:] else "")
         return replace(
             fault,
             case=[line for entry in entries for line in case_lines(entry.built.case, fault.second_set)],
-            case_label=label,
+            case_label=label_of(entries),
             case_labels=[entry.label for entry in entries],
             case_elements=sum(entry.built.case.elements for entry in entries),
         )

@@ -16,6 +16,7 @@ from ...cases.case import BuiltCase, NoSuchFunction, Rejected
 from ...cases.plans import Plan
 from ...cases.schedule_plans import SchedulePlan
 from ...cases.traced import names_of
+from ...core.code.diff import ProgramDiff
 from ...core.judge.compare import tolerance_used
 from ...core.judge.judgement import LOST_IN_NOISE, NO_GRADIENT, NOTHING_COMPARED, Judgement
 from ...core.judge.noise import NOISE_LIMIT
@@ -33,6 +34,7 @@ from ..checking.model_check import identify, unavailable
 from ..planning.tasks import skip_reason
 from .alone import Alone, exercised
 from .building import build_cases
+from .kernel_diff import diff_kernels
 from .packs import Entry, halves, in_packs, packed
 from .shared_row import SharedRow
 
@@ -61,19 +63,23 @@ def check_batch(row: SharedRow, job: Job, plans: Sequence[Plan]) -> Done:
     start = time.monotonic()
     job.start(BATCH_WEIGHT)
     batch = _Batch(row, job, lambda fault: row.task.diagnoses_known or fault.known_reason is None)
+    diffs: list[ProgramDiff] = []
     with job.turns.together():
         environment = identify(row.task, job.pool)
         try:
             batch.check(plans)
             _find_mended(batch)
+            # Any other pipeline's code was compared for each op, before the run.
+            if job.base_pool and row.task.candidate.kind.caches_kernels:
+                diffs += diff_kernels(row.task, batch.compiled, job.pool, job.base_pool)
         except Halt as halt:
             status, failure = halt.judgement.status, halt.judgement.failure
             row.halt(status, str(halt.judgement.message), failure.log if failure else None)
-        used_base = any(evidence.base for evidence, _ in batch.judged.values())
+        used_base = diffs or any(evidence.base for evidence, _ in batch.judged.values())
         base_environment = identify(row.task, job.base_pool) if job.base_pool and used_base else None
     keep_log(row_folder(job.plan.out, row.task.rows[0]), job.pool.log)
     row.add(row.part(seconds=time.monotonic() - start))
-    return Done([], environment, base_environment)
+    return Done([], environment, base_environment, diffs=diffs)
 
 
 def _find_mended(batch: _Batch) -> None:
@@ -96,6 +102,14 @@ class _Batch:
         self.alone = Alone(row, job, diagnoses)
         self.passed: list[Entry] = []
         self.judged: dict[Entry, tuple[RowEvidence, list[Fault]]] = {}
+        self._packs: list[Sequence[Entry]] = []
+
+    @property
+    def compiled(self) -> list[Sequence[Entry]]:
+        """The packs that the candidate ran to their end, and the cases that it ran only alone."""
+        in_a_pack = {entry for pack in self._packs for entry in pack}
+        alone = (it for it, (evidence, _) in self.judged.items() if evidence.was_compared)
+        return [*self._packs, *([it] for it in alone if it not in in_a_pack)]
 
     def check(self, plans: Sequence[Plan]) -> None:
         due = []
@@ -150,6 +164,7 @@ class _Batch:
         return None
 
     def _settle_compared(self, entries: Sequence[Entry], check: PackCheck) -> None:
+        self._packs.append(entries)
         parts = dict(zip(entries, check.parts, strict=True))
         proven = [entry for entry in entries if parts[entry].is_proven]
         counts, engagement = self.row.counts([entry.names for entry in proven], "pass"), check.engagement

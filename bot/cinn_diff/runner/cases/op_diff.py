@@ -65,12 +65,10 @@ def diff_ops(
         )
         compilers: list[Compiler] = [side.compile for side in sides]
         programs = {label: _ops_of(entry, ops) for label, entry in entries.items()}
-        diffs = compare_programs(
-            programs, candidate, compilers[0], compilers[1], base_cache(task, task.candidate, base)
-        )
+        diffs = compare_programs(programs, candidate, compilers[0], compilers[1], base_cache(task, base))
     if not diffs:
         raise CannotJudge("The base Paddle could run none of the cases, or the head none of those.")
-    return diffs
+    return [replace(diff, cases=1) for diff in diffs]
 
 
 def _ops_of(entry: Entry, ops: Sequence[str]) -> tuple[str, ...]:

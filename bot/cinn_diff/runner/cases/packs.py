@@ -48,6 +48,10 @@ def as_model(task: Task, entries: Sequence[Entry]) -> Task:
     return replace(task, model=model, case_names=tuple(entry.names for entry in entries))
 
 
+def label_of(entries: Sequence[Entry]) -> str:
+    return entries[0].label + (f" in a pack of {len(entries)}" if entries[1:] else "")
+
+
 def in_packs(entries: Sequence[Entry], most: int | None) -> Iterator[Sequence[Entry]]:
     cases = [entry.built.case for entry in entries]
     calls, elements = sum(len(case.steps) for case in cases), sum(case.elements for case in cases)

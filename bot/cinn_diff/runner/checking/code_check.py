@@ -83,15 +83,21 @@ def compare_programs(
     return diffs
 
 
-def base_cache(task: Task, pipeline: Pipeline, pool: WorkerPool, *more: object) -> BaseCache | None:
+def model_cache(task: Task, pool: WorkerPool, content: object) -> BaseCache | None:
+    """`content` stands for what the model's keys do not show: its files, or its cases."""
+    keys = task.model.model_dump_json(exclude={"known_failure", "skip"})
+    return base_cache(task, pool, task.rows, keys, content)
+
+
+def base_cache(task: Task, pool: WorkerPool, *more: object) -> BaseCache | None:
     """None for a base that does not say which build it is."""
     paddle = _build_of(pool, task.setup.device, task.candidate)
     if not (paddle and (environment := identify(task, pool))):
         return None
-    variables = pool.environment(pipeline).items()
+    variables = pool.environment(task.candidate).items()
     flags = sorted(it for it in variables if it[0].startswith("FLAGS_") and str(pool.scratch) not in it[1])
     return BaseCache(
-        paddle, environment.device_name, pipeline, flags, task.model.mode, task.model.seed, *more
+        paddle, environment.device_name, task.candidate, flags, task.model.mode, task.model.seed, *more
     )
 
 
@@ -120,16 +126,8 @@ def compare_rows(
 
         return compile_rows
 
-    names = {
-        row.evidence.spec.name: ()
-        for row in head
-        if any(it.judgement.comparisons for it in row.evidence.calls)
-    }
-    return (
-        compare_programs(names, task.candidate.name, compiler(lambda: head), compiler(base), cache)
-        if names
-        else []
-    )
+    names = {row.evidence.spec.name: () for row in head}
+    return compare_programs(names, task.candidate.name, compiler(lambda: head), compiler(base), cache)
 
 
 def _compiled_row(row: RowCheck, pipeline: Pipeline) -> Compiled | None:

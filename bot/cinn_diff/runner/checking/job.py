@@ -27,7 +27,7 @@ from ..processes.devices import Turns
 from ..processes.worker_log import Log
 from ..processes.worker_pool import WorkerPool, open_pool
 from .call_check import Search
-from .code_check import base_cache, compare_rows, slice_diff
+from .code_check import compare_rows, model_cache, slice_diff
 from .model_check import capturing, identify
 from .row_check import RowCheck
 from .timing import time_row
@@ -157,12 +157,10 @@ class Job:
         self, task: Task, head: list[RowCheck], base: Callable[[], list[RowCheck]]
     ) -> list[ProgramDiff]:
         """A row that passes with other code and other results than the base's may have been mended."""
-        if not self.base_pool:
+        compared = [row for row in head if row.evidence.was_compared]
+        if not (self.base_pool and compared):
             return []
-        identity = task.model.model_dump_json(exclude={"known_failure", "skip"}), digest_of_files(task)
-        diffs = compare_rows(
-            task, head, base, base_cache(task, task.candidate, self.base_pool, task.rows, *identity)
-        )
+        diffs = compare_rows(task, compared, base, model_cache(task, self.base_pool, digest_of_files(task)))
         moved = {it.label for it in diffs if it.code_changed and it.results_changed}
         for place, row in enumerate(head):
             if row.evidence.spec.name in moved and not row.base:
