@@ -65,7 +65,7 @@ def test_python_examples_run(tmp_path, code):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_demo_passes_and_locates_its_known_failure(tmp_path):
     done = cinn_diff("run", "--config", ROOT / "examples/cpu.yml", "--out", "out", cwd=tmp_path)
     fault = rows_in(tmp_path / "out")["conv_bn"]["first_failing_op"]

@@ -33,7 +33,7 @@ def test_a_healthy_script_gives_no_records_and_other_folders_are_left_alone(tmp_
         cinn_diff.auto_diff(env.base_path, env.cinn_path)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_miscompile_gives_a_record_and_the_default_needs_cinn(tmp_path):
     env = cinn_diff.Env(write_training_script(tmp_path, WRONG), steps=1)
     (record,) = diff(env, baseline="static", candidate="prim")
@@ -72,7 +72,7 @@ def test_a_flag_from_old_instructions_gets_a_warning_with_the_right_one(tmp_path
         cinn_diff.Env(tmp_path / "run.sh", None, {flag: "1"})
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_check_layer_works_inside_a_users_pytest(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         f"""{PREAMBLE}import cinn_diff

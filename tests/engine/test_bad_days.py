@@ -205,6 +205,7 @@ def test_a_full_output_disk_costs_the_files_and_not_the_verdict(diagnose, job, t
     assert os.listdir(job.plan.out / "full") == ["worker.log"]
 
 
+@pytest.mark.slow(ci=True)
 def test_a_hang_for_want_of_memory_is_not_the_compilers_fault(tmp_path, check, plant):
     keys = {"timeout": {"compile": 8}, **plant(kind="starve", op="pd_op.tanh")}
     row = check(file=write_model(tmp_path, "return x.tanh()"), **keys)

@@ -15,14 +15,11 @@ from tests.engine.support import TESTS
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
-LONG = (
-    "first_run_counts_as_hang",
-    "cudnn_batch_norm",
-    "two_ranks",
-    "rank_dtype",
-    "pylayer_backward",
-    "lazy_mask_hides_fault",
-)
+LONG = ("two_ranks", "second_image", "higher_order", "green_but_uncompiled")
+MARKS = {
+    **dict.fromkeys(LONG, pytest.mark.slow(ci=True)),
+    **dict.fromkeys(("first_run_counts_as_hang", "cudnn_batch_norm"), pytest.mark.slow),
+}
 UNJUDGED = {"error", "not_compiled"}
 STATUSES = {
     "within": WITHIN_TOLERANCE,
@@ -50,9 +47,7 @@ def rows_of(case, job):
             yield from build_rows([row.evidence for row in checked])
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(it, marks=pytest.mark.slow(ci=True) if it in LONG else ()) for it in EXPECTED]
-)
+@pytest.mark.parametrize("case", [pytest.param(it, marks=MARKS.get(it, ())) for it in EXPECTED])
 def test_is_judged_rightly(job, case):
     rows = list(rows_of(case, job))
     assert {row.model for row in rows} == set(EXPECTED[case]["rows"])

@@ -124,13 +124,13 @@ def test_a_one_file_test_reaches_cinn_and_refuses_a_paddle_without_it(tmp_path):
     assert "No GPU is in use" in run(stand_in("codegen", STAND_IN_NO_GPU="1")["env"]).stderr
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_wrong_graph_pass_survives_fallback_and_no_denial_cures_it(tmp_path, diagnose):
     fault = diagnose(file=write_model(tmp_path, FORWARD), **stand_in("passes")).first_failing_op
     assert (fault.op, fault.stage, fault.deny_ops) == ("pd_op.exp", "graph passes", None)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_real_fault_of_a_decomposition_rule_is_put_down_to_that_stage(tmp_path, diagnose):
     model = write_model(
         tmp_path, "return x + paddle.linalg.norm(self.fc(x) - 2, float('inf'), axis=1, keepdim=True)"
@@ -142,7 +142,7 @@ def test_a_real_fault_of_a_decomposition_rule_is_put_down_to_that_stage(tmp_path
 @pytest.mark.parametrize(
     ("behaviour", "stage"), [("layout", "auto-layout"), ("recompute", "auto-recompute"), ("fragile", None)]
 )
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_stage_is_named_only_by_a_probe_that_fails_in_the_same_way(tmp_path, job, task, behaviour, stage):
     made = task(file=write_model(tmp_path, "return x.exp()"), mode="train", **stand_in(behaviour))
     with checking(made, job.pool, SearchBudget(3600)) as (row,):
@@ -227,7 +227,7 @@ def test_a_library_that_runs_out_of_memory_is_not_the_compilers_fault(tmp_path, 
     assert (row.status, "out of memory" in row.message) == ("error", True)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_timing_is_of_what_users_run_in_a_process_that_no_row_has_warmed(tmp_path, diagnose):
     log, events = tmp_path / "programs.jsonl", tmp_path / "events"
     keys = stand_in("healthy", STAND_IN_LOG=str(log), STAND_IN_EVENTS=str(events))

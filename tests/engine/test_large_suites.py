@@ -20,7 +20,7 @@ def statuses(folder):
     return {name: (row["status"], row["known"]) for name, row in rows_in(folder / "out").items()}
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_accept_and_skip_make_a_glob_green_and_only_what_is_due_runs_again(tmp_path):
     (tmp_path / "zoo").mkdir()
     for name, forward in {"a": "return 1 / 0", "b": WRONG, "c": WRONG, "d": RIGHT}.items():

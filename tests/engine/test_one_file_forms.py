@@ -19,7 +19,7 @@ LAYERS = "self.conv, self.norm = nn.Conv2D(2, 2, 1, bias_attr=False), nn.BatchNo
     [(KEEPS_ITS_FIRST_FILTER, "after a run on other inputs"), (NORM_WITHOUT_SCALE, "_C_ops.batch_norm_")],
     ids=["second run", "in place"],
 )
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_it_fails_alone_and_as_a_model_file(tmp_path, diagnose, check, job, forward, sign):
     row = diagnose(file=write_model(tmp_path, forward, LAYERS, IMAGE), candidate="onednn")
     test = job.plan.out / row.first_failing_op.test

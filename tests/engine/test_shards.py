@@ -116,7 +116,7 @@ def test_overrides_make_a_partial_run_and_cpu_jobs_are_timed(tmp_path):
     assert [row["speed"]["rounds"] for row in results["models"]] == [10, 10]
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_launch_gets_as_many_free_gpus_as_it_names_by_their_indices(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf '0, GPU-a\\n1, GPU-b\\n2, GPU-c\\n'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

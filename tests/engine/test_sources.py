@@ -28,7 +28,7 @@ def test_builtin(check, name):
     assert_found(check(builtin=name, mode="train"), None)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_builtin_model_meets_a_real_fault(check):
     row = check(builtin="unet", candidate="onednn")
     # oneDNN's in-place pass lets the time embedding's sin overwrite what its cos still needs.

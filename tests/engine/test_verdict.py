@@ -192,7 +192,7 @@ def test_a_crash_whose_handler_deadlocks_is_a_crash(tmp_path, check, plant):
     assert (row.status, "SIGABRT" in row.message) == ("crash", True)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_running_has_a_deadline_of_its_own(tmp_path, check, plant):
     model = write_model(tmp_path, "return x.sin()")
     row = check(file=model, timeout={"run": 3}, budget=1e-9, **plant(kind="spin", op="pd_op.sin"))

@@ -21,7 +21,7 @@ from tests.github.world import read_outputs
 from tests.sweep.support import RULES, RULES_PATH
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_models_pass_the_touched_op_fails_and_the_comment_names_it_and_withholds_the_label(world):
     # No Paddle can be built here, so a planted fault stands for what the edited rule compiles to.
     broken = {"PYTHONPATH": STAND_INS, "PLANTED_FAULT": json.dumps({"kind": "scale", "op": "pd_op.lerp"})}

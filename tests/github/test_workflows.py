@@ -113,7 +113,7 @@ def test_a_forks_pull_request_is_measured_without_writing_and_earns_the_label_by
     assert not list(world.folder.rglob("pwned"))
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(world, actions, released):
     world.configure(speed=False, models=[NORM, SMALL], paddle=by_url(world))
     pull = open_with_wheel(world, changed=["docs/index.md"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -88,12 +89,19 @@ def status_line(results: Results) -> str:
 
 def _fitted(results: Results, context: ReportContext, templates: Mapping[str, str] | None, limit: int) -> str:
     values = _values(results, context)
-    for room in _shrinking_rooms():
-        report = render(TEMPLATE, {**values, "room": room}, templates).strip() + "\n"
-        if not report.strip():
+
+    @cache
+    def report(room: Room) -> str:
+        if not (text := render(TEMPLATE, {**values, "room": room}, templates).strip()):
             raise CannotJudge(f"Template {TEMPLATE} gave no text.")
-        if len(report.encode()) <= limit:
-            return report
+        return text + "\n"
+
+    def fits(room: Room) -> bool:
+        return len(report(room).encode()) <= limit
+
+    rooms = list(_shrinking_rooms())
+    if (place := 0 if fits(rooms[0]) else bisect_left(rooms, True, key=fits)) < len(rooms):
+        return report(rooms[place])
     if templates:
         raise CannotJudge(f"Template {TEMPLATE} gave more than {limit:,} bytes; have it respect `room`.")
     shortest = f"## {context.title}: {values['headline']}\n\nThe rest did not fit here; see `results.json`.\n"

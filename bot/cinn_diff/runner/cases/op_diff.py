@@ -68,7 +68,7 @@ def diff_ops(
         diffs = compare_programs(programs, candidate, compilers[0], compilers[1], base_cache(task, base))
     if not diffs:
         raise CannotJudge("The base Paddle could run none of the cases, or the head none of those.")
-    return [replace(diff, cases=1) for diff in diffs]
+    return diffs
 
 
 def _ops_of(entry: Entry, ops: Sequence[str]) -> tuple[str, ...]:

@@ -79,7 +79,8 @@ def compare_programs(
         # What was kept may be stale, and the base itself has just said that nothing changed.
         olds = old if old == [first] == new else [before[label], *old]
         if label not in differing or (old and new):
-            diffs.append(ProgramDiff(label, pipeline, programs[label], olds, [first, *new]))
+            ops = programs[label]
+            diffs.append(ProgramDiff(label, pipeline, ops, olds, [first, *new], cases=1 if ops else 0))
     return diffs
 
 
