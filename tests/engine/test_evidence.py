@@ -66,7 +66,7 @@ def test_a_dropped_epsilon_is_found_on_small_inputs(tmp_path, check, plant):
 def test_finite_differences_can_show_that_the_baseline_is_the_wrong_side(tmp_path, job, task):
     model = write_model(tmp_path, "return x.prod(-1)", inputs="[np.float32([[0, 2], [3, 4]])]")
     with checking(task(file=model, mode="train"), job.pool, SearchBudget(3600)) as (row,):
-        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None, False)
+        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None)
         assert build_rows([row.evidence])[0].status == "mismatch"
     assert (side.wrong, "Finite differences" in side.sentence) == ("baseline", True)
 
@@ -74,7 +74,7 @@ def test_finite_differences_can_show_that_the_baseline_is_the_wrong_side(tmp_pat
 def test_float64_shows_the_side_that_lost_precision(tmp_path, job, task, plant):
     made = task(file=write_model(tmp_path, "return x.tanh()"), **plant(kind="cancel", op="pd_op.tanh"))
     with checking(made, job.pool, SearchBudget(3600)) as (row,):
-        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None, False)
+        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None)
     assert (side.wrong, "agree in float64" in side.sentence) == ("candidate", True)
 
 

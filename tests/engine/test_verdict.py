@@ -177,6 +177,10 @@ def test_a_candidate_that_varies_is_unstable(tmp_path, check, plant):
     model = write_model(tmp_path, HEALTHY)
     row = check(file=model, known_failure={"op": "gelu"}, **plant(kind="unsteady", op="pd_op.gelu"))
     assert (row.status, row.first_failing_op.op, row.verdict) == ("unstable", "pd_op.gelu", "fail")
+    row = check(
+        file=model, known_failure={"op": "gelu", "unstable": True}, **plant(kind="unsteady", op="pd_op.gelu")
+    )
+    assert (row.status, row.verdict) == ("unstable", "pass")
 
 
 def test_a_crash_that_does_not_repeat_is_unstable(tmp_path, check, plant):

@@ -127,6 +127,42 @@ def test_a_neighbour_that_overflows_does_not_cost_a_case_its_second_set(calls, p
     assert [(it.op, it.second_set) for it in row.faults] == [("pd_op.sin", True)]
 
 
+def test_a_second_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job, task):
+    # Its second set holds a zero, at which the plain kernel of prod's gradient gives NaN.
+    row = of_plans(job, task(ops=["prod"], seed=41), [SweepPlan("prod", 41, 20), SweepPlan("sin", 41, 3)])
+    assert (row.verdict, row.cases.passed) == ("pass", 2)
+
+
+@long
+def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
+    plans, keys = [SweepPlan("matmul", 41, 15)], {"ops": ["matmul"], "seed": 41, "candidate": "onednn"}
+    row = of_plans(job, task(**keys), plans)
+    assert (row.status, [(it.op, it.symptom) for it in row.faults]) == ("unstable", [("pd_op.matmul", "nan")])
+    (entry,) = accepted([], Results([row]))[1]
+    assert of_plans(job, replace(task(**keys), known_failures=(entry,)), plans).verdict == "pass"
+    steady = replace(entry, unstable=False)
+    assert of_plans(job, replace(task(**keys), known_failures=(steady,)), plans).verdict == "fail"
+
+
+@long
+def test_a_fault_that_spoils_other_cases_of_its_pack_is_excused_only_with_them(job, task):
+    # Under oneDNN, one channels-last pooling makes the others of its program channels-last too.
+    plans = [SweepPlan("pool2d", 41, index) for index in (6, 9, 10)]
+    row = of_plans(job, made := task(ops=["pool2d"], seed=41, candidate="onednn"), plans)
+    assert {it.op for it in row.faults} == {"pd_op.pool2d"}
+    assert {label for it in row.faults for label in it.case_labels} == {plan.label for plan in plans}
+    (entry,) = accepted([], Results([row]))[1]
+    verdicts = [
+        of_plans(job, replace(made, known_failures=(it,)), plans).verdict
+        for it in (entry, KnownFault("pd_op.pool2d"), replace(entry, cases=frozenset([plans[0].label])))
+    ]
+    assert verdicts == ["pass", "fail", "fail"]
+
+
+def of_plans(job, task, plans):
+    return check_cases(job, replace(task, cases=CaseSupply(iter([plans]), len(plans), len(plans))))
+
+
 def test_results_that_are_all_zero_prove_nothing(calls):
     zeros = 'paddle.nn.functional.hardshrink(Tensor([4, 8],"float32"), threshold=100.0, )'
     row = calls(zeros, *unary("sin", "cos"))

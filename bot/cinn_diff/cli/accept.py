@@ -59,4 +59,4 @@ def _labels(fault: Fault) -> list[str]:
 
 def _is_accepted(row: ModelResult) -> bool:
     new = [fault for fault in row.faults if fault.known_reason is None]
-    return row.status in CANDIDATE_WRONG - {"unstable"} and bool(new) and all(fault.op for fault in new)
+    return row.status in CANDIDATE_WRONG and bool(new) and all(fault.op for fault in new)

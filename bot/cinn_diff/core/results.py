@@ -153,6 +153,8 @@ class Fault:
     largest_error: float | None = None
     # For a crash: the stack and the last words of its process.
     log_tail: str | None = None
+    # The candidate's results varied from one run to the next, and the baseline's did not.
+    unstable: bool = False
     # For a case that was shrunk in size: where it starts to fail.
     edge: str | None = None
     # How many numbers the inputs of `case` hold.

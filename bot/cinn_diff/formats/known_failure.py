@@ -46,6 +46,8 @@ class KnownFailure(Section):
     """The most places of one model at which it is excused."""
     max_error: Positive | None = None
     """The tolerance with which it passed when it was accepted. An error of ten times that is new."""
+    unstable: bool = False
+    """It also holds when the candidate's results vary from run to run."""
     candidate: str | None = None
     """Only under this pipeline."""
     rows: Annotated[list[str], OneOrMany] = []

@@ -163,7 +163,13 @@ def _is_settled(row: ModelResult, results: Results) -> bool:
 def _kind(entry: KnownFault) -> KnownFault:
     """Equal for entries that can be joined. A case's label holds in one row only."""
     entry = replace(
-        entry, reason="", max_error=None, drawn=frozenset(), example=(), signal=entry.signal and "any"
+        entry,
+        reason="",
+        max_error=None,
+        unstable=False,
+        drawn=frozenset(),
+        example=(),
+        signal=entry.signal and "any",
     )
     return replace(entry, cases=frozenset(["any"])) if entry.cases else replace(entry, rows=frozenset())
 
@@ -173,6 +179,7 @@ def _joined(*alike: KnownFault) -> KnownFault:
     return replace(
         alike[0],
         max_error=greatest(*(entry.max_error for entry in alike)),
+        unstable=any(entry.unstable for entry in alike),
         rows=frozenset(row for entry in alike for row in entry.rows),
         cases=frozenset(case for entry in alike for case in entry.cases),
         drawn=frozenset(drawn.items()),

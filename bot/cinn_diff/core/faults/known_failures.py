@@ -44,6 +44,8 @@ class KnownFault:
     # The most places of one model at which it is excused, and its largest error when it was accepted.
     places: int | None = None
     max_error: float | None = None
+    # Without it, the fault is new once the candidate's results vary.
+    unstable: bool = False
     candidate: str | None = None
     rows: frozenset[str] = frozenset()
     cases: frozenset[str] = frozenset()
@@ -87,7 +89,8 @@ class KnownFault:
     def allows(self, fault: Fault) -> bool:
         """In a row of cases the occurrences count cases, and not places."""
         too_many = self.places and not fault.case_labels and fault.occurrences > self.places
-        return not (too_many or (fault.largest_error or 0) > MOST_GROWTH * (self.max_error or math.inf))
+        too_large = (fault.largest_error or 0) > MOST_GROWTH * (self.max_error or math.inf)
+        return not (too_many or too_large or (fault.unstable and not self.unstable))
 
 
 def first_match(known: Iterable[KnownFault], fault: Fault) -> KnownFault | None:
@@ -104,7 +107,9 @@ def entry_for(fault: Fault, reason: str) -> KnownFault:
     """Its key and its size, with no scope."""
     key = key_of(fault)
     assert key.op
-    entry = KnownFault(key.op, reason, key.phase, key.symptom, max_error=fault.largest_error)
+    entry = KnownFault(
+        key.op, reason, key.phase, key.symptom, max_error=fault.largest_error, unstable=fault.unstable
+    )
     if key.error != PROCESS_ENDED:
         return replace(entry, message=key.error)
     named = re.search(r"SIG[A-Z0-9]+|status \d+", fault.message or "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..arrays import Array, has_number, has_signal, is_float
+from ..arrays import Array, all_finite, has_number, has_signal, is_float
 from ..graphs.cut import Reading
 from ..results import Mismatch, NoiseEvidence, Status, status_of
 from .compare import Comparison
@@ -68,6 +68,12 @@ def evidence_in(
         else:
             found.integers[name] = True
     return found
+
+
+def no_longer_finite(first_set: Mapping[str, Array], second_set: Mapping[str, Array]) -> list[str]:
+    """The baseline's tensors which show that the made-up data is outside what the program takes."""
+    shared = (name for name in second_set if name in first_set)
+    return [name for name in shared if not all_finite(second_set[name]) and all_finite(first_set[name])]
 
 
 def lack_of_evidence(held: Sequence[Evidence]) -> str | None:

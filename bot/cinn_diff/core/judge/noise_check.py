@@ -34,9 +34,11 @@ class NoiseCheck:
         if not varied:
             return first
         again = self.compare(piece, baseline.tensors, {**baseline.tensors, **varied}, rules)
+        # The second run is on filled memory, so a result that was left unwritten shows alike each time.
+        wrong = {found.tensor: found for found in (*first.mismatches, *again.mismatches)}
         return Agreement(
             first.comparisons + [found for found in again.comparisons if found.tensor in varied],
-            first.mismatches or again.mismatches,
+            list(wrong.values()),
             first.excused or again.excused,
             first.cancelled or again.cancelled,
             list(dict.fromkeys(first.lost_in_noise + again.lost_in_noise)),

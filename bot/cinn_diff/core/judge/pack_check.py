@@ -7,14 +7,16 @@ sides agree within tolerance on each set of data, on results that hold a number.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..graphs.cut import Cutter, Piece, readings
 from ..graphs.discrete import hiding_nodes
 from ..results import Side
+from .agreement import Agreement
 from .compare import Comparison, tolerance_used
-from .judgement import Evidence, Original, evidence_in, lack_of_evidence
+from .judgement import Evidence, Original, evidence_in, lack_of_evidence, no_longer_finite
 from .probe import Prober
 from .runs import Engagement, Failure, Run
 from .verdict import compare_original, drifts, is_suspicious
@@ -30,6 +32,12 @@ class Part:
     evidence: list[Evidence] = field(default_factory=list)
     # The verdict would go on to further checks.
     in_doubt: bool = False
+    # For each run in which it differs: weighs that against its noise, while the pack's capture lasts.
+    differences: list[Callable[[], Agreement]] = field(default_factory=list)
+
+    def differs_beyond_noise(self) -> bool:
+        """Rounding is not what it is alone, since a pack's output gradients are other draws."""
+        return any(weigh().mismatches for weigh in self.differences)
 
     @property
     def is_proven(self) -> bool:
@@ -57,6 +65,7 @@ def check_pack(sets: Sequence[tuple[Prober, Original]], outputs: Sequence[Sequen
     whole, found = cutter.whole(), PackCheck([part_of(cutter, values) for values in outputs])
     hiding = hiding_nodes(cutter, cutter.nodes, whole.outputs)
     exposed = [node for part in found.parts if part.nodes & hiding for node in part.nodes - hiding]
+    first_set: dict[Piece, Run] = {}
     for prober, original in sets:
         for piece in (whole, cutter.cut(exposed)) if exposed else (whole,):
             baseline = prober.runner.run_baseline(piece)
@@ -70,15 +79,19 @@ def check_pack(sets: Sequence[tuple[Prober, Original]], outputs: Sequence[Sequen
                 return replace(found, failure=failure, side="candidate")
             if piece is whole:
                 found.engagement = candidate.engagement
-            _compare(found.parts, prober, piece, (baseline, candidate), original if piece is whole else None)
+            runs = first_set.setdefault(piece, baseline), baseline, candidate
+            _compare(found.parts, prober, piece, runs, original if piece is whole else None)
     return found
 
 
 def _compare(
-    parts: Sequence[Part], prober: Prober, piece: Piece, runs: tuple[Run, Run], original: Original | None
+    parts: Sequence[Part], prober: Prober, piece: Piece, runs: tuple[Run, Run, Run], original: Original | None
 ) -> None:
-    """With no `original`, the piece is there to expose the floats that discrete ops hide."""
-    graph, (baseline, candidate) = prober.cutter.graph, runs
+    """`runs` are the baseline's on the first set of data, and then each side's on this one.
+
+    With no `original`, the piece is there to expose the floats that discrete ops hide.
+    """
+    graph, (first, baseline, candidate) = prober.cutter.graph, runs
     rules, reads = replace(prober.rules, noise=False), readings(graph, piece)
     compared = prober.noise_check.compare_runs(piece, baseline, candidate, rules).comparisons
     unlike = compare_original(prober, piece, baseline, original, rules).mismatches if original else []
@@ -87,7 +100,16 @@ def _compare(
     for part in parts:
         own = {name: read for name, read in reads.items() if read.value in part.values}
         comparisons = [found for found in compared if found.tensor in own]
+        differs = any(found.mismatch for found in comparisons)
+        if differs and no_longer_finite(_only(first, own).tensors, baseline.tensors):
+            # Alone, the verdict drops this set of data.
+            part.in_doubt = True
+            continue
         part.comparisons += comparisons
+        if differs:
+            sides = _only(baseline, own), _only(candidate, own)
+            as_a_model = replace(prober.rules, by_element=False)
+            part.differences.append(partial(prober.noise_check.compare_runs, piece, *sides, as_a_model))
         held = evidence_in(own, baseline.tensors)
         part.evidence.append(held if original else Evidence(held.floats))
         outputs = [it for it in comparisons if own[it.tensor].role == "output" and not it.mismatch]
@@ -98,6 +120,11 @@ def _compare(
             or (len(part.nodes) > 1 and is_suspicious(outputs))
             or (has_epsilon and drifts(outputs, baseline, candidate))
         )
+
+
+def _only(run: Run, names: Collection[str]) -> Run:
+    tensors, varied = ({name: it[name] for name in names if name in it} for it in (run.tensors, run.varied))
+    return replace(run, tensors=tensors, varied=varied)
 
 
 def part_of(cutter: Cutter, outputs: Sequence[int]) -> Part:

@@ -49,9 +49,9 @@ def faults_of(evidence: RowEvidence) -> list[Fault]:
     """Of a failing case. If it fails for more than what was located, that is a fault too."""
     faults = [replace(fault, occurrences=1, layer=None, source=None) for fault in located_faults(evidence)]
     for call in evidence.calls:
-        explained = call.findings.rest_passes and call.judgement.status != "unstable"
+        explained = call.findings.rest_passes or evidence.is_excused_whole
         located = all(found.fault.op for found in call.findings.located)
-        if call.standing >= Standing.UNJUDGED and located and not (explained or evidence.is_excused_whole):
+        if call.standing >= Standing.UNJUDGED and located and not explained:
             message = " ".join([call.judgement.message or "", *call.findings.notes]).strip()
             faults.append(
                 Fault(None, None, [], message=message, minimal=False, on_base=row_on_base(evidence))
@@ -128,7 +128,7 @@ def settle(row: ModelResult, unseen_known: Sequence[str] = ()) -> ModelResult:
     first, objection = row.first_failing_op, _objection(row)
     row = replace(row, message=None, known=False, on_base=None, base_status=None, fixed_known_failures=[])
     if first and (first.known_reason is None or not objection):
-        status = status_of(first.symptom)
+        status = "unstable" if first.unstable else status_of(first.symptom)
         known = first.known_reason is not None
         halted = [row.cases.halted] if row.cases and row.cases.halted else []
         return replace(
@@ -184,6 +184,7 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
                 occurrences=earlier.occurrences + fault.occurrences,
                 case_labels=list(dict.fromkeys([*earlier.case_labels, *fault.case_labels])),
                 edge=earlier.edge or fault.edge,
+                unstable=earlier.unstable or fault.unstable,
                 largest_error=greatest(earlier.largest_error, fault.largest_error),
             )
         found[told_once(fault)] = fault

@@ -73,7 +73,7 @@ class CallResult:
         status, located = self.judgement.status, self.findings.located
         if status not in CANDIDATE_WRONG:
             return {"pass": Standing.PASSED, "noise": Standing.NOISE}.get(status, Standing.UNJUDGED)
-        excused = status != "unstable" and self.findings.rest_passes and all(found.known for found in located)
+        excused = self.findings.rest_passes and all(found.known for found in located)
         return Standing.KNOWN if excused and located else Standing.FAILED
 
 

@@ -74,6 +74,7 @@ class Locator:
         self._most_new = math.inf if exhaustive else MOST_NEW_FAULTS
         # Whether a known failure passes must not depend on the budget, so only a new fault ends its search.
         self._may_be_excused = bool(known)
+        self._unstable = False
 
     def has_time(self) -> bool:
         return self._may_be_excused or self._has_time()
@@ -84,6 +85,7 @@ class Locator:
         remaining = list(self.cutter.nodes)
         latest: Located | None = None
         while judgement.probe and judgement.suspects:
+            self._unstable = judgement.status == "unstable"
             # The rest still fails, most likely because the last fault recurs in it.
             found = list(self._failing_twins(latest, remaining)) if latest else []
             latest = None if found else self.locate(judgement.suspects, judgement.probe)
@@ -184,6 +186,7 @@ class Locator:
             slice=[ops[node].name for node in shown],
             symptom=probe.symptom,
             minimal=culprit is not None,
+            unstable=self._unstable,
             mismatch=mismatch,
             largest_error=mismatch.passing_tolerance if mismatch else None,
             message=probe.failure.message if probe.failure else None,

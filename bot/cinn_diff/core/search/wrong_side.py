@@ -26,10 +26,10 @@ class SideEvidence:
     sentence: str | None = None
 
 
-def wrong_side(prober: Prober, located: Located, guilty_pass: str | None, unstable: bool) -> SideEvidence:
+def wrong_side(prober: Prober, located: Located, guilty_pass: str | None) -> SideEvidence:
     if located.probe.failure:
         return SideEvidence("candidate", "The baseline runs the same ops on the same inputs.")
-    if unstable:
+    if located.fault.unstable:
         return SideEvidence("candidate", "It differs from itself, and the baseline does not.")
     if guilty_pass:
         return SideEvidence(

@@ -73,11 +73,24 @@ class Alone:
         with self._examined(entries) as checked:
             evidence = checked.evidence
             faults = self._faults(entries, checked, own) if evidence.is_wrong else []
+            if evidence.is_wrong and not faults:
+                faults = self._spreading(entries, checked)
         # The reference may fail on them together too, and rounding may explain a difference.
         statuses = {call.judgement.status for call in evidence.calls}
         if not (faults or outcome_of(evidence) == "set aside" or statuses & {"noise"}):
             faults = [self.in_cases(Fault(None, None, [], message=seen, minimal=False), entries)]
         self.row.add(self.row.part(probes=evidence.probes).with_faults(faults))
+
+    def _spreading(self, entries: Sequence[Entry], checked: RowCheck) -> list[Fault]:
+        """For a case's own fault that spoils another case. That is new, unless an entry lists them both."""
+        listed = [entry for entry in as_model(self.row.task, entries).known if entry.cases]
+
+        def is_excused(fault: Fault) -> bool:
+            entry = first_match(listed, fault)
+            return checked.evidence.is_excused_whole or bool(entry and entry.allows(fault))
+
+        faults = self._faults(entries, checked)
+        return [it if is_excused(it) else replace(it, known_reason=None, on_base=None) for it in faults]
 
     def built_on(self, pool: WorkerPool, plan: Plan) -> Entry | None:
         built = build_cases([plan], self.row.task, pool)

@@ -149,11 +149,11 @@ class _Batch:
             return self._settle(self._unjudged(entries)) if risky else None
         with packed(self.task, entries, self.job.pool) as pack:
             failure = pack.check.failure if pack else None
+            if pack and not failure:
+                return self._settle_compared(entries, pack.check)
             # Any other failure is the set-up's, which the first case alone then reports.
             is_cases = failure and (failure.blames_pipeline or failure.kind == "memory")
             stopping = pack.stopping_cases() if pack and is_cases else []
-        if pack and not failure:
-            return self._settle_compared(entries, pack.check)
         self._check_alone(stopping)
         if any(call.judgement.failure for entry in stopping for call in self.judged[entry][0].calls):
             return self._settle(self._unjudged(entries))
@@ -173,32 +173,33 @@ class _Batch:
         self.row.add(part, exercised(proven, engagement), [entry.label for entry in proven])
         self.passed += proven
         self._check_alone([entry for entry in entries if entry not in proven])
+        beside: list[Entry] = []
         for entry in (entry for entry in entries if parts[entry].error):
             evidence = self.judged[entry][0]
             alone = tolerance_used(found for call in evidence.calls for found in call.judgement.comparisons)
-            # Rounding differs in a pack, where the output gradients are other draws.
-            if (
-                outcome_of(evidence) == "passed"
-                and alone is not None
-                and parts[entry].error > NOISE_LIMIT * alone
-            ):
-                self._blame_mismatch(entries, entry)
+            is_worse = alone is not None and parts[entry].error > NOISE_LIMIT * alone
+            if outcome_of(evidence) == "passed" and is_worse and parts[entry].differs_beyond_noise():
+                beside = self._blame_mismatch(entries, entry, beside)
 
-    def _blame_mismatch(self, entries: Sequence[Entry], victim: Entry) -> None:
+    def _blame_mismatch(self, entries: Sequence[Entry], victim: Entry, likely: list[Entry]) -> list[Entry]:
+        """Gives the cases that it needs beside it. One case may spoil many, so `likely` are tried first."""
+
         def differs(some: Sequence[Entry], check: PackCheck) -> bool:
             return victim in some and not check.failure and check.parts[some.index(victim)].error > 0
 
-        group = self._smallest_pack(entries, differs, victim)
+        guess = [entry for entry in entries if entry is victim or entry in likely]
+        group = self._smallest_pack([guess, entries] if likely else [entries], differs, victim)
         own = [fault for entry in group if entry in self.judged for fault in self.judged[entry][1]]
         self.alone.check_together(
             group, own, f"The results of {victim.label} differed in a pack, and not alone."
         )
+        return [entry for entry in group if entry is not victim]
 
     def _blame_failure(self, entries: Sequence[Entry], failure: Failure) -> None:
         if failure.kind == "timeout" and len(entries) > 2:
             # A pack's time to compile is the sum of its cases'.
             return self.row.add(self.row.part(notes=[SLOW_PACK]))
-        group = self._smallest_pack(entries, lambda _, check: check.side == "candidate")
+        group = self._smallest_pack([entries], lambda _, check: check.side == "candidate")
         # One that is found alone was missed by the halving, as when only its second set of data fails.
         if len(group) < len(entries):
             self._check_alone(self._unjudged(group))
@@ -210,11 +211,11 @@ class _Batch:
 
     def _smallest_pack(
         self,
-        entries: Sequence[Entry],
+        starts: Sequence[Sequence[Entry]],
         fails: Callable[[Sequence[Entry], PackCheck], bool],
         kept: Entry | None = None,
     ) -> list[Entry]:
-        """All of them if it does not fail again."""
+        """Shrinks the first of `starts` that fails again. Gives the last if none does."""
         tried = itertools.count()
 
         def holds(some: Sequence[Entry]) -> bool:
@@ -225,11 +226,9 @@ class _Batch:
 
         budget = self.job.plan.budget
         with budget.spending():
-            return (
-                drop_unneeded(entries, lambda some: budget.has_time() and holds(some))
-                if holds(entries)
-                else [*entries]
-            )
+            if start := next(filter(holds, starts), None):
+                return drop_unneeded(start, lambda some: budget.has_time() and holds(some))
+        return [*starts[-1]]
 
     def _unjudged(self, entries: Sequence[Entry]) -> list[Entry]:
         return [entry for entry in entries if entry not in self.judged]

@@ -9,12 +9,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from ...core.arrays import all_finite
 from ...core.faults.known_failures import KnownFault
 from ...core.graphs.cut import Cutter
 from ...core.graphs.graph import Graph
 from ...core.graphs.made_up_data import small_inputs
-from ...core.judge.judgement import Judgement, Original
+from ...core.judge.judgement import Judgement, Original, no_longer_finite
 from ...core.judge.probe import Prober
 from ...core.judge.verdict import judge_alone
 from ...core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE
@@ -143,10 +142,8 @@ class CallCheck:
         own, made_up = (check.runner.run_baseline(self.cutter.whole()) for check in (first_set, self))
         if made_up.failure and made_up.failure.blames_pipeline:
             return f"the baseline cannot run it. {made_up.failure.message}"
-        for name, array in made_up.tensors.items():
-            if not all_finite(array) and name in own.tensors and all_finite(own.tensors[name]):
-                return f"on it, the baseline's {name} is not finite."
-        return None
+        names = no_longer_finite(own.tensors, made_up.tensors)
+        return f"on it, the baseline's {names[0]} is not finite." if names else None
 
 
 class _SmallInputs(CallCheck):

@@ -82,12 +82,10 @@ class RowCheck:
         if not located.nodes:
             return Diagnosis()
         check, found = self.found_by(located), Diagnosis(notes=(NO_TIME,) if located.fault.op else ())
-        task, unstable = check.task, check.judgement.status == "unstable"
+        task = check.task
         with self._counting():
             if guilty:
-                found = Diagnosis(
-                    guilty, side=wrong_side(check.prober, located, guilty.guilty_pass, unstable)
-                )
+                found = Diagnosis(guilty, side=wrong_side(check.prober, located, guilty.guilty_pass))
             reproduction = Reproduction(located.nodes, task.setup, task.candidate, task.rules)
             return with_files(
                 found, FaultOrder(check.runner, reproduction, located, bool(guilty), try_it), folders
