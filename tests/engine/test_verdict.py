@@ -243,3 +243,9 @@ def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fau
         assert first.prober.probe(first.cutter.nodes).outcome == "unusable"
     assert (row.status, row.faults) == ("error", [])
     assert "baseline's gradient of input 0 is uninitialised memory" in row.message
+
+
+def test_an_optional_result_that_an_op_does_not_give_is_not_compared(tmp_path, check):
+    absent = "paddle.to_tensor([]) if paddle.in_dynamic_mode() else paddle.pir.fake_value()"
+    row = check(file=write_model(tmp_path, f"return self.fc(x), {absent}"))
+    assert (row.verdict, "no dense tensor" in " ".join(row.notes)) == ("pass", True), row.message

@@ -80,6 +80,10 @@ def describe(
         for draw in entry.draws:
             values[draw].stop_gradient = True
         described.append(entry)
+    for value in (value for value in outputs if value not in ids):
+        # An op's optional result that it did not give.
+        ids[value] = len(values)
+        values.append(Value([], None))
     graph = Graph(described, values, [latest.get(ids[value], ids[value]) for value in outputs])
     _cut_at_collectives(graph)
     if any(name.startswith("custom_op.") for name in _all_names(graph)):

@@ -137,7 +137,7 @@ class Recorder:
                 twin[value] = other
         graph, ids = describe(
             program,
-            [twin[value] for value in runnable.out_values],
+            [twin[value] if value.initialized() else value for value in runnable.out_values],
             folder / PROGRAM,
             self.root,
             partial.training,
