@@ -49,12 +49,7 @@ def describe(
     """Returns the graph, and the id of each of the program's values."""
     # Serialising leaves out the stack in which a PyLayer keeps tensors for its backward.
     ops = [op for op in program.global_block().ops if op.name() != "cf.stack_create"]
-    ids = ValueDict()
-    values: list[Value] = []
-    for op in ops:
-        for result in op.results():
-            ids[result] = len(values)
-            values.append(_value(result, op))
+    ids, values = _number_values(ops, outputs)
 
     described = []
     # For a value that a collective has overwritten: the one that stands for it from there on.
@@ -80,15 +75,25 @@ def describe(
         for draw in entry.draws:
             values[draw].stop_gradient = True
         described.append(entry)
-    for value in (value for value in outputs if value not in ids):
-        # An op's optional result that it did not give.
-        ids[value] = len(values)
-        values.append(Value([], None))
     graph = Graph(described, values, [latest.get(ids[value], ids[value]) for value in outputs])
     _cut_at_collectives(graph)
     if any(name.startswith("custom_op.") for name in _all_names(graph)):
         graph.libraries = loaded_libraries()
     return graph, ids
+
+
+def _number_values(ops: list[Any], outputs: list[Any]) -> tuple[Any, list[Value]]:
+    ids = ValueDict()
+    values: list[Value] = []
+    for op in ops:
+        for result in op.results():
+            ids[result] = len(values)
+            values.append(_value(result, op))
+    for value in (value for value in outputs if value not in ids):
+        # An op's optional result that it did not give.
+        ids[value] = len(values)
+        values.append(Value([], None))
+    return ids, values
 
 
 def _all_names(graph: Graph) -> set[str]:
