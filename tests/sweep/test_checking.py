@@ -77,6 +77,15 @@ def test_a_crash_or_a_hang_loses_only_its_own_case(calls, plant, kind, status):
     )
 
 
+def test_an_op_whose_right_gradient_is_zero_is_judged_by_its_results(calls, plant):
+    alone = calls(call("floor", 9))
+    assert (alone.mode, alone.status, alone.cases.passed) == ("train", "pass", 1)
+    packed = calls(
+        *(call(op, 9) for op in ("floor", "ceil", "sign")), **plant(kind="scale", op="pd_op.floor")
+    )
+    assert (packed.first_failing_op.op, packed.cases.passed) == ("pd_op.floor", 2)
+
+
 def test_skipped_cases_are_set_aside_and_are_no_evidence(calls, plant):
     lines, faulty = (*SINES[:2], call("tanh", 5)), plant(kind="gradient", op="pd_op.tanh")
     row = calls(*lines, skip={"line 3": "it comes and goes"}, **faulty)

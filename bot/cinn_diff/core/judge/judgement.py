@@ -76,13 +76,13 @@ def no_longer_finite(first_set: Mapping[str, Array], second_set: Mapping[str, Ar
     return [name for name in shared if not all_finite(second_set[name]) and all_finite(first_set[name])]
 
 
-def lack_of_evidence(held: Sequence[Evidence]) -> str | None:
+def lack_of_evidence(held: Sequence[Evidence], needs_gradient: bool) -> str | None:
     """Why agreement on these calls proves nothing, if it does not."""
     floats = [signal for found in held for signal in found.floats.values()]
     gradients = [signal for found in held for signal in found.gradients.values()]
     if not any(floats or [bool(found.integers) for found in held]):
         return LOST_IN_NOISE if any(found.lost_in_noise for found in held) else NOTHING_COMPARED
-    return NO_GRADIENT if gradients and not any(gradients) else None
+    return NO_GRADIENT if needs_gradient and gradients and not any(gradients) else None
 
 
 @dataclass

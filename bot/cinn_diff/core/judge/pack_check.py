@@ -41,7 +41,7 @@ class Part:
 
     @property
     def is_proven(self) -> bool:
-        return not (self.in_doubt or self.error or lack_of_evidence(self.evidence))
+        return not (self.in_doubt or self.error or lack_of_evidence(self.evidence, needs_gradient=False))
 
     @property
     def error(self) -> float:

@@ -55,6 +55,8 @@ class RowSpec:
     min_compiled_share: float = 0.0
     # False for a case, since a compiler leaves many ops alone. Its row then needs a kernel.
     must_rewrite: bool = True
+    # False for a case, since zero is the right gradient of ops such as floor. It is still compared.
+    needs_gradient: bool = True
     excuse_base_faults: bool = False
 
 
@@ -198,7 +200,7 @@ def decide(evidence: RowEvidence) -> Decision:
 
 def _objection(evidence: RowEvidence) -> Judgement | None:
     spec, calls, timing = evidence.spec, evidence.calls, evidence.timing
-    if lack := lack_of_evidence([call.judgement.evidence for call in calls]):
+    if lack := lack_of_evidence([call.judgement.evidence for call in calls], spec.needs_gradient):
         return Judgement("error", message=lack, by_reference=True)
     if spec.must_train and not any(call.training for call in calls):
         message = (

@@ -18,7 +18,7 @@ from ...cases.schedule_plans import SchedulePlan
 from ...cases.traced import names_of
 from ...core.code.diff import ProgramDiff
 from ...core.judge.compare import tolerance_used
-from ...core.judge.judgement import LOST_IN_NOISE, NO_GRADIENT, NOTHING_COMPARED, Judgement
+from ...core.judge.judgement import LOST_IN_NOISE, NOTHING_COMPARED, Judgement
 from ...core.judge.noise import NOISE_LIMIT
 from ...core.judge.pack_check import PackCheck
 from ...core.judge.runs import Failure
@@ -45,7 +45,6 @@ LONGEST_REASON = 160
 MOST_PACKS_TRIED = 40
 REASONS = {
     NOTHING_COMPARED: "its results are empty, zero or all NaN, so they agree whatever the compiler does",
-    NO_GRADIENT: "its gradients are zero or all NaN, so they agree whatever the compiler does",
     LOST_IN_NOISE: "its results are lost in rounding noise",
 }
 SLOW_PACK = "A pack of cases timed out, and was halved."

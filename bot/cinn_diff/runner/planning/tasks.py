@@ -124,6 +124,7 @@ class Task:
             model.speed.gates,
             must_train=model.mode == "train",
             must_rewrite=not self.source.is_cases,
+            needs_gradient=not self.source.is_cases,
             excuse_base_faults=model.excuse_base_faults,
             min_compiled_share=model.min_compiled_share,
         )
