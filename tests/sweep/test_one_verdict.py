@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from cinn_diff.cases.plans import SweepPlan
+from cinn_diff.cases.plans import FusionPlan, SweepPlan
 from cinn_diff.core.faults.accepting import accepted
 from cinn_diff.core.faults.key import key_of
 from cinn_diff.core.faults.known_failures import KnownFault
@@ -152,11 +152,32 @@ def test_a_fault_that_spoils_other_cases_of_its_pack_is_excused_only_with_them(j
     assert {it.op for it in row.faults} == {"pd_op.pool2d"}
     assert {label for it in row.faults for label in it.case_labels} == {plan.label for plan in plans}
     (entry,) = accepted([], Results([row]))[1]
+    own = replace(entry, cases=frozenset([plans[0].label]), in_a_pack=False)
     verdicts = [
         of_plans(job, replace(made, known_failures=(it,)), plans).verdict
-        for it in (entry, KnownFault("pd_op.pool2d"), replace(entry, cases=frozenset([plans[0].label])))
+        for it in (entry, KnownFault("pd_op.pool2d"), own)
     ]
     assert verdicts == ["pass", "fail", "fail"]
+
+
+def test_an_accepted_fault_of_a_pack_holds_for_other_cases_that_meet(job, task):
+    # In each pair the two calls are equal. The pass merges them, and the predictor then loses an output.
+    made = task(ops=["eye"], seed=41, candidate="passes", passes=["common_subexpression_elimination_pass"])
+    first, second = ([SweepPlan("eye", 41, index) for index in pair] for pair in ((10, 20), (12, 18)))
+    (entry,) = accepted([], Results([of_plans(job, made, first)]))[1]
+    rows = [
+        of_plans(job, replace(made, known_failures=(it,)), plans)
+        for it, plans in ((entry, first), (entry, second), (replace(entry, in_a_pack=False), second))
+    ]
+    assert [(row.verdict, len(row.faults)) for row in rows] == [("pass", 1), ("pass", 1), ("fail", 1)]
+
+
+def test_the_predictor_takes_and_gives_int16(job, task):
+    made = task(ops=["cast"], seed=41, candidate="passes", passes=["identity_op_clean_pass"])
+    plans = [SweepPlan("bitwise_not", 41, 0), FusionPlan("round_trip", 41, 1)]
+    row = of_plans(job, made, plans)
+    # The rest of the second case can be judged only through the int16 that its faulty cast reads.
+    assert (row.cases.passed, [fault.op for fault in row.faults]) == (1, ["pd_op.cast"])
 
 
 def of_plans(job, task, plans):

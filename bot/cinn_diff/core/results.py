@@ -155,6 +155,8 @@ class Fault:
     log_tail: str | None = None
     # The candidate's results varied from one run to the next, and the baseline's did not.
     unstable: bool = False
+    # It showed in several cases together, and in none of them alone.
+    in_a_pack: bool = False
     # For a case that was shrunk in size: where it starts to fail.
     edge: str | None = None
     # How many numbers the inputs of `case` hold.

@@ -56,6 +56,8 @@ class KnownFailure(Section):
     """Only in the cases with these labels."""
     drawn: dict[str, PositiveInt] = {}
     """How many cases each series had. It also holds in those that are drawn beyond them."""
+    in_a_pack: bool = False
+    """It also holds for any other cases that show it only together, in one program."""
     example: dict[str, str] = {}
     """For people to read."""
 

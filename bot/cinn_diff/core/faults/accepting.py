@@ -63,7 +63,8 @@ def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
     drawn = frozenset(
         (name, it.drawn) for name, it in row.cases.series.items() if name in series and it.drawn
     )
-    return replace(entry, candidate=row.candidate, cases=frozenset(fault.case_labels), drawn=drawn)
+    cases = frozenset(fault.case_labels)
+    return replace(entry, candidate=row.candidate, cases=cases, drawn=drawn, in_a_pack=fault.in_a_pack)
 
 
 def _example(fault: Fault) -> dict[str, str]:
@@ -167,6 +168,7 @@ def _kind(entry: KnownFault) -> KnownFault:
         reason="",
         max_error=None,
         unstable=False,
+        in_a_pack=False,
         drawn=frozenset(),
         example=(),
         signal=entry.signal and "any",
@@ -180,6 +182,7 @@ def _joined(*alike: KnownFault) -> KnownFault:
         alike[0],
         max_error=greatest(*(entry.max_error for entry in alike)),
         unstable=any(entry.unstable for entry in alike),
+        in_a_pack=any(entry.in_a_pack for entry in alike),
         rows=frozenset(row for entry in alike for row in entry.rows),
         cases=frozenset(case for entry in alike for case in entry.cases),
         drawn=frozenset(drawn.items()),

@@ -51,6 +51,8 @@ class KnownFault:
     cases: frozenset[str] = frozenset()
     # How many cases each series had when it was accepted. Those drawn since may have this fault too.
     drawn: frozenset[tuple[str, int]] = frozenset()
+    # It took several cases in one program. Which cases meet there is chance, so it holds for any that do.
+    in_a_pack: bool = False
     # For people to read.
     example: tuple[tuple[str, str], ...] = ()
 
@@ -63,13 +65,18 @@ class KnownFault:
         return self.candidate in (None, candidate) and (not self.rows or self.rows.issuperset(rows))
 
     def for_cases(self, cases: Collection[Collection[str]]) -> KnownFault | None:
-        """As it holds in a program of these cases, each given by its names; None if it does not."""
+        """As it holds in each of these cases, which are given by their names; None if it does not."""
         unlisted = [names for names in cases if self.cases.isdisjoint(names)]
         if not self.cases or (cases and not unlisted):
             return self
         # A case that was not yet drawn has no accepted error to grow from.
         is_later = cases and all(any(map(self._is_drawn_later, names)) for names in unlisted)
         return replace(self, max_error=None) if is_later else None
+
+    def for_program(self, cases: Collection[Collection[str]]) -> KnownFault | None:
+        """As it holds in one program of these cases; None if it does not."""
+        in_any = replace(self, max_error=None) if self.in_a_pack and len(cases) > 1 else None
+        return self.for_cases(cases) or in_any
 
     def _is_drawn_later(self, label: str) -> bool:
         series, index = place_in_series(label)

@@ -185,6 +185,7 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
                 case_labels=list(dict.fromkeys([*earlier.case_labels, *fault.case_labels])),
                 edge=earlier.edge or fault.edge,
                 unstable=earlier.unstable or fault.unstable,
+                in_a_pack=earlier.in_a_pack or fault.in_a_pack,
                 largest_error=greatest(earlier.largest_error, fault.largest_error),
             )
         found[told_once(fault)] = fault

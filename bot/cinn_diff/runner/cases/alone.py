@@ -82,7 +82,7 @@ class Alone:
         self.row.add(self.row.part(probes=evidence.probes).with_faults(faults))
 
     def _spreading(self, entries: Sequence[Entry], checked: RowCheck) -> list[Fault]:
-        """For a case's own fault that spoils another case. That is new, unless an entry lists them both."""
+        """For a case's own fault that spoils another case. That is new, unless an entry holds for both."""
         listed = [entry for entry in as_model(self.row.task, entries).known if entry.cases]
 
         def is_excused(fault: Fault) -> bool:
@@ -134,6 +134,7 @@ class Alone:
             case_label=label_of(entries),
             case_labels=[entry.label for entry in entries],
             case_elements=sum(entry.built.case.elements for entry in entries),
+            in_a_pack=len(entries) > 1,
         )
 
     def named(self, fault: Fault, entry: Entry, op: str | None) -> Fault:

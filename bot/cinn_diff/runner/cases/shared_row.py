@@ -41,7 +41,9 @@ class SharedRow:
         known = task.known_in_rows
         # `accept` drops a case from an entry only when it is told that the case was judged.
         self._watched = supply.watched.union(*(entry.cases for entry in known))
-        self._crashing = {name for it in known if it.symptom in ("crash", "timeout") for name in it.cases}
+        # Cases that crash only together stay in their pack, or their fault would look mended.
+        crashes = (it for it in known if it.symptom in ("crash", "timeout") and not it.in_a_pack)
+        self._crashing = {name for it in crashes for name in it.cases}
 
     def part(self, counts: CaseCounts | None = None, **fields: object) -> ModelResult:
         """A part of the row, for `add`."""

@@ -95,7 +95,7 @@ class Task:
     @property
     def known(self) -> list[KnownFault]:
         """The entries that hold in all of its rows and cases."""
-        return [found for entry in self.known_in_rows if (found := entry.for_cases(self.case_names))]
+        return [found for entry in self.known_in_rows if (found := entry.for_program(self.case_names))]
 
     def in_row(self, row: str) -> Task:
         return replace(self, rows=(row,))

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,8 @@ LAST_PASSES = ("remove_shadow_feed_pass", "inplace_pass")
 PROGRAM = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 # The predictor has no other way to say what it did.
 LOG_ENTRY = re.compile(r"Running PIR pass \[(\w+)\]|detected \[(\d+)")
+# The predictor's handles have no int16, so such a tensor goes in and out as int32.
+NARROW, WIDE = "int16", "int32"
 
 
 class PredictorBuild(Build):
@@ -53,6 +55,8 @@ class PredictorBuild(Build):
     def __init__(self, order: BuildOrder) -> None:
         pipeline, out = order.workload.pipeline, Path(order.workload.out)
         config = paddle.inference.Config(*_export(order, out))
+        outputs = (order.source.graph.values[value] for value in order.workload.piece.outputs)
+        self._widened = {f"out{place}" for place, it in enumerate(outputs) if it.dtype == NARROW}
         for name in (*pipeline.without, *self.configure(config, pipeline)):
             for alias in _aliases(name):
                 config.delete_pass(alias)
@@ -84,14 +88,17 @@ class PredictorBuild(Build):
 
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         for name in self._predictor.get_input_names():
-            self._predictor.get_input_handle(name).copy_from_cpu(np.array(feed(int(name.removeprefix("x")))))
+            array = feed(int(name.removeprefix("x")))
+            given = np.array(array, WIDE if array.dtype == NARROW else None)
+            self._predictor.get_input_handle(name).copy_from_cpu(given)
 
     def step(self) -> None:
         self._predictor.run()
 
     def results(self) -> Iterator[Array]:
         for name in self._predictor.get_output_names():
-            yield self._predictor.get_output_handle(name).copy_to_cpu()
+            array = self._predictor.get_output_handle(name).copy_to_cpu()
+            yield array.astype(NARROW) if name in self._widened else array
 
 
 class PassesBuild(PredictorBuild):
@@ -159,12 +166,14 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
                         paddle.pir.core.create_parameter(stored.dtype, stored.shape, name, initializer=unused)
                     )
                 else:
-                    fed.append(paddle.static.data(f"x{place}", shapes[place], stored.dtype))
+                    fed.append(_input(f"x{place}", shapes[place], stored.dtype))
             for place, output in enumerate(order.emit(fed)):
                 # Passes merge equal values, and the predictor cannot return one twice. The whole model does
                 # not return those at a cut, so a different number of copies keeps each apart.
                 for _ in range(repeats.get(piece.outputs[place], 0)):
                     output = paddle._C_ops.assign(output)
+                if values[piece.outputs[place]].dtype == NARROW:
+                    output = paddle._C_ops.assign(output).astype(WIDE)
                 paddle._pir_ops.fetch(output, f"out{place}", place).persistable = True
         serialise(program, out / "model.json")
     if not weights:
@@ -178,6 +187,13 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
             with (out / "weight").open("rb") as weight:
                 shutil.copyfileobj(weight, file)
     return str(out / "model.json"), str(out / "model.pdiparams")
+
+
+def _input(name: str, shape: Sequence[int], dtype: str) -> Any:
+    if dtype != NARROW:
+        return paddle.static.data(name, shape, dtype)
+    # The copy keeps a pass from merging this cast with one of the model's.
+    return paddle._C_ops.assign(paddle.static.data(name, shape, WIDE).astype(NARROW))
 
 
 def _aliases(name: str) -> set[str]:
