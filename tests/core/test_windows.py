@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cinn_diff.core.graphs.cut import Cutter
+from cinn_diff.core.judge.noise_check import MOST_JITTERED, values_to_jitter
 from cinn_diff.core.judge.probe import Prober, Rules
 from cinn_diff.core.judge.runs import Engagement, Failure, Run
 from cinn_diff.core.judge.verdict import Original, judge_whole
@@ -92,3 +93,13 @@ def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
     judgement = runner.judge()
     located = Locator(runner.prober, [], lambda: True).locate(judgement.suspects, judgement.probe)
     assert (located.nodes, located.fault.symptom) == ((29, 30), "values")
+
+
+def test_a_long_piece_is_jittered_at_a_sample_from_end_to_end_and_a_short_one_everywhere():
+    graph = random_graph(4000, random.Random(0), skips=0)
+    cutter = Cutter(graph, training=False)
+    results = [cutter.gives[node][0] for node in cutter.nodes]
+    assert values_to_jitter(graph, cutter.cut(cutter.nodes[:200])) == set(results[:199])
+    chosen = values_to_jitter(graph, cutter.whole())
+    assert len(chosen) == MOST_JITTERED
+    assert all(chosen.intersection(results[start : start + 200]) for start in range(0, 4000, 200))

@@ -11,6 +11,7 @@ from paddle.base.libpaddle import pir
 from ..core.arrays import EPSILON
 from ..core.graphs.cut import Piece
 from ..core.graphs.graph import Graph, Value
+from ..core.judge.noise_check import values_to_jitter
 from . import random_ops
 from .programs import WITH_OPERANDS_AND_REGIONS, LoadedProgram
 from .pylayers import attach
@@ -25,7 +26,7 @@ def emit(
     current: dict[int, Any] = {}
     to_copy = _copied(graph, piece)
     copies = {}
-    to_move = _computed_floats(graph, piece) if jitter_ulps else set()
+    to_move = values_to_jitter(graph, piece) if jitter_ulps else set()
 
     def define(value: int, made: Any) -> None:
         current[value] = _moved_apart(made, graph.values[value], jitter_ulps) if value in to_move else made
@@ -52,17 +53,6 @@ def emit(
         for value, made in zip(op.outputs, clone.results(), strict=True):
             define(value, made)
     return [copies.get(value, current[value]) for value in piece.outputs]
-
-
-def _computed_floats(graph: Graph, piece: Piece) -> set[int]:
-    """Those that an op gives and another reads. None where a copy would cut a write off from its views."""
-    ops = [graph.ops[index] for index in piece.ops]
-    if any(op.nested or (op.mutates and op.momentum is None) for op in ops):
-        return set()
-    made = {value for op in ops if op.role in ("compute", "unpack") for value in op.outputs}
-    return {
-        v for op in ops for v in op.inputs if v in made and graph.values[v].dtype in ("float32", "float64")
-    }
 
 
 def _moved_apart(made: Any, value: Value, ulps: int) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import random
 from dataclasses import dataclass
 
 from ..arrays import widen
 from ..graphs.cut import Cutter, Piece, Reading, readings
 from ..graphs.discrete import is_discrete
+from ..graphs.graph import Graph
 from .agreement import Agreement, Tensors, agreement_of, comparisons_of
 from .agreement import Rules as Rules
 from .compare import Comparison, compare_tensors, tolerance_for
@@ -16,10 +18,24 @@ from .runs import PieceRunner, Run
 
 # A gradient counts as a sum when it has this many times fewer elements than a result of its piece.
 LONG_SUM = 16
+# Jittering a value adds a dozen ops, and Paddle's time to start a program grows with the square of its ops.
+MOST_JITTERED = 256
 
 UNBIASED_VARIANCE = (
     "One side updates batch norm's running variance with n/(n-1), as cuDNN does. Exactly that was accepted."
 )
+
+
+def values_to_jitter(graph: Graph, piece: Piece) -> set[int]:
+    """Floats that an op gives and another reads. None where a copy would cut a write off from its views."""
+    ops = [graph.ops[index] for index in piece.ops]
+    if any(op.nested or (op.mutates and op.momentum is None) for op in ops):
+        return set()
+    made = {value for op in ops if op.role in ("compute", "unpack") for value in op.outputs}
+    read = made.intersection(value for op in ops for value in op.inputs)
+    floats = sorted(value for value in read if graph.values[value].dtype in ("float32", "float64"))
+    # A regular choice could miss the same op in every block of a model.
+    return set(random.Random(0).sample(floats, min(len(floats), MOST_JITTERED)))
 
 
 @dataclass(frozen=True)
