@@ -37,6 +37,14 @@ def test_links_and_anchors_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
 
 
+def test_the_benchmarks_behind_the_figures_still_load():
+    files = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("benchmarks/sweep/*.py")]
+    modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
+    command = [sys.executable, "-c", f"import {', '.join(modules)}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_every_command_and_option_is_documented():
     manual = (ROOT / "docs/cli.md").read_text()
     options = [

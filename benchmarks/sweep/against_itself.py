@@ -10,9 +10,15 @@ from benchmarks.harness import make_task
 from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_reproducers
 from cinn_diff.report.plain_lines import describe
 
-task = make_task(generated={"count": int(sys.argv[1]), "seed": int(sys.argv[2])})
-# The config refuses this pair, because it tests no compiler.
-task = replace(task, model=task.model.model_copy(update={"candidate": "static"}))
-with new_job() as job, skip_reproducers():
-    row = LoggedRun(task).finish(job).row
-print(*describe(row), f"{row.status}; {cpu_seconds():.0f} CPU s", sep="\n")
+
+def main(count, seed):
+    task = make_task(generated={"count": int(count), "seed": int(seed)})
+    # The config refuses this pair, because it tests no compiler.
+    task = replace(task, model=task.model.model_copy(update={"candidate": "static"}))
+    with new_job() as job, skip_reproducers():
+        row = LoggedRun(task).finish(job).row
+    print(*describe(row), f"{row.status}; {cpu_seconds():.0f} CPU s", sep="\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
