@@ -94,6 +94,20 @@ def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, p
     assert (row.status, row.cases.passed, len(found.case_labels), found.minimal) == ("crash", 12, 10, False)
 
 
+@long
+def test_a_case_that_cannot_be_judged_is_named_and_the_rest_still_run(calls, monkeypatch):
+    monkeypatch.setattr("cinn_diff.runner.planning.case_supply.BATCH", 1)
+    unreadable = {
+        "PYTHONPATH": f"{STAND_INS}/stages",
+        "BROKEN_STAGE": "printing",
+        "RENAMED": "shape[7>shape[?",
+    }
+    lines = [f'paddle.exp(Tensor([{size}],"float32"), )' for size in (5, 7, 9)]
+    row = calls(*lines, candidate="frontend", mode="eval", candidate_env=unreadable)
+    assert (row.status, row.cases.passed) == ("error", 2)
+    assert row.message.startswith("exp ") and "could check no shape" in row.message
+
+
 @pytest.mark.slow
 def test_a_candidate_that_is_refused_memory_for_a_tiny_case_has_crashed(calls, planted):
     row = calls(*unary("erf", "exp", "abs"), **planted(fault("bad_alloc", "erf")))

@@ -247,10 +247,15 @@ class _Batch:
                 self.passed.append(entry)
             elif outcome == "set aside":
                 self._set_aside(entry.plan, reason, breaks_the_baseline(judgement), entry, judgement)
-            elif outcome == "unjudged" and judgement.failure and judgement.failure.kind == "memory":
+            elif outcome == "unjudged" and self._is_the_cases_own(judgement.failure):
                 self._count_aside(entry.plan, reason, problem=f"{entry.label}: {judgement.message}")
             elif outcome == "unjudged":
                 raise Halt(judgement)
+
+    def _is_the_cases_own(self, failure: Failure | None) -> bool:
+        """Once other cases have been compared, what cannot be judged is this program and not the set-up."""
+        kind = failure.kind if failure else None
+        return kind == "memory" or (kind == "config" and bool(self.row.compared))
 
     def _set_aside(
         self,
