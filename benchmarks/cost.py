@@ -22,10 +22,10 @@ from cinn_diff.core.judge.probe import Prober
 from cinn_diff.core.results import Speed
 from cinn_diff.core.search.locate import Locator
 from cinn_diff.core.speed import SpeedGates, relative_speed
-from cinn_diff.runner.checking.model_check import checking, identify
-from cinn_diff.runner.checking.timing import Side, time_sides
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.model_check import checking, identify
+from cinn_diff.runner.stages.timing import Side, time_sides
 
 SUITE = (
     *(f"{name}:eval" for name in ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "vit", "swin")),

@@ -7,10 +7,10 @@ from typing import Any
 
 from cinn_diff.core.results import ModelResult
 from cinn_diff.core.rows.row_result import build_rows
-from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.worker_pool import WorkerPool
+from cinn_diff.runner.stages.model_check import checking, identify
 from cinn_diff.runner.suites.single_model import single_task
 
 ROOT = Path(__file__).resolve().parent.parent

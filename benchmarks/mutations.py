@@ -29,12 +29,12 @@ from cinn_diff.core.pipelines import Pipeline
 from cinn_diff.core.results import CANDIDATE_WRONG
 from cinn_diff.core.rows.model_row import RowEvidence, decide
 from cinn_diff.core.search.locate import Locator
-from cinn_diff.runner.checking.call_check import CallCheck, Search
-from cinn_diff.runner.checking.model_check import checking, identify
-from cinn_diff.runner.checking.row_check import RowCheck
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.call_check import CallCheck, Search
+from cinn_diff.runner.stages.model_check import checking, identify
+from cinn_diff.runner.stages.row_check import RowCheck
 
 MODELS = [
     *({"builtin": name} for name in ("bert", "llama", "vit", "swin", "unet")),

@@ -11,9 +11,9 @@ from benchmarks.false_alarms import VISION
 from benchmarks.harness import describe, make_task
 from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.builtin_names import OWN_MODELS
-from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.model_check import checking, identify
 
 
 def main(*names):

@@ -17,11 +17,11 @@ from cinn_diff.core.rows.model_row import Diagnosis
 from cinn_diff.report.outline import case_words
 from cinn_diff.runner.cases.batch import check_batch
 from cinn_diff.runner.cases.shared_row import SharedRow
-from cinn_diff.runner.checking.job import Job, RunPlan, open_job
-from cinn_diff.runner.checking.row_check import RowCheck
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.stages.job import Job, RunPlan, open_job
+from cinn_diff.runner.stages.row_check import RowCheck
 from cinn_diff.wire.requests import ListRules
 
 

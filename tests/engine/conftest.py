@@ -6,11 +6,11 @@ import pytest
 
 from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.config_file import load_config
-from cinn_diff.runner.checking.job import RunPlan, open_job
-from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import tasks_for
 from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.stages.job import RunPlan, open_job
+from cinn_diff.runner.stages.model_check import checking, identify
 from tests.engine.support import STAND_INS, write_config
 
 # Set it to run these tests against another Paddle.

@@ -8,9 +8,9 @@ import pytest
 from cinn_diff.core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE
 from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.config_file import parse_config
-from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import tasks_for
+from cinn_diff.runner.stages.model_check import checking, identify
 from tests.engine.support import TESTS
 
 CASES = TESTS / "cases"

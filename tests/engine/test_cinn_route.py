@@ -17,10 +17,10 @@ from cinn_diff.core.search.blame import Blame, blame
 from cinn_diff.report.plain_lines import diff_line
 from cinn_diff.runner.cases.batch import check_batch
 from cinn_diff.runner.cases.shared_row import SharedRow
-from cinn_diff.runner.checking.job import Job
-from cinn_diff.runner.checking.model_check import checking, identify
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.job import Job
+from cinn_diff.runner.stages.model_check import checking, identify
 from cinn_diff.worker.exceptions import as_failure
 from tests.engine.conftest import PYTHON
 from tests.engine.support import PREAMBLE, STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model

@@ -11,8 +11,8 @@ from cinn_diff.cli import progress
 from cinn_diff.core.judge.windows import check_windows
 from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.core.search.wrong_side import wrong_side
-from cinn_diff.runner.checking.model_check import checking
 from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.stages.model_check import checking
 from tests.engine.support import PREAMBLE, cinn_diff, rows_in, write_config, write_model
 
 STALE_VIEW = """

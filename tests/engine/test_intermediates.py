@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from cinn_diff.runner.checking.model_check import checking
 from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.stages.model_check import checking
 from tests.engine.support import write_model
 
 pytestmark = pytest.mark.any_paddle

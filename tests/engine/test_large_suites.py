@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from cinn_diff.core.rows.row_result import ALSO_ON_BASE
-from cinn_diff.runner.checking.job import Job
 from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.job import Job
 from tests.engine.support import STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 WRONG = "return paddle.linalg.norm(self.fc(x) - 9, p=np.inf, axis=1)"

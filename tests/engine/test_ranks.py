@@ -9,10 +9,10 @@ import pytest
 from filelock import FileLock
 
 from cinn_diff.core.results import Environment
-from cinn_diff.runner.checking.model_check import capturing
 from cinn_diff.runner.processes.devices import claim_gpu
 from cinn_diff.runner.processes.rank_group import Ranks, claim_ranks, open_ranks
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.model_check import capturing
 from tests.engine.support import write_model, write_training_script
 
 pytestmark = pytest.mark.slow(ci=True)

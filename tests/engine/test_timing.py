@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from cinn_diff.runner.checking.model_check import checking
-from cinn_diff.runner.checking.timing import Side
 from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.stages.model_check import checking
+from cinn_diff.runner.stages.timing import Side
 from cinn_diff.wire.requests import Replay, TimeSteps
 from tests.engine.support import cinn_diff, rows_in, write_config, write_model
 

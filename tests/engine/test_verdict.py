@@ -6,9 +6,9 @@ import pytest
 
 from cinn_diff.core.judge.verdict import judge_whole
 from cinn_diff.core.rows.row_result import build_rows
-from cinn_diff.runner.checking.model_check import capturing, checking
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_client import Deadlines
+from cinn_diff.runner.stages.model_check import capturing, checking
 from tests.engine.support import write_model
 
 pytestmark = pytest.mark.any_paddle

@@ -18,10 +18,10 @@ from cinn_diff.core.rows.case_row import join_shards
 from cinn_diff.formats.known_failures_file import parse_known_failures
 from cinn_diff.runner.cases.alone import write_case
 from cinn_diff.runner.cases.building import build_cases
-from cinn_diff.runner.checking.job import Job
-from cinn_diff.runner.checking.model_check import capturing
 from cinn_diff.runner.planning.case_supply import CaseSupply
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.job import Job
+from cinn_diff.runner.stages.model_check import capturing
 from tests.engine.support import STAND_INS, write_model
 from tests.sweep.support import check_cases
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..core.errors import CannotJudge
 from ..core.obsolete_flags import flag_warnings
-from ..runner.checking.script_capture import capture_script
 from ..runner.processes.locked_pool import open_locked_pool
+from ..runner.stages.script_capture import capture_script
 from ..runner.suites.single_model import find_python, single_task
 from .env_folders import CAPTURE, Manifest, free_folder, start_afresh
 

@@ -29,13 +29,13 @@ from ...core.search.locate import Located
 from ...formats.atomic_write import write_atomically
 from ..artifacts.fault_files import FaultFolders, whole_or_absent
 from ..artifacts.output_folder import CASE_FILE, fault_folder, row_folder
-from ..checking.call_check import Search
-from ..checking.code_check import slice_diff
-from ..checking.job import Job
-from ..checking.model_check import capturing
-from ..checking.row_check import RowCheck
 from ..planning.search_budget import SearchBudget
 from ..processes.worker_pool import WorkerPool
+from ..stages.call_check import Search
+from ..stages.code_check import slice_diff
+from ..stages.job import Job
+from ..stages.model_check import capturing
+from ..stages.row_check import RowCheck
 from .building import build_cases
 from .packs import Entry, as_model, label_of
 from .shared_row import SharedRow

@@ -29,9 +29,9 @@ from ...core.rows.case_row import breaks_the_baseline, outcome_of, with_errors
 from ...core.rows.coverage import bare_name
 from ...core.rows.model_row import RowEvidence, decide
 from ..artifacts.output_folder import keep_log, row_folder
-from ..checking.job import Done, Job
-from ..checking.model_check import identify, unavailable
 from ..planning.tasks import skip_reason
+from ..stages.job import Done, Job
+from ..stages.model_check import identify, unavailable
 from .alone import Alone, exercised
 from .building import build_cases
 from .kernel_diff import diff_kernels

@@ -14,10 +14,10 @@ from functools import cache
 from ...cases.plans import SweepPlan
 from ...cases.printing import case_lines
 from ...core.code.diff import ProgramDiff
-from ..checking.code_check import compare_rows, model_cache
-from ..checking.model_check import capturing
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
+from ..stages.code_check import compare_rows, model_cache
+from ..stages.model_check import capturing
 from .packs import Entry, as_model, label_of
 
 

@@ -16,12 +16,12 @@ from ...core.judge.pack_check import part_of
 from ...core.judge.runs import Failure
 from ...core.pipelines import FRONTEND
 from ...core.rows.coverage import bare_name
-from ..checking.code_check import Compiler, base_cache, compare_programs, compiled
-from ..checking.model_check import capturing, unavailable
 from ..planning.case_supply import BATCH
 from ..planning.tasks import Task
 from ..processes.locked_pool import open_locked_pool
 from ..processes.worker_pool import WorkerPool, open_pool
+from ..stages.code_check import Compiler, base_cache, compare_programs, compiled
+from ..stages.model_check import capturing, unavailable
 from .building import build_cases
 from .packs import Entry, as_model, halves, outputs_by_case
 

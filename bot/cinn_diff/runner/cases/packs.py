@@ -12,10 +12,10 @@ from ...cases.plans import Plan
 from ...cases.traced import names_of
 from ...core.graphs.graph import Graph
 from ...core.judge.pack_check import PackCheck, check_pack
-from ..checking.call_check import CallCheck
-from ..checking.model_check import capturing
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
+from ..stages.call_check import CallCheck
+from ..stages.model_check import capturing
 
 # Paddle's time to differentiate a program grows with the square of its length.
 MOST_CALLS = 240

@@ -19,14 +19,14 @@ from ...core.rows.row_result import build_rows
 from ...core.search.blame import DENY_FLAG, FALLBACK, OPTIONAL_STAGES, accuracy_check
 from ...wire.requests import MemoryInUse
 from ..artifacts.fault_files import save_dumps
-from ..checking.call_check import CallCheck
-from ..checking.code_check import compiled
-from ..checking.job import RunPlan
-from ..checking.model_check import checking
 from ..planning.case_supply import BATCH
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
+from ..stages.call_check import CallCheck
+from ..stages.code_check import compiled
+from ..stages.job import RunPlan
+from ..stages.model_check import checking
 from ..suites.single_model import SEARCH_SECONDS, single_task
 from ..suites.suite import Suite
 from .self_test import Observation

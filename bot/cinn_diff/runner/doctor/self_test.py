@@ -18,12 +18,12 @@ from ...core.search.locate import Locator
 from ...wire.capture_files import TENSORS
 from ...wire.requests import Workload
 from ...wire.tensors import append_tensor
-from ..checking.call_check import CallCheck
-from ..checking.model_check import checking, identify, unavailable
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_pool import WorkerPool
+from ..stages.call_check import CallCheck
+from ..stages.model_check import checking, identify, unavailable
 from ..suites.single_model import SEARCH_SECONDS, single_task
 
 LEAST_FREE_GB = 5

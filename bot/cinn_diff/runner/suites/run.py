@@ -22,14 +22,14 @@ from ...report.numbers import count
 from ...report.rendering import load_overrides
 from ...report.terminal import print_summary
 from ..artifacts.output_folder import FULL_RESULTS, claim_output, write_reports
-from ..checking.job import Done, RunPlan
-from ..checking.model_check import missing_paddle
 from ..planning.file_digests import file_digests
 from ..planning.search_budget import SearchBudget
 from ..planning.selection import choose
 from ..planning.shards import shard_of
 from ..planning.tasks import Task, tasks_for
 from ..processes.stopping import stop_on_signals
+from ..stages.job import Done, RunPlan
+from ..stages.model_check import missing_paddle
 from .aiming import Aim, add_diffs, add_places, aim
 from .earlier_run import Again, require_same_run, rows_to_keep
 from .single_model import find_python

@@ -15,10 +15,10 @@ from ...formats.config import Config
 from ...formats.config_file import model_from_keys
 from ...report.report_files import write_report_folder
 from ..artifacts.output_folder import claim_output
-from ..checking.job import RunPlan, open_job
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task, tasks_for
 from ..processes.devices import Turns
+from ..stages.job import RunPlan, open_job
 
 SEARCH_SECONDS = Config.model_fields["search_budget"].default
 

@@ -23,10 +23,10 @@ from ...wire.requests import ListRules
 from ..artifacts.output_folder import clear_row_folder, row_folder
 from ..cases.batch import check_batch
 from ..cases.shared_row import SharedRow
-from ..checking.job import Done, Job, RunPlan, open_job
 from ..planning.tasks import Task
 from ..processes.devices import Turns, claim_gpu, job_count, visible_gpus
 from ..processes.stopping import Stopped, raise_if_stopped
+from ..stages.job import Done, Job, RunPlan, open_job
 
 UNFINISHED = "The run ended before this model was finished."
 

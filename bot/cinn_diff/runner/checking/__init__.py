@@ -1,1 +1,0 @@
-"""Gathers the evidence on one model: capture, judgement, search and timing."""
