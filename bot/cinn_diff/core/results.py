@@ -11,6 +11,7 @@ Status = Literal[
     "pass", "noise", "mismatch", "crash", "timeout", "unstable", "not_compiled", "error", "missing", "skipped"
 ]
 Verdict = Literal["pass", "fail", "error"]
+Outcome = Literal["passed", "failed", "unresolved", "not_applicable"]
 Phase = Literal["forward", "backward"]
 Symptom = Literal["values", "nan", "shape", "dtype", "crash", "timeout", "inferred_shape"]
 Side = Literal["baseline", "candidate"]

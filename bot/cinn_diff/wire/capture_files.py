@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, cast
 
+from ..core.checks import Check
 from ..core.errors import CannotJudge
 from ..core.graphs.graph import Graph, Op, Value
 from ..core.results import Element, Mismatch
@@ -82,6 +83,8 @@ class ModelFacts:
     # The call that a live model is making under to_static. It stays if that ends the process.
     live_call: int | None = None
     rank: int | None = None
+    # The checks that the capture could not make. Each row of the model gets them in its ledger.
+    checks: list[Check] = field(default_factory=list)
 
 
 def write_facts(folder: Path, facts: ModelFacts) -> None:
@@ -94,6 +97,7 @@ def read_facts(root: Path) -> list[ModelFacts]:
     found = [ModelFacts(**_read(path)) for path in sorted(root.rglob(FACTS))]
     for facts in found:
         facts.differences = [data and _difference(cast("dict[str, Any]", data)) for data in facts.differences]
+        facts.checks = [Check(**cast("dict[str, Any]", data)) for data in facts.checks]
     return found
 
 
