@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ..core.code.printing import call_lines, code_lines, is_plain
+from ..core.code.printing import call_lines, is_plain
 from ..core.errors import CannotJudge
 from ..core.faults.accepting import new_entries
 from ..core.results import Fault, Results
@@ -128,7 +128,6 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
         "problems": [row for row in rows if outline.outcome(row) != "passed"],
         "passed": [row for row in rows if outline.outcome(row) == "passed"],
         "skipped": outline.skipped_by_reason(results),
-        "code_lines": code_lines,
         "pasted_lines": _pasted_lines,
         "diff_line": lambda diff: diff_line(diff, span),
         "gist": gist,
@@ -147,7 +146,6 @@ def _values(results: Results, context: ReportContext) -> dict[str, Any]:
         "outcome": outline.outcome,
         "result": outline.result,
         "result_words": outline.result_words,
-        "near_zero": lambda row: row.status == "pass" and (row.max_rel_error or 0) >= 1,
         "repro_commands": lambda repro: _repro_commands(repro, context),
     }
 
