@@ -18,15 +18,14 @@ from cinn_diff.cli.main import main
 from tests.github import payloads
 from tests.github.hub import BASE, MEASURE, RECONCILE, REPOSITORY
 from tests.github.models import write_files
-from tests.github.tools import ROOT, offline_uv, python_tool, source_copy, tool
+from tests.github.tools import offline_uv, python_tool, source_copy, tool
 
 SOURCE = "paddle/cinn-diff@" + "5" * 40
 STANDINS = Path(__file__).parent / "standins"
 
 
 class Actions:
-    def __init__(self, world, enter, source=SOURCE, released=None, init_options=()):
-        """`released` names a commit whose workflows to run, with today's action."""
+    def __init__(self, world, enter, source=SOURCE, init_options=()):
         self.world, self.hub, self.folder, self._enter = world, world.hub, world.folder, enter
         self.options = []
         # The Python is the one under the venv.
@@ -34,8 +33,7 @@ class Actions:
         self.store = self.folder / "artifacts"
         self._source = source_copy(self.folder / "cinn-diff")
         CliRunner().invoke(main, ["init", str(self.folder / "init"), "--source", source, *init_options])
-        written = ROOT / "tests/released" / released / "workflows" if released else None
-        paths = (written or self.folder / "init/.github/workflows").iterdir()
+        paths = (self.folder / "init/.github/workflows").iterdir()
         self._workflows = {path.name: path.read_text() for path in paths}
         # Workflows that use a copy of the action inside the repository get today's there.
         if inside := re.search(r"- uses: (\./\S*)", self._workflows[MEASURE]):
@@ -72,8 +70,7 @@ class Actions:
 
     def reconcile(self, inputs=None, fork=False):
         name, event = ("workflow_dispatch", {"inputs": inputs}) if inputs else ("schedule", {})
-        workflow = RECONCILE if RECONCILE in self._workflows else "cinn-diff-sweep.yml"
-        return self._on_default_branch(workflow, name, event | {"repository": {"fork": fork}})
+        return self._on_default_branch(RECONCILE, name, event | {"repository": {"fork": fork}})
 
     def say(self, pull, user, text):
         comment = self.hub.add_comment(pull, user, text)

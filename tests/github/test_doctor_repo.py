@@ -8,7 +8,6 @@ from click.testing import CliRunner
 from cinn_diff.cli.main import main
 from cinn_diff.github.setup.workflow_files import APP_FAILED_STEP, Choices, render_workflows
 from tests.github.hub import BASE, PUBLISH, RECONCILE, REPOSITORY, UPSTREAM
-from tests.github.tools import ROOT
 from tests.github.world import config_text
 
 PERMISSIONS = ("actions", "contents", "pull-requests", "variables", "secrets")
@@ -61,7 +60,7 @@ FLAWS = {
     ),
     "FAIL  workflows: cinn-diff-command.yml is missing": lambda hub: remove(hub, COMMAND),
     "FAIL  workflows: cinn-diff-command.yml does not read ci/check.yml": lambda hub: hub.commit_to(
-        BASE, {COMMAND: (ROOT / "tests/released/0df49a7/workflows/cinn-diff-command.yml").read_text()}
+        BASE, {COMMAND: WORKFLOWS[COMMAND].replace(CONFIG, "other.yml")}
     ),
     "warn  workflows: cinn-diff-command.yml differs": lambda hub: hub.commit_to(
         BASE, {COMMAND: WORKFLOWS[COMMAND] + "# edited"}
@@ -122,29 +121,16 @@ def test_what_the_wheels_address_cannot_serve_is_named(world, hub, wheel, keys, 
 MINTING = "Run actions/create-github-app-token@1b10c78c"
 
 
-@pytest.mark.parametrize(
-    "broken",
-    [{MINTING: "success", APP_FAILED_STEP: "success"}, {MINTING: "failure"}],
-    ids=["today", "released"],
-)
-def test_a_broken_app_key_is_named_until_a_later_run_gets_a_token(world, hub, broken):
+def test_a_broken_app_key_is_named_until_a_later_run_gets_a_token(world, hub):
     hub.settings |= {"variables": ["CINN_DIFF_APP_CLIENT_ID"], "secrets": ["CINN_DIFF_APP_PRIVATE_KEY"]}
 
     def published(steps):
         run = hub.start_run(PUBLISH, "workflow_run", hub.branches[BASE], UPSTREAM, BASE)
         run.conclusion, run.jobs, run.steps = "success", {"publish": "success"}, steps
 
-    published(broken)
+    published({MINTING: "success", APP_FAILED_STEP: "success"})
     published({})
     status, (line,) = doctor(world, REPOSITORY)
     assert status == 2 and line.startswith("FAIL  App: its key gave no token")
     published({MINTING: "success", APP_FAILED_STEP: "skipped"})
     assert doctor(world, REPOSITORY) == (0, [])
-
-
-def test_an_older_set_up_is_told_to_update_and_does_not_fail(world):
-    folder = ROOT / "tests/released/e096285/workflows"
-    world.hub.commit_to(BASE, {f".github/workflows/{one.name}": one.read_text() for one in folder.iterdir()})
-    world.hub.ruleset_checks = ["cinn-diff"]
-    status, lines = doctor(world, REPOSITORY)
-    assert status == 0 and any("cinn-diff-sweep.yml differs" in line for line in lines)

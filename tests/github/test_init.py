@@ -15,7 +15,6 @@ from cinn_diff.github.setup.workflow_files import NAMES
 from tests.github.tools import ROOT, python_tool, tool
 
 SOURCE = "paddle/cinn-diff@" + "5" * 40
-RELEASED = ROOT / "tests" / "released" / "0df49a7"
 LIKE_PADDLE = (
     *("--config", "ci/my check.yml", "--runner-group", "BD BJ-V100", "--build-runner", "group:CPU,gpu"),
     *("--container", "registry.example/paddle:cuda12", "--container-options", "--gpus all --shm-size=128g"),
@@ -196,17 +195,6 @@ def test_an_update_saves_a_workflow_that_was_edited(tmp_path):
     assert [one.read_text()[-6:] for one in sorted(path.parent.glob("*.orig*"))] == ["# one\n", "# two\n"]
 
 
-def test_an_update_reads_the_choices_out_of_released_workflows(tmp_path):
-    folder = shutil.copytree(RELEASED / "workflows", tmp_path / "old" / ".github" / "workflows")
-    measure = folder / "cinn-diff-measure.yml"
-    text = measure.read_text().replace("[self-hosted, gpu]", "['group:V100']")
-    measure.write_text(text + "env:\n  CINN_DIFF_CONFIG: ci/check.yml\n")
-    source = re.search(r"uses: (\S+/cinn-diff@\S+)", text)[1]
-    assert init(tmp_path / "old", "--update").exit_code == 0
-    init(tmp_path / "new", "--source", source, "--runner-group", "V100", "--config", "ci/check.yml")
-    assert workflows(tmp_path / "old") == workflows(tmp_path / "new")
-
-
 @pytest.mark.parametrize("line", ['# Choices: {"version": 2}\n', "jobs: 3\n", "{"])
 def test_choices_that_cannot_be_read_change_nothing(tmp_path, line):
     init(tmp_path, "--source", SOURCE)
@@ -225,19 +213,6 @@ def test_a_kept_config_that_disagrees_is_named_and_an_update_changes_only_its_ca
     assert config.read_bytes() == text.encode()
     assert "+candidate: cinn" in init(tmp_path, "--update", "--candidate", "cinn").output
     assert config.read_bytes() == text.replace("prim", "cinn").encode()
-
-
-@pytest.mark.parametrize("edit", ["", "# mine\n"])
-def test_an_older_set_up_never_ends_with_two_reconcile_workflows(tmp_path, edit):
-    folder = shutil.copytree(RELEASED.with_name("e096285") / "workflows", tmp_path / ".github" / "workflows")
-    former, before = folder / "cinn-diff-sweep.yml", set(workflows(tmp_path))
-    former.write_text(former.read_text() + edit)
-    assert "now called cinn-diff-reconcile.yml" in init(tmp_path).output
-    assert "would remove" in init(tmp_path, "--update", "--dry-run").output
-    assert set(workflows(tmp_path)) == before
-    init(tmp_path, "--update")
-    assert set(workflows(tmp_path)) == {f"cinn-diff-{name}.yml" for name in NAMES}
-    assert (folder / "cinn-diff-sweep.yml.orig").exists() == bool(edit)
 
 
 def jobs_of(folder, name="measure"):

@@ -65,4 +65,4 @@ def test_init_run_compare_publish_the_sweep_and_reconcile_work_once_installed(tm
     publish_in_a_process(world, pull, env / "bin" / "python")
     assert pull.labels == {"automerge"}
     world.hub.add_comment(pull, "writer", "/cinn-diff hold")
-    assert "To update: 1." in run(cinn_diff, "sweep", job=world.variables("reconcile", "schedule", {}))
+    assert "To update: 1." in run(cinn_diff, "reconcile", job=world.variables("reconcile", "schedule", {}))

@@ -20,8 +20,6 @@ pytestmark = pytest.mark.act
 SMALL, NORM = {"name": "small", "file": "small.py"}, {"name": "norm", "file": "norm.py"}
 # A commit that GitHub has never seen, as is the merge that Paddle's own CI builds.
 BUILT = "b" * 40
-today = pytest.mark.parametrize("released", [None], ids=["today"])
-scheduled = pytest.mark.parametrize("released", [None, "e096285"], ids=["today", "e096285"])
 
 
 @pytest.fixture(scope="module")
@@ -37,22 +35,11 @@ def server(namespace):
         yield running
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(None, id="today"),
-        pytest.param("0df49a7", marks=pytest.mark.slow),
-        pytest.param("e096285", marks=pytest.mark.slow),
-    ]
-)
-def released(request):
-    return request.param
-
-
 @pytest.fixture
-def actions(world, namespace, released):
+def actions(world, namespace):
     files = {"small.py": HEALTHY, "norm.py": miscompiled(), f"prebuilt/{wheels.NAME}": wheels.wheel(BUILT)}
     world.hub.commit_to(BASE, files)
-    return Actions(world, namespace[1], released=released)
+    return Actions(world, namespace[1])
 
 
 def by_url(world, **more):
@@ -65,7 +52,6 @@ def open_with_wheel(world, *arguments, **more):
     return pull
 
 
-@pytest.mark.parametrize("released", [None, "0df49a7", "e096285"], ids=["today", "0df49a7", "e096285"])
 @pytest.mark.slow(ci=True)
 def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     world.configure(speed=False, models=[SMALL], paddle={"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'})
@@ -81,7 +67,7 @@ def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
 
 
 @pytest.mark.slow
-def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions, released):
+def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions):
     world.configure(speed=False, models=[SMALL, NORM], paddle=by_url(world), shards=2)
     pull = open_with_wheel(world, labels={"automerge"})
     run = world.run_of(pull)
@@ -89,9 +75,7 @@ def test_a_failing_pull_request_in_two_shards_loses_the_label(world, actions, re
     actions.publish()
     assert (world.state(pull), pull.labels) == ("failure", set())
     assert "1 of 2 models" in world.comment(pull) and "`p_norm`" in world.comment(pull)
-    assert {f"cinn-diff-shard-1-{shard}{'' if released == '0df49a7' else '-1'}" for shard in (1, 2)} <= set(
-        run.artifacts
-    )
+    assert {f"cinn-diff-shard-1-{shard}-1" for shard in (1, 2)} <= set(run.artifacts)
     assert "--name cinn-diff-1 " in world.comment(pull)
     assert (actions.store / str(run.id) / "cinn-diff-1" / "norm" / "repro.py").is_file()
 
@@ -114,25 +98,20 @@ def test_a_forks_pull_request_is_measured_without_writing_and_earns_the_label_by
 
 
 @pytest.mark.slow
-def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(world, actions, released):
+def test_an_unrelated_pull_request_is_green_until_a_command_asks_for_a_model(world, actions):
     world.configure(speed=False, models=[NORM, SMALL], paddle=by_url(world))
     pull = open_with_wheel(world, changed=["docs/index.md"])
     run = world.run_of(pull)
     actions.publish()
     assert actions.run(run) == {"plan"}
-    assert actions.publish() == ({"publish"} if released else {"check"})
+    assert actions.publish() == {"check"}
     assert (world.state(pull), pull.comments) == ("success", [])
 
     actions.say(pull, "writer", "/CINN-DIFF run Small --rtol 0.25\r\n")
     assert (run.attempt, run.conclusion) == (2, None)
     actions.run(run)
     assert world.hub.outbox == []
-    if released == "0df49a7":
-        # These have no reconcile workflow, so the result waits for the next event.
-        world.edit(pull, title="Another title")
-        actions.publish()
-    else:
-        assert actions.reconcile(*world.hub.dispatches) == {"find", "update"}
+    assert actions.reconcile(*world.hub.dispatches) == {"find", "update"}
     (reply,) = world.replies(pull)
     assert "`small`" in reply and "rtol=0.25" in reply and "`norm`" not in reply
     assert (world.state(pull), pull.labels) == ("success", set())
@@ -160,7 +139,6 @@ def test_the_relay_wakes_the_publisher_for_a_new_title_but_not_a_new_description
         )
 
 
-@today
 def test_the_relay_wakes_the_publisher_for_a_review_that_takes_a_side(world, actions):
     pull = world.open()
     for state, jobs in (("approved", {"relay"}), ("commented", set())):
@@ -170,7 +148,6 @@ def test_the_relay_wakes_the_publisher_for_a_review_that_takes_a_side(world, act
 
 
 @pytest.mark.slow
-@scheduled
 def test_the_scheduled_run_updates_each_pull_request_that_is_behind(world, actions):
     docs, compiler = (
         world.open(changed=["docs/index.md"]),
@@ -235,7 +212,6 @@ def test_runners_that_have_cinn_diff_measure_with_a_config_kept_elsewhere(world,
 
 
 @pytest.mark.slow
-@scheduled
 def test_a_night_opens_the_tracking_issue_with_its_fault_and_reproducer(world, actions):
     paddle = {"build": 'cp prebuilt/*.whl "$WHEEL_DIR"'}
     world.configure(speed=False, models=[NORM], paddle=paddle, nightly={"minutes": 0.01}, tolerance=1e-3)
@@ -250,7 +226,6 @@ def test_a_night_opens_the_tracking_issue_with_its_fault_and_reproducer(world, a
 
 
 @pytest.mark.slow
-@today
 def test_what_another_pull_request_left_on_the_runner_is_not_uploaded(world, actions):
     world.configure(speed=False, models=[SMALL], paddle=by_url(world))
     folders = ("out/1-2", "cinn-diff-1-1-shard-1/out/1-2")
@@ -290,7 +265,6 @@ def test_a_draft_is_skipped_and_once_ready_its_wheel_is_awaited_in_a_later_job(w
 
 
 @pytest.mark.slow
-@today
 def test_a_broken_app_key_is_named_and_stops_nothing(world, actions):
     pull = world.open()
     actions.options = ["--var", "CINN_DIFF_APP_CLIENT_ID=1", "-s", "CINN_DIFF_APP_PRIVATE_KEY=garbled"]
@@ -299,7 +273,6 @@ def test_a_broken_app_key_is_named_and_stops_nothing(world, actions):
 
 
 @pytest.mark.slow
-@today
 def test_schedules_do_not_run_in_a_fork_and_elsewhere_mend_a_merge_group(world, actions):
     night, group = world.nightfall(), world.enqueue()
     night.payload = {"repository": {"fork": True}}

@@ -162,15 +162,6 @@ class _Files:
         self.update, self._dry_run = update, dry_run
 
     def settle_workflow(self, path: Path, text: str) -> None:
-        former = path.with_name(workflow_files.FORMER_NAMES.get(path.name, path.name))
-        if former != path and former.exists():
-            if not self.update:
-                click.echo(f"kept   {former}, which is now called {path.name}. Add --update to replace it.")
-                return
-            self._save_edits(former)
-            if not self._dry_run:
-                former.unlink()
-            click.echo(f"{'would remove' if self._dry_run else 'removed'}  {former}")
         if not path.exists():
             self.write(path, text)
         elif _read(path) == text:

@@ -33,8 +33,6 @@ COMMANDS = (
     "init",
     "doctor",
 )
-# Workflows that were written earlier call commands by these names.
-FORMER_NAMES = {"sweep": "reconcile"}
 
 
 class Commands(click.Group):
@@ -42,7 +40,7 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if (cmd_name := FORMER_NAMES.get(cmd_name, cmd_name)) not in COMMANDS:
+        if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f".{cmd_name}", __package__), cmd_name)
         return command

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -26,7 +25,6 @@ from .client import PAGE_SIZE, CallBudget, Client, unless_missing
 from .facts import (
     BOT_LOGIN,
     CONTEXT,
-    FORMER_RECONCILE_WORKFLOW,
     MEASURE_WORKFLOW,
     RECONCILE_WORKFLOW,
     Artifact,
@@ -305,10 +303,8 @@ class Api:
     def start_reconciling(self, number: int) -> bool:
         """For one pull request. False when the workflow is missing or disabled."""
         body = {"ref": self.default_branch(), "inputs": {"pull": str(number)}}
-        return any(
-            accepted(partial(self._own.call, "POST", f"actions/workflows/{name}/dispatches", body))
-            for name in (RECONCILE_WORKFLOW, FORMER_RECONCILE_WORKFLOW)
-        )
+        path = f"actions/workflows/{RECONCILE_WORKFLOW}/dispatches"
+        return accepted(lambda: self._own.call("POST", path, body))
 
     def artifacts(self, run_id: int) -> list[Artifact]:
         listed = self._find(lambda repo: _run_items(repo, run_id, "artifacts", ListedArtifact))

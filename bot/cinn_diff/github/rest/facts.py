@@ -13,8 +13,6 @@ from ...core.results import Verdict
 BOT_LOGIN = "github-actions[bot]"
 MEASURE_WORKFLOW = "cinn-diff-measure.yml"
 RECONCILE_WORKFLOW = "cinn-diff-reconcile.yml"
-# Its name in repositories that an earlier `init` set up.
-FORMER_RECONCILE_WORKFLOW = "cinn-diff-sweep.yml"
 PUBLISH_WORKFLOW = "cinn-diff-publish.yml"
 CONTEXT = "cinn-diff"
 MAX_DESCRIPTION = 140

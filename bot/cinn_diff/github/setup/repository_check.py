@@ -124,13 +124,10 @@ class RepositoryCheck:
             return [("FAIL", f"{self._branch} has no {MEASURE_WORKFLOW}. {advice}")]
         results: list[Result] = [("FAIL", choices.container_problem)] if choices.container_problem else []
         for path, wanted in workflow_files.render_workflows(choices).items():
-            text, name = self._text(path), posixpath.basename(path)
-            if text is None and (former := workflow_files.FORMER_NAMES.get(name)):
-                text, name = self._text(f"{workflow_files.FOLDER}/{former}"), former
+            text = self._text(path)
+            name = posixpath.basename(path)
             if text is None:
-                results.append(
-                    ("FAIL", f"{posixpath.basename(path)} is missing. Run `cinn-diff init --update`.")
-                )
+                results.append(("FAIL", f"{name} is missing. Run `cinn-diff init --update`."))
             elif workflow_files.config_named_by(text) not in (None, choices.config):
                 results.append(
                     ("FAIL", f"{name} does not read {choices.config}. Run `cinn-diff init --update`.")
@@ -143,7 +140,6 @@ class RepositoryCheck:
     def _check_enabled(self) -> list[Result]:
         """GitHub switches scheduled workflows off in a fork, and after 60 quiet days."""
         names = [f"cinn-diff-{name}.yml" for name in workflow_files.NAMES]
-        names += workflow_files.FORMER_NAMES.values()
         states = {name: self._settings.workflow_state(name) for name in names}
         results: list[Result] = [
             ("FAIL", f"{name} is {state}. Run `gh workflow enable {name}`.")
@@ -186,7 +182,7 @@ class RepositoryCheck:
             steps = self._api.step_conclusions(run.id)
             minted = {conclusion for name, conclusion in steps.items() if f"Run {APP_ACTION}" in name}
             # A step that may fail is listed as a success. The step after it runs only if it did fail.
-            if "failure" in minted or steps.get(workflow_files.APP_FAILED_STEP) == "success":
+            if steps.get(workflow_files.APP_FAILED_STEP) == "success":
                 advice = f"Renew {APP_SECRET}, and check {APP_VARIABLE} and the App's installation."
                 return "FAIL", f"its key gave no token in {run.url}. {advice}"
             if "success" in minted:
