@@ -1,0 +1,29 @@
+# The config of cinn-diff. `cinn-diff run` measures it on this machine.
+version: 1
+baseline: static
+# `prim` runs on any CPU, and does not test CINN. `cinn` needs a Paddle build with CINN, and a GPU.
+candidate: prim
+
+models:
+  - {name: lenet, builtin: lenet, mode: train}
+  - {name: bert, builtin: bert}
+  # What a pull request touches. On this machine, name the change with `--since REF`, `--base-python` or both.
+  # Released Paddle has many faults here, so one that the base's Paddle has too does not count.
+  - {name: touched, ops: changed, excuse_base_faults: true}
+  # - {name: mine, file: models/mine.py}
+
+# What makes a pull request a compiler PR. Left out, it is the compiler's part of PaddlePaddle/Paddle.
+# paths: ["paddle/cinn/**", "paddle/pir/**"]
+
+# Where a commit's own Paddle comes from. Left out, the runner's Paddle is measured, and counts only if it
+# was built from that commit.
+# paddle:
+#   wheel: https://wheels.example/{pr}/{sha}/paddlepaddle_gpu-0.0.0-cp310-cp310-linux_x86_64.whl
+#   build: ci/build_wheel.sh "$WHEEL_DIR"
+#   # With the base's Paddle, the comment shows the compiled code that changed, and tells new faults from old.
+#   base: https://wheels.example/{base_sha}/paddlepaddle_gpu-0.0.0-cp310-cp310-linux_x86_64.whl
+
+automerge:
+  allow_base_faults: true
+#   label: automerge
+#   mode: remove-only
