@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cinn_diff.cases.traced import CallPlan
+from cinn_diff.cases.plans import CallPlan
 from cinn_diff.core.judge.runs import Failure
 from cinn_diff.core.results import Results
 from cinn_diff.formats.results_file import read_results, write_results

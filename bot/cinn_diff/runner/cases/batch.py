@@ -13,9 +13,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...cases.case import BuiltCase, NoSuchFunction, Rejected
-from ...cases.plans import Plan
+from ...cases.plans import Plan, names_of
 from ...cases.schedule_plans import SchedulePlan
-from ...cases.traced import names_of
 from ...core.code.diff import ProgramDiff
 from ...core.judge.compare import tolerance_used
 from ...core.judge.judgement import LOST_IN_NOISE, NOTHING_COMPARED, Judgement

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ...cases.case import BuiltCase
-from ...cases.plans import Plan
-from ...cases.traced import names_of
+from ...cases.plans import Plan, names_of
 from ...core.graphs.graph import Graph
 from ...core.judge.pack_check import PackCheck, check_pack
 from ..planning.tasks import Task

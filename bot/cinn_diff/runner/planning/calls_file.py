@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...cases.notation import BadLine, read_calls
-from ...cases.plans import Plan
-from ...cases.traced import CallPlan
+from ...cases.plans import CallPlan, Plan
 from ...formats.config import ModelConfig
 
 MAX_ELEMENTS = 1_000_000

@@ -14,8 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from ...cases.plans import Plan
-from ...cases.traced import names_of
+from ...cases.plans import Plan, names_of
 from ...core.faults.known_failures import KnownFault, place_in_series
 from ...core.judge.compare import DEFAULT_TOLERANCES, Tolerance
 from ...core.judge.probe import Rules

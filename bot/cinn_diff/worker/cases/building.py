@@ -16,9 +16,8 @@ import paddle
 from paddle.autograd.backward_utils import ValueSet
 
 from ...cases.case import BuiltCase, Case, Packaging, Ref, Rejected, Step
-from ...cases.plans import Plan, with_known_sizes
+from ...cases.plans import CallPlan, Plan, too_large, with_known_sizes
 from ...cases.schedule_plans import SchedulePlan
-from ...cases.traced import CallPlan, too_large
 from ...core.arrays import Array
 from ...core.names import without_numbers
 from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
