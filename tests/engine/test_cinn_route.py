@@ -30,7 +30,7 @@ FORWARD = "h = paddle.tanh(self.fc(x))\nh = paddle.exp(h)\nreturn h * x + F.gelu
 TWO_BUILDS = """
 import json, pickle, sys
 from cinn_diff.worker.pipelines.build import BuildOrder
-from cinn_diff.worker.replay import Replayer
+from cinn_diff.worker.replay.replayer import Replayer
 
 workload, replayer = pickle.load(sys.stdin.buffer), Replayer(print)
 order = BuildOrder(replayer.program(workload), workload)

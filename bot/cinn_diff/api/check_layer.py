@@ -34,7 +34,7 @@ def check_layer(
     reproducer. The layer is traced here, from a copy; the compilers run in child processes.
     """
     __tracebackhide__ = True
-    from ..worker.capture import capture_here
+    from ..worker.capture.model_capture import capture_here
 
     name = type(layer).__name__
     keys = {"name": name, "file": name, "baseline": baseline, "candidate": candidate, "mode": mode}

@@ -13,7 +13,7 @@ import numpy as np
 import paddle
 from paddle.base import core, framework
 
-from .replay import forget_programs
+from .replay.replayer import forget_programs
 
 
 def seed_everything(seed: int) -> None:

@@ -17,7 +17,7 @@ class Dispatcher:
     def __init__(self, device_name: str, enter: Callable[[requests.Stage], None]) -> None:
         device.prepare(device_name)
         # Imported only now: on an unsupported Paddle they would fail with a message that helps nobody.
-        from .replay import Replayer
+        from .replay.replayer import Replayer
 
         self._enter = enter
         self._replayer = Replayer(enter)
@@ -40,19 +40,19 @@ class Dispatcher:
             requests.CheckPipeline: lambda it: (
                 _module("pipelines.build").build_class(it.pipeline).require(it.pipeline)
             ),
-            Capture: lambda it: _module("capture").capture(it),
+            Capture: lambda it: _module("capture.model_capture").capture(it),
             requests.ListRules: lambda _: _module("cases.rules").ops_with_rules(),
             requests.BuildCases: lambda it: _module("cases.building").build_cases(it, enter),
             requests.Replay: replayer.replay,
             requests.RecordDraws: lambda it: replayer.record_draws(it.workload),
-            requests.OpsToPython: lambda it: _module("ops_to_python").ops_to_python(it),
+            requests.OpsToPython: lambda it: _module("replay.ops_to_python").ops_to_python(it),
             requests.TryTest: lambda it: _module("try_test").try_test(it),
             requests.StartTiming: lambda it: replayer.start_timing(it.workload),
             requests.TimeSteps: lambda it: replayer.time_steps(it.steps),
             StartRankTiming: lambda it: _module("rank_step").serve(it, enter),
             TimeRankSteps: lambda it: _module("rank_step").serve(it, enter),
-            requests.Compile: lambda it: _module("compiled_code").compile_piece(it, replayer, enter),
-            requests.DigestPaddle: lambda _: _module("compiled_code").digest_paddle(),
+            requests.Compile: lambda it: _module("replay.compiled_code").compile_piece(it, replayer, enter),
+            requests.DigestPaddle: lambda _: _module("replay.compiled_code").digest_paddle(),
         }
         return servers[type(request)](request)
 

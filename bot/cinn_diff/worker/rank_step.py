@@ -14,14 +14,14 @@ import paddle
 from ..core.graphs.made_up_data import output_gradient
 from ..wire.capture_request import RankRequest, StartRankTiming
 from ..wire.requests import Stage
-from .clone_ops import emit_live
 from .containment import contained
 from .device import synchronize
+from .eager.ranks import data_parallel, join
 from .pipelines.build import BuildOrder, build_class
 from .pipelines.to_static import StaticBuild
-from .programs import load_program
-from .ranks import data_parallel, join
-from .replay import WARM_UP_STEPS
+from .pir.clone_ops import emit_live
+from .pir.programs import load_program
+from .replay.replayer import WARM_UP_STEPS
 from .sources.model import load_model
 
 # Each is kept, since Paddle caches executors by the addresses of their programs. The last is being timed.

@@ -21,9 +21,9 @@ from ...cases.schedule_plans import SchedulePlan
 from ...core.arrays import Array
 from ...core.names import without_numbers
 from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
-from .. import random_ops
 from ..device import free_memory, multiprocessors, on_gpu
 from ..exceptions import summarise
+from ..pir import random_ops
 from .calling import run_case, run_step
 
 # Their results are whatever the memory held.

@@ -16,8 +16,8 @@ from ...core.arrays import Array
 from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ...wire.requests import Workload
-from ..clone_ops import emit
-from ..programs import LoadedProgram
+from ..pir.clone_ops import emit
+from ..pir.programs import LoadedProgram
 
 # Gives the array for a position among the piece's inputs.
 Feed = Callable[[int], Array]

@@ -21,7 +21,7 @@ from ...core.errors import Unavailable
 from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ..device import on_gpu
-from ..programs import all_ops
+from ..pir.programs import all_ops
 from .build import BuildOrder
 from .frontend import ShapeCheckedBuild
 

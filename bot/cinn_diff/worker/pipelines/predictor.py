@@ -23,8 +23,8 @@ from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ...wire.requests import COMPILE_LOG
 from ..device import on_gpu
-from ..dimensions import declared_shapes
-from ..programs import serialise
+from ..pir.dimensions import declared_shapes
+from ..pir.programs import serialise
 from .build import Build, BuildOrder, Cotangent, Feed
 
 # The predictor runs these even with optimisation off.

@@ -12,7 +12,7 @@ from paddle.base import core
 from paddle.base.libpaddle import pir
 
 from ...core.arrays import Array
-from ..programs import WITH_OPERANDS_AND_REGIONS, is_dense
+from ..pir.programs import WITH_OPERANDS_AND_REGIONS, is_dense
 
 # Paddle's time to set an executor up grows with the square of a program's length.
 OPS_AT_A_TIME = 48

@@ -14,7 +14,7 @@ from ...core.arrays import Array
 from ...core.errors import CannotJudge
 from ...core.shapes import Observed, WrongShapeError, check_shapes, read_inferred
 from ..exceptions import summarise
-from ..programs import is_dense, nested_ops
+from ..pir.programs import is_dense, nested_ops
 from .real_shapes import INPUTS, Real, operands_of, real_shapes
 
 # The numbers in an integer input of up to this size may be sizes.

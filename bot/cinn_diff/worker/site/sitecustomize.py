@@ -29,7 +29,7 @@ class AfterPaddle:
             def execute_and_hook(module: ModuleType) -> None:
                 execute(module)
                 load = runpy.run_path(os.path.join(HERE, os.pardir, "boot.py"))["load"]
-                load("worker.script_hook").install()
+                load("worker.capture.script_hook").install()
 
             spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec

@@ -17,7 +17,7 @@ from paddle.autograd.backward_utils import ValueDict
 from paddle.base.libpaddle import pir
 from paddle.static.nn.static_pylayer import PyLayerBackwardFunction
 
-from ..core.graphs.graph import Backward
+from ...core.graphs.graph import Backward
 from .programs import WITH_OPERANDS_AND_REGIONS, Body, all_ops, from_text, nested_ops, results_of, to_text
 from .tracing import tracing
 

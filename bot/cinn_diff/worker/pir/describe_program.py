@@ -18,7 +18,7 @@ import paddle
 from paddle.autograd.backward_utils import ValueDict
 from paddle.base.libpaddle import pir
 
-from ..core.graphs.graph import Graph, Op, Role, Value
+from ...core.graphs.graph import Graph, Op, Role, Value
 from . import random_ops
 from .custom_ops import loaded_libraries
 from .programs import is_dense, nested_ops
@@ -40,7 +40,7 @@ PROVENANCE = ("struct_name", "op_callstack", "origin_id")
 FRAME = re.compile(r'\s*File "(.+)", line (\d+)')
 LARGEST_EPSILON = 1e-3
 PADDLE = Path(paddle.__file__).resolve().parent
-WORKER = Path(__file__).resolve().parent
+WORKER = Path(__file__).resolve().parents[1]
 
 
 def describe(

@@ -15,28 +15,28 @@ import numpy as np
 import paddle
 from paddle.base import framework
 
-from ..core.arrays import Array, dtype_name, precision
-from ..core.graphs.graph import UNINITIALISED, Graph
-from ..core.resize import common_shape, resize_inputs
-from ..core.search.eager_difference import Difference
-from ..wire.capture_files import Call, ModelFacts, write_call, write_facts, write_graph
-from ..wire.capture_request import Capture
-from .arguments import tensors_in
-from .containment import OwnImports, contained, paddle_functions, seed_everything, was_patched
-from .custom_ops import loaded_libraries, loading_once
-from .describe_program import raising_line
-from .device import require_supported, without_tf32
-from .eager import EagerCheck, NotComparable, raised
+from ...core.arrays import Array, dtype_name, precision
+from ...core.graphs.graph import UNINITIALISED, Graph
+from ...core.resize import common_shape, resize_inputs
+from ...core.search.eager_difference import Difference
+from ...wire.capture_files import Call, ModelFacts, write_call, write_facts, write_graph
+from ...wire.capture_request import Capture
+from ..arguments import tensors_in
+from ..containment import OwnImports, contained, paddle_functions, seed_everything, was_patched
+from ..device import require_supported, without_tf32
+from ..eager.inputs import Inputs
+from ..eager.live_check import EagerCheck, NotComparable, raised
+from ..eager.live_model import Caller, LiveModel, auto_cast
+from ..eager.ranks import join
+from ..eager.state import changed, state_of, tensors_of
+from ..exceptions import as_failure
+from ..pir.custom_ops import loaded_libraries, loading_once
+from ..pir.describe_program import raising_line
+from ..pir.tracing import tracing, under_sot
+from ..sources.model import Model, load_model, model_with
 from .eager_reference import NOT_CHECKED, Reference
-from .exceptions import as_failure
 from .fresh_models import FreshModels
-from .inputs import Inputs
-from .live_model import Caller, LiveModel, auto_cast
-from .ranks import join
 from .recorder import Recorder, intercept_runs, to_array
-from .sources.model import Model, load_model, model_with
-from .state import changed, state_of, tensors_of
-from .tracing import tracing, under_sot
 
 
 def capture(request: Capture) -> None:

@@ -14,22 +14,22 @@ from typing import TypeVar
 
 import paddle
 
-from ..core.arrays import Array, same_bits
-from ..core.graphs.cut import readings, structure
-from ..core.graphs.made_up_data import output_gradient
-from ..core.judge.noise import jittered
-from ..core.judge.runs import Jitter
-from ..wire.address_space import address_space_left
-from ..wire.capture_files import TENSORS
-from ..wire.requests import Draws, Replay, Replayed, Stage, Workload
-from ..wire.tensors import append_tensor
-from .clone_ops import emit_draws
-from .device import fresh_memory_holding, synchronize
-from .dimensions import bounded, declared_shapes, equal_to
-from .pipelines.build import Build, BuildOrder, build_class
-from .pipelines.to_static import StaticBuild
-from .programs import LoadedProgram, load_program
-from .random_ops import next_draw
+from ...core.arrays import Array, same_bits
+from ...core.graphs.cut import readings, structure
+from ...core.graphs.made_up_data import output_gradient
+from ...core.judge.noise import jittered
+from ...core.judge.runs import Jitter
+from ...wire.address_space import address_space_left
+from ...wire.capture_files import TENSORS
+from ...wire.requests import Draws, Replay, Replayed, Stage, Workload
+from ...wire.tensors import append_tensor
+from ..device import fresh_memory_holding, synchronize
+from ..pipelines.build import Build, BuildOrder, build_class
+from ..pipelines.to_static import StaticBuild
+from ..pir.clone_ops import emit_draws
+from ..pir.dimensions import bounded, declared_shapes, equal_to
+from ..pir.programs import LoadedProgram, load_program
+from ..pir.random_ops import next_draw
 
 # A kept build holds on to its weights and to a dozen threads, so both number and bytes are limited.
 MOST_BUILDS = 64

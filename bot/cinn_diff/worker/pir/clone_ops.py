@@ -8,10 +8,10 @@ from typing import Any
 import paddle
 from paddle.base.libpaddle import pir
 
-from ..core.arrays import EPSILON
-from ..core.graphs.cut import Piece
-from ..core.graphs.graph import Graph, Value
-from ..core.judge.noise_check import values_to_jitter
+from ...core.arrays import EPSILON
+from ...core.graphs.cut import Piece
+from ...core.graphs.graph import Graph, Value
+from ...core.judge.noise_check import values_to_jitter
 from . import random_ops
 from .programs import WITH_OPERANDS_AND_REGIONS, LoadedProgram
 from .pylayers import attach

@@ -13,14 +13,14 @@ import paddle
 from paddle.autograd.backward_utils import ValueDict
 from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
-from ..core.arrays import Array, same_bits
-from ..core.graphs.graph import Graph
-from ..core.graphs.made_up_data import moved_weight, other_inputs
-from ..wire.capture_files import PROGRAM, TENSORS, Call, write_graph
-from ..wire.tensors import Stored, append_tensor
+from ...core.arrays import Array, same_bits
+from ...core.graphs.graph import Graph
+from ...core.graphs.made_up_data import moved_weight, other_inputs
+from ...wire.capture_files import PROGRAM, TENSORS, Call, write_graph
+from ...wire.tensors import Stored, append_tensor
+from ..pir.describe_program import describe
+from ..pir.programs import as_exported, serialise
 from .collectives import Collectives
-from .describe_program import describe
-from .programs import as_exported, serialise
 
 # Takes Paddle's own runner, bound to the program's layer, then the inputs, the weights and the attributes.
 RunHook = Callable[[Any, list[Any], list[Any], Any], Any]

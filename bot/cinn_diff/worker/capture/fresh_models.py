@@ -11,12 +11,12 @@ from functools import partial
 import numpy as np
 import paddle
 
-from ..core.arrays import same_bits
-from ..core.errors import CannotJudge
-from .arguments import is_tensor
+from ...core.arrays import same_bits
+from ...core.errors import CannotJudge
+from ..arguments import is_tensor
+from ..eager.state import state_of, tensors_of
+from ..sources.model import Model
 from .recorder import to_array
-from .sources.model import Model
-from .state import state_of, tensors_of
 
 
 class FreshModels:

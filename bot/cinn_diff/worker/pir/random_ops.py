@@ -6,7 +6,7 @@ from typing import Any
 
 import paddle
 
-from ..core.graphs.graph import UNINITIALISED
+from ...core.graphs.graph import UNINITIALISED
 from .programs import is_dense
 
 # Their results are the draws, so they become inputs.

@@ -11,10 +11,10 @@ from typing import Any
 import paddle
 from paddle.base.framework import flag_guard
 
-from ..core.graphs.cut import live_piece
-from ..wire.tensors import Stored
-from .clone_ops import emit_received
-from .programs import Body, load_program
+from ...core.graphs.cut import live_piece
+from ...wire.tensors import Stored
+from ..pir.clone_ops import emit_received
+from ..pir.programs import Body, load_program
 
 
 class Collectives:

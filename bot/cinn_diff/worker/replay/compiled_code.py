@@ -10,11 +10,11 @@ from pathlib import Path
 
 import paddle
 
-from ..core.arrays import digest_of
-from ..core.code.diff import Compiled, stable_form
-from ..wire.requests import Compile, Stage
-from .pipelines.build import BuildOrder, build_class
-from .replay import Replayer
+from ...core.arrays import digest_of
+from ...core.code.diff import Compiled, stable_form
+from ...wire.requests import Compile, Stage
+from ..pipelines.build import BuildOrder, build_class
+from .replayer import Replayer
 
 BLOCK = 1 << 22
 

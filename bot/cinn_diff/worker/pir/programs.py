@@ -11,10 +11,10 @@ from typing import Any
 import paddle
 from paddle.base.libpaddle import pir
 
-from ..core.graphs.cut import Piece
-from ..core.graphs.graph import Graph
-from ..core.graphs.packing import pack
-from ..wire.capture_files import PROGRAM, read_graph
+from ...core.graphs.cut import Piece
+from ...core.graphs.graph import Graph
+from ...core.graphs.packing import pack
+from ...wire.capture_files import PROGRAM, read_graph
 from .custom_ops import load_library
 from .downgrade import deserialise
 

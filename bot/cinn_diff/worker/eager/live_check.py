@@ -15,22 +15,22 @@ from typing import Any
 
 import paddle
 
-from ..core.arrays import Array
-from ..core.judge.agreement import agreement_of, comparisons_of
-from ..core.judge.noise import NoiseSource
-from ..core.judge.runs import Jitter
-from ..core.results import Mismatch
-from ..core.search.eager_difference import CALLS, Difference, crashed
-from ..wire.capture_request import Capture
-from .arguments import tensors_in, with_tensors
-from .describe_program import raising_line
-from .exceptions import as_failure
+from ...core.arrays import Array
+from ...core.judge.agreement import agreement_of, comparisons_of
+from ...core.judge.noise import NoiseSource
+from ...core.judge.runs import Jitter
+from ...core.results import Mismatch
+from ...core.search.eager_difference import CALLS, Difference, crashed
+from ...wire.capture_request import Capture
+from ..arguments import tensors_in, with_tensors
+from ..capture.recorder import to_array
+from ..exceptions import as_failure
+from ..pir.describe_program import raising_line
+from ..pir.tracing import under_sot
+from ..sources.model import Model
 from .inputs import Inputs
 from .live_model import Arguments, Caller, LiveModel, Ran
 from .ranks import any_rank
-from .recorder import to_array
-from .sources.model import Model
-from .tracing import under_sot
 
 # State that comes from the first call's data shows only on other data.
 CALL_ON_OTHER_DATA = 2

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ..core.arrays import Array, dtype_name, is_float, narrow, widen
-from ..core.graphs.made_up_data import other_inputs
-from .recorder import to_array
+from ...core.arrays import Array, dtype_name, is_float, narrow, widen
+from ...core.graphs.made_up_data import other_inputs
+from ..capture.recorder import to_array
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any
 
 import paddle
 
-from ..core.arrays import same_bits
-from ..wire.capture_files import TENSORS, Call
-from ..wire.capture_request import Capture
-from ..wire.tensors import append_tensor
-from .eager import EagerCheck
-from .inputs import Inputs
-from .live_model import Caller, LiveModel, Ran, set_value
+from ...core.arrays import same_bits
+from ...wire.capture_files import TENSORS, Call
+from ...wire.capture_request import Capture
+from ...wire.tensors import append_tensor
+from ..eager.inputs import Inputs
+from ..eager.live_check import EagerCheck
+from ..eager.live_model import Caller, LiveModel, Ran, set_value
 from .recorder import Recorder
 
 NOT_CHECKED = "so to_static was not checked against eager mode."

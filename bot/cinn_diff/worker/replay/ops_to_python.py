@@ -11,11 +11,11 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from ..core.code.printing import CPU, HERE
-from ..core.errors import CannotJudge
-from ..core.results import PaddleCall
-from ..wire.requests import OpsToPython, PythonCalls
-from .programs import LoadedProgram, load_program
+from ...core.code.printing import CPU, HERE
+from ...core.errors import CannotJudge
+from ...core.results import PaddleCall
+from ...wire.requests import OpsToPython, PythonCalls
+from ..pir.programs import LoadedProgram, load_program
 
 # An op does not know the order of its function's parameters. This header, which every wheel has, does.
 HEADER = Path(paddle.__file__).parent / "include/paddle/phi/api/include/api.h"

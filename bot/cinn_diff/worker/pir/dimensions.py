@@ -12,8 +12,8 @@ from typing import Any
 
 import paddle
 
-from ..core.graphs.graph import Graph
-from ..wire.requests import Workload
+from ...core.graphs.graph import Graph
+from ...wire.requests import Workload
 
 # An input's place in the piece, and one of its axes.
 Dimension = tuple[int, int]

@@ -11,7 +11,7 @@ from typing import Any
 
 import paddle
 
-from ..core.errors import CannotJudge
+from ...core.errors import CannotJudge
 
 PADDLE = Path(paddle.__file__).resolve().parent
 # Each op's PD_BUILD_OP calls it. A library lists the symbols that it needs near its start.

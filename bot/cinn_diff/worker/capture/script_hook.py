@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 
 import paddle
 
-from ..core.graphs.graph import Graph
-from ..wire.capture_files import Call, ModelFacts, write_call, write_facts
-from ..wire.script_protocol import FINISHED, PROBLEM, WANTS_GPUS, ScriptOrder
-from . import device
-from .exceptions import summarise
+from ...core.graphs.graph import Graph
+from ...wire.capture_files import Call, ModelFacts, write_call, write_facts
+from ...wire.script_protocol import FINISHED, PROBLEM, WANTS_GPUS, ScriptOrder
+from .. import device
+from ..exceptions import summarise
 
 # With an optimizer, its steps are what counts. This bounds a script that makes one and never steps it.
 MOST_CALLS_A_STEP = 100
@@ -36,8 +36,8 @@ def install() -> None:
         _give_up(order, problem)
     from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
-    from .containment import seed_everything
-    from .tracing import tracing
+    from ..containment import seed_everything
+    from ..pir.tracing import tracing
 
     device.keep_temporary_files_together()
     # A script that seeds nothing would otherwise give each Paddle build other weights.
@@ -119,7 +119,7 @@ class Watcher:
             write_facts(_folder(self.order), self.facts)
 
     def _note_what_is_new(self, call: Call, partial: Any, names: list[str]) -> None:
-        from .tracing import tracing
+        from ..pir.tracing import tracing
 
         if call.compiled and tracing().decomposed > self.decomposed:
             self.decomposed = tracing().decomposed

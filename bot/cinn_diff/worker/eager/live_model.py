@@ -10,18 +10,18 @@ from typing import Any
 import paddle
 from paddle.base.framework import flag_guard
 
-from ..core.arrays import Array, precision
-from ..core.graphs.made_up_data import output_gradient
-from ..core.judge.noise import jittered
-from ..core.judge.runs import Jitter
-from ..wire.capture_request import Capture
-from .arguments import returned_tensors, with_tensors
-from .containment import seed_everything
+from ...core.arrays import Array, precision
+from ...core.graphs.made_up_data import output_gradient
+from ...core.judge.noise import jittered
+from ...core.judge.runs import Jitter
+from ...wire.capture_request import Capture
+from ..arguments import returned_tensors, with_tensors
+from ..capture.recorder import dense_gradient, to_array
+from ..containment import seed_everything
+from ..pir.random_ops import next_draw
+from ..sources.model import Model
 from .inputs import Inputs
-from .random_ops import next_draw
 from .ranks import data_parallel
-from .recorder import dense_gradient, to_array
-from .sources.model import Model
 from .state import changed, state_of, tensors_of
 
 # The positional arguments and the keyword arguments.

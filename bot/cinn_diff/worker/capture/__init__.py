@@ -1,0 +1,1 @@
+"""Captures models and scripts: their programs, with the inputs and the results of real calls."""

@@ -1,0 +1,1 @@
+"""Traces, reads, describes and clones Paddle's PIR programs."""

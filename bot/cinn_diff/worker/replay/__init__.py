@@ -1,0 +1,1 @@
+"""Compiles, runs and prints subgraphs of a captured program."""
