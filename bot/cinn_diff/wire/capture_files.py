@@ -60,6 +60,8 @@ class Call:
     second: Call | None = None
     # Which rank made it, when there were several.
     rank: int | None = None
+    # The checks that could not be made for this call alone.
+    checks: list[Check] = field(default_factory=list)
 
     def inputs(self, graph: Graph) -> list[Stored]:
         """The feeds that are neither weights nor from other ranks."""
@@ -131,6 +133,7 @@ def read_calls(root: Path) -> list[Call]:
 def _call_data(call: Call) -> dict[str, Any]:
     data = {**vars(call), "second": call.second and _call_data(call.second)}
     del data["folder"]
+    data["checks"] = [asdict(check) for check in call.checks]
     for key in (key for key in _TENSOR_FIELDS if data[key]):
         data[key] = {value: {**asdict(at), "path": Path(at.path).name} for value, at in data[key].items()}
     return data
@@ -142,6 +145,7 @@ def _call(folder: Path, data: dict[str, Any]) -> Call:
             int(value): Stored(str(folder / at["path"]), at["offset"], at["dtype"], tuple(at["shape"]))
             for value, at in data[key].items()
         }
+    data["checks"] = [Check(**check) for check in data.get("checks", ())]
     second = data.pop("second", None)
     return Call(folder, **data, second=_call(folder, second) if second else None)
 

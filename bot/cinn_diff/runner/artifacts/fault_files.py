@@ -36,7 +36,7 @@ REPRO, REPRO_DATA, IR = "repro.py", "repro_data", "ir"
 # The part of this package that a reproducer carries. It needs only Paddle and NumPy.
 KIT = (
     *("__init__.py", "core/**/*.py", "wire/*.py", "worker/*.py"),
-    *(f"worker/{room}/*.py" for room in ("capture", "pipelines", "pir", "replay")),
+    *(f"worker/{room}/*.py" for room in ("pipelines", "pir", "replay")),
     *("runner/__init__.py", "runner/processes/*.py", "runner/artifacts/__init__.py"),
     "runner/artifacts/reproduce.py",
 )

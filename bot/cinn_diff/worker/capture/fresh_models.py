@@ -16,7 +16,7 @@ from ...core.errors import CannotJudge
 from ..arguments import is_tensor
 from ..eager.state import state_of, tensors_of
 from ..sources.model import Model
-from .recorder import to_array
+from ..tensors import to_array
 
 
 class FreshModels:

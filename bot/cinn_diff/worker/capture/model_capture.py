@@ -34,9 +34,10 @@ from ..pir.custom_ops import loaded_libraries, loading_once
 from ..pir.describe_program import raising_line
 from ..pir.tracing import tracing, under_sot
 from ..sources.model import Model, load_model, model_with
+from ..tensors import to_array
 from .eager_reference import NOT_CHECKED, Reference
 from .fresh_models import FreshModels
-from .recorder import Recorder, intercept_runs, to_array
+from .recorder import Recorder, intercept_runs
 
 
 def capture(request: Capture) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import paddle
 from paddle.autograd.backward_utils import ValueDict
 from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
@@ -20,6 +19,7 @@ from ...wire.capture_files import PROGRAM, TENSORS, Call, write_graph
 from ...wire.tensors import Stored, append_tensor
 from ..pir.describe_program import describe
 from ..pir.programs import as_exported, serialise
+from ..tensors import to_array
 from .collectives import Collectives
 
 # Takes Paddle's own runner, bound to the program's layer, then the inputs, the weights and the attributes.
@@ -154,23 +154,6 @@ class Recorder:
         )
         write_graph(folder, graph)
         return Recorded(partial, folder, graph, inputs, parameters, exported is None)
-
-
-def to_array(tensor: Any) -> Array:
-    array: Array = tensor.numpy() if isinstance(tensor, paddle.Tensor) else np.asarray(tensor)
-    return array
-
-
-def dense_gradient(gradient: Any, of: Any) -> Array | None:
-    """One pipeline may give a sparse gradient where another gives the same thing with zeros."""
-    if gradient is None or not (gradient.is_selected_rows() or gradient._is_initialized() or 0 in of.shape):
-        return None
-    if not gradient.is_selected_rows() and 0 not in of.shape:
-        return to_array(gradient)
-    dense = np.zeros(of.shape, paddle.base.data_feeder.convert_dtype(of.dtype))
-    if gradient.is_selected_rows():
-        np.add.at(dense, gradient.rows(), np.array(gradient.value().get_selected_rows().get_tensor()))
-    return dense
 
 
 @contextmanager

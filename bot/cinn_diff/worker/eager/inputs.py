@@ -11,7 +11,7 @@ import paddle
 
 from ...core.arrays import Array, dtype_name, is_float, narrow, widen
 from ...core.graphs.made_up_data import other_inputs
-from ..capture.recorder import to_array
+from ..tensors import to_array
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,11 @@ from ...core.results import Mismatch
 from ...core.search.eager_difference import CALLS, Difference, crashed
 from ...wire.capture_request import Capture
 from ..arguments import tensors_in, with_tensors
-from ..capture.recorder import to_array
 from ..exceptions import as_failure
 from ..pir.describe_program import raising_line
 from ..pir.tracing import under_sot
 from ..sources.model import Model
+from ..tensors import to_array
 from .inputs import Inputs
 from .live_model import Arguments, Caller, LiveModel, Ran
 from .ranks import any_rank

@@ -16,10 +16,10 @@ from ...core.judge.noise import jittered
 from ...core.judge.runs import Jitter
 from ...wire.capture_request import Capture
 from ..arguments import returned_tensors, with_tensors
-from ..capture.recorder import dense_gradient, to_array
 from ..containment import seed_everything
 from ..pir.random_ops import next_draw
 from ..sources.model import Model
+from ..tensors import dense_gradient, to_array
 from .inputs import Inputs
 from .ranks import data_parallel
 from .state import changed, state_of, tensors_of

@@ -13,10 +13,10 @@ from paddle.pir import is_fake_value
 
 from ...core.arrays import Array
 from ...core.judge.runs import Engagement
-from ..capture.recorder import dense_gradient, to_array
 from ..pir.clone_ops import must_run_in_order
 from ..pir.dimensions import bounded, declared_shapes, equal_to, tied
 from ..pir.programs import all_ops
+from ..tensors import dense_gradient, to_array
 from .build import Build, BuildOrder, Cotangent, Feed
 
 PLUMBING = ("pd_op.data", "pd_op.full", "pd_op.full_int_array")

@@ -1,0 +1,27 @@
+"""Reads Paddle's tensors as NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from ..core.arrays import Array
+
+
+def to_array(tensor: Any) -> Array:
+    array: Array = tensor.numpy() if isinstance(tensor, paddle.Tensor) else np.asarray(tensor)
+    return array
+
+
+def dense_gradient(gradient: Any, of: Any) -> Array | None:
+    """One pipeline may give a sparse gradient where another gives the same thing with zeros."""
+    if gradient is None or not (gradient.is_selected_rows() or gradient._is_initialized() or 0 in of.shape):
+        return None
+    if not gradient.is_selected_rows() and 0 not in of.shape:
+        return to_array(gradient)
+    dense = np.zeros(of.shape, paddle.base.data_feeder.convert_dtype(of.dtype))
+    if gradient.is_selected_rows():
+        np.add.at(dense, gradient.rows(), np.array(gradient.value().get_selected_rows().get_tensor()))
+    return dense
