@@ -18,8 +18,8 @@ from typing import Any, cast
 from ..core.checks import Check
 from ..core.errors import CannotJudge
 from ..core.graphs.graph import Graph, Op, Value
+from ..core.judge.difference import Difference
 from ..core.results import Element, Mismatch
-from ..core.search.eager_difference import Difference
 from .tensors import Stored
 
 VERSION = 1

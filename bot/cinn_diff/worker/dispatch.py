@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 from ..wire import requests
 from ..wire.capture_request import Capture, RankRequest, StartRankTiming, TimeRankSteps
 from . import device
-
-FIRST_STAGE: dict[type, requests.Stage] = {Capture: "capture", requests.TryTest: "compile"}
 
 
 class Dispatcher:
@@ -30,33 +27,64 @@ class Dispatcher:
         return answer
 
     def _serve(self, request: requests.Request[Any]) -> object:
-        """Each request's class says the type of its answer."""
-        replayer, enter = self._replayer, self._enter
-        if stage := FIRST_STAGE.get(type(request)):
-            enter(stage)
-        servers: dict[type, Callable[[Any], object]] = {
-            requests.Identify: lambda _: device.identify(),
-            requests.MemoryInUse: lambda _: device.memory_in_use(),
-            requests.CheckPipeline: lambda it: (
-                _module("pipelines.build").build_class(it.pipeline).require(it.pipeline)
-            ),
-            Capture: lambda it: _module("capture.model_capture").capture(it),
-            requests.ListRules: lambda _: _module("cases.rules").ops_with_rules(),
-            requests.BuildCases: lambda it: _module("cases.building").build_cases(it, enter),
-            requests.Replay: replayer.replay,
-            requests.RecordDraws: lambda it: replayer.record_draws(it.workload),
-            requests.OpsToPython: lambda it: _module("replay.ops_to_python").ops_to_python(it),
-            requests.TryTest: lambda it: _module("try_test").try_test(it),
-            requests.StartTiming: lambda it: replayer.start_timing(it.workload),
-            requests.TimeSteps: lambda it: replayer.time_steps(it.steps),
-            StartRankTiming: lambda it: _module("rank_step").serve(it, enter),
-            TimeRankSteps: lambda it: _module("rank_step").serve(it, enter),
-            requests.Compile: lambda it: _module("replay.compiled_code").compile_piece(it, replayer, enter),
-            requests.DigestPaddle: lambda _: _module("replay.compiled_code").digest_paddle(),
-        }
-        return servers[type(request)](request)
+        """Serve the requests that a reproducer makes too. Each request's class names its answer's type."""
+        match request:
+            case requests.Identify():
+                return device.identify()
+            case requests.MemoryInUse():
+                return device.memory_in_use()
+            case requests.Replay():
+                return self._replayer.replay(request)
+            case requests.RecordDraws():
+                return self._replayer.record_draws(request.workload)
+            case requests.StartTiming():
+                return self._replayer.start_timing(request.workload)
+            case requests.TimeSteps():
+                return self._replayer.time_steps(request.steps)
+        return self._import_and_serve(request)
 
+    def _import_and_serve(self, request: requests.Request[Any]) -> object:
+        """Serve the other requests. Their code is imported late, since a reproducer does not carry it."""
+        match request:
+            case requests.CheckPipeline():
+                from .pipelines.build import build_class
 
-def _module(name: str) -> Any:
-    """Imported when it is needed, since a reproducer carries only some of them."""
-    return importlib.import_module(f".{name}", __package__)
+                build_class(request.pipeline).require(request.pipeline)
+                return None
+            case Capture():
+                self._enter("capture")
+                from .capture.model_capture import capture
+
+                capture(request)
+                return None
+            case requests.ListRules():
+                from .cases.rules import ops_with_rules
+
+                return ops_with_rules()
+            case requests.BuildCases():
+                from .cases.building import build_cases
+
+                build_cases(request, self._enter)
+                return None
+            case requests.OpsToPython():
+                from .replay.ops_to_python import ops_to_python
+
+                return ops_to_python(request)
+            case requests.TryTest():
+                self._enter("compile")
+                from .try_test import try_test
+
+                return try_test(request)
+            case StartRankTiming() | TimeRankSteps():
+                from .rank_step import serve
+
+                return serve(request, self._enter)
+            case requests.Compile():
+                from .replay.compiled_code import compile_piece
+
+                return compile_piece(request, self._replayer, self._enter)
+            case requests.DigestPaddle():
+                from .replay.compiled_code import digest_paddle
+
+                return digest_paddle()
+        raise TypeError(f"The worker cannot serve a request of type {type(request).__name__}.")

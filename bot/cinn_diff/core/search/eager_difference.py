@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
+from ..judge.difference import Difference as Difference
 from ..judge.probe import Probe
 from ..judge.runs import Failure
 from ..judge.verdict import Judgement
@@ -15,23 +16,6 @@ from .locate import Findings, Located
 # How many calls each side of the comparison with eager mode makes.
 CALLS = 3
 MOST_NAMED = 5
-
-
-@dataclass(frozen=True)
-class Difference:
-    mismatch: Mismatch
-    max_abs_error: float | None
-    gradient: bool
-    # The path of the first sublayer that differs on equal inputs, where that could be found.
-    layer: str | None = None
-    # The call of a live model on which it began, counted from 1.
-    call: int | None = None
-    # The plain attributes that eager mode had changed by then.
-    attributes: list[str] = field(default_factory=list)
-    # For a crash: what was raised, and where.
-    message: str | None = None
-    source: str | None = None
-    op: str | None = None
 
 
 def crashed(message: str, source: str | None = None) -> Difference:

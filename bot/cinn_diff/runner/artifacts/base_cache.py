@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 
 from ...core.code.diff import Compiled
 from ...formats.atomic_write import write_atomically
-from .fault_files import PACKAGE
+from .repro_kit import PACKAGE
 
 MOST_BYTES = 256 << 20
 MOST_BYTES_AN_ENTRY = 64 << 20

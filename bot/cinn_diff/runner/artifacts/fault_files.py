@@ -29,17 +29,10 @@ from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_client import START_SECONDS
 from ..processes.worker_pool import WorkerPool
 from .one_file_test import TEST_FILES, OneFileTest, write_test
+from .repro_kit import PACKAGE, kit_files
 from .reproduce import EXIT_STATUS, Reproduction
 
-PACKAGE = Path(__file__).resolve().parents[2]
 REPRO, REPRO_DATA, IR = "repro.py", "repro_data", "ir"
-# The part of this package that a reproducer carries. It needs only Paddle and NumPy.
-KIT = (
-    *("__init__.py", "core/**/*.py", "wire/*.py", "worker/*.py"),
-    *(f"worker/{room}/*.py" for room in ("pipelines", "pir", "replay")),
-    *("runner/__init__.py", "runner/processes/*.py", "runner/artifacts/__init__.py"),
-    "runner/artifacts/reproduce.py",
-)
 SCRIPT = f'''#!/usr/bin/env python3
 """Runs one failing slice on both sides, with the Paddle of the Python that runs this file.
 
@@ -185,10 +178,10 @@ def write_reproducer(
     if len(usable := [feeds for feeds in sets if not isinstance(feeds, Failure)]) < len(sets):
         return False
     data = folder / REPRO_DATA
-    for source in (file for pattern in KIT for file in PACKAGE.glob(pattern)):
-        copy = data / PACKAGE.name / source.relative_to(PACKAGE)
+    for file in kit_files((reproduction.setup.baseline, reproduction.candidate)):
+        copy = data / PACKAGE.name / file
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy)
+        shutil.copyfile(PACKAGE / file, copy)
     for name in (PROGRAM, GRAPH):
         shutil.copyfile(runner.call.folder / name, data / name)
     copies = {
