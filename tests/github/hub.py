@@ -109,6 +109,8 @@ class Run:
     jobs: dict[str, str | None] = field(default_factory=dict)
     steps: dict[str, str] = field(default_factory=dict)
     updated: int = 0
+    # For a pull request, the merge commit that GITHUB_SHA names.
+    merge: str | None = None
 
 
 class Hub:
@@ -142,7 +144,8 @@ class Hub:
             "organization-variables": [],
             "organization-secrets": [],
         }
-        self.has_merge_queue = False
+        # How long the merge queue waits for a check, if there is a queue.
+        self.merge_queue_minutes: int | None = None
         self.deleted_accounts: set[str] = set()
         # Whether a lock also stops the bot from editing what it wrote. GitHub's docs do not say.
         self.locks_stop_edits = True
@@ -165,6 +168,12 @@ class Hub:
         inherited = self.commits[parents[0]].files if parents else {}
         written = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
         self.commits[sha] = Commit(inherited | written, list(parents), list(changed))
+        return sha
+
+    def merge(self, base, head):
+        """Make the commit that a pull request's run checks out."""
+        sha = hashlib.sha1(f"{base} {head}".encode()).hexdigest()
+        self.commits[sha] = Commit(self.commits[base].files | self.commits[head].files, [base, head])
         return sha
 
     def commit_to(self, branch, files):

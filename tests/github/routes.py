@@ -359,8 +359,9 @@ def get_branch(hub, call, branch):
 def branch_rules(hub, call, branch):
     checks = [{"context": context} for context in hub.ruleset_checks]
     rule = {"type": "required_status_checks", "parameters": {"required_status_checks": checks}}
+    queue = {"type": "merge_queue", "parameters": {"check_response_timeout_minutes": hub.merge_queue_minutes}}
     return paged(
-        call, [{"type": "merge_queue" if hub.has_merge_queue else "deletion"}, *([rule] if checks else [])]
+        call, [queue if hub.merge_queue_minutes else {"type": "deletion"}, *([rule] if checks else [])]
     )
 
 

@@ -111,7 +111,8 @@ def test_a_repository_without_the_bot_is_told_to_run_init(world):
     ],
 )
 def test_what_the_wheels_address_cannot_serve_is_named(world, hub, wheel, keys, queue, expected):
-    paddle, hub.has_merge_queue = {"wheel": f"http://127.0.0.1/{wheel}/p.whl"}, queue
+    paddle = {"wheel": f"http://127.0.0.1/{wheel}/p.whl"}
+    hub.merge_queue_minutes = 60 if queue else None
     hub.commit_to(BASE, {CONFIG: config_text(candidate="cinn", paddle=paddle, **keys)})
     status, lines = doctor(world, REPOSITORY)
     short = [line.replace("  wheel: paddle.wheel serves only pull requests.", "") for line in lines]
@@ -134,3 +135,21 @@ def test_a_broken_app_key_is_named_until_a_later_run_gets_a_token(world, hub):
     assert status == 2 and line.startswith("FAIL  App: its key gave no token")
     published({MINTING: "success", APP_FAILED_STEP: "skipped"})
     assert doctor(world, REPOSITORY) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("minutes", "paddle", "warned"),
+    [
+        (60, {"build": "make"}, True),
+        (60, {"artifact": "wheel"}, True),
+        (360, {"artifact": "wheel"}, False),
+        (60, {"artifact": "wheel", "wait_minutes": 30}, False),
+    ],
+)
+def test_a_merge_queue_that_gives_up_before_the_wheel_comes_is_named(world, hub, minutes, paddle, warned):
+    hub.merge_queue_minutes = minutes
+    hub.commit_to(BASE, {CONFIG: config_text(candidate="cinn", paddle=paddle)})
+    status, lines = doctor(world, REPOSITORY)
+    assert status == 0
+    expected = ["warn  merge queue: it counts a check as failed after 60 minutes"] if warned else []
+    assert [line.partition(",")[0] for line in lines] == expected

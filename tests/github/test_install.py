@@ -79,16 +79,23 @@ def test_a_wheel_of_the_same_name_is_never_taken_from_a_cache(runner, world, tmp
         )
 
 
-def test_the_wheel_is_what_runs_and_a_missing_base_paddle_only_costs_a_note(runner, world):
+def test_the_wheel_is_what_runs(runner):
     write_files(runner, {f"cinn-diff-wheel/dist/{wheels.NAME}": wheels.wheel("b" * 40)})
-    paddle = {"artifact": "wheel", "base": f"{world.server.url}/blobs/{wheels.NAME}"}
+    paddle = {"artifact": "wheel"}
     done = step("measure", paddle, overrides={"rtol": 0.25}, changed_ops=["gelu", "lerp"])
     assert done.exit_code == 0, done.output
     results = read_results(runner / "cinn-diff-out" / "results.json")
     assert (results.environment.commit[:7], results.origin) == ("b" * 7, {"head": "a" * 40, "source": "s"})
     assert [(one.op, one.covered) for one in results.coverage.changed] == [("gelu", True), ("lerp", False)]
     assert results.overrides == {"rtol": "0.25"}
-    assert "base branch's Paddle could not be installed" in results.notes[-1]
+
+
+@pytest.mark.parametrize(("release", "key"), [(False, "paddle.base"), (True, "release.previous")])
+def test_a_base_that_does_not_install_leaves_no_results(runner, world, release, key):
+    paddle = {"python": sys.executable, "base": f"{world.server.url}/blobs/{wheels.NAME}"}
+    assert step("measure", paddle, release=release).exit_code == 2
+    assert [path.name for path in (runner / "cinn-diff-out").iterdir()] == ["problem.txt"]
+    assert f"The Paddle of {key} is missing" in (runner / "cinn-diff-out" / "problem.txt").read_text()
 
 
 def test_a_shard_without_a_model_succeeds(runner):

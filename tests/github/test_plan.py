@@ -97,6 +97,7 @@ def test_plan_waits_for_the_wheel_of_this_head(world, clock):
     }
     world.configure(paddle=source)
     pull = world.open()
+    world.hub.blobs[f"{world.hub.branches[BASE]}/{WHEEL}"] = b"wheel"
     clock.on_sleep = lambda: clock.now > 100 and world.hub.blobs.update({f"1/{pull.head}/{WHEEL}": b"wheel"})
     plan, outputs = plan_of(world, world.run_of(pull))
     assert plan["paddle"]["wheel"] == f"{blobs}/1/{pull.head}/{WHEEL}"

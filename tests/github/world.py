@@ -137,9 +137,11 @@ class World:
                 self.hub.end_run(run, "cancelled")
         pull.updated = self.hub.tick()
         event = payloads.pull_request_event(self.hub, pull, action)
-        return self.hub.start_run(
+        run = self.hub.start_run(
             MEASURE, "pull_request", pull.head, pull.repository, pull.branch, event, actor
         )
+        run.merge = self.hub.merge(self.hub.branches[pull.base], pull.head)
+        return run
 
     def review(self, pull, user, state="APPROVED", repository=None):
         """`repository` is the one that the relay's run is filed under."""
@@ -230,7 +232,8 @@ class World:
         return [entry["pull"] for entry in behind]
 
     def step_of(self, run, step, *arguments, **env):
-        env |= {"GITHUB_RUN_ID": str(run.id), "GITHUB_RUN_ATTEMPT": str(run.attempt), "GITHUB_SHA": run.head}
+        env |= {"GITHUB_RUN_ID": str(run.id), "GITHUB_RUN_ATTEMPT": str(run.attempt)}
+        env |= {"GITHUB_SHA": run.merge or run.head}
         env |= {"GITHUB_REF_NAME": run.branch, "GITHUB_REF": f"refs/heads/{run.branch}"}
         return self.step(step, run.event, run.payload, *arguments, **env)
 

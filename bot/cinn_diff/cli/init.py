@@ -22,7 +22,7 @@ from ..github.setup.workflow_files import REMOTE_SOURCE, Choices, Runners, runne
 CANDIDATE_LINE = re.compile(r"^candidate:[^#\r\n]*?(?=\s*(#|\r|$))", re.MULTILINE)
 NEXT_STEPS = """
 Next:
-  1. In {config}, list your models, and say under `paddle:` where a commit's wheel comes from.
+  1. In {config}, list your models, and say under `paddle:` where a commit's wheel and its base's come from.
   2. Run `cinn-diff doctor` on the runner.
   3. Merge these files into the default branch, then require the status `cinn-diff`.
   4. Run `cinn-diff doctor --repo`."""

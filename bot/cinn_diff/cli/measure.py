@@ -14,7 +14,6 @@ from ..formats.config_file import load_config
 from ..github.events import actions
 from ..github.measure.install import fresh_paddle, only_wheel, runner_python
 from ..github.measure.planning import Install, Plan, read_plan
-from ..report.safe_text import printable
 from ..runner.suites.explore import ExploreOptions, explore
 from ..runner.suites.run import RunOptions, run_suite
 from .progress import show_progress
@@ -53,7 +52,7 @@ def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path
 
 
 def _run_options(plan: Plan, shard: int, python: str, out: Path, scratch: Path) -> RunOptions:
-    base_python, note = _base_python(plan, scratch)
+    base_python = _base_python(plan, scratch)
     return RunOptions(
         config=Path(plan.config),
         out=out,
@@ -67,7 +66,7 @@ def _run_options(plan: Plan, shard: int, python: str, out: Path, scratch: Path) 
         atol=plan.overrides.atol,
         deny_ops=plan.overrides.deny_ops,
         origin=plan.origin.as_dict(),
-        notes=(*plan.notes, note) if note else plan.notes,
+        notes=plan.notes,
         changed_ops=plan.changed_ops,
         areas=plan.areas,
         places=plan.places,
@@ -100,13 +99,12 @@ def _python_under_test(paddle: Install, wheels: Path, scratch: Path) -> str:
     return fresh_paddle(wheel, paddle, scratch / "tested")
 
 
-def _base_python(plan: Plan, scratch: Path) -> tuple[str | None, str | None]:
-    """The base Paddle only tells new failures from old ones, so a run goes on without it."""
+def _base_python(plan: Plan, scratch: Path) -> str | None:
+    """Install the base's Paddle. Without it, a run tests fewer ops and blames old faults on the change."""
     if plan.paddle.base is None:
-        return None, None
+        return None
     try:
-        return fresh_paddle(plan.paddle.base, plan.paddle, scratch / "base"), None
+        return fresh_paddle(plan.paddle.base, plan.paddle, scratch / "base")
     except CannotJudge as problem:
-        click.echo(printable(problem), err=True)
-        which = "The previous release's" if plan.release else "The base branch's"
-        return None, f"{which} Paddle could not be installed, so new failures are not told from old ones."
+        key = "release.previous" if plan.release else "paddle.base"
+        raise CannotJudge(f"The Paddle of {key} is missing. Fix that, then run again. {problem}") from problem

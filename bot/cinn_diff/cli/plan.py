@@ -39,8 +39,9 @@ def plan(
             actions.set_outputs({"measure": "false"})
             click.echo("Nothing to measure: no compiler path, model or config is touched.")
             return
-        paddle, (own_run, attempt) = decided.paddle, actions.run_key()
-        wait_later = no_wait and paddle.wheel is not None and not waiting.exists(paddle.wheel)
+        paddle = decided.paddle
+        own_run, attempt = actions.run_key()
+        wait_later = no_wait and waiting.must_wait_for_urls(decided)
         wheel_run = own_run if wait_later else _wait(api, decided)
     actions.set_outputs(
         {
@@ -61,15 +62,12 @@ def plan(
 
 
 def _wait(api: Api, decided: Plan) -> int:
-    """Gives the run that holds the wheel, if it is an artifact."""
-    paddle, head, (own_run, _) = decided.paddle, decided.origin.head, actions.run_key()
+    """Wait for the wheels, and return the run that holds the tested one if it is an artifact."""
+    paddle = decided.paddle
     if paddle.wheel or paddle.artifact:
         click.echo(f"Waiting up to {paddle.wait_minutes:g} minutes for the wheel.")
-    if paddle.wheel:
-        waiting.wait_for_url(api, paddle.wheel, paddle, head, own_run)
-    if paddle.artifact:
-        return waiting.wait_for_artifact(api, paddle.artifact, paddle, head, own_run)
-    return own_run
+    own_run, _ = actions.run_key()
+    return waiting.wait_for_wheels(api, decided, own_run)
 
 
 def _decide(api: Api, config_path: str, exploration: str | None) -> Plan | None:
@@ -77,7 +75,8 @@ def _decide(api: Api, config_path: str, exploration: str | None) -> Plan | None:
         return plan_night(api, config_path, actions.variable("GITHUB_SHA"), exploration)
     name, event = actions.event("pull_request", "merge_group", "push", "release", "workflow_dispatch")
     if name == "pull_request":
-        return plan_pull(api, config_path, event["pull_request"], actions.run_key())
+        merge = actions.variable("GITHUB_SHA")
+        return plan_pull(api, config_path, event["pull_request"], merge, actions.run_key())
     if name == "merge_group":
         return plan_queue(api, config_path, event["merge_group"])
     previous = (event.get("inputs") or {}).get("previous")

@@ -6,6 +6,7 @@ It is made on a hosted runner, so that a change that needs no measuring never ta
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -87,8 +88,11 @@ def read_plan(text: str) -> Plan:
         ) from problem
 
 
-def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt) -> Plan | None:
-    """`pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since."""
+def plan_pull(api: Api, config_path: str, pull: dict[str, Any], merge: str, attempt: Attempt) -> Plan | None:
+    """Plan a pull request's run. `merge` is the merge commit that the run checks out.
+
+    `pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since.
+    """
     number, head, base = pull["number"], pull["head"]["sha"], pull["base"]
     if attempt[1] > 1 and api.pull(number).base_branch != base["ref"]:
         raise CannotJudge(OTHER_BASE)
@@ -96,7 +100,7 @@ def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt
     scope = pull_scope(api, config_path, number, base["ref"], head)
     if request is None and not scope.relevance.measure:
         return None
-    plan = _plan(api, scope, base["sha"], {"pr": str(number), "sha": head})
+    plan = _plan(api, scope, lambda: _merged_into(api, merge, head), {"pr": str(number), "sha": head})
     if request is None:
         return plan
     shards = min(plan.shards, len(request.overrides.models) or plan.shards)
@@ -105,7 +109,7 @@ def plan_pull(api: Api, config_path: str, pull: dict[str, Any], attempt: Attempt
 
 def plan_queue(api: Api, config_path: str, group: dict[str, Any]) -> Plan | None:
     scope = queue_scope(api, config_path, group["base_ref"].removeprefix("refs/heads/"), group["head_sha"])
-    return _plan(api, scope, group["base_sha"], None) if scope.relevance.measure else None
+    return _plan(api, scope, lambda: group["base_sha"], None) if scope.relevance.measure else None
 
 
 def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str | None) -> Plan:
@@ -181,7 +185,28 @@ def _request(api: Api, number: int, head: str, attempt: Attempt) -> RunRequest |
     return state.request_served_by(attempt) if state and state.head == head else None
 
 
-def _plan(api: Api, scope: Scope, base_sha: str, pull_values: dict[str, str] | None) -> Plan:
+def _merged_into(api: Api, merge: str, head: str) -> str:
+    """Return the base branch's commit in the merge. The event's `base.sha` can be hours behind it."""
+    parents = api.parents(merge)
+    if parents[1:] != [head]:
+        raise CannotJudge(
+            f"GitHub does not show {merge[:7]} as a merge of this pull request, so {{base_sha}} is unknown. "
+            "Push, or close and reopen, to measure again."
+        )
+    return parents[0]
+
+
+def _base_package(pattern: str | None, branch: str, find_sha: Callable[[], str]) -> str | None:
+    """Fill in `paddle.base`. Finding the commit may cost a call, so that is done only if it is named."""
+    values = {"base_branch": branch}
+    if pattern and "{base_sha}" in pattern:
+        values["base_sha"] = find_sha()
+    return _fill(pattern, values)
+
+
+def _plan(
+    api: Api, scope: Scope, find_base_sha: Callable[[], str], pull_values: dict[str, str] | None
+) -> Plan:
     config = scope.settings
     if config is None or scope.measured.config is None:
         raise CannotJudge(scope.measured.problem or f"There is no {scope.config_path} to take models from.")
@@ -189,9 +214,7 @@ def _plan(api: Api, scope: Scope, base_sha: str, pull_values: dict[str, str] | N
     if pull_values is None:
         _require_wheel(config, "merge queue")
     wheel = _fill(source.wheel, pull_values) if pull_values else None
-    paddle = _one_source(
-        config, wheel, _fill(source.base, {"base_sha": base_sha, "base_branch": scope.base_branch})
-    )
+    paddle = _one_source(config, wheel, _base_package(source.base, scope.base_branch, find_base_sha))
     change, note = read_change(api, scope.changes, scope.head), incomplete_note(scope.changes)
     origin = _origin(config, paddle, scope.head, scope.base_branch)
     return Plan(

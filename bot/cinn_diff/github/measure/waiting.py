@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from http import HTTPStatus
 
 import requests
 
@@ -17,7 +18,7 @@ from ..rest.api import Api
 from ..rest.client import TIMEOUT_SECONDS
 from ..rest.facts import Attempt, WorkflowRun, newest_run
 from ..rest.retry import HourlyLimit, retrying
-from .planning import Install
+from .planning import Install, Plan
 
 URL_POLL_SECONDS = 60
 # Slower, because these calls count against a limit that the whole repository shares.
@@ -31,20 +32,57 @@ BUILDING_EVENTS = ("pull_request", "merge_group", "push", "workflow_dispatch")
 FAILED = ("failure", "timed_out", "startup_failure", "cancelled")
 
 
-def wait_for_url(api: Api, url: str, paddle: Install, head: str, own_run: int) -> None:
+def must_wait_for_urls(plan: Plan) -> bool:
+    """Tell whether the tested wheel has a URL, and it or the base's wheel is still to come."""
+    wheel = plan.paddle.wheel
+    return wheel is not None and (not _exists(wheel) or _base_is_missing(plan))
+
+
+def wait_for_wheels(api: Api, plan: Plan, own_run: int) -> int:
+    """Wait for the tested wheel and then for the base's, in `wait_minutes` altogether.
+
+    Return the run that holds the tested wheel if that is an artifact, and `own_run` otherwise.
+    """
+    paddle = plan.paddle
+    start = time.monotonic()
+    holder = own_run
+    if paddle.wheel:
+        _wait_for_url(api, paddle.wheel, paddle, plan.origin.head, own_run)
+    elif paddle.artifact:
+        holder = _wait_for_artifact(api, paddle.artifact, paddle, plan.origin.head, own_run)
+    minutes_left = paddle.wait_minutes - (time.monotonic() - start) / 60
+    for _ in _polls(minutes_left, URL_POLL_SECONDS):
+        if not _base_is_missing(plan):
+            return holder
+    raise _out_of_time(f"The base's wheel {paddle.base}", paddle)
+
+
+def _base_is_missing(plan: Plan) -> bool:
+    """Tell whether the base's server says that it has no such wheel.
+
+    A server that refuses this runner, or is out of its reach, may still serve the runners that measure.
+    Nobody is building a previous release, so that is never waited for.
+    """
+    base = plan.paddle.base
+    if plan.release or not base or not base.startswith(("http://", "https://")):
+        return False
+    return _status_of(base) == HTTPStatus.NOT_FOUND
+
+
+def _wait_for_url(api: Api, url: str, paddle: Install, head: str, own_run: int) -> None:
     """Makes no API call, unless the config names the build whose failure is to end the wait."""
     for seconds in _polls(paddle.wait_minutes, URL_POLL_SECONDS):
-        if exists(url):
+        if _exists(url):
             return
         if seconds % BUILD_POLL_SECONDS == 0 and paddle.workflow not in (None, NO_WORKFLOW):
             with suppress(HourlyLimit):
                 failed = retrying(lambda: _failed_build(api, _building_runs(api, head), paddle, own_run))
-                if failed and not exists(url):
+                if failed and not _exists(url):
                     raise _build_failed(f"The wheel {url}", failed)
     raise _out_of_time(f"The wheel {url}", paddle)
 
 
-def wait_for_artifact(api: Api, name: str, paddle: Install, head: str, own_run: int) -> int:
+def _wait_for_artifact(api: Api, name: str, paddle: Install, head: str, own_run: int) -> int:
     """The id of the newest run of this commit that has the artifact."""
     ended_without: set[Attempt] = set()
 
@@ -88,13 +126,18 @@ def _polls(minutes: float, interval: int) -> Iterator[int]:
         time.sleep(min(interval, left))
 
 
-def exists(url: str) -> bool:
-    # Not HEAD, which signed URLs refuse. The body is never read.
+def _exists(url: str) -> bool:
+    status = _status_of(url)
+    return status is not None and status < HTTPStatus.BAD_REQUEST
+
+
+def _status_of(url: str) -> int | None:
+    # Signed URLs refuse HEAD, so this is a GET whose body is never read.
     try:
         with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
-            return response.ok
+            return response.status_code
     except requests.RequestException:
-        return False
+        return None
 
 
 def _building_runs(api: Api, head: str) -> list[WorkflowRun]:
@@ -120,7 +163,7 @@ def _failed_build(api: Api, runs: list[WorkflowRun], paddle: Install, own_run: i
 
 def _build_failed(what: str, failed: str) -> CannotJudge:
     return CannotJudge(
-        f"{what} will not come, because {failed} did not succeed. Mend that, then run again. "
+        f"{what} will not come, because {failed} did not succeed. Fix that, then run again. "
         "If the wheel is built elsewhere, say so with paddle.workflow."
     )
 

@@ -55,6 +55,8 @@ class RepositoryCheck:
         checks: dict[str, Callable[[], list[Result]]] = {
             "config": lambda: self._check_config(config_path),
             "wheel": lambda: self._check_wheel(config_path),
+            "base": lambda: self._check_base(config_path),
+            "merge queue": lambda: self._check_merge_queue(config_path),
             "workflows": lambda: self._check_workflows(config_path),
             "enabled": self._check_enabled,
             "label": lambda: self._check_label(config_path),
@@ -86,6 +88,13 @@ class RepositoryCheck:
             raise CannotJudge(found.problem or f"{self._branch} has no {path}. {advice}")
         return found.config
 
+    def _usable_config(self, config_path: str | None) -> Config | None:
+        """Return None for a missing or broken config, which the check of the config reports."""
+        try:
+            return self._config(self._choices(config_path).config)
+        except CannotJudge:
+            return None
+
     def _check_config(self, config_path: str | None) -> list[Result]:
         path = self._choices(config_path).config
         config = self._config(path)
@@ -106,16 +115,42 @@ class RepositoryCheck:
 
     def _check_wheel(self, config_path: str | None) -> list[Result]:
         choices = self._choices(config_path)
-        try:
-            unserved = unserved_runs(self._config(choices.config))
-        except CannotJudge:
-            return []
+        config = self._usable_config(config_path)
+        unserved = unserved_runs(config) if config else {}
         in_use = {
-            "merge queue": bool(unserved) and self._settings.has_merge_queue(self._branch),
+            "merge queue": bool(unserved) and self._settings.merge_queue_minutes(self._branch) is not None,
             "release": choices.release_tags,
             "nightly": choices.nightly,
         }
         return [("FAIL" if in_use[kind] else "warn", problem) for kind, problem in unserved.items()]
+
+    def _check_base(self, config_path: str | None) -> list[Result]:
+        config = self._usable_config(config_path)
+        if config is None or config.paddle.base:
+            return []
+        excusing = [model.name for model in config.models if model.excuse_base_faults]
+        if not excusing:
+            return []
+        problem = (
+            f"`{excusing[0]}` sets excuse_base_faults, but there is no base, so Paddle's own faults will "
+            "fail harmless pull requests. Set paddle.base."
+        )
+        return [("FAIL", problem)]
+
+    def _check_merge_queue(self, config_path: str | None) -> list[Result]:
+        """Warn of a queue that gives up before a group's Paddle can be built and measured."""
+        config = self._usable_config(config_path)
+        if config is None or not (config.paddle.build or config.paddle.artifact):
+            return []
+        minutes = self._settings.merge_queue_minutes(self._branch)
+        if minutes is None or minutes > config.paddle.wait_minutes:
+            return []
+        problem = (
+            f"it counts a check as failed after {minutes} minutes, and a group's wheel alone may take "
+            f"{config.paddle.wait_minutes:g} (paddle.wait_minutes). Raise the queue's status check timeout, "
+            "or lower that key if your build is faster."
+        )
+        return [("warn", problem)]
 
     def _check_workflows(self, config_path: str | None) -> list[Result]:
         choices = self._choices(config_path)
@@ -149,10 +184,8 @@ class RepositoryCheck:
         return results or [("ok", "no workflow is disabled")]
 
     def _check_label(self, config_path: str | None) -> list[Result]:
-        try:
-            label = self._config(self._choices(config_path).config).automerge.label
-        except CannotJudge:
-            label = Automerge().label
+        config = self._usable_config(config_path)
+        label = (config.automerge if config else Automerge()).label
         if self._settings.has_label(label):
             return [("ok", f"{label} exists")]
         return [("FAIL", f"there is no label {label}. Run `{shlex.join(['gh', 'label', 'create', label])}`.")]

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # The most that the lists of variables allow.
 PAGE = 30
+DEFAULT_QUEUE_MINUTES = 60
 
 
 class NotVisible(Exception):
@@ -52,9 +53,11 @@ class RepositorySettings:
         required = [rule["parameters"] for rule in rules if rule["type"] == "required_status_checks"]
         return [check["context"] for rule in required for check in rule["required_status_checks"]]
 
-    def has_merge_queue(self, branch: str) -> bool:
-        """Only one that a ruleset asks for shows."""
-        return any(rule["type"] == "merge_queue" for rule in self._rules(branch))
+    def merge_queue_minutes(self, branch: str) -> int | None:
+        """Return how long the merge queue waits for a check, or None if no ruleset asks for a queue."""
+        queues = [rule.get("parameters", {}) for rule in self._rules(branch) if rule["type"] == "merge_queue"]
+        timeouts = [queue.get("check_response_timeout_minutes", DEFAULT_QUEUE_MINUTES) for queue in queues]
+        return min(timeouts, default=None)
 
     def _rules(self, branch: str) -> list[Any]:
         return self._list("Metadata", f"rules/branches/{quote(branch)}", lambda page: page)

@@ -30,6 +30,12 @@ CONFIG_NAMED = re.compile(r"(?:CINN_DIFF_CONFIG: +|--config[ =])('.+'|\S+)")
 REMOTE_SOURCE = re.compile(r"[A-Za-z0-9][\w-]*/[\w./-]+@(?P<ref>[\w./+-]+)", re.ASCII)
 REFUSED_BY_RUNNERS = re.compile(r"(?<!\S)--(network|net|entrypoint)(?=[ =]|$)")
 LOCAL_SOURCE = re.compile(r"\./[\w./-]*", re.ASCII)
+# Where a run locks its GPUs. Jobs in containers see each other's locks only if the host's folder is mounted.
+LOCK_FOLDER = "/tmp/cinn-diff-locks"
+SETS_LOCK_FOLDER = re.compile(rf"[:=]({LOCK_FOLDER}|/tmp)/?(?![^\s:,'\"])|CINN_DIFF_LOCK_DIR")
+# NCCL fails under Docker's default of 64 MB. The limit takes no memory until it is used.
+SHARED_MEMORY = "--shm-size=32g"
+SETS_SHARED_MEMORY = re.compile(r"--shm-size|--ipc|/dev/shm")
 
 
 def _matching(pattern: str, advice: str) -> AfterValidator:
@@ -116,6 +122,18 @@ class Choices(BaseModel):
         """Not a validator, because choices that were recorded with such an option must still be read."""
         refused = REFUSED_BY_RUNNERS.search(self.container_options) if self.container else None
         return refused and f"Actions runners refuse the container option {refused[0]}. Leave it out."
+
+    @property
+    def measuring_options(self) -> str:
+        """Return Docker's options for the jobs that measure, with shared memory unless the user sets it."""
+        if SETS_SHARED_MEMORY.search(self.container_options):
+            return self.container_options
+        return f"{self.container_options} {SHARED_MEMORY}"
+
+    @property
+    def measuring_volumes(self) -> list[str]:
+        """Return nothing if the user's options mount the locks, because Docker refuses a second mount."""
+        return [] if SETS_LOCK_FOLDER.search(self.container_options) else [f"{LOCK_FOLDER}:{LOCK_FOLDER}"]
 
     @property
     def runner_variables(self) -> dict[str, str]:

@@ -20,6 +20,7 @@ from ...wire.requests import Workload
 from ...wire.tensors import append_tensor
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
+from ..processes.devices import visible_gpus
 from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_pool import WorkerPool
 from ..stages.call_check import CallCheck
@@ -27,6 +28,8 @@ from ..stages.model_check import checking, identify, unavailable
 from ..suites.single_model import SEARCH_SECONDS, single_task
 
 LEAST_FREE_GB = 5
+SHARED_MEMORY = Path("/dev/shm")
+LEAST_SHARED_BYTES = 1 << 30
 PLANTED_FACTOR = 1.05
 
 
@@ -63,6 +66,7 @@ def check_runner(
 ) -> Iterator[Observation]:
     """`further` gets the pipeline that can run here, and whether it is on a GPU."""
     yield from _disks()
+    yield from _shared_memory()
     task = _small_model(candidate)
     environment = identify(task, pool)
     failure = unavailable(task, pool)
@@ -98,6 +102,16 @@ def _disks() -> Iterator[Observation]:
             "" if free >= LEAST_FREE_GB else f"; free {LEAST_FREE_GB} GB, or point TMPDIR at a larger disk"
         )
         yield Observation("Disk", not advice, f"{free:.0f} GB free in {folder}{advice}")
+
+
+def _shared_memory() -> Iterator[Observation]:
+    """Check the memory through which NCCL connects ranks. A machine with one GPU runs none."""
+    if len(visible_gpus()) > 1 and SHARED_MEMORY.is_dir():
+        size = shutil.disk_usage(SHARED_MEMORY).total
+        advice = (
+            "" if size >= LEAST_SHARED_BYTES else "; NCCL needs more, so give the container --shm-size=32g"
+        )
+        yield Observation("Shared memory", not advice, f"{size >> 20:,} MiB in {SHARED_MEMORY}{advice}")
 
 
 def _small_model(candidate: str) -> Task:
