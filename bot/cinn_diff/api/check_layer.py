@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from ..core.errors import CannotJudge
 from ..core.results import Mode, ModelResult
+from ..runner.processes.temporary_folders import temporary_folder
 from ..runner.stages.model_check import capture_request
 from ..runner.suites.single_model import check_single, find_python, single_task
 
@@ -41,10 +41,10 @@ def check_layer(
     task = single_task(
         "check_layer", {**keys, "passes": list(passes), "tolerance": {"rtol": rtol, "atol": atol}}, Path.cwd()
     )
-    with tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch:
-        captured = Path(scratch, "capture")
+    with temporary_folder() as scratch:
+        captured = scratch / "capture"
         capture_here(capture_request(task, captured), layer, inputs)
-        folder = Path(out).absolute() if out else Path(scratch, "out")
+        folder = Path(out).absolute() if out else scratch / "out"
         row = check_single(replace(task, captured=captured), find_python(None), folder)
     if row.verdict == "error":
         raise CannotJudge(row.message)

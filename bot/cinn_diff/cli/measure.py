@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -14,6 +13,7 @@ from ..formats.config_file import load_config
 from ..github.events import actions
 from ..github.measure.install import fresh_paddle, only_wheel, runner_python
 from ..github.measure.planning import Install, Plan, read_plan
+from ..runner.processes.temporary_folders import temporary_folder
 from ..runner.suites.explore import ExploreOptions, explore
 from ..runner.suites.run import RunOptions, run_suite
 from .progress import show_progress
@@ -34,17 +34,17 @@ SHARED_WITH_EXPLORE = ("device", "deny_ops", "tolerance", "timeout", "env", "bas
 def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path) -> None:
     """Workflow step: install the Paddle under test, and run one shard with it."""
     (out / "results.json").unlink(missing_ok=True)
-    with actions.explaining_failure(out), tempfile.TemporaryDirectory(prefix="cinn-diff-paddle-") as scratch:
+    with actions.explaining_failure(out), temporary_folder() as scratch:
         plan = read_plan(plan_text)
         if shard > plan.shards:
             raise CannotJudge(
                 f"--shard {shard}: the plan has {plan.shards} shard(s). Write K from 1 to that."
             )
-        python = _python_under_test(plan.paddle, wheels, Path(scratch))
+        python = _python_under_test(plan.paddle, wheels, scratch)
         if exploring:
             results = explore(_explore_options(plan, python, out), show_progress)
         else:
-            results = run_suite(_run_options(plan, shard, python, out, Path(scratch)), show_progress)
+            results = run_suite(_run_options(plan, shard, python, out, scratch), show_progress)
     # A shard may have no model; `merge` judges the whole.
     # A release's numbers are for its gate to judge, and "Re-run failed jobs" must not retry them.
     is_done = not results.measured or (plan.release and results.verdict == "fail")

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import gc
 import pickle
-import signal
 import sys
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -14,13 +11,8 @@ from multiprocessing.connection import Connection
 from ..wire.requests import PICKLE_PROTOCOL
 from .exceptions import as_failure, start_failure
 
-PR_SET_PDEATHSIG = 1
-
 
 def serve(request_fd: int, answer_fd: int, device: str) -> None:
-    # A compiler that hangs would never notice that the runner has gone.
-    with contextlib.suppress(AttributeError, OSError):
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     requests, answers = Connection(request_fd, writable=False), Connection(answer_fd, readable=False)
 
     last_sent: object = None

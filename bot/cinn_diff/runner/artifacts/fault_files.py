@@ -214,9 +214,7 @@ def run_script(pool: WorkerPool, reproduction: Reproduction, script: Path, pipel
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
     child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), pool.scratch)
     try:
-        while child.exit_status is None and time.monotonic() < limit:
-            child.wait_briefly(pool.log)
-        return child.exit_status
+        return child.wait(limit, pool.log)
     finally:
         child.end()
 

@@ -104,7 +104,7 @@ def _states(faults: Sequence[SavedFault], pool: WorkerPool) -> list[str]:
     size, limit = 0, time.monotonic() + START_SECONDS + deadlines.compile + deadlines.run
     try:
         while child.exit_status is None and time.monotonic() < limit:
-            child.wait_briefly(pool.log)
+            child.wait(limit, pool.log, until=lambda: file.stat().st_size > size)
             if size < (size := file.stat().st_size):
                 limit = time.monotonic() + deadlines.compile + deadlines.run
     finally:

@@ -1,67 +1,145 @@
-"""A child process in its own group, whose descendants all end with it."""
+"""Runs a child process under a keeper, so that neither it nor its descendants outlive the runner."""
 
 from __future__ import annotations
 
 import contextlib
+import json
+import math
 import os
 import re
 import select
 import signal
+import socket
 import subprocess
+import sys
 import time
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from ...core.errors import CannotJudge
+from . import keeper
+from .memory_watch import GIGABYTE, MEMORY_VARIABLE, describe_excess
 from .stopping import POLL_SECONDS, raise_if_stopped
 from .worker_log import Log
 
-# Inherited by every descendant, so that one which leaves the process group is still found.
-FAMILY = "CINN_DIFF_FAMILY"
 READ_SIZE = 1 << 20
 FATAL_SIGNALS = {signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV}
 # Paddle's handler of a crash prints the stack, for which it gets at least this long.
 DYING_SECONDS = 1.5
+# A process that hangs in a driver, or that another user owns, cannot be killed. The run goes on without it.
+ENDING_SECONDS = 60
 
 
 class Child:
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str], cwd: Path, pass_fds: Sequence[int] = ()
     ) -> None:
-        self._family = uuid.uuid4().hex
-        self._process = subprocess.Popen(
-            command,
-            env={**env, FAMILY: self._family},
-            cwd=cwd,
-            pass_fds=pass_fds,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        assert self._process.stdout
-        self._output = self._process.stdout
+        self._env = env
+        self._memory_limit = _memory_limit()
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-BS", keeper.__file__, str(theirs.fileno())],
+                pass_fds=(theirs.fileno(), *pass_fds),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        assert self._keeper.stdout
+        self._output = self._keeper.stdout
         self._output_open = True
         os.set_blocking(self._output.fileno(), False)
         self._next_look = time.monotonic() + DYING_SECONDS
         self._dying_of: int | None = None
-        self._died_of: int | None = None
+        self._events: dict[str, Any] = {}
+        self._unread = b""
+        popen = {"args": list(command), "env": dict(env), "cwd": str(cwd), "pass_fds": list(pass_fds)}
+        self._socket.sendall(
+            json.dumps({"popen": popen, "memory_limit": self._memory_limit}).encode() + b"\n"
+        )
+        while not self._events:
+            self._receive()
+        if "pid" not in self._events:
+            self.end()
+            raise OSError(*self._events.get("error", [f"{command[0]} could not be started."]))
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return int(self._events["pid"])
 
     @property
     def exit_status(self) -> int | None:
-        """None while it runs; minus the signal's number when one ended it."""
-        status = self._process.poll()
-        return -self._died_of if status and self._died_of else status
+        """Return None while it runs, and minus the signal's number when one ended it."""
+        if "status" not in self._events:
+            with contextlib.suppress(BlockingIOError):
+                self._receive(socket.MSG_DONTWAIT)
+        return self._events.get("status")
 
-    def wait_briefly(self, log: Log, also: int | None = None) -> bool:
-        """Copies its output into the log. True when the descriptor `also` can be read."""
+    @property
+    def memory_excess(self) -> str | None:
+        """Return the end of a sentence about the child, if it was stopped for the memory that it took."""
+        held = self._events.get("memory")
+        return describe_excess(held, self._memory_limit) if held else None
+
+    def wait(self, deadline: float, log: Log, until: Callable[[], object] = lambda: False) -> int | None:
+        """Copy its output into the log until it exits, `until` holds or `time.monotonic` passes the deadline.
+
+        Return its exit status, or None while it still runs.
+        """
+        while (status := self.exit_status) is None and not until() and time.monotonic() < deadline:
+            self._wait_briefly(log)
+        self.drain(log)
+        return status
+
+    def wait_to_read(self, descriptor: int, deadline: float, log: Log) -> bool:
+        """Wait as `wait` does, until the descriptor has data. Return whether it has."""
+        while time.monotonic() < deadline:
+            has_exited = self.exit_status is not None
+            if self._wait_briefly(log, descriptor):
+                return True
+            if has_exited:
+                break
+        return False
+
+    def drain(self, log: Log) -> None:
+        """Copy what it has printed so far into the log."""
+        log.secrets.add_evident(self._env)
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(self._output.fileno(), READ_SIZE)
+            self._output_open = bool(data)
+            log.add(data)
+
+    def kill(self) -> None:
+        """Have it and its descendants killed, without waiting. Any thread may call this."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def end(self) -> None:
+        """Kill it and its descendants, and wait until they are gone."""
+        self.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(ENDING_SECONDS)
+        self._events.setdefault("status", -signal.SIGKILL)
+        self._socket.close()
+        self._output.close()
+
+    def _receive(self, flags: int = 0) -> None:
+        data = b""
+        with contextlib.suppress(ConnectionError):
+            data = self._socket.recv(READ_SIZE, flags)
+        if not data:
+            # The keeper has ended, and the child with it.
+            self._events.setdefault("status", -signal.SIGKILL)
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            self._events = json.loads(line) | self._events
+
+    def _wait_briefly(self, log: Log, also: int | None = None) -> bool:
         raise_if_stopped()
         poll = select.poll()
-        for descriptor in (self._output.fileno() if self._output_open else None, also):
+        for descriptor in (self._output.fileno() if self._output_open else None, self._socket.fileno(), also):
             if descriptor is not None:
                 poll.register(descriptor, select.POLLIN)
         ready = dict(poll.poll(POLL_SECONDS * 1000))
@@ -69,41 +147,26 @@ class Child:
         self._end_if_stuck_dying()
         return also in ready
 
-    def drain(self, log: Log) -> None:
-        with contextlib.suppress(BlockingIOError):
-            data = os.read(self._output.fileno(), READ_SIZE)
-            self._output_open = bool(data)
-            log.add(data)
-
-    def end(self) -> int:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        status = self._process.wait()
-        while strays := self._strays():
-            for pid in strays:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-        self._output.close()
-        return status
-
     def _end_if_stuck_dying(self) -> None:
-        """That handler allocates, so it deadlocks on a crash inside malloc. This is a crash, not a hang."""
+        """End a child that crashed inside malloc, where Paddle's handler deadlocks, and count it a crash."""
         if time.monotonic() < self._next_look or self.exit_status is not None:
             return
         self._next_look = time.monotonic() + DYING_SECONDS
-        before, self._dying_of = self._dying_of, _fatal_signal_in_hand(self.pid)
+        before = self._dying_of
+        self._dying_of = _fatal_signal_in_hand(self.pid)
         if before and self._dying_of:
-            self._died_of = self._dying_of
-            self._process.kill()
+            self._events["status"] = -self._dying_of
+            self.kill()
 
-    def _strays(self) -> list[int]:
-        mark = f"{FAMILY}={self._family}".encode()
-        found = []
-        for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-            with contextlib.suppress(OSError):
-                if mark in Path("/proc", pid, "environ").read_bytes():
-                    found.append(int(pid))
-        return found
+
+def _memory_limit() -> int | None:
+    """Return the bytes that the user allows a child and its descendants."""
+    if not (text := os.environ.get(MEMORY_VARIABLE)):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return math.ceil(float(text) * GIGABYTE)
+    raise CannotJudge(f"{MEMORY_VARIABLE} must be a number of gigabytes above 0, such as 16.")
 
 
 def _fatal_signal_in_hand(pid: int) -> int | None:

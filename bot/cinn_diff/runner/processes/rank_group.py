@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import signal
 import socket
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 from ...core.judge.runs import Failure
@@ -54,16 +52,8 @@ def claim_ranks(pool: WorkerPool, setup: Setup, count: int) -> Iterator[Ranks | 
             yield Ranks(count, gpus)
 
 
-class _Rank(WorkerClient):
-    def kill(self) -> None:
-        """From another thread than the one that waits for its answer, which then cleans up."""
-        if child := self._child:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-
-
 class RankGroup:
-    def __init__(self, pool: WorkerPool, setup: Setup, workers: Sequence[_Rank]) -> None:
+    def __init__(self, pool: WorkerPool, setup: Setup, workers: Sequence[WorkerClient]) -> None:
         self._pool, self._setup, self._workers = pool, setup, workers
 
     def ask(self, requests: Sequence[Request[Answer]]) -> list[Answer] | Failure:
@@ -112,11 +102,10 @@ def open_ranks(pool: WorkerPool, setup: Setup, pipeline: Pipeline, ranks: Ranks)
         device = "gpu" if ranks.gpus else "cpu"
         workers = [
             stack.enter_context(
-                closing(_Rank(pool.python, device, shared | _place(rank, ports, ranks), pool.scratch))
+                closing(WorkerClient(pool.python, device, shared | _place(rank, ports, ranks), pool.scratch))
             )
             for rank in range(ranks.count)
         ]
-        # In this thread, because a worker ends with the thread that started it.
         for worker in workers:
             worker.start()
         yield RankGroup(pool, setup, workers)

@@ -84,13 +84,18 @@ class WorkerClient:
             started = self._await(Deadlines(compile=START_SECONDS), log)
             if isinstance(started, Failure):
                 self.close()
-                if started.kind == "machine":
+                if started.kind in ("machine", "memory"):
                     return started
                 return Failure("machine", f"Paddle could not be imported by {self._command[0]}.", started.log)
             self._ready = True
         with contextlib.suppress(BrokenPipeError):
             self._requests.send_bytes(pickle.dumps(request, PICKLE_PROTOCOL))
         return cast("Answer | Failure", self._await(deadlines, log))
+
+    def kill(self) -> None:
+        """Kill the worker from any thread. The one that waits for its answer then cleans up."""
+        if child := self._child:
+            child.kill()
 
     def close(self) -> None:
         if self._child:
@@ -100,26 +105,32 @@ class WorkerClient:
         self._child, self._ready = None, False
 
     def _await(self, deadlines: Deadlines, log: Log) -> object:
-        child, since = self._child, log.size
+        child = self._child
         assert child
-        stage, entered, set_up = "compile", time.monotonic(), 0.0
-        while time.monotonic() - entered < getattr(deadlines, _STAGES[stage][0]) + set_up:
-            status = child.exit_status
-            if child.wait_briefly(log, self._answers.fileno()):
-                with contextlib.suppress(EOFError, OSError):
-                    answer = pickle.loads(self._answers.recv_bytes())
-                    if isinstance(answer, str):
-                        took = time.monotonic() - entered
-                        set_up = deadlines.set_up(took) if answer == "first run" else 0.0
-                        stage, entered = answer, time.monotonic()
-                        continue
-                    child.drain(log)
-                    return _with_cause(answer, log, since) if isinstance(answer, Failure) else answer
-            if status is not None:
+        since = log.size
+        stage = "compile"
+        entered = time.monotonic()
+        deadline = entered + deadlines.compile
+        while child.wait_to_read(self._answers.fileno(), deadline, log):
+            try:
+                answer = pickle.loads(self._answers.recv_bytes())
+            except (EOFError, OSError):
+                child.wait(deadline, log)
+                break
+            if not isinstance(answer, str):
                 child.drain(log)
-                self.close()
-                return _with_cause(_death(status, stage, log, since), log, since)
-        starved = child.exit_status is None and address_space_left(child.pid) < STARVED_BYTES
+                return _with_cause(answer, log, since) if isinstance(answer, Failure) else answer
+            set_up = deadlines.set_up(time.monotonic() - entered) if answer == "first run" else 0.0
+            stage = answer
+            entered = time.monotonic()
+            deadline = entered + getattr(deadlines, _STAGES[stage][0]) + set_up
+        if (status := child.exit_status) is not None:
+            child.drain(log)
+            self.close()
+            if excess := child.memory_excess:
+                return Failure("memory", f"While {_STAGES[stage][1]}, the process {excess}", log.end(since))
+            return _with_cause(_death(status, stage, log, since), log, since)
+        starved = address_space_left(child.pid) < STARVED_BYTES
         self.close()
         key, doing = _STAGES[stage]
         message = f"No result after {getattr(deadlines, key):g} s of {doing} (timeout.{key})."
@@ -130,7 +141,7 @@ class WorkerClient:
 
 def _with_cause(failure: Failure, log: Log, since: int) -> Failure:
     """CINN logs why a kernel did not compile, then raises a fixed text or, with several threads, aborts."""
-    failure = replace(failure, log=log.end(since))
+    failure = replace(failure, message=log.secrets.mask(failure.message), log=log.end(since))
     cause = compile_error(log.text(since))
     if not cause or failure.kind not in ("crash", "memory"):
         return failure

@@ -1,21 +1,28 @@
-"""Keeps the start and the end of what child processes print, however much that is."""
+"""Keeps the start and the end of what child processes print, and gives it out with secrets masked."""
 
 from __future__ import annotations
 
+import os
 import re
 
+from ...core.masking import Secrets
 from .last_words import with_short_stacks
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 18
 SHOWN_LINES = 30
 SHOWN_CHARACTERS = 3000
-COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+# A cut inside a line could leave half a secret, which no mask finds. So this much of that line goes too.
+MAX_CUT_LINE_BYTES = 1 << 14
 
 
 class Log:
+    """Masks when it is read, because one secret may come in several writes."""
+
     def __init__(self) -> None:
         self.size = 0
+        self.secrets = Secrets(os.environ)
         self._head = bytearray()
         self._tail = bytearray()
 
@@ -26,16 +33,35 @@ class Log:
         del self._tail[:-TAIL_BYTES]
 
     def end(self, since: int = 0) -> str:
-        """The last lines of what came after the log had the size `since`."""
+        """Return the last lines of what came after the log had the size `since`."""
         lines = [line for line in with_short_stacks(self.text(since)).splitlines() if line.strip()]
         return "\n".join(lines[-SHOWN_LINES:])[-SHOWN_CHARACTERS:]
 
     def text(self, since: int = 0) -> str:
-        fresh = self._tail[max(0, len(self._tail) - (self.size - since)) :]
-        return COLOURS.sub("", fresh.decode(errors="replace"))
+        """Return what is kept of the lines that ended after the log had the size `since`."""
+        if since >= self.size:
+            return ""
+        tail = self._tail if self.size == len(self._tail) else _without_first_line(self._tail)
+        start = max(0, len(tail) - (self.size - since))
+        return self._masked(tail[tail.rfind(b"\n", 0, start) + 1 :])
 
     def contents(self) -> bytes:
+        """Return all that is kept, for the log file."""
         rest = self.size - len(self._head)
         if rest <= len(self._tail):
-            return bytes(self._head + self._tail[len(self._tail) - rest :])
-        return bytes(self._head + f"\n[{rest - len(self._tail)} bytes left out]\n".encode() + self._tail)
+            return self._masked(self._head + self._tail[len(self._tail) - rest :]).encode()
+        head = _without_last_line(self._head)
+        tail = _without_first_line(self._tail)
+        gap = f"\n[{self.size - len(head) - len(tail)} bytes left out]\n"
+        return (self._masked(head) + gap + self._masked(tail)).encode()
+
+    def _masked(self, data: bytearray) -> str:
+        return self.secrets.mask(COLOURS.sub("", data.decode(errors="replace")))
+
+
+def _without_first_line(data: bytearray) -> bytearray:
+    return data[data.find(b"\n", 0, MAX_CUT_LINE_BYTES) + 1 or MAX_CUT_LINE_BYTES :]
+
+
+def _without_last_line(data: bytearray) -> bytearray:
+    return data[: max(data.rfind(b"\n"), len(data) - MAX_CUT_LINE_BYTES)]

@@ -16,6 +16,7 @@ from typing import Literal
 from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
 from ...wire.requests import Answer, Replayed, Request
+from .temporary_folders import temporary_folder
 from .worker_client import Deadlines, WorkerClient
 from .worker_environment import paddle_environment
 from .worker_log import Log
@@ -75,8 +76,8 @@ class WorkerPool:
 def open_pool(python: str, pinned: Mapping[str, str] | None = None) -> Iterator[WorkerPool]:
     """Leaves no process and no temporary file behind."""
     with (
-        tempfile.TemporaryDirectory(prefix="cinn-diff-") as scratch,
-        closing(WorkerPool(python, Path(scratch), pinned)) as pool,
+        temporary_folder() as scratch,
+        closing(WorkerPool(python, scratch, pinned)) as pool,
     ):
         yield pool
 

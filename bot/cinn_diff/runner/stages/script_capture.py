@@ -117,19 +117,16 @@ def _run_once(
     deadline = time.monotonic() + model.timeout.capture
     child = Child([*command, *model.args], env, cwd)
     try:
-        while (
-            (status := child.exit_status) is None
-            and not (all_finished(folder) or wanted_gpus(folder))
-            and time.monotonic() < deadline
-        ):
-            child.wait_briefly(pool.log)
-        child.drain(pool.log)
+        status = child.wait(deadline, pool.log, until=lambda: all_finished(folder) or wanted_gpus(folder))
     finally:
         child.end()
 
     log = pool.log.end(since)
+    if excess := child.memory_excess:
+        return Failure("memory", f"The script {model.source[1]} {excess}", log)
     if found := problems(folder):
-        return Failure("config", f"One of the script's graphs could not be captured: {found[0]}", log)
+        problem = pool.log.secrets.mask(found[0])
+        return Failure("config", f"One of the script's graphs could not be captured: {problem}", log)
     if status:
         return Failure(
             "memory" if status == -signal.SIGKILL else "crash",
