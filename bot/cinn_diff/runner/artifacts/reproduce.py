@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ...core.errors import CannotJudge
 from ...core.graphs.cut import Cutter
 from ...core.judge.compare import Tolerance
 from ...core.judge.probe import Probe, Prober, Rules
+from ...core.masking import evident_secrets
 from ...core.pipelines import Pipeline
 from ...wire.capture_files import VERSION, read_calls, read_graph
 from ..processes.piece_runner import Setup, WorkerPieceRunner
@@ -31,7 +32,10 @@ class Reproduction:
     rules: Rules
 
     def write(self, folder: Path) -> None:
-        (folder / SETTINGS).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1))
+        """Write the settings, without those variables of the config that hold a secret."""
+        setup = replace(self.setup, baseline=_without_secrets(self.setup.baseline))
+        public = replace(self, setup=setup, candidate=_without_secrets(self.candidate))
+        (folder / SETTINGS).write_text(json.dumps({"version": VERSION, **asdict(public)}, indent=1))
 
     @classmethod
     def read(cls, folder: Path) -> Reproduction:
@@ -48,6 +52,10 @@ class Reproduction:
             _pipeline(data["candidate"]),
             Rules(**rules),
         )
+
+
+def _without_secrets(pipeline: Pipeline) -> Pipeline:
+    return replace(pipeline, env=tuple(pair for pair in pipeline.env if not evident_secrets(*pair)))
 
 
 def _pipeline(data: dict[str, Any]) -> Pipeline:
