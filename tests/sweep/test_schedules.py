@@ -19,6 +19,7 @@ from cinn_diff.report.comment import render_report
 from cinn_diff.runner.planning.case_supply import supply_for
 from tests.engine.support import STAND_INS
 from tests.standins.schedules.arithmetic import elementwise_ranges, reduce_ranges
+from tests.standins.schedules.tile_configs import EVERY_CONFIG, tile_config
 
 
 def case_of(plan):
@@ -146,3 +147,14 @@ def test_a_regime_passes_and_fails_once_its_scheduler_loses_a_tail(sweep, tmp_pa
     row = sweep(schedules=["block-reduce-loop"], candidate_env=env)
     assert (row.status, row.first_failing_op.op) == ("mismatch", "pd_op.sum")
     assert row.first_failing_op.edge == "fails from 1,025 reduced elements; passes at 1,024"
+
+
+@pytest.mark.parametrize("sm", [40, 80, 108, 132])
+def test_the_cases_reach_each_tile_configuration_of_a_later_cinn(sm):
+    reached = set()
+    for plan in schedule_plans(USUAL_REGIMES, 0):
+        regime = REGIMES[plan.regime]
+        if regime.work != "broadcast":
+            kept, reduced = (*plan.sized_for(sm, ()).sizes, 1)[:2]
+            reached.add(tile_config(regime.work, kept, reduced, regime.unknown, sm))
+    assert reached == EVERY_CONFIG

@@ -1,9 +1,10 @@
 """The table of CINN's schedules. A *regime* is a range of sizes for which it tiles a kernel in one way.
 
 It is drawn from paddle/cinn/ir/group_schedule of January 2025: config/group_tile_config.cc and
-tactic/tile_broadcast_tactic.cc. Each regime has sizes at its ends, with and without a *tail*, which is what
-is left over after the last whole tile. The first two have one. A case's label holds the place of its size, so
-add new sizes at the end.
+tactic/tile_broadcast_tactic.cc. It also has the ranges that a later version of the first file adds for
+unknown sizes. Each regime has sizes at its ends, with and without a *tail*, which is what is left over after
+the last whole tile. The first two have one. A case's label holds the place of its size, so add new sizes at
+the end.
 """
 
 from __future__ import annotations
@@ -89,9 +90,11 @@ _TABLE = (
     ),
     # Each thread reduces a column alone.
     Regime("thread-reduce", "columns", lambda sm: [(257, 15), (33, 2), (32, 16), (256, 16)]),
-    # 16 threads reduce each column.
+    # 16 threads reduce each column. For the last size, later builds halve the blocks to fill the GPU.
     Regime(
-        "column-reduce", "columns", lambda sm: [(33, 17), (65, 511), (32, 512), (32 * _half(sm) + 1, 513)]
+        "column-reduce",
+        "columns",
+        lambda sm: [(33, 17), (65, 511), (32, 512), (32 * _half(sm) + 1, 513), (24 * sm, 1025)],
     ),
     # Several blocks share each 32 columns.
     Regime(
@@ -161,7 +164,13 @@ _TABLE = (
     Regime("unknown-kept-warp", "rows", lambda sm: [(9, 255), (1025, 3), (8, 256), (1, 32)], (0,)),
     Regime("unknown-kept-block", "rows", lambda sm: [(3, 257), (5, 2047), (4, 2048)], (0,)),
     Regime("unknown-kept-long", "rows", lambda sm: [(3, 2049), (5, 4097), (1, 4096)], (0,)),
+    # With both unknown, later builds change the layout after 256 and after 2,048 elements in a row.
     Regime("unknown-both", "rows", lambda sm: [(3, 1025), (5, 1023), (2, 1024), (1, 1), (1025, 2)], (0, 1)),
+    Regime("unknown-both-long", "rows", lambda sm: [(3, 2049), (5, 4097), (1, 4096)], (0, 1)),
+    # With the number of columns unknown, a thread reduces a short column alone, and 16 share a longer one.
+    Regime("unknown-kept-thread", "columns", lambda sm: [(257, 15), (33, 2), (256, 16), (1, 16)], (0,)),
+    Regime("unknown-kept-column", "columns", lambda sm: [(33, 17), (65, 511), (32, 512), (1, 32)], (0,)),
+    Regime("unknown-both-column", "columns", lambda sm: [(33, 17), (65, 511), (32, 16), (1, 1)], (0, 1)),
     # Past 2**31 elements, where an index no longer fits in 32 bits.
     Regime("wide-index", "rows", lambda sm: [(65537, 32769)], opt_in=True),
 )

@@ -30,9 +30,14 @@ def known_regime(kept, reduced, innermost, sm=SM):
 
 def reduce_ranges(kept, reduced, innermost, sm=SM):
     """For each regime of the build, the range of reduced elements in which it runs. -1 is unknown."""
-    if kept < 0:
+    if kept < 0 and reduced < 0:
+        rows = {"unknown-both": (1, 2048), "unknown-both-long": (2049, MOST)}
+        return rows if innermost else {"unknown-both-column": (1, MOST)}
+    if kept < 0 and innermost:
         name = "warp" if reduced <= 256 else "block" if reduced <= 2048 else "long"
-        return {"unknown-both" if reduced < 0 else f"unknown-kept-{name}": (1, MOST)}
+        return {f"unknown-kept-{name}": (1, MOST)}
+    if kept < 0:
+        return {"unknown-kept-thread" if reduced <= 16 else "unknown-kept-column": (1, MOST)}
     if reduced > 0:
         return {known_regime(kept, reduced, innermost, sm): (1, MOST)}
     if innermost:
