@@ -41,18 +41,26 @@ def recheck(folder: Path, pythons: tuple[str, ...]) -> None:
     try:
         faults = rechecking.saved_faults(folder.resolve())
         interpreters = [find_python(python, "--python") for python in pythons or [None]]
-    except CannotJudge as problem:
+        columns = [_outcomes(faults, python) for python in interpreters]
+    except (CannotJudge, OSError) as problem:
         # `git bisect` would take the usual 2 for a bad commit.
         click.echo(f"cinn-diff: {problem}", err=True)
         sys.exit(EXIT_STATUS["unusable"])
-    columns = []
-    for python in interpreters:
-        with stop_on_signals(), open_locked_pool(python) as pool:
-            columns.append(rechecking.recheck(faults, pool))
-            if "unusable" in columns[-1] and (log := pool.log.end().splitlines()[-1:]):
-                click.echo(f"{python}: {one_line(log[0])}", err=True)
     _print([fault.name for fault in faults], pythons or interpreters, columns)
-    sys.exit(EXIT_STATUS[next((it for it in ("bad", "unusable") if it in columns[-1]), "good")])
+    worst = next((outcome for outcome in ("bad", "unusable") if outcome in columns[-1]), "good")
+    sys.exit(EXIT_STATUS[worst])
+
+
+def _outcomes(faults: Sequence[rechecking.SavedFault], python: str) -> list[str]:
+    """Return each fault's outcome on one Paddle, and print why for those that it cannot tell."""
+    outcomes: list[str] = []
+    with stop_on_signals(), open_locked_pool(python) as pool:
+        for fault in faults:
+            probe = rechecking.recheck(fault, pool)
+            outcomes.append(probe.outcome)
+            if probe.outcome == "unusable" and probe.failure:
+                click.echo(one_line(f"{fault.name}: {probe.failure.message}"), err=True)
+    return outcomes
 
 
 def _print(names: Sequence[str], pythons: Sequence[str], columns: Sequence[Sequence[str]]) -> None:
@@ -61,13 +69,13 @@ def _print(names: Sequence[str], pythons: Sequence[str], columns: Sequence[Seque
         table.add_column(Text(title), overflow="fold")
     for name, *outcomes in zip(names, *columns, strict=True):
         first_bad = [Text(_first_bad(outcomes, pythons))] * (len(pythons) > 1)
-        table.add_row(Text(one_line(name)), *(Text(*WORDS[it]) for it in outcomes), *first_bad)
+        table.add_row(Text(one_line(name)), *(Text(*WORDS[outcome]) for outcome in outcomes), *first_bad)
     Console(width=None if sys.stdout.isatty() else LOG_WIDTH * 2).print(table)
 
 
 def _first_bad(outcomes: Sequence[str], pythons: Sequence[str]) -> str:
-    """The first that fails since the last that passes."""
-    start = max((place + 1 for place, it in enumerate(outcomes) if it == "good"), default=0)
+    """Return the first interpreter that fails since the last that passes."""
+    start = max((place + 1 for place, outcome in enumerate(outcomes) if outcome == "good"), default=0)
     if "bad" not in outcomes[start:]:
         return ""
     first = outcomes.index("bad", start)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from ..core.code.diff import Compiled
 from ..core.graphs.cut import Piece
-from ..core.judge.compare import Tolerance
+from ..core.judge.compare import EXACT, Tolerance
 from ..core.judge.runs import Engagement, Jitter
 from ..core.pipelines import Pipeline
 from ..core.results import Environment, Mismatch, PaddleCall
@@ -153,8 +153,9 @@ class TryTest(Request[Mismatch | None]):
     """Runs a one-file test. Answered with how its result at `place` differs, if it does."""
 
     path: str
-    place: int
-    tolerance: Tolerance
+    # With no place, any difference is a Failure.
+    place: int | None = None
+    tolerance: Tolerance = EXACT
     baseline_only: bool = False
 
 

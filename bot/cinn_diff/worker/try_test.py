@@ -25,7 +25,7 @@ def try_test(request: TryTest) -> Mismatch | None:
         except AssertionError as problem:
             if type(problem).__name__ == "WrongShape":
                 raise WrongShapeError(str(problem)) from problem
-            if not hasattr(test, "actual"):
+            if request.place is None or not hasattr(test, "actual"):
                 raise
             pair = test.expected[request.place], test.actual[request.place]
             return compare_tensors("", *pair, request.tolerance).mismatch

@@ -18,12 +18,9 @@ from pathlib import Path
 from ...core.errors import CannotJudge
 from ...core.faults.key import key_of
 from ...core.graphs.cut import Piece
-from ...core.judge.runs import Failure
 from ...core.pipelines import STATIC, Pipeline
 from ...core.rows.model_row import Diagnosis
 from ...core.search.locate import Located
-from ...wire.capture_files import GRAPH, PROGRAM, TENSORS, Call, write_call
-from ...wire.tensors import append_tensor
 from ..processes.child_process import Child
 from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_client import START_SECONDS
@@ -31,6 +28,7 @@ from ..processes.worker_pool import WorkerPool
 from .one_file_test import TEST_FILES, OneFileTest, write_test
 from .repro_kit import PACKAGE, kit_files
 from .reproduce import EXIT_STATUS, Reproduction
+from .slice_data import SavedPlaces, write_slice
 
 REPRO, REPRO_DATA, IR = "repro.py", "repro_data", "ir"
 SCRIPT = f'''#!/usr/bin/env python3
@@ -69,14 +67,14 @@ class SharedFiles:
     """The files that a run has written, by their fault."""
 
     def __init__(self) -> None:
-        self._by_fault: dict[Hashable, Diagnosis] = {}
+        self._by_fault: dict[Hashable, tuple[Diagnosis, SavedPlaces]] = {}
         self._faults_in: dict[Path, list[Hashable]] = {}
 
-    def get(self, fault: Hashable) -> Diagnosis | None:
+    def get(self, fault: Hashable) -> tuple[Diagnosis, SavedPlaces] | None:
         return self._by_fault.get(fault)
 
-    def add(self, fault: Hashable, row: Path, files: Diagnosis) -> None:
-        self._by_fault[fault] = files
+    def add(self, fault: Hashable, row: Path, files: Diagnosis, places: SavedPlaces) -> None:
+        self._by_fault[fault] = files, places
         self._faults_in.setdefault(row, []).append(fault)
 
     def forget(self, row: Path) -> None:
@@ -103,18 +101,23 @@ def with_files(found: Diagnosis, order: FaultOrder, folders: FaultFolders) -> Di
     fault, reproduction = order.located.fault, order.reproduction
     key = key_of(replace(fault, guilty_pass=found.blame.guilty_pass, stage=found.blame.stage))
     identity = (reproduction.setup, reproduction.candidate, key)
-    if not (files := folders.shared.get(identity)):
-        try:
+    files, places = folders.shared.get(identity) or (Diagnosis(), None)
+    try:
+        if not places:
             files = _write_files(order, found.blame.guilty_pass, folders)
-        except OSError as problem:
-            files = Diagnosis(
-                notes=(f"No reproducer could be written: {problem.strerror or 'the disk may be full'}.",)
-            )
-        except Exception as problem:
-            order.runner.pool.log.add(traceback.format_exc().encode())
-            files = Diagnosis(notes=(f"cinn-diff itself failed while it wrote the reproducer: {problem!r}",))
         if fault.op and files.repro:
-            folders.shared.add(identity, folders.row, files)
+            if not places:
+                places = SavedPlaces(
+                    (folders.out / files.repro).with_name(REPRO_DATA), order.runner, reproduction
+                )
+                folders.shared.add(identity, folders.row, files, places)
+            places.add(order.runner, reproduction, order.located)
+    except OSError as problem:
+        reason = problem.strerror or "the disk may be full"
+        files = Diagnosis(notes=(f"No reproducer could be written: {reason}.",))
+    except Exception as problem:
+        order.runner.pool.log.add(traceback.format_exc().encode())
+        files = Diagnosis(notes=(f"cinn-diff itself failed while it wrote the reproducer: {problem!r}",))
     return replace(files, blame=found.blame, side=found.side, notes=found.notes + files.notes)
 
 
@@ -173,27 +176,13 @@ def write_reproducer(
     runner: WorkerPieceRunner, reproduction: Reproduction, folder: Path, try_it: bool = True
 ) -> bool:
     """True when it was written and, if it was tried, showed the fault. One that did not is removed."""
-    inputs = runner.cutter.cut(reproduction.nodes).inputs
-    sets = [each.feeds(inputs) for each in (runner.first_set, runner) if each]
-    if len(usable := [feeds for feeds in sets if not isinstance(feeds, Failure)]) < len(sets):
-        return False
     data = folder / REPRO_DATA
+    if not write_slice(runner, reproduction, data):
+        return False
     for file in kit_files((reproduction.setup.baseline, reproduction.candidate)):
         copy = data / PACKAGE.name / file
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(PACKAGE / file, copy)
-    for name in (PROGRAM, GRAPH):
-        shutil.copyfile(runner.call.folder / name, data / name)
-    copies = {
-        at: append_tensor(data / TENSORS, at.read())
-        for at in dict.fromkeys(at for feeds in usable for at in feeds.values())
-    }
-    first, *second = (
-        Call(data, {value: copies[at] for value, at in feeds.items()}, {}, runner.call.training, runner.seed)
-        for feeds in usable
-    )
-    write_call(replace(first, second=second[0] if second else None))
-    reproduction.write(data)
     (folder / REPRO).write_text(SCRIPT)
 
     if (

@@ -1,27 +1,22 @@
-"""Runs the saved faults of a run on any Paddle: as plain calls if it can, or else by `repro.py`."""
+"""Runs the saved faults of a run on any Paddle: each on its own data, and then as its one-file test."""
 
 from __future__ import annotations
 
-import itertools
-import time
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import CannotJudge
-from ...core.pipelines import STATIC, Pipeline
+from ...core.judge.probe import Probe
+from ...core.judge.runs import Failure
+from ...core.pipelines import Pipeline
 from ...core.results import Fault
 from ...formats.results_file import read_results
-from ..processes.child_process import Child
-from ..processes.worker_client import BOOT, START_SECONDS
+from ...wire.requests import Answer, CheckPipeline, Request, TryTest
 from ..processes.worker_pool import WorkerPool
-from .fault_files import REPRO, REPRO_DATA, run_script
+from .fault_files import REPRO, REPRO_DATA
 from .one_file_test import TEST_FILES
-from .reproduce import EXIT_STATUS, Reproduction
-
-DRIVER = BOOT.with_name("run_tests.py")
-OUTCOMES = {status: outcome for outcome, status in EXIT_STATUS.items()}
+from .reproduce import Reproduction, probe_fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +30,9 @@ class SavedFault:
     def test(self) -> Path | None:
         return next(self.folder.glob(f"{TEST_FILES}.py"), None) if self.folder else None
 
-    @property
-    def pipeline(self) -> Pipeline:
-        """A test runs with none of the config's variables but its flags."""
-        assert self.reproduction
-        candidate = self.reproduction.candidate
-        return Pipeline(candidate.name, env=tuple(it for it in candidate.env if it[0].startswith("FLAGS_")))
-
 
 def saved_faults(folder: Path) -> list[SavedFault]:
-    """Those of a run, or the one whose folder it is."""
+    """Return the faults of a run, or the one whose folder it is."""
     if (folder / REPRO).is_file():
         return [_saved(folder.name, folder)]
     found: dict[object, SavedFault] = {}
@@ -53,7 +41,7 @@ def saved_faults(folder: Path) -> list[SavedFault]:
             what = [(fault.op or "not located").removeprefix("pd_op."), fault.phase, fault.symptom]
             name = f"{row.name}: {' '.join(filter(None, what))}"
             own = (folder / fault.repro).resolve().parent if fault.repro else None
-            # What is excused for being on the base leaves no files, and is nobody's to mend.
+            # A pre-existing failure that is expected leaves no files, and this change need not fix it.
             if own and own.is_relative_to(folder):
                 found.setdefault(own, _saved(name, own))
             elif fault.known_reason is None:
@@ -69,44 +57,49 @@ def _saved(name: str, folder: Path) -> SavedFault:
     return SavedFault(name)
 
 
-def recheck(faults: Sequence[SavedFault], pool: WorkerPool) -> list[str]:
-    """`good`, `bad` or `unusable` for each."""
-    outcomes = dict.fromkeys(faults, "unusable")
-    tested = sorted((it for it in faults if it.test), key=lambda it: repr(it.pipeline))
-    for _, alike in itertools.groupby(tested, lambda it: it.pipeline):
-        group = list(alike)
-        outcomes.update(zip(group, _run_tests(group, pool), strict=True))
-    for fault in faults:
-        if outcomes[fault] == "unusable" and fault.folder and fault.reproduction:
-            status = run_script(pool, fault.reproduction, fault.folder / REPRO, Pipeline(STATIC.name))
-            outcomes[fault] = OUTCOMES.get(-1 if status is None else status, "unusable")
-    return list(outcomes.values())
+def recheck(fault: SavedFault, pool: WorkerPool) -> Probe:
+    """Return whether the fault is there on the pool's Paddle."""
+    had_workers = pool.has_workers
+    probe = _probe(fault, pool)
+    if had_workers and probe.failure and probe.failure.is_expensive:
+        # An earlier fault may have damaged the memory of the process that died.
+        pool.close()
+        probe = _probe(fault, pool)
+    return probe
 
 
-def _run_tests(faults: Sequence[SavedFault], pool: WorkerPool) -> Iterator[str]:
-    """They share a process until one ends it. That one gets a process of its own, since another may have
-    damaged the heap."""
-    while faults:
-        states = _states(faults, pool)
-        finished = [state for state in states if state != "candidate"]
-        if not finished:
-            finished = ["bad" if states else "unusable"]
-        yield from finished
-        faults = faults[len(finished) :]
-
-
-def _states(faults: Sequence[SavedFault], pool: WorkerPool) -> list[str]:
-    assert faults[0].reproduction
-    deadlines, file = faults[0].reproduction.setup.deadlines, pool.new_folder() / "states"
-    file.touch()
-    command = [pool.python, "-B", str(DRIVER), str(file), *(str(fault.test) for fault in faults)]
-    child = Child(command, pool.environment(faults[0].pipeline), pool.scratch)
-    size, limit = 0, time.monotonic() + START_SECONDS + deadlines.compile + deadlines.run
+def _probe(fault: SavedFault, pool: WorkerPool) -> Probe:
+    """Pass a fault only on the model's own data, since its test has smaller and simpler inputs."""
+    if not (fault.folder and fault.reproduction):
+        return Probe("unusable", failure=Failure("config", "The run left no reproducer of it."))
     try:
-        while child.exit_status is None and time.monotonic() < limit:
-            child.wait(limit, pool.log, until=lambda: file.stat().st_size > size)
-            if size < (size := file.stat().st_size):
-                limit = time.monotonic() + deadlines.compile + deadlines.run
-    finally:
-        child.end()
-    return file.read_text().split()
+        _, probe = probe_fault(fault.folder / REPRO_DATA, pool)
+    except (CannotJudge, OSError, ValueError, KeyError, TypeError) as problem:
+        probe = Probe("unusable", failure=Failure("config", f"Its slice could not be run: {problem}"))
+    if probe.outcome != "bad" and fault.test:
+        failure = _test_failure(fault.test, fault.reproduction, pool)
+        if failure and failure.blames_pipeline:
+            return Probe("bad", failure=failure)
+    return probe
+
+
+def _test_failure(test: Path, reproduction: Reproduction, pool: WorkerPool) -> Failure | None:
+    """Return how the candidate fails a one-file test, or None if it passes or the test cannot run here."""
+    setup = reproduction.setup
+    # A test runs with none of the config's variables but its flags.
+    flags = tuple(pair for pair in reproduction.candidate.env if pair[0].startswith("FLAGS_"))
+    pipeline = Pipeline(reproduction.candidate.name, env=flags)
+
+    def failure_of(request: Request[Answer]) -> Failure | None:
+        answer = pool.ask("candidate", pipeline, setup.device, request, setup.deadlines)
+        return answer if isinstance(answer, Failure) else None
+
+    failure = failure_of(TryTest(str(test)))
+    # The test of an inferred shape runs on any Paddle, whatever the candidate was.
+    if not failure or failure.kind == "inferred_shape":
+        return failure
+    can_run = not (
+        failure_of(CheckPipeline(reproduction.candidate))
+        or failure_of(TryTest(str(test), baseline_only=True))
+    )
+    return failure if can_run else None

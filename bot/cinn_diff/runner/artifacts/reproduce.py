@@ -17,9 +17,11 @@ from ...core.pipelines import Pipeline
 from ...wire.capture_files import VERSION, read_calls, read_graph
 from ..processes.piece_runner import Setup, WorkerPieceRunner
 from ..processes.worker_client import Deadlines
-from ..processes.worker_pool import open_pool
+from ..processes.worker_pool import WorkerPool, open_pool
 
 SETTINGS = "case.json"
+# It holds a folder like its parent for each other place at which the fault showed.
+OTHER_PLACES = "other_places"
 # As `git bisect run` reads them.
 EXIT_STATUS = {"good": 0, "bad": 1, "unusable": 125}
 
@@ -65,20 +67,37 @@ def _pipeline(data: dict[str, Any]) -> Pipeline:
 
 
 def reproduce(folder: Path) -> int:
-    reproduction = Reproduction.read(folder)
-    (call,) = read_calls(folder)
-    cutter = Cutter(read_graph(folder), call.training)
+    """Print what the fault in a folder does on this Paddle, and return the exit status for that."""
     with open_pool(sys.executable) as pool:
-        pool.worker("baseline", reproduction.setup.baseline, reproduction.setup.device).start()
-        pool.worker("candidate", reproduction.candidate, reproduction.setup.device).start()
-        runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call)
-        if call.second:
-            runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call.second, first_set=runner)
-        probe = Prober(runner, cutter, reproduction.candidate, reproduction.rules).probe(reproduction.nodes)
-    ops = " -> ".join(cutter.graph.ops[node].name for node in reproduction.nodes)
-    print(f"{ops}: {reproduction.setup.baseline.name} against {reproduction.candidate.name}")
+        heading, probe = probe_fault(folder, pool)
+    print(heading)
     print(_explain(probe))
     return EXIT_STATUS[probe.outcome]
+
+
+def probe_fault(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
+    """Probe each saved place of a fault. Return the worst result, with a line that says what ran."""
+    results = []
+    for place in (folder, *sorted(folder.glob(f"{OTHER_PLACES}/*"))):
+        heading, probe = _probe_slice(place, pool)
+        if probe.outcome == "bad":
+            return heading, probe
+        results.append((heading, probe))
+    return min(results, key=lambda result: result[1].outcome == "good")
+
+
+def _probe_slice(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
+    reproduction = Reproduction.read(folder)
+    (call,) = (call for call in read_calls(folder) if call.folder == folder)
+    cutter = Cutter(read_graph(folder), call.training)
+    pool.worker("baseline", reproduction.setup.baseline, reproduction.setup.device).start()
+    pool.worker("candidate", reproduction.candidate, reproduction.setup.device).start()
+    runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call)
+    if call.second:
+        runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call.second, first_set=runner)
+    probe = Prober(runner, cutter, reproduction.candidate, reproduction.rules).probe(reproduction.nodes)
+    ops = " -> ".join(cutter.graph.ops[node].name for node in reproduction.nodes)
+    return f"{ops}: {reproduction.setup.baseline.name} against {reproduction.candidate.name}", probe
 
 
 def _explain(probe: Probe) -> str:

@@ -40,6 +40,10 @@ class WorkerPool:
         self._shell = {**os.environ, **(pinned or {})}
         self._workers: dict[object, WorkerClient] = {}
 
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._workers)
+
     def environment(self, pipeline: Pipeline) -> dict[str, str]:
         return paddle_environment(self._shell, pipeline, self.scratch)
 

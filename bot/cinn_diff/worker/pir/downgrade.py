@@ -14,7 +14,7 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-WRONG_TYPE = re.compile(r"Type of attribute: (\w+) is not right")
+WRONG_TYPE = re.compile(r"Type of attribute: (\w+) is not ")
 
 
 def deserialise(path: Path) -> Any:
