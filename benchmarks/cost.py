@@ -17,14 +17,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import ROOT, check, make_task
+from benchmarks.harness import ROOT, check, job_on, make_task
 from cinn_diff.core.judge.probe import Prober
 from cinn_diff.core.results import Speed
-from cinn_diff.core.search.locate import Locator
+from cinn_diff.core.search.locate import Locator, Search
 from cinn_diff.core.speed import SpeedGates, relative_speed
-from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_pool import open_pool
-from cinn_diff.runner.stages.model_check import checking, identify
+from cinn_diff.runner.stages.capture import capture, identify
+from cinn_diff.runner.stages.run_task import Depth, run_task
 from cinn_diff.runner.stages.timing import Side, time_sides
 
 SUITE = (
@@ -116,11 +116,13 @@ def search() -> None:
             for place in (0.3, 0.9):
                 task = make_task(file="benchmarks/models/deep.py", options={"ops": ops, "place": place})
                 identify(task, pool)
-                with checking(task, pool, SearchBudget(0)) as (checked,):
-                    one, judgement = checked.checks[0], checked.evidence.calls[0].judgement
+                with run_task(task, job_on(pool), Depth.COMPARE) as (run,):
+                    wrong = next(checked for checked in run.calls if checked.is_wrong)
+                    one = wrong.replay
+                    judgement = wrong.judgement
                     prober = Prober(one.runner, one.cutter, task.candidate, task.rules)
                     start = time.perf_counter()
-                    located = Locator(prober, [], lambda: True).locate(judgement.suspects, judgement.probe)
+                    located = Locator(prober, Search()).locate(judgement.suspects, judgement.probe)
                     seconds.append(time.perf_counter() - start)
                     probes.append(prober.count)
                     assert located.fault.slice == ["pd_op.p_norm"], located.fault
@@ -138,8 +140,8 @@ def gate(trials: int = 100) -> None:
     with open_pool(sys.executable) as pool:
         identify(usual, pool)
         with (
-            checking(usual, pool, SearchBudget(0)) as (first,),
-            checking(longer, pool, SearchBudget(0)) as (second,),
+            capture(usual, pool) as (first,),
+            capture(longer, pool) as (second,),
         ):
             for name, other in (("against itself", first), ("a fifth more work", second)):
                 ratios, rounds = [], []
@@ -147,7 +149,7 @@ def gate(trials: int = 100) -> None:
                     if trial % 5 == 0:
                         # Fresh processes, because each has a speed of its own.
                         pool.close()
-                    sides = [Side("baseline", first.captured), Side("capture", other.captured)]
+                    sides = [Side("baseline", first.replays), Side("capture", other.replays)]
                     time_sides(sides, usual.model.speed.rounds, least=1.0)
                     ratios.append(relative_speed(sides[0].rounds, sides[1].rounds))
                     rounds.append(len(sides[0].rounds))

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from cinn_diff.core.results import ModelResult
-from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
+from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.runner.processes.worker_pool import WorkerPool
-from cinn_diff.runner.stages.model_check import checking, identify
+from cinn_diff.runner.stages.capture import identify
+from cinn_diff.runner.stages.job import Job, RunPlan
+from cinn_diff.runner.stages.run_task import Depth, run_task
 from cinn_diff.runner.suites.single_model import single_task
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,11 +23,15 @@ def make_task(**model: Any) -> Task:
     return single_task("benchmark", {"name": "model", "candidate": "prim", **model}, ROOT)
 
 
+def job_on(pool: WorkerPool) -> Job:
+    return Job(RunPlan(pool.scratch, pool.python, SearchBudget(3600)), pool, None, Turns())
+
+
 def check(task: Task, pool: WorkerPool) -> ModelResult:
     """Judges and locates, without the reproducer or the timings."""
     identify(task, pool)
-    with checking(task, pool, SearchBudget(3600)) as checked:
-        return build_rows([checked[0].evidence])[0]
+    with run_task(task, job_on(pool), Depth.CLASSIFY) as runs:
+        return runs[0].result
 
 
 def describe(row: ModelResult) -> str:

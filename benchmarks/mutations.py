@@ -19,22 +19,19 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import ROOT, make_task
+from benchmarks.harness import ROOT, job_on, make_task
 from cinn_diff.core.arrays import Array, rms
 from cinn_diff.core.graphs.cut import Cutter
 from cinn_diff.core.graphs.discrete import hiding_nodes
 from cinn_diff.core.judge.runs import Run
 from cinn_diff.core.judge.windows import WINDOW_SIZES
 from cinn_diff.core.pipelines import Pipeline
-from cinn_diff.core.results import CANDIDATE_WRONG
-from cinn_diff.core.rows.model_row import RowEvidence, decide
-from cinn_diff.core.search.locate import Locator
-from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.core.search.locate import Locator, Search
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.worker_pool import open_pool
-from cinn_diff.runner.stages.call_check import CallCheck, Search
-from cinn_diff.runner.stages.model_check import checking, identify
-from cinn_diff.runner.stages.row_check import RowCheck
+from cinn_diff.runner.stages.capture import CapturedRow, identify
+from cinn_diff.runner.stages.replay import Replay
+from cinn_diff.runner.stages.run_task import Depth, run_task
 
 MODELS = [
     *({"builtin": name} for name in ("bert", "llama", "vit", "swin", "unet")),
@@ -116,13 +113,13 @@ class Mutated(Task):
         return self.pipeline
 
 
-def runs_that_could_show_it(check: CallCheck, candidate: Pipeline) -> list[Run]:
+def runs_that_could_show_it(check: Replay, candidate: Pipeline) -> list[Run]:
     """The model as it is and, where that hides a fault, with its gates open or its argmax taken off."""
     cutter, whole = check.cutter, check.cutter.whole()
     runs = [check.runner.run_candidate(whole, candidate)]
     if hiding := hiding_nodes(cutter, cutter.nodes, whole.outputs):
         runs.append(check.runner.run_candidate(cutter.cut(set(cutter.nodes) - hiding), candidate))
-    if check.task.model.options.get("kind") == "gate" and (second := check.second_set):
+    if check.task.model.options.get("kind") == "gate" and (second := check.second):
         runs.append(second.runner.run_candidate(whole, candidate))
     return runs
 
@@ -135,10 +132,12 @@ def largest_change(clean: Run, mutated: Run) -> float:
 
 
 def try_mutation(
-    healthy: CallCheck, clean: Sequence[Run], candidate: Pipeline, spec: Mapping[str, Any]
+    captured: CapturedRow, clean: Sequence[Run], candidate: Pipeline, spec: Mapping[str, Any]
 ) -> set[str]:
     """The names of the columns in which this fault counts."""
-    runner, cutter = healthy.runner, healthy.cutter
+    healthy = captured.replays[0]
+    runner = healthy.runner
+    cutter = healthy.cutter
     whole = cutter.whole()
     runs = runs_that_could_show_it(healthy, candidate)
     if runs[0].failure:
@@ -147,14 +146,13 @@ def try_mutation(
     if change <= CHANGE:
         return set()
 
-    task = Mutated(**vars(healthy.task), pipeline=candidate)
-    row = RowCheck(
-        RowEvidence(task.spec("mutated")), [CallCheck(task, runner.pool, healthy.graph, healthy.call)]
-    )
-    row.gather(Search(None))
-    judgement, first = row.evidence.calls[-1].judgement, None
-    if judgement.probe:
-        first = Locator(row.checks[-1].prober, [], lambda: True).locate(judgement.suspects, judgement.probe)
+    task = Mutated(**vars(replace(healthy.task, captured=captured.folder)), pipeline=candidate)
+    with run_task(task, job_on(runner.pool), Depth.COMPARE) as (run,):
+        wrong = next((checked for checked in run.calls if checked.is_wrong), None)
+        first = None
+        if wrong and wrong.judgement.probe:
+            locator = Locator(wrong.replay.prober, Search())
+            first = locator.locate(wrong.judgement.suspects, wrong.judgement.probe)
 
     on_outputs = first_not_close(runner.run_baseline(whole).tensors, mutated.tensors) is not None
     everything = cutter.tap(cutter.nodes)
@@ -173,7 +171,7 @@ def try_mutation(
     )
     counted = {
         "changed": True,
-        "detected": judgement.status in CANDIDATE_WRONG,
+        "detected": wrong is not None,
         "located": first is not None and is_planted(cutter, first.culprit, spec),
         "allclose detected": on_outputs,
         "fetch detected": place is not None,
@@ -201,9 +199,9 @@ def main() -> None:
             task = make_task(**model, candidate_env=env)
             file.write_text(json.dumps({"op": None}))
             identify(task, pool)
-            with checking(task, pool, SearchBudget(0)) as (checked,):
-                assert decide(checked.evidence).passes, checked.evidence
-                healthy = checked.checks[0]
+            with run_task(task, job_on(pool), Depth.COMPARE) as (run,):
+                assert run.result.verdict == "pass", run.result
+                healthy = run.captured.replays[0]
                 clean = runs_that_could_show_it(healthy, task.candidate)
                 found = {json.dumps(m.spec): m for m in possible_mutations(healthy.cutter)}
                 for kind in KINDS:
@@ -212,7 +210,7 @@ def main() -> None:
                         file.write_text(text := json.dumps(mutation.spec))
                         # A pipeline of its own for each fault, so that no build is shared with another.
                         columns = try_mutation(
-                            healthy, clean, replace(task.candidate, without=(text,)), mutation.spec
+                            run.captured, clean, replace(task.candidate, without=(text,)), mutation.spec
                         )
                         for row in (task.model.options.get("kind", kind), "all"):
                             table[row].update({"planted", *columns})

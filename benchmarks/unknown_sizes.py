@@ -8,12 +8,11 @@ import sys
 from collections import Counter
 
 from benchmarks.false_alarms import VISION
-from benchmarks.harness import describe, make_task
-from cinn_diff.core.rows.row_result import build_rows
+from benchmarks.harness import describe, job_on, make_task
 from cinn_diff.formats.builtin_names import OWN_MODELS
-from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_pool import open_pool
-from cinn_diff.runner.stages.model_check import checking, identify
+from cinn_diff.runner.stages.capture import identify
+from cinn_diff.runner.stages.run_task import Depth, run_task
 
 
 def main(*names):
@@ -22,8 +21,8 @@ def main(*names):
         for mode, name in itertools.product(("eval", "train"), names or (*OWN_MODELS, *VISION)):
             task = make_task(builtin=name, mode=mode, candidate="frontend", dynamic=True, batch_sizes=[4, 3])
             identify(task, pool)
-            with checking(task, pool, SearchBudget(3600)) as checked:
-                for row in build_rows([entry.evidence for entry in checked]):
+            with run_task(task, job_on(pool), Depth.CLASSIFY) as runs:
+                for row in (run.result for run in runs):
                     statuses[row.status] += 1
                     print(f"{name} {mode}: {describe(row)} {' '.join(row.notes)}", flush=True)
     print(dict(statuses))

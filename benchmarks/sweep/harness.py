@@ -6,22 +6,25 @@ import math
 import resource
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from benchmarks.harness import make_task
-from cinn_diff.core.results import Fault, ModelResult
-from cinn_diff.core.rows.model_row import Diagnosis
+from cinn_diff.core.results import Fault
+from cinn_diff.core.rows.case_row import CaseResult
+from cinn_diff.core.search.blame import Blame
+from cinn_diff.core.search.diagnosis import Diagnosis
 from cinn_diff.report.outline import case_words
 from cinn_diff.runner.cases.batch import check_batch
 from cinn_diff.runner.cases.shared_row import SharedRow
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.stages import diagnose
 from cinn_diff.runner.stages.job import Job, RunPlan, open_job
-from cinn_diff.runner.stages.row_check import RowCheck
 from cinn_diff.wire.requests import ListRules
 
 
@@ -32,12 +35,15 @@ class LoggedRun(SharedRow):
         super().__init__(task, task.cases)
         self.every_fault: list[Fault] = []
 
-    def add(self, part: ModelResult, *more: object) -> None:
-        self.every_fault += part.faults
-        super().add(part, *more)
+    def add(self, results: Sequence[CaseResult] = (), **more: Any) -> None:
+        self.every_fault += [
+            *(fault for result in results for fault in result.faults),
+            *more.get("faults", ()),
+        ]
+        super().add(results, **more)
 
     def finish(self, job: Job) -> LoggedRun:
-        while batch := self.deal():
+        while batch := self.next_batch():
             check_batch(self, job, batch)
             if len(batch) > 1:
                 print(f"  so far, {case_words(self.row)}", file=sys.stderr)
@@ -54,7 +60,9 @@ def new_job(out: Path | None = None, base_python: str | None = None) -> Iterator
 
 def skip_reproducers() -> AbstractContextManager[object]:
     """They change nothing in what is found."""
-    return mock.patch.object(RowCheck, "diagnose", lambda *_, **__: Diagnosis())
+    return mock.patch.object(
+        diagnose, "_with_reproducers", lambda _, blamed, __: Diagnosis(blamed or Blame())
+    )
 
 
 def ops_with_rules(job: Job) -> list[str]:

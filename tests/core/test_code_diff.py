@@ -10,7 +10,7 @@ from cinn_diff.core.results import ModelResult, Results
 from cinn_diff.report.comment import ReportContext, render_report
 from cinn_diff.runner.artifacts import base_cache
 from cinn_diff.runner.artifacts.base_cache import BaseCache
-from cinn_diff.runner.stages.code_check import compare_programs
+from cinn_diff.runner.stages.code_diff import compare_programs
 from tests.report.pages import Page
 
 ADD = (

@@ -10,9 +10,9 @@ from cinn_diff.core.graphs.cut import Cutter
 from cinn_diff.core.judge.noise_check import MOST_JITTERED, values_to_jitter
 from cinn_diff.core.judge.probe import Prober, Rules
 from cinn_diff.core.judge.runs import Engagement, Failure, Run
-from cinn_diff.core.judge.verdict import Original, judge_whole
+from cinn_diff.core.judge.verdict import judge_whole
 from cinn_diff.core.pipelines import Pipeline
-from cinn_diff.core.search.locate import Locator
+from cinn_diff.core.search.locate import Locator, Search
 from tests.core.test_search import random_graph
 
 CRASH = Run(failure=Failure("crash", "boom"))
@@ -51,7 +51,7 @@ class Scripted:
 
     def judge(self, pipeline="prim"):
         self.prober = Prober(self, self.cutter, Pipeline(pipeline), Rules())
-        return judge_whole(self.prober, Original())
+        return judge_whole(self.prober, self.run_baseline(self.cutter.whole()))
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,7 @@ def test_a_failure_that_the_control_shares_is_not_blamed_on_the_compiler():
     )
 
 
-def test_a_baseline_with_cinn_kernels_or_a_candidate_that_was_off_never_passes():
-    assert Scripted(lambda *_: result(1.0), baseline=result(1.0, cinn_kernels=1)).judge().status == "error"
+def test_a_candidate_that_was_off_never_passes():
     assert Scripted(lambda *_: Run(result(1.0).tensors)).judge().status == "not_compiled"
 
 
@@ -91,7 +90,7 @@ def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
 
     runner = Scripted(candidate)
     judgement = runner.judge()
-    located = Locator(runner.prober, [], lambda: True).locate(judgement.suspects, judgement.probe)
+    located = Locator(runner.prober, Search()).locate(judgement.suspects, judgement.probe)
     assert (located.nodes, located.fault.symptom) == ((29, 30), "values")
 
 

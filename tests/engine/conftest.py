@@ -4,14 +4,13 @@ import sys
 
 import pytest
 
-from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.config_file import load_config
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import tasks_for
 from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.runner.stages.job import RunPlan, open_job
-from cinn_diff.runner.stages.model_check import checking, identify
-from tests.engine.support import STAND_INS, write_config
+from cinn_diff.runner.stages.run_task import run_model
+from tests.engine.support import STAND_INS, classified_rows, write_config
 
 # Set it to run these tests against another Paddle.
 PYTHON = os.environ.get("CINN_DIFF_TEST_PYTHON", sys.executable)
@@ -36,13 +35,7 @@ def task(tmp_path):
 def check_rows(job, task):
     """Judges and locates a model, given by its config keys."""
 
-    def run(budget=3600, **keys):
-        made = task(**keys)
-        identify(made, job.pool)
-        with checking(made, job.pool, SearchBudget(budget)) as checked:
-            return build_rows([entry.evidence for entry in checked])
-
-    return run
+    return lambda budget=3600, **keys: classified_rows(job, task(**keys), SearchBudget(budget))
 
 
 @pytest.fixture
@@ -53,7 +46,7 @@ def check(check_rows):
 @pytest.fixture
 def diagnose(job, task):
     """As `check`, with the blame, the reproducer and the timings; files go to job.plan.out."""
-    return lambda **keys: job.do(task(**keys)).rows[0]
+    return lambda **keys: run_model(task(**keys), job).rows[0]
 
 
 @pytest.fixture

@@ -5,15 +5,33 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
+
+from cinn_diff.runner.stages.job import Job
+from cinn_diff.runner.stages.run_task import Depth, run_model, run_task
 
 TESTS = Path(__file__).parent.parent
 MISCOMPILES = TESTS / "miscompiles"
 TRUTH = json.loads((MISCOMPILES / "truth.json").read_text())
 STAND_INS = str(TESTS / "standins")
 PREAMBLE = "import numpy as np\nimport paddle\nimport paddle.nn.functional as F\nfrom paddle import nn\n"
+
+
+def classified_rows(job, task, budget):
+    """Without reproducers, which some tests ask for and which would take most of the time."""
+    own = Job(replace(job.plan, budget=budget), job.pool, job.base_pool, job.turns)
+    return run_model(task, own, Depth.CLASSIFY).rows
+
+
+@contextmanager
+def classified(job, task):
+    """Gives the first row with its replays, for a test that probes further."""
+    with run_task(task, job, Depth.CLASSIFY) as runs:
+        yield runs[0]
 
 
 def write_model(

@@ -6,12 +6,11 @@ import re
 import pytest
 
 from cinn_diff.core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE
-from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import tasks_for
-from cinn_diff.runner.stages.model_check import checking, identify
-from tests.engine.support import TESTS
+from cinn_diff.runner.stages.run_task import run_model
+from tests.engine.support import TESTS, classified_rows
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -40,11 +39,9 @@ def rows_of(case, job):
     budget = SearchBudget(config.search_budget)
     for task in (task for model in config.models for task in tasks_for(model, folder)):
         if task.model.speed.enabled:
-            yield from job.do(task).rows
+            yield from run_model(task, job).rows
             continue
-        identify(task, job.pool)
-        with checking(task, job.pool, budget) as checked:
-            yield from build_rows([row.evidence for row in checked])
+        yield from classified_rows(job, task, budget)
 
 
 @pytest.mark.parametrize("case", [pytest.param(it, marks=MARKS.get(it, ())) for it in EXPECTED])

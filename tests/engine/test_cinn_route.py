@@ -11,19 +11,27 @@ import numpy as np
 import pytest
 import yaml
 
-from cinn_diff.core.code.diff import summary_of
 from cinn_diff.core.judge.noise_check import UNBIASED_VARIANCE
 from cinn_diff.core.search.blame import Blame, blame
 from cinn_diff.report.plain_lines import diff_line
 from cinn_diff.runner.cases.batch import check_batch
 from cinn_diff.runner.cases.shared_row import SharedRow
-from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.capture import identify
 from cinn_diff.runner.stages.job import Job
-from cinn_diff.runner.stages.model_check import checking, identify
+from cinn_diff.runner.stages.run_task import Depth, run_task
 from cinn_diff.worker.exceptions import as_failure
 from tests.engine.conftest import PYTHON
-from tests.engine.support import PREAMBLE, STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
+from tests.engine.support import (
+    PREAMBLE,
+    STAND_INS,
+    TESTS,
+    cinn_diff,
+    classified,
+    rows_in,
+    write_config,
+    write_model,
+)
 
 pytestmark = pytest.mark.any_paddle
 FORWARD = "h = paddle.tanh(self.fc(x))\nh = paddle.exp(h)\nreturn h * x + F.gelu(h)"
@@ -145,9 +153,9 @@ def test_a_real_fault_of_a_decomposition_rule_is_put_down_to_that_stage(tmp_path
 @pytest.mark.slow
 def test_a_stage_is_named_only_by_a_probe_that_fails_in_the_same_way(tmp_path, job, task, behaviour, stage):
     made = task(file=write_model(tmp_path, "return x.exp()"), mode="train", **stand_in(behaviour))
-    with checking(made, job.pool, SearchBudget(3600)) as (row,):
-        (located,) = row.evidence.located
-        prober = row.checks[0].prober
+    with classified(job, made) as run:
+        located = run.classified.findings[0].located
+        prober = run.captured.replays[0].prober
         assert blame(prober, located.nodes, made.setup.baseline, lambda: False) == Blame()
         assert blame(prober, located.nodes, made.setup.baseline).stage == stage
 
@@ -173,8 +181,8 @@ def test_a_wrong_inferred_shape_is_named_before_cinn_sees_it_and_its_test_needs_
 @pytest.mark.slow(ci=True)
 def test_a_kernel_that_writes_nothing_meets_filled_memory(tmp_path, job, task):
     model = write_model(tmp_path, "return (x - 200).exp()", inputs="[np.ones((512, 1024), 'float32')]")
-    with checking(task(file=model, **stand_in("unwritten")), job.pool, SearchBudget(3600)) as (row,):
-        check = row.checks[0]
+    with classified(job, task(file=model, **stand_in("unwritten"))) as run:
+        check = run.captured.replays[0]
         second = check.prober.run_candidate(check.cutter.whole(), twice=True)
         assert all(np.isnan(array).all() for array in {**second.tensors, **second.varied}.values())
 
@@ -204,8 +212,8 @@ def test_an_illegal_address_has_one_signature_whoever_reports_it():
 @pytest.mark.slow(ci=True)
 def test_an_op_that_is_left_to_a_plain_kernel_is_listed(tmp_path, job, task):
     model = write_model(tmp_path, "return x.exp() + x.sin()")
-    with checking(task(file=model, **stand_in("healthy")), job.pool, SearchBudget(3600)) as (row,):
-        plain = row.evidence.calls[0].judgement.engagement.plain_ops
+    with classified(job, task(file=model, **stand_in("healthy"))) as run:
+        plain = run.calls[1].judgement.engagement.plain_ops
     assert ("pd_op.sin" in plain, "pd_op.exp" in plain) == (True, False)
 
 
@@ -251,9 +259,9 @@ def test_a_slice_keeps_the_bounds_and_equalities_of_its_unknown_dimensions(tmp_p
     made = task(
         file=model, full_graph=False, batch_sizes=[4, 7], dynamic=True, candidate="cinn", candidate_env=posing
     )
-    with checking(made, job.pool, SearchBudget(3600)) as rows:
-        assert rows[-1].checks, rows[-1].evidence.failure
-        check = rows[-1].checks[0]
+    with run_task(made, job, Depth.CLASSIFY) as runs:
+        assert runs[-1].calls, runs[-1].result.message
+        check = runs[-1].captured.replays[0]
         assert check.prober.probe(check.cutter.nodes[-1:]).outcome == "good"
     *_, whole, sliced = map(json.loads, log.read_text().splitlines())
     assert ("pd_op.reshape" in whole["ops"], sliced["ops"].count("pd_op.reshape") > 0) == (False, True)
@@ -294,8 +302,8 @@ def test_the_pr_suite_passes_with_every_worker_posing_as_cuda(tmp_path):
 @pytest.mark.slow(ci=True)
 def test_a_build_gives_its_own_groups_and_kernels_without_the_counters_of_its_process(tmp_path, job, task):
     made = task(file=write_model(tmp_path, "return x.tanh().exp()"), **stand_in("healthy"))
-    with checking(made, job.pool, SearchBudget(3600)) as (row,):
-        check, pipeline = row.checks[0], replace(made.candidate, keeps_code=True)
+    with classified(job, made) as run:
+        check, pipeline = run.captured.replays[0], replace(made.candidate, keeps_code=True)
         workload = replace(check.runner.workload(check.cutter.whole(), pipeline, tmp_path), with_code=True)
         done = subprocess.run(
             [sys.executable, "-c", TWO_BUILDS],
@@ -317,7 +325,8 @@ def test_the_kernels_of_a_pack_are_compared_and_a_lone_case_is_the_example(tmp_p
     made = task(ops=["exp", "tanh"], cases_per_op=3, mode="eval", **stand_in("healthy"))
     row = SharedRow(made, made.cases)
     with open_pool(str(python)) as base:
-        found = summary_of(check_batch(row, Job(job.plan, job.pool, base, job.turns), row.deal()).diffs)
+        check_batch(row, Job(job.plan, job.pool, base, job.turns), row.next_batch())
+    found = row.row.base_diff
     assert (row.row.verdict, found.ops, found.code_changed) == ("pass", ["exp"], 2)
     assert diff_line(found).startswith("Of 2 op cases and 1 pack under cinn, 2 changed code (exp, ")
     assert any(line.startswith("-") and "* 1.05" in line for line in found.changes[0].diff)

@@ -9,11 +9,16 @@ import pytest
 
 from cinn_diff.cli import progress
 from cinn_diff.core.judge.windows import check_windows
-from cinn_diff.core.rows.row_result import build_rows
 from cinn_diff.core.search.wrong_side import wrong_side
-from cinn_diff.runner.planning.search_budget import SearchBudget
-from cinn_diff.runner.stages.model_check import checking
-from tests.engine.support import PREAMBLE, cinn_diff, rows_in, write_config, write_model
+from cinn_diff.runner.stages.run_task import run_model
+from tests.engine.support import (
+    PREAMBLE,
+    cinn_diff,
+    classified,
+    rows_in,
+    write_config,
+    write_model,
+)
 
 STALE_VIEW = """
     class Stale(nn.Layer):
@@ -52,9 +57,21 @@ def test_a_fault_of_the_second_set_is_reproduced_and_a_key_turns_the_set_off(tmp
     assert check(file=model, second_set=False).status == "pass"
 
 
-def test_a_second_set_that_the_baseline_cannot_use_is_dropped_with_a_note(tmp_path, check):
-    row = check(file=write_model(tmp_path, "return F.gelu(x)[(self.gate * 1000).astype('int64')]", GATE))
-    assert (row.status, any("second set of data was dropped" in note for note in row.notes)) == ("pass", True)
+def test_a_weight_that_cannot_be_moved_costs_the_second_set_only_that_weight(tmp_path, check):
+    index = GATE.replace("self.gate", "self.index")
+    picked = "[(self.index * 1000).astype('int64')]"
+    healthy = check(file=write_model(tmp_path, f"return F.gelu(x){picked}", index))
+    assert (healthy.status, healthy.checks["second_inputs"]) == ("pass", "passed")
+    gated = f"return ({GATED.removeprefix('return ')}){picked}"
+    fault = check(file=write_model(tmp_path, gated, f"{index}\n{GATE}", name="gated")).first_failing_op
+    assert (fault.op, fault.second_set) == ("pd_op.p_norm", True)
+
+
+@pytest.mark.parametrize("other", ["paddle.sqrt(x.clip(min=0) + self.bias)", "paddle.sqrt(self.bias).sum()"])
+def test_nans_in_another_output_hide_no_fault_of_the_second_set(tmp_path, check, other):
+    bias = "self.bias = self.create_parameter([8], default_initializer=nn.initializer.Constant(0.0))"
+    row = check(file=write_model(tmp_path, f"{GATED}, {other}", f"{GATE}\n{bias}"))
+    assert (row.status, row.first_failing_op.op) == ("mismatch", "pd_op.p_norm")
 
 
 def test_a_dropped_epsilon_is_found_on_small_inputs(tmp_path, check, plant):
@@ -65,16 +82,16 @@ def test_a_dropped_epsilon_is_found_on_small_inputs(tmp_path, check, plant):
 
 def test_finite_differences_can_show_that_the_baseline_is_the_wrong_side(tmp_path, job, task):
     model = write_model(tmp_path, "return x.prod(-1)", inputs="[np.float32([[0, 2], [3, 4]])]")
-    with checking(task(file=model, mode="train"), job.pool, SearchBudget(3600)) as (row,):
-        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None)
-        assert build_rows([row.evidence])[0].status == "mismatch"
+    with classified(job, task(file=model, mode="train")) as run:
+        side = wrong_side(run.captured.replays[0].prober, run.classified.findings[0].located, None)
+        assert run.result.status == "mismatch"
     assert (side.wrong, "Finite differences" in side.sentence) == ("baseline", True)
 
 
 def test_float64_shows_the_side_that_lost_precision(tmp_path, job, task, plant):
     made = task(file=write_model(tmp_path, "return x.tanh()"), **plant(kind="cancel", op="pd_op.tanh"))
-    with checking(made, job.pool, SearchBudget(3600)) as (row,):
-        side = wrong_side(row.checks[0].prober, row.evidence.located[0], None)
+    with classified(job, made) as run:
+        side = wrong_side(run.captured.replays[0].prober, run.classified.findings[0].located, None)
     assert (side.wrong, "agree in float64" in side.sentence) == ("candidate", True)
 
 
@@ -93,9 +110,43 @@ def test_a_label_without_a_gradient_is_a_note_and_a_marked_input_gets_none(tmp_p
     assert (row.status, row.notes, row.tensors) == ("pass", [], 4)
 
 
-def test_gradients_that_are_all_zero_prove_nothing(tmp_path, check):
-    row = check(file=write_model(tmp_path, "return x.detach().sin() + 0 * self.fc(x)"), mode="train")
-    assert (row.status, "every gradient" in row.message) == ("error", True)
+def test_a_zero_gradient_passes_once_the_ops_behind_it_were_checked_alone(tmp_path, check, plant):
+    model = write_model(tmp_path, "return (self.fc(x).tanh() * 9).floor()")
+    row = check(file=model, mode="train")
+    assert (row.status, row.checks["windows"]) == ("pass", "passed")
+    row = check(file=model, mode="train", **plant(kind="gradient", op="pd_op.tanh"))
+    assert (row.status, row.first_failing_op.op) == ("mismatch", "pd_op.tanh")
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "if x.sum() > 1000:\n    x = x * {norm}\nelse:\n    x = x * 2\nreturn x",
+        "if x.sum() < 1000:\n    x = x * 2\nelse:\n    x = x * {norm}\nreturn x",
+        "n, x = x.sum(), x.cos()\nwhile n > 1000:\n    n, x = n - 1000, x * {norm}\nreturn x",
+    ],
+    ids=["if", "else", "while"],
+)
+def test_a_branch_that_the_inputs_do_not_take_is_checked(tmp_path, check, forward):
+    def row(order):
+        norm = f"paddle.linalg.norm(x - 3, {order}, axis=1).sum()"
+        return check(file=write_model(tmp_path, forward.format(norm=norm), name=f"norm_{len(order)}"))
+
+    healthy = row("2")
+    assert healthy.checks["branches"] == "passed", healthy.message
+    wrong = row("float('inf')")
+    assert (wrong.status, wrong.checks["branches"]) == ("mismatch", "failed")
+
+
+def test_a_branch_that_its_condition_guards_against_these_inputs_does_not_apply(tmp_path, check):
+    forward = """
+        x, at = x.cos(), (x[0, :1] * 0 + 50).astype('int64')
+        if at < 4:
+            x = x + paddle.gather(x, at)
+        return x.sin()
+    """
+    row = check(file=write_model(tmp_path, forward))
+    assert (row.status, row.checks["branches"]) == ("pass", "not_applicable")
 
 
 @pytest.mark.parametrize(
@@ -157,12 +208,12 @@ slope(paddle.to_tensor([0.0, 1.0], stop_gradient=False))
     assert (row.status, row.mismatch.symptom) == ("mismatch", "nan"), row.message
 
 
-def test_a_base_python_without_paddle_is_told_although_nothing_fails(tmp_path):
+def test_a_gate_against_a_base_without_paddle_is_unresolved(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "empty"], check=True)
     speed = {"enabled": True, "rounds": 10, "min_relative_speed": 0.001}
     write_config(tmp_path, [{"name": "net", "file": write_model(tmp_path, "return F.gelu(x)")}], speed=speed)
     cinn_diff("run", "--out", "out", "--base-python", tmp_path / "empty/bin/python", cwd=tmp_path)
-    assert rows_in(tmp_path / "out")["net"]["status"] == "pass"
+    assert rows_in(tmp_path / "out")["net"]["checks"]["speed"] == "unresolved"
     unfolded = re.sub(r"(?s)<details>.*?</details>", "", (tmp_path / "out/report.md").read_text())
     assert "Paddle could not be imported by" in unfolded
     assert "Speed gates that were not checked" in unfolded
@@ -171,8 +222,8 @@ def test_a_base_python_without_paddle_is_told_although_nothing_fails(tmp_path):
 def test_a_window_that_cannot_run_with_unknown_sizes_is_tried_with_known_ones(tmp_path, job, task, plant):
     keys = {"batch_sizes": [4, 7], "dynamic": True, **plant(kind="unknown input", op="pd_op.tanh")}
     made = task(file=write_model(tmp_path, "return self.fc(x).tanh()"), **keys)
-    with checking(made, job.pool, SearchBudget(3600)) as (row, _):
-        prober = row.checks[0].prober
+    with classified(job, made) as run:
+        prober = run.captured.replays[0].prober
         last = prober.cutter.nodes[-1:]
         assert prober.probe(last).symptom == "crash"
         assert check_windows(prober, last).uncovered == set()
@@ -183,5 +234,5 @@ def test_a_long_row_tells_its_compiles(tmp_path, job, task, monkeypatch, capsys)
     made = task(file=write_model(tmp_path, "return x.erf().asinh().cosh()"))
     with progress.show_progress([made]) as shown:
         monkeypatch.setattr(job, "plan", replace(job.plan, on_compile=shown.compiled))
-        job.do(made)
+        run_model(made, job)
     assert "- model: compile 1 done" in capsys.readouterr().err

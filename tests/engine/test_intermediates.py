@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 
-from cinn_diff.runner.planning.search_budget import SearchBudget
-from cinn_diff.runner.stages.model_check import checking
-from tests.engine.support import write_model
+from tests.engine.support import classified, write_model
 
 pytestmark = pytest.mark.any_paddle
 # Unordered, the copy of a loop's condition loses its race about once in 50 runs.
@@ -25,10 +23,8 @@ LOOP = "h, i = x.cos(), paddle.zeros([], 'int64')\nwhile i < 1:\n    {}\n    i =
     ids=["a-loop's-condition", "a-loop's-variable", "through-a-view", "in-place"],
 )
 def test_a_value_is_read_before_it_is_overwritten(tmp_path, job, task, forward, op):
-    with checking(
-        task(file=write_model(tmp_path, forward, inputs=ZEROS)), job.pool, SearchBudget(3600)
-    ) as checked:
-        check = checked[0].checks[0]
+    with classified(job, task(file=write_model(tmp_path, forward, inputs=ZEROS))) as run:
+        check = run.captured.replays[0]
         piece = check.cutter.tap(check.cutter.nodes)
         wrong = 0
         for _ in range(RUNS):

@@ -9,6 +9,7 @@ from cinn_diff.core.rows.row_result import ALSO_ON_BASE
 from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.job import Job
+from cinn_diff.runner.stages.run_task import run_model
 from tests.engine.support import STAND_INS, TESTS, cinn_diff, rows_in, write_config, write_model
 
 WRONG = "return paddle.linalg.norm(self.fc(x) - 9, p=np.inf, axis=1)"
@@ -76,9 +77,9 @@ def test_only_the_faults_that_the_base_has_too_are_excused(job, task, tmp_path, 
     upsample = "F.interpolate(x.reshape([1, 2, 4, 4]), scale_factor=2)"
     with open_pool(str(paddle_python("3.2.2"))) as base:
         both = Job(job.plan, job.pool, base, Turns())
-        (old,) = both.do(task(file=write_model(tmp_path, f"return {softplus}"), **from_base)).rows
-        (new,) = both.do(
-            task(file=write_model(tmp_path, f"return {softplus}, {upsample}", name="new"), **from_base)
+        (old,) = run_model(task(file=write_model(tmp_path, f"return {softplus}"), **from_base), both).rows
+        (new,) = run_model(
+            task(file=write_model(tmp_path, f"return {softplus}, {upsample}", name="new"), **from_base), both
         ).rows
     assert (old.verdict, old.known, old.first_failing_op.known_reason) == ("pass", True, ALSO_ON_BASE)
     assert (new.verdict, [(it.op, it.known_reason) for it in new.faults]) == (

@@ -12,8 +12,7 @@ from cinn_diff.core.results import Environment
 from cinn_diff.runner.processes.devices import claim_gpu
 from cinn_diff.runner.processes.rank_group import Ranks, claim_ranks, open_ranks
 from cinn_diff.runner.processes.worker_pool import open_pool
-from cinn_diff.runner.stages.model_check import capturing
-from tests.engine.support import write_model, write_training_script
+from tests.engine.support import classified, write_model, write_training_script
 
 pytestmark = pytest.mark.slow(ci=True)
 
@@ -35,9 +34,9 @@ STOPPING = """
 
 def test_each_rank_has_other_data_and_is_fed_what_its_collective_gave(tmp_path, job, task):
     model = write_model(tmp_path, f"{SUMMED}return F.softmax(h)")
-    with capturing(task(file=model, mode="train", world_size=2), job.pool) as (row,):
-        assert [call.rank for call in row.calls] == [0, 1], row.evidence.failure
-        assert [check.judgement.status for check in row.captured] == ["pass", "pass"]
+    with classified(job, task(file=model, mode="train", world_size=2)) as run:
+        assert [replay.call.rank for replay in run.captured.replays] == [0, 1], run.result.message
+        assert run.result.status == "pass"
         inputs, sent, received = zip(
             *(
                 (
@@ -45,7 +44,7 @@ def test_each_rank_has_other_data_and_is_fed_what_its_collective_gave(tmp_path, 
                     it.runner.run_baseline(it.cutter.whole()).tensors["input 0 of all_reduce 1"],
                     it.call.feeds[it.graph.received[0]].read(),
                 )
-                for it in row.captured
+                for it in run.captured.replays
             ),
             strict=True,
         )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cinn_diff.runner.stages.model_check import unavailable
+from cinn_diff.runner.stages.capture import unavailable
 from tests.engine.support import write_model
 
 pytestmark = pytest.mark.cinn

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from cinn_diff.runner.stages.run_task import run_model
 from tests.engine.support import PREAMBLE, TESTS, source_text, write_training_script
 
 pytestmark = pytest.mark.any_paddle
@@ -92,5 +93,5 @@ def test_an_old_capture_with_an_unrecorded_collective_is_reported_and_not_droppe
     capture = shutil.copytree(TESTS / "engine/version_1", tmp_path / "capture")
     graph = capture / "graph.json"
     graph.write_text(graph.read_text().replace("pd_op.tanh", "pd_op.all_reduce_"))
-    (row,) = job.do(replace(task(script="train.py"), captured=capture)).rows
+    (row,) = run_model(replace(task(script="train.py"), captured=capture), job).rows
     assert (row.status, "cannot be replayed alone: pd_op.all_reduce_" in row.message) == ("error", True)

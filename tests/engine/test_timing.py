@@ -4,11 +4,10 @@ import itertools
 
 import pytest
 
-from cinn_diff.runner.planning.search_budget import SearchBudget
-from cinn_diff.runner.stages.model_check import checking
+from cinn_diff.runner.stages.run_task import run_model
 from cinn_diff.runner.stages.timing import Side
 from cinn_diff.wire.requests import Replay, TimeSteps
-from tests.engine.support import cinn_diff, rows_in, write_config, write_model
+from tests.engine.support import cinn_diff, classified, rows_in, write_config, write_model
 
 HEALTHY = "return F.gelu(self.fc(x))"
 
@@ -49,11 +48,12 @@ def test_a_gate_in_doubt_gets_more_rounds_and_then_a_note(
         return next(readings[side.role]) if isinstance(request, TimeSteps) else seconds
 
     monkeypatch.setattr(Side, "ask", ask)
-    row = job.do(
+    row = run_model(
         task(
             file=write_model(tmp_path, HEALTHY),
             speed={"enabled": True, "rounds": 10, "min_relative_speed": 1},
-        )
+        ),
+        job,
     ).rows[0]
     assert (row.speed.rounds, bool(row.speed.failed_gates)) == (rounds, fails)
     assert any(f"undecided after {rounds} rounds" in note for note in row.notes) == undecided
@@ -71,8 +71,8 @@ def test_pieces_of_one_structure_share_a_build_but_not_their_results(tmp_path, j
         "for layer, gain in zip(self.layers, (1.5, 1.5, 1.5, 1.5000001)):\n    x = layer(x) * gain\nreturn x"
     )
     made = task(file=write_model(tmp_path, forward, init))
-    with checking(made, job.pool, SearchBudget(0)) as (checked,):
-        runner = checked.checks[0].runner
+    with classified(job, made) as run:
+        runner = run.captured.replays[0].runner
         cutter = runner.cutter
         answers = []
         for start in (2, 4, 6):

@@ -5,11 +5,9 @@ import signal
 import pytest
 
 from cinn_diff.core.judge.verdict import judge_whole
-from cinn_diff.core.rows.row_result import build_rows
-from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_client import Deadlines
-from cinn_diff.runner.stages.model_check import capturing, checking
-from tests.engine.support import write_model
+from cinn_diff.runner.stages.run_task import run_model
+from tests.engine.support import classified, write_model
 
 pytestmark = pytest.mark.any_paddle
 HEALTHY = "return F.softmax(F.gelu(self.fc(x)))"
@@ -71,8 +69,8 @@ def test_random_ops_give_both_sides_the_same_draws(tmp_path, check, candidate):
 
 
 def test_one_compile_with_unknown_dimensions_serves_every_size(tmp_path, job, task):
-    rows = job.do(
-        task(file=write_model(tmp_path, HEALTHY), batch_sizes=[4, 7, 1], dynamic=True, speed=True)
+    rows = run_model(
+        task(file=write_model(tmp_path, HEALTHY), batch_sizes=[4, 7, 1], dynamic=True, speed=True), job
     ).rows
     assert [(row.name, row.status, row.input_shapes, row.speed.compilations) for row in rows] == [
         ("model[batch=4]", "pass", [[4, 8]], 1),
@@ -91,11 +89,11 @@ def test_a_fault_that_needs_an_unknown_dimension_is_found_only_with_one(tmp_path
 
 def test_a_returned_value_that_is_also_read_later_is_not_overwritten(tmp_path, job, task):
     model = write_model(tmp_path, "a = x.sum(-1)\nb = a + x[:, 0]\nreturn a, b, x, a")
-    with capturing(task(file=model, mode="train"), job.pool) as (row,):
-        (call,) = row.captured
-        assert judge_whole(call.prober, call.original).status == "pass"
+    with classified(job, task(file=model, mode="train")) as run:
+        (replay,) = run.captured.replays
+        assert judge_whole(replay.prober, replay.runner.run_baseline(replay.cutter.whole())).status == "pass"
         # Plain to_static does overwrite it.
-        assert "run eagerly, on output 0" in call.judgement.message
+        assert "run eagerly, on output 0" in run.result.message
 
 
 @pytest.mark.parametrize(
@@ -237,8 +235,9 @@ def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fau
     inputs = "[np.random.randn(4, 3, 4, 2, 3, 2).astype('float32')]"
     model = write_model(tmp_path, "return x.max(axis=[0, 1, 2, 3, 5])", inputs=inputs)
     made = task(file=model, mode="train", env={"MALLOC_PERTURB_": "255"})
-    with checking(made, job.pool, SearchBudget(60)) as (checked,):
-        (row,), first = build_rows([checked.evidence]), checked.checks[0]
+    with classified(job, made) as run:
+        row = run.result
+        (first,) = run.captured.replays
         # Windows and searches go by probes, which must not blame the candidate either.
         assert first.prober.probe(first.cutter.nodes).outcome == "unusable"
     assert (row.status, row.faults) == ("error", [])

@@ -170,7 +170,7 @@ def test_one_broken_set_up_is_told_once():
 
 def test_a_release_lists_new_and_fixed_failures():
     rows = [failing("new", base_status="pass"), passing("fixed", base_status="crash"), passing("unknown")]
-    rows += [failing("old", base_status="mismatch"), passing(base_status="noise")]
+    rows += [failing("old", base_status="mismatch", on_base="fail"), passing(base_status="noise")]
     text = Page(
         render_report(run(*rows, base_environment=ENVIRONMENT), ReportContext(compare_releases=True))
     ).text

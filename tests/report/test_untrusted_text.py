@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cinn_diff.core.results import CallInput, Code, PaddleCall
+from cinn_diff.core.results import CallInput, Code, ErrorSize, PaddleCall
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.junit import render_junit
 from cinn_diff.report.safe_text import block, code, prose
@@ -31,6 +31,8 @@ LIVE = re.compile(r"[@<>|\\$*]|#\d|GH-\d|a1b2c3d|evil\.example|:tada:|[\x00-\x08
 def poisoned(value, text):
     if dataclasses.is_dataclass(value):
         fields = {name: poisoned(it, text) for name, it in vars(value).items() if name not in CHOICES}
+        if "sizes" in fields:
+            fields["sizes"] = {text: {text: ErrorSize(detail=text)}}
         return dataclasses.replace(value, **fields)
     if isinstance(value, list):
         return [poisoned(item, text) for item in value]

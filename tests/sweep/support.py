@@ -54,6 +54,6 @@ def commit(folder, files):
 
 def check_cases(job, task):
     run = SharedRow(task, task.cases)
-    while batch := run.deal():
+    while batch := run.next_batch():
         check_batch(run, job, batch)
     return run.row

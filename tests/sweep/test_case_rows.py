@@ -12,7 +12,7 @@ from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.report.comment import render_report
 from cinn_diff.runner.planning.shards import merge_results, shard_of
-from cinn_diff.runner.planning.tasks import tasks_for
+from cinn_diff.runner.planning.tasks import OpSelection, tasks_for
 
 
 def part(*faults, candidate="prim", aside=0, **counts):
@@ -93,7 +93,7 @@ def test_every_case_is_in_exactly_one_shard(tmp_path, source):
 
     def labels(*which):
         (model,) = shard_of(models, *which)
-        tasks = tasks_for(model, tmp_path, ["lerp", "no_recipe"], which)
+        tasks = tasks_for(model, tmp_path, OpSelection(("lerp", "no_recipe")), which)
         return [plan.label for task in tasks for batch in task.cases.batches for plan in batch]
 
     shares = [labels(number, 3) for number in (1, 2, 3)]

@@ -59,7 +59,10 @@ def test_a_fault_in_many_cases_is_searched_once_and_told_with_a_case_that_runs_a
     (repro,) = job.plan.out.glob("model/fault-*-tanh/repro.py")
     assert subprocess.run([sys.executable, repro], capture_output=True).returncode == 1
     assert (
-        check(file=str(job.plan.out / fault.files[0]), mode="train", **faulty).first_failing_op.op == fault.op
+        check(
+            name="alone", file=str(job.plan.out / fault.files[0]), mode="train", **faulty
+        ).first_failing_op.op
+        == fault.op
     )
 
 
@@ -221,8 +224,4 @@ def test_explore_reruns_the_graphs_that_it_is_given_and_needs_a_limit(tmp_path):
     (row,) = json.loads((tmp_path / "out/results.json").read_text())["models"]
     assert (row["cases"]["passed"], row["cases"]["again"]) == (6, {"graph 9/1/tanh": "pass"})
     done = cinn_diff(*arguments, cwd=tmp_path)
-    assert (done.returncode, "--count" in done.stderr, (tmp_path / "out/results.json").exists()) == (
-        2,
-        True,
-        False,
-    )
+    assert (done.returncode, "--count" in done.stderr) == (2, True)

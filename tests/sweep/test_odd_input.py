@@ -16,7 +16,8 @@ from cinn_diff.runner.planning.file_digests import file_digests
 from cinn_diff.runner.planning.shards import merge_results
 from cinn_diff.runner.planning.tasks import tasks_for
 from cinn_diff.runner.suites.earlier_run import rows_to_keep
-from cinn_diff.runner.suites.run import RunOptions, _set_up_notes
+from cinn_diff.runner.suites.options import RunOptions
+from cinn_diff.runner.suites.run import _set_up_notes
 from tests.engine.support import cinn_diff, command, write_config, write_model
 
 SINE = 'paddle.sin(Tensor([2],"float32"), )'

@@ -13,16 +13,18 @@ from cinn_diff.cases.plans import FusionPlan, SweepPlan
 from cinn_diff.core.faults.accepting import accepted
 from cinn_diff.core.faults.key import key_of
 from cinn_diff.core.faults.known_failures import KnownFault
+from cinn_diff.core.judge.judgement import Judgement
 from cinn_diff.core.results import Results
 from cinn_diff.core.rows.case_row import join_shards
 from cinn_diff.formats.known_failures_file import parse_known_failures
-from cinn_diff.runner.cases.alone import write_case
 from cinn_diff.runner.cases.building import build_cases
 from cinn_diff.runner.planning.case_supply import CaseSupply
 from cinn_diff.runner.processes.worker_pool import open_pool
+from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.runner.stages.job import Job
-from cinn_diff.runner.stages.model_check import capturing
-from tests.engine.support import STAND_INS, write_model
+from cinn_diff.runner.stages.other_inputs import compare_small_inputs
+from cinn_diff.runner.stages.validate import validate
+from tests.engine.support import STAND_INS, classified, write_model
 from tests.sweep.support import check_cases
 
 long = pytest.mark.slow(ci=True)
@@ -124,7 +126,9 @@ def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_
         **planted(fault("scale", "tanh"), side="env"),
     }
     row = check_cases(job, task(**keys))
-    assert (row.status, "`tanh 0/*`" in row.message) == ("error", True)
+    assert (row.status, row.checks["eager"], row.first_failing_op.op) == ("mismatch", "failed", "pd_op.tanh")
+    _, entries = accepted([], Results([row]))
+    assert check_cases(job, replace(task(**keys), known_failures=tuple(entries))).verdict == "pass"
     (found,) = check_cases(with_base(), task(**keys)).faults
     assert (found.op, found.on_base, found.wrong_side, found.occurrences) == (
         "pd_op.tanh",
@@ -224,8 +228,10 @@ def test_an_op_that_crashes_on_small_inputs_fails_the_row(job, task, planted, tm
         tmp_path, "return F.layer_norm(x.log1p(), [8])", inputs="[np.ones((3, 8), 'float32').cumsum(1)]"
     )
     keys = planted(fault("raise", "layer_norm", message="no kernel"))
-    with capturing(task(file=model, **keys), job.pool) as (row,):
-        assert row.captured[0].small_inputs.judgement.status == "crash"
+    with classified(job, task(file=model, **keys)) as run:
+        drifting = replace(run.calls[1], judgement=Judgement("pass", drifts=True))
+        small = compare_small_inputs(validate(run.captured)[0], drifting)
+    assert small.judgement.status == "crash"
 
 
 def test_one_error_on_two_ops_is_two_faults_and_accept_excuses_both(job, task, planted, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import CannotJudge
 from ..core.results import Mode, ModelResult
 from ..runner.processes.temporary_folders import temporary_folder
-from ..runner.stages.model_check import capture_request
+from ..runner.stages.capture import capture_request
 from ..runner.suites.single_model import check_single, find_python, single_task
 
 

@@ -12,10 +12,10 @@ from ..core.pipelines import PRIM
 from ..formats.atomic_write import write_atomically
 from ..formats.config_file import model_from_keys
 from ..report.plain_lines import diff_line
-from ..runner.cases.op_diff import diff_ops
+from ..runner.cases.code_diff import diff_ops
 from ..runner.planning.tasks import cases_task
 from ..runner.processes.stopping import stop_on_signals
-from ..runner.suites.run import RunOptions
+from ..runner.suites.options import DEFAULT_OUT
 from ..runner.suites.single_model import find_python
 from .progress import show_progress
 
@@ -31,7 +31,7 @@ from .progress import show_progress
 @click.option("--passes", metavar="A,B", multiple=True, help="The PIR passes of the `passes` pipeline.")
 @click.option("--mode", metavar="eval|train", help="Default: train, where the pipeline can.")
 @click.option("--ops", metavar="A,B", multiple=True, help="Default: every op of the sweep.")
-@click.option("--out", type=click.Path(path_type=Path), default=RunOptions.out, show_default=True)
+@click.option("--out", type=click.Path(path_type=Path), default=DEFAULT_OUT, show_default=True)
 def diff(
     base_python: str,
     python: str | None,
@@ -48,7 +48,7 @@ def diff(
     model = model_from_keys(keys | {"ops": list(ops or RECIPES)}, "diff")
     pythons = find_python(python, "--python"), find_python(base_python, "--base-python")
     with stop_on_signals(), show_progress([]) as progress:
-        diffs = diff_ops(cases_task(model, Path.cwd()), model.swept_ops(None), pythons, progress.diffing)
+        diffs, _ = diff_ops(cases_task(model, Path.cwd()), model.swept_ops(None), pythons, progress.diffing)
     write_atomically(out / FILE, diff_text(diffs))
     summary = summary_of(diffs)
     for op in summary.ops:

@@ -29,7 +29,8 @@ from ..report.comment import ReportContext
 from ..report.outline import changes
 from ..report.rendering import load_overrides
 from ..report.safe_text import one_line, printable
-from ..runner.suites.run import RunOptions, run_suite
+from ..runner.suites.options import RunOptions
+from ..runner.suites.run import run_suite
 from .progress import show_progress
 from .run import read_run_options, run_options
 from .steps import CONFIG_VARIABLE
@@ -63,12 +64,12 @@ def gate(measured: bool, **given: Any) -> None:
         api, (run_id, newest) = actions.connect(), actions.run_key()
         attempt = retrying(lambda: last_measuring_attempt(api, run_id, newest))
         judged, templates = retrying(
-            lambda: _judge_measured(api, options.config.as_posix(), (run_id, attempt))
+            lambda: _judge_measured(api, given["config"].as_posix(), (run_id, attempt))
         )
         repository = actions.variable("GITHUB_REPOSITORY")
         context = replace(context, run_id=run_id, repository=repository, artifact=report_artifact(attempt))
     else:
-        judged, templates = _measure(options)
+        judged, templates = _measure(options, given["config"])
 
     report = judged_report(judged, context, templates, SUMMARY_BYTES)
     write_atomically(options.out / "report.md", report)
@@ -94,18 +95,20 @@ def _judge_measured(api: Api, config_path: str, attempt: Attempt) -> tuple[Commi
         return CommitVerdict(problem="The run ended without usable results.", detail=str(problem)), {}
 
 
-def _measure(options: RunOptions) -> tuple[CommitVerdict, dict[str, str]]:
-    # A config that cannot be read is left for `run_suite` to report, which also clears out older results.
+def _measure(options: RunOptions, path: Path) -> tuple[CommitVerdict, dict[str, str]]:
+    # A config that cannot be read is left for `run_suite` to report.
     templates: dict[str, str] = {}
     with suppress(CannotJudge):
-        config, folder = load_config(options.config), options.config.parent
-        if config.release.config:
-            options = replace(options, config=folder / config.release.config)
+        config = load_config(path)
         if config.templates:
-            templates = load_overrides(folder / config.templates)
+            templates = load_overrides(path.parent / config.templates)
+        if config.release.config:
+            path = path.parent / config.release.config
     try:
-        results = run_suite(replace(options, base_for_all=options.base_python is not None), show_progress)
-        suite = load_config(options.config)
+        results = run_suite(
+            replace(options, config=path, base_for_all=options.base_python is not None), show_progress
+        )
+        suite = load_config(path)
     except CannotJudge as problem:
         return CommitVerdict(problem="The release suite could not run.", detail=str(problem)), {}
     # Whoever names an interpreter vouches for it. One that was merely lying around must be this commit's.

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from ..changes.git import Change
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.config_file import load_config
@@ -14,13 +16,11 @@ from ..github.events import actions
 from ..github.measure.install import fresh_paddle, only_wheel, runner_python
 from ..github.measure.planning import Install, Plan, read_plan
 from ..runner.processes.temporary_folders import temporary_folder
-from ..runner.suites.explore import ExploreOptions, explore
-from ..runner.suites.run import RunOptions, run_suite
+from ..runner.suites.explore import Exploration, exploring_under
+from ..runner.suites.options import RunOptions
+from ..runner.suites.run import run_suite
 from .progress import show_progress
 from .steps import out_option, plan_option, wheels_option
-
-# The top-level keys of the suite that its generated graphs run under too.
-SHARED_WITH_EXPLORE = ("device", "deny_ops", "tolerance", "timeout", "env", "baseline_env", "candidate_env")
 
 
 @click.command()
@@ -41,55 +41,35 @@ def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path
                 f"--shard {shard}: the plan has {plan.shards} shard(s). Write K from 1 to that."
             )
         python = _python_under_test(plan.paddle, wheels, scratch)
-        if exploring:
-            results = explore(_explore_options(plan, python, out), show_progress)
-        else:
-            results = run_suite(_run_options(plan, shard, python, out, scratch), show_progress)
+        options = RunOptions(
+            Path(plan.config), out, python=python, jobs=plan.jobs, origin=plan.origin.as_dict()
+        )
+        options = _exploring(options, plan) if exploring else _for_shard(options, plan, shard, scratch)
+        results = run_suite(options, show_progress)
     # A shard may have no model; `merge` judges the whole.
     # A release's numbers are for its gate to judge, and "Re-run failed jobs" must not retry them.
     is_done = not results.measured or (plan.release and results.verdict == "fail")
     sys.exit(0 if is_done else EXIT_STATUS[results.verdict])
 
 
-def _run_options(plan: Plan, shard: int, python: str, out: Path, scratch: Path) -> RunOptions:
+def _for_shard(options: RunOptions, plan: Plan, shard: int, scratch: Path) -> RunOptions:
     base_python = _base_python(plan, scratch)
-    return RunOptions(
-        config=Path(plan.config),
-        out=out,
-        models=plan.overrides.models,
-        python=python,
+    return replace(
+        options,
+        overrides=plan.overrides,
         base_python=base_python,
         base_for_all=plan.release and base_python is not None,
         shard=(shard, plan.shards),
-        jobs=plan.jobs,
-        rtol=plan.overrides.rtol,
-        atol=plan.overrides.atol,
-        deny_ops=plan.overrides.deny_ops,
-        origin=plan.origin.as_dict(),
         notes=plan.notes,
-        changed_ops=plan.changed_ops,
-        areas=plan.areas,
-        places=plan.places,
+        change=None if plan.changed_ops is None else Change([*plan.changed_ops], [*plan.areas], plan.places),
     )
 
 
-def _explore_options(plan: Plan, python: str, out: Path) -> ExploreOptions:
-    if plan.exploration is None:
+def _exploring(options: RunOptions, plan: Plan) -> RunOptions:
+    if not (night := plan.exploration):
         raise CannotJudge("This plan has nothing to explore. Run this step only if `plan` says `explore`.")
-    suite = load_config(Path(plan.config))
-    return ExploreOptions(
-        candidate=suite.candidate,
-        baseline=suite.baseline,
-        passes=tuple(suite.passes),
-        seed=plan.exploration.seed,
-        minutes=plan.exploration.minutes,
-        again=plan.exploration.again,
-        out=out,
-        python=python,
-        jobs=plan.jobs,
-        origin=plan.origin.as_dict(),
-        settings={key: getattr(suite, key) for key in SHARED_WITH_EXPLORE if key in suite.model_fields_set},
-    )
+    config = exploring_under(load_config(Path(plan.config)), night.seed)
+    return replace(options, config=config, exploration=Exploration(minutes=night.minutes, again=night.again))
 
 
 def _python_under_test(paddle: Install, wheels: Path, scratch: Path) -> str:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..core.results import ModelResult
-from ..core.rows.case_row import told_once
+from ..core.rows.case_row import dedup_key
 from ..report.outline import case_words
 from ..report.safe_text import one_line
 from ..runner.planning.tasks import Task
@@ -69,7 +69,7 @@ class RunProgress:
         """Each fault as it is found, and the counts now and then."""
         name = one_line(row.name)
         for fault in row.faults:
-            if (key := (name, told_once(fault))) not in self._shown:
+            if (key := (name, dedup_key(fault))) not in self._shown:
                 self._shown.add(key)
                 what = (
                     f"{fault.op or 'an op'} ({fault.phase or 'not located'}, {fault.symptom or 'unstable'})"

@@ -11,10 +11,11 @@ import click
 
 from ..changes.git import change_since
 from ..core.errors import CannotJudge
+from ..core.overrides import Overrides
 from ..core.results import EXIT_STATUS
-from ..runner.artifacts.output_folder import claim_output, keep_full_results
 from ..runner.planning.shards import parse_shard
-from ..runner.suites.run import RunOptions, run_suite
+from ..runner.suites.options import DEFAULT_CONFIG, DEFAULT_OUT, RunOptions
+from ..runner.suites.run import run_suite
 from .progress import show_progress
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -23,10 +24,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 def run_options(command: Command) -> Command:
     path, bound = click.Path(path_type=Path), click.FloatRange(min=0)
     options = [
-        click.option("--config", type=path, default=RunOptions.config, show_default=True),
-        click.option(
-            "--out", type=path, default=RunOptions.out, show_default=True, help="The output folder."
-        ),
+        click.option("--config", type=path, default=DEFAULT_CONFIG, show_default=True),
+        click.option("--out", type=path, default=DEFAULT_OUT, show_default=True, help="The output folder."),
         click.option(
             "--models",
             metavar="A,B",
@@ -69,32 +68,24 @@ def run(failed: bool, resume: bool, **options: Any) -> None:
 
 
 def read_run_options(
-    out: Path,
+    config: Path,
     models: tuple[str, ...],
-    shard: str | None,
+    rtol: float | None,
+    atol: float | None,
     deny_ops: tuple[str, ...],
+    shard: str | None,
     origin: tuple[str, ...],
     since: str | None,
     **others: Any,
 ) -> RunOptions:
-    """Takes the values of `run_options` as they were typed."""
-    is_partial = models or shard or any(deny_ops) or others["rtol"] is not None or others["atol"] is not None
-    with claim_output(out.resolve(), keep=True):
-        kept = keep_full_results(out) if is_partial and not others.get("again") else None
-    # A mistake here must not leave an earlier run's results to stand for this one.
-    with claim_output(out.resolve(), keep=bool(others.get("again"))):
-        if malformed := [pair for pair in origin if "=" not in pair]:
-            raise CannotJudge(f"--origin {malformed[0]}: write it as KEY=VALUE.")
-        change = None if since is None else change_since(since, others["config"].absolute().parent)
-        return RunOptions(
-            out=out,
-            models=models,
-            shard=parse_shard(shard) if shard else None,
-            deny_ops=tuple(filter(None, deny_ops)),
-            origin={key: value for key, _, value in (pair.partition("=") for pair in origin)},
-            changed_ops=tuple(change.ops) if change else None,
-            areas=tuple(change.areas) if change else (),
-            places=change.places if change else {},
-            notes=(kept,) if kept else (),
-            **others,
-        )
+    """Take the values of `run_options` as they were typed."""
+    if malformed := [pair for pair in origin if "=" not in pair]:
+        raise CannotJudge(f"--origin {malformed[0]}: write it as KEY=VALUE.")
+    return RunOptions(
+        config,
+        overrides=Overrides(models, rtol, atol, tuple(filter(None, deny_ops))),
+        shard=parse_shard(shard) if shard else None,
+        origin={key: value for key, _, value in (pair.partition("=") for pair in origin)},
+        change=None if since is None else change_since(since, config.absolute().parent),
+        **others,
+    )

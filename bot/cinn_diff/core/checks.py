@@ -1,27 +1,35 @@
-"""A row's ledger: each check ends in one of four outcomes, and no check is dropped."""
+"""A row's ledger: each check ends in one of four outcomes, and `decide` folds them into the status."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-from .results import Outcome
+from .judge.runs import Failure
+from .results import Outcome, Status
 
 CheckName = Literal[
     "capture",
     "eager",
-    "compiled",
     "results",
-    "hidden_floats",
     "windows",
+    "hidden_floats",
     "second_inputs",
     "small_inputs",
     "branches",
+    "compiled",
     "speed",
+    "cases",
 ]
+# Every row of a model needs an outcome for each of these.
+MODEL_CHECKS: tuple[CheckName, ...] = tuple(name for name in get_args(CheckName) if name != "cases")
 
 # The only reasons for which a check that was not made lets a row pass. docs/verdict.md explains each.
 Exemption = Literal["switched_off", "nothing_to_check", "no_eager_model", "no_right_value", "invalid_input"]
+
+# When one check was made several times, the last of these that occurs is its outcome.
+OUTCOMES: tuple[Outcome, ...] = ("not_applicable", "passed", "unresolved", "failed")
 
 
 @dataclass(frozen=True)
@@ -30,15 +38,59 @@ class Check:
     outcome: Outcome
     # The exemption of a check that is not applicable. Otherwise a sentence that names the cause and the fix.
     reason: str | None = None
+    # The row's status if this check decides. A failed speed gate has none, since the numbers agree.
+    status: Status | None = None
+    # The check failed, and all of its faults are known failures or allowed as pre-existing.
+    expected: bool = False
+    failure: Failure | None = None
+    # It is unresolved because the model or the baseline gives no reference, whatever the candidate does.
+    by_reference: bool = False
 
 
 def passed(name: CheckName) -> Check:
-    return Check(name, "passed")
+    return Check(name, "passed", status="pass")
 
 
-def unresolved(name: CheckName, reason: str) -> Check:
-    return Check(name, "unresolved", reason)
+def unresolved(
+    name: CheckName, reason: str, failure: Failure | None = None, by_reference: bool = True
+) -> Check:
+    return Check(name, "unresolved", reason, "error", failure=failure, by_reference=by_reference)
 
 
 def not_applicable(name: CheckName, exemption: Exemption) -> Check:
     return Check(name, "not_applicable", exemption)
+
+
+def completed(checks: Sequence[Check], required: Collection[CheckName] = MODEL_CHECKS) -> list[Check]:
+    """Return the ledger with each required check that it lacks as unresolved, so that none can be dropped."""
+    made = {check.name for check in checks}
+    missing = (name for name in required if name not in made)
+    return [*checks, *(unresolved(name, f"The check `{name}` was not made.") for name in missing)]
+
+
+def decide(checks: Sequence[Check]) -> Check:
+    """Return the check that gives the row its status: the first of the most severe."""
+    deciding = (check for check in checks if check.status)
+    return max(deciding, key=severity, default=unresolved("results", "No check was made."))
+
+
+def severity(check: Check) -> int:
+    """An expected failure lets a row pass, so it ranks below a check that could not be made."""
+    if check.outcome == "failed":
+        return 2 if check.expected else 4
+    if check.outcome == "unresolved":
+        return 3
+    return 1 if check.status == "noise" else 0
+
+
+def lets_pass(check: Check) -> bool:
+    return check.expected or check.outcome in ("passed", "not_applicable")
+
+
+def outcomes(entries: Iterable[tuple[str, Outcome]]) -> dict[str, Outcome]:
+    """Return a row's `checks` in results.json, from each name and outcome in its ledger."""
+    found: dict[str, Outcome] = {}
+    for name, outcome in entries:
+        found[name] = max(outcome, found.get(name, outcome), key=OUTCOMES.index)
+    order = {name: place for place, name in enumerate(get_args(CheckName))}
+    return dict(sorted(found.items(), key=lambda entry: order.get(entry[0], len(order))))

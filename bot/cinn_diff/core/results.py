@@ -32,7 +32,7 @@ EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
 
 
 def status_of(symptom: str | None) -> Status:
-    """Of a row with such a fault. One that has no symptom comes and goes."""
+    """Return the row status for this symptom. No symptom means a flaky failure."""
     statuses: dict[str | None, Status] = {"crash": "crash", "timeout": "timeout", None: "unstable"}
     return statuses.get(symptom, "mismatch")
 
@@ -59,6 +59,20 @@ class Mismatch:
     passing_tolerance: float | None = None
     # For a wrong shape or dtype: what each side gave.
     detail: str | None = None
+
+
+@dataclass(frozen=True)
+class ErrorSize:
+    """How wrong the tensors of one kind are: the outputs, the gradients or the updated buffers."""
+
+    # How many elements are out of tolerance, and how many of those are NaN or infinite on one side only.
+    wrong: int = 0
+    nans: int = 0
+    # Over the elements that are finite on both sides.
+    max_error: float = 0.0
+    rms_error: float = 0.0
+    # For a wrong shape or dtype: what each side gave.
+    detail: str = ""
 
 
 @dataclass
@@ -166,6 +180,8 @@ class Fault:
     code_diff: list[str] | None = None
     # The places in the change that belong to its op or pass, each as path:line.
     changed_in: list[str] = field(default_factory=list)
+    # By case or place, and then by kind of tensor. `accept` stores these, to notice a fault that grows.
+    sizes: dict[str, dict[str, ErrorSize]] = field(default_factory=dict)
 
     @property
     def paths(self) -> list[str]:
@@ -226,13 +242,6 @@ class Speed:
     old_gates: list[str] = field(default_factory=list)
     fixed_gates: list[str] = field(default_factory=list)
 
-    @property
-    def on_base(self) -> Literal["pass", "fail"] | None:
-        """For gates that are not met: `pass` when the base's Paddle meets one of them."""
-        if self.relative_to_base and set(self.failed_gates).difference(self.old_gates):
-            return "pass"
-        return "fail" if self.old_gates else None
-
 
 # How the reason starts for cases that `skip` names.
 SKIPPED = "skipped: "
@@ -274,6 +283,8 @@ class CaseCounts:
     halted: str | None = None
     # By what their labels share, such as `lerp 0`.
     series: dict[str, Series] = field(default_factory=dict)
+    # How many of `total` only this shard has, since its share of the code diff selected them.
+    selected_here: int = 0
 
     @property
     def unjudged(self) -> int:
@@ -328,6 +339,10 @@ class ModelResult:
     tolerance_used: float | None = None
     # The faults that the base's Paddle has in this row, and this one does not.
     mended: list[Fault] = field(default_factory=list)
+    # The outcome of each check, by its name.
+    checks: dict[str, Outcome] = field(default_factory=dict)
+    # This row's part of the run's `base_diff`.
+    base_diff: BaseDiff | None = None
 
     @property
     def faults(self) -> list[Fault]:
@@ -343,11 +358,16 @@ class ModelResult:
 
     @property
     def verdict(self) -> Verdict:
+        """Another program may have written the row, so its status alone is not taken for a pass."""
         if self.speed and self.speed.failed_gates:
             return "fail"
-        if self.status in CANDIDATE_WRONG:
-            return "pass" if self.known and self.faults else "fail"
-        return "pass" if self.status in WITHIN_TOLERANCE and self.compared_something else "error"
+        is_wrong = self.status in CANDIDATE_WRONG
+        if is_wrong and not (self.known and self.faults):
+            return "fail"
+        if "unresolved" in self.checks.values():
+            return "error"
+        agrees = self.status in WITHIN_TOLERANCE and "failed" not in self.checks.values()
+        return "pass" if is_wrong or (agrees and self.compared_something) else "error"
 
 
 @dataclass
@@ -378,6 +398,8 @@ class RuleCoverage:
 class ChangedOp:
     op: str
     covered: bool
+    # False when only the code diff found the op, and the change's text does not name it.
+    named: bool = True
 
 
 @dataclass

@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from .checks import Check, not_applicable, passed, unresolved
 from .results import Ratio, Speed
 
 # The chance that the true ratio lies beyond one given end of the interval.
@@ -50,6 +51,29 @@ class SpeedGates:
             fixed_gates=[gate[0] for gate in before if gate not in failed],
             unchecked_gates=self._unchecked(speed, has_base),
         )
+
+    def check_of(self, speed: Speed, base_should_run: bool) -> Check:
+        """`speed` has these gates applied. `base_should_run` if the base's Paddle had trouble of its own."""
+        if speed.failed_gates:
+            return Check("speed", "failed", speed.failed_gates[0])
+        if not self.any:
+            return not_applicable("speed", "switched_off")
+        for key, least, ratio, other in self._paces(speed):
+            # Two processes differ by a few percent, so a gate that is missed by no more than that has held.
+            if least <= ratio.high and ratio.low * MATERIAL_SLOWDOWN < least:
+                message = f"{key} is undecided: {_pace(ratio, other)}. Time it on a quieter machine."
+                return unresolved("speed", message)
+        if base_should_run and not speed.relative_to_base and speed.unchecked_gates:
+            return unresolved("speed", speed.unchecked_gates[-1])
+        return passed("speed")
+
+    def notes_on(self, speed: Speed) -> list[str]:
+        allowed = speed.old_gates if self.allow_old_failures else []
+        return [
+            *speed.unchecked_gates,
+            *(f"Allowed, since the base fails it too: {gate}" for gate in allowed),
+            *(f"It now meets {gate}, which the base does not." for gate in speed.fixed_gates),
+        ]
 
     def _failed(self, speed: Speed) -> dict[tuple[str, str], str]:
         """By its key and by what it is held against, a sentence that starts with that key."""

@@ -240,10 +240,10 @@ class Config(Settings, GitHubSettings):
     @property
     def known(self) -> list[KnownFault]:
         names = {model.name for model in self.models}
-        return [entry.fault.among(names) for entry in self._known_entries]
+        return [entry.fault.among(names) for entry in self.known_entries]
 
     @property
-    def _known_entries(self) -> list[KnownFailure]:
+    def known_entries(self) -> list[KnownFailure]:
         return self._known_in_file if isinstance(self.known_failures, str) else self.known_failures
 
     def with_known_failures(self, in_file: list[KnownFailure]) -> Config:
@@ -313,7 +313,7 @@ class Config(Settings, GitHubSettings):
             # With no mode a script trains when it does, so even the default changes what is measured.
             if model.source_kind.chooses_mode and "mode" in model.model_fields_set:
                 stored["mode"] = model.mode
-        if with_excuses and self._known_entries:
-            known = [entry.model_dump(mode="json", exclude_defaults=True) for entry in self._known_entries]
+        if with_excuses and self.known_entries:
+            known = [entry.model_dump(mode="json", exclude_defaults=True) for entry in self.known_entries]
             models.append({"known_failures": known})
         return hashlib.sha256(json.dumps(models, sort_keys=True).encode()).hexdigest()

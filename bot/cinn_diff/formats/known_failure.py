@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import io
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.emitter import RoundTripEmitter
 from ruamel.yaml.scalarstring import LiteralScalarString
 
+from ..core.faults.error_size import Sizes
 from ..core.faults.known_failures import KnownFault
-from ..core.results import Phase, Symptom
+from ..core.results import ErrorSize, Phase, Symptom
 from .section import Section
 from .settings import Positive
 from .sources import Word
@@ -27,6 +28,17 @@ def one_or_many(value: Any) -> Any:
 
 OpName = Annotated[Word, AfterValidator(lambda op: op if "." in op else PREFIX + op)]
 OneOrMany = BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)
+
+
+class AcceptedSize(Section):
+    wrong: NonNegativeInt = 0
+    """How many elements were out of tolerance."""
+    nans: NonNegativeInt = 0
+    """How many were NaN or infinite on one side only."""
+    max_error: NonNegativeFloat = 0
+    rms_error: NonNegativeFloat = 0
+    detail: str = ""
+    """For a wrong shape or dtype: what each side gave."""
 
 
 class KnownFailure(Section):
@@ -58,6 +70,8 @@ class KnownFailure(Section):
     """How many cases each series had. It also holds in those that are drawn beyond them."""
     in_a_pack: bool = False
     """It also holds for any other cases that show it only together, in one program."""
+    sizes: dict[str, dict[Literal["output", "gradient", "updated"], AcceptedSize]] = {}
+    """How wrong each case or place was when it was accepted. A fault that is worse, or elsewhere, is new."""
     example: dict[str, str] = {}
     """For people to read."""
 
@@ -66,6 +80,10 @@ class KnownFailure(Section):
         sets = {"rows": self.rows, "cases": self.cases, "drawn": self.drawn.items()}
         keys: dict[str, Any] = {**dict(self), **{key: frozenset(items) for key, items in sets.items()}}
         keys.update(slice=tuple(self.slice), example=tuple(self.example.items()))
+        keys["sizes"] = {
+            place: {role: ErrorSize(**dict(size)) for role, size in sizes.items()}
+            for place, sizes in self.sizes.items()
+        }
         return KnownFault(**keys)
 
 
@@ -98,8 +116,18 @@ def entry_node(entry: KnownFault) -> CommentedMap:
         "rows": sorted(entry.rows),
         "cases": sorted(entry.cases),
         "drawn": dict(sorted(entry.drawn)),
+        "sizes": {place: _sizes_node(entry.sizes[place]) for place in sorted(entry.sizes)},
     }
     return CommentedMap((key, value) for key, value in (written | keys | written | scope).items() if value)
+
+
+def _sizes_node(sizes: Sizes) -> CommentedMap:
+    node = CommentedMap(
+        (role, {key: figure for key, figure in asdict(size).items() if figure})
+        for role, size in sizes.items()
+    )
+    node.fa.set_flow_style()
+    return node
 
 
 def yaml_text(node: Any) -> str:

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ..core.faults.classify import (
+    Category,
+    OnBase,
+    classify_fault,
+    classify_gates,
+    classify_row,
+    fault_on_base,
+)
 from ..core.faults.key import key_of
 from ..core.faults.triage import probable_cause, rank
 from ..core.results import (
@@ -92,7 +99,8 @@ class Finding:
 
     outcome: RowCategory
     fault: Fault | None
-    on_base: Literal["pass", "fail"] | None
+    on_base: OnBase
+    category: Category | None = None
     rows: list[ModelResult] = field(default_factory=list)
     # Those after it that probably have the same cause, and for each of those, this one.
     alike: list[Finding] = field(default_factory=list)
@@ -101,7 +109,7 @@ class Finding:
     @property
     def part(self) -> str:
         """Where a report tells it: its outcome, or `old` for a fault that the base has too."""
-        return "old" if self.fault and self.on_base == "fail" else self.outcome
+        return "old" if self.category == "pre-existing" else self.outcome
 
     @property
     def row(self) -> ModelResult:
@@ -140,10 +148,10 @@ def only_listed(found: Sequence[Finding]) -> list[Finding]:
 def _findings_in(row: ModelResult) -> Iterator[Finding]:
     explained = outcome(row) in ("passed", "known", "skipped") or fails_only_on_speed(row)
     for fault in row.faults:
-        on_base = fault.on_base or (row.on_base if fault is row.first_failing_op else None)
-        known = row.known or fault.known_reason is not None
-        explained |= not known and row.status in CANDIDATE_WRONG
-        yield Finding("known" if known else "failed", fault, on_base)
+        is_expected = row.known or fault.known_reason is not None
+        explained |= not is_expected and row.status in CANDIDATE_WRONG
+        outcome_here: RowCategory = "known" if is_expected else "failed"
+        yield Finding(outcome_here, fault, fault_on_base(row, fault), classify_fault(row, fault))
     if not explained:
         yield Finding(outcome(row), None, row.on_base)
 
@@ -185,30 +193,36 @@ class Changes:
 
 def changes(results: Results) -> Changes:
     found = Changes()
-    judged = WITHIN_TOLERANCE | CANDIDATE_WRONG
     for row in results.measured:
-        speed = row.speed or Speed()
-        if row.status in CANDIDATE_WRONG and row.base_status in judged:
-            is_old = row.base_status in CANDIDATE_WRONG and all(it.on_base != "pass" for it in row.faults)
-            (found.old if is_old and speed.on_base != "pass" else found.new).append(row)
-        elif speed.on_base:
-            (found.old if speed.on_base == "fail" else found.new).append(row)
-        elif row.status not in judged or row.base_status not in judged or speed.failed_gates:
+        category = classify_row(row)
+        if not _was_compared_with_base(row):
             found.uncompared.append(row)
-        elif row.base_status in CANDIDATE_WRONG or speed.fixed_gates:
-            found.fixed.append(row)
+        elif category:
+            # A known failure that the base does not have has come since, as a new one has.
+            {"pre-existing": found.old, "fixed": found.fixed}.get(category, found.new).append(row)
     return found
 
 
+def _was_compared_with_base(row: ModelResult) -> bool:
+    speed = row.speed or Speed()
+    judged = WITHIN_TOLERANCE | CANDIDATE_WRONG
+    if row.status not in CANDIDATE_WRONG and any(classify_gates(speed).values()):
+        return bool(speed.relative_to_base or speed.old_gates)
+    if row.status in CANDIDATE_WRONG and row.base_status in CANDIDATE_WRONG:
+        # That both fail does not show that they fail alike.
+        return bool(row.on_base or any(fault.on_base for fault in row.faults))
+    return row.status in judged and row.base_status in judged
+
+
 def _new_and_old(faults: Sequence[Finding]) -> str:
-    """Nothing where no fault was compared with the base."""
-    marks = Counter(finding.on_base for finding in faults if finding.part != "known")
-    unmarked = f", {marks[None]:,} not compared with the base" if marks[None] else ""
-    return (
-        f"{count(marks['pass'], 'new fault')}, {marks['fail']:,} old{unmarked}; "
-        if marks.keys() - {None}
-        else ""
-    )
+    """Return nothing where no fault was compared with the base."""
+    new = [finding for finding in faults if finding.category == "new"]
+    old = sum(finding.category == "pre-existing" for finding in faults)
+    unknown = sum(finding.on_base is None for finding in new)
+    if not old and unknown == len(new):
+        return ""
+    uncompared = f", {unknown:,} not compared with the base" if unknown else ""
+    return f"{count(len(new) - unknown, 'new fault')}, {old:,} old{uncompared}; "
 
 
 def headline(results: Results) -> str:
@@ -231,7 +245,7 @@ def headline(results: Results) -> str:
         return f"{'all ' if len(rows) > 1 else ''}{whole} {verb}{what}"
 
     faults = [finding for finding in findings(results) if finding.fault]
-    old = sum(finding.part == "old" for finding in faults)
+    old = sum(finding.category == "pre-existing" for finding in faults)
     if failed:
         kinds = {result(row) for row in failed}
         line = share(failed, kinds.pop() if len(kinds) == 1 else None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ..core.faults.classify import OnBase, classify_gates, fault_on_base
 from ..core.results import BaseDiff, Fault, Mismatch, ModelResult, Speed
 from .numbers import count, op_name
 from .outline import case_words
@@ -24,28 +25,29 @@ def describe(row: ModelResult) -> list[str]:
             for e in row.cases.set_aside[:REASONS_SHOWN]
         ]
     for fault in row.faults:
-        lines += _fault_lines(fault)
+        lines += _fault_lines(fault, fault_on_base(row, fault))
     if row.mismatch and not any(fault.mismatch for fault in row.faults):
         lines.append(_mismatch_line(row.mismatch))
     lines += [ON_BASE[row.on_base]] if row.on_base and not row.faults else []
-    lines += [f"mended: {fault.op} ({fault.phase}, {fault.symptom})" for fault in row.mended]
+    lines += [f"fixed: {fault.op} ({fault.phase}, {fault.symptom})" for fault in row.mended]
     speed = row.speed or Speed()
-    for gate in dict.fromkeys([*speed.failed_gates, *speed.old_gates]):
-        mark = "fail" if gate in speed.old_gates else "pass" if speed.relative_to_base else None
-        lines.append(f"{gate} ({ON_BASE[mark]})" if mark else gate)
-    lines += [f"mended: {gate}" for gate in speed.fixed_gates]
+    for gate, category in classify_gates(speed).items():
+        mark = "fail" if category == "pre-existing" else "pass" if speed.relative_to_base else None
+        lines.append(
+            f"fixed: {gate}" if category == "fixed" else f"{gate} ({ON_BASE[mark]})" if mark else gate
+        )
     lines += [f"known failure no longer seen: {entry}" for entry in row.fixed_known_failures]
     return [one_line(line, MAX_PROSE) for line in lines]
 
 
-def _fault_lines(fault: Fault) -> list[str]:
+def _fault_lines(fault: Fault, on_base: OnBase) -> list[str]:
     place = [
         fault.op or "an op that was not identified",
         f"({fault.phase})" if fault.phase else None,
         f"in {fault.layer}" if fault.layer else None,
         f"at {fault.source}" if fault.source else None,
         f"on rank {fault.rank}" if fault.rank is not None else None,
-        f"({ON_BASE[fault.on_base]})" if fault.on_base else None,
+        f"({ON_BASE[on_base]})" if on_base else None,
     ]
     details = {
         "slice" if fault.minimal else "smallest failing slice so far": ", ".join(fault.slice),

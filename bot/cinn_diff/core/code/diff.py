@@ -101,6 +101,10 @@ class ProgramDiff:
         return self._changed("results")
 
     @property
+    def is_unchanged(self) -> bool:
+        return self.code_changed is False and self.results_changed is False
+
+    @property
     def lines(self) -> list[str]:
         return unified_diff(self.base[0].code, self.head[0].code)
 

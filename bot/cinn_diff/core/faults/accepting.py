@@ -12,8 +12,9 @@ from dataclasses import replace
 from ..code.printing import code_lines
 from ..judge.runs import PROCESS_ENDED
 from ..results import SKIPPED, Fault, ModelResult, Results
+from .error_size import is_within, largest_by_place
 from .key import greatest
-from .known_failures import KnownFault, entry_for, place_in_series
+from .known_failures import KnownFault, entry_for, place_in_row, place_in_series
 
 MOST_LINES = 16
 LONGEST_ERROR = 200
@@ -113,15 +114,15 @@ def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFaul
     if entry.cases:
         left = _with_cases_left(entry, rows if len(rows) >= len(scope.rows) else [], seen)
     elif entry.rows:
-        mended = {row.name for row in rows if _is_settled(row, results)} - {row.name for row, _ in seen}
-        left = replace(entry, rows=entry.rows - mended) if entry.rows - mended else None
+        fixed = {row.name for row in rows if _is_settled(row, results)} - {row.name for row, _ in seen}
+        left = replace(entry, rows=entry.rows - fixed) if entry.rows - fixed else None
     else:
         # A run that chose its models without a config, as `explore` does, is not the suite.
         is_suite = not results.partial and (results.config_digest or not results.selected)
         is_gone = is_suite and rows and not seen and all(_is_settled(row, results) for row in rows)
         return None if is_gone else entry
     excused = [_entry(row, fault, results) for row, fault in seen if fault.known_reason == entry.reason]
-    return _completed(left, excused) if left and excused else left
+    return _tightened(_completed(left, excused), excused) if left else None
 
 
 def _with_cases_left(
@@ -140,12 +141,36 @@ def _with_cases_left(
 
 def _completed(entry: KnownFault, excused: Sequence[KnownFault]) -> KnownFault:
     """An entry that an earlier `accept` wrote is brought up to date. One written by hand stays so."""
-    if entry.example or not (entry.rows and entry.phase and entry.symptom and (entry.cases or entry.places)):
+    if entry.example or not (excused and _is_from_accept(entry)):
         return entry
     new = _joined(*excused)
     message, signal = (None, new.signal) if entry.message == PROCESS_ENDED else (entry.message, None)
     more = {key: getattr(new, key) for key in ("max_error", "candidate", "drawn", "example")}
     return replace(entry, message=message, signal=signal, **more)
+
+
+def _tightened(entry: KnownFault, excused: Sequence[KnownFault]) -> KnownFault:
+    """Give the entry the sizes that this run measured, and drop those of places outside its scope."""
+    if not (entry.sizes or _is_from_accept(entry)):
+        return entry
+    measured = largest_by_place(each.sizes for each in excused)
+    unmeasured_rows = entry.rows.difference(row for each in excused for row in each.rows)
+
+    def still_holds(place: str) -> bool:
+        if entry.cases:
+            return place in entry.cases
+        return place in measured or any(place.startswith(place_in_row(row, "")) for row in unmeasured_rows)
+
+    sizes = {place: old for place, old in entry.sizes.items() if still_holds(place)}
+    # A figure is replaced only when the fault has shrunk, so that rounding does not change the file.
+    shrunk = (
+        place for place in measured if place not in sizes or not is_within(sizes[place], measured[place])
+    )
+    return replace(entry, sizes=sizes | {place: measured[place] for place in shrunk})
+
+
+def _is_from_accept(entry: KnownFault) -> bool:
+    return bool(entry.rows and entry.phase and entry.symptom and (entry.cases or entry.places))
 
 
 def _is_settled(row: ModelResult, results: Results) -> bool:
@@ -170,6 +195,7 @@ def _kind(entry: KnownFault) -> KnownFault:
         unstable=False,
         in_a_pack=False,
         drawn=frozenset(),
+        sizes={},
         example=(),
         signal=entry.signal and "any",
     )
@@ -186,4 +212,5 @@ def _joined(*alike: KnownFault) -> KnownFault:
         rows=frozenset(row for entry in alike for row in entry.rows),
         cases=frozenset(case for entry in alike for case in entry.cases),
         drawn=frozenset(drawn.items()),
+        sizes=largest_by_place(entry.sizes for entry in alike),
     )

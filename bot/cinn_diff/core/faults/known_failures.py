@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from ..judge.runs import PROCESS_ENDED
 from ..names import words_of
 from ..results import Fault
+from .error_size import Sizes, is_within
 from .key import key_of
 
-# An error that is this many times the accepted one is another fault.
-MOST_GROWTH = 10
+# An error that is this many times an entry's `max_error` is another fault.
+MAX_ERROR_GROWTH = 10
 NUMBERED = re.compile(r"(.+ \d+)/(\d+)(/\w+)?")
 
 
@@ -26,6 +27,11 @@ def place_in_series(label: str) -> tuple[str | None, int]:
     """`lerp 0/17` is case 17 of the series `lerp 0`. A traced call is in none."""
     found = NUMBERED.fullmatch(label)
     return (found[1] + (found[3] or ""), int(found[2])) if found else (None, 0)
+
+
+def place_in_row(row: str, place: str) -> str:
+    """Name a place of a model as `sizes` lists it. One entry may hold in several rows."""
+    return f"{row}: {place}"
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class KnownFault:
     drawn: frozenset[tuple[str, int]] = frozenset()
     # It took several cases in one program. Which cases meet there is chance, so it holds for any that do.
     in_a_pack: bool = False
+    # How wrong each case or place was when it was accepted.
+    sizes: Mapping[str, Sizes] = field(default_factory=dict, hash=False)
     # For people to read.
     example: tuple[tuple[str, str], ...] = ()
 
@@ -96,8 +104,22 @@ class KnownFault:
     def allows(self, fault: Fault) -> bool:
         """In a row of cases the occurrences count cases, and not places."""
         too_many = self.places and not fault.case_labels and fault.occurrences > self.places
-        too_large = (fault.largest_error or 0) > MOST_GROWTH * (self.max_error or math.inf)
-        return not (too_many or too_large or (fault.unstable and not self.unstable))
+        too_large = (fault.largest_error or 0) > MAX_ERROR_GROWTH * (self.max_error or math.inf)
+        is_as_accepted = all(self._allows_at(place, sizes) for place, sizes in fault.sizes.items())
+        return is_as_accepted and not (too_many or too_large or (fault.unstable and not self.unstable))
+
+    def _allows_at(self, place: str, sizes: Sizes) -> bool:
+        if place not in self.sizes:
+            # The scope says which cases it holds in. In a model, only `sizes` lists the places.
+            return bool(self.cases) or not self.sizes
+        # Results that vary from run to run have no one size.
+        return self.unstable or is_within(sizes, self.sizes[place])
+
+    def everywhere(self) -> KnownFault:
+        """Return the entry without its scope, for programs other than those in which it was accepted."""
+        return replace(
+            self, rows=frozenset(), cases=frozenset(), layer=None, places=None, max_error=None, sizes={}
+        )
 
 
 def first_match(known: Iterable[KnownFault], fault: Fault) -> KnownFault | None:
@@ -115,7 +137,13 @@ def entry_for(fault: Fault, reason: str) -> KnownFault:
     key = key_of(fault)
     assert key.op
     entry = KnownFault(
-        key.op, reason, key.phase, key.symptom, max_error=fault.largest_error, unstable=fault.unstable
+        key.op,
+        reason,
+        key.phase,
+        key.symptom,
+        max_error=fault.largest_error,
+        unstable=fault.unstable,
+        sizes=fault.sizes,
     )
     if key.error != PROCESS_ENDED:
         return replace(entry, message=key.error)

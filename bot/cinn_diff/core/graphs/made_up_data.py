@@ -7,7 +7,7 @@ Nothing is known of what the tensors mean, so each change keeps as much as it ca
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -40,21 +40,34 @@ def moved_weight(array: Array, seed: int, key: int) -> Array | None:
     return _constant_moved(array, np.random.default_rng([seed, 2, key]))
 
 
-def small_inputs(cutter: Cutter, seed: int) -> tuple[list[int], dict[int, Array]]:
-    """One of each kind of op that has an epsilon, with an input so small that a wrong epsilon shows."""
-    graph, random = cutter.graph, np.random.default_rng([seed, 3])
+def scaled_down(array: Array) -> Array | None:
+    """Return the nearest other input, for a model that takes no blend. Whole numbers have none."""
+    numbers = widen(array)
+    if not is_float(array) or (numbers == np.rint(numbers)).all():
+        return None
+    return narrow(numbers * 0.9, dtype_name(array))
+
+
+def small_inputs(
+    cutter: Cutter, seed: int, read: Callable[[int], Array | None]
+) -> tuple[list[int], dict[int, Array]]:
+    """Return one of each kind of op that has an epsilon, with an input so small that a wrong epsilon shows.
+
+    `read` gives a value of the graph, whose shape may be known only when it runs.
+    """
+    graph = cutter.graph
+    random = np.random.default_rng([seed, 3])
     kinds = {}
     for node in reversed(cutter.nodes):
         op = graph.ops[node]
-        fed = graph.values[op.inputs[0]] if op.epsilon_size else None
-        if fed and fed.dtype in ("float32", "float64") and -1 not in fed.shape:
+        if op.epsilon_size and graph.values[op.inputs[0]].dtype in ("float32", "float64"):
             kinds[op.fingerprint] = node
     inputs = {}
     for op in (graph.ops[node] for node in kinds.values()):
         fed = graph.values[op.inputs[0]]
-        inputs[op.inputs[0]] = narrow(
-            random.uniform(0, 3 * (op.epsilon_size or 0), fed.shape), str(fed.dtype)
-        )
+        real = read(op.inputs[0]) if -1 in fed.shape else None
+        shape = [abs(size) for size in fed.shape] if real is None else real.shape
+        inputs[op.inputs[0]] = narrow(random.uniform(0, 3 * (op.epsilon_size or 0), shape), str(fed.dtype))
     return sorted(kinds.values()), inputs
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..arrays import Array, all_finite, has_number, has_signal, is_float
 from ..graphs.cut import Reading
@@ -21,7 +22,7 @@ LOST_IN_NOISE = (
     "Give it tamer inputs or weights."
 )
 NO_GRADIENT = (
-    "Nothing could be compared in the backward pass: every gradient is NaN, zero or lost in noise. "
+    "Nothing could be compared in the backward pass: every gradient is NaN or lost in noise. "
     "Give the model other inputs or weights, or use mode: eval."
 )
 
@@ -62,7 +63,8 @@ def evidence_in(
         if not array.size or (role == "updated" and has_outputs):
             continue
         if role == "gradient":
-            found.gradients[name] = signal
+            # Zero is the right gradient of ops such as floor. The windows check the ops behind such an op.
+            found.gradients[name] = name not in found.uncompared
         elif is_float(array):
             found.floats[name] = signal
         else:
@@ -71,26 +73,26 @@ def evidence_in(
 
 
 def no_longer_finite(first_set: Mapping[str, Array], second_set: Mapping[str, Array]) -> list[str]:
-    """The baseline's tensors which show that the made-up data is outside what the program takes."""
+    """Name the baseline's tensors which show that the second input set is outside what the program takes."""
     shared = (name for name in second_set if name in first_set)
     return [name for name in shared if not all_finite(second_set[name]) and all_finite(first_set[name])]
 
 
-def lack_of_evidence(held: Sequence[Evidence], needs_gradient: bool) -> str | None:
-    """Why agreement on these calls proves nothing, if it does not."""
+def lack_of_evidence(held: Sequence[Evidence]) -> str | None:
+    """Say why agreement on these calls proves nothing, if it does not."""
     floats = [signal for found in held for signal in found.floats.values()]
     gradients = [signal for found in held for signal in found.gradients.values()]
     if not any(floats or [bool(found.integers) for found in held]):
         return LOST_IN_NOISE if any(found.lost_in_noise for found in held) else NOTHING_COMPARED
-    return NO_GRADIENT if needs_gradient and gradients and not any(gradients) else None
+    return NO_GRADIENT if gradients and not any(gradients) else None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Judgement:
-    """Agreement alone is no pass: a row also needs evidence, on one set of data or the other."""
+    """Agreement alone is no pass: a row also needs evidence, on one input set or the other."""
 
     status: Status
-    comparisons: list[Comparison] = field(default_factory=list)
+    comparisons: Sequence[Comparison] = ()
     engagement: Engagement = field(default_factory=Engagement)
     noise: NoiseEvidence | None = None
     message: str | None = None
@@ -99,7 +101,7 @@ class Judgement:
     suspects: Sequence[int] = ()
     probe: Probe | None = None
     evidence: Evidence = field(default_factory=Evidence)
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
     # How the replay differs from the original, which stands in the baseline's place.
     against_original: Mismatch | None = None
     # It passes, but an output is further off than rounding usually takes it.
@@ -108,6 +110,8 @@ class Judgement:
     by_reference: bool = False
     # For a mismatch: equal for two Paddles that give the same bits on both sides.
     digest: str | None = None
+    # The further checks that this graph needed, each with its own status.
+    further: Sequence[tuple[Literal["windows", "hidden_floats"], Status]] = ()
 
 
 def error(what: str, failure: Failure, by_reference: bool = False) -> Judgement:

@@ -19,7 +19,7 @@ from .compare import Comparison, tolerance_used
 from .judgement import Evidence, Original, evidence_in, lack_of_evidence, no_longer_finite
 from .probe import Prober
 from .runs import Engagement, Failure, Run
-from .verdict import compare_original, drifts, is_suspicious
+from .verdict import compare_original, drifts, gradients_vanish, is_suspicious
 
 
 @dataclass
@@ -32,6 +32,8 @@ class Part:
     evidence: list[Evidence] = field(default_factory=list)
     # The verdict would go on to further checks.
     in_doubt: bool = False
+    # The floats behind its discrete ops were compared too.
+    hides_floats: bool = False
     # For each run in which it differs: weighs that against its noise, while the pack's capture lasts.
     differences: list[Callable[[], Agreement]] = field(default_factory=list)
 
@@ -41,7 +43,7 @@ class Part:
 
     @property
     def is_proven(self) -> bool:
-        return not (self.in_doubt or self.error or lack_of_evidence(self.evidence, needs_gradient=False))
+        return not (self.in_doubt or self.error or lack_of_evidence(self.evidence))
 
     @property
     def error(self) -> float:
@@ -65,6 +67,8 @@ def check_pack(sets: Sequence[tuple[Prober, Original]], outputs: Sequence[Sequen
     whole, found = cutter.whole(), PackCheck([part_of(cutter, values) for values in outputs])
     hiding = hiding_nodes(cutter, cutter.nodes, whole.outputs)
     exposed = [node for part in found.parts if part.nodes & hiding for node in part.nodes - hiding]
+    for part in found.parts:
+        part.hides_floats = bool(part.nodes & hiding)
     first_set: dict[Piece, Run] = {}
     for prober, original in sets:
         for piece in (whole, cutter.cut(exposed)) if exposed else (whole,):
@@ -101,8 +105,10 @@ def _compare(
         own = {name: read for name, read in reads.items() if read.value in part.values}
         comparisons = [found for found in compared if found.tensor in own]
         differs = any(found.mismatch for found in comparisons)
-        if differs and no_longer_finite(_only(first, own).tensors, baseline.tensors):
-            # Alone, the verdict drops this set of data.
+        held = evidence_in(own, baseline.tensors)
+        doubtful = own if differs else held.uncompared
+        if no_longer_finite(_only(first, doubtful).tensors, baseline.tensors):
+            # Alone, the case gets a second input set that keeps the baseline finite.
             part.in_doubt = True
             continue
         part.comparisons += comparisons
@@ -110,12 +116,14 @@ def _compare(
             sides = _only(baseline, own), _only(candidate, own)
             as_a_model = replace(prober.rules, by_element=False)
             part.differences.append(partial(prober.noise_check.compare_runs, piece, *sides, as_a_model))
-        held = evidence_in(own, baseline.tensors)
         part.evidence.append(held if original else Evidence(held.floats))
         outputs = [it for it in comparisons if own[it.tensor].role == "output" and not it.mismatch]
         has_epsilon = any(graph.ops[node].epsilon_size for node in part.nodes)
+        gradients = [name for name, read in own.items() if read.role == "gradient"]
         part.in_doubt |= (
             unowned
+            or any(graph.ops[node].nested for node in part.nodes)
+            or (len(part.nodes) > 1 and gradients_vanish(gradients, baseline))
             or any(found.tensor in own for found in unlike)
             or (len(part.nodes) > 1 and is_suspicious(outputs))
             or (has_epsilon and drifts(outputs, baseline, candidate))

@@ -5,7 +5,7 @@ It is good, bad, or unusable when the piece cannot be judged. The verdict, the s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
@@ -60,7 +60,15 @@ class WindowCheck:
 
 
 class Prober:
-    def __init__(self, runner: PieceRunner, cutter: Cutter, candidate: Pipeline, rules: Rules) -> None:
+    def __init__(
+        self,
+        runner: PieceRunner,
+        cutter: Cutter,
+        candidate: Pipeline,
+        rules: Rules,
+        second_set: Prober | None = None,
+    ) -> None:
+        """`second_set` is the prober of the same graph on the second input set."""
         self.runner = runner
         self.cutter = cutter
         self.candidate = candidate
@@ -71,8 +79,7 @@ class Prober:
         self._seen: dict[tuple[Piece, Pipeline], Probe] = {}
         # What the windows over some nodes showed.
         self.windows: dict[tuple[int, ...], WindowCheck] = {}
-        # Gives the prober of the same graph on the second set of data, if there is one.
-        self.second_set: Callable[[], Prober | None] = lambda: None
+        self.second_set = second_set
 
     def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
         return self.probe_piece(self.cutter.cut(nodes), pipeline)

@@ -6,13 +6,13 @@ under test.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ..arrays import difference_rms, digest_of, has_number, is_float, rms, same_bits
+from ..arrays import difference_rms, digest_of, has_number, has_signal, is_float, rms, same_bits
 from ..graphs.cut import Piece, readings
 from ..graphs.discrete import hiding_nodes
-from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Mismatch, NoiseEvidence, status_of
+from ..results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, status_of
 from .agreement import Agreement, Rules
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
 from .judgement import NOTHING_COMPARED, error, evidence_in, fault_in
@@ -33,26 +33,11 @@ CANCELLED = (
 )
 
 
-def judge_whole(prober: Prober, original: Original) -> Judgement:
+def judge_whole(prober: Prober, baseline: Run) -> Judgement:
+    """Compare the candidate with a run of the baseline that was validated."""
     piece = prober.cutter.whole()
-    baseline = prober.runner.run_baseline(piece)
-    if baseline.failure:
-        return error("The baseline could not run", baseline.failure, by_reference=True)
-    if not baseline.engagement.is_plain:
-        return Judgement("error", message=NO_BASELINE)
-
-    rules = replace(prober.rules, by_element=False)
-    check = compare_original(prober, piece, baseline, original, rules)
-    if check.mismatches and not original.is_the_reference:
-        mismatch = _from_original(check, original, baseline, rules)
-        return Judgement("error", check.comparisons, against_original=mismatch, by_reference=True)
     candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
-    if check.mismatches and candidate.engagement.switched_on:
-        return judge_by_original(prober, piece, candidate, original, rules)
-    judgement = _judge(prober, piece, prober.cutter.nodes, baseline, candidate, rules)
-    if original.is_the_reference and judgement.comparisons:
-        judgement.comparisons += check.comparisons
-    return judgement
+    return _judge(prober, piece, prober.cutter.nodes, baseline, candidate)
 
 
 def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
@@ -62,24 +47,24 @@ def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
     if baseline.failure:
         return error("The baseline could not run", baseline.failure, by_reference=True)
     candidate = prober.run_candidate(piece, twice=True)
-    return _judge(prober, piece, nodes, baseline, candidate, replace(prober.rules, by_element=False))
+    return _judge(prober, piece, nodes, baseline, candidate)
 
 
-def judge_alone(prober: Prober, nodes: Sequence[int]) -> Judgement:
-    """For ops that were given small inputs. The graph's other results are not looked at."""
-    by_piece = {prober.cutter.cut([node]).forward_only(): node for node in nodes}
-    notes = []
+def judge_alone(prober: Prober, nodes: Sequence[int], with_gradients: bool) -> Judgement:
+    """Compare each of these nodes alone. The graph's other results are not looked at."""
+    pieces = (prober.cutter.cut([node]) for node in nodes)
+    by_piece = {
+        piece if with_gradients else piece.forward_only(): node
+        for piece, node in zip(pieces, nodes, strict=True)
+    }
     for piece, probe in prober.probe_together(list(by_piece)):
+        name = prober.cutter.graph.ops[by_piece[piece]].name
         if probe.outcome == "bad":
-            message = "The outputs are a little off, and the op is wrong on inputs as small as its epsilon."
-            return fault_in([by_piece[piece]], probe, message)
-        if probe.failure and not probe.failure.blames_pipeline:
-            return error("An op could not be tried on inputs as small as its epsilon", probe.failure)
-        if probe.failure:
-            notes.append(
-                f"The baseline cannot run an op on inputs as small as its epsilon. {probe.failure.message}"
-            )
-    return Judgement("pass", notes=notes)
+            return fault_in([by_piece[piece]], probe, f"{name} is wrong on an input that was made up for it.")
+        if probe.outcome == "unusable":
+            failure = probe.failure or Failure("crash", "It gives no tensor.")
+            return error(f"{name} could not run on a made-up input", failure, failure.blames_pipeline)
+    return Judgement("pass")
 
 
 def is_suspicious(outputs: Sequence[Comparison]) -> bool:
@@ -93,6 +78,10 @@ def drifts(outputs: Sequence[Comparison], baseline: Run, candidate: Run) -> bool
         (baseline.tensors[it.tensor], candidate.tensors[it.tensor]) for it in outputs if it.max_abs_error
     )
     return any(difference_rms(b, c) > ROUNDING_SHARE * rms(b) for b, c in pairs)
+
+
+def whole_graph_rules(prober: Prober) -> Rules:
+    return replace(prober.rules, by_element=False)
 
 
 def compare_original(
@@ -110,7 +99,7 @@ def compare_original(
     return prober.noise_check.compare(piece, replayed, wanted, replace(rules, extra_data_gradients=False))
 
 
-def _from_original(check: Agreement, original: Original, replay: Run, rules: Rules) -> Mismatch:
+def from_original(check: Agreement, original: Original, replay: Run, rules: Rules) -> Mismatch:
     """The first mismatch again, with the original in the baseline's place."""
     names = [found.tensor for found in check.mismatches]
     name = next((name for name in names if name in original.tensors and name in replay.tensors), names[0])
@@ -121,71 +110,68 @@ def _from_original(check: Agreement, original: Original, replay: Run, rules: Rul
     return found.mismatch or check.mismatches[0]
 
 
-def judge_by_original(
-    prober: Prober, piece: Piece, candidate: Run, original: Original, rules: Rules
-) -> Judgement:
+def judge_by_original(prober: Prober, candidate: Run, original: Original, agreement: Agreement) -> Judgement:
     """Plain kernels disagree with the reference, so they supply neither noise nor values to search with."""
-    check = compare_original(prober, piece, candidate, original, replace(rules, noise=False))
-    judgement = Judgement("pass", check.comparisons, candidate.engagement)
-    judgement.evidence = evidence_in(readings(prober.cutter.graph, piece), original.tensors)
-    if check.mismatches:
-        return replace(
-            judgement, status="mismatch", against_original=_from_original(check, original, candidate, rules)
-        )
+    evidence = evidence_in(readings(prober.cutter.graph, prober.cutter.whole()), original.tensors)
+    judgement = Judgement("pass", agreement.comparisons, candidate.engagement, evidence=evidence)
+    if agreement.mismatches:
+        digest = digest_of([*original.tensors.values(), *candidate.tensors.values()])
+        return replace(judgement, status="mismatch", digest=digest)
     return replace(
         judgement, notes=["Plain to_static disagrees with eager mode here, but the candidate agrees."]
     )
 
 
-def _judge(
-    prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run, rules: Rules
-) -> Judgement:
+def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, candidate: Run) -> Judgement:
     reads = readings(prober.cutter.graph, piece)
+    rules = whole_graph_rules(prober)
     if candidate.failure:
         judgement = _judge_failure(prober, piece, candidate.failure)
-        judgement.evidence = evidence_in(reads, baseline.tensors)
+        judgement = replace(judgement, evidence=evidence_in(reads, baseline.tensors))
     elif not candidate.engagement.switched_on:
         message = f"Paddle did not switch {prober.candidate.name} on, so plain kernels ran on both sides."
         return Judgement("not_compiled", message=message)
     else:
         agreement = prober.noise_check.compare_runs(piece, baseline, candidate, rules)
+        cancelled = [CANCELLED] if agreement.cancelled else []
         judgement = replace(
             _judge_tensors(prober, piece, nodes, baseline, candidate, agreement),
             comparisons=agreement.comparisons,
             engagement=candidate.engagement,
             evidence=evidence_in(reads, baseline.tensors, agreement.lost_in_noise),
-            notes=[*agreement.notes, *candidate.engagement.notes],
+            notes=[*agreement.notes, *candidate.engagement.notes, *cancelled],
         )
-        judgement.notes += [CANCELLED] if agreement.cancelled else []
 
     if judgement.probe and not judgement.suspects:
-        judgement.suspects = nodes
         if failure := prober.control_failure(piece, baseline, prober.candidate, rules):
             return error("The exported model fails even with every pass off", failure, by_reference=True)
-    if judgement.status == "mismatch" and not judgement.failure:
-        judgement.digest = digest_of(array for run in (baseline, candidate) for array in run.tensors.values())
+        results = (baseline.tensors, candidate.tensors, candidate.varied)
+        digest = digest_of(array for tensors in results for array in tensors.values())
+        return replace(judgement, suspects=nodes, digest=digest if judgement.status == "mismatch" else None)
     if judgement.status in WITHIN_TOLERANCE and (hiding := hiding_nodes(prober.cutter, nodes, piece.outputs)):
-        return _with_hidden_floats(judgement, judge_rest(prober, [n for n in nodes if n not in hiding]))
+        return _with_hidden_floats(prober, judgement, [node for node in nodes if node not in hiding])
     return judgement
 
 
-def _with_hidden_floats(whole: Judgement, exposed: Judgement) -> Judgement:
-    """`exposed` is the judgement with the discrete ops bypassed, which reads the floats that feed them."""
-    if exposed.status in CANDIDATE_WRONG:
-        message = exposed.message or "The outputs agree, but only because a discrete op hides wrong floats."
-        return replace(exposed, comparisons=whole.comparisons + exposed.comparisons, message=message)
-    if exposed.status not in WITHIN_TOLERANCE and not exposed.by_reference:
-        return exposed
+def _with_hidden_floats(prober: Prober, whole: Judgement, nodes: Sequence[int]) -> Judgement:
+    """Compare `nodes`, which are the graph without its discrete ops, to read the floats that feed those."""
+    exposed = judge_rest(prober, nodes)
     if exposed.by_reference:
-        note = f"The floats behind its discrete results could not be compared. {exposed.message}"
-        return replace(whole, notes=[*whole.notes, note])
+        # The baseline cannot run them as one subgraph, but it may run them in parts.
+        exposed = _judge_windows(prober, nodes, "A discrete op hides floats")
+    further = [*whole.further, *exposed.further, ("hidden_floats", exposed.status)]
+    comparisons = [*whole.comparisons, *exposed.comparisons]
+    if exposed.status not in WITHIN_TOLERANCE:
+        message = exposed.message or "The outputs agree, but only because a discrete op hides wrong floats."
+        return replace(exposed, comparisons=comparisons, message=message, further=further)
     return replace(
         whole,
         status="noise" if exposed.status == "noise" else whole.status,
         noise=whole.noise or exposed.noise,
         drifts=whole.drifts or exposed.drifts,
-        comparisons=whole.comparisons + exposed.comparisons,
+        comparisons=comparisons,
         evidence=replace(whole.evidence, floats=exposed.evidence.floats | whole.evidence.floats),
+        further=further,
     )
 
 
@@ -221,14 +207,23 @@ def _judge_tensors(
             )
             return Judgement("unstable", message=message, probe=probe)
         return Judgement("mismatch", probe=probe)
-    # The other set of data may have had its windows run on this one.
+    # The first input set may have had its windows run on this one.
     if agreement.rounding or tuple(nodes) in prober.windows:
-        return _judge_windows(prober, nodes, agreement)
+        return _judge_noise(prober, nodes, agreement)
     outputs = [found for found in agreement.comparisons if found.tensor in names]
     if is_suspicious(outputs) and (damped := _damped_fault(prober, piece, nodes, names, baseline, candidate)):
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
         return fault_in(damped, prober.probe(damped), message)
-    return Judgement("pass", drifts=drifts(outputs, baseline, candidate))
+    judgement = Judgement("pass")
+    if len(nodes) > 1 and gradients_vanish(prober.cutter.gradient_names(piece), baseline):
+        judgement = _judge_windows(prober, nodes, "Every gradient is zero or NaN")
+    return replace(judgement, drifts=drifts(outputs, baseline, candidate))
+
+
+def gradients_vanish(gradients: Collection[str], baseline: Run) -> bool:
+    """Whether the backward pass ran and left nothing, so that a wrong op in it would not show."""
+    arrays = [baseline.tensors[name] for name in gradients if name in baseline.tensors]
+    return any(array.size for array in arrays) and not any(map(has_signal, arrays))
 
 
 def _damped_fault(
@@ -275,24 +270,45 @@ def _unsteady_tensor(
     return next(steady, None)
 
 
-def _judge_windows(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> Judgement:
+def _judge_noise(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> Judgement:
+    """Noise can hide a fault, so an error is noise only if the windows pass too."""
+    judgement = _judge_windows(prober, nodes, "The error is of the size of the model's noise")
+    if judgement.status == "error":
+        return replace(
+            judgement, message=f"{judgement.message} Raise its tolerance if the error is acceptable."
+        )
+    if judgement.status != "pass":
+        return judgement
+    worst = max(agreement.excused, key=lambda found: found.ratio, default=None)
+    if worst is None:
+        return replace(judgement, status="noise" if agreement.cancelled else "pass")
+    noise = NoiseEvidence(
+        len(agreement.excused),
+        worst.tensor,
+        worst.error_rms,
+        worst.noise_rms,
+        worst.ratio,
+        NOISE_LIMIT,
+        windows=check_windows(prober, nodes).passed,
+        ops=len(nodes),
+    )
+    return replace(judgement, status="noise", noise=noise)
+
+
+def _judge_windows(prober: Prober, nodes: Sequence[int], why: str) -> Judgement:
+    """`why` starts a sentence, and says what keeps the whole graph from showing a fault."""
     checked = check_windows(prober, nodes)
+    judgement = Judgement("pass")
     if checked.wrong:
-        message = "The whole model is within its own noise, but a part of it, fed the same inputs, is not."
-        return fault_in(*checked.wrong, message)
-    if checked.uncovered:
+        judgement = fault_in(
+            *checked.wrong, f"{why}, but a part of the model, fed the same inputs, is wrong."
+        )
+    elif checked.uncovered:
         failure = checked.failure
         message = (
-            f"The error is of the size of the model's noise, but {len(checked.uncovered)} of its ops could "
-            "not be checked on their own, so a fault may hide in it. "
-            "Raise its tolerance if the error is acceptable."
+            f"{why}, and {len(checked.uncovered)} of its ops could not be checked on their own, "
+            "so a fault may hide in it."
         ) + (f" The last attempt: {failure.message}" if failure else "")
         by_reference = not failure or failure.blames_pipeline
-        return Judgement("error", message=message, failure=failure, by_reference=by_reference)
-    if not agreement.excused:
-        return Judgement("noise" if agreement.cancelled else "pass")
-    worst = max(agreement.excused, key=lambda found: found.ratio)
-    figures = (worst.tensor, worst.error_rms, worst.noise_rms, worst.ratio, NOISE_LIMIT)
-    return Judgement(
-        "noise", noise=NoiseEvidence(len(agreement.excused), *figures, checked.passed, len(nodes))
-    )
+        judgement = Judgement("error", message=message, failure=failure, by_reference=by_reference)
+    return replace(judgement, further=[("windows", judgement.status)])

@@ -24,7 +24,7 @@ def windows(nodes: Sequence[int], size: int = WINDOW_SIZES[0]) -> Iterator[tuple
 
 def check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
     """Once for both sets of data: the second shows more, with its gates open, unless it holds no numbers."""
-    if second := prober.second_set():
+    if second := prober.second_set:
         found = check_windows(second, nodes)
         if not (found.wrong or found.uncovered or found.blank):
             return found

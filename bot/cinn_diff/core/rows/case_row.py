@@ -7,70 +7,108 @@ alone.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ..checks import Check, decide, lets_pass, outcomes, passed, unresolved
+from ..code.diff import join_diffs
+from ..faults.classify import status_on_base
+from ..faults.error_size import largest_by_place
 from ..faults.key import greatest, key_of
+from ..faults.known_failures import place_in_series
 from ..faults.triage import ranked
 from ..judge.compare import Comparison, tolerance_used
-from ..judge.judgement import Judgement
 from ..pipelines import PIPELINES
-from ..results import CaseCounts, Fault, ModelResult, Series, SetAside, Status, status_of
-from .model_row import RowEvidence, Standing, decide
-from .row_result import located_faults, row_on_base, with_new_errors
+from ..results import CaseCounts, Fault, ModelResult, Outcome, Series, SetAside, Verdict, status_of
+from .model_row import CallResult, RowSpec
+from .row_result import unresolved_row, with_new_errors
 
-# Past this share, the cases that were set aside say that something else is wrong.
-MOST_SET_ASIDE = 0.5
-# The baseline has faults on odd cases. On this many of an op, and with none to judge, it has lost the op.
+# Past this share, the unsupported cases say that something else is wrong.
+MAX_UNSUPPORTED = 0.5
+# The baseline has faults on odd cases. On this many of an op, and with none to compare, it has lost the op.
 FEWEST_BROKEN = 3
-MOST_REASONS = 40
+MAX_REASONS = 40
+MAX_REASON_LENGTH = 160
 OTHER_REASONS = "other reasons"
+# The row as a whole makes these checks, and its cases make the others.
+ROW_CHECKS = ("compiled", "speed", "cases")
 
-Outcome = Literal["passed", "failed", "set aside", "unjudged"]
+
+@dataclass(frozen=True)
+class CaseResult:
+    """A case is `unsupported` when plain Paddle gives no reference. It then neither passes nor fails."""
+
+    # The first is its label.
+    names: Sequence[str]
+    outcome: Literal["passed", "failed", "unsupported", "unresolved"]
+    faults: Sequence[Fault] = ()
+    comparisons: Sequence[Comparison] = ()
+    checks: Mapping[str, Outcome] = field(default_factory=dict)
+    # The bare names of the ops that it tested.
+    exercised: Collection[str] = ()
+    # For a case that was not compared: why, and whether eager mode ran it while the baseline did not.
+    reason: str = ""
+    breaks_baseline: bool = False
+    # For an unresolved case: the message of its row, which cannot pass.
+    problem: str | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return "pass" if self.outcome == "passed" else "fail" if self.outcome == "failed" else "error"
 
 
-def outcome_of(evidence: RowEvidence) -> Outcome:
-    """Of a case that was judged as a model. Only the reference can excuse it."""
-    decision = decide(evidence)
-    if evidence.is_wrong:
+def outcome_of(
+    calls: Sequence[CallResult], checks: Sequence[Check]
+) -> Literal["passed", "failed", "unsupported", "unresolved"]:
+    """Return the outcome of a case that went through the stages as a model."""
+    deciding = decide(checks)
+    if any(call.is_wrong for call in calls):
         return "failed"
-    if decision.passes:
+    if lets_pass(deciding):
         return "passed"
-    return "set aside" if decision.judgement.by_reference else "unjudged"
+    return "unsupported" if deciding.by_reference else "unresolved"
 
 
-def breaks_the_baseline(judgement: Judgement) -> bool:
-    """For a case that is set aside: whether eager mode's result was there to be had."""
-    return bool(judgement.against_original or judgement.failure)
-
-
-def faults_of(evidence: RowEvidence) -> list[Fault]:
-    """Of a failing case. If it fails for more than what was located, that is a fault too."""
-    faults = [replace(fault, occurrences=1, layer=None, source=None) for fault in located_faults(evidence)]
-    for call in evidence.calls:
-        explained = call.findings.rest_passes or evidence.is_excused_whole
-        located = all(found.fault.op for found in call.findings.located)
-        if call.standing >= Standing.UNJUDGED and located and not explained:
+def unlocated_faults(calls: Sequence[CallResult], row: ModelResult) -> Iterator[Fault]:
+    """A case that fails for more than what was located gets one more fault, so it cannot pass as known."""
+    on_base: Literal["pass"] | None = "pass" if status_on_base(row.base_status) == "pass" else None
+    for call in calls:
+        is_explained = call.agrees or call.findings.rest_passes or call.judgement.by_reference
+        if not is_explained and all(found.fault.op for found in call.findings.located):
             message = " ".join([call.judgement.message or "", *call.findings.notes]).strip()
-            faults.append(
-                Fault(None, None, [], message=message, minimal=False, on_base=row_on_base(evidence))
-            )
-    return faults
+            yield Fault(None, None, [], message=message, minimal=False, on_base=on_base)
 
 
-def with_errors(part: ModelResult, comparisons: Sequence[Comparison]) -> ModelResult:
+def part_of_row(spec: RowSpec, results: Sequence[CaseResult], watched: Collection[str]) -> ModelResult:
+    """Return what these cases add to their row. `watched` names those whose own verdicts are asked for."""
+    counts = CaseCounts(halted=next((result.problem for result in results if result.problem), None))
+    for result in results:
+        counts.passed += result.outcome == "passed"
+        counts.failed += result.outcome == "failed"
+        counts.again |= {name: result.verdict for name in result.names if name in watched}
+        if result.verdict == "error":
+            counts.set_aside.append(SetAside(result.reason[:MAX_REASON_LENGTH], 1, result.names[0]))
+        if name := place_in_series(result.names[0])[0]:
+            series = counts.series.setdefault(name, Series())
+            series.judged += result.verdict != "error"
+            series.broken += result.breaks_baseline
+    comparisons = [found for result in results for found in result.comparisons]
+    # A failed case stops at its fault, and the checks that it did not get to say nothing of the row.
+    made = (entry for result in results for entry in result.checks.items() if entry[1] != "unresolved")
     return replace(
-        part,
-        tensors=len({found.tensor for found in comparisons}),
+        unresolved_row(spec, "missing", ""),
+        cases=counts,
+        checks=outcomes(made),
+        tensors=sum(len({found.tensor for found in result.comparisons}) for result in results),
         max_abs_error=greatest(*(found.max_abs_error for found in comparisons)),
         max_rel_error=greatest(*(found.max_rel_error for found in comparisons)),
         tolerance_used=tolerance_used(comparisons),
-    )
+    ).with_faults([fault for result in results for fault in result.faults])
 
 
-def told_once(fault: Fault) -> Hashable:
-    """A row tells a fault once, but apart from the cases in which it is excused or old."""
+def dedup_key(fault: Fault) -> Hashable:
+    """Return the deduplication key. Known and pre-existing failures are listed separately from new ones."""
     return key_of(fault), fault.known_reason, fault.on_base
 
 
@@ -83,8 +121,11 @@ def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
     counts = [part.cases for part in parts if part.cases]
     faults = _distinct(fault for part in parts for fault in part.faults)
     halted = next((part for part in parts if part.cases and part.cases.halted), None)
+    selected = sum(count.selected_here for count in counts)
+    made = (entry for part in parts for entry in part.checks.items() if entry[0] not in ROW_CHECKS)
     cases = CaseCounts(
-        total=max((count.total for count in counts), default=0),
+        total=max((count.total - count.selected_here for count in counts), default=0) + selected,
+        selected_here=selected,
         planned=sum(count.planned for count in counts),
         passed=sum(count.passed for count in counts),
         failed=sum(count.failed for count in counts),
@@ -98,6 +139,8 @@ def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
         status=halted.status if halted else "missing",
         log_tail=halted.log_tail if halted else None,
         cases=cases,
+        checks=outcomes(made),
+        base_diff=join_diffs(part.base_diff for part in parts),
         first_failing_op=faults[0] if faults else None,
         other_faults=faults[1:],
         max_abs_error=greatest(*(part.max_abs_error for part in parts)),
@@ -121,64 +164,83 @@ def join_shards(parts: Sequence[ModelResult]) -> ModelResult:
 
 
 def settle(row: ModelResult, unseen_known: Sequence[str] = ()) -> ModelResult:
-    """Gives a joined row its status. A new fault fails it, however little else was judged.
+    """Give a joined row its status. A new fault fails it, however little else was compared.
 
     `unseen_known` are the ops of the known failures that no fault matched.
     """
-    first, objection = row.first_failing_op, _objection(row)
-    row = replace(row, message=None, known=False, on_base=None, base_status=None, fixed_known_failures=[])
-    if first and (first.known_reason is None or not objection):
-        status = "unstable" if first.unstable else status_of(first.symptom)
-        known = first.known_reason is not None
-        halted = [row.cases.halted] if row.cases and row.cases.halted else []
-        return replace(
-            with_new_errors(row),
-            status=status,
-            known=known,
-            notes=list(dict.fromkeys([*row.notes, *halted])),
-            mismatch=first.mismatch,
-            on_base=first.on_base,
-            base_status={"pass": "pass", "fail": status, None: None}[first.on_base],
-            fixed_known_failures=list(unseen_known) if known else [],
-        )
-    if objection:
-        return replace(row, status=objection[0], message=objection[1])
-    return replace(row, status="pass", fixed_known_failures=list(unseen_known))
+    first = row.first_failing_op
+    own_checks = [_cases_check(row), _compiled_check(row)]
+    deciding = decide([*([_failed_check(first)] if first else []), *own_checks])
+    row = replace(
+        row,
+        status=deciding.status or "error",
+        known=deciding.expected,
+        message=deciding.reason,
+        on_base=None,
+        base_status=None,
+        checks=outcomes([*row.checks.items(), *((check.name, check.outcome) for check in own_checks)]),
+        fixed_known_failures=list(unseen_known) if lets_pass(deciding) else [],
+    )
+    if not (first and deciding.outcome == "failed"):
+        return row
+    halted = [row.cases.halted] if row.cases and row.cases.halted else []
+    return replace(
+        with_new_errors(row),
+        notes=list(dict.fromkeys([*row.notes, *halted])),
+        mismatch=first.mismatch,
+        on_base=first.on_base,
+        base_status={"pass": "pass", "fail": row.status, None: None}[first.on_base],
+    )
 
 
-def _objection(row: ModelResult) -> tuple[Status, str] | None:
-    """Why the cases that agreed are not enough for a pass."""
+def _failed_check(first: Fault) -> Check:
+    """A row lists its new faults first, so the first fault is expected only if they all are."""
+    status = "unstable" if first.unstable else status_of(first.symptom)
+    return Check("results", "failed", None, status, expected=first.known_reason is not None)
+
+
+def _cases_check(row: ModelResult) -> Check:
+    """Say whether the cases that were compared are enough for a pass."""
     cases = row.cases
     assert cases
     if cases.halted:
-        return "not_compiled" if row.status == "not_compiled" else "error", cases.halted
+        return Check(
+            "cases", "unresolved", cases.halted, "not_compiled" if row.status == "not_compiled" else "error"
+        )
     if cases.finished < cases.planned:
-        return "missing", f"The run ended after {cases.finished:,} of its {cases.planned:,} cases."
-    # One shard's share may be just the op that this machine cannot run; the whole row is judged when they
-    # join.
-    most = MOST_SET_ASIDE if cases.planned >= cases.total else 1.0
-    if cases.unjudged == cases.finished or cases.unjudged > most * cases.finished:
+        message = f"The run ended after {cases.finished:,} of its {cases.planned:,} cases."
+        return Check("cases", "unresolved", message, "missing")
+    # One shard's share may be just the op that this machine cannot run, so the limits hold for the whole row.
+    is_whole = cases.planned >= cases.total
+    if cases.unjudged == cases.finished or (is_whole and cases.unjudged > MAX_UNSUPPORTED * cases.finished):
         commonest = f" The commonest reason: {cases.set_aside[0].reason}" if cases.set_aside else ""
-        return "error", f"{cases.unjudged:,} of its {cases.finished:,} cases could not be judged.{commonest}"
-    lost = [name for name, it in cases.series.items() if it.broken >= FEWEST_BROKEN and not it.judged]
-    if lost and cases.planned >= cases.total:
-        return "error", (
+        message = f"{cases.unjudged:,} of its {cases.finished:,} cases could not be judged.{commonest}"
+        return unresolved("cases", message)
+    lost = [
+        name for name, series in cases.series.items() if series.broken >= FEWEST_BROKEN and not series.judged
+    ]
+    if lost and is_whole:
+        return unresolved(
+            "cases",
             f"Eager mode runs the cases `{lost[0]}/*`, but the baseline fails on them, so none was judged. "
-            "Give the run a base Paddle to see whether the change broke them, or name them under `skip`."
+            "Give the run a base Paddle to see whether the change broke them, or name them under `skip`.",
         )
-    if (kind := PIPELINES.get(row.candidate or "")) and kind.must_rewrite and not row.rewrites:
-        return (
-            "not_compiled",
-            f"{kind.name} compiled no kernel for any case, so their agreement proves nothing.",
-        )
-    return None
+    return passed("cases")
+
+
+def _compiled_check(row: ModelResult) -> Check:
+    kind = PIPELINES.get(row.candidate or "")
+    if kind and kind.must_rewrite and not row.rewrites:
+        message = f"{kind.name} compiled no kernel for any case, so their agreement proves nothing."
+        return Check("compiled", "unresolved", message, "not_compiled")
+    return passed("compiled")
 
 
 def _distinct(faults: Iterable[Fault]) -> list[Fault]:
     """Each with its smallest case."""
     found: dict[Hashable, Fault] = {}
     for fault in faults:
-        if earlier := found.get(told_once(fault)):
+        if earlier := found.get(dedup_key(fault)):
             fault = replace(
                 min(earlier, fault, key=lambda it: (not it.paths, case_size(it))),
                 occurrences=earlier.occurrences + fault.occurrences,
@@ -186,9 +248,10 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
                 edge=earlier.edge or fault.edge,
                 unstable=earlier.unstable or fault.unstable,
                 in_a_pack=earlier.in_a_pack or fault.in_a_pack,
+                sizes=largest_by_place([earlier.sizes, fault.sizes]),
                 largest_error=greatest(earlier.largest_error, fault.largest_error),
             )
-        found[told_once(fault)] = fault
+        found[dedup_key(fault)] = fault
     return ranked(sorted(found.values(), key=lambda it: (-(it.largest_error or 0), repr(key_of(it)))))
 
 
@@ -204,6 +267,6 @@ def _joined_series(counts: Iterable[CaseCounts]) -> dict[str, Series]:
 def _by_reason(entries: Iterable[SetAside]) -> list[SetAside]:
     found: dict[str, SetAside] = {}
     for entry in entries:
-        reason = entry.reason if entry.reason in found or len(found) < MOST_REASONS else OTHER_REASONS
+        reason = entry.reason if entry.reason in found or len(found) < MAX_REASONS else OTHER_REASONS
         found.setdefault(reason, SetAside(reason, 0, entry.example)).count += entry.count
     return sorted(found.values(), key=lambda entry: -entry.count)

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ..graphs.cut import Cutter
 from ..results import ChangedOp, Coverage, Results, RuleCoverage, ScheduleCoverage
-from .model_row import CallResult, Standing
+from .model_row import CallResult
 
 # Ops that carry constants, inputs and outputs. Nearly every pattern mentions them, and none is about them.
 PLUMBING = frozenset({"data", "feed", "fetch", "full", "full_int_array", "shadow_feed"})
@@ -25,7 +26,7 @@ def bare_name(op: str) -> str:
 def exercised_ops(cutter: Cutter, result: CallResult) -> set[str]:
     """A dead op was not compared, nor was a random one, whose draws were fed in its place."""
     names = [located.fault.op for located in result.findings.located if located.fault.op]
-    if result.judgement.comparisons and result.standing != Standing.UNJUDGED:
+    if result.judgement.comparisons and (result.agrees or result.is_wrong):
         live = (cutter.graph.ops[index] for index in cutter.cut(cutter.nodes).ops)
         names += [name for op in live if not op.draws for name in (op.name, *op.nested)]
     return set(map(bare_name, names))
@@ -38,14 +39,15 @@ def coverage_of(
     areas: Sequence[str] | None = None,
     schedules: ScheduleCoverage | None = None,
     added: Mapping[str, int] | None = None,
+    found: Collection[str] = (),
 ) -> Coverage:
-    """All are bare names. What is None is not known, and stays so."""
+    """All are bare names, and `found` are among `changed`. What is None is not known, and stays so."""
     rules = None
     if with_rules is not None:
         rules = _rule_coverage(len(with_rules), {op for op in with_rules if op not in exercised})
     return Coverage(
         rules,
-        None if changed is None else [ChangedOp(op, op in exercised) for op in changed],
+        None if changed is None else [ChangedOp(op, op in exercised, op not in found) for op in changed],
         None if areas is None else list(areas),
         schedules,
         dict(added or {}),
@@ -58,11 +60,12 @@ def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
     rules = [part.rules for part in given if part.rules]
     changed = [part.changed for part in given if part.changed is not None]
     covered = {entry.op for entries in changed for entry in entries if entry.covered}
+    every = {entry.op: entry for entries in changed for entry in entries}.values()
     if not given:
         return None
     return Coverage(
         _rule_coverage(rules[0].total, set.intersection(*(set(r.missing) for r in rules))) if rules else None,
-        [ChangedOp(entry.op, entry.op in covered) for entry in changed[0]] if changed else None,
+        [replace(entry, covered=entry.op in covered) for entry in every] if changed else None,
         next((part.areas for part in given if part.areas is not None), None),
         _joined_schedules([part.schedules for part in given if part.schedules]),
         # Each part counts the cases of all, but one with no share of them has no count.
@@ -74,6 +77,12 @@ def changed_ops_of(results: Results) -> list[str] | None:
     """The ops that the run took the change to touch; None when it was given no change."""
     changed = results.coverage.changed if results.coverage else None
     return None if changed is None else [entry.op for entry in changed]
+
+
+def named_change_of(results: Results) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the ops and areas that the change's text touches. All the shards of a run share those."""
+    coverage = results.coverage or Coverage()
+    return tuple(entry.op for entry in coverage.changed or () if entry.named), tuple(coverage.areas or ())
 
 
 def areas_of(results: Results) -> list[str] | None:

@@ -7,24 +7,27 @@ go wrong, its *culprit*. To *bypass* a culprit is to take its result from the ba
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from ..faults.classify import expected_because
+from ..faults.error_size import largest_by_place
 from ..faults.key import greatest, key_of
 from ..faults.known_failures import KnownFault, first_match
 from ..graphs.cut import readings
 from ..judge.probe import Probe, Prober
 from ..judge.shrink import OutOfTime, shrink
 from ..judge.verdict import Judgement, judge_rest
-from ..results import WITHIN_TOLERANCE, Fault, Phase, SliceOp, SliceValue
+from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, ErrorSize, Fault, Phase, SliceOp, SliceValue
+from .on_base import BaseCall, measure, place_of
 from .patterns import Pattern, confirmed_place, match_pattern, pattern_of
 
 # Past this many, a model is broken enough that more would cost GPU time and tell little.
-MOST_NEW_FAULTS = 3
-MOST_OPS_DRAWN = 12
+MAX_NEW_FAULTS = 3
+MAX_OPS_DRAWN = 12
 
 
-@dataclass
+@dataclass(frozen=True)
 class Located:
     fault: Fault
     nodes: tuple[int, ...]
@@ -32,82 +35,122 @@ class Located:
     probe: Probe
     # For a crash that a wrong result led to: the probe that shows that result.
     cause: Probe | None = None
+    # The known failure that names the fault. The fault may still be worse than that entry allows.
     matched: KnownFault | None = None
     # None for a fault that one probe could not confirm.
     pattern: Pattern | None = None
 
     def is_same(self, other: Located) -> bool:
         """Until they are blamed, their slices are all that tells two faults of one op apart."""
-        ours, theirs = ((key_of(it.fault), it.fault.slice, it.matched) for it in (self, other))
-        return self.fault.op is not None and ours == theirs
+        ours, theirs = (
+            (key_of(each.fault), each.fault.slice, each.fault.on_base, each.matched) for each in (self, other)
+        )
+        return ours == theirs and (self.fault.op is not None or self.fault.on_base == "fail")
 
-    @property
-    def known(self) -> KnownFault | None:
-        """The entry that excuses it."""
-        return self.matched if self.matched and self.matched.allows(self.fault) else None
+    def joined_with(self, other: Located, occurrences: int) -> Located:
+        fault = replace(
+            self.fault,
+            occurrences=occurrences,
+            largest_error=greatest(self.fault.largest_error, other.fault.largest_error),
+            sizes=largest_by_place([self.fault.sizes, other.fault.sizes]),
+        )
+        return replace(self, fault=fault)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Findings:
-    located: list[Located] = field(default_factory=list)
+    located: Sequence[Located] = ()
     # With every located fault bypassed, what is left is within tolerance.
     rest_passes: bool = False
     rest_rewrites: int = 0
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Search:
+    """How far faults are followed, and which of them are expected."""
+
+    has_time: Callable[[], bool] = lambda: True
+    known: Sequence[KnownFault] = ()
+    excuse_base_faults: bool = False
+    # Those of faults that were located before. They are tried before any search.
+    patterns: Collection[Pattern] = ()
+    # The search goes on past any number of new faults.
+    exhaustive: bool = False
+    # Gives the name under which the size of a fault at this place is listed, or None to list no size.
+    name_place: Callable[[str], str | None] = lambda place: None
+
+    def expects(self, located: Located) -> bool:
+        return expected_because(located.fault, located.matched, self.excuse_base_faults) is not None
 
 
 class Locator:
-    def __init__(
-        self,
-        prober: Prober,
-        known: Sequence[KnownFault],
-        has_time: Callable[[], bool],
-        patterns: Iterable[Pattern] = (),
-        exhaustive: bool = False,
-    ) -> None:
-        """`patterns` are tried before any search. Unless `exhaustive`, it stops after a few new faults."""
+    def __init__(self, prober: Prober, search: Search, base: BaseCall | None = None) -> None:
         self.prober = prober
         self.cutter = prober.cutter
-        self.known = known
-        self._has_time = has_time
-        self._patterns = sorted(patterns, key=lambda pattern: len(pattern.ops))
-        self._most_new = math.inf if exhaustive else MOST_NEW_FAULTS
-        # Whether a known failure passes must not depend on the budget, so only a new fault ends its search.
-        self._may_be_excused = bool(known)
+        self.search = search
+        self.base = base
+        self._patterns = sorted(search.patterns, key=lambda pattern: len(pattern.ops))
+        self._max_new = math.inf if search.exhaustive else MAX_NEW_FAULTS
+        # Whether an expected failure passes must not depend on the budget, which only new faults use up.
+        base_fails = base is not None and base.judgement.status in CANDIDATE_WRONG
+        self._may_be_expected = bool(search.known) or (search.excuse_base_faults and base_fails)
         self._unstable = False
 
     def has_time(self) -> bool:
-        return self._may_be_excused or self._has_time()
+        return self._may_be_expected or self.search.has_time()
 
-    def find_faults(self, judgement: Judgement) -> Findings:
-        """Locates a fault, bypasses it and judges the rest, until the rest passes."""
-        findings = Findings()
-        remaining = list(self.cutter.nodes)
+    def find_faults(
+        self, judgement: Judgement, judge_without: Callable[[Collection[int]], Judgement] | None = None
+    ) -> Findings:
+        """Locate a fault, bypass it and compare the rest, until the rest passes.
+
+        `judge_without` compares what is left without some nodes. By default that is the rest of the graph.
+        """
+        faults: list[Located] = []
+        culprits: list[int] = []
         latest: Located | None = None
         while judgement.probe and judgement.suspects:
             self._unstable = judgement.status == "unstable"
             # The rest still fails, most likely because the last fault recurs in it.
-            found = list(self._failing_twins(latest, remaining)) if latest else []
+            found = list(self._failing_twins(latest, self._rest(culprits))) if latest else []
             latest = None if found else self.locate(judgement.suspects, judgement.probe)
             for located in [latest] if latest else found:
-                self._may_be_excused &= _add(findings, located).known is not None
-                remaining = [node for node in remaining if node != located.culprit]
-            if reason := self._reason_to_stop(findings):
-                findings.notes.append(reason)
-                return findings
-            judgement = judge_rest(self.prober, remaining) if remaining else Judgement("pass")
-        findings.rest_passes = judgement.status in WITHIN_TOLERANCE
-        findings.rest_rewrites = judgement.engagement.rewrites
-        if not findings.rest_passes and findings.located:
-            findings.notes.append(f"With its faults bypassed, the rest does not pass. {judgement.message}")
-        return findings
+                faults = _with_fault(faults, located)
+                culprits += [] if located.culprit is None else [located.culprit]
+            self._may_be_expected &= all(map(self.search.expects, faults))
+            if reason := self._reason_to_stop(faults):
+                return Findings(faults, notes=[reason])
+            judgement = (judge_without or self._judge_without)(culprits)
+        rewrites = judgement.engagement.rewrites
+        if judgement.status not in WITHIN_TOLERANCE:
+            note = f"With its faults bypassed, the rest does not pass. {judgement.message}"
+            return Findings(faults, False, rewrites, [note] if faults else [])
+        if not judge_without and self._is_worse_than_on_base(faults, culprits):
+            faults = [replace(each, fault=replace(each.fault, on_base="pass")) for each in faults]
+            note = "These ops are as wrong on the base when they run alone, but the whole graph is now worse."
+            return Findings(faults, True, rewrites, [note])
+        return Findings(faults, True, rewrites)
 
-    def _reason_to_stop(self, findings: Findings) -> str | None:
+    def _rest(self, bypassed: Collection[int]) -> list[int]:
+        return [node for node in self.cutter.nodes if node not in bypassed]
+
+    def _judge_without(self, bypassed: Collection[int]) -> Judgement:
+        rest = self._rest(bypassed)
+        return judge_rest(self.prober, rest) if rest else Judgement("pass")
+
+    def _is_worse_than_on_base(self, faults: Sequence[Located], culprits: Sequence[int]) -> bool:
+        all_are_old = bool(faults) and all(each.fault.on_base == "fail" for each in faults)
+        if not (self.base and all_are_old and len(self.cutter.nodes) > 1):
+            return False
+        return not self.base.explains_whole_graph(self.prober, culprits)
+
+    def _reason_to_stop(self, faults: Sequence[Located]) -> str | None:
         if not self.has_time():
             return "The search ran out of time; raise search_budget to let it finish."
-        if findings.located[-1].culprit is None:
+        if faults[-1].culprit is None:
             return "The search lost the fault: it did not come back in a slice."
-        if sum(found.known is None for found in findings.located) >= self._most_new:
+        if sum(not self.search.expects(located) for located in faults) >= self._max_new:
             return "The rest of the model was not checked, so it may hold more faults."
         return None
 
@@ -121,7 +164,7 @@ class Locator:
             pattern, nodes = seen
             return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)
         # In a small program, an op that is known to fail is worth a probe before any search.
-        known_ops = {entry.op for entry in self.known if self._most_new == math.inf}
+        known_ops = {entry.op for entry in self.search.known if self.search.exhaustive}
         hints = ([node] for node in suspects if self.cutter.graph.ops[node].name in known_ops)
         suspects = next((it for it in hints if self.prober.probe(it).kind == evidence.kind), suspects)
         shrunk = shrink(self.cutter, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
@@ -190,13 +233,30 @@ class Locator:
             mismatch=mismatch,
             largest_error=mismatch.passing_tolerance if mismatch else None,
             message=probe.failure.message if probe.failure else None,
-            graph=[self._draw(node, node == culprit) for node in shown if len(shown) <= MOST_OPS_DRAWN],
+            graph=[self._draw(node, node == culprit) for node in shown if len(shown) <= MAX_OPS_DRAWN],
         )
         if culprit is None:
-            return Located(fault, nodes, None, probe)
-        fault = replace(fault, op=ops[culprit].name, layer=ops[culprit].layer, source=ops[culprit].source)
+            base_passes = self.base is not None and self.base.judgement.status in WITHIN_TOLERANCE
+            return Located(replace(fault, on_base="pass" if base_passes else None), nodes, None, probe)
+        op = ops[culprit]
+        place = self.search.name_place(place_of(self.cutter)[culprit])
+        fault = replace(
+            fault,
+            op=op.name,
+            layer=op.layer,
+            source=op.source,
+            on_base=self.base.has_fault(self.prober, nodes) if self.base else None,
+            sizes={place: self._sizes(nodes) if mismatch else {}} if place else {},
+        )
         pattern = None if cause else pattern_of(self.cutter, nodes, culprit, phase, probe)
-        return Located(fault, nodes, culprit, probe, cause, first_match(self.known, fault), pattern)
+        return Located(fault, nodes, culprit, probe, cause, first_match(self.search.known, fault), pattern)
+
+    def _sizes(self, nodes: Sequence[int]) -> dict[str, ErrorSize]:
+        prober = self.prober
+        piece = self.cutter.cut(nodes)
+        baseline = prober.runner.run_baseline(piece)
+        candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
+        return measure(prober, piece, baseline, candidate, prober.rules)
 
     def _draw(self, node: int, culprit: bool) -> SliceOp:
         graph = self.cutter.graph
@@ -208,11 +268,8 @@ class Locator:
         return SliceOp(graph.ops[node].name, drawn(self.cutter.needs[node]), drawn(used), culprit)
 
 
-def _add(findings: Findings, located: Located) -> Located:
-    """Gives the entry that stands for it. At more places than a known failure allows, the fault is new."""
-    for earlier in filter(located.is_same, findings.located):
-        earlier.fault.occurrences += 1
-        earlier.fault.largest_error = greatest(earlier.fault.largest_error, located.fault.largest_error)
-        return earlier
-    findings.located.append(located)
-    return located
+def _with_fault(faults: Sequence[Located], new: Located) -> list[Located]:
+    """Add a place of a fault. At more places than a known failure allows, the fault is new."""
+    if not any(map(new.is_same, faults)):
+        return [*faults, new]
+    return [old.joined_with(new, old.fault.occurrences + 1) if new.is_same(old) else old for old in faults]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.errors import CannotJudge
+from ...core.faults.classify import classify_row
 from ...core.results import WITHIN_TOLERANCE
 from ...report.comment import ReportContext, render_report
 from ...report.rendering import render
@@ -90,7 +91,7 @@ def stored_verdict(
         config_digest=results.config_digest[:64] if results and results.config_digest else None,
         known_failures=bool(differing),
         only_base_faults=bool(differing)
-        and all(row.cases and all(it.on_base == "fail" for it in row.faults) for row in differing),
+        and all(row.cases and classify_row(row) == "pre-existing" for row in differing),
     )
     for limit in REPORT_LIMITS:
         report = judged_report(

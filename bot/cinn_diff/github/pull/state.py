@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
 
+from ...core.overrides import Overrides as Overrides
 from ...core.results import Verdict
 from ..rest.facts import NO_ATTEMPT, Attempt, WorkflowRun
 from .packing import pack, unpack
@@ -23,21 +24,13 @@ FAILURES_KEPT = 5
 
 
 @dataclass(frozen=True)
-class Overrides:
-    models: tuple[str, ...] = ()
-    rtol: float | None = None
-    atol: float | None = None
-    deny_ops: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class RunRequest:
     """An authorised command to measure. A re-run takes no arguments, so `plan` looks for them here."""
 
     comment: int
     user: str
     head: str
-    overrides: Overrides = Overrides()
+    overrides: Overrides = field(default_factory=Overrides)
     # Reported in a reply, with no effect on the status or the label.
     apart: bool = False
     # The attempt that will serve it, once its turn has come.

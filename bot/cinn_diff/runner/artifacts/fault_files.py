@@ -19,7 +19,7 @@ from ...core.errors import CannotJudge
 from ...core.faults.key import key_of
 from ...core.graphs.cut import Piece
 from ...core.pipelines import STATIC, Pipeline
-from ...core.rows.model_row import Diagnosis
+from ...core.search.diagnosis import Diagnosis
 from ...core.search.locate import Located
 from ..processes.child_process import Child
 from ..processes.piece_runner import WorkerPieceRunner

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...core.code.diff import FILE
 from ...core.errors import CannotJudge
 from ...core.results import Fault, Results
-from ...core.rows.case_row import told_once
+from ...core.rows.case_row import dedup_key
 from ...core.rows.coverage import bare_name
 from ...formats.atomic_write import locked_folder, write_atomically
 from ...formats.results_file import read_results, write_results
@@ -32,10 +32,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextmanager
 def claim_output(out: Path, keep: bool = False) -> Iterator[None]:
-    """Comes before anything that can fail, so that old results are never taken for new ones.
-
-    `keep` leaves them, for a run that builds on them.
-    """
+    """Lock the folder and remove the reports in it. `keep` leaves that to the caller."""
     with ExitStack() as stack:
         try:
             stack.enter_context(locked_folder(out, wait=False))
@@ -46,14 +43,23 @@ def claim_output(out: Path, keep: bool = False) -> Iterator[None]:
         yield
 
 
-def keep_full_results(out: Path) -> str | None:
-    """For a partial run, which is about to replace them. Gives the sentence that says where they went."""
-    with suppress(CannotJudge):
-        if not read_results(out / "results.json").partial:
-            (out / "results.json").replace(out / FULL_RESULTS)
-    if (out / FULL_RESULTS).exists():
-        return f"This run is partial. The results of the last full one are kept as {FULL_RESULTS}."
-    return None
+def clear_reports(out: Path, keeps_full_results: bool, builds_on: bool) -> list[str]:
+    """Remove the last run's reports, so that they are never taken for this run's. Return any notes.
+
+    A partial run keeps the last full results under another name. A run that builds on them replaces them.
+    """
+    if not keeps_full_results:
+        (out / FULL_RESULTS).unlink(missing_ok=True)
+    elif not builds_on:
+        with suppress(CannotJudge):
+            if not read_results(out / "results.json").partial:
+                (out / "results.json").replace(out / FULL_RESULTS)
+    for name in REPORTS:
+        if not (builds_on and name == "results.json"):
+            (out / name).unlink(missing_ok=True)
+    if builds_on or not (out / FULL_RESULTS).exists():
+        return []
+    return [f"This run is partial. The results of the last full one are kept as {FULL_RESULTS}."]
 
 
 def write_reports(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
@@ -89,7 +95,7 @@ def row_folder(out: Path, name: str) -> Path:
 
 def fault_folder(row: Path, fault: Fault) -> Path:
     """For a fault of a row of cases. It is named by its case too, so that no two shards use one folder."""
-    key = repr((told_once(fault), fault.case_label)).encode()
+    key = repr((dedup_key(fault), fault.case_label)).encode()
     return (
         row
         / f"fault-{int(hashlib.sha256(key).hexdigest(), 16) % 10**6:06}-{bare_name(fault.op or 'unknown')}"
@@ -107,5 +113,5 @@ def clear_row_folder(folder: Path) -> None:
     if (folder / LOG).exists() or (folder / REPRO_DATA).exists():
         for stale in (folder / REPRO_DATA, folder / IR, *folder.glob("fault-[0-9]*")):
             shutil.rmtree(stale, ignore_errors=True)
-        for file in (folder / REPRO, folder / LOG, *folder.glob(TEST_FILES)):
+        for file in (folder / REPRO, folder / LOG, folder / FILE, *folder.glob(TEST_FILES)):
             file.unlink(missing_ok=True)

@@ -5,56 +5,28 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ...cases.case import BuiltCase
-from ...cases.plans import Plan, names_of
+from ...core.checks import CheckName
 from ...core.graphs.graph import Graph
-from ...core.judge.pack_check import PackCheck, check_pack
+from ...core.judge.pack_check import PackCheck, Part, check_pack
+from ...core.results import Outcome
+from ..planning.case_program import Entry
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
-from ..stages.call_check import CallCheck
-from ..stages.model_check import capturing
+from ..stages.capture import capture
+from ..stages.replay import Replay
+from ..stages.validate import original_of
 
 # Paddle's time to differentiate a program grows with the square of its length.
-MOST_CALLS = 240
-MOST_ELEMENTS = 1 << 22
-
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    plan: Plan
-    built: BuiltCase
-
-    @property
-    def label(self) -> str:
-        return self.plan.label
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return names_of(self.plan)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """In the order of `case_size`."""
-        case = self.built.case
-        return len(case.inputs) + len(case.steps), case.elements
-
-
-def as_model(task: Task, entries: Sequence[Entry]) -> Task:
-    """The cases side by side."""
-    model = task.model.model_copy(update={"options": {"cases": [entry.built.case for entry in entries]}})
-    return replace(task, model=model, case_names=tuple(entry.names for entry in entries))
-
-
-def label_of(entries: Sequence[Entry]) -> str:
-    return entries[0].label + (f" in a pack of {len(entries)}" if entries[1:] else "")
+MAX_CALLS = 240
+MAX_ELEMENTS = 1 << 22
 
 
 def in_packs(entries: Sequence[Entry], most: int | None) -> Iterator[Sequence[Entry]]:
     cases = [entry.built.case for entry in entries]
     calls, elements = sum(len(case.steps) for case in cases), sum(case.elements for case in cases)
-    fits = calls <= MOST_CALLS and elements <= MOST_ELEMENTS and (most is None or len(entries) <= most)
+    fits = calls <= MAX_CALLS and elements <= MAX_ELEMENTS and (most is None or len(entries) <= most)
     if len(entries) < 2 or fits:
         yield entries
     else:
@@ -69,12 +41,27 @@ def halves(entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry]]:
 @dataclass
 class Pack:
     entries: Sequence[Entry]
-    call: CallCheck
+    replay: Replay
     check: PackCheck
+
+    def checks_of(self, part: Part) -> dict[str, Outcome]:
+        """Return the ledger of a case that the pack proves right. It needed no further check."""
+        made: dict[CheckName, bool] = {
+            "capture": True,
+            "eager": True,
+            "results": True,
+            "windows": False,
+            "hidden_floats": part.hides_floats,
+            "second_inputs": self.replay.second is not None,
+            "small_inputs": False,
+            "branches": False,
+        }
+        return {name: "passed" if was_made else "not_applicable" for name, was_made in made.items()}
 
     def stopping_cases(self) -> list[Entry]:
         """Those on which it failed, found by running halves of it on the side that did."""
-        failure, runner = self.check.failure, self.call.runner
+        failure = self.check.failure
+        runner = self.replay.runner
         assert failure
         nodes = {entry: part.nodes for entry, part in zip(self.entries, self.check.parts, strict=True)}
         if failure.kind == "timeout":
@@ -84,7 +71,7 @@ class Pack:
             piece = runner.cutter.cut([node for entry in some for node in nodes[entry]])
             if self.check.side == "baseline":
                 return runner.run_baseline(piece).failure is not None
-            return runner.run_candidate(piece, self.call.task.candidate).failure is not None
+            return runner.run_candidate(piece, self.replay.task.candidate).failure is not None
 
         def among(some: Sequence[Entry]) -> list[Entry]:
             """`some` is known to stop. Once an expensive case is found, its like are kept out of the pack."""
@@ -100,14 +87,20 @@ class Pack:
 
 @contextmanager
 def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[Pack | None]:
-    """None when it could not be captured with what eager mode gives, as each case alone might be."""
-    with capturing(as_model(task, entries), pool) as (row,):
-        call = row.captured[0] if row.captured else None
-        if not call or (call.call.note and call.call.reference) or call.graph.is_random:
+    """Give None when the pack could not be captured with eager mode's results, as each case might be."""
+    with capture(task.of_cases(entries), pool) as (row,):
+        replay = next(iter(row.replays), None)
+        if (
+            not replay
+            or row.result.checks
+            or not replay.call.eager
+            or replay.call.note
+            or replay.graph.is_random
+        ):
             yield None
             return
-        sets = [(each.prober, each.original) for each in (call, call.second_set) if each]
-        yield Pack(entries, call, check_pack(sets, outputs_by_case(entries, call.graph)))
+        sets = [(each.prober, original_of(each)) for each in (replay, replay.second) if each]
+        yield Pack(entries, replay, check_pack(sets, outputs_by_case(entries, replay.graph)))
 
 
 def outputs_by_case(entries: Sequence[Entry], graph: Graph) -> list[list[int]]:

@@ -15,7 +15,6 @@ from ...core.judge.noise_check import UNBIASED_VARIANCE
 from ...core.judge.runs import Failure
 from ...core.pipelines import FRONTEND, PRIM, Pipeline
 from ...core.results import ModelResult, Results
-from ...core.rows.row_result import build_rows
 from ...core.search.blame import DENY_FLAG, FALLBACK, OPTIONAL_STAGES, accuracy_check
 from ...wire.requests import MemoryInUse
 from ..artifacts.fault_files import save_dumps
@@ -23,13 +22,13 @@ from ..planning.case_supply import BATCH
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
-from ..stages.call_check import CallCheck
-from ..stages.code_check import compiled
+from ..stages.code_diff import compiled
 from ..stages.job import RunPlan
-from ..stages.model_check import checking
+from ..stages.replay import Replay
+from ..stages.run_task import Depth, run_task
 from ..suites.single_model import SEARCH_SECONDS, single_task
 from ..suites.suite import Suite
-from .self_test import Observation
+from .self_test import Observation, job_on
 
 SMALL_NET = """import paddle
 from paddle import nn
@@ -53,8 +52,8 @@ class _Machine:
         return single_task("doctor", {"name": "doctor", "candidate": self.candidate, **keys}, Path.cwd())
 
     def rows(self, **keys: Any) -> list[ModelResult]:
-        with checking(self.task(**keys), self.pool, SearchBudget(SEARCH_SECONDS)) as checked:
-            return build_rows([row.evidence for row in checked])
+        with run_task(self.task(**keys), job_on(self.pool), Depth.CLASSIFY) as runs:
+            return [run.result for run in runs]
 
 
 def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterator[Observation]:
@@ -63,8 +62,8 @@ def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterato
     file.write_text(SMALL_NET)
     kind = Pipeline(candidate).kind
     task = machine.task(file=str(file), mode="train" if kind.trains else "eval")
-    with checking(task, pool, SearchBudget(SEARCH_SECONDS)) as (checked,):
-        (row,) = build_rows([checked.evidence])
+    with run_task(task, job_on(pool), Depth.CLASSIFY) as (run,):
+        row = run.result
         yield Observation(
             "Engagement",
             bool(row.rewrites),
@@ -75,7 +74,7 @@ def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterato
         )
         yield _passing("Batch norm", [row], f" in {row.mode} mode{estimate}")
         if row.verdict == "pass":
-            check = checked.checks[0]
+            check = run.captured.replays[0]
             yield from (_repeatability(check), _memory(check), _dumps(check), _compiled_code(check))
             for subject, observe in _stage_probes(check):
                 yield observe() if kind.blame == "stages" else Observation(subject, None, "it needs CINN")
@@ -95,7 +94,7 @@ def _passing(subject: str, rows: list[ModelResult], how: str = "") -> Observatio
     return Observation(subject, True, f"max abs error {max(row.max_abs_error or 0 for row in rows):.1e}{how}")
 
 
-def _repeatability(check: CallCheck) -> Observation:
+def _repeatability(check: Replay) -> Observation:
     runs = [check.prober.run_candidate(check.cutter.whole(), twice=True) for _ in range(REPEATS)]
     if failure := next((run.failure for run in runs if run.failure), None):
         return Observation("Repeatability", False, failure.message)
@@ -105,7 +104,7 @@ def _repeatability(check: CallCheck) -> Observation:
     return Observation("Repeatability", True, f"{REPEATS} pairs of runs gave the same bits")
 
 
-def _memory(check: CallCheck) -> Observation:
+def _memory(check: Replay) -> Observation:
     sizes = []
     for _ in range(REPEATS):
         check.prober.run_candidate(check.cutter.whole())
@@ -118,7 +117,7 @@ def _memory(check: CallCheck) -> Observation:
     return Observation("Memory", sizes[-1] - sizes[0] <= GROWTH_BYTES, detail)
 
 
-def _dumps(check: CallCheck) -> Observation:
+def _dumps(check: Replay) -> Observation:
     candidate, folder = check.task.candidate, check.runner.new_scratch()
     names = sorted(
         file.name for file in save_dumps(check.runner, check.cutter.whole(), candidate, None, folder)
@@ -129,7 +128,7 @@ def _dumps(check: CallCheck) -> Observation:
     return Observation("Dumps", bool(names) and not missing, detail)
 
 
-def _compiled_code(check: CallCheck) -> Observation:
+def _compiled_code(check: Replay) -> Observation:
     """A change of code between two Paddles means something only if one Paddle repeats its own."""
     codes = []
     for _ in range(2):
@@ -150,7 +149,7 @@ def _compiled_code(check: CallCheck) -> Observation:
     )
 
 
-def _stage_probes(check: CallCheck) -> Iterator[tuple[str, Callable[[], Observation]]]:
+def _stage_probes(check: Replay) -> Iterator[tuple[str, Callable[[], Observation]]]:
     """A probe can blame a stage only if a healthy model passes under it."""
     prober, piece, candidate = check.prober, check.cutter.whole(), check.task.candidate
     decomposing = replace(candidate, name=PRIM.name)

@@ -13,18 +13,19 @@ from ...core.judge.probe import Prober
 from ...core.judge.runs import Failure
 from ...core.judge.verdict import judge_whole
 from ...core.pipelines import PRIM, Pipeline
-from ...core.rows.row_result import build_rows
-from ...core.search.locate import Locator
+from ...core.search.locate import Locator, Search
 from ...wire.capture_files import TENSORS
 from ...wire.requests import Workload
 from ...wire.tensors import append_tensor
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
-from ..processes.devices import visible_gpus
+from ..processes.devices import Turns, visible_gpus
 from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_pool import WorkerPool
-from ..stages.call_check import CallCheck
-from ..stages.model_check import checking, identify, unavailable
+from ..stages.capture import identify, unavailable
+from ..stages.job import Job, RunPlan
+from ..stages.replay import Replay
+from ..stages.run_task import Depth, run_task
 from ..suites.single_model import SEARCH_SECONDS, single_task
 
 LEAST_FREE_GB = 5
@@ -95,6 +96,10 @@ def check_runner(
         yield from further(pool, task.candidate.name, on_gpu)
 
 
+def job_on(pool: WorkerPool) -> Job:
+    return Job(RunPlan(pool.scratch, pool.python, SearchBudget(SEARCH_SECONDS)), pool, None, Turns())
+
+
 def _disks() -> Iterator[Observation]:
     for folder in dict.fromkeys((tempfile.gettempdir(), str(Path.cwd()))):
         free = shutil.disk_usage(folder).free / 1e9
@@ -119,8 +124,8 @@ def _small_model(candidate: str) -> Task:
 
 
 def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
-    with checking(task, pool, SearchBudget(SEARCH_SECONDS)) as (checked,):
-        (row,) = build_rows([checked.evidence])
+    with run_task(task, job_on(pool), Depth.CLASSIFY) as (run,):
+        row = run.result
         passed = row.verdict == "pass"
         detail = f"{row.rewrites} rewrites or kernels, max abs error {row.max_abs_error or 0:.1e}"
         yield Observation(
@@ -129,10 +134,10 @@ def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
             detail if passed else f"{row.status}. {row.message or ''}",
         )
         if passed:
-            yield _planted_difference(checked.checks[0])
+            yield _planted_difference(run.captured.replays[0])
 
 
-def _planted_difference(healthy: CallCheck) -> Observation:
+def _planted_difference(healthy: Replay) -> Observation:
     cutter, graph, task = healthy.cutter, healthy.graph, healthy.task
     weights = [
         (node, value)
@@ -144,8 +149,8 @@ def _planted_difference(healthy: CallCheck) -> Observation:
     runner = TamperedRunner(healthy.runner.pool, task.setup, cutter, healthy.call)
     runner.weight, runner.tampered = weight, task.candidate
     prober = Prober(runner, cutter, task.candidate, task.rules)
-    judgement = judge_whole(prober, healthy.original)
-    located = Locator(prober, [], lambda: True).find_faults(judgement).located
+    judgement = judge_whole(prober, runner.run_baseline(cutter.whole()))
+    located = Locator(prober, Search()).find_faults(judgement).located
     if judgement.status == "mismatch" and [found.culprit for found in located] == [node]:
         return Observation(
             "Planted difference",

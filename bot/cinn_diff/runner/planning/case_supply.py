@@ -43,6 +43,8 @@ class CaseSupply:
     # How many of all its cases were added for the areas of a change, by their kind.
     added: dict[str, int] = field(default_factory=dict)
     has_schedules: bool = False
+    # How many of all its cases only this shard has, since its share of the code diff selected them.
+    selected_here: int = 0
 
     @property
     def most_jobs(self) -> int:

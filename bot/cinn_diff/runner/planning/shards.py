@@ -10,7 +10,7 @@ from ...core.code.diff import join_diffs
 from ...core.errors import CannotJudge
 from ...core.results import ModelResult, Results
 from ...core.rows.case_row import join_shards
-from ...core.rows.coverage import areas_of, changed_ops_of, join_coverage
+from ...core.rows.coverage import areas_of, changed_ops_of, join_coverage, named_change_of
 from ...formats.config import Config, ModelConfig
 
 
@@ -56,6 +56,7 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
             names = configured[name].row_names() if name in configured else None
             message = "The shard that ran this model gave no results."
             rows += [ModelResult(row, "missing", name, message=message) for row in names or [name]]
+    rows += _lost_code_diffs(shards, rows)
     order = {name: place for place, name in enumerate(selected)}
     environments = [shard.environment for shard in shards if shard.environment.paddle]
     return replace(
@@ -75,6 +76,18 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
     )
 
 
+def _lost_code_diffs(shards: Sequence[Results], rows: Sequence[ModelResult]) -> list[ModelResult]:
+    """Each shard compares its own ops with the base's, so a lost shard leaves a gap even with no model."""
+    splits = [parse_shard(shard.shard) for shard in shards if shard.shard]
+    follows_change = any(shard.base_diff and changed_ops_of(shard) is not None for shard in shards)
+    if not (splits and follows_change) or any(row.status == "missing" for row in rows):
+        return []
+    count = splits[0][1]
+    message = "This shard gave no results, so its ops were not compared with the base's."
+    lost = (number for number in range(1, count + 1) if (number, count) not in splits)
+    return [ModelResult(f"shard {number}/{count}", "missing", message=message) for number in lost]
+
+
 def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
     digests = {shard.config_digest for shard in shards} | ({config.digest} if config else set())
     agreement: dict[str, Collection[object]] = {
@@ -84,7 +97,7 @@ def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
         },
         "options": {tuple(sorted(shard.overrides.items())) for shard in shards},
         "model or calls files": {tuple(sorted(shard.file_digests.items())) for shard in shards},
-        "changes": {str((changed_ops_of(shard), areas_of(shard))) for shard in shards},
+        "changes": set(map(named_change_of, shards)),
         "origins": {tuple(sorted(shard.origin.items())) for shard in shards},
     }
     for what, values in agreement.items():

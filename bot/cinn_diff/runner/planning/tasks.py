@@ -9,7 +9,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,10 +27,28 @@ from ...formats.settings import Timeouts
 from ...formats.sources import SourceKind
 from ..processes.piece_runner import Setup
 from ..processes.worker_client import Deadlines
+from .case_program import Entry
 from .case_supply import CaseSupply, in_batches, supply_for
 
 # Cases take a second or two where no kernel is generated. One that damages the heap can hang.
 CASE_TIMEOUTS = Timeouts(capture=60, compile=30, run=15)
+
+
+@dataclass(frozen=True)
+class OpSelection:
+    """What `ops: changed` stands for."""
+
+    # The ops and areas that the change's text touches. None when nothing is known of a change.
+    named: tuple[str, ...] | None = None
+    areas: tuple[str, ...] = ()
+    # The further ops that this shard's share of the code diff found.
+    found: tuple[str, ...] = ()
+    # Why the code diff could not be made, so that ops may be missing.
+    problem: str | None = None
+
+    @property
+    def ops(self) -> list[str] | None:
+        return None if self.named is None else [*self.named, *self.found]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +73,8 @@ class Task:
     known_failures: tuple[KnownFault, ...] = ()
     # False spares its known failures their guilty pass and their files.
     diagnoses_known: bool = True
-    # While some of its cases are checked: the names of each.
-    case_names: tuple[tuple[str, ...], ...] = ()
+    # The cases that it runs side by side, once they are built.
+    program: tuple[Entry, ...] = ()
 
     @property
     def source(self) -> SourceKind:
@@ -94,7 +112,13 @@ class Task:
     @property
     def known(self) -> list[KnownFault]:
         """The entries that hold in all of its rows and cases."""
-        return [found for entry in self.known_in_rows if (found := entry.for_program(self.case_names))]
+        names = [case.names for case in self.program]
+        return [found for entry in self.known_in_rows if (found := entry.for_program(names))]
+
+    def of_cases(self, entries: Sequence[Entry]) -> Task:
+        """Return the task that runs these cases side by side, as one model."""
+        options = {"cases": [entry.built.case for entry in entries]}
+        return replace(self, model=self.model.model_copy(update={"options": options}), program=tuple(entries))
 
     def in_row(self, row: str) -> Task:
         return replace(self, rows=(row,))
@@ -123,7 +147,6 @@ class Task:
             model.speed.gates,
             must_train=model.mode == "train",
             must_rewrite=not self.source.is_cases,
-            needs_gradient=not self.source.is_cases,
             excuse_base_faults=model.excuse_base_faults,
             min_compiled_share=model.min_compiled_share,
         )
@@ -146,16 +169,16 @@ class Task:
 def tasks_for(
     model: ModelConfig,
     root: Path,
-    changed_ops: Sequence[str] | None = None,
+    selection: OpSelection | None = None,
     shard: tuple[int, int] | None = None,
-    areas: Sequence[str] = (),
     only: Sequence[str] = (),
 ) -> list[Task]:
     """`only` keeps to the cases that these patterns name, by their label or their op."""
     kind, written = model.source_kind, model.source[1]
     target = str(root / os.path.expanduser(written)) if kind.is_path else written
     if kind.is_cases:
-        return _with_cases(cases_task(model, root, areas), changed_ops, shard, areas, only)
+        selection = selection if selection and model.ops == "changed" else OpSelection()
+        return _with_cases(cases_task(model, root, selection.areas), selection, shard, only)
     samples = _samples(kind, root, os.path.expanduser(written)) if model.is_glob else {}
     if not samples or os.path.exists(target):
         return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=skip_reason(model))]
@@ -190,24 +213,35 @@ def cases_task(model: ModelConfig, root: Path, areas: Sequence[str] = ()) -> Tas
 
 
 def _with_cases(
-    task: Task,
-    changed_ops: Sequence[str] | None,
-    shard: tuple[int, int] | None,
-    areas: Sequence[str],
-    only: Sequence[str],
+    task: Task, selection: OpSelection, shard: tuple[int, int] | None, only: Sequence[str]
 ) -> list[Task]:
-    model, (number, count) = task.model, shard or (1, 1)
+    model = task.model
+    number, count = shard or (1, 1)
     if task.skip:
         # Every shard shares its cases, but only one may give its row.
         return [task] if number == 1 else []
-    whole = supply_for(model, Path(task.target), changed_ops, areas)
-    batches = list(whole.batches)
-    chosen = [
-        plan for batch in batches for plan in batch if not only or any(is_named(plan, it) for it in only)
-    ]
-    share = list(in_batches(chosen))[number - 1 :: count]
-    supply = replace(whole, batches=iter(share), total=len(chosen), planned=sum(map(len, share)))
-    names = [name for batch in batches for plan in batch for name in names_of(plan)]
+
+    def chosen(plans: Iterable[Plan]) -> list[Plan]:
+        return [plan for plan in plans if not only or any(is_named(plan, pattern) for pattern in only)]
+
+    whole = supply_for(model, Path(task.target), selection.named, selection.areas)
+    shared = [plan for batch in whole.batches for plan in batch]
+    further: list[Plan] = []
+    if selection.found:
+        labels = {plan.label for plan in shared}
+        batches = supply_for(model, Path(task.target), selection.found, selection.areas).batches
+        further = [plan for batch in batches for plan in batch if plan.label not in labels]
+    own = chosen(further)
+    share = [*list(in_batches(chosen(shared)))[number - 1 :: count], *in_batches(own)]
+    supply = replace(
+        whole,
+        batches=iter(share),
+        total=len(chosen(shared)) + len(own),
+        planned=sum(map(len, share)),
+        selected_here=len(own),
+        problem=whole.problem or selection.problem,
+    )
+    names = [name for plan in (*shared, *further) for name in names_of(plan)]
     drawn = {series: index + 1 for series, index in map(place_in_series, names) if series}
     # The cases of `ops: changed` are others for each change.
     idle = () if model.ops == "changed" else _idle_skips(model, names)

@@ -119,28 +119,34 @@ class Turns:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._working = 0
+        # The threads that are at work.
+        self._working: set[int] = set()
         self._waiting = 0
 
     @contextmanager
     def together(self) -> Iterator[None]:
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting)
-            self._working += 1
+            self._working.add(threading.get_ident())
         try:
             yield
         finally:
             with self._changed:
-                self._working -= 1
+                self._working.discard(threading.get_ident())
                 self._changed.notify_all()
 
     @contextmanager
     def alone(self) -> Iterator[None]:
+        """A caller that is at work steps back while it waits, so that two callers cannot deadlock."""
         with self._changed:
+            own = self._working & {threading.get_ident()}
+            self._working -= own
             self._waiting += 1
+            self._changed.notify_all()
             self._changed.wait_for(lambda: not self._working)
             try:
                 yield
             finally:
                 self._waiting -= 1
+                self._working |= own
                 self._changed.notify_all()

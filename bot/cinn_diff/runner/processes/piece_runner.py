@@ -60,20 +60,19 @@ class WorkerPieceRunner:
         cutter: Cutter,
         call: Call,
         first_set: WorkerPieceRunner | None = None,
+        is_expected: Callable[[Failure], bool] = lambda failure: False,
     ) -> None:
-        """`first_set` is given for a call on the second set of data."""
+        """`first_set` is given for a call on the second input set.
+
+        A failure that `is_expected` is not brought about again, since each may cost a new process.
+        """
         self.pool = pool
         self.setup = setup
         self.cutter = cutter
         self.call = call
         self.first_set = first_set
         self._values = dict(call.feeds)
-        if first_set:
-            self._values |= {
-                value: first_set._values[value]
-                for value in cutter.graph.draws
-                if value in first_set._values and value not in call.feeds
-            }
+        self._draws: list[Draws | Failure] = []
         # Set in a twin that runs in double precision, which is fed the same values.
         self._twin_of: WorkerPieceRunner | None = None
         self._concrete_shapes = False
@@ -81,8 +80,7 @@ class WorkerPieceRunner:
         self._kept: list[_Scratch] = []
         self._slowest_baseline = 0.0
         self._refusal_repeats = False
-        # A failure that is already known to repeat is not brought about again: each may cost a new process.
-        self.is_expected: Callable[[Failure], bool] = lambda failure: False
+        self.is_expected = is_expected
         self._expected_failures: dict[object, Run] = {}
 
     @property
@@ -168,7 +166,12 @@ class WorkerPieceRunner:
         return self._kept[-1].path
 
     def record_draws(self) -> Draws | Failure:
-        """Runs the graph once with its random ops live, and keeps their draws for every later run."""
+        """Run the graph once with its random ops live. Every later run, on any inputs, gets those draws."""
+        if not self._draws:
+            self._draws.append(self.first_set.record_draws() if self.first_set else self._draw())
+        return self._draws[0]
+
+    def _draw(self) -> Draws | Failure:
         graph, whole = self.cutter.graph, self.cutter.whole()
         ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
         piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
@@ -176,14 +179,14 @@ class WorkerPieceRunner:
         workload = Workload(
             str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self.new_scratch())
         )
-        answer = self.ask("baseline", plain, RecordDraws(workload))
-        if isinstance(answer, Failure):
-            return answer
-        self._values.update({value: answer.values[value] for value in graph.draws})
-        return answer
+        return self.ask("baseline", plain, RecordDraws(workload))
 
     def feeds(self, values: Sequence[int]) -> dict[int, Stored] | Failure:
-        """The baseline's values, traced as far as they are needed."""
+        """Return the baseline's values, traced as far as they are needed."""
+        if drawn := set(self.cutter.graph.draws).intersection(values).difference(self._values):
+            if isinstance(draws := self.record_draws(), Failure):
+                return draws
+            self._values.update({value: draws.values[value] for value in drawn})
         for value in values:
             while value not in self._values:
                 if failure := self._trace_further():
@@ -237,7 +240,8 @@ class WorkerPieceRunner:
         run = (self._twin_of or self).run_baseline(piece) if piece.outputs else Run()
         self._traces.append(run)
         if isinstance(run.tensors, StoredTensors):
-            self._values.update(zip(piece.outputs, run.tensors.stored.values(), strict=True))
+            traced = zip(piece.outputs, run.tensors.stored.values(), strict=True)
+            self._values.update((value, at) for value, at in traced if value not in self.call.feeds)
         return run.failure
 
     def _run(

@@ -34,7 +34,7 @@ class WorkerPool:
         self.scratch = scratch
         self.log = Log()
         self.gpu = (pinned or {}).get("CUDA_VISIBLE_DEVICES")
-        self.on_compile: Callable[[], None] = lambda: None
+        self._on_compile: Callable[[], None] = lambda: None
         # Where nothing is judged, as in the code diff, one process may both capture and compile.
         self.one_role = False
         self._shell = {**os.environ, **(pinned or {})}
@@ -46,6 +46,16 @@ class WorkerPool:
 
     def environment(self, pipeline: Pipeline) -> dict[str, str]:
         return paddle_environment(self._shell, pipeline, self.scratch)
+
+    @contextmanager
+    def reporting(self, on_compile: Callable[[], None]) -> Iterator[None]:
+        """Call `on_compile` after each compile of the candidate, until the block ends."""
+        earlier = self._on_compile
+        self._on_compile = on_compile
+        try:
+            yield
+        finally:
+            self._on_compile = earlier
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -65,7 +75,7 @@ class WorkerPool:
         worker = self.worker(role, pipeline, device)
         answer = worker.ask(request, deadlines, self.log)
         if role == "candidate" and isinstance(answer, Replayed) and answer.compiled:
-            self.on_compile()
+            self._on_compile()
         # A CUDA error sticks to its process.
         if isinstance(answer, Failure) and (answer.kind == "memory" or _is_cuda_error(answer)):
             worker.close()

@@ -1,19 +1,20 @@
-"""Times the two sides of a row in interleaved rounds."""
+"""The last stage: times the two sides of a row in interleaved rounds."""
 
 from __future__ import annotations
 
 import math
 import shutil
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+from ...core.checks import Check, decide, lets_pass, not_applicable, unresolved
 from ...core.graphs.cut import live_piece
 from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
-from ...core.results import Speed
-from ...core.rows.model_row import Untimed
+from ...core.results import Speed, status_of
+from ...core.rows.model_row import ledger
 from ...core.speed import is_undecided, relative_speed
 from ...formats.settings import SpeedSettings
 from ...wire.capture_request import StartRankTiming, TimeRankSteps
@@ -21,13 +22,30 @@ from ...wire.requests import Identify, Request, StartTiming, TimeSteps, Workload
 from ..processes.rank_group import RankGroup, claim_ranks, open_ranks
 from ..processes.worker_environment import LAUNCH_BLOCKING
 from ..processes.worker_pool import Role
-from .call_check import CallCheck
-from .model_check import capture_request
-from .row_check import RowCheck
+from .capture import CapturedRow, capture_request
+from .job import Job
+from .replay import Replay
+from .validate import Checked
 
 # A round of fast steps repeats them for about this long, so that the clock's grain does not matter.
 ROUND_SECONDS = 0.01
-MOST_DOUBLINGS = 4
+MAX_DOUBLINGS = 4
+
+
+@dataclass(frozen=True)
+class Timing:
+    check: Check
+    speed: Speed | None = None
+    notes: Sequence[str] = ()
+
+
+UNTIMED = Timing(not_applicable("speed", "switched_off"))
+
+
+@dataclass(frozen=True)
+class Untimed:
+    failure: Failure
+    by_candidate: bool
 
 
 class NotTimed(Exception):
@@ -40,14 +58,14 @@ class Side:
     """A step of a row is one run of each of its graphs."""
 
     role: Role
-    graphs: list[CallCheck]
+    graphs: list[Replay]
     # On a CPU, the settings for checking change nothing, so its workers serve as they are.
     on_gpu: bool = False
     # By graph.
     first_results: dict[int, float] = field(default_factory=dict)
     rounds: list[float] = field(default_factory=list)
 
-    def pipeline(self, graph: CallCheck) -> Pipeline:
+    def pipeline(self, graph: Replay) -> Pipeline:
         pipeline = graph.task.candidate if self.role == "candidate" else graph.task.setup.baseline
         env = tuple(pair for pair in pipeline.env if pair[0] != LAUNCH_BLOCKING)
         return replace(pipeline, env=env, as_users_run_it=self.on_gpu)
@@ -90,7 +108,7 @@ class RankSide(Side):
     """A step takes as long as its slowest rank."""
 
     # The graphs of each rank, and the processes that run them.
-    by_rank: list[list[CallCheck]] = field(default_factory=list)
+    by_rank: list[list[Replay]] = field(default_factory=list)
     group: RankGroup | None = None
 
     def start_afresh(self) -> None:
@@ -103,7 +121,7 @@ class RankSide(Side):
         seconds = self._slowest([self._start(graphs[place]) for graphs in self.by_rank])
         self.first_results.setdefault(place, self.graphs[place].call.trace_seconds + seconds)
 
-    def _start(self, graph: CallCheck) -> StartRankTiming:
+    def _start(self, graph: Replay) -> StartRankTiming:
         call, out = graph.call, graph.runner.new_scratch()
         piece = live_piece(graph.graph, call.training)
         feeds = {value: call.feeds[value] for value in piece.inputs}
@@ -119,14 +137,47 @@ class RankSide(Side):
         return max(answers)
 
 
-def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> Speed | Untimed:
+def time_row(
+    row: CapturedRow, calls: Sequence[Checked], on_base: Callable[[str], CapturedRow | None], job: Job
+) -> Timing:
+    settings, gates = row.task.model.speed, row.result.spec.gates
+    if row.task.program or not settings.enabled:
+        return UNTIMED
+    so_far = decide(ledger(row.result, calls, UNTIMED.check))
+    if not lets_pass(so_far):
+        return Timing(unresolved("speed", "A row that does not pass is not timed.")) if gates.any else UNTIMED
+    if any(checked.judgement.status in ("crash", "timeout") for checked in calls):
+        return Timing(not_applicable("speed", "nothing_to_check"))
+    base = on_base(row.name)
+    with job.turns.alone():
+        speed = measure_speed(row, base, settings)
+    if isinstance(speed, Untimed):
+        return _without_speed(speed, gates.any)
+    speed = gates.applied_to(speed, has_base=base is not None)
+    # A base that fails on this very model has no speed. Any other trouble with it leaves a gate open.
+    base_failure = base.result.failure if base else None
+    base_should_run = bool(base and base_failure and not base_failure.blames_pipeline)
+    return Timing(gates.check_of(speed, base_should_run), speed, gates.notes_on(speed))
+
+
+def _without_speed(untimed: Untimed, has_gates: bool) -> Timing:
+    failure = untimed.failure
+    if untimed.by_candidate and failure.blames_pipeline:
+        message = f"The candidate agreed, then failed while it was timed. {failure.message}"
+        return Timing(Check("speed", "failed", message, status_of(failure.kind), failure=failure))
+    if has_gates:
+        return Timing(unresolved("speed", f"A speed gate could not be measured: {failure.message}", failure))
+    return replace(UNTIMED, notes=[f"Its speed could not be measured: {failure.message}"])
+
+
+def measure_speed(row: CapturedRow, base: CapturedRow | None, settings: SpeedSettings) -> Speed | Untimed:
     """The caller must have the device to itself."""
     graphs = _distinct_graphs(row)
     runner, count = graphs[0].runner, graphs[0].task.model.world_size or 1
     where = runner.ask("baseline", runner.setup.baseline, Identify())
     on_gpu = not isinstance(where, Failure) and where.device == "gpu"
-    timed: list[tuple[Role, RowCheck]] = [("baseline", row), ("candidate", row)]
-    if base and base.captured and len(_distinct_graphs(base)) == len(graphs):
+    timed: list[tuple[Role, CapturedRow]] = [("baseline", row), ("candidate", row)]
+    if base and base.calls and len(_distinct_graphs(base)) == len(graphs):
         timed.append(("candidate", base))
     if count == 1:
         return _time(row, [Side(role, _distinct_graphs(it), on_gpu) for role, it in timed], settings)
@@ -149,7 +200,7 @@ def time_row(row: RowCheck, base: RowCheck | None, settings: SpeedSettings) -> S
     return replace(speed, ranks=count) if isinstance(speed, Speed) else speed
 
 
-def _time(row: RowCheck, sides: list[Side], settings: SpeedSettings) -> Speed | Untimed:
+def _time(row: CapturedRow, sides: list[Side], settings: SpeedSettings) -> Speed | Untimed:
     baseline, candidate, on_base = sides[0], sides[1], next(iter(sides[2:]), None)
     try:
         for side in sides[1:]:
@@ -159,7 +210,7 @@ def _time(row: RowCheck, sides: list[Side], settings: SpeedSettings) -> Speed | 
         if problem.side is on_base:
             return _time(row, [replace(side, rounds=[]) for side in sides[:2]], settings)
         return Untimed(problem.failure, by_candidate=problem.side is candidate)
-    calls = [call for call in row.calls if call.rank == row.calls[0].rank]
+    calls = [replay.call for replay in row.replays if replay.call.rank == row.replays[0].call.rank]
     return Speed(
         baseline_ms=baseline.milliseconds,
         candidate_ms=candidate.milliseconds,
@@ -181,7 +232,7 @@ def time_sides(
 ) -> None:
     """The baseline, the side under test and any base. The rounds double while a gate is undecided."""
     _add_rounds(sides, rounds)
-    for _ in range(MOST_DOUBLINGS):
+    for _ in range(MAX_DOUBLINGS):
         gates = zip((sides[0], *sides[2:]), (least, against_base), strict=False)
         if not any(
             gate and is_undecided(relative_speed(it.rounds, sides[1].rounds), gate) for it, gate in gates
@@ -204,16 +255,12 @@ def _add_rounds(sides: list[Side], rounds: int) -> None:
                 side.rounds[number] += side.time(place, steps)
 
 
-def _distinct_graphs(checked: RowCheck) -> list[CallCheck]:
-    """Those of one process: the ranks of a distributed script run side by side."""
-    process = checked.captured[0].call.folder.parent
-    graphs = list({e.call.folder: e for e in checked.captured if e.call.folder.parent == process}.values())
-    for check in graphs:
-        # The base branch's row may be here only to be timed.
-        if check.graph.draws and not checked.checks:
-            check.runner.record_draws()
-    return graphs
+def _distinct_graphs(row: CapturedRow) -> list[Replay]:
+    """Return those of one process: the ranks of a distributed script run side by side."""
+    process = row.replays[0].call.folder.parent
+    own = (replay for replay in row.replays if replay.call.folder.parent == process)
+    return list({replay.call.folder: replay for replay in own}.values())
 
 
-def _graphs_of_rank(checked: RowCheck, rank: int) -> list[CallCheck]:
-    return list({it.call.folder: it for it in checked.captured if it.call.rank == rank}.values())
+def _graphs_of_rank(row: CapturedRow, rank: int) -> list[Replay]:
+    return list({replay.call.folder: replay for replay in row.replays if replay.call.rank == rank}.values())

@@ -19,6 +19,7 @@ from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task, tasks_for
 from ..processes.devices import Turns
 from ..stages.job import RunPlan, open_job
+from ..stages.run_task import run_model
 
 SEARCH_SECONDS = Config.model_fields["search_budget"].default
 
@@ -38,6 +39,6 @@ def single_task(caller: str, keys: Mapping[str, Any], root: Path) -> Task:
 
 def check_single(task: Task, python: str, out: Path) -> ModelResult:
     with claim_output(out), open_job(RunPlan(out, python, SearchBudget(SEARCH_SECONDS)), Turns(), {}) as job:
-        done = job.do(task)
+        done = run_model(task, job)
         write_report_folder(Results(done.rows, done.environment or Environment(), partial=True), out)
     return done.rows[0]

@@ -14,19 +14,19 @@ from functools import partial
 
 from ...cases.plans import Plan
 from ...cases.schedule_plans import schedule_coverage
-from ...changes.git import Change
 from ...core.judge.runs import Failure
 from ...core.results import Results
 from ...core.rows.coverage import coverage_of, join_coverage
-from ...core.rows.row_result import unjudged_row
+from ...core.rows.row_result import unresolved_row
 from ...wire.requests import ListRules
 from ..artifacts.output_folder import clear_row_folder, row_folder
 from ..cases.batch import check_batch
 from ..cases.shared_row import SharedRow
-from ..planning.tasks import Task
+from ..planning.tasks import OpSelection, Task
 from ..processes.devices import Turns, claim_gpu, job_count, visible_gpus
 from ..processes.stopping import Stopped, raise_if_stopped
 from ..stages.job import Done, Job, RunPlan, open_job
+from ..stages.run_task import run_model
 
 UNFINISHED = "The run ended before this model was finished."
 
@@ -44,22 +44,22 @@ class Suite:
         results: Results,
         on_start: Callable[[Task], None],
         on_done: Callable[[Task, Done], None],
-        change: Change | None = None,
+        selection: OpSelection | None = None,
     ) -> None:
         """The rows that `results` holds already are kept, and their tasks are not run."""
         kept = {row.name: row for row in results.models}
-        self._earlier_coverage, earlier_seconds = results.coverage, results.seconds
+        self._earlier_coverage = results.coverage
         self.plan = plan
         self.results = results
         self._tasks = due_tasks(tasks, results)
         self._on_start = on_start
         self._on_done = on_done
         self._lock = threading.Lock()
-        self._started = time.monotonic() - earlier_seconds
+        self._started = time.monotonic() - results.seconds
         self._out_of_memory: list[Task] = []
         results.models = [
             kept.get(name)
-            or unjudged_row(task.spec(name), "skipped" if task.skip else "missing", task.skip or UNFINISHED)
+            or unresolved_row(task.spec(name), "skipped" if task.skip else "missing", task.skip or UNFINISHED)
             for task in tasks
             for name in task.rows
         ]
@@ -69,7 +69,7 @@ class Suite:
             for task in self._tasks
             if task.cases
         }
-        self._change = change
+        self._selection = selection or OpSelection()
         self._exercised: set[str] = set()
         self._with_rules: list[str] | None = None
         for task in self._case_runs:
@@ -114,7 +114,7 @@ class Suite:
         with self._lock:
             while queue:
                 run = self._case_runs.get(queue[0])
-                if run and (batch := run.deal()):
+                if run and (batch := run.next_batch()):
                     return run.task, batch
                 task = queue.popleft()
                 if not run:
@@ -125,15 +125,17 @@ class Suite:
         for task, run in self._case_runs.items():
             self.results.models[self._place[task.rows[0]]] = run.row
             self._exercised |= run.exercised
-        rows, change = self._case_runs.values(), self._change
+        rows = self._case_runs.values()
+        selection = self._selection
         has_schedules = any(row.supply.has_schedules for row in rows)
         coverage = coverage_of(
             self._exercised,
             self._with_rules,
-            change.ops if change else None,
-            change.areas if change else None,
+            selection.ops,
+            None if selection.named is None else selection.areas,
             schedule_coverage(label for row in rows for label in row.compared) if has_schedules else None,
             dict(sum((Counter(row.supply.added) for row in rows), Counter[str]())),
+            selection.found,
         )
         earlier = self._earlier_coverage
         self.results.coverage = join_coverage([earlier, coverage]) if earlier else coverage
@@ -172,7 +174,7 @@ def _ops_with_rules(job: Job, task: Task) -> list[str] | None:
 def _do(job: Job, task: Task, run: SharedRow | None, batch: Sequence[Plan]) -> Done:
     """Whatever goes wrong with one model, the others still run."""
     try:
-        return check_batch(run, job, batch) if run else job.do(task)
+        return check_batch(run, job, batch) if run else run_model(task, job)
     except OSError as problem:
         message, log = f"The runner had trouble, which is not the model's fault: {problem}", None
     except Exception as problem:
@@ -180,6 +182,6 @@ def _do(job: Job, task: Task, run: SharedRow | None, batch: Sequence[Plan]) -> D
     if run:
         run.halt("error", message, log)
         return Done([])
-    rows = [unjudged_row(task.spec(name), "error", message) for name in task.rows]
+    rows = [unresolved_row(task.spec(name), "error", message) for name in task.rows]
     rows[0].log_tail = log
     return Done(rows)

@@ -4,34 +4,39 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from ...core.code.diff import Compiled, ProgramDiff, shown, unified_diff
+from ...core.code.diff import FILE, Compiled, ProgramDiff, diff_text, shown, summary_of, unified_diff
 from ...core.graphs.cut import Piece
 from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
+from ...core.results import BaseDiff
 from ...core.search.locate import Located
 from ...wire.requests import Compile, DigestPaddle
 from ..artifacts.base_cache import BaseCache
+from ..planning.file_digests import digest_of_files
 from ..planning.tasks import Task
 from ..processes.worker_client import Deadlines
 from ..processes.worker_pool import WorkerPool
-from .call_check import CallCheck
-from .model_check import identify
-from .row_check import RowCheck
+from .capture import CapturedRow, identify
+from .job import Job
+from .replay import Replay
+from .validate import Checked
 
 # Where the two Paddles trace a graph differently, it stands for its slice if it has at most this many nodes.
-MOST_NODES = 48
+MAX_NODES = 48
 
 # Compiles the programs that have these labels, as far as it can. It is told whether this is the second time.
 Compiler = Callable[[Sequence[str], bool], Mapping[str, Compiled]]
 
 
-def compiled(check: CallCheck, piece: Piece, pipeline: Pipeline, run: bool = True) -> Compiled | Failure:
+def compiled(replay: Replay, piece: Piece, pipeline: Pipeline, run: bool = True) -> Compiled | Failure:
     """A program that fails gives that as its result, or as its code. Other trouble is a Failure."""
-    runner, folder = check.runner, check.runner.pool.new_folder()
+    runner = replay.runner
+    folder = runner.pool.new_folder()
     pipeline = _giving_code(pipeline)
     workload = runner.workload(piece, pipeline, folder)
     if isinstance(workload, Failure):
@@ -40,10 +45,10 @@ def compiled(check: CallCheck, piece: Piece, pipeline: Pipeline, run: bool = Tru
     shutil.rmtree(folder)
     if not (isinstance(answer, Failure) and (answer.blames_pipeline or answer.kind == "memory")):
         return answer
-    # A death in the compiler would only cost another process.
-    has_code = run and not (answer.is_expensive and "while compiling" in answer.message)
+    # A death or a timeout in the compiler would only come again, and cost another process.
+    has_code = run and not (answer.is_expensive and "compiling" in answer.message)
     unrun = (
-        compiled(check, piece, pipeline, run=False)
+        compiled(replay, piece, pipeline, run=False)
         if has_code
         else Compiled(f"It fails: {answer.signature}", "")
     )
@@ -67,6 +72,9 @@ def compare_programs(
     if missing := [label for label in programs if label not in before]:
         before |= base(missing, False)
     if all(before[label].failed for label in programs if label in before):
+        # Running out of time is a property of the program, and too dear to find out on every run.
+        if cache and missing and before and all(each.results == "timeout" for each in before.values()):
+            cache.write(before)
         return []
     after = head([label for label in programs if label in before], False)
     differing = [label for label in after if after[label] != before[label]]
@@ -86,7 +94,8 @@ def compare_programs(
 
 def model_cache(task: Task, pool: WorkerPool, content: object) -> BaseCache | None:
     """`content` stands for what the model's keys do not show: its files, or its cases."""
-    keys = task.model.model_dump_json(exclude={"known_failure", "skip"})
+    left_out = {"known_failure", "skip", *(["options"] if task.program else [])}
+    keys = task.model.model_dump_json(exclude=left_out)
     return base_cache(task, pool, task.rows, keys, content)
 
 
@@ -110,60 +119,74 @@ def _build_of(pool: WorkerPool, device: str, pipeline: Pipeline) -> tuple[bytes,
         return None if isinstance(answer, Failure) else (answer, file.read(1 << 16))
 
 
-def compare_rows(
-    task: Task, head: Sequence[RowCheck], base: Callable[[], Sequence[RowCheck]], cache: BaseCache | None
+def diff_row(
+    row: CapturedRow, calls: Sequence[Checked], on_base: Callable[[str], CapturedRow | None], job: Job
 ) -> list[ProgramDiff]:
-    """The base captures the model only if it must compile it."""
-
-    def compiler(rows: Callable[[], Sequence[RowCheck]]) -> Compiler:
-        def compile_rows(names: Sequence[str], again: bool) -> dict[str, Compiled]:
-            chosen = [row for row in rows() if row.evidence.spec.name in names and row.captured]
-            if again and chosen:
-                chosen[0].captured[0].runner.pool.worker(
-                    "candidate", _giving_code(task.candidate), task.setup.device
-                ).close()
-            found = ((row.evidence.spec.name, _compiled_row(row, task.candidate)) for row in chosen)
-            return {name: it for name, it in found if it}
-
-        return compile_rows
-
-    names = {row.evidence.spec.name: () for row in head}
-    return compare_programs(names, task.candidate.name, compiler(lambda: head), compiler(base), cache)
+    """Compare a model that the candidate ran to its end. Cases are compared by the op or by the pack."""
+    if not job.base_pool or row.task.program or not any(checked.judgement.comparisons for checked in calls):
+        return []
+    return diff_program(row, lambda: on_base(row.name), job, digest_of_files(row.task))
 
 
-def _compiled_row(row: RowCheck, pipeline: Pipeline) -> Compiled | None:
+def diff_program(
+    head: CapturedRow, base: Callable[[], CapturedRow | None], job: Job, content: object
+) -> list[ProgramDiff]:
+    """The base captures the program only if it must compile it. `content` is as for `model_cache`."""
+    task = head.task
+    budget = job.plan.diff_budget
+    if not (job.base_pool and budget.has_time()):
+        return []
+
+    def compiler(captured: Callable[[], CapturedRow | None]) -> Compiler:
+        def compile_row(labels: Sequence[str], again: bool) -> dict[str, Compiled]:
+            if not (labels and (row := captured()) and row.calls):
+                return {}
+            if again:
+                row.pool.worker("candidate", _giving_code(task.candidate), task.setup.device).close()
+            result = _compiled_row(row, task.candidate)
+            return {head.name: result} if result else {}
+
+        return compile_row
+
+    with budget.spending():
+        cache = model_cache(task, job.base_pool, content)
+        programs: dict[str, tuple[str, ...]] = {head.name: ()}
+        return compare_programs(programs, task.candidate.name, compiler(lambda: head), compiler(base), cache)
+
+
+def keep_diffs(diffs: Sequence[ProgramDiff], folder: Path) -> BaseDiff | None:
+    """Add the diffs to the folder's file, and return their summary. A full disk costs the file alone."""
+    if text := diff_text(diffs):
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / FILE).open("a", encoding="utf-8", errors="replace") as file:
+                file.write(text)
+    return summary_of(diffs) if diffs else None
+
+
+def _compiled_row(row: CapturedRow, pipeline: Pipeline) -> Compiled | None:
     parts: list[Compiled] = []
-    for check in {check.call.folder: check for check in reversed(row.captured)}.values():
-        if check.graph.draws:
-            check.runner.record_draws()
-        if isinstance(part := compiled(check, check.cutter.whole(), pipeline), Failure):
+    for replay in {replay.call.folder: replay for replay in reversed(row.replays)}.values():
+        if isinstance(part := compiled(replay, replay.cutter.whole(), pipeline), Failure):
             return None
         parts.insert(0, part)
-    code, results = "\n".join(it.code for it in parts), " ".join(it.results for it in parts)
-    return Compiled(code, results, any(it.failed for it in parts))
+    code = "\n".join(part.code for part in parts)
+    return Compiled(code, " ".join(part.results for part in parts), any(part.failed for part in parts))
 
 
-def slice_diff(row: RowCheck, located: Located) -> list[str] | None:
-    """How the code of a fault's slice differs from the base's. None where that cannot be told."""
-    check = row.found_by(located)
-    twin = next(
-        (it for it in (row.base.captured if row.base else ()) if it.call.order == check.call.order), None
-    )
-    if not (twin and located.nodes) or located.fault.symptom == "timeout":
+def slice_diff(checked: Checked, located: Located, on_base: Sequence[Checked]) -> list[str] | None:
+    """Return how the code of a fault's slice differs from the base's, or None where that cannot be told."""
+    head = checked.replay
+    base = next((each.replay for each in on_base if each.replay.call.order == head.call.order), None)
+    if not (base and located.nodes) or located.fault.symptom == "timeout":
         return None
-    is_alike = [(op.name, op.inputs) for op in check.graph.ops] == [
-        (op.name, op.inputs) for op in twin.graph.ops
-    ]
-    if not is_alike and len(check.cutter.nodes) > MOST_NODES:
+    head_ops, base_ops = ([(op.name, op.inputs) for op in replay.graph.ops] for replay in (head, base))
+    if head_ops != base_ops and len(head.cutter.nodes) > MAX_NODES:
         return None
-    old, new = (
-        compiled(
-            it, it.cutter.cut(located.nodes) if is_alike else it.cutter.whole(), it.task.candidate, run=False
-        )
-        for it in (twin, check)
-    )
-    return (
-        None
-        if isinstance(old, Failure) or isinstance(new, Failure)
-        else shown(unified_diff(old.code, new.code))
-    )
+    codes = []
+    for replay in (base, head):
+        piece = replay.cutter.cut(located.nodes) if head_ops == base_ops else replay.cutter.whole()
+        if isinstance(result := compiled(replay, piece, replay.task.candidate, run=False), Failure):
+            return None
+        codes.append(result.code)
+    return shown(unified_diff(*codes))

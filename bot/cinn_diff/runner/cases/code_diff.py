@@ -1,14 +1,17 @@
-"""Compiles a few cases of each op under the head and the base, to find the ops that a change reaches."""
+"""Compares the compiled code of cases with the base's: a few cases of each op, and under CINN each pack."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache
 
 from ...cases.case import BuiltCase
 from ...cases.generator import fusions_holding
 from ...cases.plans import FusionPlan, Plan, SweepPlan
+from ...cases.printing import case_lines
 from ...cases.recipes import RECIPES
 from ...core.code.diff import Compiled, ProgramDiff
 from ...core.errors import CannotJudge
@@ -16,19 +19,21 @@ from ...core.judge.pack_check import part_of
 from ...core.judge.runs import Failure
 from ...core.pipelines import FRONTEND
 from ...core.rows.coverage import bare_name
+from ..planning.case_program import Entry, label_of
 from ..planning.case_supply import BATCH
 from ..planning.tasks import Task
 from ..processes.locked_pool import open_locked_pool
 from ..processes.worker_pool import WorkerPool, open_pool
-from ..stages.code_check import Compiler, base_cache, compare_programs, compiled
-from ..stages.model_check import capturing, unavailable
+from ..stages.capture import CapturedRow, capture, unavailable
+from ..stages.code_diff import Compiler, base_cache, compare_programs, compiled, diff_program
+from ..stages.job import Job
 from .building import build_cases
-from .packs import Entry, as_model, halves, outputs_by_case
+from .packs import halves, outputs_by_case
 
 CASES_EACH = 4
 # Each failure may cost a process. A Paddle that gives this many in a row has shown enough.
-MOST_FAILURES = 32
-MOST_FIRST_FAILURES = 4
+MAX_FAILURES = 32
+MAX_FIRST_FAILURES = 4
 
 # Told which Paddle is at work, and how many of how many cases it has compiled.
 OnProgress = Callable[[str, int, int], None]
@@ -36,8 +41,11 @@ OnProgress = Callable[[str, int, int], None]
 
 def diff_ops(
     task: Task, ops: Sequence[str], pythons: tuple[str, str], on_progress: OnProgress
-) -> list[ProgramDiff]:
-    """Raises CannotJudge when nothing can be compared."""
+) -> tuple[list[ProgramDiff], set[str]]:
+    """Return the diffs, and the ops that could not be compared although they have cases.
+
+    Raise CannotJudge when nothing can be compared.
+    """
     # CINN takes seconds for a kernel, so its front end stands for it.
     candidate = FRONTEND.name if task.candidate.kind.caches_kernels else task.model.candidate
     task = replace(task, model=task.model.model_copy(update={"candidate": candidate, "second_set": False}))
@@ -60,6 +68,7 @@ def diff_ops(
             for plan, it in zip(plans, built, strict=True)
             if isinstance(it, BuiltCase)
         }
+        broken = _built_only_on_base([plan for plan in plans if plan.label not in entries], task, base)
         sides = (
             _Side(which, task, pool, entries, on_progress) for which, pool in (("head", head), ("base", base))
         )
@@ -68,7 +77,52 @@ def diff_ops(
         diffs = compare_programs(programs, candidate, compilers[0], compilers[1], base_cache(task, base))
     if not diffs:
         raise CannotJudge("The base Paddle could run none of the cases, or the head none of those.")
-    return diffs
+    compared = {op for diff in diffs for op in diff.ops}
+    return diffs, broken | {op for held in programs.values() for op in held if op not in compared}
+
+
+def _built_only_on_base(rejected: Sequence[Plan], task: Task, base: WorkerPool) -> set[str]:
+    """Return the ops of the cases that the head rejects and the base builds."""
+    if isinstance(built := build_cases(rejected, task, base), Failure):
+        raise CannotJudge(built.message)
+    pairs = zip(rejected, built, strict=True)
+    return {plan.op for plan, case in pairs if isinstance(plan, SweepPlan) and isinstance(case, BuiltCase)}
+
+
+def diff_packs(task: Task, packs: Sequence[Sequence[Entry]], job: Job) -> Iterator[ProgramDiff]:
+    """CINN fuses the cases of a pack with each other, so both Paddles compile the same packs.
+
+    A kernel of a pack belongs to no one case, so a case is compiled alone to give an example.
+    """
+    for pack in packs:
+        for diff in _diff_cases(task, pack, job):
+            yield diff
+            if diff.code_changed and pack[1:]:
+                by_size = sorted(pack, key=lambda entry: entry.size, reverse=True)
+                for entry in {_swept_op(entry): entry for entry in by_size}.values():
+                    yield from _diff_cases(task, [entry], job)
+
+
+def _diff_cases(task: Task, entries: Sequence[Entry], job: Job) -> list[ProgramDiff]:
+    base_pool = job.base_pool
+    if not (base_pool and job.plan.diff_budget.has_time()):
+        return []
+    program = task.of_cases(entries)
+    calls = [(entry.label, case_lines(entry.built.case, 0)) for entry in entries]
+    with ExitStack() as captures:
+
+        @cache
+        def on_base() -> CapturedRow:
+            return captures.enter_context(capture(program, base_pool))[0]
+
+        (head,) = captures.enter_context(capture(program, job.pool))
+        diffs = diff_program(head, on_base, job, calls)
+    ops = () if entries[1:] else _swept_op(entries[0])
+    return [replace(diff, label=label_of(entries), ops=ops, cases=len(entries)) for diff in diffs]
+
+
+def _swept_op(entry: Entry) -> tuple[str, ...]:
+    return (entry.plan.op,) if isinstance(entry.plan, SweepPlan) else ()
 
 
 def _ops_of(entry: Entry, ops: Sequence[str]) -> tuple[str, ...]:
@@ -95,19 +149,19 @@ class _Side:
         for label, result in itertools.chain.from_iterable(map(self._compile_each, batches)):
             found[label], failures = result, failures + 1 if result.failed else 0
             self.on_progress(self.name + " again" * again, len(found), len(chosen))
-            if not again and failures >= (MOST_FAILURES if failures < len(found) else MOST_FIRST_FAILURES):
+            if not again and failures >= (MAX_FAILURES if failures < len(found) else MAX_FIRST_FAILURES):
                 break
         return found
 
     def _compile_each(self, entries: Sequence[Entry]) -> Iterator[tuple[str, Compiled]]:
         """They are traced together, and compiled apart."""
-        with capturing(as_model(self.task, entries), self.pool) as (row,):
-            for check in row.captured:
-                for entry, outputs in zip(entries, outputs_by_case(entries, check.graph), strict=True):
-                    piece = check.cutter.cut(part_of(check.cutter, outputs).nodes)
-                    result = compiled(check, piece, self.task.candidate) if piece.outputs else None
+        with capture(self.task.of_cases(entries), self.pool) as (row,):
+            for replay in row.replays:
+                for entry, outputs in zip(entries, outputs_by_case(entries, replay.graph), strict=True):
+                    piece = replay.cutter.cut(part_of(replay.cutter, outputs).nodes)
+                    result = compiled(replay, piece, self.task.candidate) if piece.outputs else None
                     yield from [(entry.label, result)] if isinstance(result, Compiled) else []
-        if (failure := row.evidence.failure) and failure.blames_pipeline:
+        if (failure := row.result.failure) and failure.blames_pipeline:
             if len(entries) == 1:
                 yield entries[0].label, Compiled("It cannot be traced.", failure.signature, failed=True)
             else:

@@ -1,0 +1,207 @@
+"""Finds out whether the base's Paddle has a fault too. An old fault excuses only itself.
+
+The same ops run on both Paddles. The fault is the base's too if each element that is wrong on the head is
+wrong in the same way on the base.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array, dtype_name, is_float, narrow, widen
+from ..faults.classify import OnBase, status_on_base
+from ..faults.error_size import is_within, sizes_of
+from ..graphs.cut import Cutter, Piece, readings
+from ..judge.agreement import Rules
+from ..judge.compare import compare_all
+from ..judge.probe import Prober
+from ..judge.runs import Run
+from ..judge.verdict import Judgement, judge_rest, whole_graph_rules
+from ..results import CANDIDATE_WRONG, ErrorSize
+
+# Where the two Paddles get different data, only the sizes of their errors can be compared, and loosely.
+MAX_GROWTH_ON_OTHER_DATA = 2.0
+
+
+@dataclass(frozen=True)
+class BaseCall:
+    """The call on the base's Paddle that has the same inputs as a failing call on the head."""
+
+    prober: Prober
+    judgement: Judgement
+    # Replaces the candidate's worker on both Paddles.
+    restart: Callable[[], None] = lambda: None
+
+    def has_fault(self, head: Prober, nodes: Sequence[int]) -> OnBase:
+        """Say whether the base has the fault that these nodes have on the head."""
+        whole_call = status_on_base(self.judgement.status)
+        if whole_call != "fail":
+            return whole_call
+        twins = twin_nodes(head.cutter, self.prober.cutter, nodes)
+        if not twins:
+            return None
+        return self._compare(head, head.cutter.cut(nodes), self.prober.cutter.cut(twins), head.rules)
+
+    def explains_whole_graph(self, head: Prober, culprits: Sequence[int]) -> bool:
+        """An op with an old fault may have a new one where it is fused with its neighbours.
+
+        The whole graph shows that, unless the base has further faults, which the head has fixed.
+        """
+        cutter = self.prober.cutter
+        if self._compare(head, head.cutter.whole(), cutter.whole(), whole_graph_rules(head)) == "fail":
+            return True
+        bypassed = twin_nodes(head.cutter, cutter, culprits)
+        rest = [node for node in cutter.nodes if node not in bypassed]
+        return bool(rest) and judge_rest(self.prober, rest).status in CANDIDATE_WRONG
+
+    def _compare(self, head: Prober, piece: Piece, base_piece: Piece, rules: Rules) -> OnBase:
+        old = _Runs.of(self.prober, base_piece)
+        found = _same_fault(_Runs.of(head, piece), [old], rules)
+        if found == "pass" and not old.candidate.failure and old.sizes(rules):
+            # A kernel that reads stale memory gives other values in each process.
+            self.restart()
+            return _same_fault(_Runs.of(head, piece), [old, _Runs.of(self.prober, base_piece)], rules)
+        return found
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Both sides of one Paddle on one subgraph."""
+
+    prober: Prober
+    piece: Piece
+    baseline: Run
+    candidate: Run
+
+    @classmethod
+    def of(cls, prober: Prober, piece: Piece) -> _Runs:
+        return cls(
+            prober,
+            piece,
+            prober.runner.run_baseline(piece),
+            prober.runner.run_candidate(piece, prober.candidate, twice=True),
+        )
+
+    @property
+    def results(self) -> list[Mapping[str, Array]]:
+        """The candidate's first run, and its second if that differs."""
+        first, varied = self.candidate.tensors, self.candidate.varied
+        return [first, {**first, **varied}] if varied else [first]
+
+    def sizes(self, rules: Rules) -> dict[str, ErrorSize]:
+        return measure(self.prober, self.piece, self.baseline, self.candidate, rules)
+
+    def named_as(self, other: _Runs, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        """Tensors are named by their place in a graph, which two Paddles may trace differently."""
+        own, others = (readings(runs.prober.cutter.graph, runs.piece) for runs in (self, other))
+        return {new: tensors[old] for old, new in zip(own, others, strict=False) if old in tensors}
+
+
+def measure(
+    prober: Prober, piece: Piece, baseline: Run, candidate: Run, rules: Rules
+) -> dict[str, ErrorSize]:
+    """Measure the errors of a subgraph that neither the tolerance nor the noise explains."""
+    if baseline.failure or candidate.failure:
+        return {}
+    reads = readings(prober.cutter.graph, piece)
+    mismatches = prober.noise_check.compare_runs(piece, baseline, candidate, rules).mismatches
+    wrong = {mismatch.tensor: reads[mismatch.tensor] for mismatch in mismatches}
+    return sizes_of(wrong, baseline.tensors, {**candidate.tensors, **candidate.varied}, rules.tolerances)
+
+
+def _same_fault(head: _Runs, bases: Sequence[_Runs], rules: Rules) -> OnBase:
+    """`bases` are runs of the same subgraph on the base, each in a process of its own."""
+    base = bases[-1]
+    failure, old_failure = head.candidate.failure, base.candidate.failure
+    if head.baseline.failure or base.baseline.failure or (old_failure and not old_failure.blames_pipeline):
+        return None
+    if failure or old_failure:
+        return "fail" if failure and old_failure and failure.signature == old_failure.signature else "pass"
+    expected = head.baseline.tensors
+    old_expected = base.named_as(head, base.baseline.tensors)
+    if any(found.mismatch for found in compare_all(expected, old_expected, rules.tolerances, detailed=False)):
+        is_alike = is_within(head.sizes(rules), base.sizes(rules), MAX_GROWTH_ON_OTHER_DATA)
+        return "fail" if is_alike else "pass"
+    olds = [base.named_as(head, tensors) for runs in bases for tensors in runs.results]
+    for results in head.results:
+        without_old = _without_old_errors(expected, results, olds)
+        if head.prober.noise_check.compare(head.piece, expected, without_old, rules).mismatches:
+            return "pass"
+    return "fail"
+
+
+def _without_old_errors(
+    baseline: Mapping[str, Array], head: Mapping[str, Array], bases: Sequence[Mapping[str, Array]]
+) -> dict[str, Array]:
+    """Return the head's results with the errors taken out that the base's results have too."""
+    found = {}
+    for name in {**baseline, **head}:
+        olds = [base[name] for base in bases if name in base]
+        if name in baseline and name in head and olds:
+            found[name] = without_old_error(baseline[name], head[name], olds)
+        elif (name in head) == bool(olds):
+            # The same tensor is missing, or extra, on both Paddles.
+            found |= {name: baseline[name]} if name in baseline else {}
+        elif name in head:
+            found[name] = head[name]
+    return found
+
+
+def without_old_error(baseline: Array, head: Array, olds: Sequence[Array]) -> Array:
+    """Take the base's error out of each element, unless the element is nearer to the baseline as it is.
+
+    `olds` are the base's results in several runs. An element in which they differ may hold anything.
+    """
+    old = olds[-1]
+    if _form(head) != _form(old):
+        return head
+    if _form(head) != _form(baseline):
+        # Results of a wrong shape or dtype cannot be held to the baseline, only to each other.
+        return baseline if np.allclose(widen(head), widen(old), rtol=1e-3, equal_nan=True) else head
+    is_old = _equal(head, old)
+    for other in (other for other in olds[:-1] if _form(other) == _form(old)):
+        is_old |= ~_equal(other, old)
+    if not is_float(head):
+        return np.where(is_old, baseline, head)
+    right, now, before = widen(baseline), widen(head), widen(old)
+    with np.errstate(all="ignore"):
+        # A wrong result may be far larger than the right one, and then has its own rounding.
+        is_old |= np.isclose(now, before, rtol=1e-5, atol=0)
+        shifted = right + (now - before)
+        nearest = np.where(np.abs(shifted - right) < np.abs(now - right), shifted, now)
+        return narrow(np.where(is_old, right, nearest), dtype_name(head))
+
+
+def _form(array: Array) -> tuple[object, ...]:
+    return array.shape, array.dtype
+
+
+def _equal(first: Array, second: Array) -> Array:
+    return np.asarray((first == second) | (np.isnan(widen(first)) & np.isnan(widen(second))))
+
+
+def place_of(cutter: Cutter) -> dict[int, str]:
+    """Name each node by its layer and its number among that layer's ops of its name.
+
+    An edit to another layer, or to other ops, leaves the name as it is.
+    """
+    counts: Counter[tuple[str | None, str]] = Counter()
+    places = {}
+    for node in cutter.nodes:
+        op = cutter.graph.ops[node]
+        counts[op.layer, op.name] += 1
+        name = f"{op.name.partition('.')[2]} {counts[op.layer, op.name]}"
+        places[node] = f"{op.layer}/{name}" if op.layer else name
+    return places
+
+
+def twin_nodes(head: Cutter, base: Cutter, nodes: Sequence[int]) -> list[int]:
+    """Return the base's nodes at the same places, or none if one of them is not there."""
+    places = place_of(head)
+    base_nodes = {place: node for node, place in place_of(base).items()}
+    twins = [base_nodes[places[node]] for node in nodes if places[node] in base_nodes]
+    return twins if len(twins) == len(nodes) else []

@@ -1,0 +1,243 @@
+"""The first stage: records a task's programs, with their real inputs and weights, under one Paddle."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from ...core.checks import Check
+from ...core.judge.difference import Difference
+from ...core.judge.runs import Failure
+from ...core.resize import Size
+from ...core.results import Environment
+from ...core.rows.model_row import CaptureResult
+from ...core.search.eager_difference import crashed
+from ...core.search.patterns import Pattern
+from ...wire.capture_files import ModelFacts, read_calls, read_facts, read_graph, write_facts
+from ...wire.capture_request import Capture
+from ...wire.requests import CheckPipeline, Identify
+from ..planning.tasks import Task
+from ..processes.rank_group import claim_ranks, open_ranks
+from ..processes.worker_environment import flag_notes
+from ..processes.worker_pool import WorkerPool
+from .replay import Replay, open_replay
+from .script_capture import capture_script
+
+MAX_REASONS = 3
+HALF_PRECISION = ("float16", "bfloat16")
+TRAINING_GRAPH = "The script ran a training graph, of which only the outputs were compared."
+
+
+@dataclass(frozen=True)
+class CapturedCall:
+    replay: Replay
+    # Whether to_static was compared with eager mode on the live model as a whole.
+    checked_live: bool = False
+    # What that found. Only the row's first call on each rank gets it, so that it is reported once.
+    live_difference: Difference | None = None
+    # Why the capture could not compare the model, or this call, with eager mode.
+    eager_checks: Sequence[Check] = ()
+
+
+@dataclass(frozen=True)
+class CapturedRow:
+    task: Task
+    pool: WorkerPool
+    # The folder holds the captures of all the task's rows.
+    folder: Path
+    result: CaptureResult
+    calls: Sequence[CapturedCall]
+    seconds: float
+
+    @property
+    def name(self) -> str:
+        return self.result.spec.name
+
+    @property
+    def replays(self) -> list[Replay]:
+        return [call.replay for call in self.calls]
+
+
+@contextmanager
+def capture(task: Task, pool: WorkerPool, patterns: Collection[Pattern] = ()) -> Iterator[list[CapturedRow]]:
+    """Give one entry for each row of the task. The captured files last until the block ends."""
+    scratch = pool.new_folder()
+    folder = task.captured or scratch
+    rows: list[CapturedRow] = []
+    try:
+        start = time.monotonic()
+        notes = flag_notes(task.model.env | task.model.baseline_env | task.model.candidate_env)
+        failure = unavailable(task, pool) or _record(task, pool, scratch, notes)
+        seconds = (time.monotonic() - start) / len(task.rows)
+        facts = read_facts(folder)
+        notes += [note for found in facts for note in found.notes]
+        calls = [] if failure else read_calls(folder)
+        graph_in = cache(read_graph)
+        for place, name in enumerate(task.rows):
+            own = [call for call in calls if call.row == place]
+            untrained = [TRAINING_GRAPH] if not task.may_train and any(call.training for call in own) else []
+            own = [replace(call, training=call.training and task.may_train) for call in own]
+            in_row = task.in_row(name)
+            replays = [open_replay(in_row, pool, graph_in(call.folder), call, patterns) for call in own]
+            result = _row_result(in_row, failure, facts, replays, [*notes, *untrained])
+            rows.append(CapturedRow(in_row, pool, folder, result, _captured_calls(replays, facts), seconds))
+        yield rows
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        if any(replay.graph.libraries for row in rows for replay in row.replays):
+            # Custom ops cannot be unloaded, and the next model may have others of their names.
+            pool.close()
+
+
+def identify(task: Task, pool: WorkerPool) -> Environment | None:
+    """Ask which Paddle this is. That also starts the task's workers, side by side."""
+    setup = task.setup
+    pool.worker("baseline", setup.baseline, setup.device).start()
+    if task.source.loader and not task.captured and (task.model.world_size or 1) == 1:
+        pool.worker("capture", task.capturing, setup.device).start()
+    answer = pool.ask("candidate", task.candidate, setup.device, Identify(), setup.deadlines)
+    return None if isinstance(answer, Failure) else answer
+
+
+def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
+    setup = task.setup
+    return pool.ask("candidate", task.candidate, setup.device, CheckPipeline(task.candidate), setup.deadlines)
+
+
+def capture_request(task: Task, folder: Path) -> Capture:
+    model = task.model
+    return Capture(
+        task.source.loader or "",
+        task.target,
+        str(folder),
+        str(task.root),
+        training=model.mode == "train",
+        seed=model.seed,
+        options=model.options,
+        inputs=str(task.root / model.inputs) if model.inputs else None,
+        sizes=_sizes(task),
+        dynamic=model.dynamic,
+        full_graph=model.full_graph,
+        exported=any(kind.exports for kind in model.pipeline_kinds),
+        decompose_gradients=task.candidate.kind.decomposes,
+        amp=(model.amp.level, model.amp.dtype) if model.amp else None,
+        second_set=model.second_set,
+        eager_baseline=task.setup.baseline.kind.is_eager,
+        # Cases have no state.
+        live=not task.source.is_cases,
+        rules=task.rules,
+        world_size=model.world_size or 1,
+    )
+
+
+def _sizes(task: Task) -> tuple[Size, ...]:
+    sizes: list[Size] = list(task.model.batch_sizes)
+    for entry in task.model.shapes:
+        if isinstance(entry, dict):
+            sizes.append({name: tuple(shape) for name, shape in entry.items()})
+            continue
+        nested = [tuple(shape) for shape in entry if isinstance(shape, list)]
+        sizes.append(tuple(nested) or (tuple(size for size in entry if isinstance(size, int)),))
+    return tuple(sizes)
+
+
+def _record(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
+    if task.captured:
+        return None
+    if not task.source.loader:
+        return capture_script(task, pool, folder, notes)
+    request = capture_request(task, folder)
+    failure = _ask_for_capture(task, pool, request)
+    died_on = next((facts.live_call for facts in read_facts(folder) if facts.live_call), None)
+    if failure and failure.kind == "crash" and died_on and request.world_size == 1:
+        # The programs are captured again, so that their replay can tell at which op.
+        crash = replace(crashed(failure.message), call=died_on)
+        shutil.rmtree(folder)
+        if not (failure := _ask_for_capture(task, pool, replace(request, live=False))):
+            write_facts(folder, replace(read_facts(folder)[0], differences=[crash] * len(task.rows)))
+    if failure and failure.blames_pipeline:
+        message = f"The model could not be captured, before any compiler ran: {failure.message}"
+        return Failure(failure.kind, message, failure.log)
+    return failure
+
+
+def _ask_for_capture(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
+    setup = task.setup
+    if request.world_size > 1:
+        return _capture_on_ranks(task, pool, request)
+    failure = pool.ask("capture", task.capturing, setup.device, request, setup.deadlines)
+    if any(facts.patched_paddle for facts in read_facts(Path(request.out))):
+        pool.worker("capture", task.capturing, setup.device).close()
+    return failure
+
+
+def _capture_on_ranks(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
+    each = [replace(request, rank=it, out=f"{request.out}/rank-{it:04}") for it in range(request.world_size)]
+    with claim_ranks(pool, task.setup, request.world_size) as ranks:
+        if isinstance(ranks, Failure):
+            return ranks
+        with open_ranks(pool, task.setup, task.capturing, ranks) as group:
+            answers = group.ask(each)
+    return answers if isinstance(answers, Failure) else None
+
+
+def _row_result(
+    task: Task,
+    failure: Failure | None,
+    facts: Sequence[ModelFacts],
+    replays: Sequence[Replay],
+    notes: Sequence[str],
+) -> CaptureResult:
+    calls = [replay.call for replay in replays]
+    results = (
+        replay.graph.values[value]
+        for replay in replays
+        for node in replay.cutter.nodes
+        for value in replay.cutter.gives[node]
+    )
+    return CaptureResult(
+        task.spec(task.rows[0]),
+        failure,
+        input_shapes=[[list(at.shape) for at in each.call.inputs(each.graph)] for each in replays],
+        training=any(call.training for call in calls),
+        half_precision=any(value.dtype in HALF_PRECISION for value in results),
+        compiled_share=_compiled_share(facts),
+        eager_reason=_eager_reason(facts),
+        checks=[*(c for found in facts for c in found.checks), *(c for call in calls for c in call.checks)],
+        notes=[*(call.note for call in calls if call.note), *notes],
+    )
+
+
+def _captured_calls(replays: Sequence[Replay], facts: Sequence[ModelFacts]) -> list[CapturedCall]:
+    checked = bool(facts) and all(found.checked_eagerly for found in facts)
+    of_model = [check for found in facts for check in found.checks]
+    unreported = {(each.rank, row): found for each in facts for row, found in enumerate(each.differences)}
+    return [
+        CapturedCall(
+            replay,
+            checked,
+            unreported.pop((replay.call.rank, replay.call.row), None),
+            [check for check in (*of_model, *replay.call.checks) if check.name == "eager"],
+        )
+        for replay in replays
+    ]
+
+
+def _compiled_share(facts: Sequence[ModelFacts]) -> float | None:
+    """Of the process that did worst, as each rank has its own weights."""
+    shares = (len({*it.reached} & {*it.weights}) / len(it.weights) for it in facts if it.weights)
+    return min(shares, default=None)
+
+
+def _eager_reason(facts: Sequence[ModelFacts]) -> str | None:
+    if all(found.fallbacks is None for found in facts):
+        return None
+    reasons = list(dict.fromkeys(reason for found in facts for reason in found.fallbacks or ()))
+    return (
+        f"SOT gave up on some of it: {'; '.join(reasons[:MAX_REASONS])}" if reasons else "SOT gave no reason."
+    )

@@ -1,0 +1,72 @@
+"""The third stage: compares the candidate with the baseline, on each call and each set of inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...core.checks import CheckName
+from .other_inputs import compare_branches, compare_second_inputs, compare_small_inputs
+from .validate import Checked, Validation
+from .whole_graph import compare_whole_graph
+
+# The checks of one call, in order.
+STEPS: tuple[CheckName, ...] = ("eager", "results", "second_inputs", "small_inputs", "branches")
+
+
+@dataclass(frozen=True)
+class Step:
+    check: CheckName
+    validation: Validation
+
+
+@dataclass(frozen=True)
+class GraphComparison:
+    """The checks of one graph. They stop at the first that does not pass, to save time."""
+
+    done: Sequence[Checked]
+    # The checks that are still due if the last one turns out to be an expected failure.
+    waiting: Sequence[Step]
+
+
+def compare(validations: Sequence[Validation], past_failures: bool = False) -> list[GraphComparison]:
+    """Return one comparison for each graph. A script calls a graph at every step."""
+    graphs: dict[object, list[Step]] = {}
+    for validation in validations:
+        steps = graphs.setdefault(validation.replay.call.folder, [])
+        # The branches of a graph are the same at each call.
+        steps += [Step(check, validation) for check in STEPS if check != "branches" or not steps]
+    return [resume(GraphComparison([], steps), past_failures) for steps in graphs.values()]
+
+
+def resume(comparison: GraphComparison, past_failures: bool = False) -> GraphComparison:
+    """Make the waiting checks in turn, up to the next that does not pass."""
+    done = list(comparison.done)
+    for place, step in enumerate(comparison.waiting):
+        done.append(checked := _check(step, done))
+        if not (checked.agrees or _only_later_calls_differ(checked) or (past_failures and checked.is_wrong)):
+            return GraphComparison(done, comparison.waiting[place + 1 :])
+    return GraphComparison(done, [])
+
+
+def _only_later_calls_differ(checked: Checked) -> bool:
+    """The replay is of the model's first call, so it can be compared if that call is as in eager mode."""
+    call = checked.difference.call if checked.difference else None
+    return checked.judgement.by_reference and call is not None and call > 1 and bool(checked.replay.graph.ops)
+
+
+def _check(step: Step, earlier: Sequence[Checked]) -> Checked:
+    validation, replay = step.validation, step.validation.replay
+    if step.check == "eager":
+        return validation.eager
+    if step.check == "results":
+        return compare_whole_graph(validation)
+    results = next(checked for checked in reversed(earlier) if checked.check == "results")
+    if results.judgement.failure and (len(replay.cutter.nodes) == 1 or results.difference):
+        # No part of the graph is left that could hide a fault, and each crash may cost a process.
+        return Checked(step.check, exemption="nothing_to_check", replay=replay)
+    if step.check == "second_inputs":
+        return compare_second_inputs(validation)
+    if step.check == "small_inputs":
+        return compare_small_inputs(validation, results)
+    return compare_branches(validation)

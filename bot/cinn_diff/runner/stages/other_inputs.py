@@ -1,0 +1,172 @@
+"""Compares a graph on inputs that the model did not bring, which show what its own inputs hide."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...core.arrays import all_finite
+from ...core.checks import Exemption
+from ...core.graphs.made_up_data import scaled_down, small_inputs
+from ...core.judge.judgement import Judgement, error, lack_of_evidence, no_longer_finite
+from ...core.judge.runs import Failure
+from ...core.judge.verdict import judge_alone
+from ...wire.tensors import Stored
+from .capture import CapturedCall
+from .replay import Replay
+from .validate import Checked, Validation, validate_call
+from .whole_graph import compare_whole_graph
+
+# Each try is one run of the baseline, with no new compile.
+MAX_TRIES = 32
+NO_SECOND_SET = (
+    "No second set of inputs could be made on which the baseline runs and gives numbers. "
+    "Give the model `other_inputs`, or set second_set: off."
+)
+
+
+def compare_second_inputs(own: Validation) -> Checked:
+    """Made-up data may be outside what the model takes. As much of it is used as the baseline can take."""
+    replay = own.replay
+    if not replay.second:
+        exemption: Exemption = "nothing_to_check" if replay.task.model.second_set else "switched_off"
+        return Checked("second_inputs", exemption=exemption, replay=replay)
+    second = validate_call(CapturedCall(replay.second))
+    checked = _compare_second(second)
+    if _is_conclusive(own, second, checked):
+        return checked
+    if feeds := _valid_feeds(own, replay.second):
+        milder = validate_call(CapturedCall(replay.with_feeds(feeds, as_second_set=True)))
+        return _compare_second(milder)
+    if checked.agrees and not lack_of_evidence([checked.judgement.evidence]):
+        return checked
+    failure = second.baseline.failure
+    message = f"{NO_SECOND_SET} {failure.message}" if failure else NO_SECOND_SET
+    return replace(checked, judgement=Judgement("error", message=message, by_reference=True))
+
+
+def compare_small_inputs(own: Validation, results: Checked) -> Checked:
+    """Run each op that has an epsilon alone. Beside a variance near 1, a wrong one is within tolerance."""
+    replay = own.replay
+    if not replay.task.model.second_set:
+        return Checked("small_inputs", exemption="switched_off", replay=replay)
+    # Outputs that are as close as rounding leaves them show that no epsilon is wrong.
+    nodes, inputs = (
+        small_inputs(replay.cutter, replay.call.seed, replay.runner.read)
+        if results.judgement.drifts
+        else ([], {})
+    )
+    if not nodes:
+        return Checked("small_inputs", exemption="nothing_to_check", replay=replay)
+    small = _for_nodes(replay, nodes, replay.store(inputs))
+    if isinstance(small, Failure):
+        return Checked("small_inputs", error("No small inputs could be made", small, True), replay=replay)
+    return Checked("small_inputs", judge_alone(small.prober, nodes, False), replay=small, alone=nodes)
+
+
+def compare_branches(own: Validation) -> Checked:
+    """Run each `if` alone with the other condition, and each `while` that did not start."""
+    replay = own.replay
+    ops = replay.graph.ops
+    flow = [node for node in replay.cutter.nodes if ops[node].name in ("pd_op.if", "pd_op.while")]
+    # A condition that is a constant leaves the other branch dead.
+    conditions = {
+        node: ops[node].inputs[0] for node in flow if ops[node].inputs[0] in replay.cutter.needs[node]
+    }
+    taken = replay.runner.feeds(list(conditions.values()))
+    if isinstance(taken, Failure):
+        return Checked("branches", error("Its conditions could not be read", taken, True), replay=replay)
+    nodes = [
+        node
+        for node, value in conditions.items()
+        if ops[node].name == "pd_op.if" or not taken[value].read().all()
+    ]
+    if not nodes:
+        return Checked("branches", exemption="nothing_to_check", replay=replay)
+    flipped = replay.store({conditions[node]: taken[conditions[node]].read() == 0 for node in nodes})
+    other = _for_nodes(replay, nodes, flipped)
+    if isinstance(other, Failure):
+        return Checked("branches", error("Its branches could not be fed", other, True), replay=replay)
+    if not (nodes := [node for node in nodes if _takes_its_inputs(other, node)]):
+        return Checked("branches", exemption="invalid_input", replay=replay)
+    judgement = judge_alone(other.prober, nodes, True)
+    if judgement.probe:
+        judgement = replace(judgement, message="A branch that the model's own inputs do not take is wrong.")
+    return Checked("branches", judgement, replay=other, alone=nodes)
+
+
+def _compare_second(second: Validation) -> Checked:
+    checked = compare_whole_graph(second) if second.eager.agrees else second.eager
+    return replace(checked, check="second_inputs")
+
+
+def _is_conclusive(own: Validation, second: Validation, checked: Checked) -> bool:
+    """Whether the result stands, although the data may have left the range that the model takes."""
+    if failure := second.baseline.failure:
+        # Where eager mode is the baseline, the candidate may have been compared with that.
+        return second.eager.agrees or not failure.blames_pipeline
+    judgement = checked.judgement
+    # A NaN on both sides takes out its element. Numbers that differ beside it are a fault all the same.
+    if judgement.probe and judgement.probe.symptom == "values":
+        return True
+    doubtful = judgement.evidence.uncompared if checked.agrees else list(second.baseline.tensors)
+    return not no_longer_finite(
+        own.baseline.tensors, {name: second.baseline.tensors[name] for name in doubtful}
+    )
+
+
+def _valid_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
+    """Return the largest part of the second input set on which the baseline runs and stays finite."""
+    replay = own.replay
+
+    def is_valid(feeds: dict[int, Stored]) -> bool:
+        trial = replay.with_feeds(feeds, as_second_set=True)
+        run = trial.runner.run_baseline(replay.cutter.whole())
+        return not (run.failure or no_longer_finite(own.baseline.tensors, run.tensors))
+
+    changed = {value: at for value, at in second.call.feeds.items() if at != replay.call.feeds.get(value)}
+    kept = _largest_valid_part(changed, is_valid)
+    left = (value for value in changed if value not in kept and value in replay.call.feeds)
+    scaled = {value: scaled_down(replay.call.feeds[value].read()) for value in left}
+    nearer = replay.store({value: array for value, array in scaled.items() if array is not None})
+    return kept | nearer if nearer and is_valid(kept | nearer) else kept
+
+
+def _largest_valid_part(
+    feeds: dict[int, Stored], is_valid: Callable[[dict[int, Stored]], bool]
+) -> dict[int, Stored]:
+    """`feeds` as a whole are known not to be valid."""
+    kept: dict[int, Stored] = {}
+    invalid = deque([list(feeds)])
+    for _ in range(MAX_TRIES // 2):
+        while invalid and len(invalid[0]) < 2:
+            invalid.popleft()
+        if not invalid:
+            break
+        values = invalid.popleft()
+        for half in (values[: len(values) // 2], values[len(values) // 2 :]):
+            trial = kept | {value: feeds[value] for value in half}
+            if is_valid(trial):
+                kept = trial
+            else:
+                invalid.append(half)
+    return kept
+
+
+def _for_nodes(replay: Replay, nodes: Sequence[int], made_up: dict[int, Stored]) -> Replay | Failure:
+    """Return a replay that feeds these nodes the baseline's values, but for the ones that were made up."""
+    needed = {value for node in nodes for value in replay.cutter.cut([node]).inputs}
+    feeds = replay.runner.feeds(sorted(needed.difference(made_up)))
+    return feeds if isinstance(feeds, Failure) else replay.with_feeds(feeds | made_up)
+
+
+def _takes_its_inputs(other: Replay, node: int) -> bool:
+    """A condition may guard its branch against just these inputs, and a loop may then never end."""
+    if other.graph.ops[node].name == "pd_op.while":
+        other.runner.shorten_deadlines()
+    baseline = other.runner.run_baseline(other.cutter.cut([node]))
+    if failure := baseline.failure:
+        # Any other trouble comes back in the comparison, and leaves the check unresolved.
+        return not (failure.kind == "timeout" or (failure.kind == "crash" and not failure.is_expensive))
+    return all(map(all_finite, baseline.tensors.values())) or other.prober.probe([node]).symptom != "nan"

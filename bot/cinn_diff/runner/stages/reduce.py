@@ -1,0 +1,184 @@
+"""The fourth stage: reduces each failure to its faults, and tries each fault on the base's Paddle.
+
+After an expected failure the comparison goes on, since a new fault may hide behind it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ...core.faults.classify import OnBase, status_on_base
+from ...core.faults.error_size import is_within
+from ...core.faults.known_failures import first_match, place_in_row
+from ...core.judge.judgement import Judgement
+from ...core.judge.verdict import judge_alone
+from ...core.results import Fault
+from ...core.search.eager_difference import as_findings
+from ...core.search.locate import Findings, Locator, Search
+from ...core.search.on_base import BaseCall
+from ...core.search.patterns import Pattern
+from ..planning.search_budget import SearchBudget
+from ..planning.tasks import Task
+from .capture import capture
+from .compare import GraphComparison, resume
+from .replay import Replay
+from .validate import Checked, validate_call
+
+# A failure that could not be brought down to this many cases would use up the whole run's search.
+MAX_CASES_SEARCHED = 8
+
+
+def reduce(
+    comparisons: Sequence[GraphComparison],
+    on_base: Sequence[Checked],
+    budget: SearchBudget,
+    patterns: Collection[Pattern] = (),
+) -> list[Checked]:
+    """Return every check that was made, each failed one with its findings."""
+    reduced: list[Checked] = []
+    for comparison in comparisons:
+        for_graph: list[Checked] = []
+        while len(for_graph) < len(comparison.done):
+            checked = comparison.done[len(for_graph)]
+            if checked.is_wrong:
+                with budget.spending():
+                    search = _search(checked.replay.task, budget, patterns)
+                    checked = replace(checked, findings=_findings(checked, _twin(checked, on_base), search))
+            for_graph.append(checked)
+            if len(for_graph) == len(comparison.done) and _may_go_on(checked):
+                comparison = resume(comparison)
+        reduced += for_graph
+    return reduced
+
+
+def _search(task: Task, budget: SearchBudget, patterns: Collection[Pattern]) -> Search:
+    def name_place(place: str) -> str | None:
+        if not task.program:
+            return place_in_row(task.rows[0], place)
+        # Which cases meet in a pack is chance, so a fault that needs several has no size of its own.
+        return None if task.program[1:] else task.program[0].label
+
+    return Search(
+        budget.has_time if len(task.program) <= MAX_CASES_SEARCHED else lambda: False,
+        task.known,
+        task.model.excuse_base_faults,
+        patterns,
+        # A case is small, and `accept` needs all of its faults at once.
+        exhaustive=bool(task.program),
+        name_place=name_place,
+    )
+
+
+def _may_go_on(checked: Checked) -> bool:
+    task = checked.replay.task
+    is_located_case = bool(task.program) and checked.findings.rest_passes
+    return is_located_case or checked.is_expected(task.spec(task.rows[0]))
+
+
+def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
+    """Return the same check of the same call on the base's Paddle."""
+
+    def identity(each: Checked) -> tuple[object, ...]:
+        return each.check, each.replay.call.rank, each.replay.call.order
+
+    return next((each for each in on_base if identity(each) == identity(checked)), None)
+
+
+def _findings(checked: Checked, base: Checked | None, search: Search) -> Findings:
+    judgement, replay = checked.judgement, checked.replay
+    if checked.difference:
+        findings = _eager_fault(checked, base, search)
+    elif not judgement.probe:
+        findings = Findings()
+    elif search.excuse_base_faults and _is_identical(checked, base):
+        findings = _identical_fault(checked)
+    else:
+        if judgement.status == "timeout":
+            replay.runner.shorten_deadlines()
+        locator = Locator(replay.prober, search, _base_call(replay, base) if base else None)
+        findings = locator.find_faults(judgement, partial(_others_alone, checked) if checked.alone else None)
+    located = [replace(each, fault=replace(each.fault, rank=replay.call.rank)) for each in findings.located]
+    return replace(findings, located=located)
+
+
+def _is_identical(checked: Checked, base: Checked | None) -> bool:
+    """Whether both sides give the very bits that they give on the base, with no NaN to hide a new fault."""
+    judgement = checked.judgement
+    if not (base and judgement.digest and judgement.digest == base.judgement.digest and judgement.probe):
+        return False
+    return judgement.probe.symptom != "nan" or len(checked.replay.cutter.nodes) == 1
+
+
+def _identical_fault(checked: Checked) -> Findings:
+    """Nothing here is the change's doing, so there is no search, and only a lone op is named."""
+    judgement = checked.judgement
+    assert judgement.probe
+    located = Locator(checked.replay.prober, Search(lambda: False)).locate(
+        judgement.suspects, judgement.probe
+    )
+    # With no nodes the fault is not diagnosed.
+    pre_existing = replace(located, fault=replace(located.fault, on_base="fail"), nodes=())
+    return Findings([pre_existing], rest_passes=True, rest_rewrites=judgement.engagement.rewrites)
+
+
+def _base_call(head: Replay, base: Checked) -> BaseCall:
+    def restart() -> None:
+        for replay in (head, base.replay):
+            replay.runner.pool.worker("candidate", replay.task.candidate, replay.task.setup.device).close()
+
+    return BaseCall(base.replay.prober, base.judgement, restart)
+
+
+def _others_alone(checked: Checked, bypassed: Collection[int]) -> Judgement:
+    rest = [node for node in checked.alone if node not in bypassed]
+    return judge_alone(checked.replay.prober, rest, with_gradients=checked.check == "branches")
+
+
+def _eager_fault(checked: Checked, base: Checked | None, search: Search) -> Findings:
+    """Eager mode has no subgraphs, so such a fault has no slice to search for or to bypass."""
+    assert checked.difference
+    replay = checked.replay
+    (located,) = as_findings(checked.difference).located
+    fault = replace(located.fault, on_base=_difference_on_base(checked, base))
+    if replay.task.program and not fault.op:
+        op = _first_op_to_differ(replay)
+        fault = replace(fault, op=op, slice=[op] if op else [])
+    if checked.check == "eager" and not replay.task.setup.baseline.kind.is_eager:
+        fault = replace(fault, wrong_side="baseline", side_evidence="It disagrees with eager mode.")
+    if place := search.name_place("the whole model"):
+        fault = replace(fault, sizes={place: dict(checked.sizes)})
+    located = replace(located, fault=fault, matched=first_match(search.known, fault))
+    return Findings([located], rest_passes=_leaves_nothing_unchecked(fault, replay))
+
+
+def _leaves_nothing_unchecked(fault: Fault, replay: Replay) -> bool:
+    """A crash hides the ops of a model that come after it. A wrong result was measured in every tensor."""
+    return bool(replay.task.program) or (fault.symptom != "crash" and bool(replay.graph.ops))
+
+
+def _difference_on_base(checked: Checked, base: Checked | None) -> OnBase:
+    if not (base and base.is_wrong):
+        return status_on_base(base.judgement.status if base else None)
+    failure, old_failure = (each.judgement.probe and each.judgement.probe.failure for each in (checked, base))
+    if failure or old_failure:
+        return "fail" if failure and old_failure and failure.signature == old_failure.signature else "pass"
+    return "fail" if base.difference and is_within(checked.sizes, base.sizes) else "pass"
+
+
+def _first_op_to_differ(replay: Replay) -> str | None:
+    """Return the last op of the shortest start of a case that differs from eager mode."""
+    task = replay.task
+    if task.program[1:]:
+        return None
+    (entry,) = task.program
+    for length in range(1, len(entry.built.case.steps) + 1):
+        with capture(task.of_cases([entry.first_steps(length)]), replay.runner.pool) as (row,):
+            for call in row.calls:
+                names = [call.replay.graph.ops[node].name for node in call.replay.cutter.nodes]
+                # A faulty to_static may have added ops that the case does not call.
+                names = [name for name in names if name in entry.built.ops] or names
+                if names and validate_call(call).agreement.mismatches:
+                    return names[-1]
+    return entry.built.ops[-1]

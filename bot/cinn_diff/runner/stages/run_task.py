@@ -1,0 +1,166 @@
+"""The one path of a row. Models, scripts and cases take it, on the Paddle under test and on the base's."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+
+from ...core.checks import Check
+from ...core.code.diff import ProgramDiff
+from ...core.results import ModelResult
+from ...core.rows.coverage import exercised_ops
+from ...core.rows.model_row import ledger
+from ...core.rows.row_result import build_row, with_fixed_known_failures
+from ..artifacts.output_folder import clear_row_folder, keep_log, row_folder
+from ..planning.tasks import Task
+from .capture import CapturedRow, capture, identify
+from .classify import Classification, classify
+from .code_diff import diff_row, keep_diffs
+from .compare import compare
+from .diagnose import Diagnosed, SeenFaults, diagnose
+from .job import Done, Job
+from .reduce import reduce
+from .timing import UNTIMED, time_row
+from .validate import Checked, validate
+
+
+class Depth(IntEnum):
+    """How far `run_task` follows a row."""
+
+    # Every check is made, and no fault is searched for. The base's Paddle needs no more.
+    COMPARE = 1
+    # The row gets its verdict on the numbers, with its faults located and classified.
+    CLASSIFY = 2
+    # Each fault is diagnosed too, the compiled code is compared with the base's, and the row is timed.
+    FULL = 3
+
+
+@dataclass(frozen=True)
+class RowRun:
+    """A finished row. Its replays can be run again for as long as the block of `run_task` lasts."""
+
+    captured: CapturedRow
+    calls: Sequence[Checked]
+    classified: Classification
+    diagnosed: Diagnosed
+    checks: Sequence[Check]
+    result: ModelResult
+    diffs: Sequence[ProgramDiff]
+
+
+@contextmanager
+def run_task(
+    task: Task, job: Job, depth: Depth = Depth.FULL, seen: SeenFaults | None = None
+) -> Iterator[list[RowRun]]:
+    """Take each row of a task through the stages. `seen` is shared by the cases of one row."""
+    plan = job.plan
+    seen = seen or SeenFaults()
+    searches = depth >= Depth.CLASSIFY
+    is_full = depth == Depth.FULL
+    rows = []
+    with capture(task, job.pool, seen.blames) as captured_rows, _Base(task, job.on_base(), seen) as base:
+        for captured in captured_rows:
+            start = time.monotonic()
+            spec = captured.result.spec
+
+            validations = validate(captured)
+            comparisons = compare(validations, past_failures=not searches)
+            calls = [checked for comparison in comparisons for checked in comparison.done]
+            diffs = diff_row(captured, calls, base.captured, job) if is_full else []
+
+            needs_base = plan.base_for_all or _may_differ_from_base(calls, diffs)
+            base_row = base.row(spec.name) if needs_base and searches else None
+            base_calls = base_row.calls if base_row else []
+            if searches:
+                calls = reduce(comparisons, base_calls, plan.budget, seen.blames)
+            classified = classify(spec, calls, base_calls, plan.budget)
+
+            diagnosed = Diagnosed(classified.faults)
+            if is_full:
+                diagnosed = diagnose(captured, classified.findings, base_calls, plan, seen)
+            seconds = captured.seconds + time.monotonic() - start
+            timing = time_row(captured, calls, base.captured, job) if is_full else UNTIMED
+
+            base_result = base_row.result if base_row else None
+            checks = ledger(captured.result, calls, timing.check)
+            result = build_row(captured.result, calls, checks, diagnosed.faults, base_result)
+            result = replace(
+                result,
+                mended=list(classified.fixed),
+                speed=timing.speed,
+                notes=list(dict.fromkeys([*result.notes, *diagnosed.notes, *timing.notes])),
+                probes=_probes(captured, calls),
+                seconds=seconds,
+            )
+            rows.append(RowRun(captured, calls, classified, diagnosed, checks, result, diffs))
+        yield rows
+
+
+def run_model(task: Task, job: Job, depth: Depth = Depth.FULL) -> Done:
+    """Run a model that is not made of cases, and keep its log and its code diffs in the output folder."""
+    plan = job.plan
+    folders = {name: row_folder(plan.out, name) for name in task.rows}
+    for folder in folders.values():
+        clear_row_folder(folder)
+        plan.shared.forget(folder)
+    with job.working_on(task):
+        environment = identify(task, job.pool)
+        with run_task(task, job, depth) as rows:
+            results = [
+                replace(row.result, base_diff=keep_diffs(row.diffs, folders[row.result.name])) for row in rows
+            ]
+            calls = [checked for row in rows for checked in row.calls]
+            exercised = {op for checked in calls for op in exercised_ops(checked.replay.cutter, checked)}
+            failures = [check.failure for row in rows for check in row.checks if check.failure]
+        base_environment = identify(task, job.base_pool) if job.base_pool else None
+    keep_log(folders[task.rows[0]], job.pool.log)
+    return Done(
+        with_fixed_known_failures(results, [task.spec(name) for name in task.rows]),
+        environment,
+        base_environment,
+        any(failure.kind == "memory" for failure in failures),
+        frozenset(exercised),
+    )
+
+
+def _may_differ_from_base(calls: Sequence[Checked], diffs: Sequence[ProgramDiff]) -> bool:
+    """A row that fails may have failed before. One with other code and other results may have been fixed."""
+    has_changed = any(diff.code_changed and diff.results_changed for diff in diffs)
+    return has_changed or any(checked.is_wrong for checked in calls)
+
+
+def _probes(captured: CapturedRow, calls: Sequence[Checked]) -> int:
+    replays = {*(checked.replay for checked in calls), *(each.second for each in captured.replays)}
+    return sum(replay.prober.count for replay in replays if replay)
+
+
+class _Base(ExitStack):
+    """The same task on the base's Paddle. It runs only as far as a stage asks for it."""
+
+    def __init__(self, task: Task, job: Job | None, seen: SeenFaults) -> None:
+        super().__init__()
+        self._task = task
+        self._job = job
+        self._seen = seen
+
+    def captured(self, name: str) -> CapturedRow | None:
+        return next((row for row in self._captured if row.name == name), None)
+
+    def row(self, name: str) -> RowRun | None:
+        return next((row for row in self._rows if row.result.name == name), None)
+
+    @cached_property
+    def _captured(self) -> list[CapturedRow]:
+        return self.enter_context(capture(self._task, self._job.pool)) if self._job else []
+
+    @cached_property
+    def _rows(self) -> list[RowRun]:
+        if not self._job:
+            return []
+        first = self._captured[0]
+        task = self._task if first.result.failure else replace(self._task, captured=first.folder)
+        return self.enter_context(run_task(task, self._job, Depth.COMPARE, self._seen))

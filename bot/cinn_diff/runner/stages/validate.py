@@ -1,0 +1,293 @@
+"""The second stage: holds the baseline's replay to what the model itself gave.
+
+A fault that both replays share would otherwise cancel out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ...core.arrays import Array, digest_of
+from ...core.checks import Exemption
+from ...core.faults.error_size import Sizes, sizes_of
+from ...core.graphs.cut import readings
+from ...core.graphs.graph import UNINITIALISED
+from ...core.judge.agreement import Agreement
+from ...core.judge.difference import Difference
+from ...core.judge.judgement import Judgement, Original, error
+from ...core.judge.runs import Failure, Run
+from ...core.judge.verdict import NO_BASELINE, compare_original, from_original, whole_graph_rules
+from ...core.results import ErrorSize, status_of
+from ...core.rows.model_row import CallResult
+from ...core.search.eager_difference import explained
+from ...wire.requests import Draws
+from ...wire.tensors import Stored, StoredTensors
+from .capture import CapturedCall, CapturedRow, capture
+from .replay import Replay
+
+NO_BACKWARD = "Paddle cannot run backward through a static while loop. Use mode: eval, or unroll it."
+SMALLEST_GRAPH = "MIN_GRAPH_SIZE"
+SMALL_FRAGMENTS = f"SOT compiled small fragments too: set {SMALLEST_GRAPH}=0 to reproduce it."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked(CallResult):
+    """One check of a call, with the replay on which its faults can be searched."""
+
+    replay: Replay
+    # How the model differs from eager mode, if that is what fails, and the size of that.
+    difference: Difference | None = None
+    sizes: Sizes = field(default_factory=dict)
+    # The nodes that were compared alone. Empty when the whole graph was compared.
+    alone: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The baseline of one call, and whether it can be trusted."""
+
+    captured: CapturedCall
+    eager: Checked
+    baseline: Run = field(default_factory=Run)
+    original: Original = field(default_factory=Original)
+    # How the baseline's replay agrees with the original.
+    agreement: Agreement = field(default_factory=lambda: Agreement([]))
+
+    @property
+    def replay(self) -> Replay:
+        return self.captured.replay
+
+
+def validate(row: CapturedRow) -> list[Validation]:
+    validations = [validate_call(call) for call in row.calls]
+    return [_as_fault_of_case(each, row) for each in validations] if row.task.program else validations
+
+
+def validate_call(captured: CapturedCall) -> Validation:
+    replay = captured.replay
+    live = captured.live_difference
+    if live and not replay.graph.ops:
+        return Validation(captured, live_difference(captured, live))
+    draws = replay.runner.record_draws() if replay.graph.draws else None
+    if obstacle := _obstacle(replay, draws):
+        return Validation(captured, Checked("eager", obstacle, replay=replay))
+    assert not isinstance(draws, Failure)
+
+    baseline = replay.runner.run_baseline(replay.cutter.whole())
+    original = original_of(replay)
+    if baseline.failure:
+        return Validation(captured, _without_baseline(captured, baseline.failure), baseline, original)
+    if not baseline.engagement.is_plain:
+        return Validation(captured, Checked("eager", Judgement("error", message=NO_BASELINE), replay=replay))
+
+    agreement = _agreement(replay, baseline, original)
+    has_eager = replay.call.eager
+    if replay.graph.is_random and (
+        not original.tensors or (agreement.mismatches and not _drew_alike(replay, draws))
+    ):
+        # The run that recorded the draws then stands in for the model.
+        has_eager = False
+        original = _original(replay, _outputs_while_drawing(replay, draws), None, has_eager)
+        agreement = _agreement(replay, baseline, original)
+
+    if original.is_the_reference:
+        # A difference from the original is then the candidate's fault, which the next stage looks for.
+        eager = _eager_outcome(captured, has_eager)
+    elif agreement.mismatches:
+        judgement = Judgement("error", agreement.comparisons, by_reference=True)
+        eager = replay_difference(captured, judgement, agreement, original, baseline)
+    else:
+        eager = live_difference(captured, live) if live else _eager_outcome(captured, has_eager)
+    notes = [*_notes(replay), *eager.judgement.notes]
+    eager = replace(eager, judgement=replace(eager.judgement, notes=notes))
+    return Validation(captured, eager, baseline, original, agreement)
+
+
+def original_of(replay: Replay) -> Original:
+    """Return what the model itself gave on this call."""
+    return _original(replay, replay.call.reference, replay.call.gradients, replay.call.eager)
+
+
+def live_difference(captured: CapturedCall, difference: Difference) -> Checked:
+    """Report what the comparison of the live model with eager mode found."""
+    task, mismatch = captured.replay.task, difference.mismatch
+    judgement = Judgement("error", by_reference=True)
+    if task.setup.baseline.kind.is_eager:
+        judgement = Judgement(status_of(mismatch.symptom))
+    detail = f"{mismatch.tensor} on call {difference.call}: {mismatch.detail or mismatch.symptom}"
+    size = ErrorSize(mismatch.differing, max_error=difference.max_abs_error or 0.0, detail=detail)
+    sizes = {} if difference.message else {"gradient" if difference.gradient else "output": size}
+    return explained_difference(captured, judgement, difference, sizes)
+
+
+def replay_difference(
+    captured: CapturedCall, judgement: Judgement, agreement: Agreement, original: Original, run: Run
+) -> Checked:
+    """Report that a replay differs from the original model."""
+    replay = captured.replay
+    mismatch = from_original(agreement, original, run, whole_graph_rules(replay.prober))
+    reads = readings(replay.graph, replay.cutter.whole())
+    errors = (found.max_abs_error for found in agreement.comparisons if found.tensor == mismatch.tensor)
+    difference = Difference(mismatch, next(errors, None), reads[mismatch.tensor].role == "gradient")
+    if replay.call.eager and (live := captured.live_difference):
+        difference = replace(difference, layer=live.layer, call=1, op=live.op, source=live.source)
+    wrong = {found.tensor: reads[found.tensor] for found in agreement.mismatches}
+    sizes = sizes_of(wrong, original.tensors, run.tensors, replay.task.rules.tolerances)
+    return explained_difference(captured, judgement, difference, sizes)
+
+
+def explained_difference(
+    captured: CapturedCall, judgement: Judgement, difference: Difference, sizes: Sizes
+) -> Checked:
+    replay, task = captured.replay, captured.replay.task
+    is_live = difference is captured.live_difference
+    compared = task.setup.baseline if judgement.by_reference else task.candidate
+    judgement = explained(
+        judgement, difference, task.capturing if is_live else compared, replay.call.eager or is_live
+    )
+    if not task.model.full_graph and replay.runner.pool.environment(task.capturing)[SMALLEST_GRAPH] == "0":
+        judgement = replace(judgement, message=f"{judgement.message} {SMALL_FRAGMENTS}")
+    return Checked("eager", judgement, replay=replay, difference=difference, sizes=sizes)
+
+
+def baseline_error(replay: Replay, failure: Failure) -> Judgement:
+    judgement = error("The baseline could not run", failure, by_reference=True)
+    if replay.call.training and "pd_op.while" in replay.graph.op_names:
+        return replace(judgement, message=f"{NO_BACKWARD} {judgement.message}")
+    return judgement
+
+
+def _obstacle(replay: Replay, draws: Draws | Failure | None) -> Judgement | None:
+    """Say why the graph cannot be replayed and compared, if it cannot."""
+    graph = replay.graph
+    if name := next((op.collective for op in graph.ops if op.collective and op.role != "source"), None):
+        message = f"One graph cannot be replayed alone: {name} needs the other ranks, and was not recorded."
+        return Judgement("error", message=message)
+    if isinstance(draws, Failure):
+        return error("Its random ops could not run", draws)
+    # Any other output without a dtype is an optional result that its op does not give.
+    makers = (op for op in graph.ops if op.nested or "array" in op.name)
+    lists = (value for op in makers for value in op.outputs if not graph.values[value].dtype)
+    if names := [graph.name(value) for value in lists if value in graph.outputs]:
+        message = f"{names[0]} is a list of tensors that a loop builds, which cannot be compared. Stack it."
+        return Judgement("error", message=message, by_reference=True)
+    return None
+
+
+def _without_baseline(captured: CapturedCall, failure: Failure) -> Checked:
+    """When eager mode is the baseline and ran, the candidate can be compared although plain kernels fail."""
+    replay, call = captured.replay, captured.replay.call
+    finished = not call.training or call.gradients is not None or captured.live_difference
+    has_reference = call.eager and finished
+    if replay.task.setup.baseline.kind.is_eager and has_reference and failure.blames_pipeline:
+        return Checked("eager", replay=replay)
+    return Checked("eager", baseline_error(replay, failure), replay=replay)
+
+
+def _eager_outcome(captured: CapturedCall, has_eager: bool) -> Checked:
+    """Return the outcome for a call in which no difference from eager mode was found."""
+    replay, task = captured.replay, captured.replay.task
+    if has_eager or replay.runner.first_set:
+        return Checked("eager", replay=replay)
+    if task.setup.baseline.kind.is_eager:
+        return Checked("eager", _eager_as_baseline(captured), replay=replay)
+    if captured.checked_live:
+        return Checked("eager", replay=replay)
+    exemption: Exemption = "no_right_value" if replay.call.eager else "no_eager_model"
+    # The capture's own outcome is in the ledger too, and decides if it is unresolved.
+    if replay.call.eager or captured.eager_checks or _export_differs(replay) or not task.source.runs_eagerly:
+        lacking = f"to_static was not checked against eager mode, which a {task.source.key} model lacks."
+        notes = [] if task.source.runs_eagerly else [lacking]
+        return Checked("eager", Judgement("pass", notes=notes), exemption, replay=replay)
+    message = "to_static could not be compared with eager mode, so the baseline cannot be trusted."
+    return Checked("eager", Judgement("error", message=message, by_reference=True), replay=replay)
+
+
+def _eager_as_baseline(captured: CapturedCall) -> Judgement:
+    """The replay of plain kernels may stand in for eager mode if the live model has shown that they agree."""
+    if _export_differs(captured.replay):
+        message = (
+            f"The baseline is eager mode, and the export is another program. {captured.replay.call.note}"
+        )
+    elif captured.checked_live:
+        return Judgement("pass")
+    else:
+        reasons = (check.reason or "" for check in captured.eager_checks if check.outcome == "unresolved")
+        message = " ".join(["The baseline is eager mode, which could not be compared.", *reasons])
+    return Judgement("error", message=message, by_reference=True)
+
+
+def _export_differs(replay: Replay) -> bool:
+    """Whether paddle.jit.save changes the traced program, so that eager mode's results are not its own."""
+    exports = any(kind.exports for kind in replay.task.model.pipeline_kinds)
+    return exports and bool(replay.call.note) and not replay.call.reference
+
+
+def _as_fault_of_case(validation: Validation, row: CapturedRow) -> Validation:
+    """A case that plain to_static gets wrong has a fault, which can be accepted as any other.
+
+    A result that changes from run to run, as stale memory does, has no right value and stays unresolved.
+    """
+    eager, replay = validation.eager, validation.replay
+    if not (eager.difference and eager.judgement.by_reference and validation.agreement.mismatches):
+        return validation
+    if replay.prober.uninitialised(replay.cutter.whole(), validation.agreement.mismatches):
+        return validation
+    digest = _digest(validation)
+    with capture(row.task, row.pool) as (again,):
+        if [_digest(validate_call(call)) for call in again.calls] != [digest]:
+            return validation
+    judgement = Judgement("mismatch", validation.agreement.comparisons, digest=digest)
+    judgement = explained(judgement, eager.difference, row.task.setup.baseline, eager=True)
+    return replace(validation, eager=replace(eager, judgement=judgement))
+
+
+def _digest(validation: Validation) -> str:
+    arrays: list[Array] = [*validation.original.tensors.values(), *validation.baseline.tensors.values()]
+    return digest_of(arrays)
+
+
+def _agreement(replay: Replay, baseline: Run, original: Original) -> Agreement:
+    prober = replay.prober
+    return compare_original(prober, replay.cutter.whole(), baseline, original, whole_graph_rules(prober))
+
+
+def _drew_alike(replay: Replay, draws: Draws | None) -> bool:
+    """Whether the recorded draws are those of the model's eager run."""
+    ops = replay.graph.ops
+    is_recorded = not any(op.unrecorded or (op.draws and op.name in UNINITIALISED) for op in ops)
+    is_own = not replay.runner.first_set
+    return bool(draws and is_own and is_recorded and draws.next_draw == replay.call.next_draw)
+
+
+def _outputs_while_drawing(replay: Replay, draws: Draws | None) -> dict[int, Stored]:
+    if not draws or replay.runner.first_set or any(op.unrecorded for op in replay.graph.ops):
+        return {}
+    return {value: draws.values[value] for value in replay.cutter.whole().outputs}
+
+
+def _original(
+    replay: Replay, outputs: Mapping[int, Stored], gradients: Mapping[int, Stored] | None, is_eager: bool
+) -> Original:
+    found = {"output": outputs, "gradient": gradients or {}, "updated": {}}
+    reads = readings(replay.graph, replay.cutter.whole()).items()
+    tensors = {name: found[read.role][read.value] for name, read in reads if read.value in found[read.role]}
+    # Gradients that were decomposed while tracing are the candidate's work on both sides of the replay.
+    is_the_reference = replay.call.decomposed_gradients or (
+        is_eager and replay.task.setup.baseline.kind.is_eager
+    )
+    return Original(StoredTensors(tensors), gradients is not None, is_the_reference)
+
+
+def _notes(replay: Replay) -> Iterator[str]:
+    graph = replay.graph
+    if names := sorted({str(graph.ops[index].collective) for index in graph.collectives}):
+        yield f"The results of {', '.join(names)} were recorded, and what each rank sends was compared."
+    drawing = {op.name for op in graph.ops if op.draws}
+    if drawing.difference(UNINITIALISED):
+        yield "Its random ops were replaced by recorded draws, the same on both sides."
+    if empty := sorted(drawing.intersection(UNINITIALISED)):
+        yield f"What {', '.join(empty)} leaves uninitialised has no right value; both sides got zeros."
+    if absent := [graph.name(value) for value in graph.outputs if not graph.values[value].dtype]:
+        yield f"Not compared, being no dense tensor: {', '.join(absent)}."
