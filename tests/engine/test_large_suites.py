@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cinn_diff.core.rows.row_result import ALSO_ON_BASE
+from cinn_diff.core.faults.classify import ALSO_ON_BASE
 from cinn_diff.runner.processes.devices import Turns
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.job import Job

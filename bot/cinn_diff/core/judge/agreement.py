@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 from ..arrays import Array, difference_rms, has_signal, is_float, rms, same_bits, typical_size
 from ..results import Mismatch
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, compare_tensors, tolerance_for
-from .noise import NoiseRatio, NoiseSource, within_noise
+from .noise import GROSS_SHARE, NoiseRatio, NoiseSource, within_noise
 
 Tensors = Mapping[str, Array]
 
-# An error is "of the size of the tensor" from this share of its rms.
-GROSS_SHARE = 0.5
 # A tensor is what rounding left of a cancellation when it is this much smaller than the numbers around it.
 RESIDUE_SHARE = 0.01
 # It cancels when float64 gives less than this share of what float32 does.

@@ -12,7 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import EPSILON, Array, chunks, dtype_name, precision, rms, sample, sum_of_squares, widen
+from ..arrays import (
+    EPSILON,
+    Array,
+    chunks,
+    difference_rms,
+    dtype_name,
+    is_float,
+    precision,
+    rms,
+    sample,
+    sum_of_squares,
+    widen,
+)
 from .compare import Tolerance, tolerance_for
 from .runs import Jitter
 
@@ -24,6 +36,8 @@ JITTER_ULPS = (8, 32, 128, 256, 256)
 # Rounding inside an op scales with its operands, even where its result cancels or its inputs are all equal.
 # Moving values apart shows that. It also breaks ties, so it is made large and its effect is scaled far back.
 APART_ULPS = 512
+# An error is "of the size of the tensor" from this share of its rms.
+GROSS_SHARE = 0.5
 # Half-precision ulps are so large that this many times fewer already cover the rounding.
 HALF_PRECISION_DIVISOR = 32
 
@@ -152,8 +166,14 @@ def within_noise(
     def left() -> list[str]:
         return [name for name in names if name not in explained]
 
-    for latest in source.jitters(left):
-        done.append((latest, source.rerun(latest)))
+    def reruns() -> Iterator[tuple[Jitter, Mapping[str, Array]]]:
+        yield from ((jitter, source.rerun(jitter)) for jitter in source.jitters(left))
+        # The baseline's distance from float64 is its own rounding, at every op and however it is magnified.
+        if any(_is_small_error(baseline[name], other[name]) for name in left()):
+            yield Jitter(0, JITTER_ULPS[0]), source.exact()
+
+    for latest in reruns():
+        done.append(latest)
         for name in left():
             expected, floor = baseline[name], floors.get(name, 0.0)
             moved = [Rerun(run[name], jitter.ulps, jitter.apart) for jitter, run in done if name in run]
@@ -171,6 +191,13 @@ def within_noise(
         if not left():
             break
     return explained
+
+
+def _is_small_error(baseline: Array, other: Array) -> bool:
+    """A discrete result has no size of error, so any flip in it may be rounding."""
+    if not is_float(baseline) or baseline.shape != other.shape:
+        return True
+    return difference_rms(baseline, other) < GROSS_SHARE * rms(baseline)
 
 
 def _count_ratio(name: str, baseline: Array, candidate: Array, reruns: Sequence[Rerun]) -> NoiseRatio:

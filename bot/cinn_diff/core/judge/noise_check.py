@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import random
 from dataclasses import dataclass
+from functools import cache
 
 from ..arrays import widen
 from ..graphs.cut import Cutter, Piece, Reading, readings
 from ..graphs.discrete import is_discrete
 from ..graphs.graph import Graph
+from ..graphs.views import written_values
 from .agreement import Agreement, Tensors, agreement_of, comparisons_of
 from .agreement import Rules as Rules
 from .compare import Comparison, compare_tensors, tolerance_for
@@ -27,12 +29,10 @@ UNBIASED_VARIANCE = (
 
 
 def values_to_jitter(graph: Graph, piece: Piece) -> set[int]:
-    """Floats that an op gives and another reads. None where a copy would cut a write off from its views."""
+    """Return floats that an op gives and another reads. A copy would cut a write off from its views."""
     ops = [graph.ops[index] for index in piece.ops]
-    if any(op.nested or (op.mutates and op.momentum is None) for op in ops):
-        return set()
     made = {value for op in ops if op.role in ("compute", "unpack") for value in op.outputs}
-    read = made.intersection(value for op in ops for value in op.inputs)
+    read = made.intersection(value for op in ops for value in op.inputs) - written_values(ops)
     floats = sorted(value for value in read if graph.values[value].dtype in ("float32", "float64"))
     # A regular choice could miss the same op in every block of a model.
     return set(random.Random(0).sample(floats, min(len(floats), MOST_JITTERED)))
@@ -95,7 +95,7 @@ class NoiseCheck:
             one_op=len(nodes) == 1,
             can_flip=any(is_discrete(cutter, n) and nodes.intersection(cutter.producers(n)) for n in nodes),
             inputs=lambda: (array for value in piece.inputs if (array := runner.read(value)) is not None),
-            exact=lambda: runner.in_double_precision().run_baseline(piece).tensors,
+            exact=cache(lambda: runner.in_double_precision().run_baseline(piece).tensors),
         )
 
     def _as_other_variance(

@@ -78,6 +78,8 @@ def check_pack(sets: Sequence[tuple[Prober, Original]], outputs: Sequence[Sequen
                     found, failure=baseline.failure or Failure("unavailable", "It is no baseline.")
                 )
             candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
+            if shared := prober.baseline_fails_alike(piece, candidate.failure):
+                return replace(found, failure=shared)
             if candidate.failure or not candidate.engagement.switched_on:
                 failure = candidate.failure or Failure("unavailable", "It was not switched on.")
                 return replace(found, failure=failure, side="candidate")

@@ -20,6 +20,8 @@ from .runs import Failure, PieceRunner, Run
 
 # What rounding usually leaves, as a share of the numbers' size.
 ROUNDING_SHARE = 1e-6
+# How often the baseline must run without the candidate's crash before the candidate is blamed for it.
+BASELINE_REPEATS = 6
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,8 @@ class Prober:
         if baseline.failure or not baseline.tensors:
             return Probe("unusable", failure=baseline.failure)
         candidate = self.run_candidate(piece, pipeline, twice=True)
+        if shared := self.baseline_fails_alike(piece, candidate.failure):
+            return Probe("unusable", failure=shared)
         if candidate.failure:
             found = Probe(
                 "bad" if candidate.failure.blames_pipeline else "unusable", failure=candidate.failure
@@ -142,6 +146,23 @@ class Prober:
         ):
             return Probe("unusable", failure=failure)
         return found
+
+    def baseline_fails_alike(self, piece: Piece, failure: Failure | None) -> Failure | None:
+        """Return the baseline's own crash, if more runs of it end as the candidate's did.
+
+        A plain kernel that reads stale memory fails only now and then, under any pipeline.
+        """
+        if not (failure and failure.kind == "crash"):
+            return None
+        for repeat in range(BASELINE_REPEATS):
+            run = (
+                self.runner.run_baseline_filled(piece, 0xFF)
+                if repeat % 3
+                else self.runner.run_baseline(piece)
+            )
+            if run.failure and run.failure.signature == failure.signature:
+                return run.failure
+        return None
 
     def control_failure(
         self, piece: Piece, baseline: Run, pipeline: Pipeline, rules: Rules

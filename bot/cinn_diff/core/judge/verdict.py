@@ -180,6 +180,8 @@ def _judge_failure(prober: Prober, piece: Piece, failure: Failure) -> Judgement:
         return Judgement("not_compiled", message=failure.message, failure=failure)
     if not failure.blames_pipeline:
         return error("The candidate could not be judged", failure)
+    if shared := prober.baseline_fails_alike(piece, failure):
+        return error("The baseline fails in the same way now and then", shared, by_reference=True)
     evidence = Probe("bad", failure=failure)
     again = prober.runner.run_candidate(piece, prober.candidate, twice=True).failure
     if again is None:

@@ -46,6 +46,8 @@ class CaptureResult:
     failure: Failure | None = None
     # The shapes of the inputs of each captured call.
     input_shapes: Sequence[list[list[int]]] = ()
+    # An input is empty here and not at the model's other sizes, whose rows must then show the numbers.
+    is_empty_size: bool = False
     training: bool = False
     half_precision: bool = False
     # The share of the model's weights that reached a graph and, if the rest ran eagerly, any reason given.
@@ -120,7 +122,7 @@ def ledger(captured: CaptureResult, calls: Sequence[CallResult], speed: Check | 
         [
             *(check for call in calls for check in call_checks(call, captured.spec)),
             *captured.checks,
-            *_evidence(calls),
+            *_evidence(captured, calls),
             _capture_check(captured),
             _compiled_check(captured, calls),
             *([speed] if speed else []),
@@ -165,9 +167,10 @@ def failed_capture(failure: Failure) -> Check:
     return unresolved("capture", failure.message, failure, by_reference)
 
 
-def _evidence(calls: Sequence[CallResult]) -> Iterator[Check]:
-    """Agreement on nothing but zeros, NaNs or noise is no pass."""
-    if lack := lack_of_evidence([call.judgement.evidence for call in calls]):
+def _evidence(captured: CaptureResult, calls: Sequence[CallResult]) -> Iterator[Check]:
+    """Agreement on nothing but zeros, NaNs or noise is no pass. An empty batch has only shapes to show."""
+    lack = lack_of_evidence([call.judgement.evidence for call in calls])
+    if lack and not captured.is_empty_size:
         yield unresolved("results", lack)
 
 

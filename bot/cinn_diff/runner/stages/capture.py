@@ -78,6 +78,9 @@ def capture(task: Task, pool: WorkerPool, patterns: Collection[Pattern] = ()) ->
         notes += [note for found in facts for note in found.notes]
         calls = [] if failure else read_calls(folder)
         graph_in = cache(read_graph)
+        empty = {
+            call.row for call in calls if any(0 in at.shape for at in call.inputs(graph_in(call.folder)))
+        }
         for place, name in enumerate(task.rows):
             own = [call for call in calls if call.row == place]
             untrained = [TRAINING_GRAPH] if not task.may_train and any(call.training for call in own) else []
@@ -85,6 +88,7 @@ def capture(task: Task, pool: WorkerPool, patterns: Collection[Pattern] = ()) ->
             in_row = task.in_row(name)
             replays = [open_replay(in_row, pool, graph_in(call.folder), call, patterns) for call in own]
             result = _row_result(in_row, failure, facts, replays, [*notes, *untrained])
+            result = replace(result, is_empty_size=place in empty and len(empty) < len(task.rows))
             rows.append(CapturedRow(in_row, pool, folder, result, _captured_calls(replays, facts), seconds))
         yield rows
     finally:

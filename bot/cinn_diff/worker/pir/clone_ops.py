@@ -70,12 +70,13 @@ def _copied(graph: Graph, piece: Piece) -> set[int]:
 
 
 def must_run_in_order(graph: Graph, piece: Piece) -> bool:
-    """Whether a copy could race with a write that Paddle's executor, which has threads, does not know of.
+    """Whether a read could race with a write that Paddle's executor, which has threads, does not know of.
 
     A `while` overwrites its condition and shares memory with its variables, as a view does with its source.
     """
-    ops = (graph.ops[index] for index in piece.ops)
-    return bool(_copied(graph, piece)) and any(op.mutates or op.nested for op in ops)
+    ops = [graph.ops[index] for index in piece.ops]
+    has_loop = any("pd_op.while" in (op.name, *op.nested) for op in ops)
+    return has_loop or (bool(_copied(graph, piece)) and any(op.mutates or op.nested for op in ops))
 
 
 def emit_draws(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
