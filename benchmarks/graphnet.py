@@ -1,6 +1,7 @@
-"""Tries the GraphNet loader on a seeded choice of real samples, in eval mode.
+"""Tries the GraphNet loader on a seeded choice of real samples.
 
 Usage: python -m benchmarks.graphnet PATH/TO/paddle_samples [--count N] [--candidate PIPELINE]
+       [--mode eval|train] [--seed S]
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=60)
     parser.add_argument("--candidate", default="prim")
+    parser.add_argument("--mode", default="eval")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     samples = [
         sample
@@ -43,8 +46,8 @@ def main() -> None:
     print(f"{len(samples)} samples are small enough")
     statuses: Counter[str] = Counter()
     with open_pool(sys.executable) as pool:
-        for sample in random.Random(0).sample(samples, options.count):
-            row = check(make_task(graphnet=str(sample), candidate=options.candidate), pool)
+        for sample in random.Random(options.seed).sample(samples, options.count):
+            row = check(make_task(graphnet=str(sample), candidate=options.candidate, mode=options.mode), pool)
             statuses[row.status] += 1
             print(f"{sample.relative_to(options.folder.resolve())}: {describe(row)}", flush=True)
     print(dict(statuses))

@@ -2,8 +2,16 @@ import numpy as np
 import pytest
 
 from cinn_diff.core.arrays import EPSILON, narrow, widen
-from cinn_diff.core.judge.compare import Tolerance
-from cinn_diff.core.judge.noise import JITTER_ULPS, NOISE_LIMIT, Rerun, jittered, noise_ratio
+from cinn_diff.core.judge.compare import DEFAULT_TOLERANCES, Tolerance
+from cinn_diff.core.judge.noise import (
+    JITTER_ULPS,
+    NOISE_LIMIT,
+    NoiseSource,
+    Rerun,
+    jittered,
+    noise_ratio,
+    rounded_alike,
+)
 from cinn_diff.core.judge.runs import Jitter
 
 USUAL = Tolerance(1e-3, 1e-3)
@@ -43,3 +51,17 @@ def test_a_flip_is_excused_only_where_the_baseline_flips_too(ulps):
         return noise_ratio("t", baseline, candidate, draws, USUAL).by_element
 
     assert ratio(flipped) <= NOISE_LIMIT < min(ratio(elsewhere), ratio(baseline * np.float32(1.01)))
+
+
+def test_rounding_in_other_rows_on_each_side_is_noise_only_if_the_sides_agree_in_float64():
+    exact = np.random.default_rng(0).uniform(1, 2, (64, 8))
+    baseline, other = exact.astype("float32"), exact.astype("float32")
+    baseline[0] *= 1.01
+    other[1] *= 1.02
+
+    def explained(other_exact):
+        source = NoiseSource(dict, (), (), exact=lambda: {"y": exact}, other_exact=lambda: {"y": other_exact})
+        return list(rounded_alike(["y"], {"y": baseline}, {"y": other}, source, DEFAULT_TOLERANCES))
+
+    assert explained(exact) == ["y"]
+    assert explained(other.astype("float64")) == []

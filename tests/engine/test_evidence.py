@@ -167,6 +167,17 @@ def test_rounding_is_no_false_alarm(tmp_path, check, forward, init, inputs):
     assert row.verdict == "pass", (row.message, row.mismatch)
 
 
+@pytest.mark.parametrize(
+    "unrelated",
+    ["h[0] = 1.0", "if x.sum() > 0:\n    h = h + 1", "for _ in range(300):\n    h = h.tanh()"],
+    ids=["a write", "an if", "300 more values"],
+)
+def test_an_unrelated_op_does_not_turn_noise_into_a_mismatch(tmp_path, check, unrelated):
+    forward = f"h = x * 2\n{unrelated}\nreturn paddle.sin(1e5 * F.softmax(x)), h"
+    row = check(file=write_model(tmp_path, forward, inputs="[paddle.randint(-2, 3, [4, 8]) * 1.0]"))
+    assert row.status == "noise", row.message
+
+
 def test_what_a_model_file_does_to_paddle_does_not_reach_the_next(tmp_path, check):
     init = "F.gelu = lambda x: x * 0\npaddle.set_flags({'FLAGS_check_nan_inf': True})"
     assert check(file=write_model(tmp_path, "return x.sin()", init, name="patching")).status == "pass"

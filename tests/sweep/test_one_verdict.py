@@ -24,7 +24,7 @@ from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.runner.stages.job import Job
 from cinn_diff.runner.stages.other_inputs import compare_small_inputs
 from cinn_diff.runner.stages.validate import validate
-from tests.engine.support import STAND_INS, classified, write_model
+from tests.engine.support import STAND_INS, classified, classified_rows, write_model
 from tests.sweep.support import check_cases
 
 long = pytest.mark.slow(ci=True)
@@ -276,6 +276,53 @@ def test_a_fault_is_old_only_if_the_base_fails_in_the_same_way(
     )
     made = task(calls="calls.txt", **planted(fault(head, "tanh", message="no kernel")))
     assert [it.on_base for it in check_cases(with_base(fault("scale", "tanh")), made).faults] == [mark]
+
+
+# Each has the faults of the base, those of the head, and whether the head's are pre-existing.
+OLD_AND_NEW = {
+    "unchanged": ([{}], [{}], True),
+    "beside a fix": ([{}, {"op": "pd_op.sinh"}], [{}], True),
+    "larger": ([{}], [{"factor": 1.08}], False),
+    "in the gradient too": ([{}], [{}, {"kind": "gradient", "factor": -1}], False),
+    "at another place": ([{"shape": [4, 8]}], [{"shape": [2, 8]}], False),
+    "worse where it is fused": (
+        [{}],
+        [{}, {"op": "pd_op.sinh", "factor": 1.5, "beside": "pd_op.tanh"}],
+        False,
+    ),
+}
+
+
+@long
+@pytest.mark.parametrize(("old", "new", "is_old"), OLD_AND_NEW.values(), ids=OLD_AND_NEW)
+def test_an_old_fault_excuses_only_itself(job, task, planted, with_base, tmp_path, old, new, is_old):
+    # A worker keeps its builds, so each Paddle gets new workers for its faults.
+    def with_faults(changes):
+        job.pool.close()
+        return [fault("scale", "tanh") | change for change in changes]
+
+    model = write_model(tmp_path, "return x.tanh().sinh(), (x[:2] * 2).tanh()")
+    keys = planted(*with_faults(old)) | {"file": model, "mode": "train"}
+    _, entries = accepted([], Results(classified_rows(job, task(**keys), job.plan.budget)))
+    planted(*with_faults(new))
+    excusing = task(**keys, excuse_base_faults=True)
+    (row,) = classified_rows(with_base(*with_faults(old)), excusing, job.plan.budget)
+    assert row.verdict == ("pass" if is_old else "fail")
+    assert row.on_base == ("fail" if is_old else "pass")
+    if len(new) == 1 or "op" not in new[1]:
+        (row,) = classified_rows(job, replace(task(**keys), known_failures=tuple(entries)), job.plan.budget)
+        assert row.verdict == ("pass" if is_old else "fail")
+
+
+@long
+def test_a_plain_kernel_that_raises_by_chance_is_not_the_candidates_fault(calls):
+    # The plain argmax of a scalar reads memory before its shape.
+    line = 'paddle.{}(Tensor([],"{}"), axis=-1, keepdim=True, dtype="int32", )'
+    scalars = [
+        line.format(op, dtype) for op in ("argmax", "argmin") for dtype in ("float32", "int32", "int64")
+    ]
+    row = calls(*scalars, *unary("sin", "cos", "exp", "abs", "erf", "tanh", "square"))
+    assert (row.verdict, row.faults) == ("pass", [])
 
 
 @long

@@ -135,6 +135,12 @@ def nan_count(array: Array) -> int:
     return sum(int(np.isnan(widen(chunk)).sum()) for chunk in chunks(array))
 
 
+def all_nan(arrays: Iterable[Array]) -> bool:
+    """Whether the arrays hold some element, and nothing but NaNs."""
+    filled = [array for array in arrays if array.size]
+    return bool(filled) and all(nan_count(array) == array.size for array in filled)
+
+
 def sample(array: Array) -> Array:
     """At most about a chunk of evenly spread elements."""
     return array.reshape(-1)[:: max(1, array.size // CHUNK) | 1]

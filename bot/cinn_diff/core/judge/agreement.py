@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from ..arrays import Array, difference_rms, has_signal, is_float, rms, same_bits, typical_size
 from ..results import Mismatch
 from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, compare_tensors, tolerance_for
-from .noise import GROSS_SHARE, NoiseRatio, NoiseSource, within_noise
+from .noise import GROSS_SHARE, NoiseRatio, NoiseSource, rounded_alike, within_noise
 
 Tensors = Mapping[str, Array]
 
@@ -104,6 +104,8 @@ def _excuse(
     rules: Rules,
 ) -> None:
     explained = within_noise(names, baseline, other, source, rules.tolerances, rules.by_element)
+    unexplained_by_noise = [name for name in names if name not in explained]
+    explained |= rounded_alike(unexplained_by_noise, baseline, other, source, rules.tolerances)
     errors = {
         name: difference_rms(baseline[name], other[name])
         for name in names

@@ -25,7 +25,7 @@ from ..arrays import (
     sum_of_squares,
     widen,
 )
-from .compare import Tolerance, tolerance_for
+from .compare import Tolerance, compare_tensors, tolerance_for
 from .runs import Jitter
 
 # An error may be this many times its noise. docs/verdict.md says how the figure was chosen.
@@ -138,6 +138,8 @@ class NoiseSource:
     inputs: Callable[[], Iterable[Array]] = tuple
     # Gives the baseline's results in float64, where it can be run so.
     exact: Callable[[], Mapping[str, Array]] = dict
+    # The same for the other side.
+    other_exact: Callable[[], Mapping[str, Array]] = dict
 
     def jitters(self, wanted: Callable[[], Collection[str]]) -> Iterator[Jitter]:
         """The cheapest first, and only those that could explain a tensor which is still `wanted`."""
@@ -190,6 +192,39 @@ def within_noise(
                 explained[name] = found
         if not left():
             break
+    return explained
+
+
+def rounded_alike(
+    names: Collection[str],
+    baseline: Mapping[str, Array],
+    other: Mapping[str, Array],
+    source: NoiseSource,
+    tolerances: Mapping[str, Tolerance],
+) -> dict[str, NoiseRatio]:
+    """Return the tensors in which both sides have lost about as much precision, and agree in float64.
+
+    Rounding may gather in a few rows of a tensor, and in other rows on each side, so no element's own noise
+    explains it. That the sides agree in float64 shows that their logic is the same in every element.
+    """
+    explained = {}
+    for name in names:
+        expected, actual = baseline[name], other[name]
+        if (
+            expected.dtype != np.float32
+            or not _is_small_error(expected, actual)
+            or name not in source.exact()
+        ):
+            continue
+        exact = source.exact()[name]
+        error = difference_rms(expected, actual)
+        noise = difference_rms(expected, exact) if exact.shape == expected.shape == actual.shape else 0.0
+        if not (0 < error <= NOISE_LIMIT * noise and name in source.other_exact()):
+            continue
+        if not compare_tensors(
+            name, exact, source.other_exact()[name], tolerances["float64"], False
+        ).mismatch:
+            explained[name] = NoiseRatio(name, error / noise, error, noise)
     return explained
 
 

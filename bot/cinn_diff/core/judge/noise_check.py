@@ -12,6 +12,7 @@ from ..graphs.cut import Cutter, Piece, Reading, readings
 from ..graphs.discrete import is_discrete
 from ..graphs.graph import Graph
 from ..graphs.views import written_values
+from ..pipelines import Pipeline
 from .agreement import Agreement, Tensors, agreement_of, comparisons_of
 from .agreement import Rules as Rules
 from .compare import Comparison, compare_tensors, tolerance_for
@@ -43,9 +44,11 @@ class NoiseCheck:
     runner: PieceRunner
     cutter: Cutter
 
-    def compare_runs(self, piece: Piece, baseline: Run, candidate: Run, rules: Rules) -> Agreement:
-        """The worse of the candidate's two runs."""
-        first = self.compare(piece, baseline.tensors, candidate.tensors, rules)
+    def compare_runs(
+        self, piece: Piece, baseline: Run, candidate: Run, rules: Rules, pipeline: Pipeline | None = None
+    ) -> Agreement:
+        """Return the worse of the candidate's two runs. With its `pipeline`, it can be rerun in float64."""
+        first = self.compare(piece, baseline.tensors, candidate.tensors, rules, pipeline)
         varied = {name: array for name, array in candidate.varied.items() if name in baseline.tensors}
         if not varied:
             return first
@@ -61,7 +64,9 @@ class NoiseCheck:
             first.notes + again.notes,
         )
 
-    def compare(self, piece: Piece, baseline: Tensors, other: Tensors, rules: Rules) -> Agreement:
+    def compare(
+        self, piece: Piece, baseline: Tensors, other: Tensors, rules: Rules, pipeline: Pipeline | None = None
+    ) -> Agreement:
         reads, gradients = readings(self.cutter.graph, piece), self.cutter.gradient_names(piece)
         comparisons, notes = [], []
         for found in comparisons_of(baseline, other, gradients, rules):
@@ -77,12 +82,19 @@ class NoiseCheck:
             else:
                 comparisons.append(found)
         agreement = agreement_of(
-            comparisons, baseline, other, gradients, lambda: self._source(piece, baseline, rules), rules
+            comparisons,
+            baseline,
+            other,
+            gradients,
+            lambda: self._source(piece, baseline, rules, pipeline),
+            rules,
         )
         agreement.notes = notes
         return agreement
 
-    def _source(self, piece: Piece, baseline: Tensors, rules: Rules) -> NoiseSource:
+    def _source(
+        self, piece: Piece, baseline: Tensors, rules: Rules, pipeline: Pipeline | None
+    ) -> NoiseSource:
         cutter, runner = self.cutter, self.runner
         nodes, gradients = set(cutter.nodes_in(piece)), cutter.gradient_names(piece)
         results = (cutter.graph.values[value] for node in nodes for value in cutter.gives[node])
@@ -96,6 +108,11 @@ class NoiseCheck:
             can_flip=any(is_discrete(cutter, n) and nodes.intersection(cutter.producers(n)) for n in nodes),
             inputs=lambda: (array for value in piece.inputs if (array := runner.read(value)) is not None),
             exact=cache(lambda: runner.in_double_precision().run_baseline(piece).tensors),
+            other_exact=cache(
+                lambda: (
+                    runner.in_double_precision().run_candidate(piece, pipeline).tensors if pipeline else {}
+                )
+            ),
         )
 
     def _as_other_variance(

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from ..arrays import nan_count, rms
+from ..arrays import all_nan, nan_count, rms
 from ..graphs.cut import Cutter, Piece
 from ..graphs.packing import plan_packs
 from ..pipelines import Pipeline
@@ -33,6 +33,8 @@ class Probe:
     excused: bool = False
     # Some tensor of it holds no number.
     blank: bool = False
+    # Every tensor of it is all NaN, so that the agreement shows nothing.
+    all_nan: bool = False
 
     @property
     def symptom(self) -> Symptom | None:
@@ -140,7 +142,7 @@ class Prober:
         elif not candidate.engagement.switched_on:
             found = Probe("unusable", failure=Failure("unavailable", f"{pipeline.name} was not switched on."))
         else:
-            found = self._conclude(piece, baseline, candidate)
+            found = self._conclude(piece, baseline, candidate, pipeline)
         if found.outcome == "bad" and (
             failure := self.control_failure(piece, baseline, pipeline, self.rules)
         ):
@@ -206,12 +208,12 @@ class Prober:
             yield from self._probe_pack(pack[len(pack) // 2 :])
             return
         for piece, baseline, candidate in zip(pack, baselines, candidates, strict=True):
-            found = self._conclude(piece, baseline, candidate)
+            found = self._conclude(piece, baseline, candidate, self.candidate)
             # A fault counts only when the piece has it alone, as a search and a reproducer will run it.
             yield piece, found if found.outcome == "good" and baseline.tensors else self.probe_piece(piece)
 
-    def _conclude(self, piece: Piece, baseline: Run, candidate: Run) -> Probe:
-        agreement = self.noise_check.compare_runs(piece, baseline, candidate, self.rules)
+    def _conclude(self, piece: Piece, baseline: Run, candidate: Run, pipeline: Pipeline) -> Probe:
+        agreement = self.noise_check.compare_runs(piece, baseline, candidate, self.rules, pipeline)
         if agreement.mismatches and (failure := self.uninitialised(piece, agreement.mismatches)):
             return Probe("unusable", failure=failure)
         if agreement.mismatches:
@@ -223,4 +225,7 @@ class Prober:
             it.tensor in outputs or it.error_rms > ROUNDING_SHARE * around for it in agreement.excused
         )
         blank = not all(found.informative for found in agreement.comparisons)
-        return Probe("good", excused=excused or bool(agreement.lost_in_noise), blank=blank)
+        is_excused = excused or bool(agreement.lost_in_noise)
+        return Probe(
+            "good", excused=is_excused, blank=blank, all_nan=blank and all_nan(baseline.tensors.values())
+        )

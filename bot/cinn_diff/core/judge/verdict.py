@@ -64,6 +64,10 @@ def judge_alone(prober: Prober, nodes: Sequence[int], with_gradients: bool) -> J
         if probe.outcome == "unusable":
             failure = probe.failure or Failure("crash", "It gives no tensor.")
             return error(f"{name} could not run on a made-up input", failure, failure.blames_pipeline)
+        if probe.all_nan:
+            return Judgement(
+                "error", message=f"{name} gives only NaNs on a made-up input.", by_reference=True
+            )
     return Judgement("pass")
 
 
@@ -132,7 +136,7 @@ def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, ca
         message = f"Paddle did not switch {prober.candidate.name} on, so plain kernels ran on both sides."
         return Judgement("not_compiled", message=message)
     else:
-        agreement = prober.noise_check.compare_runs(piece, baseline, candidate, rules)
+        agreement = prober.noise_check.compare_runs(piece, baseline, candidate, rules, prober.candidate)
         cancelled = [CANCELLED] if agreement.cancelled else []
         judgement = replace(
             _judge_tensors(prober, piece, nodes, baseline, candidate, agreement),
@@ -156,8 +160,11 @@ def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, ca
 def _with_hidden_floats(prober: Prober, whole: Judgement, nodes: Sequence[int]) -> Judgement:
     """Compare `nodes`, which are the graph without its discrete ops, to read the floats that feed those."""
     exposed = judge_rest(prober, nodes)
-    if exposed.by_reference:
-        # The baseline cannot run them as one subgraph, but it may run them in parts.
+    is_blank = exposed.status in WITHIN_TOLERANCE and not any(
+        found.informative for found in exposed.comparisons
+    )
+    if exposed.by_reference or is_blank:
+        # The baseline gives nothing for them as one subgraph, but it may in parts.
         exposed = _judge_windows(prober, nodes, "A discrete op hides floats")
     further = [*whole.further, *exposed.further, ("hidden_floats", exposed.status)]
     comparisons = [*whole.comparisons, *exposed.comparisons]
@@ -209,10 +216,10 @@ def _judge_tensors(
             )
             return Judgement("unstable", message=message, probe=probe)
         return Judgement("mismatch", probe=probe)
+    outputs = [found for found in agreement.comparisons if found.tensor in names]
     # The first input set may have had its windows run on this one.
     if agreement.rounding or tuple(nodes) in prober.windows:
-        return _judge_noise(prober, nodes, agreement)
-    outputs = [found for found in agreement.comparisons if found.tensor in names]
+        return replace(_judge_noise(prober, nodes, agreement), drifts=drifts(outputs, baseline, candidate))
     if is_suspicious(outputs) and (damped := _damped_fault(prober, piece, nodes, names, baseline, candidate)):
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
         return fault_in(damped, prober.probe(damped), message)

@@ -60,7 +60,7 @@ def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck
         if probe.outcome == "bad":
             found.wrong = window, probe
             break
-        if probe.outcome == "good":
+        if probe.outcome == "good" and not probe.all_nan:
             found.uncovered.difference_update(window)
             found.passed += len(window) > 1
             found.blank |= probe.blank

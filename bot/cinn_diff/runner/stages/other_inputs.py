@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ...core.arrays import all_finite
+from ...core.arrays import all_finite, all_nan
 from ...core.checks import Exemption
 from ...core.graphs.made_up_data import scaled_down, small_inputs
 from ...core.judge.judgement import Judgement, error, lack_of_evidence, no_longer_finite
@@ -169,4 +169,7 @@ def _takes_its_inputs(other: Replay, node: int) -> bool:
     if failure := baseline.failure:
         # Any other trouble comes back in the comparison, and leaves the check unresolved.
         return not (failure.kind == "timeout" or (failure.kind == "crash" and not failure.is_expensive))
-    return all(map(all_finite, baseline.tensors.values())) or other.prober.probe([node]).symptom != "nan"
+    tensors = baseline.tensors.values()
+    if all(map(all_finite, tensors)):
+        return True
+    return not all_nan(tensors) and other.prober.probe([node]).symptom != "nan"
