@@ -124,8 +124,11 @@ def test_a_zero_gradient_passes_once_the_ops_behind_it_were_checked_alone(tmp_pa
         "if x.sum() > 1000:\n    x = x * {norm}\nelse:\n    x = x * 2\nreturn x",
         "if x.sum() < 1000:\n    x = x * 2\nelse:\n    x = x * {norm}\nreturn x",
         "n, x = x.sum(), x.cos()\nwhile n > 1000:\n    n, x = n - 1000, x * {norm}\nreturn x",
+        "if x.sum() < 1000:\n    x = x * 2\n"
+        "elif x.max() > 1000:\n    x = x - 1\n"
+        "elif x.mean() > 1000:\n    x = x * {norm}\nelse:\n    x = x + 1\nreturn x",
     ],
-    ids=["if", "else", "while"],
+    ids=["if", "else", "while", "elif"],
 )
 def test_a_branch_that_the_inputs_do_not_take_is_checked(tmp_path, check, forward):
     def row(order):
@@ -138,7 +141,7 @@ def test_a_branch_that_the_inputs_do_not_take_is_checked(tmp_path, check, forwar
     assert (wrong.status, wrong.checks["branches"]) == ("mismatch", "failed")
 
 
-def test_a_branch_that_its_condition_guards_against_these_inputs_does_not_apply(tmp_path, check):
+def test_a_branch_that_its_condition_guards_against_these_inputs_is_no_failure(tmp_path, check):
     forward = """
         x, at = x.cos(), (x[0, :1] * 0 + 50).astype('int64')
         if at < 4:
@@ -146,7 +149,7 @@ def test_a_branch_that_its_condition_guards_against_these_inputs_does_not_apply(
         return x.sin()
     """
     row = check(file=write_model(tmp_path, forward))
-    assert (row.status, row.checks["branches"]) == ("pass", "not_applicable")
+    assert row.status == "pass", row.message
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ CHECKS = {
     "hidden_floats": "core.judge.verdict._with_hidden_floats",
     "second_inputs": "runner.stages.compare.compare_second_inputs",
     "small_inputs": "runner.stages.other_inputs.judge_alone",
-    "branches": "runner.stages.compare.compare_branches",
+    "branches": "runner.stages.compare.compare_branch",
     "speed": "runner.stages.timing.measure_speed",
 }
 # Timing reads no values. A branch may be guarded against the inputs, which the baseline then shows by NaNs.

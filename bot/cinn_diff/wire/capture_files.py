@@ -60,6 +60,8 @@ class Call:
     second: Call | None = None
     # Which rank made it, when there were several.
     rank: int | None = None
+    # For a call that was made up: the number of the branch that each op is made to take.
+    branch: int | None = None
     # The checks that could not be made for this call alone.
     checks: list[Check] = field(default_factory=list)
 

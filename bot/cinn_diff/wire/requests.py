@@ -89,6 +89,8 @@ class Workload:
     live_dropout: bool = False
     # The build keeps the code that it makes, where that costs something.
     with_code: bool = False
+    # Each op is made to take its branch of this number, whatever its conditions say.
+    branch: int | None = None
 
 
 @dataclass(frozen=True)

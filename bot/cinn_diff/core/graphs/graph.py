@@ -76,7 +76,7 @@ class Op:
     source: str | None = None
     # The values that stand in for this op's random draws.
     draws: list[int] = field(default_factory=list)
-    # The names of the ops inside its regions.
+    # The name of each op inside its regions.
     nested: list[str] = field(default_factory=list)
     # It is random, and its draws cannot be recorded.
     unrecorded: bool = False
@@ -86,6 +86,12 @@ class Op:
     epsilon_size: float | None = None
     # For each PyLayer that it is or holds, in training. None for a backward that could not be traced.
     backwards: list[Backward | None] = field(default_factory=list)
+
+    @property
+    def branch_count(self) -> int:
+        """How many arms of an `if` and bodies of a `while` it is or holds."""
+        names = [self.name, *self.nested]
+        return 2 * names.count("pd_op.if") + names.count("pd_op.while")
 
     @property
     def collective(self) -> str | None:

@@ -44,7 +44,7 @@ def write_slice(runner: WorkerPieceRunner, reproduction: Reproduction, data: Pat
         Call(data, {value: copies[at] for value, at in feeds.items()}, {}, runner.call.training, runner.seed)
         for feeds in usable
     )
-    write_call(replace(first, second=second[0] if second else None))
+    write_call(replace(first, second=second[0] if second else None, branch=runner.call.branch))
     reproduction.write(data)
     return True
 

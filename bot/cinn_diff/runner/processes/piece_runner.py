@@ -217,6 +217,7 @@ class WorkerPieceRunner:
             earlier,
             at_cuts=at_cuts,
             concrete_shapes=self._concrete_shapes,
+            branch=self.call.branch,
         )
 
     def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:

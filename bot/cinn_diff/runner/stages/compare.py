@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.checks import CheckName
-from .other_inputs import compare_branches, compare_second_inputs, compare_small_inputs
+from .other_inputs import compare_branch, compare_second_inputs, compare_small_inputs, count_branches
 from .validate import Checked, Validation
 from .whole_graph import compare_whole_graph
 
 # The checks of one call, in order.
-STEPS: tuple[CheckName, ...] = ("eager", "results", "second_inputs", "small_inputs", "branches")
+STEPS: tuple[CheckName, ...] = ("eager", "results", "second_inputs", "small_inputs")
 
 
 @dataclass(frozen=True)
 class Step:
     check: CheckName
     validation: Validation
+    branch: int = 0
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,10 @@ def compare(validations: Sequence[Validation], past_failures: bool = False) -> l
     graphs: dict[object, list[Step]] = {}
     for validation in validations:
         steps = graphs.setdefault(validation.replay.call.folder, [])
-        # The branches of a graph are the same at each call.
-        steps += [Step(check, validation) for check in STEPS if check != "branches" or not steps]
+        # The branches of a graph are the same at each call. With none, one step records that.
+        branches = () if steps else range(max(1, count_branches(validation.replay)))
+        steps += [Step(check, validation) for check in STEPS]
+        steps += [Step("branches", validation, number) for number in branches]
     return [resume(GraphComparison([], steps), past_failures) for steps in graphs.values()]
 
 
@@ -69,4 +72,4 @@ def _check(step: Step, earlier: Sequence[Checked]) -> Checked:
         return compare_second_inputs(validation)
     if step.check == "small_inputs":
         return compare_small_inputs(validation, results)
-    return compare_branches(validation)
+    return compare_branch(validation, step.branch)

@@ -65,31 +65,21 @@ def compare_small_inputs(own: Validation, results: Checked) -> Checked:
     return Checked("small_inputs", judge_alone(small.prober, nodes, False), replay=small, alone=nodes)
 
 
-def compare_branches(own: Validation) -> Checked:
-    """Run each `if` alone with the other condition, and each `while` that did not start."""
+def count_branches(replay: Replay) -> int:
+    return max((replay.graph.ops[node].branch_count for node in replay.cutter.nodes), default=0)
+
+
+def compare_branch(own: Validation, number: int) -> Checked:
+    """Run each op with control flow alone, and make it take its branch of this number."""
     replay = own.replay
-    ops = replay.graph.ops
-    flow = [node for node in replay.cutter.nodes if ops[node].name in ("pd_op.if", "pd_op.while")]
-    # A condition that is a constant leaves the other branch dead.
-    conditions = {
-        node: ops[node].inputs[0] for node in flow if ops[node].inputs[0] in replay.cutter.needs[node]
-    }
-    taken = replay.runner.feeds(list(conditions.values()))
-    if isinstance(taken, Failure):
-        return Checked("branches", error("Its conditions could not be read", taken, True), replay=replay)
-    nodes = [
-        node
-        for node, value in conditions.items()
-        if ops[node].name == "pd_op.if" or not taken[value].read().all()
-    ]
+    nodes = [node for node in replay.cutter.nodes if replay.graph.ops[node].branch_count > number]
     if not nodes:
         return Checked("branches", exemption="nothing_to_check", replay=replay)
-    flipped = replay.store({conditions[node]: taken[conditions[node]].read() == 0 for node in nodes})
-    other = _for_nodes(replay, nodes, flipped)
+    other = _for_nodes(replay, nodes, {}, number)
     if isinstance(other, Failure):
         return Checked("branches", error("Its branches could not be fed", other, True), replay=replay)
     if not (nodes := [node for node in nodes if _takes_its_inputs(other, node)]):
-        return Checked("branches", exemption="invalid_input", replay=replay)
+        return Checked("branches", exemption="invalid_input", replay=other)
     judgement = judge_alone(other.prober, nodes, True)
     if judgement.probe:
         judgement = replace(judgement, message="A branch that the model's own inputs do not take is wrong.")
@@ -154,16 +144,19 @@ def _largest_valid_part(
     return kept
 
 
-def _for_nodes(replay: Replay, nodes: Sequence[int], made_up: dict[int, Stored]) -> Replay | Failure:
+def _for_nodes(
+    replay: Replay, nodes: Sequence[int], made_up: dict[int, Stored], branch: int | None = None
+) -> Replay | Failure:
     """Return a replay that feeds these nodes the baseline's values, but for the ones that were made up."""
     needed = {value for node in nodes for value in replay.cutter.cut([node]).inputs}
     feeds = replay.runner.feeds(sorted(needed.difference(made_up)))
-    return feeds if isinstance(feeds, Failure) else replay.with_feeds(feeds | made_up)
+    return feeds if isinstance(feeds, Failure) else replay.with_feeds(feeds | made_up, branch=branch)
 
 
 def _takes_its_inputs(other: Replay, node: int) -> bool:
     """A condition may guard its branch against just these inputs, and a loop may then never end."""
-    if other.graph.ops[node].name == "pd_op.while":
+    op = other.graph.ops[node]
+    if "pd_op.while" in (op.name, *op.nested):
         other.runner.shorten_deadlines()
     baseline = other.runner.run_baseline(other.cutter.cut([node]))
     if failure := baseline.failure:

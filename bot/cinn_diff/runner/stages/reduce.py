@@ -81,7 +81,8 @@ def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
     """Return the same check of the same call on the base's Paddle."""
 
     def identity(each: Checked) -> tuple[object, ...]:
-        return each.check, each.replay.call.rank, each.replay.call.order
+        call = each.replay.call
+        return each.check, call.rank, call.order, call.branch
 
     return next((each for each in on_base if identity(each) == identity(checked)), None)
 

@@ -46,7 +46,9 @@ class Replay:
         file = self.runner.new_scratch() / TENSORS
         return {value: append_tensor(file, array) for value, array in arrays.items()}
 
-    def with_feeds(self, feeds: Mapping[int, Stored], as_second_set: bool = False) -> Replay:
+    def with_feeds(
+        self, feeds: Mapping[int, Stored], as_second_set: bool = False, branch: int | None = None
+    ) -> Replay:
         """Return the same graph with some values replaced. The original model gave no result for those."""
         own = self.runner
         call = Call(self.call.folder, {**self.call.feeds, **feeds}, {}, self.call.training, self.call.seed)
@@ -54,7 +56,7 @@ class Replay:
             own.pool,
             own.setup,
             own.cutter,
-            replace(call, rank=self.call.rank, order=self.call.order),
+            replace(call, rank=self.call.rank, order=self.call.order, branch=branch),
             own if as_second_set else None,
             own.is_expected,
         )

@@ -36,7 +36,10 @@ class BuildOrder:
 
     def emit(self, fed: Sequence[Any]) -> list[Any]:
         """Clones the piece's ops into the program that is being built, and gives its outputs."""
-        return emit(self.source, self.workload.piece, fed, self.jitter_ulps, self.workload.live_dropout)
+        workload = self.workload
+        return emit(
+            self.source, workload.piece, fed, self.jitter_ulps, workload.live_dropout, workload.branch
+        )
 
 
 class Build(ABC):

@@ -13,12 +13,18 @@ from ...core.graphs.cut import Piece
 from ...core.graphs.graph import Graph, Value
 from ...core.judge.noise_check import values_to_jitter
 from . import random_ops
+from .branches import take_branch
 from .programs import WITH_OPERANDS_AND_REGIONS, LoadedProgram
 from .pylayers import attach
 
 
 def emit(
-    source: LoadedProgram, piece: Piece, fed: Sequence[Any], jitter_ulps: int = 0, live_dropout: bool = False
+    source: LoadedProgram,
+    piece: Piece,
+    fed: Sequence[Any],
+    jitter_ulps: int = 0,
+    live_dropout: bool = False,
+    branch: int | None = None,
 ) -> list[Any]:
     """`fed` lines up with the piece's inputs, and the result with its outputs."""
     graph = source.graph
@@ -48,6 +54,7 @@ def emit(
         for value in op.inputs:
             mapping.add(source.values[value], current[value])
         clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
+        take_branch(clone, branch)
         if op.backwards and piece.gradients:
             attach(clone, [current[value] for value in op.inputs], op.backwards)
         for value, made in zip(op.outputs, clone.results(), strict=True):

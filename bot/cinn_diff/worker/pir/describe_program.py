@@ -146,7 +146,7 @@ def _op(op: Any, ids: Any, root: Path, training: bool) -> Op:
         mutates=[ids[value] for value in overwritten if value in ids],
         layer=op.str_attr("struct_name").strip("/") or None if op.has_attr("struct_name") else None,
         source=_source_line(op, root) if name not in ROLES else None,
-        nested=sorted({each.name() for each in inner}),
+        nested=sorted(each.name() for each in inner),
         unrecorded=random_ops.is_fused(op) or any(map(random_ops.is_random, inner)),
         momentum=op.attrs()["momentum"] if name == "pd_op.batch_norm_" else None,
         epsilon_size=_epsilon_size(op),

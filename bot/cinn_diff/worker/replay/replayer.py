@@ -111,7 +111,15 @@ class Replayer:
             else ()
         )
         live = workload.live_dropout and bool(graph.draws)
-        key = (workload.pipeline, structure(graph, workload.piece), types, symbols, order.jitter_ulps, live)
+        key = (
+            workload.pipeline,
+            structure(graph, workload.piece),
+            types,
+            symbols,
+            order.jitter_ulps,
+            live,
+            workload.branch,
+        )
         if key in self._builds and not (order.ir_folder or workload.with_code):
             self._run(self._builds[key], order, "run", jitter)
             return self._builds[key], False
