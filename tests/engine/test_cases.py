@@ -14,7 +14,7 @@ from tests.engine.support import TESTS, classified_rows
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
-LONG = ("two_ranks", "second_image", "higher_order", "green_but_uncompiled")
+LONG = ("custom_op_unwritten", "two_ranks", "second_image", "higher_order", "green_but_uncompiled")
 MARKS = {
     **dict.fromkeys(LONG, pytest.mark.slow(ci=True)),
     **dict.fromkeys(("first_run_counts_as_hang", "cudnn_batch_norm"), pytest.mark.slow),

@@ -23,8 +23,12 @@ def test_an_endless_training_script_is_captured_through_its_wrapper_and_stopped(
         script="run it.sh", args=["own.txt"], env={"PYTHONPATH": str(tmp_path / "own")}, steps=3, speed=True
     )
     # Three steps of two graphs: 1 output, 3 gradients and 2 statistics, then the loss and its gradient.
-    assert (row.status, row.mode, row.tensors) == ("pass", "train", 3 * (6 + 2)), (row.message, row.log_tail)
-    assert (row.speed.compilations, row.speed.recompilations) == (2, 0)
+    # The last tensor is the output of the evaluation call, which is made when the script is stopped.
+    assert (row.status, row.mode, row.tensors) == ("pass", "train", 3 * (6 + 2) + 1), (
+        row.message,
+        row.log_tail,
+    )
+    assert (row.speed.compilations, row.speed.recompilations) == (3, 0)
     assert (tmp_path / "own.txt").read_text() == "ran\n"
     assert not (tmp_path / "after.txt").exists()
 

@@ -12,6 +12,10 @@ from .results import Outcome, Status
 CheckName = Literal[
     "capture",
     "eager",
+    "eager_gradients",
+    "inner_gradients",
+    "later_calls",
+    "later_graphs",
     "results",
     "windows",
     "hidden_floats",
@@ -22,8 +26,12 @@ CheckName = Literal[
     "speed",
     "cases",
 ]
+# These are parts of `capture` and `eager`, and are listed only when that part could not be made.
+PARTS: tuple[CheckName, ...] = ("eager_gradients", "inner_gradients", "later_calls", "later_graphs")
 # Every row of a model needs an outcome for each of these.
-MODEL_CHECKS: tuple[CheckName, ...] = tuple(name for name in get_args(CheckName) if name != "cases")
+MODEL_CHECKS: tuple[CheckName, ...] = tuple(
+    name for name in get_args(CheckName) if name not in (*PARTS, "cases")
+)
 
 # The only reasons for which a check that was not made lets a row pass. docs/verdict.md explains each.
 Exemption = Literal["switched_off", "nothing_to_check", "no_eager_model", "no_right_value", "invalid_input"]

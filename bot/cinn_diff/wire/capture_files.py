@@ -82,6 +82,8 @@ class ModelFacts:
     # Whether to_static was compared with eager mode on the model as a whole, and what that found in each row.
     checked_eagerly: bool = False
     differences: list[Difference | None] = field(default_factory=list)
+    # A to_static call of a script returned a tensor that has a gradient.
+    trains: bool = False
     # It replaced some of Paddle's functions, so the process must not capture another model.
     patched_paddle: bool = False
     # The call that a live model is making under to_static. It stays if that ends the process.

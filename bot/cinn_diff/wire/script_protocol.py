@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NoReturn
+
+from ..core.judge.agreement import Rules
+from ..core.judge.compare import Tolerance
 
 VARIABLE = "CINN_DIFF_SCRIPT"
-# In a process's folder. The first holds the number of ranks that it runs among.
+# These files are in a process's folder. This one holds the number of ranks that it made its steps among.
 FINISHED = "finished"
+# It has looked for later graphs for long enough, and waits to be ended.
+HALTED = "halted"
+# These two exist while it is inside a to_static call that is checked, and while it compares that call.
+CALLING = "calling"
+COMPARING = "comparing"
 PROBLEM = "problem"
 # Holds the number of GPUs that a launcher was asked for, when it was given fewer.
 WANTS_GPUS = "wants-gpus"
@@ -28,19 +37,52 @@ class ScriptOrder:
     decompose_gradients: bool
     # How many GPUs it has been given; 0 when the runner does not share them out.
     gpus: int = 0
+    # For how many seconds it runs on after its steps, so that later graphs are seen.
+    look_ahead: float = 0.0
+    # Whether its calls are compared with eager mode, by which rules, and whether their gradients are too.
+    compare: bool = True
+    rules: Rules = field(default_factory=Rules)
+    may_train: bool = True
 
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
     def from_environment(cls) -> ScriptOrder:
-        return cls(**json.loads(os.environ[VARIABLE]))
+        data = json.loads(os.environ[VARIABLE])
+        rules = data.pop("rules")
+        rules["tolerances"] = {dtype: Tolerance(**bounds) for dtype, bounds in rules["tolerances"].items()}
+        return cls(**data, rules=Rules(**rules))
+
+
+def rank() -> int:
+    return int(os.environ.get("PADDLE_TRAINER_ID", "0"))
+
+
+def ranks() -> int:
+    return int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
+
+
+def process_folder(order: ScriptOrder) -> Path:
+    folder = Path(order.out) / f"rank-{rank():04}-process-{os.getpid():08}"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def give_up(order: ScriptOrder, problem: str) -> NoReturn:
+    """Leave by os._exit, so that the script cannot catch it and carry on without a graph."""
+    (process_folder(order) / PROBLEM).write_text(problem)
+    os._exit(1)
+
+
+def any_process_has(out: Path, marker: str) -> bool:
+    return any(out.glob(f"*/{marker}"))
 
 
 def all_finished(out: Path) -> bool:
     """True once every rank has made its steps."""
-    ranks = [int(text) for path in out.glob(f"*/{FINISHED}") if (text := path.read_text())]
-    return bool(ranks) and len(ranks) >= max(ranks)
+    counts = [int(text) for path in out.glob(f"*/{FINISHED}") if (text := path.read_text())]
+    return bool(counts) and len(counts) >= max(counts)
 
 
 def problems(out: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import paddle
 
 # How deep to look into objects such as dataclasses.
-MOST_DEPTH = 4
+MAX_DEPTH = 4
 
 
 def is_tensor(leaf: Any) -> bool:
@@ -47,8 +48,19 @@ def returned_tensors(returned: Any, path: str = "", depth: int = 0) -> Iterator[
     for leaf in paddle.utils.flatten(returned):
         if isinstance(leaf, paddle.Tensor | paddle.pir.Value):
             yield path, leaf
-        elif depth < MOST_DEPTH and not callable(leaf) and not isinstance(leaf, type(paddle)):
+        elif depth < MAX_DEPTH and not callable(leaf) and not isinstance(leaf, type(paddle)):
             names = [*getattr(leaf, "__dict__", ()), *getattr(type(leaf), "__slots__", ())]
             for name in (name for name in names if not name.startswith("__")):
                 inner = f"{path or type(leaf).__name__}.{name}"
                 yield from returned_tensors(getattr(leaf, name, None), inner, depth + 1)
+
+
+def parameter_names(model: Any) -> list[str]:
+    """Return the names of the parameters that a layer or a function takes by position."""
+    function = getattr(model, "forward", model)
+    try:
+        parameters = inspect.signature(getattr(function, "dygraph_function", function)).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return [parameter.name for parameter in parameters if parameter.kind in positional]

@@ -20,6 +20,7 @@ from ..core.results import Environment
 
 # glibc's option under which malloc fills what it hands out, with the complement of a number's low byte.
 M_PERTURB = -6
+CHECK_CUDA_ERROR = "FLAGS_check_cuda_error"
 
 
 def prepare(device: str) -> None:
@@ -77,9 +78,12 @@ def give_memory_back() -> None:
 
 def _drop_empty_launch_error() -> None:
     """Some kernels launch no block for an empty tensor, and leave CUDA error 9 for a later request."""
+    # Paddle 3.1.0 lacks the flag, and setting an unknown flag raises.
+    if not paddle.base.framework._global_flags().is_public(CHECK_CUDA_ERROR):
+        return
     try:
         # Under this flag every op reads, and so clears, the pending error.
-        with paddle.base.framework.flag_guard("FLAGS_check_cuda_error", True):
+        with paddle.base.framework.flag_guard(CHECK_CUDA_ERROR, True):
             paddle.ones([1])
     except OSError as problem:
         if "CUDA error(9)" not in str(problem):

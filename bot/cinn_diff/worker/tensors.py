@@ -1,4 +1,4 @@
-"""Reads Paddle's tensors as NumPy arrays."""
+"""Moves data between Paddle's tensors and NumPy arrays."""
 
 from __future__ import annotations
 
@@ -25,3 +25,7 @@ def dense_gradient(gradient: Any, of: Any) -> Array | None:
     if gradient.is_selected_rows():
         np.add.at(dense, gradient.rows(), np.array(gradient.value().get_selected_rows().get_tensor()))
     return dense
+
+
+def set_value(tensor: Any, array: Array) -> None:
+    tensor.get_tensor().set(array, paddle.framework._current_expected_place())

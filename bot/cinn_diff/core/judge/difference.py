@@ -22,3 +22,9 @@ class Difference:
     message: str | None = None
     source: str | None = None
     op: str | None = None
+    # The output from which backward started alone, when only that shows it.
+    loss: int | None = None
+    # For a script: the to_static function that it called.
+    function: str | None = None
+    # Sentences on what to_static did, where that could be found.
+    causes: list[str] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..judge.difference import Difference as Difference
@@ -16,15 +16,26 @@ from .locate import Findings, Located
 # How many calls each side of the comparison with eager mode makes.
 CALLS = 3
 MOST_NAMED = 5
+AS_MISMATCH = "With baseline: eager, this is a mismatch."
 
 
 def crashed(message: str, source: str | None = None) -> Difference:
     return Difference(Mismatch("", "crash"), None, False, message=message, source=source)
 
 
+def without_training_graph(fallbacks: Sequence[str]) -> str:
+    """Explain a model that trains, although SOT compiled none of its parts with a backward."""
+    reason = f" SOT gave up: {fallbacks[0].rstrip('.')}." if fallbacks else ""
+    return (
+        "The model trains, but SOT compiled only parts that run without gradients, such as the first pass of "
+        f"recompute or the forward of a PyLayer.{reason} Use full_graph=True to compile its backward too."
+    )
+
+
 def explained(judgement: Judgement, difference: Difference, replayed_by: Pipeline, eager: bool) -> Judgement:
     mismatch = difference.mismatch
     subject = replayed_by.name if replayed_by.kind.compiles else "to_static"
+    side = replayed_by.name if replayed_by.kind.compiles else "static"
     original = "the original model, run eagerly," if eager else "the original model"
     if difference.message:
         sentences = [f"{subject} fails where eager mode runs: {difference.message.rstrip('.')}."]
@@ -33,8 +44,16 @@ def explained(judgement: Judgement, difference: Difference, replayed_by: Pipelin
         size = mismatch.detail or f"{mismatch.differing:,} of {mismatch.total:,} values differ"
         size += f", by up to {difference.max_abs_error:.3g}" if difference.max_abs_error else ""
         sentences = [f"{subject} disagrees with {original} on {mismatch.tensor}: {size}."]
+        for worst in mismatch.worst[:1] if eager else ():
+            sentences.append(f"At {worst.index}: eager {worst.baseline}, {side} {worst.candidate}.")
     sentences += _where(difference)
-    if judgement.status == "error":
+    if (
+        judgement.status == "error"
+        and (difference.causes or difference.loss is not None)
+        and not replayed_by.kind.compiles
+    ):
+        sentences.append(f"So the baseline cannot judge the candidate. {AS_MISMATCH}")
+    elif judgement.status == "error":
         sentences.append(
             "So the baseline cannot judge the candidate. Check the model for Python state or side effects."
         )
@@ -48,10 +67,15 @@ def explained(judgement: Judgement, difference: Difference, replayed_by: Pipelin
 
 
 def _where(difference: Difference) -> Iterator[str]:
-    if difference.call:
+    if difference.function:
+        yield f"The script called {difference.function}."
+    if difference.loss is not None:
+        yield f"It shows when backward starts from output {difference.loss} alone, as it does from a loss."
+    elif difference.call and (difference.call > 1 or not difference.function):
         yield f"It begins on call {difference.call} of {CALLS}."
     if difference.attributes:
         yield f"By then eager mode had changed {', '.join(difference.attributes[:MOST_NAMED])}."
+    yield from difference.causes
     if difference.message:
         return
     if difference.layer and "/" in difference.layer:
@@ -67,7 +91,7 @@ def _probe(difference: Difference) -> Probe:
 
 
 def as_findings(difference: Difference) -> Findings:
-    """Eager mode has no ops, so the fault has no slice to reproduce, and only a crash has an op."""
+    """Make the difference a fault. Eager mode has no ops, so it has no slice to reproduce."""
     probe, op = _probe(difference), difference.op
     phase: Phase = "backward" if difference.gradient else "forward"
     fault = Fault(op, phase, [op] if op else [], difference.layer, difference.source, symptom=probe.symptom)

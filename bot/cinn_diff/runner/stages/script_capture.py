@@ -12,9 +12,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ...core.checks import Check, not_applicable, unresolved
 from ...core.judge.runs import Failure
-from ...wire.capture_files import TENSORS, Call, read_calls, read_facts, write_call
-from ...wire.script_protocol import ScriptOrder, all_finished, problems, wanted_gpus
+from ...core.search.eager_difference import without_training_graph
+from ...wire.capture_files import (
+    FACTS,
+    TENSORS,
+    Call,
+    ModelFacts,
+    read_calls,
+    read_facts,
+    write_call,
+    write_facts,
+)
+from ...wire.script_protocol import (
+    CALLING,
+    COMPARING,
+    HALTED,
+    ScriptOrder,
+    all_finished,
+    any_process_has,
+    problems,
+    wanted_gpus,
+)
 from ...wire.tensors import append_tensor
 from ..planning.tasks import Task
 from ..processes.child_process import Child, describe_exit
@@ -24,20 +44,40 @@ from ..processes.worker_pool import WorkerPool
 
 SITE = BOOT.parent / "site"
 LONGEST_EXCEPTION = 400
+MAX_REASONS = 3
+ONLY_DECOMPOSED = (
+    "The gradients that the model takes itself could be traced only as the candidate decomposes them, "
+    "so those rules were not checked against plain kernels."
+)
+# After its steps, a script runs on for this share of timeout.capture, so that its evaluation is seen.
+LOOK_AHEAD_SHARE = 1 / 30
+MIN_LOOK_AHEAD = 2.0
 
 
 def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
     failure = _run_script(task, pool, folder, notes, task.candidate.kind.decomposes)
     if not failure and (calls := [call for call in read_calls(folder) if call.decomposed_gradients]):
         plain = pool.new_folder()
-        usable = [] if _run_script(task, pool, plain, [], decompose_gradients=False) else read_calls(plain)
-        if not _take_references(calls, usable):
-            notes.append(
-                "The gradients that the model takes itself could be traced only as the candidate decomposes "
-                "them, so those rules were not checked against plain kernels."
-            )
+        refused = _run_script(task, pool, plain, [], decompose_gradients=False)
+        has_eager = all(_is_checked_eagerly(facts) for facts in read_facts(folder))
+        if not (_take_references(calls, read_calls(plain)) or has_eager):
+            notes.append(ONLY_DECOMPOSED)
+            _add_check(folder, _without_plain_gradients(refused))
         shutil.rmtree(plain, ignore_errors=True)
     return failure
+
+
+def _is_checked_eagerly(facts: ModelFacts) -> bool:
+    return facts.checked_eagerly and not any(check.name.startswith("eager") for check in facts.checks)
+
+
+def _without_plain_gradients(failure: Failure | None) -> Check:
+    """Give the outcome for inner gradients that no run on plain kernels could check."""
+    if failure and failure.kind == "crash":
+        # Plain kernels lack the higher derivatives of many ops, so nothing gives a reference.
+        return not_applicable("inner_gradients", "no_right_value")
+    cause = failure.message if failure else "Its second run had other data. Seed what it draws or loads."
+    return unresolved("inner_gradients", f"{ONLY_DECOMPOSED} {cause}")
 
 
 def _take_references(calls: Sequence[Call], plain: Sequence[Call]) -> int:
@@ -106,6 +146,10 @@ def _run_once(
         exported,
         decompose_gradients,
         len(gpus),
+        look_ahead=max(MIN_LOOK_AHEAD, LOOK_AHEAD_SHARE * model.timeout.capture),
+        compare=decompose_gradients == task.candidate.kind.decomposes,
+        rules=task.rules,
+        may_train=task.may_train,
     )
     env = pool.environment(task.capturing) | order.as_environment() | (pinned_by_index(gpus) if gpus else {})
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), env.get("PYTHONPATH"))))
@@ -117,7 +161,7 @@ def _run_once(
     deadline = time.monotonic() + model.timeout.capture
     child = Child([*command, *model.args], env, cwd)
     try:
-        status = child.wait(deadline, pool.log, until=lambda: all_finished(folder) or wanted_gpus(folder))
+        status = child.wait(deadline, pool.log, until=_Progress(folder, order.look_ahead).is_done)
     finally:
         child.end()
 
@@ -136,13 +180,58 @@ def _run_once(
     if status is None and not all_finished(folder):
         message = f"The script had not made its steps after {model.timeout.capture:g} s (timeout.capture)."
         return Failure("timeout", message, log)
-    if not any(folder.rglob("call-*.json")):
-        reasons = [reason for facts in read_facts(folder) for reason in facts.fallbacks or ()]
-        advice = f"SOT gave up: {reasons[0]}" if reasons else "Switch to_static on in it."
-        return Failure("config", f"The script never ran a paddle.jit.to_static function. {advice}", log)
+    if missing := _what_is_missing(task, folder, pool):
+        return Failure("config", missing, log)
     if status is None:
-        notes.append(f"The script was stopped after {model.steps} steps; later graphs were not seen.")
+        notes.append(
+            f"The script was stopped {order.look_ahead:.3g} s after its first {model.steps} steps. "
+            "To reach later graphs, shorten its training through `args`, or raise timeout.capture."
+        )
+        _add_check(folder, not_applicable("later_graphs", "switched_off"))
     return None
+
+
+class _Progress:
+    """Tells from the files that a script's processes write when it may be ended."""
+
+    def __init__(self, folder: Path, look_ahead: float) -> None:
+        self._folder = folder
+        self._look_ahead = look_ahead
+        self._last_busy = time.monotonic()
+
+    def is_done(self) -> bool:
+        folder = self._folder
+        if wanted_gpus(folder):
+            return True
+        is_finished = all_finished(folder) and not any_process_has(folder, COMPARING)
+        if is_finished and any_process_has(folder, HALTED):
+            return True
+        if not is_finished or any_process_has(folder, CALLING):
+            self._last_busy = time.monotonic()
+        # A script that no longer calls Paddle cannot halt itself.
+        return time.monotonic() - self._last_busy > 2 * self._look_ahead
+
+
+def _what_is_missing(task: Task, folder: Path, pool: WorkerPool) -> str | None:
+    """Say why the capture of a script that ended well is no basis for a verdict, if it is not."""
+    calls = read_calls(folder)
+    processes = read_facts(folder)
+    reasons = [pool.log.secrets.mask(reason) for facts in processes for reason in facts.fallbacks or ()]
+    if not calls and reasons:
+        return f"The script calls to_static, but SOT compiled nothing: {'; '.join(reasons[:MAX_REASONS])}."
+    if not calls:
+        return "The script never ran a paddle.jit.to_static function. Switch to_static on in it."
+    if any_process_has(folder, COMPARING) and not any_process_has(folder, HALTED):
+        return "The script ended or hung while one of its calls was compared with eager mode. See its log."
+    trains = task.model.mode == "train" and any(facts.trains for facts in processes)
+    return without_training_graph(reasons) if trains and not any(call.training for call in calls) else None
+
+
+def _add_check(folder: Path, check: Check) -> None:
+    """Add a check to the facts of the script's first process."""
+    process = min(folder.glob(f"*/{FACTS}")).parent
+    (facts,) = read_facts(process)
+    write_facts(process, replace(facts, checks=[*facts.checks, check]))
 
 
 def _exception(log: str, root: Path) -> str:

@@ -132,6 +132,10 @@ def replay_difference(
     difference = Difference(mismatch, next(errors, None), reads[mismatch.tensor].role == "gradient")
     if replay.call.eager and (live := captured.live_difference):
         difference = replace(difference, layer=live.layer, call=1, op=live.op, source=live.source)
+        ran_plain_kernels = judgement.by_reference or not replay.task.candidate.kind.compiles
+        if ran_plain_kernels and live.call == 1 and not live.message:
+            # The live model showed the same, under the user's names and with its cause.
+            difference = replace(live)
     wrong = {found.tensor: reads[found.tensor] for found in agreement.mismatches}
     sizes = sizes_of(wrong, original.tensors, run.tensors, replay.task.rules.tolerances)
     return explained_difference(captured, judgement, difference, sizes)
@@ -198,7 +202,7 @@ def _eager_outcome(captured: CapturedCall, has_eager: bool) -> Checked:
     # The capture's own outcome is in the ledger too, and decides if it is unresolved.
     if replay.call.eager or captured.eager_checks or _export_differs(replay) or not task.source.runs_eagerly:
         lacking = f"to_static was not checked against eager mode, which a {task.source.key} model lacks."
-        notes = [] if task.source.runs_eagerly else [lacking]
+        notes = [] if task.source.runs_eagerly or not task.source.loader else [lacking]
         return Checked("eager", Judgement("pass", notes=notes), exemption, replay=replay)
     message = "to_static could not be compared with eager mode, so the baseline cannot be trusted."
     return Checked("eager", Judgement("error", message=message, by_reference=True), replay=replay)

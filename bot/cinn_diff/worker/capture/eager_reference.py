@@ -8,12 +8,16 @@ from typing import Any
 import paddle
 
 from ...core.arrays import same_bits
+from ...core.checks import not_applicable, unresolved
 from ...wire.capture_files import TENSORS, Call
 from ...wire.capture_request import Capture
 from ...wire.tensors import append_tensor
+from ..eager.caller import Caller
 from ..eager.inputs import Inputs
 from ..eager.live_check import EagerCheck
-from ..eager.live_model import Caller, LiveModel, Ran, set_value
+from ..eager.live_model import IN_MODEL, LiveModel, Ran
+from ..exceptions import as_failure
+from ..tensors import set_value
 from .recorder import Recorder
 
 NOT_CHECKED = "so to_static was not checked against eager mode."
@@ -47,25 +51,41 @@ class Reference:
         )
         self.keys = [program.graph.outputs[partial._outputs._var_map[value]] for value in returned]
 
-    def add_from_fresh_models(self, call: Call, check: EagerCheck) -> None:
-        """The first call of the comparison serves, unless it had what a replay lacks: views or ranks."""
+    def add_from_fresh_models(self, call: Call, check: EagerCheck, traced: Caller) -> None:
+        """Keep the first call of the comparison, unless it had what a replay lacks: views or ranks."""
         check.keys = self.keys
         first = check.finish_first()
-        if not self.program.as_traced:
+        weights = self._own_weights()
+        hidden = [path for path in weights if path not in check.eager.tensors]
+        trained = [path for path in hidden if self.request.training and not weights[path].stop_gradient]
+        if trained and check.has_all_gradients:
+            self._add_with_hidden_weights(call, traced, trained[0])
+        elif not self.program.as_traced:
             return
-        found = check.eager.tensors.keys() >= {*self.paths.values()}
-        if check.inputs.are_apart and self.request.world_size == 1:
-            self._keep(call, first, with_gradients=found)
+        elif check.inputs.are_apart and self.request.world_size == 1:
+            self._keep(call, first, check.has_all_gradients)
         else:
-            self._run(call, LiveModel(self.request, check.fresh(), self._inputs(call)), found)
-        if call.second and self.request.eager_baseline and found and self.request.world_size == 1:
+            self._run(call, LiveModel(self.request, check.fresh(), self._inputs(call)))
+        if call.second and self.request.eager_baseline and not hidden and self.request.world_size == 1:
             model = LiveModel(self.request, check.fresh(), self._inputs(call.second))
             self._load(call.second, model.tensors)
             self._run(call.second, model)
 
+    def _add_with_hidden_weights(self, call: Call, traced: Caller, name: str) -> None:
+        """Run the traced model eagerly, since no path leads to some weights of a fresh one."""
+        self.add_from_traced_model(call, traced)
+        self.restore_weights(call)
+        if call.gradients is None:
+            reason = (
+                f"The gradient of {name} could not be checked against eager mode, since the model reaches "
+                "that weight through no attribute, closure or global. Make its layer a sublayer."
+            )
+            call.checks = [*call.checks, unresolved("eager_gradients", reason)]
+
     def add_from_traced_model(self, call: Call, caller: Caller) -> None:
         """For a model that keeps nothing but its weights."""
         if not self.program.as_traced:
+            call.checks = [*call.checks, not_applicable("eager", "no_eager_model")]
             return
 
         def on_data_of(each: Call) -> LiveModel:
@@ -104,19 +124,21 @@ class Reference:
     def _inputs(self, call: Call) -> Inputs:
         return Inputs.apart([call.feeds[value].read() for value in self.program.inputs], self.stop_gradient)
 
-    def _run(self, call: Call, model: LiveModel, with_gradients: bool = True) -> None:
+    def _run(self, call: Call, model: LiveModel) -> None:
         try:
             ran = model.forward()
         except Exception as problem:
             # Some op bindings take arguments in a static program that they refuse eagerly.
-            call.note = f"It cannot run eagerly ({type(problem).__name__}), {NOT_CHECKED}"
+            call.note = f"It cannot run eagerly ({_refusal(problem)}), {NOT_CHECKED}"
+            call.checks = [*call.checks, not_applicable("eager", "no_eager_model")]
             self.add_from_program(call)
             return
         try:
             model.backward(ran, self.keys)
         except Exception as problem:
-            call.note = f"Its backward cannot run eagerly ({type(problem).__name__}), {NOT_DIFFERENTIATED}"
-        self._keep(call, ran, with_gradients)
+            call.note = f"Its backward cannot run eagerly ({_refusal(problem)}), {NOT_DIFFERENTIATED}"
+            call.checks = [*call.checks, not_applicable("eager_gradients", "no_eager_model")]
+        self._keep(call, ran, with_gradients=True)
 
     def _keep(self, call: Call, ran: Ran, with_gradients: bool) -> None:
         call.eager, call.next_draw = True, ran.next_draw
@@ -133,3 +155,10 @@ class Reference:
                 f"The model returns {len(outputs)} tensors eagerly and {len(self.keys)} under to_static."
             )
         self.recorder.keep_reference(call, self.partial, dict(zip(self.keys, outputs, strict=True)))
+
+
+def _refusal(problem: Exception) -> str:
+    """Name an exception of the model. Raise any other, since it does not show that eager mode refuses."""
+    if IN_MODEL not in vars(problem) or not as_failure(problem).blames_pipeline:
+        raise problem
+    return type(problem).__name__

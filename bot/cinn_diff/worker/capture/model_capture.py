@@ -16,25 +16,30 @@ import paddle
 from paddle.base import framework
 
 from ...core.arrays import Array, dtype_name, precision
-from ...core.graphs.graph import UNINITIALISED, Graph
+from ...core.checks import not_applicable
+from ...core.errors import CannotJudge
+from ...core.graphs.graph import Graph
 from ...core.resize import common_shape, resize_inputs
-from ...core.search.eager_difference import Difference
+from ...core.search.eager_difference import Difference, without_training_graph
 from ...wire.capture_files import Call, ModelFacts, write_call, write_facts, write_graph
 from ...wire.capture_request import Capture
 from ..arguments import tensors_in
 from ..containment import OwnImports, contained, paddle_functions, seed_everything, was_patched
 from ..device import require_supported, without_tf32
+from ..eager.caller import Caller
 from ..eager.inputs import Inputs
-from ..eager.live_check import EagerCheck, NotComparable, raised
-from ..eager.live_model import Caller, LiveModel, auto_cast
+from ..eager.live_check import EagerCheck, NoEagerModel, raised
+from ..eager.live_model import LiveModel, auto_cast
 from ..eager.ranks import join
 from ..eager.state import changed, state_of, tensors_of
-from ..exceptions import as_failure
+from ..eager.sublayers import idle_sublayers
+from ..exceptions import as_failure, summarise
 from ..pir.custom_ops import loaded_libraries, loading_once
 from ..pir.describe_program import raising_line
 from ..pir.tracing import tracing, under_sot
 from ..sources.model import Model, load_model, model_with
 from ..tensors import to_array
+from .eager_findings import checks_of, locate, unwritten_check
 from .eager_reference import NOT_CHECKED, Reference
 from .fresh_models import FreshModels
 from .recorder import Recorder, intercept_runs
@@ -108,7 +113,11 @@ class _LayerCapture:
 
     def run(self) -> None:
         request = self.request
-        self.facts.checked_eagerly = self.models is not None
+        self.facts.notes += self.model.notes
+        if self.model.is_program:
+            self.facts.checks.append(not_applicable("eager", "no_eager_model"))
+            # The notes must outlive a program that ends the process.
+            write_facts(Path(request.out), self.facts)
         self.facts.differences = [None] * len(self.rows)
         tracing().decompose_gradients = request.decompose_gradients
         try:
@@ -163,7 +172,9 @@ class _LayerCapture:
             except Exception as problem:
                 if not (check and request.eager_baseline and as_failure(problem).blames_pipeline):
                     raise
-                yield self._call_without_program(row, replace(raised(problem, request), call=1))
+                yield self._call_without_program(
+                    row, self._with_types(replace(raised(problem, request), call=1))
+                )
                 continue
             call.decomposed_gradients = tracing().decomposed > decomposed
             if request.second_set:
@@ -175,8 +186,11 @@ class _LayerCapture:
                 reference.add_from_traced_model(call, self.caller)
             elif not check:
                 reference.add_from_program(call)
+            elif check.first and len(check.first.outputs) != len(reference.keys):
+                call = self._compare_other_outputs(call, partial, check)
             else:
-                reference.add_from_fresh_models(call, check)
+                reference.add_from_fresh_models(call, check, self.caller)
+                reference.restore_weights(call)
                 self._compare_program(call, partial, check)
                 reference.restore_weights(call)
             yield call
@@ -202,11 +216,15 @@ class _LayerCapture:
         """The traced program is what to_static runs on every call, so it is not traced again."""
         graph = self.recorder.graph(partial)
         check.may_draw = graph.is_random
-        static = LiveModel(self.request, self.caller, check.inputs, lambda tensors: partial([tensors]))
-        if not self._compare(call.row, check, static.in_data_parallel()):
-            call.next_draw = None
-        elif self.facts.differences[call.row] and graph.op_names.intersection(UNINITIALISED):
-            self.facts.differences[call.row], self.facts.checked_eagerly = None, False
+        static = LiveModel(self.request, self.caller, check.inputs, program=partial)
+        self._conclude(call.row, check, check.compare(static.in_data_parallel()), [call])
+
+    def _compare_other_outputs(self, call: Call, partial: Any, check: EagerCheck) -> Call:
+        """Compare a program that returns another number of tensors, so that eager mode is no reference."""
+        check.finish_first()
+        self._compare_program(call, partial, check)
+        found = self.facts.differences[call.row]
+        return self._call_without_program(call.row, found) if found else call
 
     def _start_eagerly(self, inputs: Inputs) -> EagerCheck | None:
         """None when there is nothing to compare with."""
@@ -215,28 +233,40 @@ class _LayerCapture:
         check = EagerCheck(self.request, self._fresh, inputs, self._watch)
         try:
             check.start()
-        except NotComparable as problem:
+        except NoEagerModel as problem:
             if inputs is self.rows[0] and self.models.switch_to_copies():
                 self.model = self.models.first
                 self._adopt(self._caller(self.model))
                 return self._start_eagerly(inputs)
             # Some op bindings take arguments in a static program that they refuse eagerly.
-            self._not_checked(problem)
+            self.facts.notes.append(f"{problem}, {NOT_CHECKED}")
+            self.facts.checks.append(not_applicable("eager", "no_eager_model"))
             return None
         return check
 
-    def _compare(self, row: int, check: EagerCheck, static: LiveModel) -> bool:
-        try:
-            self.facts.differences[row] = check.explain(static)
-        except NotComparable as problem:
-            self._not_checked(problem)
-            return False
+    def _conclude(self, row: int, check: EagerCheck, found: Difference | None, calls: list[Call]) -> None:
+        """Record the outcome of a row's comparison with eager mode."""
+        self.facts.differences[row] = locate(check, found and self._with_types(found), calls)
+        self.facts.checked_eagerly |= check.has_evidence or found is not None
         self.facts.notes += check.notes
-        return True
+        checks = [] if found else checks_of(check, calls)
+        if check.unsteady.unwritten and (unwritten := unwritten_check(check, calls)).outcome == "unresolved":
+            # A replay would blame the candidate for the bytes that it happened to find.
+            raise CannotJudge(str(unwritten.reason))
+        for call in calls:
+            call.checks = [*call.checks, *checks]
+            if check.unsteady.random:
+                call.next_draw = None
+            if check.unsteady.unwritten:
+                # A replay has other memory, so what the model gave is no reference for it.
+                call.reference = {}
+                call.gradients = None
+                call.eager = False
 
-    def _not_checked(self, problem: NotComparable) -> None:
-        self.facts.checked_eagerly = False
-        self.facts.notes.append(f"{problem}, {NOT_CHECKED}")
+    def _with_types(self, found: Difference) -> Difference:
+        """Name an argument whose type to_static changed, which is the likely cause."""
+        changes = self.caller.changed_types() if self.request.full_graph and found.call == 1 else []
+        return replace(found, causes=[f"to_static hands on {change}." for change in changes[:1]])
 
     @contextmanager
     def _watch(self, call: int) -> Iterator[None]:
@@ -247,17 +277,18 @@ class _LayerCapture:
         finally:
             write_facts(out, self.facts)
 
-    def _call_without_program(self, row: int, crash: Difference) -> Call:
-        """Stands for a row on which to_static raised before it had a program to record."""
+    def _call_without_program(self, row: int, found: Difference) -> Call:
+        """Stands for a row on which to_static differs from eager mode and gave no program to replay."""
         folder = Path(self.request.out, f"untraced-{row}")
         folder.mkdir(parents=True)
         write_graph(folder, Graph([], [], []))
-        self.facts.differences[row] = crash
+        self.facts.differences[row] = found
+        self.facts.checked_eagerly = True
         return Call(folder, {}, training=self.request.training, row=row, rank=self.facts.rank)
 
     def _intercept(self) -> Iterator[Call]:
         """Runs the model and takes whichever programs it runs."""
-        checks = [self._compare_under_sot(row, inputs) for row, inputs in enumerate(self.rows)]
+        compared = [self._compare_under_sot(inputs) for inputs in self.rows]
         request, function = self.request, self.model.layer
         fallbacks: dict[str, None] = {}
         if not self.model.is_program:
@@ -266,20 +297,29 @@ class _LayerCapture:
             dynamic = request.dynamic and isinstance(self.model.inputs, list)
             specs = self._specs(self.rows[0].arrays) if dynamic else None
             function = under_sot(function, specs)
-        for row, found in enumerate(self.facts.differences):
+        recorded: list[list[Call]] = []
+        for row, (_, found) in enumerate(compared):
             if found and found.message and request.eager_baseline:
-                yield self._call_without_program(row, found)
+                recorded.append([self._call_without_program(row, found)])
             else:
-                yield from self._run_twice(row, function)
-        if checks[0]:
-            self._leave_out(checks[0].idle_sublayers())
+                recorded.append(list(self._run_twice(row, function)))
         self.facts.fallbacks = None if self.model.is_program else list(fallbacks)
+        for row, (check, found) in enumerate(compared):
+            if check:
+                self._conclude(row, check, found, recorded[row])
+        calls = [call for of_row in recorded for call in of_row]
+        if first := compared[0][0]:
+            self._leave_out(idle_sublayers(first))
+        trains = first and first.has_gradients and not any(self.facts.differences)
+        if trains and calls and not any(call.training for call in calls):
+            raise CannotJudge(without_training_graph(list(fallbacks)))
+        yield from calls
 
-    def _compare_under_sot(self, row: int, inputs: Inputs) -> EagerCheck | None:
-        if check := self._start_eagerly(inputs):
-            check.finish_first()
-            self._compare(row, check, check.under_to_static(self._fresh()))
-        return check
+    def _compare_under_sot(self, inputs: Inputs) -> tuple[EagerCheck | None, Difference | None]:
+        if not (check := self._start_eagerly(inputs)):
+            return None, None
+        check.finish_first()
+        return check, check.compare(check.under_to_static(self._fresh()))
 
     def _run_twice(self, row: int, function: Any) -> Iterator[Call]:
         """The second run shows recompiling."""
@@ -296,8 +336,15 @@ class _LayerCapture:
         for repeat in (False, True):
             args, kwargs = self.caller.fill(self.rows[row].made().arguments)
             _restart_layer_numbers()
-            with intercept_runs(hook), auto_cast(request):
-                function(*args, **kwargs)
+            try:
+                with intercept_runs(hook), auto_cast(request):
+                    function(*args, **kwargs)
+            except Exception as problem:
+                if self.model.notes and as_failure(problem).blames_pipeline:
+                    raise CannotJudge(
+                        f"{' '.join(self.model.notes)} It failed: {summarise(problem)}"
+                    ) from problem
+                raise
             for call in calls:
                 call.row = row
                 call.recompiled = call.compiled and (repeat or (row > 0 and request.dynamic))

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle.autograd.backward_utils import ValueDict
 from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
-from ...core.arrays import Array, same_bits
+from ...core.arrays import Array, dtype_name, is_float, narrow, same_bits, widen
+from ...core.checks import not_applicable
 from ...core.graphs.graph import Graph
 from ...core.graphs.made_up_data import moved_weight, other_inputs
 from ...wire.capture_files import PROGRAM, TENSORS, Call, write_graph
@@ -20,7 +22,7 @@ from ...wire.tensors import Stored, append_tensor
 from ..pir.describe_program import describe
 from ..pir.programs import as_exported, serialise
 from ..tensors import to_array
-from .collectives import Collectives
+from .value_reader import ValueReader
 
 # Takes Paddle's own runner, bound to the program's layer, then the inputs, the weights and the attributes.
 RunHook = Callable[[Any, list[Any], list[Any], Any], Any]
@@ -41,7 +43,7 @@ class Recorded:
     # False when it was put into test mode, so that the model itself gives other results.
     as_traced: bool
     weights: dict[int, Stored] = field(default_factory=dict)
-    collectives: Collectives | None = None
+    collectives: ValueReader | None = None
 
 
 class Recorder:
@@ -71,9 +73,9 @@ class Recorder:
                 program.weights[value] = append_tensor(file, array)
         self.calls += 1
         if program.graph.collectives:
-            program.collectives = program.collectives or Collectives(program.folder)
+            program.collectives = program.collectives or ValueReader(program.folder, program.graph.received)
             with intercept_runs(None):
-                found = program.collectives.received(feeds | program.weights)
+                found = program.collectives.read(feeds | program.weights)
             feeds |= {value: append_tensor(file, to_array(tensor)) for value, tensor in found.items()}
         training = bool(partial.training and paddle.is_grad_enabled())
         call = Call(
@@ -100,9 +102,12 @@ class Recorder:
             for value in program.parameters:
                 if (moved := moved_weight(call.feeds[value].read(), call.seed, value)) is not None:
                     changed[value] = moved
-        if changed:
+            changed = changed or _changed_anyhow({value: at.read() for value, at in call.feeds.items()})
+        if not changed:
+            call.checks = [*call.checks, not_applicable("second_inputs", "nothing_to_check")]
+        else:
             feeds = {value: append_tensor(call.folder / TENSORS, array) for value, array in changed.items()}
-            call.second = replace(call, feeds=call.feeds | feeds, reference={}, note=None)
+            call.second = replace(call, feeds=call.feeds | feeds, reference={}, note=None, checks=[])
 
     def keep_reference(self, call: Call, partial: Any, outputs: Mapping[int, Any]) -> None:
         """`outputs` are tensors or arrays, by value. A random program's repeat only if it was seeded."""
@@ -154,6 +159,23 @@ class Recorder:
         )
         write_graph(folder, graph)
         return Recorded(partial, folder, graph, inputs, parameters, exported is None)
+
+
+def _changed_anyhow(feeds: Mapping[int, Array]) -> dict[int, Array]:
+    """Make a second input set where the usual changes leave everything as it was, as with one row of ids."""
+    rolled = {value: np.roll(array, 1, -1) for value, array in feeds.items() if array.ndim > 1}
+    ids = {value: array for value, array in rolled.items() if not is_float(array)}
+    floats = {
+        value: narrow(0.9 * widen(array), dtype_name(array))
+        for value, array in feeds.items()
+        if is_float(array)
+    }
+    # A vector of integers may be a shape, so it moves only when nothing else can.
+    vectors = {value: np.roll(array, 1) for value, array in feeds.items() if array.ndim == 1}
+    for changed in (ids, floats, vectors):
+        if others := {value: array for value, array in changed.items() if not same_bits(array, feeds[value])}:
+            return others
+    return {}
 
 
 @contextmanager

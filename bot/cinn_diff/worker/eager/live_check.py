@@ -1,43 +1,47 @@
 """Compares a live model under to_static with one of its own in eager mode, over several calls.
 
-to_static is part of the compiler, and both sides of a row share it. Eager mode has no ops to slice, so a
-difference is located by trying sublayers on the inputs that they get.
+to_static is part of the compiler, and both sides of a row share it.
 """
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import paddle
 
-from ...core.arrays import Array
-from ...core.judge.agreement import agreement_of, comparisons_of
+from ...core.arrays import Array, all_finite
+from ...core.checks import Check, not_applicable
+from ...core.judge.agreement import Agreement, agreement_of, comparisons_of
 from ...core.judge.noise import NoiseSource
 from ...core.judge.runs import Jitter
-from ...core.results import Mismatch
+from ...core.judge.unsteady import Unsteady
 from ...core.search.eager_difference import CALLS, Difference, crashed
 from ...wire.capture_request import Capture
-from ..arguments import tensors_in, with_tensors
+from ..device import fresh_memory_holding
 from ..exceptions import as_failure
+from ..pir.custom_ops import loaded_libraries
 from ..pir.describe_program import raising_line
 from ..pir.tracing import under_sot
-from ..sources.model import Model
-from ..tensors import to_array
+from .caller import Caller
 from .inputs import Inputs
-from .live_model import Arguments, Caller, LiveModel, Ran
+from .live_model import IN_MODEL, LiveModel, Ran, Step
 from .ranks import any_rank
 
 # State that comes from the first call's data shows only on other data.
 CALL_ON_OTHER_DATA = 2
+# How many outputs get a backward of their own.
+MAX_LOSSES = 8
+# A tensor that is the same under this many other seeds does not depend on the draws.
+OTHER_SEEDS = 8
+# As floats, these bytes are NaN, a very large number and a very negative one.
+FILLS = (0xFF, 0x7F, 0xFE)
 
 
-class NotComparable(Exception):
-    """Eager mode gives nothing to compare with. The message says why."""
+class NoEagerModel(Exception):
+    """The model raised in eager mode. The message names the exception."""
 
 
 @dataclass
@@ -53,94 +57,131 @@ class EagerCheck:
     keys: Sequence[int] | None = None
     # False when its program is known to have no random op.
     may_draw: bool = True
+    calls: int = CALLS
 
     def __post_init__(self) -> None:
         self.notes: list[str] = []
-        self._other_data = self.request.second_set
-        self._differentiates = True
+        # The parts of the comparison that eager mode could not serve.
+        self.checks: list[Check] = []
+        self.unsteady = Unsteady(replace(self.request.rules, by_element=False))
+        # Whether a result held a number, and whether one had elements of which none was a number.
+        self.has_evidence = False
+        self.has_only_nans = False
+        self.has_gradients = False
+        # Of the tensor that differs: what eager mode gave, and what to_static gave.
+        self.wrong_pair: tuple[Array | None, Array | None] = (None, None)
+        numbers = range(1, self.calls + 1)
+        self._steps = [Step(self.request.second_set and number == CALL_ON_OTHER_DATA) for number in numbers]
         self.eager = self._new_eager()
         self.first: Ran | None = None
 
+    @property
+    def has_all_gradients(self) -> bool:
+        return self._steps[0].starts is None
+
     def start(self) -> None:
-        """The first eager call, up to its outputs."""
+        """Make the first eager call, up to its outputs."""
         with self._eagerly():
             self.first = self.eager.forward()
 
     def finish_first(self) -> Ran:
-        """Its backward is apart, since a traced program must say what the keys are."""
+        """Run the first backward. It is apart, since a traced program must say what the keys are."""
         assert self.first
         try:
             with self._eagerly():
-                return self.eager.backward(self.first, self.keys)
-        except NotComparable as problem:
-            self._differentiates = False
-            self.notes.append(
-                f"Its backward cannot run eagerly ({type(problem.__cause__).__name__}), "
-                "so to_static's gradients were not checked against eager mode."
-            )
-            return self.first
+                self.eager.backward(self.first, self.keys)
+        except NoEagerModel as problem:
+            self.first = self._first_without_refused_outputs(self.first, problem)
+        self.has_gradients = bool(self.first.gradients)
+        if self.calls > 1:
+            self._steps += [Step(starts=(place,)) for place in self._losses(self.first)]
+        return self.first
 
     def compare(self, static: LiveModel) -> Difference | None:
-        """Comes after `finish_first`."""
-        assert self.first
-        expected, self.first = self.first, None
-        for number in range(1, CALLS + 1):
+        """Return the first difference. This comes after `finish_first`."""
+        expected = self.first
+        self.first = None
+        for number, step in enumerate(self._steps, 1):
             try:
-                expected = expected if number == 1 else self._next_eager_call()
-            except NotComparable as problem:
+                expected = expected if expected and number == 1 else self._eager_call(number)
+            except NoEagerModel as problem:
                 self.notes.append(f"{problem} on call {number}, so only the calls before it were compared.")
+                self.checks.append(not_applicable("later_calls", "no_eager_model"))
                 return None
             found = self._compare_call(static, expected, number)
-            if self._on_any_rank(found is not None):
-                state = self.eager.changed_attributes() if number > 1 else []
-                return found and replace(found, call=number, attributes=state)
+            if self.on_any_rank(found is not None):
+                state = self.eager.changed_attributes() if 1 < number <= self.calls else []
+                loss = step.starts[0] if step.starts and number > self.calls else None
+                return found and replace(found, call=number, attributes=state, loss=loss)
         return None
 
-    def explain(self, static: LiveModel) -> Difference | None:
-        """As `compare`, with the sublayer in which it starts."""
-        found = self.compare(static)
-        if (found and found.message) or not self._on_any_rank(found is not None):
-            return found
-        caller = self.fresh()
-        path = "/".join([type(caller.model).__name__, *self._first_to_differ(caller)])
-        return found and replace(found, layer=path)
-
     def under_to_static(self, caller: Caller) -> LiveModel:
-        """For a model that nothing has traced yet."""
-        static = LiveModel(self.request, caller, self.inputs, caller)
+        """Convert a model that nothing has traced yet."""
+        static = LiveModel(self.request, caller, self.inputs, is_static=True)
         if self.request.full_graph:
             caller.model = paddle.jit.to_static(caller.model, backend=None, full_graph=True)
         else:
             caller.model = under_sot(caller.model)
         return static.in_data_parallel()
 
-    def idle_sublayers(self) -> set[str]:
-        """Those that could be called and are not, such as a head for another task."""
-        called = self._sublayer_calls(caller := self.fresh())
-        return {
-            name
-            for name, it in _sublayers(caller).items()
-            if name not in called and type(it).forward is not paddle.nn.Layer.forward
-        }
+    def on_any_rank(self, holds: bool) -> bool:
+        return any_rank(holds) if self.request.world_size > 1 else holds
 
     def _new_eager(self) -> LiveModel:
         return LiveModel(self.request, self.fresh(), self.inputs).in_data_parallel()
 
-    def _call(self, model: LiveModel) -> Ran:
-        ran = model.forward(self._other_data and model.calls + 1 == CALL_ON_OTHER_DATA)
-        return model.backward(ran, self.keys) if self._differentiates else ran
+    def _call(self, model: LiveModel, step: Step | None = None) -> Ran:
+        return model.backward(model.forward(step or self._steps[model.calls]), self.keys)
 
-    def _next_eager_call(self) -> Ran:
+    def _first_without_refused_outputs(self, first: Ran, problem: NoEagerModel) -> Ran:
+        """Start every backward only from the outputs through which eager mode can run it."""
+        starts: tuple[int, ...] = ()
+        for place in first.differentiable if len(first.differentiable) > 1 else ():
+            try:
+                with self._eagerly():
+                    self._call(self._new_eager(), Step(starts=(*starts, place)))
+                starts += (place,)
+            except NoEagerModel:
+                continue
+        refused = ", ".join(f"output {place}" for place in first.differentiable if place not in starts)
+        self.notes.append(
+            f"Its backward cannot run eagerly ({type(problem.__cause__).__name__}) from {refused}, "
+            "so those gradients were not checked against eager mode."
+        )
+        self.checks.append(not_applicable("eager_gradients", "no_eager_model"))
+        self._steps = [replace(step, starts=starts) for step in self._steps]
+        self.eager = self._new_eager()
+        return self._call(self.eager)
+
+    def _losses(self, first: Ran) -> list[int]:
+        """Choose the outputs from which a user may start backward alone, while the others are only logged."""
+        starts = self._steps[0].starts
+        places = first.differentiable if starts is None else list(starts)
+        if not self.request.training or len(places) < 2:
+            return []
+        losses = [place for place in places if first.outputs[place].size == 1]
+        # A NaN that one output sends back hides what every other output sends to the same weights.
+        if self.on_any_rank(not all(map(all_finite, (first.gradients or {}).values()))):
+            losses += [place for place in places if place not in losses]
+        return losses[:MAX_LOSSES]
+
+    def _eager_call(self, number: int) -> Ran:
         try:
             with self._eagerly():
                 return self._call(self.eager)
-        except NotComparable:
-            if not (self._other_data and self.eager.calls == CALL_ON_OTHER_DATA):
+        except NoEagerModel:
+            if not self._steps[number - 1].other_data:
                 raise
         # Made-up data may be outside what the model takes.
-        self._other_data, self.eager = False, self._new_eager()
+        self._steps[number - 1] = replace(self._steps[number - 1], other_data=False)
+        self.eager = self._new_eager()
         with self._eagerly():
-            return [self._call(self.eager) for _ in range(CALL_ON_OTHER_DATA)][-1]
+            return self._calls_up_to(number, self.eager)
+
+    def _calls_up_to(self, number: int, model: LiveModel) -> Ran:
+        for _ in range(number - 1):
+            self._call(model)
+        return self._call(model)
 
     @contextmanager
     def _eagerly(self) -> Iterator[None]:
@@ -149,14 +190,12 @@ class EagerCheck:
         except Exception as problem:
             if not self._may_go_on_after(problem):
                 raise
-            raise NotComparable(f"It cannot run eagerly ({type(problem).__name__})") from problem
+            raise NoEagerModel(f"It cannot run eagerly ({type(problem).__name__})") from problem
 
     def _may_go_on_after(self, problem: Exception) -> bool:
-        """Not after the machine's own trouble, nor when other ranks may be waiting in a collective."""
-        return self.request.world_size == 1 and as_failure(problem).blames_pipeline
-
-    def _on_any_rank(self, holds: bool) -> bool:
-        return any_rank(holds) if self.request.world_size > 1 else holds
+        """Go on only after the model's own exception, and not when other ranks may wait in a collective."""
+        is_own = IN_MODEL in vars(problem)
+        return is_own and self.request.world_size == 1 and as_failure(problem).blames_pipeline
 
     def _compare_call(self, static: LiveModel, eager: Ran, number: int) -> Difference | None:
         try:
@@ -166,124 +205,94 @@ class EagerCheck:
             if not self._may_go_on_after(problem):
                 raise
             return raised(problem, self.request)
-        # A buffer that forward makes is, under to_static, a part of the program.
-        shared = eager.state.keys() & ran.state.keys()
-        expected, actual = (_tensors(it, shared) for it in (eager, ran))
-        gradients = {*eager.named_gradients, *ran.named_gradients}
-        rules = replace(self.request.rules, by_element=False)
-        found = comparisons_of(expected, actual, gradients, rules)
-        if not self._on_any_rank(any(it.mismatch for it in found)):
+        # What a custom op leaves unwritten may hold the same bytes on both sides by chance.
+        if number == 1 and loaded_libraries():
+            self._find_unsteady(eager, number)
+        agreement = self._agreement(eager, ran, number)
+        # Draws that no seed reaches move a result on each rerun, which must not count as noise.
+        if self.on_any_rank(bool(agreement.mismatches or (self.may_draw and agreement.rounding))):
+            self._find_unsteady(eager, number)
+            if self.may_draw and self.on_any_rank(ran.next_draw != eager.next_draw):
+                self._find_random(eager, number, {found.tensor for found in agreement.mismatches})
+            if self.on_any_rank(bool(self.unsteady.random or self.unsteady.unwritten)):
+                agreement = self._agreement(eager, ran, number)
+        self._note_evidence(eager, agreement)
+        if not agreement.mismatches:
             return None
+        mismatch = agreement.mismatches[0]
+        name = mismatch.tensor
+        self.wrong_pair = (eager.tensors.get(name), ran.tensors.get(name))
+        if name not in eager.tensors or name not in ran.tensors:
+            side = "eager mode" if name in eager.tensors else "to_static"
+            mismatch = replace(mismatch, detail=f"only {side} gives one")
+        error = next(found.max_abs_error for found in agreement.comparisons if found.tensor == name)
+        return Difference(mismatch, error, name in eager.named_gradients | ran.named_gradients)
 
-        # Some ops draw from a generator that no seed reaches.
-        again = _tensors(self._rerun(number, None), shared) if self.may_draw else expected
-        varies = any(it.mismatch for it in comparisons_of(expected, again, gradients, rules))
-        if self._on_any_rank(ran.next_draw != eager.next_draw or varies):
-            raise NotComparable("Its random ops draw other numbers in eager mode")
-        mismatches = self._beyond_noise(found, expected, actual, gradients, number)
-        for mismatch in mismatches[:1]:
-            error = next(it.max_abs_error for it in found if it.tensor == mismatch.tensor)
-            return Difference(mismatch, error, mismatch.tensor in gradients)
-        return None
+    def _note_evidence(self, eager: Ran, agreement: Agreement) -> None:
+        results = eager.named_outputs | eager.named_gradients | eager.stored
+        for found in agreement.comparisons:
+            if found.tensor in results and not self.unsteady.covers(found.tensor):
+                self.has_evidence |= found.informative
+                self.has_only_nans |= not found.informative and results[found.tensor].size > 0
 
-    def _beyond_noise(
-        self,
-        found: list[Any],
-        expected: dict[str, Array],
-        actual: dict[str, Array],
-        gradients: set[str],
-        number: int,
-    ) -> list[Mismatch]:
+    def _agreement(self, eager: Ran, static: Ran, number: int) -> Agreement:
+        # A buffer that forward makes is, under to_static, a part of the program.
+        skipped = (eager.state.keys() ^ static.state.keys()) | (static.stored.keys() - eager.stored.keys())
+
+        def compared(ran: Ran) -> dict[str, Array]:
+            return self.unsteady.removed_from(
+                {name: array for name, array in ran.tensors.items() if name not in skipped}
+            )
+
         def rerun(jitter: Jitter | None) -> dict[str, Array]:
-            self._on_any_rank(True)
-            return self._rerun(number, jitter).tensors
+            self.on_any_rank(True)
+            return compared(self._rerun(number, jitter))
 
+        expected = compared(eager)
+        actual = compared(static)
+        rules = self.unsteady.rules
+        gradients = {*eager.named_gradients, *static.named_gradients}
         # Eager mode shows no ops, so any gradient may be a long sum.
-        rules = replace(self.request.rules, by_element=False)
         source = NoiseSource(rerun, gradients, gradients, rules.coarse, inputs=self.inputs.storages.values)
-        agreement = agreement_of(found, expected, actual, gradients, lambda: source, rules)
+        comparisons = comparisons_of(expected, actual, gradients, rules)
+        agreement = agreement_of(comparisons, expected, actual, gradients, lambda: source, rules)
         # Another rank may need more reruns.
-        while self._on_any_rank(False):
-            self._rerun(number, None)
-        return agreement.mismatches
+        while self.on_any_rank(False):
+            self._rerun(number)
+        return agreement
 
-    def _rerun(self, calls: int, jitter: Jitter | None) -> Ran:
+    def _find_unsteady(self, eager: Ran, number: int) -> None:
+        """Find what eager mode itself does not repeat from one seed."""
+        zeroed = self._rerun(number, fill=0).tensors
+        if self.may_draw:
+            # Some ops draw from a generator that no seed reaches.
+            self.unsteady.add_random(zeroed, self._rerun(number, fill=0).tensors)
+        again = self._rerun(number, fill=FILLS[0]).tensors
+        self.unsteady.add_unwritten(zeroed, again)
+        if self.on_any_rank(bool(self.unsteady.unwritten)):
+            self.unsteady.add_unwritten(zeroed, eager.tensors)
+            for byte in FILLS[1:]:
+                self.unsteady.add_unwritten(zeroed, self._rerun(number, fill=byte).tensors)
+
+    def _find_random(self, eager: Ran, number: int, wrong: set[str]) -> None:
+        """Find which of the wrong tensors depend on the draws, for two sides that drew differently."""
+        for attempt in range(1, OTHER_SEEDS + 1):
+            if not self.on_any_rank(not wrong <= self.unsteady.random):
+                return
+            other = self._rerun(number, seed=self.request.seed + attempt * len(self._steps))
+            self.unsteady.add_random(eager.tensors, other.tensors)
+
+    def _rerun(
+        self, number: int, jitter: Jitter | None = None, fill: int | None = None, seed: int | None = None
+    ) -> Ran:
         model = self._new_eager()
+        model.other_seed = seed
         if jitter:
             model.jitter(jitter)
-        for _ in range(calls - 1):
-            self._call(model)
-        return self._call(model)
-
-    def _first_to_differ(self, caller: Caller) -> list[str]:
-        """The path from a layer that differs down to its first sublayer that does so on its own."""
-        sublayers = _sublayers(caller)
-        for name, given in self._sublayer_calls(self.fresh()).items():
-            # A sublayer that cannot run out of its context is no evidence either way.
-            with suppress(Exception):
-                if given and self._on_any_rank(
-                    (check := self._of_sublayer(sublayers[name], given))._differs()
-                ):
-                    return [
-                        f"{name} ({type(sublayers[name]).__name__})",
-                        *check._first_to_differ(check.fresh()),
-                    ]
-        return []
-
-    def _of_sublayer(self, sublayer: Any, arguments: Arguments) -> EagerCheck:
-        given = tensors_in(arguments)
-        arrays = [to_array(it) for it in given]
-        inputs = Inputs.apart(arrays, [getattr(it, "stop_gradient", True) for it in given])
-        return EagerCheck(self.request, lambda: Caller(Model(copy.deepcopy(sublayer), []), arguments), inputs)
-
-    def _differs(self) -> bool:
-        self.start()
-        self.finish_first()
-        found = self.compare(self.under_to_static(self.fresh()))
-        return bool(found and not found.message)
-
-    def _sublayer_calls(self, caller: Caller) -> dict[str, Arguments | None]:
-        """In order. The outermost ones come with what they were first given."""
-        calls: dict[str, Arguments | None] = {}
-        inside: list[str] = []
-
-        def watched(name: str, forward: Callable[..., Any]) -> Callable[..., Any]:
-            def call(*args: Any, **kwargs: Any) -> Any:
-                if name not in calls:
-                    calls[name] = None if inside else _copied((list(args), kwargs))
-                inside.append(name)
-                try:
-                    return forward(*args, **kwargs)
-                finally:
-                    inside.pop()
-
-            return call
-
-        for name, sublayer in _sublayers(caller).items():
-            sublayer.forward = watched(name, sublayer.forward)
-        LiveModel(self.request, caller, self.inputs, state={}).forward()
-        return calls
+        with fresh_memory_holding(fill):
+            return self._calls_up_to(number, model)
 
 
 def raised(problem: Exception, request: Capture) -> Difference:
-    """For an exception under to_static, where eager mode ran."""
+    """Describe an exception under to_static, where eager mode ran."""
     return crashed(as_failure(problem).message, raising_line(problem, Path(request.root)))
-
-
-def _tensors(ran: Ran, state: set[str]) -> dict[str, Array]:
-    return {name: it for name, it in ran.tensors.items() if name in state or name not in ran.state}
-
-
-def _sublayers(caller: Caller) -> dict[str, Any]:
-    return dict(caller.model.named_sublayers()) if isinstance(caller.model, paddle.nn.Layer) else {}
-
-
-def _copied(arguments: Arguments) -> Arguments:
-    copies = (
-        paddle.to_tensor(to_array(it), stop_gradient=it.stop_gradient)
-        if isinstance(it, paddle.Tensor)
-        else it
-        for it in tensors_in(arguments)
-    )
-    copied: Arguments = with_tensors(arguments, copies)
-    return copied

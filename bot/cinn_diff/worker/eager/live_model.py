@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,53 +10,27 @@ from typing import Any
 import paddle
 from paddle.base.framework import flag_guard
 
-from ...core.arrays import Array, precision
-from ...core.graphs.made_up_data import output_gradient
+from ...core.arrays import Array
 from ...core.judge.noise import jittered
 from ...core.judge.runs import Jitter
 from ...wire.capture_request import Capture
-from ..arguments import returned_tensors, with_tensors
 from ..containment import seed_everything
 from ..pir.random_ops import next_draw
-from ..sources.model import Model
-from ..tensors import dense_gradient, to_array
+from ..tensors import set_value, to_array
+from .argument_writes import ArgumentWatch
+from .caller import Caller
+from .gradients import gradients_of, is_differentiable
 from .inputs import Inputs
 from .ranks import data_parallel
 from .state import changed, state_of, tensors_of
 
-# The positional arguments and the keyword arguments.
-Arguments = tuple[list[Any], dict[str, Any]]
-
-
-class Caller(paddle.nn.Layer):
-    """Calls a model with a flat list of tensors, whatever its signature, and returns a flat list."""
-
-    def __init__(self, model: Model, arguments: Arguments | None = None) -> None:
-        super().__init__()
-        self.model = model.layer
-        given = model.inputs
-        self.arguments = arguments or (([], given) if isinstance(given, dict) else (given, {}))
-        self.unpacked: list[str] = []
-
-    @paddle.jit.not_to_static
-    def fill(self, tensors: list[Any]) -> Arguments:
-        filled: Arguments = with_tensors(self.arguments, tensors)
-        return filled
-
-    @paddle.jit.not_to_static
-    def flatten(self, returned: Any) -> list[Any]:
-        found = list(returned_tensors(returned))
-        self.unpacked[:] = [f"output {place} is {path}" for place, (path, _) in enumerate(found) if path]
-        return [tensor for _, tensor in found]
-
-    def forward(self, tensors):  # type: ignore[no-untyped-def]  # to_static recompiles this from its source
-        args, kwargs = self.fill(tensors)
-        return self.flatten(self.model(*args, **kwargs))
+# The attribute that marks an exception which the model raised, and not the code around it.
+IN_MODEL = "raised_in_model"
 
 
 @contextmanager
 def eagerly() -> Iterator[None]:
-    """Parts of the model may be decorated with to_static themselves."""
+    """Switch to_static off, since parts of the model may be decorated with it themselves."""
     paddle.jit.enable_to_static(False)
     try:
         yield
@@ -71,23 +45,41 @@ def auto_cast(request: Capture) -> AbstractContextManager[Any]:
     return cast
 
 
+@dataclass(frozen=True)
+class Step:
+    """How one call is made."""
+
+    other_data: bool = False
+    # The places of the outputs from which backward starts. None stands for all of them.
+    starts: tuple[int, ...] | None = None
+
+
 @dataclass
 class Ran:
     """What one call gave."""
 
     outputs: list[Array]
     next_draw: float
+    # The places of the outputs from which backward can start.
+    differentiable: list[int]
     # By input or by path. None when they were not taken.
     gradients: dict[str, Array] | None = None
+    # The buffers, and the memory of the inputs.
     state: dict[str, Array] = field(default_factory=dict)
+    # What the call stored in the dicts, lists and objects that it was given.
+    stored: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def named_outputs(self) -> dict[str, Array]:
+        return {f"output {place}": array for place, array in enumerate(self.outputs)}
 
     @property
     def named_gradients(self) -> dict[str, Array]:
-        return {f"gradient of {name}": it for name, it in (self.gradients or {}).items()}
+        return {f"gradient of {name}": array for name, array in (self.gradients or {}).items()}
 
     @property
     def tensors(self) -> dict[str, Array]:
-        return {f"output {at}": it for at, it in enumerate(self.outputs)} | self.named_gradients | self.state
+        return self.named_outputs | self.named_gradients | self.state | self.stored
 
 
 class LiveModel:
@@ -98,20 +90,30 @@ class LiveModel:
         request: Capture,
         caller: Caller,
         inputs: Inputs,
-        static: Callable[[list[Any]], Any] | None = None,
+        *,
+        is_static: bool = False,
+        program: Callable[[list[Any]], Any] | None = None,
         state: dict[str, Any] | None = None,
     ) -> None:
-        """`static` runs the model under to_static. A `state` that is given is not read after a call."""
-        self.request, self.caller, self.inputs = request, caller, inputs
-        self.is_static, self._function = static is not None, static or caller
+        """A traced `program` runs in the model's place. A `state` that is given is not read after a call."""
+        caller.resume()
+        self.request = request
+        self.caller = caller
+        self.inputs = inputs
+        self.is_static = is_static or program is not None
+        self._program = program
         self._reads_state = state is None
         self._at_first = state_of(caller.model) if state is None else state
         self.tensors = tensors_of(self._at_first)
         self.calls = 0
+        # When it is set, the model draws other random numbers than it otherwise would.
+        self.other_seed: int | None = None
+        self._outputs: list[Any] = []
         self._jitter: Jitter | None = None
+        self._function: Callable[[list[Any]], Any] = self._call_model
 
     def in_data_parallel(self) -> LiveModel:
-        if self.request.world_size > 1 and self.request.training:
+        if self.request.world_size > 1 and self.request.training and not self.caller.is_borrowed:
             self._function = data_parallel(self._function, self.tensors.values(), some_unused=True)
         return self
 
@@ -120,66 +122,79 @@ class LiveModel:
         for tensor in self.tensors.values():
             set_value(tensor, jittered(to_array(tensor), jitter))
 
-    def forward(self, other_data: bool = False) -> Ran:
-        """What a call writes into the model's own inputs is there on the next call with those."""
+    def forward(self, step: Step | None = None) -> Ran:
+        """Make a call. What it writes into the model's own inputs is there on the next call with those."""
         request = self.request
-        given = self.inputs.other(request.seed) if other_data else self.inputs
+        self._step = step = step or Step()
+        given = self.inputs.other(request.seed) if step.other_data else self.inputs
         if jitter := self._jitter:
-            given = replace(given, storages={at: jittered(it, jitter) for at, it in given.storages.items()})
+            moved = {place: jittered(storage, jitter) for place, storage in given.storages.items()}
+            given = replace(given, storages=moved)
         self._made = made = given.made()
-        seed_everything(request.seed + self.calls)
+        self.caller.resume()
+        if self.other_seed is None:
+            self.caller.seed(request.seed + self.calls)
+        else:
+            seed_everything(self.other_seed + self.calls)
         self.calls += 1
         # In program order, so that random ops draw as they do eagerly.
         mode = flag_guard("FLAGS_new_executor_sequential_run", True) if self.is_static else eagerly()
         with mode, auto_cast(request):
-            returned = paddle.utils.flatten(self._function(made.arguments))
-        # A tensor inside an object is not filled in under full-graph to_static.
-        self._outputs = [it for it in returned if isinstance(it, paddle.Tensor)]
-        ran = Ran([to_array(it) for it in self._outputs], next_draw())
+            self._function(made.arguments)
+        differentiable = [place for place, output in enumerate(self._outputs) if is_differentiable(output)]
+        ran = Ran([to_array(output) for output in self._outputs], next_draw(), differentiable)
         if self._reads_state:
             written = made.written(given)
-            self.inputs = self.inputs if other_data else written
-            # A write through a view is meant for whoever holds the memory.
-            ran.state = {f"memory of input {at}": written.storages[at] for at, view in given.views if view}
+            self.inputs = self.inputs if step.other_data else written
             kept = tensors_of(state_of(self.caller.model)).items()
-            ran.state |= {f"buffer {path}": to_array(it) for path, it in kept if it.stop_gradient}
+            ran.state = {memory_name(place): storage for place, storage in written.storages.items()}
+            ran.state |= {f"buffer {path}": to_array(tensor) for path, tensor in kept if tensor.stop_gradient}
+            ran.stored = self._arguments.everything() if self.is_static else self._arguments.written()
         if not request.training:
             self._outputs = []
         return ran
 
     def backward(self, ran: Ran, keys: Sequence[int] | None = None) -> Ran:
-        """Each output's key chooses its gradient. Outputs with one key are one value."""
-        outputs, self._outputs = self._outputs, []
+        """Take the gradients. An output's key chooses its gradient. Outputs with one key are one value."""
+        outputs = self._outputs
+        self._outputs = []
         if self.request.training:
-            wanted = {f"input {at}": leaf for at, leaf in self._made.leaves.items()}
-            wanted |= {path: it for path, it in self.tensors.items() if it.is_leaf}
-            keyed = dict(zip(keys or range(len(outputs)), outputs, strict=False))
-            ran.gradients = _gradients(keyed, wanted, self.request.seed)
+            wanted = {f"input {place}": leaf for place, leaf in self._made.leaves.items()}
+            wanted |= {path: tensor for path, tensor in self.tensors.items() if tensor.is_leaf}
+            pairs = enumerate(zip(keys or range(len(outputs)), outputs, strict=False))
+            keyed = {key: output for place, (key, output) in pairs if self._starts_at(place)}
+            with _as_the_models_own():
+                ran.gradients = gradients_of(keyed, wanted, self.request.seed, self.caller.is_borrowed)
         return ran
 
     def changed_attributes(self) -> list[str]:
+        self.caller.resume()
         return changed(self._at_first, state_of(self.caller.model))
 
+    def _call_model(self, tensors: list[Any]) -> list[Any]:
+        """Keep all the outputs, and return those from which backward starts, as DataParallel must know."""
+        args, kwargs = self.caller.fill(tensors)
+        self._arguments = ArgumentWatch(self.caller.model, args, kwargs)
+        with _as_the_models_own():
+            returned = self._program([tensors]) if self._program else self.caller.model(*args, **kwargs)
+        self._arguments.leave_out(returned)
+        flat = paddle.utils.flatten(returned) if self._program else self.caller.flatten(returned)
+        # A tensor inside an object is not filled in under full-graph to_static.
+        self._outputs = [output for output in flat if isinstance(output, paddle.Tensor)]
+        return [output for place, output in enumerate(self._outputs) if self._starts_at(place)]
 
-def set_value(tensor: Any, array: Array) -> None:
-    tensor.get_tensor().set(array, paddle.framework._current_expected_place())
+    def _starts_at(self, place: int) -> bool:
+        return self._step.starts is None or place in self._step.starts
 
 
-def _gradients(outputs: Mapping[int, Any], tensors: Mapping[str, Any], seed: int) -> dict[str, Array]:
-    live = {key: out for key, out in outputs.items() if not out.stop_gradient and precision(_dtype(out))}
-    weights = [
-        paddle.to_tensor(output_gradient(seed, key, out.shape, _dtype(out))) for key, out in live.items()
-    ]
-    wanted = {name: tensor for name, tensor in tensors.items() if not tensor.stop_gradient}
+def memory_name(place: int) -> str:
+    return f"memory of input {place}"
+
+
+@contextmanager
+def _as_the_models_own() -> Iterator[None]:
     try:
-        if live:
-            paddle.autograd.backward(list(live.values()), weights)
-        found = ((name, dense_gradient(tensor.grad, tensor)) for name, tensor in wanted.items())
-        return {name: gradient for name, gradient in found if gradient is not None}
-    finally:
-        for tensor in wanted.values():
-            tensor.clear_gradient(False)
-
-
-def _dtype(tensor: Any) -> str:
-    return str(paddle.base.data_feeder.convert_dtype(tensor.dtype)).replace("uint16", "bfloat16")
+        yield
+    except Exception as problem:
+        vars(problem)[IN_MODEL] = True
+        raise

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import paddle
+from paddle.jit.dy2static.program_translator import StaticFunction
 
 # How many objects other than layers may lie between a layer and what it keeps.
 MOST_DEPTH = 4
@@ -68,6 +69,8 @@ def _parts(held: Any) -> Iterator[tuple[object, Any]]:
         yield from enumerate(held)
     elif isinstance(held, partial):
         yield from (("", held.func), *enumerate(held.args), *held.keywords.items())
+    elif isinstance(held, StaticFunction):
+        yield from (("", held._class_instance and held._class_instance()), ("", held._dygraph_function))
     elif inspect.ismethod(held):
         yield "", held.__self__
     elif inspect.isfunction(held):

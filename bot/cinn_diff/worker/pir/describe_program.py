@@ -200,13 +200,13 @@ def raising_line(problem: Exception, root: Path) -> str | None:
 def model_line(stack: Sequence[str], root: Path) -> str | None:
     """The innermost `file:line` of model code among the lines of a traceback."""
     for line in reversed(stack):
-        if (frame := FRAME.match(line)) and (file := _model_file(frame[1], root)):
+        if (frame := FRAME.match(line)) and (file := model_file(frame[1], root)):
             return f"{file}:{frame[2]}"
     return None
 
 
 @cache
-def _model_file(file: str, root: Path) -> str | None:
+def model_file(file: str, root: Path) -> str | None:
     """A short name for a file of model code; None for Paddle's machinery and ours."""
     path = Path(file).resolve()
     for package, models in ((PADDLE, PADDLE / "vision" / "models"), (WORKER.parent, WORKER / "models")):

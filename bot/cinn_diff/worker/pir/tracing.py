@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle.autograd import ir_backward
 from paddle.base.dygraph.base import in_to_static_mode
@@ -32,6 +33,7 @@ class Tracing:
         self._hook_gradients()
         self._note_backward_functions()
         _convert_each_function_from_its_own_file()
+        _keep_generators_while_converting()
 
     def _hook_gradients(self) -> None:
         differentiate = ir_backward.calc_gradient_helper
@@ -57,7 +59,7 @@ class Tracing:
     @functools.cache  # noqa: B019
     def watch_sot(self) -> None:
         """Apart from the rest, because importing SOT takes time."""
-        from paddle.jit.sot.utils import FallbackError
+        from paddle.jit.sot.utils import FallbackError, exceptions
 
         initialise = FallbackError.__init__
 
@@ -66,6 +68,15 @@ class Tracing:
             self.on_fallback(" ".join(str(error).split())[:LONGEST_REASON])
 
         FallbackError.__init__ = initialise_and_tell
+
+        # SOT also leaves a function to eager mode when its simulation raises, though the real code may not.
+        def report_simulated(error: Exception, *args: Any, **kwargs: Any) -> None:
+            exceptions.SotErrorBase.__init__(error, *args, **kwargs)
+            kind = type(error).__name__.removeprefix("SotCaptured")
+            self.on_fallback(f"its simulation raised {kind}: {error}"[:LONGEST_REASON])
+
+        if hasattr(exceptions, "SotCapturedException"):
+            exceptions.SotCapturedException.__init__ = report_simulated
         _keep_sot_source_lines()
 
 
@@ -95,6 +106,21 @@ def _convert_each_function_from_its_own_file() -> None:
         return convert(function)
 
     cache._convert = convert_in_place
+
+
+def _keep_generators_while_converting() -> None:
+    """Undo the draws that Paddle makes when it evaluates `np.random.rand(8).astype` to classify it."""
+    cache = program_translator._FUNCTION_CACHE
+    convert = cache._convert
+
+    def convert_without_drawing(function: Any) -> Any:
+        state = np.random.get_state()
+        try:
+            return convert(function)
+        finally:
+            np.random.set_state(state)
+
+    cache._convert = convert_without_drawing
 
 
 def _keep_sot_source_lines() -> None:

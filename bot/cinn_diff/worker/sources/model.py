@@ -35,6 +35,8 @@ class Model:
     has_own_data: bool = False
     # Those of its positional arguments, where the layer's signature does not give them.
     argument_names: Sequence[str] = ()
+    # What its user should know of inputs that were made up. They also explain a run that fails.
+    notes: Sequence[str] = ()
 
     @property
     def input_names(self) -> list[str]:

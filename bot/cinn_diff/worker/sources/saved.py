@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from .model import Model
 # The size given to a dimension that a saved model leaves unknown: the batch, and any other.
 UNKNOWN_BATCH = 2
 UNKNOWN_SIZE = 32
+USUAL_IMAGE_SIZE = 224
 
 
 def load(request: Capture) -> Model:
@@ -29,8 +32,15 @@ def load(request: Capture) -> Model:
     specs = layer._input_spec()
     names = [spec.name for spec in specs]
     if not request.inputs:
-        inputs = [_generated(spec, request.seed + place) for place, spec in enumerate(specs)]
-        return Model(layer, inputs, is_program=True, argument_names=names)
+        guessed = any(size < 0 for spec in specs for size in spec.shape)
+        shapes = _shapes_that_fit(prefix, specs, request.seed) if guessed else _first_guess(specs)
+        listed = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
+        note = (
+            f"The export leaves sizes unknown, so its inputs were generated as {listed}. "
+            "For real ones, name a .npz file in `inputs:`."
+        )
+        inputs = _generated(specs, shapes, request.seed)
+        return Model(layer, inputs, is_program=True, argument_names=names, notes=[note] if guessed else [])
     with np.load(request.inputs) as given:
         if len(given.files) != len(names):
             raise CannotJudge(f"{request.inputs} holds {given.files}, but the model's inputs are {names}.")
@@ -52,11 +62,42 @@ def _prefix(target: str) -> str:
     return str(exports[0].with_suffix(""))
 
 
-def _generated(spec: Any, seed: int) -> Array:
-    shape = [
-        size if size >= 0 else UNKNOWN_SIZE if axis else UNKNOWN_BATCH for axis, size in enumerate(spec.shape)
+def _shapes_that_fit(prefix: str, specs: Sequence[Any], seed: int) -> list[list[int]]:
+    """Return the first guess on which the export runs or, if there is none, the very first."""
+    # A run may write to the weights, so these runs get a copy of their own.
+    layer = paddle.jit.load(prefix)
+    layer.eval()
+    for shapes in _guesses(specs):
+        with suppress(Exception):
+            layer(*map(paddle.to_tensor, _generated(specs, shapes, seed)))
+            return shapes
+    return _first_guess(specs)
+
+
+def _first_guess(specs: Sequence[Any], unknown: int = UNKNOWN_SIZE) -> list[list[int]]:
+    return [
+        [size if size >= 0 else unknown if axis else UNKNOWN_BATCH for axis, size in enumerate(spec.shape)]
+        for spec in specs
     ]
-    dtype = paddle.base.data_feeder.convert_dtype(spec.dtype).replace("uint16", "bfloat16")
-    random = np.random.default_rng(seed)
-    # 0 and 1 are valid as any index, label or mask.
-    return narrow(random.standard_normal(shape) if precision(dtype) else random.integers(0, 2, shape), dtype)
+
+
+def _guesses(specs: Sequence[Any]) -> Iterator[list[list[int]]]:
+    yield _first_guess(specs)
+    # One size may be the sum of two others, as a mask is as long as a cache and the new tokens together.
+    for place, spec in enumerate(specs):
+        for axis in (axis for axis, size in enumerate(spec.shape) if axis and size < 0):
+            shapes = _first_guess(specs)
+            shapes[place][axis] *= 2
+            yield shapes
+    yield _first_guess(specs, USUAL_IMAGE_SIZE)
+
+
+def _generated(specs: Sequence[Any], shapes: Sequence[list[int]], seed: int) -> list[Array]:
+    inputs = []
+    for place, (spec, shape) in enumerate(zip(specs, shapes, strict=True)):
+        dtype = paddle.base.data_feeder.convert_dtype(spec.dtype).replace("uint16", "bfloat16")
+        random = np.random.default_rng(seed + place)
+        # 0 and 1 are valid as any index, label or mask.
+        numbers = random.standard_normal(shape) if precision(dtype) else random.integers(0, 2, shape)
+        inputs.append(narrow(numbers, dtype))
+    return inputs

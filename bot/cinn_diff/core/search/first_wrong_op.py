@@ -1,0 +1,138 @@
+"""Finds the op at which a traced program leaves what eager mode computed, by matching their values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from ..arrays import Array
+from ..graphs.graph import Graph, Op
+from ..judge.compare import Tolerance, compare_tensors, tolerance_for
+from ..judge.difference import Difference
+
+SAMPLE_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Enough of a tensor to recognise it."""
+
+    shape: tuple[int, ...]
+    elements: Array
+
+    @classmethod
+    def of(cls, array: Array) -> Sample:
+        # An odd stride does not keep to one column of the usual shapes.
+        stride = (array.size // SAMPLE_SIZE) | 1
+        return cls(array.shape, array.reshape(-1)[::stride].copy())
+
+    def has_form_of(self, other: Sample) -> bool:
+        return self.shape == other.shape and self.elements.dtype == other.elements.dtype
+
+
+@dataclass(frozen=True)
+class OpResult:
+    """What an op gave when nothing could overwrite it."""
+
+    op: Op
+    value: Sample
+    operands: Sequence[Sample]
+
+
+def steady_values(graph: Graph) -> list[int]:
+    """Return the dense values that ops compute, that are used, and that no random draw reaches."""
+    random: set[int] = set()
+    for op in graph.ops:
+        if op.draws or op.unrecorded or not random.isdisjoint(op.inputs):
+            random.update(op.outputs, op.mutates)
+    used = {value for op in graph.ops for value in op.inputs}.union(graph.outputs) - random
+    results = (value for op in graph.ops if op.role in ("compute", "unpack") for value in op.outputs)
+    return [value for value in results if value in used and graph.values[value].dtype]
+
+
+def op_results(graph: Graph, fed: Mapping[int, Sample], computed: Mapping[int, Sample]) -> list[OpResult]:
+    known = {**fed, **computed}
+    results = []
+    for op in graph.ops:
+        operands = [known[value] for value in op.inputs if value in known]
+        named = op
+        if op.role == "unpack":
+            named = next(maker for maker in graph.ops if op.inputs[0] in maker.outputs)
+        results += [OpResult(named, computed[value], operands) for value in op.outputs if value in computed]
+    return results
+
+
+@dataclass(frozen=True)
+class ValueMatcher:
+    # Both are in the order in which they were computed.
+    static: Sequence[OpResult]
+    eager: Sequence[tuple[str, Sample]]
+    tolerances: Mapping[str, Tolerance]
+
+    def locate(self, difference: Difference, expected: Sample | None, actual: Sample | None) -> Difference:
+        """Add the op and its line. `expected` and `actual` are the tensor that differs, on each side."""
+        if op := self._first_wrong_line():
+            return _at(difference, op, f"The first line with a wrong result is {op.source}, at {op.name}.")
+        if expected and actual and (op := self._overwriter(expected, actual)):
+            return _at(difference, op, f"{_named(op)} overwrites it with its own result.")
+        if expected and (op := self._producer(expected)):
+            return _at(difference, op, f"{_named(op)} computes the right value, and to_static then loses it.")
+        return difference
+
+    def _alike(self, first: Sample, second: Sample) -> bool:
+        tolerance = tolerance_for(first.elements, self.tolerances)
+        return (
+            first.has_form_of(second)
+            and not compare_tensors("", first.elements, second.elements, tolerance, detailed=False).mismatch
+        )
+
+    def _first_wrong_line(self) -> Op | None:
+        """Return the last op of the first line whose ops do not give what the line gave in eager mode."""
+        # A line may run many times, so the search goes on from the last match.
+        done = 0
+        for line, records in groupby(self.eager, lambda record: record[0]):
+            samples = [sample for _, sample in records]
+            ahead = self.static[done:]
+            for wanted in samples:
+                match = next((place for place, op in enumerate(ahead) if self._alike(wanted, op.value)), None)
+                is_last = wanted is samples[-1]
+                if match is not None:
+                    done = max(done, len(self.static) - len(ahead) + match + 1)
+                # A copy of an earlier value needs no op, unless it is the line's own result.
+                elif (is_last or not self._is_known(wanted)) and (op := _last_of_line(ahead, line, wanted)):
+                    return op
+        return None
+
+    def _is_known(self, wanted: Sample) -> bool:
+        values = (value for result in self.static for value in (result.value, *result.operands))
+        return any(self._alike(wanted, value) for value in values)
+
+    def _overwriter(self, victim: Sample, content: Sample) -> Op | None:
+        """Return the op that reads the victim and gives what it then holds, or starts a chain that does."""
+        for result in reversed(self.static):
+            if not self._alike(content, result.value):
+                continue
+            if any(self._alike(victim, operand) for operand in result.operands):
+                return result.op
+            # An in-place op reuses the memory of its first operand.
+            content = result.operands[0] if result.operands else content
+        return None
+
+    def _producer(self, value: Sample) -> Op | None:
+        return next((result.op for result in self.static if self._alike(value, result.value)), None)
+
+
+def _last_of_line(results: Sequence[OpResult], line: str, wanted: Sample) -> Op | None:
+    """Return, from the next run of a line, the last op whose result has the wanted shape."""
+    runs = (run for source, run in groupby(results, lambda result: result.op.source) if source == line)
+    alike = [result.op for result in next(runs, ()) if result.value.shape == wanted.shape]
+    return alike[-1] if alike else None
+
+
+def _named(op: Op) -> str:
+    return f"{op.name} at {op.source}" if op.source else op.name
+
+
+def _at(difference: Difference, op: Op, cause: str) -> Difference:
+    return replace(difference, op=op.name, source=op.source, causes=[*difference.causes, cause])

@@ -1,0 +1,103 @@
+"""Turns a finished comparison with eager mode into a located difference and into entries of the ledger."""
+
+from __future__ import annotations
+
+import math
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...core.checks import Check, not_applicable, unresolved
+from ...core.graphs.graph import UNINITIALISED, Graph
+from ...core.judge.difference import Difference
+from ...core.search.first_wrong_op import OpResult, Sample, ValueMatcher, op_results, steady_values
+from ...wire.capture_files import Call, read_graph
+from ..eager.line_values import values_by_line
+from ..eager.live_check import EagerCheck
+from ..eager.live_model import LiveModel
+from ..eager.sublayers import differing_layer
+from ..tensors import to_array
+from .recorder import intercept_runs
+from .value_reader import ValueReader
+
+# Paddle's time to start a program grows with the square of its ops, and all the values are held at once.
+MAX_VALUES = 2000
+MAX_ELEMENTS = 1 << 28
+ONLY_NANS = (
+    "to_static could not be checked against eager mode, whose results hold no finite number. "
+    "Give the model inputs and weights that produce numbers."
+)
+
+
+def locate(check: EagerCheck, found: Difference | None, calls: Sequence[Call]) -> Difference | None:
+    """Add the sublayer, the op and the line. `calls` are the recorded programs of the model's first call."""
+    if (found and found.message) or not check.on_any_rank(found is not None):
+        return found
+    try:
+        layer = differing_layer(check)
+        found = found and replace(found, layer=layer)
+        if found and found.call == 1 and not found.gradient and check.request.world_size == 1:
+            found = _with_op(check, found, calls)
+    except Exception:
+        # A search that fails must not change the verdict.
+        traceback.print_exc()
+    return found
+
+
+def checks_of(check: EagerCheck, calls: Sequence[Call]) -> list[Check]:
+    """Return an entry for each part of the comparison that could not be made."""
+    checks = list(check.checks)
+    if check.unsteady.unwritten:
+        checks.append(unwritten_check(check, calls))
+    if check.unsteady.random:
+        checks.append(not_applicable("eager", "no_right_value"))
+    if not check.has_evidence and check.has_only_nans:
+        checks.append(unresolved("eager", ONLY_NANS))
+    elif not (check.has_evidence or checks):
+        checks.append(not_applicable("eager", "nothing_to_check"))
+    return checks
+
+
+def unwritten_check(check: EagerCheck, calls: Sequence[Call]) -> Check:
+    """Excuse memory that the model asked for uninitialised, and no other."""
+    tensor = next(iter(check.unsteady.unwritten))
+    graphs = [read_graph(folder) for folder in dict.fromkeys(call.folder for call in calls)]
+    if any(graph.op_names.intersection(UNINITIALISED) for graph in graphs):
+        return not_applicable("eager", "no_right_value")
+    custom = (op for graph in graphs for op in graph.ops if op.name.startswith("custom_op."))
+    suspects = dict.fromkeys(f"{op.name} at {op.source}" if op.source else op.name for op in custom)
+    return unresolved(
+        "eager",
+        f"In eager mode, {tensor} depends on uninitialised memory: {' or '.join(suspects) or 'a kernel'} "
+        "leaves part of its result unwritten. Make it write every element.",
+    )
+
+
+def _with_op(check: EagerCheck, found: Difference, calls: Sequence[Call]) -> Difference:
+    request = check.request
+    eager = values_by_line(LiveModel(request, check.fresh(), check.inputs, state={}), Path(request.root))
+    static = [result for call in calls for result in _op_results(call)]
+    expected, actual = (None if array is None else Sample.of(array) for array in check.wrong_pair)
+    return ValueMatcher(static, eager, request.rules.tolerances).locate(found, expected, actual)
+
+
+def _op_results(call: Call) -> list[OpResult]:
+    graph = read_graph(call.folder)
+    if graph.collectives or not (values := _affordable(graph)):
+        return []
+    with intercept_runs(None):
+        tensors = ValueReader(call.folder, values).read(call.feeds)
+    fed = {value: Sample.of(stored.read()) for value, stored in call.feeds.items()}
+    return op_results(graph, fed, {value: Sample.of(to_array(tensor)) for value, tensor in tensors.items()})
+
+
+def _affordable(graph: Graph) -> list[int]:
+    chosen = []
+    elements = 0
+    for value in steady_values(graph)[:MAX_VALUES]:
+        elements += math.prod(map(abs, graph.values[value].shape))
+        if elements > MAX_ELEMENTS:
+            break
+        chosen.append(value)
+    return chosen

@@ -1,0 +1,151 @@
+"""Compares one to_static call of a running script with eager mode, and leaves the script as it was.
+
+The script's model cannot be built again. So both sides take turns on it, each with a snapshot of its state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import paddle
+from paddle.jit.dy2static.program_translator import SymbolicStaticFunction
+
+from ...core.checks import Check, not_applicable
+from ...core.judge.difference import Difference
+from ...wire.capture_files import Call
+from ...wire.capture_request import Capture
+from ..eager.caller import Arguments, Caller
+from ..eager.inputs import Inputs
+from ..eager.live_check import EagerCheck, NoEagerModel
+from ..eager.live_model import LiveModel
+from ..eager.snapshot import Snapshot
+from ..sources.model import Model
+from ..tensors import to_array
+from .eager_findings import checks_of, locate
+from .recorder import intercept_runs
+
+
+@dataclass(frozen=True)
+class CallOutcome:
+    has_evidence: bool = False
+    difference: Difference | None = None
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class ScriptCall:
+    """Is made just before the script's own call, and saves the state from which that call starts."""
+
+    def __init__(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.function = function
+        self.arguments: Arguments = (list(args), dict(kwargs))
+        self.is_full_graph = not isinstance(function, SymbolicStaticFunction)
+        self._given = [leaf for leaf in paddle.utils.flatten(self.arguments) if self._is_input(leaf)]
+        marks = [getattr(tensor, "stop_gradient", True) for tensor in self._given]
+        self._inputs = Inputs.like(self._given, [np.array(to_array(tensor)) for tensor in self._given], marks)
+        self._before = self._snapshot(None)
+        self._states: WeakKeyDictionary[Caller, Snapshot] = WeakKeyDictionary()
+        self._current: Caller | None = None
+
+    def compare(self, request: Capture, calls: int, recorded: Sequence[Call]) -> CallOutcome:
+        """Make the call again on both sides. This comes after the script's own call has returned."""
+        with self._put_back_afterwards(), intercept_runs(None):
+            check = EagerCheck(request, lambda: _BorrowedCaller(self), self._inputs, calls=calls)
+            try:
+                check.start()
+            except NoEagerModel as problem:
+                note = (
+                    f"{self.function.__name__}: {problem}, so that call was not checked against eager mode."
+                )
+                return CallOutcome(checks=[not_applicable("eager", "no_eager_model")], notes=[note])
+            check.finish_first()
+            found = check.compare(LiveModel(request, check.fresh(), self._inputs, is_static=True))
+            if found and found.call == 1 and self.is_full_graph:
+                changes = check.fresh().changed_types()
+                found = replace(found, causes=[f"to_static hands on {change}." for change in changes[:1]])
+            if found := locate(check, found, recorded):
+                return CallOutcome(True, found)
+            return CallOutcome(check.has_evidence, None, checks_of(check, recorded), check.notes)
+
+    def rewind(self) -> Arguments:
+        """Put the model back as it was before the call, and return the call's arguments."""
+        self._before.restore()
+        return self.fill(self._inputs.made().arguments)
+
+    def fill(self, tensors: Sequence[Any]) -> Arguments:
+        given = iter(tensors)
+        filled: Arguments = paddle.utils.map_structure(
+            lambda leaf: next(given) if self._is_input(leaf) else leaf, self.arguments
+        )
+        return filled
+
+    def hand_to(self, caller: Caller) -> None:
+        """Give the model the state in which that side left it."""
+        if caller is self._current:
+            return
+        if self._current is not None:
+            self._states[self._current] = self._snapshot(self._before)
+        self._current = caller
+        if caller in self._states:
+            self._states.pop(caller).restore()
+        else:
+            self._before.restore_for_trial()
+
+    def _is_input(self, leaf: Any) -> bool:
+        """Tell whether to_static takes it as a tensor. SOT leaves arrays as they are."""
+        return isinstance(leaf, paddle.Tensor) or (self.is_full_graph and isinstance(leaf, np.ndarray))
+
+    def _snapshot(self, earlier: Snapshot | None) -> Snapshot:
+        # Each trial gets copies of the inputs. A weight that is passed as an input is the model's as well.
+        inputs = [given for given in self._given if not getattr(given, "persistable", False)]
+        return Snapshot([self.function, self.arguments], inputs, earlier)
+
+    @contextmanager
+    def _put_back_afterwards(self) -> Iterator[None]:
+        after = self._snapshot(self._before)
+        compiled = Snapshot([] if self.is_full_graph else [_sot_cache()])
+        try:
+            yield
+        finally:
+            self._current = None
+            self._states.clear()
+            # The script's call may have let go of an object that the trials then changed.
+            self._before.restore()
+            compiled.restore()
+            after.restore()
+
+
+class _BorrowedCaller(Caller):
+    is_borrowed = True
+
+    def __init__(self, call: ScriptCall) -> None:
+        super().__init__(Model(call.function, []), call.arguments)
+        self._call = call
+        self.resume()
+
+    @property
+    def owner(self) -> Any:
+        layer = self.model.class_instance
+        return self.model if layer is None else layer
+
+    def resume(self) -> None:
+        self._call.hand_to(self)
+
+    def seed(self, seed: int) -> None:
+        """Keep the script's generators, so that a constant which the model draws once is drawn alike."""
+
+    def fill(self, tensors: list[Any]) -> Arguments:
+        return self._call.fill(tensors)
+
+
+def _sot_cache() -> dict[str, Any]:
+    """Return what SOT has compiled and counted, by which it chooses the script's later graphs."""
+    from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecutorCache
+
+    state: dict[str, Any] = vars(OpcodeExecutorCache())
+    return state

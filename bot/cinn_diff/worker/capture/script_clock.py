@@ -1,0 +1,94 @@
+"""Counts a script's steps, and says when it has run on for long enough after them."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import paddle
+
+# With an optimizer, its steps are what counts. This bounds a script that makes one and never steps it.
+MAX_CALLS_A_STEP = 100
+
+
+class ScriptClock:
+    def __init__(self, steps: int, look_ahead: float, on_finished: Callable[[], None]) -> None:
+        """`on_finished` is called once, when the steps are made. The script then has `look_ahead` seconds."""
+        self.optimizers: list[Any] = []
+        self._steps = steps
+        self._look_ahead = look_ahead
+        self._on_finished = on_finished
+        self._steps_of: Counter[int] = Counter()
+        self._is_stepping = False
+        self._deadline: float | None = None
+
+    @property
+    def has_made_its_steps(self) -> bool:
+        return self._deadline is not None
+
+    @property
+    def is_over(self) -> bool:
+        return self._deadline is not None and time.monotonic() >= self._deadline
+
+    def count_call(self, calls_of_its_line: int) -> None:
+        if calls_of_its_line > self._steps * (MAX_CALLS_A_STEP if self.optimizers else 1):
+            self._finish()
+
+    def count_step(self, optimizer: Any) -> None:
+        self._steps_of[id(optimizer)] += 1
+        if self._steps_of[id(optimizer)] >= self._steps:
+            self._finish()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep the time of tracing and comparing out of the script's own."""
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            if self._deadline is not None:
+                self._deadline += time.monotonic() - max(start, self._finished_at)
+
+    def watch_optimizers(self, on_step: Callable[[Any], None]) -> None:
+        initialise = paddle.optimizer.Optimizer.__init__
+
+        @functools.wraps(initialise)
+        def initialise_and_watch(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(optimizer, *args, **kwargs)
+            self.optimizers.append(optimizer)
+
+        paddle.optimizer.Optimizer.__init__ = initialise_and_watch
+        for kind in (paddle.optimizer.Optimizer, *_subclasses(paddle.optimizer.Optimizer)):
+            for name in ("step", "minimize"):
+                if name in vars(kind):
+                    setattr(kind, name, self._watched(vars(kind)[name], on_step))
+
+    def _finish(self) -> None:
+        if self._deadline is None:
+            self._finished_at = time.monotonic()
+            self._deadline = self._finished_at + self._look_ahead
+            self._on_finished()
+
+    def _watched(self, step: Any, on_step: Callable[[Any], None]) -> Any:
+        @functools.wraps(step)
+        def watched(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            # One of these methods may call another, or its parent's.
+            if self._is_stepping:
+                return step(optimizer, *args, **kwargs)
+            self._is_stepping = True
+            try:
+                result = step(optimizer, *args, **kwargs)
+            finally:
+                self._is_stepping = False
+            on_step(optimizer)
+            return result
+
+        return watched
+
+
+def _subclasses(kind: Any) -> set[Any]:
+    return {below for child in kind.__subclasses__() for below in (child, *_subclasses(child))}

@@ -1,0 +1,146 @@
+"""Chooses which of a script's program runs to record, and records them with the facts on its model."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import inspect
+import os
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.jit.dy2static.program_translator import StaticFunction, SymbolicStaticFunction
+
+from ...core.graphs.graph import Graph
+from ...wire.capture_files import Call, ModelFacts, write_call, write_facts
+from ...wire.script_protocol import ScriptOrder, process_folder, rank, ranks
+from ..pir.tracing import tracing
+from .recorder import Recorder
+from .script_clock import ScriptClock
+
+# After its steps, a script may trace a new program on every call. This many of those are recorded.
+MAX_LATE_PROGRAMS = 50
+
+
+class ScriptRecorder:
+    def __init__(self, order: ScriptOrder, clock: ScriptClock) -> None:
+        self.order = order
+        self.clock = clock
+        self.facts = ModelFacts()
+        self.compiled: list[tuple[Graph, Call]] = []
+        # How many inner gradients had been decomposed when the last program was recorded, and in which.
+        self.decomposed = 0
+        self._with_decomposed_gradients: set[int] = set()
+        self._calls_at: Counter[Hashable] = Counter()
+        self._recorded_of: Counter[Hashable] = Counter()
+        # By program. It is held, so that its id is not given to another.
+        self._op_names: dict[int, tuple[Any, int]] = {}
+        self._kinds: set[Hashable] = set()
+        self._late_programs = 0
+
+    @functools.cached_property
+    def recorder(self) -> Recorder:
+        # It is made late, so that a rank forked from this process gets a folder of its own.
+        own_rank = rank() if ranks() > 1 else None
+        return Recorder(process_folder(self.order), Path(self.order.root), self.order.exported, own_rank)
+
+    def wants(self, partial: Any, weights: list[Any]) -> bool:
+        """Count a run, and tell whether it is to be recorded."""
+        # SOT shares one program between layers of one shape, so the weights tell them apart.
+        how = (tuple(weight.name for weight in weights), bool(partial.training and paddle.is_grad_enabled()))
+        site = (callers(), how)
+        self._calls_at[site] += 1
+        self.clock.count_call(self._calls_at[site])
+        kind = (self._op_names_of(partial), how)
+        is_new_kind = kind not in self._kinds
+        self._kinds.add(kind)
+        if self.clock.has_made_its_steps and self._calls_at[site] > self.order.steps:
+            self._late_programs += is_new_kind
+            return is_new_kind and self._late_programs <= MAX_LATE_PROGRAMS
+        self._recorded_of[id(partial), how] += 1
+        return self._recorded_of[id(partial), how] <= self.order.steps
+
+    def begin(self, partial: Any, inputs: list[Any], weights: list[Any]) -> Call:
+        call = self.recorder.begin(partial, inputs, self.order.seed + self.recorder.calls)
+        if call.compiled and tracing().decomposed > self.decomposed:
+            self.decomposed = tracing().decomposed
+            self._with_decomposed_gradients.add(id(partial))
+        call.decomposed_gradients = id(partial) in self._with_decomposed_gradients
+        if call.compiled and self.order.second_set:
+            self.recorder.add_second_set(call, partial)
+        self._note_weights(call, partial, [tensor.name for tensor in (*inputs, *weights)])
+        return call
+
+    def finish(self, call: Call, partial: Any) -> None:
+        if call.compiled:
+            graph = self.recorder.graph(partial)
+            call.recompiled = any(_should_serve(*earlier, graph, call) for earlier in self.compiled)
+            self.compiled.append((graph, call))
+        write_call(call)
+
+    def add_fallback(self, reason: str) -> None:
+        if reason not in (known := self.facts.fallbacks or []):
+            self.facts.fallbacks = [*known, reason]
+            self.write_facts()
+
+    def write_facts(self) -> None:
+        write_facts(process_folder(self.order), self.facts)
+
+    def _op_names_of(self, partial: Any) -> int:
+        if id(partial) not in self._op_names:
+            ops = partial.origin_runnable_program.program.global_block().ops
+            self._op_names[id(partial)] = (partial, hash(tuple(op.name() for op in ops)))
+        return self._op_names[id(partial)][1]
+
+    def _note_weights(self, call: Call, partial: Any, names: list[str]) -> None:
+        known = set(self.facts.weights)
+        trained = (weight.name for weight in partial._params if not weight.stop_gradient)
+        if not self.compiled or (call.compiled and not known.issuperset(trained)):
+            self.facts.weights = sorted(known | self._model_weights())
+        self.facts.reached = sorted({*self.facts.reached, *names}.intersection(self.facts.weights))
+        self.write_facts()
+
+    def _model_weights(self) -> set[str]:
+        """Return the weights of the layers under to_static or, if there are none, of the optimizers."""
+        layers = (held for held in gc.get_objects() if issubclass(type(held), paddle.nn.Layer))
+        static = [
+            layer for layer in layers if isinstance(inspect.getattr_static(layer, "forward"), StaticFunction)
+        ]
+        trained = paddle.utils.flatten(
+            [list(getattr(optimizer, "_parameter_list", None) or ()) for optimizer in self.clock.optimizers]
+        )
+        wrapped = [weight for layer in static for weight in layer.parameters()]
+        # Inside a layer that is traced as a full graph, a weight that reached no graph was not used at all.
+        if not wrapped or any(isinstance(layer.forward, SymbolicStaticFunction) for layer in static):
+            self.facts.fallbacks = self.facts.fallbacks or []
+        return {weight.name for weight in wrapped or trained if isinstance(weight, paddle.Tensor)}
+
+
+def callers() -> tuple[tuple[str, int], ...]:
+    """Return where the script made the call. Paddle's frames and ours differ between calls of one line."""
+    machinery = (os.path.dirname(paddle.__file__), os.path.dirname(__file__), "<frozen")
+    frames = traceback.walk_stack(sys._getframe())
+    places = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return tuple(place for place in places if not place[0].startswith(machinery))
+
+
+def _should_serve(old: Graph, old_call: Call, new: Graph, new_call: Call) -> bool:
+    """True when an earlier program came from the same code and weights, and accepts the new call's shapes."""
+
+    def origin(graph: Graph, call: Call) -> object:
+        return {op.source for op in graph.ops}, {v.name for v in graph.values if v.parameter}, call.training
+
+    def accepts(declared: list[int], shape: tuple[int, ...]) -> bool:
+        return len(declared) == len(shape) and all(d in (-1, s) for d, s in zip(declared, shape, strict=True))
+
+    given = [stored.shape for stored in new_call.inputs(new)]
+    wanted = [
+        old.values[v].shape for v in old_call.feeds if not (old.values[v].parameter or v in old.received)
+    ]
+    same = origin(old, old_call) == origin(new, new_call)
+    return same and all(any(accepts(declared, shape) for shape in given) for declared in wanted)

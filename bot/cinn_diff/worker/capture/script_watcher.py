@@ -1,0 +1,311 @@
+"""Follows a script's to_static calls: records their programs, compares them with eager mode, and halts it."""
+
+from __future__ import annotations
+
+import os
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import paddle
+from paddle.distributed.communication.group import Group
+from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
+from paddle.jit.dy2static.program_translator import ASTStaticFunction, SymbolicStaticFunction
+
+from ...core.checks import Check, not_applicable, unresolved
+from ...core.search.eager_difference import CALLS
+from ...wire.capture_files import Call
+from ...wire.capture_request import Capture
+from ...wire.script_protocol import (
+    CALLING,
+    COMPARING,
+    FINISHED,
+    HALTED,
+    ScriptOrder,
+    give_up,
+    process_folder,
+    ranks,
+)
+from ..arguments import returned_tensors
+from ..exceptions import summarise
+from ..pir.describe_program import model_file
+from ..pir.tracing import tracing
+from .eager_findings import ONLY_NANS
+from .script_call import CallOutcome, ScriptCall
+from .script_clock import ScriptClock
+from .script_recorder import ScriptRecorder, callers
+
+# How many kinds of arguments each line is compared with, beside the calls that are chosen by their number.
+MAX_SIGNATURES = 8
+# The runner ends a halted script at once; this is for when the runner itself has gone.
+HALT_SECONDS = 3600
+NOTHING_YET = not_applicable("eager", "nothing_to_check")
+NOT_COMPARED = unresolved(
+    "eager",
+    "None of the script's to_static calls returned, so none was compared with eager mode. See its log.",
+)
+
+
+class ScriptWatcher:
+    def __init__(self, order: ScriptOrder) -> None:
+        self.order = order
+        self.clock = ScriptClock(order.steps, order.look_ahead, self._mark_finished)
+        self.records = ScriptRecorder(order, self.clock)
+        self.records.facts.checks = [NOTHING_YET]
+        self._performs = {kind: kind._perform_call for kind in (ASTStaticFunction, SymbolicStaticFunction)}
+        self._calls_at: Counter[Hashable] = Counter()
+        self._signatures: dict[Hashable, set[str]] = defaultdict(set)
+        # By layer: its first training call, or None once it has run in eval mode.
+        self._only_trained: dict[int, ScriptCall | None] = {}
+        self._is_in_call = False
+        self._is_in_trial = False
+        # These describe the call that is being made.
+        self._programs_run = 0
+        self._recorded: list[Call] = []
+        self._communicates = False
+        self._programs_with_collectives: set[int] = set()
+
+    def install(self) -> None:
+        tracing().decompose_gradients = self.order.decompose_gradients
+        tracing().on_fallback = self._on_fallback
+        tracing().watch_sot()
+        PartialProgramLayer.HOOKED_RUN_IMPL = self._on_run
+        self.clock.watch_optimizers(self._on_step)
+        self._watch_calls()
+
+    def _watch_calls(self) -> None:
+        def perform_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            self._halt_if_over()
+            return self._on_call(function, args, kwargs)
+
+        for kind in self._performs:
+            kind._perform_call = perform_call
+
+    @contextmanager
+    def _inside_call(self) -> Iterator[None]:
+        """Take the hook off, since SOT would trace it when one to_static function calls another."""
+        for kind, perform in self._performs.items():
+            kind._perform_call = perform
+        self._is_in_call = True
+        self._programs_run = 0
+        self._recorded = []
+        self._communicates = False
+        try:
+            yield
+        finally:
+            self._is_in_call = False
+            self._watch_calls()
+
+    def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self._inside_call():
+            if not (number := self._number_if_compared(function, args, kwargs)):
+                return function._perform_call(*args, **kwargs)
+            with self.clock.paused(), self._marked(CALLING):
+                call = self._guarded(function, lambda: ScriptCall(function, args, kwargs))
+                with self._noting_collectives():
+                    returned = function._perform_call(*args, **kwargs)
+                self.records.facts.trains |= _trains(function) and _has_gradient(returned)
+                if not self._programs_run:
+                    self._on_fallback(f"it ran {self._name(function)} eagerly")
+                elif call:
+                    self._note_mode(call)
+                    self._compare(call, CALLS if number == 1 else 1)
+                return returned
+
+    def _number_if_compared(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> int | None:
+        """Count a call of its line. Choose the first, ever rarer later ones, and those with new arguments."""
+        site = (callers(), function._dygraph_function, id(function.class_instance), _trains(function))
+        self._calls_at[site] += 1
+        number = self._calls_at[site]
+        signatures = self._signatures[site]
+        is_new = False
+        if len(signatures) < MAX_SIGNATURES:
+            signature = _signature([list(args), kwargs])
+            is_new = signature not in signatures
+            signatures.add(signature)
+        return number if is_new or number <= self.order.steps or number.bit_count() == 1 else None
+
+    def _on_run(self, run: Any, inputs: list[Any], weights: list[Any], attrs: Any) -> Any:
+        partial = run.__self__
+        if not self._is_in_call:
+            self._halt_if_over()
+            # A program that was loaded from an export has no Python to run.
+            self._add_checks([not_applicable("eager", "no_eager_model")])
+        self._programs_run += 1
+        self._communicates |= id(partial) in self._programs_with_collectives
+        if not self.records.wants(partial, weights):
+            return run(inputs, weights, attrs)
+        try:
+            call = self.records.begin(partial, inputs, weights)
+        except Exception as problem:
+            traceback.print_exception(problem)
+            give_up(self.order, summarise(problem))
+        outputs = self.records.recorder.run_for_reference(call, run, inputs, weights, attrs)
+        self.records.finish(call, partial)
+        self._recorded.append(call)
+        if NOTHING_YET in self.records.facts.checks:
+            self._add_checks([NOT_COMPARED])
+        if self.records.recorder.graph(partial).collectives:
+            self._programs_with_collectives.add(id(partial))
+            self._communicates = True
+        return outputs
+
+    def _on_step(self, optimizer: Any) -> None:
+        # The steps of an eager warm-up do not count.
+        if self.records.compiled and not self._is_in_trial:
+            self.clock.count_step(optimizer)
+        if not self._is_in_call:
+            self._halt_if_over()
+
+    def _on_fallback(self, reason: str) -> None:
+        if not self._is_in_trial:
+            self.records.add_fallback(reason)
+
+    @contextmanager
+    def _noting_collectives(self) -> Iterator[None]:
+        """Notice the collectives that SOT leaves to eager mode, which ask their group for its backend."""
+        original = Group.process_group
+
+        def noted(group: Any) -> Any:
+            self._communicates = True
+            return original.fget(group)
+
+        if ranks() > 1:
+            Group.process_group = property(noted)
+        try:
+            yield
+        finally:
+            Group.process_group = original
+
+    def _compare(self, call: ScriptCall, calls: int) -> None:
+        facts = self.records.facts
+        if facts.differences or not self.order.compare:
+            return
+        request = self._request(call)
+        self._is_in_trial = True
+        try:
+            with self._marked(COMPARING):
+                outcome = self._guarded(call.function, lambda: call.compare(request, calls, self._recorded))
+                self._keep(outcome or CallOutcome(), call.function)
+        finally:
+            self._is_in_trial = False
+            self.records.decomposed = tracing().decomposed
+
+    def _request(self, call: ScriptCall) -> Capture:
+        order = self.order
+        tracer = paddle.base.framework._dygraph_tracer()
+        is_mixed = tracer._amp_level != paddle.base.core.AmpLevel.O0
+        return Capture(
+            loader="",
+            target="",
+            out=order.out,
+            root=order.root,
+            training=order.may_train and _trains(call.function),
+            seed=order.seed,
+            full_graph=call.is_full_graph,
+            second_set=order.second_set,
+            # Ranks that talk to each other must make the same trials. Others may make other calls.
+            world_size=ranks() if self._communicates else 1,
+            rules=replace(order.rules, coarse=tracer._amp_dtype) if is_mixed else order.rules,
+        )
+
+    def _guarded(self, function: Any, action: Callable[[], Any]) -> Any:
+        """Keep our own failure from the script, and enter it in the ledger."""
+        try:
+            return action()
+        except Exception as problem:
+            traceback.print_exception(problem)
+            reason = f"{self._name(function)} could not be compared with eager mode: {summarise(problem)}"
+            self._add_checks([unresolved("eager", reason)])
+            return None
+
+    def _keep(self, outcome: CallOutcome, function: Any) -> None:
+        facts = self.records.facts
+        facts.checked_eagerly |= outcome.has_evidence
+        facts.checks = [check for check in facts.checks if check != NOT_COMPARED]
+        if found := outcome.difference:
+            facts.differences = [replace(found, function=self._name(function))]
+        facts.notes += [note for note in outcome.notes if note not in facts.notes]
+        self._add_checks(outcome.checks)
+        if facts.checked_eagerly:
+            # A call that gave only NaNs has agreed in them, and other calls gave the evidence.
+            facts.checks = [check for check in facts.checks if check.reason != ONLY_NANS]
+        self.records.write_facts()
+
+    def _add_checks(self, checks: Sequence[Check]) -> None:
+        facts = self.records.facts
+        if new := [check for check in checks if check not in facts.checks]:
+            facts.checks = [*(check for check in facts.checks if check != NOTHING_YET), *new]
+            self.records.write_facts()
+
+    def _note_mode(self, call: ScriptCall) -> None:
+        layer = call.function.class_instance
+        if not isinstance(layer, paddle.nn.Layer) or self._communicates:
+            return
+        if layer.training:
+            self._only_trained.setdefault(id(call.function), call)
+        else:
+            self._only_trained[id(call.function)] = None
+
+    def _halt_if_over(self) -> None:
+        if self.clock.is_over:
+            self._evaluate_trained_layers()
+            _halt(self.order)
+
+    def _evaluate_trained_layers(self) -> None:
+        """Make the evaluation call that the script has not reached, with its first weights and inputs."""
+        for call in filter(None, list(self._only_trained.values())):
+            # A model may need other inputs in eval mode, and then this is no call that its script makes.
+            with suppress(Exception), paddle.no_grad():
+                args, kwargs = call.rewind()
+                call.function.class_instance.eval()
+                self._on_call(call.function, args, kwargs)
+
+    def _mark_finished(self) -> None:
+        (process_folder(self.order) / FINISHED).write_text(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
+
+    @contextmanager
+    def _marked(self, name: str) -> Iterator[None]:
+        marker = process_folder(self.order) / name
+        marker.touch()
+        try:
+            yield
+        finally:
+            marker.unlink(missing_ok=True)
+
+    def _name(self, function: Any) -> str:
+        code = getattr(function._dygraph_function, "__code__", None)
+        name = str(getattr(function._dygraph_function, "__qualname__", function._dygraph_function))
+        file = code and model_file(code.co_filename, Path(self.order.root).resolve())
+        return f"{name} ({file}:{code.co_firstlineno})" if code and file else name
+
+
+def _trains(function: Any) -> bool:
+    return bool(function._is_train_mode() and paddle.is_grad_enabled())
+
+
+def _has_gradient(returned: Any) -> bool:
+    return any(not tensor.stop_gradient for _, tensor in returned_tensors(returned))
+
+
+def _signature(arguments: Any) -> str:
+    """Describe what to_static chooses its program by."""
+
+    def described(leaf: Any) -> object:
+        if isinstance(leaf, paddle.Tensor):
+            return leaf.shape, leaf.dtype, leaf.stop_gradient
+        return leaf if isinstance(leaf, int | float | str) else type(leaf)
+
+    return repr([described(leaf) for leaf in paddle.utils.flatten(arguments)])
+
+
+def _halt(order: ScriptOrder) -> NoReturn:
+    """Wait rather than exit: a wrapper would go on to its next command, and other ranks may not be done."""
+    (process_folder(order) / HALTED).touch()
+    time.sleep(HALT_SECONDS)
+    os._exit(1)

@@ -1,0 +1,68 @@
+"""Records the tensors that each line of a model gives in eager mode, where there are no ops to read."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import paddle
+
+from ...core.search.first_wrong_op import Sample
+from ..pir.describe_program import model_file
+from ..tensors import to_array
+from .live_model import LiveModel
+
+
+def values_by_line(model: LiveModel, root: Path) -> list[tuple[str, Sample]]:
+    """Make one call. Return in order each new tensor that a line assigned, returned or got from Paddle."""
+    tracer = _Tracer(root.resolve())
+    previous = sys.gettrace()
+    sys.settrace(tracer.on_call)
+    try:
+        model.forward()
+    finally:
+        sys.settrace(previous)
+    return tracer.found
+
+
+class _Tracer:
+    def __init__(self, root: Path) -> None:
+        self.found: list[tuple[str, Sample]] = []
+        self._root = root
+        self._seen: set[tuple[str, int]] = set()
+
+    def on_call(self, frame: FrameType, _event: str, _argument: Any) -> Any:
+        if not self._line_of(frame):
+            frame.f_trace_lines = False
+            return self._on_library_event if frame.f_back and self._line_of(frame.f_back) else None
+        self._record(None, list(frame.f_locals.values()))
+        running = self._line_of(frame)
+
+        def on_event(frame: FrameType, event: str, returned: Any) -> Any:
+            nonlocal running
+            self._record(running, [*frame.f_locals.values(), returned if event == "return" else None])
+            running = self._line_of(frame)
+            return on_event
+
+        return on_event
+
+    def _on_library_event(self, frame: FrameType, event: str, returned: Any) -> Any:
+        if event == "return" and frame.f_back:
+            self._record(self._line_of(frame.f_back), [returned])
+        return self._on_library_event
+
+    def _line_of(self, frame: FrameType) -> str | None:
+        file = model_file(frame.f_code.co_filename, self._root)
+        return file and f"{file}:{frame.f_lineno}"
+
+    def _record(self, line: str | None, values: list[Any]) -> None:
+        for value in values:
+            for tensor in value if isinstance(value, list | tuple) else [value]:
+                if not (isinstance(tensor, paddle.Tensor) and tensor.is_dense() and tensor._is_initialized()):
+                    continue
+                version = (tensor.name, tensor.inplace_version)
+                if line and version not in self._seen:
+                    self.found.append((line, Sample.of(to_array(tensor))))
+                self._seen.add(version)
