@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -74,7 +74,7 @@ def capture(task: Task, pool: WorkerPool, patterns: Collection[Pattern] = ()) ->
         notes = flag_notes(task.model.env | task.model.baseline_env | task.model.candidate_env)
         failure = unavailable(task, pool) or _record(task, pool, scratch, notes)
         seconds = (time.monotonic() - start) / len(task.rows)
-        facts = read_facts(folder)
+        facts = [_masked(found, pool.log.secrets.mask) for found in read_facts(folder)]
         notes += [note for found in facts for note in found.notes]
         calls = [] if failure else read_calls(folder)
         graph_in = cache(read_graph)
@@ -188,6 +188,22 @@ def _capture_on_ranks(task: Task, pool: WorkerPool, request: Capture) -> Failure
         with open_ranks(pool, task.setup, task.capturing, ranks) as group:
             answers = group.ask(each)
     return answers if isinstance(answers, Failure) else None
+
+
+def _masked(facts: ModelFacts, mask: Callable[[str], str]) -> ModelFacts:
+    """Mask secrets in the texts that quote the model's own exceptions."""
+    return replace(
+        facts,
+        fallbacks=facts.fallbacks and [mask(reason) for reason in facts.fallbacks],
+        differences=[
+            replace(found, message=mask(found.message)) if found and found.message else found
+            for found in facts.differences
+        ],
+        checks=[
+            replace(check, reason=mask(str(check.reason))) if check.outcome == "unresolved" else check
+            for check in facts.checks
+        ],
+    )
 
 
 def _row_result(
