@@ -381,8 +381,13 @@ class Environment:
     cinn: bool | None = None
     cuda: str | None = None
     python: str | None = None
-    # Tells apart two builds of one commit on one machine.
+    # A digest of Paddle's files. In results of earlier releases it has 16 digits, and depends on file times.
     build: str | None = None
+
+    @property
+    def content_digest(self) -> str | None:
+        """Return `build` if it is equal for two installations of one build."""
+        return None if len(self.build or "") == 16 else self.build
 
 
 @dataclass

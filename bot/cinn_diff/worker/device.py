@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import platform
 import resource
 import tempfile
@@ -17,6 +16,7 @@ from paddle.jit.dy2static import utils as dy2static_utils
 
 from ..core.errors import CannotJudge
 from ..core.results import Environment
+from ..wire.content_digests import tree_digest
 
 # glibc's option under which malloc fills what it hands out, with the complement of a number's low byte.
 M_PERTURB = -6
@@ -135,24 +135,14 @@ def identify() -> Environment:
         cinn=paddle.is_compiled_with_cinn(),
         cuda=str(paddle.version.cuda()) if paddle.is_compiled_with_cuda() else None,
         python=platform.python_version(),
-        build=_build_stamp(),
+        build=build_digest(),
     )
 
 
 @cache
-def _build_stamp() -> str:
-    """A rebuild with uncommitted changes keeps the version and the commit, but not its files' times."""
-    top = Path(paddle.__file__).parent
-    files = sorted(
-        [
-            *top.glob("base/*.so"),
-            *top.glob("libs/*"),
-            *top.glob("decomposition/*.py"),
-            *top.glob("jit/**/*.py"),
-        ]
-    )
-    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+def build_digest() -> str:
+    """Digest Paddle's files, since a rebuild with uncommitted changes keeps the version and the commit."""
+    return tree_digest(Path(paddle.__file__).parent)
 
 
 def _processor_name() -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import gc
 import pickle
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from ..wire.requests import PICKLE_PROTOCOL
 from .exceptions import as_failure, start_failure
+from .read_watch import watch_reads
 
 
 def serve(request_fd: int, answer_fd: int, device: str) -> None:
@@ -24,6 +26,7 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
         sys.stderr.flush()
         answers.send_bytes(pickle.dumps(message, PICKLE_PROTOCOL))
 
+    watch = watch_reads()
     # Paddle's modules live for good, so collecting them would only slow the start and each later collection.
     gc.disable()
     try:
@@ -35,6 +38,9 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
         return
     gc.freeze()
     gc.enable()
+    if watch:
+        watch.hide_from_sot()
+        watch.keep_all()
     send(None)
     while True:
         try:
@@ -42,7 +48,8 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
         except EOFError:
             return
         try:
-            answer = session.handle(request)
+            with watch.serving() if watch else nullcontext():
+                answer = session.handle(request)
         except (Exception, SystemExit) as problem:
             answer = as_failure(problem)
             if last_sent == "second run":

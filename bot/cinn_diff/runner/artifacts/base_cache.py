@@ -13,12 +13,12 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from ...core.code.diff import Compiled
 from ...formats.atomic_write import write_atomically
+from ...wire.content_digests import cache_folder
 from .repro_kit import PACKAGE
 
 MOST_BYTES = 256 << 20
@@ -32,10 +32,7 @@ class BaseCache:
     def __init__(self, *identity: object) -> None:
         """`identity` is all that the code depends on, beside this very cinn-diff."""
         self._key = hashlib.sha256(repr((_own_digest(), identity)).encode()).hexdigest()
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self._path = Path(
-            os.environ.get("CINN_DIFF_CACHE_DIR") or Path(home, "cinn-diff"), f"{self._key}.json.gz"
-        )
+        self._path = cache_folder() / f"{self._key}.json.gz"
 
     def read(self) -> dict[str, Compiled]:
         """A damaged or foreign entry is a miss."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ...core.code.diff import join_diffs
 from ...core.errors import CannotJudge
-from ...core.results import ModelResult, Results
+from ...core.results import Environment, ModelResult, Results
 from ...core.rows.case_row import join_shards
 from ...core.rows.coverage import areas_of, changed_ops_of, join_coverage, named_change_of
 from ...formats.config import Config, ModelConfig
@@ -88,13 +88,19 @@ def _lost_code_diffs(shards: Sequence[Results], rows: Sequence[ModelResult]) -> 
     return [ModelResult(f"shard {number}/{count}", "missing", message=message) for number in lost]
 
 
+def _builds(environments: Iterable[Environment | None]) -> set[tuple[str | None, ...]]:
+    """Return what tells the builds apart. A shard that ran no Paddle has none."""
+    return {
+        (found.paddle, found.commit, found.content_digest) for found in environments if found and found.paddle
+    }
+
+
 def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
     digests = {shard.config_digest for shard in shards} | ({config.digest} if config else set())
     agreement: dict[str, Collection[object]] = {
         "configs": digests,
-        "Paddle builds": {
-            (s.environment.paddle, s.environment.commit) for s in shards if s.environment.paddle
-        },
+        "Paddle builds": _builds(shard.environment for shard in shards),
+        "builds of the base's Paddle": _builds(shard.base_environment for shard in shards),
         "options": {tuple(sorted(shard.overrides.items())) for shard in shards},
         "model or calls files": {tuple(sorted(shard.file_digests.items())) for shard in shards},
         "changes": set(map(named_change_of, shards)),

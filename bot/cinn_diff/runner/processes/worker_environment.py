@@ -9,6 +9,7 @@ from pathlib import Path
 from ...core.obsolete_flags import flag_warnings
 from ...core.pipelines import Pipeline
 from ...core.search.blame import DENY_FLAG
+from ...wire.read_journal import VARIABLE as JOURNAL_VARIABLE
 
 # Besides credentials, the files through which a step could steer the later steps of its workflow.
 WITHHELD = re.compile(
@@ -50,16 +51,25 @@ PADDLE_NAMES = {
 }
 # It slows every kernel launch, so it must not reach a timing.
 LAUNCH_BLOCKING = "CUDA_LAUNCH_BLOCKING"
+# The folder, inside the scratch folder, in which processes list what they read.
+JOURNAL = "reads"
+
+
+def inherited_variables(shell: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that pass on. No FLAGS_* does, so that the config alone says what was measured."""
+    return {
+        name: value
+        for name, value in shell.items()
+        if not (
+            name.startswith("FLAGS_") or name in (LAUNCH_BLOCKING, JOURNAL_VARIABLE) or WITHHELD.search(name)
+        )
+        and not GITHUB_TOKEN.search(value)
+    }
 
 
 def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Path) -> dict[str, str]:
-    """The shell's own FLAGS_* are dropped, so that the config alone says what was measured."""
-    inherited = {
-        name: value
-        for name, value in shell.items()
-        if not (name.startswith("FLAGS_") or name == LAUNCH_BLOCKING or WITHHELD.search(name))
-        and not GITHUB_TOKEN.search(value)
-    }
+    """Return the environment of a process that runs the pipeline."""
+    inherited = inherited_variables(shell)
     chosen = {**inherited, **({} if pipeline.as_users_run_it else CHECKING), **DEFAULTS, **dict(pipeline.env)}
     if denied := chosen.get(DENY_FLAG):
         chosen[DENY_FLAG] = ";".join(dict.fromkeys(PADDLE_NAMES.get(op, op) for op in denied.split(";")))
@@ -67,6 +77,8 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
         "ENABLE_CINN_IN_DY2ST": "0",
         **pipeline.kind.env,
         **(_code_dumps(pipeline, scratch) if pipeline.keeps_code else {}),
+        # Watching reads costs a little, so a timing goes without.
+        **({} if pipeline.as_users_run_it else {JOURNAL_VARIABLE: str(scratch / JOURNAL)}),
         # CINN's disk cache checks no build identity, so one PR's kernels could be served to another.
         "FLAGS_enable_cinn_kernel_cache": "0",
         "FLAGS_cinn_kernel_cache_save_path": f"{scratch}/cinn/",

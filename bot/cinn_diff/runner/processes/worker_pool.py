@@ -15,10 +15,11 @@ from typing import Literal
 
 from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
+from ...wire.read_journal import Read, append_reads, take_reads
 from ...wire.requests import Answer, Replayed, Request
 from .temporary_folders import temporary_folder
 from .worker_client import Deadlines, WorkerClient
-from .worker_environment import paddle_environment
+from .worker_environment import JOURNAL, paddle_environment
 from .worker_log import Log
 
 # Each has its own process, so that neither a model file nor a compiler can damage the baseline.
@@ -39,6 +40,7 @@ class WorkerPool:
         self.one_role = False
         self._shell = {**os.environ, **(pinned or {})}
         self._workers: dict[object, WorkerClient] = {}
+        (scratch / JOURNAL).mkdir()
 
     @property
     def has_workers(self) -> bool:
@@ -56,6 +58,14 @@ class WorkerPool:
             yield
         finally:
             self._on_compile = earlier
+
+    def take_reads(self) -> set[Read]:
+        """Return what the pool's processes have read for their requests since the last call."""
+        return take_reads(str(self.scratch / JOURNAL))
+
+    def note_unknown_read(self, reader: str) -> None:
+        """Note that a process has run whose reads cannot be watched."""
+        append_reads(str(self.scratch / JOURNAL), [Read("unknown", reader)])
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -130,7 +130,7 @@ def _run_once(
     if not task.source.is_path:
         command, cwd = [pool.python, "-m", task.target], task.root
     elif script.is_file():
-        command, cwd = [*_interpreter(script, pool.python), str(script)], script.parent
+        command, cwd = [*_interpreter(script, pool), str(script)], script.parent
     else:
         return Failure("config", f"{script} does not exist. Paths are relative to the config file.")
     if model.cwd and not (cwd := task.root / os.path.expanduser(model.cwd)).is_dir():
@@ -257,9 +257,10 @@ def _shims(pool: WorkerPool) -> Path:
     return folder
 
 
-def _interpreter(script: Path, python: str) -> list[str]:
+def _interpreter(script: Path, pool: WorkerPool) -> list[str]:
     if script.suffix == ".py":
-        return [python]
+        return [pool.python]
+    pool.note_unknown_read("a shell script")
     with script.open("rb") as file:
         first = file.readline(256).decode(errors="replace")
     return first[2:].strip().split(maxsplit=1) if first.startswith("#!") else [shutil.which("bash") or "sh"]

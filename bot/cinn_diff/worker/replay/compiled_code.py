@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import sys
-import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import paddle
-
 from ...core.arrays import digest_of
 from ...core.code.diff import Compiled, stable_form
+from ...wire.content_digests import file_digest
 from ...wire.requests import Compile, Stage
+from ..device import build_digest
 from ..pipelines.build import BuildOrder, build_class
 from .replayer import Replayer
-
-BLOCK = 1 << 22
 
 
 def compile_piece(request: Compile, replayer: Replayer, enter: Callable[[Stage], None]) -> Compiled:
@@ -37,11 +34,6 @@ def compile_piece(request: Compile, replayer: Replayer, enter: Callable[[Stage],
 
 
 def digest_paddle() -> bytes:
-    """By content, because each run installs the base anew. A site hook may patch it, so that counts too."""
-    top, checksum, size = Path(paddle.__file__).parent, 0, 0
+    """Digest the build, and any site hook, since that may patch it."""
     hook = getattr(sys.modules.get("sitecustomize"), "__file__", None)
-    for path in (*sorted([*top.rglob("*.py"), *top.rglob("*.so*")]), *([Path(hook)] if hook else [])):
-        with path.open("rb") as file:
-            while block := file.read(BLOCK):
-                checksum, size = zlib.crc32(block, checksum), size + len(block)
-    return f"{paddle.__version__} {paddle.version.commit} {checksum:08x} {size}".encode()
+    return f"{build_digest()} {file_digest(Path(hook)) if hook else ''}".encode()

@@ -1,4 +1,4 @@
-"""First on a script's PYTHONPATH: hooks Paddle on import, and runs the user's own sitecustomize."""
+"""Watches a script's reads, hooks Paddle on import, and runs the user's own sitecustomize."""
 
 import importlib
 import importlib.util
@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 HERE = os.path.dirname(os.path.abspath(__file__))
+load = runpy.run_path(os.path.join(os.path.dirname(HERE), "boot.py"))["load"]
+watch = load("worker.read_watch").watch_reads()
 
 
 class AfterPaddle:
@@ -28,8 +30,9 @@ class AfterPaddle:
 
             def execute_and_hook(module: ModuleType) -> None:
                 execute(module)
-                load = runpy.run_path(os.path.join(HERE, os.pardir, "boot.py"))["load"]
                 load("worker.capture.script_hook").install()
+                if watch:
+                    watch.hide_from_sot()
 
             spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec
