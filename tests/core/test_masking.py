@@ -77,6 +77,11 @@ def test_a_secret_that_was_cut_short_is_masked():
     assert secrets.mask(f"({SECRET[:14]}) and {SECRET[:6]}") == "([$DEPLOY]) and [$DEPLOY]"
 
 
+def test_a_path_that_only_starts_like_a_secret_stays():
+    text = "/data/experiments-of-may/1"
+    assert Secrets({"JOB": "experiments-of-june"}).mask(text) == text
+
+
 def test_a_secret_that_comes_in_two_reads_is_masked(monkeypatch):
     monkeypatch.setenv("DEPLOY", SECRET)
     log = Log()

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
 from ..core.code.diff import FILE
 from ..core.errors import CannotJudge
-from ..core.results import EXIT_STATUS
+from ..core.results import EXIT_STATUS, Results
 from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..formats.results_file import read_results
 from ..report.rendering import load_overrides
 from ..report.report_files import write_report_folder
+from ..report.safe_text import one_line
 from ..report.terminal import print_summary
 from ..runner.artifacts.output_folder import claim_output, row_folder
+from ..runner.planning.read_digests import conflicts, edited_files
+from ..runner.planning.reads_file import load_reads
 from ..runner.planning.shards import merge_results
 
 
@@ -44,6 +48,7 @@ def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> Non
                 " ".join([*lost, "There is nothing to merge. Give the --out folders of the shards."])
             )
         results = merge_results(list(shards.values()), config)
+        _require_same_reads(shards)
         results.notes += lost
         for folder, shard in shards.items():
             for row in shard.models:
@@ -60,6 +65,25 @@ def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> Non
         write_report_folder(results, out, load_overrides(custom) if custom else None)
     print_summary(results)
     sys.exit(EXIT_STATUS[results.verdict])
+
+
+def _require_same_reads(shards: Mapping[Path, Results]) -> None:
+    """Refuse shards that did not all see the same files and variables."""
+    loaded = (
+        load_reads(row_folder(folder, row.name), row.reads)
+        for folder, shard in shards.items()
+        for row in shard.models
+    )
+    reads = list(filter(None, loaded))
+    changed = list(conflicts(reads))
+    # A workflow's shards all measure one commit, and by now their checkout may hold another.
+    if not any(shard.origin for shard in shards.values()):
+        changed += edited_files(reads)
+    if changed:
+        name = one_line(changed[0])
+        raise CannotJudge(
+            f"{name} has changed since a shard read it. Run the shards again, each with --resume."
+        )
 
 
 def _links(folder: str, names: list[str]) -> list[str]:

@@ -20,6 +20,7 @@ SECRET_NAME = re.compile(
 # The system and the Actions runner set these, and logs are full of their values.
 PUBLIC_NAME = re.compile(
     r"USER|LOGNAME|HOSTNAME|LANG(UAGE)?|LC_[A-Z]+|(COLOR)?TERM|LS_COLORS|(NO_PROXY|no_proxy)|FLAGS_\w+"
+    r"|PYTEST_\w+"
     r"|RUNNER_(NAME|OS|ARCH)|GITHUB_(SHA|JOB|WORKFLOW|ACTOR|EVENT_NAME|RUN_ID|\w*REF(_NAME)?|REPOSITORY\w*)"
 )
 URL = re.compile(r"(?<=://)(?:(?P<login>[^\s/@:]*(?::\S*)?)@)?[\w.\[\]:-]*")
@@ -150,7 +151,9 @@ def _occurrences(secret: str, text: str) -> Iterator[tuple[int, int]]:
         start, end = found.span()
         while end - start < len(secret) and text.startswith(secret[end - start], end):
             end += 1
-        yield start, end
+        # A text that goes on with other letters only starts like the secret.
+        if end - start == len(secret) or not text[end : end + 1].isalnum():
+            yield start, end
     for length in range(MIN_PREFIX_LENGTH_AT_END, MIN_PREFIX_LENGTH):
         if text.endswith(secret[:length]) and not WORD.fullmatch(secret[:length]):
             yield len(text) - len(secret[:length]), len(text)

@@ -343,6 +343,8 @@ class ModelResult:
     checks: dict[str, Outcome] = field(default_factory=dict)
     # This row's part of the run's `base_diff`.
     base_diff: BaseDiff | None = None
+    # The digest of the file that lists what the model read. A row without it is never reused.
+    reads: str | None = None
 
     @property
     def faults(self) -> list[Fault]:

@@ -13,6 +13,8 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 VARIABLE = "CINN_DIFF_READS"
+# The file in a row's folder that keeps the digests of its reads.
+READS = "reads.json"
 ABSENT = "absent"
 FOLDER = "folder"
 SPECIAL = "special"
@@ -49,8 +51,8 @@ def append_reads(journal: str, reads: Iterable[Read]) -> None:
         file.writelines(json.dumps(read) + "\n" for read in reads)
 
 
-def take_reads(journal: str) -> set[Read]:
-    """Return all that the journal holds, and empty it for the next task."""
+def read_journal(journal: str) -> set[Read]:
+    """Return all that the journal holds."""
     reads = set()
     for name in os.listdir(journal):
         path = os.path.join(journal, name)
@@ -59,5 +61,10 @@ def take_reads(journal: str) -> set[Read]:
                 reads |= {Read(*json.loads(line)) for line in file}
         except (ValueError, TypeError):
             reads.add(Read("unknown", "a process that ended as it wrote"))
-        os.unlink(path)
     return reads
+
+
+def clear_journal(journal: str) -> None:
+    """Empty the journal for the next task."""
+    for name in os.listdir(journal):
+        os.unlink(os.path.join(journal, name))

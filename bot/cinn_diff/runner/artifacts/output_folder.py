@@ -18,6 +18,7 @@ from ...core.rows.coverage import bare_name
 from ...formats.atomic_write import locked_folder, write_atomically
 from ...formats.results_file import read_results, write_results
 from ...report.report_files import write_report_folder
+from ...wire.read_journal import READS
 from ..processes.worker_log import Log
 from .fault_files import IR, REPRO, REPRO_DATA
 from .one_file_test import TEST_FILES
@@ -113,5 +114,5 @@ def clear_row_folder(folder: Path) -> None:
     if (folder / LOG).exists() or (folder / REPRO_DATA).exists():
         for stale in (folder / REPRO_DATA, folder / IR, *folder.glob("fault-[0-9]*")):
             shutil.rmtree(stale, ignore_errors=True)
-        for file in (folder / REPRO, folder / LOG, folder / FILE, *folder.glob(TEST_FILES)):
+        for file in (folder / REPRO, folder / LOG, folder / FILE, folder / READS, *folder.glob(TEST_FILES)):
             file.unlink(missing_ok=True)

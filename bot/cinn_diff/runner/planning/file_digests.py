@@ -15,7 +15,7 @@ BLOCK = 1 << 20
 
 
 def file_digests(models: Sequence[ModelConfig], root: Path) -> dict[str, str]:
-    """By the first row of each task. What such a file imports is not followed."""
+    """Return the digests by the first row of each task. `read_digests` follows what such a file reads."""
     digests = {}
     for model in (model for model in models if model.source_kind.is_path):
         if model.source_kind.is_cases:

@@ -48,12 +48,14 @@ class Reads:
 
     @property
     def content(self) -> list[str] | None:
-        """Return all but Paddle, wherever things are installed, or None if more may have been read."""
-        apart = ("paddle:", "interpreter:", "setting:PATH")
+        """Return the digests of what the model itself read, or None if it may have read more.
+
+        They are equal wherever its files and packages are installed, and under any Paddle.
+        """
         kept = (
-            digest if entry.startswith("package:") else f"{entry} {digest}"
+            digest
             for entry, digest in self.digests.items()
-            if not entry.startswith(apart)
+            if digest != ABSENT and not entry.startswith(("paddle:", "interpreter:", "setting:"))
         )
         return sorted(kept) if self.is_complete else None
 
@@ -61,9 +63,10 @@ class Reads:
 class ReadDigester:
     """Digests what is on this machine now. It reads each installed package once."""
 
-    def __init__(self, root: Path, python: str) -> None:
+    def __init__(self, root: Path, pythons: Sequence[str | None] = ()) -> None:
+        """`pythons` are the interpreters of the Paddle under test and of the base's."""
         self._root = root
-        self._python = python
+        self._pythons = [python for python in pythons if python]
         self._key = _machine_key()
         self._variables = {
             name: value
@@ -86,7 +89,7 @@ class ReadDigester:
         digests = {entry: self.current(entry) for entry in (*ALWAYS_READ, *entries.values()) if entry}
         known = {entry: digest for entry, digest in sorted(digests.items()) if digest}
         is_complete = bool(reads) and all(entries.values()) and len(known) == len(digests)
-        return Reads(str(self._root), self.key_id, known, is_complete)
+        return Reads(self._secrets.mask(str(self._root)), self.key_id, known, is_complete)
 
     def is_current(self, reads: Reads) -> bool:
         """Return whether a task would read exactly the same now."""
@@ -106,16 +109,17 @@ class ReadDigester:
         """Return the name under which a read is stored, or None if nothing can stand for it."""
         if read.kind in ("variable", "setting", "environment"):
             return f"{read.kind}:{read.name}"
-        if read.kind == "unknown" or self._secrets.mask(read.name) != read.name:
+        if read.kind == "unknown":
             return None
         # A file that has changed since it was read no longer shows what the task saw.
         if read.kind == "file" and stamp_of(read.name).replace(FOLDER, ABSENT) != read.stamp:
             return None
         path = Path(read.name)
-        for root in (self._root, self._root.resolve()):
-            if path.is_relative_to(root):
-                return f"{read.kind}:{path.relative_to(root)}"
-        return f"{read.kind}:{path}"
+        inside = (
+            path.relative_to(root) for root in (self._root, self._root.resolve()) if path.is_relative_to(root)
+        )
+        name = str(next(inside, path))
+        return f"{read.kind}:{name}" if self._secrets.mask(name) == name else None
 
     def _content(self, kind: str, path: Path) -> str | None:
         stamp = stamp_of(str(path))
@@ -134,8 +138,8 @@ class ReadDigester:
             folder = self._root / name
             return sorted(set(os.listdir(folder)) - {"__pycache__"}) if folder.is_dir() else None
         if kind == "interpreter":
-            # It may be a script that sets Paddle up.
-            return self._python, self._content("file", Path(self._python))
+            # Each may be a script that sets Paddle up.
+            return [(python, self._content("file", Path(python))) for python in self._pythons]
         if kind == "native settings":
             return sorted(pair for pair in self._variables.items() if NATIVE_VARIABLES.fullmatch(pair[0]))
         if kind == "environment":
@@ -160,7 +164,7 @@ def conflicts(shards: Sequence[Reads]) -> Iterator[str]:
 
 def edited_files(shards: Sequence[Reads]) -> Iterator[str]:
     """Yield each file of the config's folder that a task read on this machine, and that has changed since."""
-    digesters = {root: ReadDigester(Path(root), "") for root in {reads.root for reads in shards}}
+    digesters = {root: ReadDigester(Path(root)) for root in {reads.root for reads in shards}}
     for reads in shards:
         digester = digesters[reads.root]
         if reads.key_id == digester.key_id and os.path.isdir(reads.root):

@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from ...wire.content_digests import file_digest
+from ...wire.read_journal import READS
 from .read_digests import Reads
 
-READS = "reads.json"
 MAX_BYTES = 4 << 20
 _READS = TypeAdapter(Reads)
 

@@ -15,7 +15,7 @@ from typing import Literal
 
 from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
-from ...wire.read_journal import Read, append_reads, take_reads
+from ...wire.read_journal import Read, append_reads, clear_journal, read_journal
 from ...wire.requests import Answer, Replayed, Request
 from .temporary_folders import temporary_folder
 from .worker_client import Deadlines, WorkerClient
@@ -40,7 +40,8 @@ class WorkerPool:
         self.one_role = False
         self._shell = {**os.environ, **(pinned or {})}
         self._workers: dict[object, WorkerClient] = {}
-        (scratch / JOURNAL).mkdir()
+        self._journal = str(scratch / JOURNAL)
+        os.mkdir(self._journal)
 
     @property
     def has_workers(self) -> bool:
@@ -59,13 +60,19 @@ class WorkerPool:
         finally:
             self._on_compile = earlier
 
+    def reads(self) -> set[Read]:
+        """Return what the pool's processes have read for the current task."""
+        return read_journal(self._journal)
+
     def take_reads(self) -> set[Read]:
-        """Return what the pool's processes have read for their requests since the last call."""
-        return take_reads(str(self.scratch / JOURNAL))
+        """Return the reads, and begin those of the next task."""
+        reads = self.reads()
+        clear_journal(self._journal)
+        return reads
 
     def note_unknown_read(self, reader: str) -> None:
         """Note that a process has run whose reads cannot be watched."""
-        append_reads(str(self.scratch / JOURNAL), [Read("unknown", reader)])
+        append_reads(self._journal, [Read("unknown", reader)])
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -18,6 +18,7 @@ from ...core.search.locate import Located
 from ...wire.requests import Compile, DigestPaddle
 from ..artifacts.base_cache import BaseCache
 from ..planning.file_digests import digest_of_files
+from ..planning.read_digests import ReadDigester
 from ..planning.tasks import Task
 from ..processes.worker_client import Deadlines
 from ..processes.worker_pool import WorkerPool
@@ -93,7 +94,12 @@ def compare_programs(
 
 
 def model_cache(task: Task, pool: WorkerPool, content: object) -> BaseCache | None:
-    """`content` stands for what the model's keys do not show: its files, or its cases."""
+    """`content` stands for what the model's keys do not show: what it read, or its cases.
+
+    With None that is unknown, and so there is no cache.
+    """
+    if content is None:
+        return None
     left_out = {"known_failure", "skip", *(["options"] if task.program else [])}
     keys = task.model.model_dump_json(exclude=left_out)
     return base_cache(task, pool, task.rows, keys, content)
@@ -125,7 +131,8 @@ def diff_row(
     """Compare a model that the candidate ran to its end. Cases are compared by the op or by the pack."""
     if not job.base_pool or row.task.program or not any(checked.judgement.comparisons for checked in calls):
         return []
-    return diff_program(row, lambda: on_base(row.name), job, digest_of_files(row.task))
+    reads = ReadDigester(row.task.root).digest(job.pool.reads()).content
+    return diff_program(row, lambda: on_base(row.name), job, reads and (digest_of_files(row.task), reads))
 
 
 def diff_program(

@@ -1,7 +1,8 @@
 """For --failed and --resume: carries rows over from the *earlier run*, whose results are in --out.
 
 A results file speaks of one Paddle build and one config, so both must be the same. Only the known
-failures and `skip` may have changed, and then no row that they could affect is kept.
+failures and `skip` may have changed, and then no row that they could affect is kept. Nor is a row kept unless
+every file and variable that it read is known, and is as it was.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from ...core.results import Environment, Fault, ModelResult, Results
 from ...core.rows.coverage import changed_ops_of
 from ...wire.requests import Identify
 from ..artifacts.output_folder import row_folder
+from ..planning.read_digests import ReadDigester
+from ..planning.reads_file import load_reads
 from ..planning.tasks import Task
 from ..processes.worker_pool import open_pool
 
@@ -46,7 +49,7 @@ def require_same_run(
     recorded = (earlier.environment, earlier.base_environment)
     for what, python, before in zip(("Paddle", "base Paddle"), pythons, recorded, strict=True):
         if before and before.paddle and tasks and all(sames.values()):
-            sames[f"build of {what}"] = bool(python and _build(before) == _build(_identify(python, tasks[0])))
+            sames[f"build of {what}"] = bool(python and _is_same_build(before, _identify(python, tasks[0])))
     for what, same in sames.items():
         if not same:
             raise CannotJudge(
@@ -56,7 +59,7 @@ def require_same_run(
 
 
 def rows_to_keep(
-    earlier: Results, planned: Results, tasks: Sequence[Task], again: Again, out: Path
+    earlier: Results, planned: Results, tasks: Sequence[Task], again: Again, out: Path, digester: ReadDigester
 ) -> dict[str, ModelResult]:
     """A model's sizes are captured together, so one that is due brings the others with it."""
     same_excuses, kept = earlier.config_digest == planned.config_digest, {}
@@ -68,9 +71,9 @@ def rows_to_keep(
     stale: set[str] = set()
     for task in tasks:
         edited = earlier.file_digests.get(task.rows[0]) != planned.file_digests.get(task.rows[0])
-        if not (task.skip or edited) and all(
-            name in rows and not IS_DUE[again](rows[name]) for name in task.rows
-        ):
+        is_done = all(name in rows and not IS_DUE[again](rows[name]) for name in task.rows)
+        reads = load_reads(row_folder(out, task.rows[0]), rows[task.rows[0]].reads) if is_done else None
+        if reads and not (task.skip or edited) and digester.is_current(reads):
             kept.update({name: rows[name] for name in task.rows})
         else:
             stale.update(row_folder(out, name).name for name in task.rows)
@@ -90,5 +93,9 @@ def _identify(python: str, task: Task) -> Environment:
     return answer
 
 
-def _build(environment: Environment) -> tuple[str | None, ...]:
-    return environment.paddle, environment.commit, environment.build
+def _is_same_build(before: Environment, now: Environment) -> bool:
+    """Compare the builds. Results of an earlier release have no digest, but none of their rows is kept."""
+    return (before.paddle, before.commit) == (now.paddle, now.commit) and before.content_digest in (
+        None,
+        now.build,
+    )

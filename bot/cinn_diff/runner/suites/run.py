@@ -26,6 +26,7 @@ from ...report.terminal import print_summary
 from ...wire.requests import Identify
 from ..artifacts.output_folder import claim_output, clear_reports, row_folder, write_reports
 from ..planning.file_digests import file_digests
+from ..planning.read_digests import ReadDigester
 from ..planning.search_budget import SearchBudget
 from ..planning.selection import choose
 from ..planning.shards import shard_of
@@ -203,7 +204,8 @@ def _carry_over(
         return
     earlier = read_results(out / "results.json")
     require_same_run(earlier, results, tasks, selection.ops, _pythons(options))
-    results.models = list(rows_to_keep(earlier, results, tasks, again, out).values())
+    digester = ReadDigester(tasks[0].root if tasks else out, _pythons(options))
+    results.models = list(rows_to_keep(earlier, results, tasks, again, out, digester).values())
     results.environment, results.base_environment = earlier.environment, earlier.base_environment
     results.coverage, results.seconds = earlier.coverage, earlier.seconds
     results.notes.append(f"{count(len(results.models), 'row')} came from the earlier run (--{again}).")

@@ -15,7 +15,7 @@ from functools import partial
 from ...cases.plans import Plan
 from ...cases.schedule_plans import schedule_coverage
 from ...core.judge.runs import Failure
-from ...core.results import Results
+from ...core.results import ModelResult, Results
 from ...core.rows.coverage import coverage_of, join_coverage
 from ...core.rows.row_result import unresolved_row
 from ...wire.requests import ListRules
@@ -27,6 +27,7 @@ from ..processes.devices import Turns, claim_gpu, job_count, visible_gpus
 from ..processes.stopping import Stopped, raise_if_stopped
 from ..stages.job import Done, Job, RunPlan, open_job
 from ..stages.run_task import run_model
+from .task_reads import TaskReads
 
 UNFINISHED = "The run ended before this model was finished."
 
@@ -69,6 +70,7 @@ class Suite:
             for task in self._tasks
             if task.cases
         }
+        self._reads = TaskReads(plan)
         self._selection = selection or OpSelection()
         self._exercised: set[str] = set()
         self._with_rules: list[str] | None = None
@@ -107,7 +109,21 @@ class Suite:
                     done = _do(job, task, self._case_runs.get(task), batch)
                     if done.environment and self._with_rules is None:
                         self._with_rules = _ops_with_rules(job, task)
-                    self._record(task, done)
+                    self._reads.add(task, job.pool.take_reads())
+                    self._record(
+                        task, replace(done, rows=[self._finished(row, task, job) for row in done.rows])
+                    )
+
+    def _finished(self, row: ModelResult, task: Task, job: Job) -> ModelResult:
+        """Tie a row to its reads, and mask its texts, which may quote what the model raised."""
+        mask = job.pool.log.secrets.mask
+        return replace(
+            row,
+            reads=self._reads.digest_of(task),
+            message=row.message and mask(row.message),
+            log_tail=row.log_tail and mask(row.log_tail),
+            notes=list(map(mask, row.notes)),
+        )
 
     def _next(self, queue: deque[Task]) -> tuple[Task, Sequence[Plan]] | None:
         raise_if_stopped()
@@ -123,7 +139,9 @@ class Suite:
 
     def _refresh(self) -> None:
         for task, run in self._case_runs.items():
-            self.results.models[self._place[task.rows[0]]] = run.row
+            self.results.models[self._place[task.rows[0]]] = replace(
+                run.row, reads=self._reads.digest_of(task)
+            )
             self._exercised |= run.exercised
         rows = self._case_runs.values()
         selection = self._selection
