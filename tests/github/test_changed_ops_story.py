@@ -35,6 +35,7 @@ def test_the_models_pass_the_touched_op_fails_and_the_comment_names_it_and_withh
     run, out = world.run_of(pull), world.folder / "out"
     checkout = write_files(world.folder / "checkout", world.hub.commits[pull.head].files)
     planning = world.variables("plan", "pull_request", run.payload) | {"GITHUB_RUN_ID": str(run.id)}
+    planning["GITHUB_SHA"] = run.merge
     assert cinn_diff("plan", cwd=checkout, env=planning).returncode == 0
     plan = {"CINN_DIFF_PLAN": read_outputs(world.folder / "output")["plan"]}
     measured = cinn_diff("measure", "--out", out / "1", cwd=checkout, env=plan)
@@ -76,6 +77,7 @@ def with_a_base(world, base_python, path, before, after):
     run = world.run_of(pull)
     checkout = write_files(world.folder / "checkout", world.hub.commits[pull.head].files)
     planning = world.variables("plan", "pull_request", run.payload) | {"GITHUB_RUN_ID": str(run.id)}
+    planning["GITHUB_SHA"] = run.merge
     assert cinn_diff("plan", cwd=checkout, env=planning).returncode == 0
     plan = read_plan(read_outputs(world.folder / "output")["plan"])
     options = _run_options(plan, 1, sys.executable, world.folder / "shard", world.folder)

@@ -25,7 +25,9 @@ def check(world, pull, python):
     run, folder = world.run_of(pull), world.folder / pull.head
     checkout = write_files(folder / "checkout", world.hub.commits[pull.head].files)
     cinn_diff(
-        "plan", env=world.variables("plan", "pull_request", run.payload) | {"GITHUB_RUN_ID": str(run.id)}
+        "plan",
+        env=world.variables("plan", "pull_request", run.payload)
+        | {"GITHUB_RUN_ID": str(run.id), "GITHUB_SHA": run.merge},
     )
     assert read_outputs(world.folder / "output")["measure"] == "true"
 
