@@ -110,7 +110,8 @@ def test_every_area_adds_cases_and_the_mix_a_few_of_each_kind(task):
     model = task(ops=["add"]).model.model_copy(update={"ops": "changed"})
     added = {area: supply_for(model, Path(), [], [area]).added for area in (*AREAS, OTHER)}
     assert [list(added[area]) for area in ("schedule", "fusion", "codegen", "shapes", "recompute")] == [
-        *[["schedules"]] * 3,
+        ["schedules"],
+        *[["schedules", "graphs", "ops"]] * 2,
         ["unknown_sizes"],
         ["graphs"],
     ]

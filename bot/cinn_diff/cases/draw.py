@@ -87,6 +87,9 @@ class Traits:
 
 
 class Draw:
+    # Whether it draws corner cases, for which a recipe may make calls that its usual cases do not.
+    corners = False
+
     def __init__(self, evaluate: Evaluate, series: str, index: int, *, balanced: bool) -> None:
         """With `balanced`, the cases of a series take each choice's options in turn, so none is missed."""
         self.traits = Traits()
@@ -110,6 +113,10 @@ class Draw:
         lap, place = divmod(self._index, len(options))
         order = random.Random(f"{self._series}/{question}/{self._asked[question]}/{lap}")
         return order.sample(options, len(options))[place]
+
+    def in_corners(self, *options: T) -> tuple[T, ...]:
+        """Return these options for a corner case. A usual case gets none, so its label keeps its meaning."""
+        return ()
 
     def one_in(self, count: int) -> bool:
         return not self.pick(*range(count))
@@ -151,7 +158,7 @@ class Draw:
     def shape(self, ranks: Sequence[int], least: int = 1) -> Shape:
         rank = self.pick(*ranks)
         sizes = [max(least, self.size()) for _ in range(rank)]
-        form = self.pick("any", "any", "any", "any", "equal", "long")
+        form = self._shape_form()
         if rank and form == "equal":
             sizes = [max(least, self.between(2, 4))] * rank
         elif rank and form == "long":
@@ -317,6 +324,9 @@ class Draw:
             return (self._given if ref.is_input else self.results)[ref.index].arrays[data_set]
 
         return self._evaluate(step, array)
+
+    def _shape_form(self) -> str:
+        return self.pick("any", "any", "any", "any", "equal", "long")
 
     def _unknown_axes(self, rank: int) -> tuple[int, ...]:
         way = self.pick("first", "all", "some")

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,9 +20,12 @@ import numpy as np
 from ..core.arrays import precision, widen
 from ..core.errors import CannotJudge
 from .case import Case, Input, NoSuchFunction, Rejected
+from .corners import CornerDraw
 from .draw import Draw, Evaluate, Form, Traits, Unfit
 from .generator import new_generator
 from .notation import TracedCall, parse_call
+from .pass_patterns import PatternPlan
+from .plain import PlainDraw
 from .recipes import RECIPES
 from .schedule_plans import SchedulePlan
 from .values import ANY, ORDINARY, PROBABILITY, Domain, Fill, Style
@@ -33,6 +36,7 @@ STYLES: tuple[Style, ...] = (
 )
 # A recipe may meet a shape that it cannot use, such as an empty axis to index.
 REDRAWS = 8
+NO_VALID_CALL = "its recipe found no valid call"
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,66 @@ class SweepPlan:
             except Unfit:
                 continue
             return d.finish()
-        raise Rejected("its recipe found no valid call")
+        raise Rejected(NO_VALID_CALL)
+
+
+@dataclass(frozen=True)
+class CornerPlan(SweepPlan):
+    """One op alone, at the limits of what its kernel accepts."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.seed}/{self.index}/corner"
+
+    def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
+        series = (f"{self.op}/corner/{self.seed}/{redraw}" for redraw in range(REDRAWS))
+        draws = (CornerDraw(evaluate, self.op, name, self.index, half_precision) for name in series)
+        return _first_telling_case(self.op, draws)
+
+
+@dataclass(frozen=True)
+class PlainPlan(SweepPlan):
+    """One op alone, on ordinary numbers of one dtype."""
+
+    index: int = 0
+    dtype: str = "float32"
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.seed}/{self.dtype}"
+
+    def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
+        series = (f"{self.label}/{redraw}" for redraw in range(REDRAWS))
+        draws = (PlainDraw(evaluate, self.op, name, self.dtype, half_precision) for name in series)
+        return _first_telling_case(self.op, draws)
+
+
+def _first_telling_case(op: str, draws: Iterable[Draw]) -> Case:
+    """Return the first case whose results show something, or else the last that is valid."""
+    reason = Rejected(NO_VALID_CALL)
+    case = None
+    for d in draws:
+        try:
+            RECIPES[op].make(d)
+        except Unfit:
+            continue
+        except Rejected as refusal:
+            # A kernel may accept a rank or a value with only some of its attributes.
+            reason = refusal
+            continue
+        case = d.finish()
+        if _shows_something(d):
+            break
+    if case is None:
+        raise reason
+    return case
+
+
+def _shows_something(d: Draw) -> bool:
+    """Tell whether the last call gives a finite number other than zero."""
+    results = d.results[-d.steps[-1].results :]
+    numbers = (widen(result.arrays[0]) for result in results)
+    return any((np.isfinite(array) & (array != 0)).any() for array in numbers)
 
 
 @dataclass(frozen=True)
@@ -168,7 +231,7 @@ class CallPlan:
         return d.finish()
 
 
-Plan = SweepPlan | FusionPlan | GraphPlan | CallPlan | SchedulePlan
+Plan = SweepPlan | FusionPlan | PatternPlan | GraphPlan | CallPlan | SchedulePlan
 
 
 def names_of(plan: Plan) -> tuple[str, ...]:

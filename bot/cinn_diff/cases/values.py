@@ -27,10 +27,17 @@ Style = Literal[
     "sorted",
     "rows",
     "columns",
+    "exact",
+    "nonfinite",
+    "constant",
 ]
 ORDINARY: tuple[Style, ...] = ("normal",)
 SPREAD: dict[Style, float] = {"large": 60.0, "tiny": 1e-4}
 SPECIAL: dict[Style, tuple[float, ...]] = {"nan": (math.nan,), "inf": (math.inf, -math.inf)}
+# The numbers at which ops change their formula, have a pole or round either way.
+EXACT = (0.0, 1.0, -1.0, -0.0, 0.5, -0.5, 2.0, -2.0, 1.5, 2.5, 3.0, -3.0, 6.0, 20.0)
+# A domain's bound that is this near to a whole number only keeps clear of a pole there.
+MARGIN = 0.11
 # Each case runs on this many sets of numbers, so that a build which keeps its first input is seen.
 DATA_SETS = 2
 # The least that the largest number of a row can be, in the styles `rows` and `columns`.
@@ -50,6 +57,14 @@ class Domain:
     def holds(self, array: Array) -> bool:
         numbers = widen(array)
         return bool(((numbers >= self.low) & (numbers <= self.high) & (abs(numbers) >= self.gap)).all())
+
+    def with_limits(self) -> Domain:
+        """Return the domain with the points that it keeps clear of, such as 0 for a logarithm."""
+
+        def limit(bound: float) -> float:
+            return round(bound) if math.isfinite(bound) and abs(bound - round(bound)) < MARGIN else bound
+
+        return Domain(limit(self.low), limit(self.high))
 
 
 ANY = Domain()
@@ -84,6 +99,8 @@ class Fill:
             numbers = self._floats(random, count) + 1j * self._floats(random, count)
         else:
             numbers = self._floats(random, count)
+        if self.style == "constant":
+            numbers = np.repeat(numbers[:1], count)
         return narrow(numbers.reshape(shape), dtype)
 
     def _integers(self, random: np.random.Generator, count: int, signed: bool) -> Array:
@@ -97,6 +114,10 @@ class Fill:
 
     def _floats(self, random: np.random.Generator, count: int) -> Array:
         style, low, high = self.style, self.domain.low, self.domain.high
+        if style in ("exact", "nonfinite") and (exact := self._exact_numbers()):
+            # Every number occurs once before any repeats. A short tensor gets those at the front of the list.
+            front = exact[: max(count, 4)]
+            return random.permutation(np.resize(random.permutation(front), count))
         numbers: Array = random.standard_normal(count) * SPREAD.get(style, 1.0)
         if style == "ties":
             numbers = np.round(numbers * 2) / 2
@@ -116,6 +137,15 @@ class Fill:
         elif math.isfinite(low):
             numbers = np.where(numbers >= low, numbers, low + abs(numbers))
         return np.sort(numbers) if style == "sorted" else numbers
+
+    def _exact_numbers(self) -> list[float]:
+        domain = self.domain
+        bounds = [bound for bound in (domain.high, domain.low) if math.isfinite(bound)]
+        finite = [number for number in (*bounds, *EXACT) if domain.holds(np.array(number, "float64"))]
+        infinite = [bound for bound in (domain.high, domain.low) if math.isinf(bound)]
+        if self.style == "exact" or not infinite:
+            return finite
+        return [*finite[:1], math.nan, *infinite, *finite[1:]]
 
 
 def _rows_to_reduce(random: np.random.Generator, rows: int, length: int, data_set: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ...core.arrays import precision
@@ -158,7 +159,7 @@ def cast(d: Draw) -> Tensor:
 @recipe("clip", "activation")
 def clip(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS)
-    low, high = d.pick((-1, 1), (0, 6), (None, 1), (0, None), (-2, -1), (1, 1))
+    low, high = d.pick((-1, 1), (0, 6), (None, 1), (0, None), (-2, -1), (1, 1), *d.in_corners((0, 0)))
     if low is not None and high is not None and precision(x.dtype) and d.one_in(4):
         bounds = [d.call("full", d.pick([], [1]), bound, x.dtype) for bound in (low, high)]
         return d.call("clip", x, *bounds)
@@ -178,7 +179,12 @@ def power(d: Draw) -> Tensor:
 
 @recipe("elementwise_pow", "math")
 def elementwise_pow(d: Draw) -> Tensor:
-    base, exponent = d.pick((Domain(0.2, 4), Domain(-3, 3)), (Domain(0, 4), Domain(1, 3)))
+    # In the corners, a base of zero or below meets any exponent.
+    base, exponent = d.pick(
+        (Domain(0.2, 4), Domain(-3, 3)),
+        (Domain(0, 4), Domain(1, 3)),
+        *d.in_corners((Domain(0, 4), Domain(-1, 1)), (Domain(-3, 3, 0.25), Domain(-2, 3))),
+    )
     x = d.tensor(NUMBERS if exponent.low > 0 else FLOATS, domain=base)
     return d.call("pow", x, d.partner(x, exponent))
 
@@ -207,7 +213,8 @@ def where(d: Draw) -> Tensor:
 def masked_fill(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS)
     mask = d.new(d.pick(x.shape, d.narrower(x.shape), (2, *x.shape)), "bool")
-    return d.call("masked_fill", x, mask, d.new([], x.dtype) if d.flag() else d.pick(0, 2, -10000))
+    infinite = d.in_corners(-math.inf) if precision(x.dtype) else ()
+    return d.call("masked_fill", x, mask, d.new([], x.dtype) if d.flag() else d.pick(0, 2, -10000, *infinite))
 
 
 @recipe("isclose", "logic")
@@ -221,7 +228,7 @@ def isclose(d: Draw) -> Tensor:
 def prelu(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2, 3, 4, 4), least=1)
     last = d.traits.channels_last
-    slopes = d.weight(x, [d.pick(1, x.shape[-1 if last else 1])])
+    slopes = d.weight(x, [d.pick(1, x.shape[-1 if last else 1]) if x.rank > 1 else 1])
     return d.call(F + "prelu", x, slopes, "NHWC" if last else "NCHW")
 
 

@@ -28,7 +28,9 @@ def pooling(dimensions: int) -> None:
         kind = d.pick("max", "avg", "adaptive_avg")
         api, layout = f"{F}{kind}_pool{dimensions}d", data_format(d, x)
         if kind == "adaptive_avg":
-            return d.call(api, x, window, data_format=layout)
+            # In the corners, the result may be as large as the input, or larger.
+            sizes = [d.between(1, size + 1) for size in extents(d, x)] if d.corners else window
+            return d.call(api, x, sizes, data_format=layout)
         chosen = options(d, stride=(None, 1, 2), padding=(0, "SAME", [size // 2 for size in window]))
         chosen |= options(d, exclusive=(True, False)) if kind == "avg" else {}
         # With a stride wider than the window, the last window of ceil_mode could hold nothing.
@@ -41,7 +43,10 @@ def resizing(mode: str, rank: int) -> None:
     def make(d: Draw) -> Tensor:
         x = d.tensor(ranks=(rank,), least=2)
         size = [d.between(1, 7) for _ in range(rank - 2)]
-        chosen: dict[str, object] = {"size": size} if d.flag() else {"scale_factor": d.pick(2, 0.5, 1.5)}
+        if d.corners:
+            size = [d.pick(1, old, old, new) for old, new in zip(extents(d, x), size, strict=True)]
+        factors = (2, 0.5, 1.5, *d.in_corners(1, 1.1))
+        chosen: dict[str, object] = {"size": size} if d.flag() else {"scale_factor": d.pick(*factors)}
         if mode != "nearest":
             chosen |= options(d, align_corners=(False, True), align_mode=(0, 1))
         return d.call(F + "interpolate", x, mode=mode, data_format=data_format(d, x), **chosen)
@@ -59,7 +64,8 @@ resizing("trilinear", 5)
 def pad3d(d: Draw) -> Tensor:
     x = d.tensor(ranks=(3, 4, 4, 5), least=2)
     chosen = options(d, mode=("constant", "reflect", "replicate", "circular"), value=(0.0, 1.5))
-    widths = [d.between(0, 1) for _ in range(2 * (x.rank - 2))]
+    widest = min(extents(d, x)) - 1 if d.corners else 1
+    widths = [d.between(0, widest) for _ in range(2 * (x.rank - 2))]
     return d.call(F + "pad", x, widths, data_format=data_format(d, x), **chosen)
 
 
@@ -80,4 +86,7 @@ def pixel_shuffle(d: Draw) -> Tensor:
 @recipe("unfold", "image")
 def unfold(d: Draw) -> Tensor:
     x = d.tensor(ranks=(4,), least=2)
-    return d.call(F + "unfold", x, [d.between(1, 2), 2], **options(d, strides=(1, 2), paddings=(0, 1)))
+    window = [d.between(1, 2), 2]
+    chosen = options(d, strides=(1, 2), paddings=(0, 1, *d.in_corners([0, 1, 2, 1])))
+    chosen |= options(d, dilations=(1, 2)) if d.corners else {}
+    return d.call(F + "unfold", x, window, **chosen)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..draw import EVERY_DTYPE, NUMBERS, Draw, Tensor
 from ..values import NOT_NEGATIVE, Domain
 from .table import F, recipe
@@ -21,6 +23,11 @@ def _span(d: Draw, size: int) -> tuple[int, int]:
     start = d.between(0, max(0, size - 1))
     end = d.between(start + 1, max(1, size))
     return d.pick(start, start - size), d.pick(end, end - size if end < size else FAR)
+
+
+def _written(d: Draw, shape: Sequence[int], x: Tensor, may_collide: bool) -> Tensor:
+    """Draw the values of a write. Where two may land on one place, all are equal, so either may win."""
+    return d.new(shape, x.dtype, style="constant" if may_collide else None)
 
 
 @recipe("slice", "indexing")
@@ -96,15 +103,23 @@ def index_sample(d: Draw) -> Tensor:
 def take_along_axis(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS, NOT_0_D, least=1)
     axis = d.axis(x)
-    return d.call("take_along_axis", x, d.indices(_with_size(x, axis, d.size()), x.shape[axis]), axis)
+    shape = _with_size(x, axis, d.size())
+    if d.corners and d.flag():
+        # The indices are broadcast along the other axes.
+        shape = [size if place == axis % x.rank else d.pick(1, size) for place, size in enumerate(shape)]
+    return d.call("take_along_axis", x, d.indices(shape, x.shape[axis]), axis)
 
 
 @recipe("put_along_axis", "indexing")
 def put_along_axis(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS, NOT_0_D, least=1)
-    axis, way = d.axis(x), d.pick("assign", "add", "mul", "amax")
-    shape = _with_size(x, axis, 1 if way == "assign" else d.between(1, min(3, x.shape[axis])))
-    places, values = d.indices(shape, x.shape[axis]), d.new(shape, x.dtype)
+    axis = d.axis(x)
+    way = d.pick("assign", "add", "mul", "amax", *d.in_corners("amin", "mean"))
+    may_collide = way == "assign" and d.corners
+    count = 1 if way == "assign" and not may_collide else d.between(1, min(3, x.shape[axis]))
+    shape = _with_size(x, axis, count)
+    places = d.indices(shape, x.shape[axis])
+    values = _written(d, shape, x, may_collide)
     return d.call("put_along_axis", x, places, values, axis, way, include_self=d.flag())
 
 
@@ -120,12 +135,16 @@ def index_add(d: Draw) -> Tensor:
 def index_put(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS, NOT_0_D, least=1)
     accumulate = d.flag()
-    first = d.indices([d.size()], x.shape[0], negative=True) if accumulate else d.distinct_indices(x.shape[0])
+    may_collide = not accumulate and d.corners
+    if accumulate or may_collide:
+        first = d.indices([d.size()], x.shape[0], negative=True)
+    else:
+        first = d.distinct_indices(x.shape[0])
     places = [first]
     for size in x.shape[1 : d.between(1, x.rank)]:
         places.append(d.new(first.shape, first.dtype, Domain(0, size - 1)))
     shape = (*first.shape, *x.shape[len(places) :])
-    values = d.new(d.pick(shape, d.narrower(shape)), x.dtype)
+    values = _written(d, d.pick(shape, d.narrower(shape)), x, may_collide)
     return d.call("index_put", x, tuple(places), values, accumulate)
 
 
@@ -133,8 +152,12 @@ def index_put(d: Draw) -> Tensor:
 def scatter(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS, NOT_0_D, least=1)
     overwrite = d.flag()
-    places = d.distinct_indices(x.shape[0]) if overwrite else d.indices([d.size()], x.shape[0])
-    return d.call("scatter", x, places, d.new(_with_size(x, 0, places.size), x.dtype), overwrite)
+    if overwrite and not d.corners:
+        places = d.distinct_indices(x.shape[0])
+    else:
+        places = d.indices([d.size(), 1] if d.corners and d.one_in(3) else [d.size()], x.shape[0])
+    values = _written(d, _with_size(x, 0, places.size), x, may_collide=overwrite and d.corners)
+    return d.call("scatter", x, places, values, overwrite)
 
 
 @recipe("scatter_nd_add", "indexing")

@@ -90,7 +90,7 @@ def convolution(op: str, api: str, dimensions: int, *, depthwise: bool = False) 
         kernel = [d.between(1, min(3, (size - 1) // dilation + 1)) for size in extents(d, x)]
         shape = [inputs, outputs // groups] if transposed else [outputs, inputs // groups]
         paddings: list[object] = [0, 0, "VALID", *(["SAME"] if dilation == 1 else [])]
-        if not transposed:
+        if d.corners or not transposed:
             paddings += [1, 1, [d.between(0, 2) for _ in range(2 * dimensions)]]
         return d.call(
             F + api,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ..draw import Draw, Tensor
-from ..values import ANY, PROBABILITY, Domain
+from ..case import Rejected
+from ..draw import Draw, Tensor, Unfit
+from ..values import ANY, POSITIVE, PROBABILITY, Domain
 from .table import F, options, recipe
 
 LABELS = Domain(0, 1)
@@ -45,18 +46,30 @@ def sigmoid_cross_entropy(d: Draw) -> Tensor:
 @recipe("cross_entropy_with_softmax", "loss")
 def cross_entropy(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2, 2, 3, 4), least=1)
-    axis, chosen = d.pick(-1, -1, 1), options(d, reduction=REDUCTIONS)
+    axis, chosen = d.pick(-1, -1, 1, *d.in_corners(0)), options(d, reduction=REDUCTIONS)
+    if axis >= x.rank:
+        raise Unfit
     if d.one_in(3):
         label = d.call(F + "softmax", d.new(x.shape, x.dtype, style="normal"), axis)
         return d.call(F + "cross_entropy", x, label, soft_label=True, axis=axis, **chosen)
     shape = list(x.shape)
     classes, shape[axis] = shape[axis], 1
     label = d.new(shape, "int64", Domain(0, classes - 1))
+    if d.corners and axis == -1 and d.flag():
+        chosen["weight"] = d.statistic([classes], x.dtype, POSITIVE)
     return d.call(F + "cross_entropy", x, label, ignore_index=d.pick(-100, 0), axis=axis, **chosen)
 
 
 @recipe("nll_loss", "loss")
 def nll_loss(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2,), least=1)
-    label = d.new(x.shape[:1], "int64", Domain(0, x.shape[1] - 1))
-    return d.call(F + "nll_loss", x, label, **options(d, ignore_index=(-100, 0), reduction=REDUCTIONS))
+    classes = x.shape[1]
+    label = d.new((x.shape[0], *x.shape[2:]), "int64", Domain(0, classes - 1))
+    chosen = options(d, ignore_index=(-100, 0), reduction=REDUCTIONS)
+    ignores_later_label = bool((label.arrays[0].ravel()[1:] == chosen["ignore_index"]).any())
+    # A generated graph keeps the call, or its label would name another graph.
+    if ignores_later_label and chosen["reduction"] != "none" and not d.traits.mainstream:
+        raise Rejected("the plain kernel writes past a reduced result when it ignores a label")
+    if d.corners and d.flag():
+        chosen["weight"] = d.statistic([classes], x.dtype, POSITIVE)
+    return d.call(F + "nll_loss", x, label, **chosen)

@@ -47,7 +47,7 @@ def group_norm(d: Draw) -> Tensor:
         epsilon=d.pick(*EPSILONS),
         weight=d.optional_weight(x, [count]),
         bias=d.optional_weight(x, [count]),
-        data_format=data_format(d, x),
+        data_format=data_format(d, x) if x.rank > 2 else "NCHW",
     )
 
 
@@ -55,6 +55,8 @@ def group_norm(d: Draw) -> Tensor:
 def instance_norm(d: Draw) -> Tensor:
     x = d.tensor(ranks=(3, 4, 4, 5), least=2)
     weight, bias = (None, None) if d.one_in(3) else (d.weight(x, x.shape[1:2]) for _ in range(2))
+    if d.corners:
+        weight, bias = d.pick((weight, bias), (weight, bias), (weight, None), (None, bias))
     return d.call(F + "instance_norm", x, weight=weight, bias=bias, eps=d.pick(*EPSILONS))
 
 

@@ -81,7 +81,7 @@ def squared_l2_norm(d: Draw) -> Tensor:
 
 @recipe("p_norm", "reduction", 96)
 def p_norm(d: Draw) -> Tensor:
-    order = d.pick(2.0, 1.0, 0.0, 3.0, 0.5, -1.0, math.inf, -math.inf)
+    order = d.pick(2.0, 1.0, 0.0, 3.0, 0.5, -1.0, math.inf, -math.inf, *d.in_corners(1.5, 4.0))
     x = d.tensor(ranks=NOT_0_D, domain=Domain(gap=0.1) if order in (0.5, -1.0) else ANY)
     # The public functions build some orders from other ops, and each of them another set.
     whole = d.one_in(4)
@@ -153,4 +153,4 @@ normalising("log_softmax")
 @recipe("dist", "reduction")
 def dist(d: Draw) -> Tensor:
     x = d.tensor(ranks=NOT_0_D, domain=MODERATE, least=1)
-    return d.call("dist", x, d.partner(x), d.pick(2.0, 1.0, 0.0, math.inf))
+    return d.call("dist", x, d.partner(x), d.pick(2.0, 1.0, 0.0, math.inf, *d.in_corners(3.0, -math.inf)))

@@ -34,6 +34,8 @@ Family = Literal[
 ]
 Make = Callable[[Draw], Tensor]
 F = "nn.functional."
+# Enough for each rank, and for each style of values in each input.
+FEWEST_CORNER_CASES = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Recipe:
     make: Make
     # How many cases it takes to try its choices together.
     cases: int = 48
+
+    @property
+    def corner_cases(self) -> int:
+        return max(FEWEST_CORNER_CASES, self.cases // 3)
 
 
 RECIPES: dict[str, Recipe] = {}

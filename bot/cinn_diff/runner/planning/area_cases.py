@@ -4,24 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...cases.plans import GraphPlan, Plan, SweepPlan
-from ...cases.recipes import RECIPES
+from ...cases.plain import dtypes_of
+from ...cases.plans import GraphPlan, PlainPlan, Plan, SweepPlan
+from ...cases.recipes import RECIPES, Family
 from ...cases.schedule_plans import schedule_plans
 from ...cases.schedules import USUAL_REGIMES
 from ...changes.areas import OTHER
 
-# The kind of case that reaches each area. results.json and the coverage line name them.
+# The kinds of case that reach each area. results.json and the coverage line name them.
 KINDS = {
-    "schedule": "schedules",
-    "fusion": "schedules",
-    "codegen": "schedules",
-    "shapes": "unknown_sizes",
-    "recompute": "graphs",
-    "passes": "graphs",
-    "tracing": "graphs",
-    "decomposition": "ops",
-    "ir": "ops",
+    "schedule": ("schedules",),
+    # A change to either can miscompile any op, and the code diff of ops stops before both.
+    "fusion": ("schedules", "graphs", "ops"),
+    "codegen": ("schedules", "graphs", "ops"),
+    "shapes": ("unknown_sizes",),
+    "recompute": ("graphs",),
+    "passes": ("graphs",),
+    "tracing": ("graphs",),
+    "decomposition": ("ops",),
+    "ir": ("ops",),
 }
+# CINN has a function for each dtype of these ops. The others only move elements, or call a library.
+COMPUTED_BY_DTYPE: tuple[Family, ...] = (
+    "activation",
+    "math",
+    "arithmetic",
+    "logic",
+    "scale",
+    "cast",
+    "reduction",
+)
 GRAPHS = 128
 # With unknown sizes, for each op that the change names.
 CASES_PER_TOUCHED_OP = 32
@@ -39,9 +51,15 @@ def plans_for_areas(areas: Sequence[str], ops: Sequence[str], seed: int) -> dict
             for index in range(CASES_PER_TOUCHED_OP if op in ops else 1)
         ],
         "graphs": [GraphPlan(seed, index) for index in range(GRAPHS)],
-        "ops": [SweepPlan(op, seed, 0) for op in RECIPES],
+        "ops": [plan for op in RECIPES for plan in _plain_plans(op, seed, every_dtype="codegen" in areas)],
     }
     if OTHER in areas:
         return {kind: plans[::MIX_STRIDE] for kind, plans in cases.items()}
-    wanted = {KINDS.get(area) for area in areas}
+    wanted = {kind for area in areas for kind in KINDS.get(area, ())}
     return {kind: plans for kind, plans in cases.items() if kind in wanted}
+
+
+def _plain_plans(op: str, seed: int, every_dtype: bool) -> list[Plan]:
+    dtypes = dtypes_of(op)
+    by_dtype = every_dtype and RECIPES[op].family in COMPUTED_BY_DTYPE
+    return [PlainPlan(op, seed, dtype=dtype) for dtype in (dtypes if by_dtype else dtypes[:1])]

@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...cases.generator import FUSIONS, fusions_holding
-from ...cases.plans import FusionPlan, GraphPlan, Plan, SweepPlan
+from ...cases.pass_patterns import PATTERNS, pattern_plans
+from ...cases.plans import CornerPlan, FusionPlan, GraphPlan, Plan, SweepPlan
 from ...cases.recipes import RECIPES
 from ...cases.schedule_plans import SchedulePlan, schedule_plans
 from ...cases.schedules import USUAL_REGIMES
@@ -106,13 +107,22 @@ def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
         for op in ops
         for index in range(model.cases_per_op or depth * RECIPES[op].cases)
     ]
+    # A config that gives its own count gets that many cases of an op, and no others.
+    corners = [] if model.cases_per_op else _corner_plans(ops, model.seed, depth)
     if not is_change and model.ops != "all":
-        return alone
+        return [*alone, *corners]
     names = dict.fromkeys(name for op in ops for name in fusions_holding(op)) if is_change else FUSIONS
     each = range(model.cases_per_op or CASES_PER_FUSION)
     fused = [FusionPlan(name, model.seed, index) for name in names for index in each]
-    return [
-        *alone,
-        *fused,
-        *itertools.islice(graph_plans(model.seed, ops), len(alone) // 3 if is_change else 0),
-    ]
+    patterns = [] if model.cases_per_op else _pattern_plans(ops, model.seed)
+    graphs = itertools.islice(graph_plans(model.seed, ops), len(alone) // 3 if is_change else 0)
+    return [*alone, *fused, *graphs, *corners, *patterns]
+
+
+def _corner_plans(ops: Sequence[str], seed: int, depth: int) -> list[Plan]:
+    return [CornerPlan(op, seed, index) for op in ops for index in range(depth * RECIPES[op].corner_cases)]
+
+
+def _pattern_plans(ops: Sequence[str], seed: int) -> list[Plan]:
+    names = [name for name, pattern in PATTERNS.items() if not pattern.ops.isdisjoint(ops)]
+    return [plan for name in names for plan in pattern_plans(name, seed)]
