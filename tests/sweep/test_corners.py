@@ -173,7 +173,8 @@ def test_a_wrong_exp_in_cinns_runtime_header_fails_the_run(tmp_path):
     git(tmp_path, "init", "-q")
     commit(tmp_path, {header: "#define FN_FP32(func) cinn_nvgpu_##func##_fp32\n"})
     commit(tmp_path, {header: "#define FN_FP32(func) cinn_nvgpu_##func##_fast\n"})
-    touched = {"name": "touched", "ops": "changed", "skip": {"[!e]*": "time", "e[!x]*": "time"}}
+    others = ("[!e]*", "e[!x]*", "exp[! ]*", "exp *16")
+    touched = {"name": "touched", "ops": "changed", "skip": dict.fromkeys(others, "time")}
     env = {"PYTHONPATH": STAND_INS, "STAND_IN_CINN": "codegen"}
     write_config(tmp_path, [touched], candidate="cinn", env=env)
     done = cinn_diff("run", "--since", "HEAD~1", cwd=tmp_path)

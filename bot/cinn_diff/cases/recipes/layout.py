@@ -74,7 +74,9 @@ def unsqueeze(d: Draw) -> Tensor:
 def _wider(d: Draw, x: Tensor) -> list[int]:
     if x.size > 512:
         raise Unfit
-    return [*[2] * d.pick(0, 1), *(d.between(1, 3) if size == 1 else size for size in x.shape)]
+    # A 0-D tensor that gets no axis is given back as it is.
+    added = 1 if d.corners and not x.rank else d.pick(0, 1)
+    return [*[2] * added, *(d.between(1, 3) if size == 1 else size for size in x.shape)]
 
 
 @recipe("expand", "layout")
