@@ -168,15 +168,14 @@ def test_every_op_has_a_plain_case_with_gradients_of_its_dtype(cases):
 
 @pytest.mark.slow(ci=True)
 def test_a_wrong_exp_in_cinns_runtime_header_fails_the_run(tmp_path):
-    """Real CINN does not run here. To save time, the cases of other ops are skipped."""
+    """Real CINN does not run here. To save time, one of the cases that the change adds is chosen."""
     header = "paddle/cinn/runtime/cuda/cinn_cuda_runtime_source.cuh"
     git(tmp_path, "init", "-q")
     commit(tmp_path, {header: "#define FN_FP32(func) cinn_nvgpu_##func##_fp32\n"})
     commit(tmp_path, {header: "#define FN_FP32(func) cinn_nvgpu_##func##_fast\n"})
-    others = ("[!e]*", "e[!x]*", "exp[! ]*", "exp *16")
-    touched = {"name": "touched", "ops": "changed", "skip": dict.fromkeys(others, "time")}
+    touched = {"name": "touched", "ops": "changed"}
     env = {"PYTHONPATH": STAND_INS, "STAND_IN_CINN": "codegen"}
     write_config(tmp_path, [touched], candidate="cinn", env=env)
-    done = cinn_diff("run", "--since", "HEAD~1", cwd=tmp_path)
+    done = cinn_diff("run", "--since", "HEAD~1", "--models", "exp 0/float32", cwd=tmp_path)
     assert done.returncode == 1, done.stdout + done.stderr
     assert rows_in(tmp_path / "cinn-diff-out")["touched"]["first_failing_op"]["op"] == "pd_op.exp"

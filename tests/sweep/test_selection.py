@@ -4,14 +4,13 @@ import pytest
 from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
-from cinn_diff.cli.run import read_run_options
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.core.results import ModelResult, Results
 from cinn_diff.formats.config_file import load_config
 from cinn_diff.formats.results_file import read_results, write_results
 from cinn_diff.runner.planning.selection import choose
 from cinn_diff.runner.planning.tasks import tasks_for
-from tests.engine.support import write_config
+from tests.engine.support import cinn_diff, write_config
 
 MODELS = [
     {"name": "bert", "builtin": "bert"},
@@ -39,10 +38,13 @@ def test_models_takes_an_op_or_a_label(tmp_path):
 
 
 def test_a_partial_run_keeps_the_full_results_and_says_so(tmp_path):
-    write_results(Results([ModelResult("bert", "pass", tensors=1)]), tmp_path / "results.json")
-    options = read_run_options(tmp_path, ("lerp",), None, (), (), None, rtol=None, atol=None)
-    assert read_results(tmp_path / "results.full.json").verdict == "pass"
-    assert ("results.full.json" in options.notes[0], (tmp_path / "results.json").exists()) == (True, False)
+    write_config(tmp_path, MODELS)
+    out = tmp_path / "out"
+    out.mkdir()
+    write_results(Results([ModelResult("bert", "pass", tensors=1)]), out / "results.json")
+    cinn_diff("run", "--models", "sin 0/0", "--out", out, cwd=tmp_path)
+    assert [row.name for row in read_results(out / "results.full.json").models] == ["bert"]
+    assert any("results.full.json" in note for note in read_results(out / "results.json").notes)
 
 
 def test_an_option_that_holds_one_value_cannot_be_given_twice():
