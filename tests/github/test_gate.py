@@ -83,7 +83,7 @@ def test_the_gate_finds_its_config_as_the_other_steps_do(world):
 def test_a_config_that_cannot_be_read_still_sets_the_status(world):
     write_files(world.folder, {"out/results.json": "from an earlier run"})
     step, state = gate(world, "--config", world.folder / "absent.yml")
-    assert not (world.folder / "out" / "results.json").exists()
+    assert (world.folder / "out" / "results.json").read_text() == "from an earlier run"
     assert (step.exit_code, state) == (2, "error")
     assert "absent.yml" in step.output
 
