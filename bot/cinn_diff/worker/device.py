@@ -6,7 +6,7 @@ import ctypes
 import platform
 import resource
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -20,6 +20,7 @@ from ..wire.content_digests import tree_digest
 
 # glibc's option under which malloc fills what it hands out, with the complement of a number's low byte.
 M_PERTURB = -6
+MALLOPT_VERSIONS = {"x86_64": b"GLIBC_2.2.5", "aarch64": b"GLIBC_2.17"}
 CHECK_CUDA_ERROR = "FLAGS_check_cuda_error"
 
 
@@ -96,13 +97,21 @@ def fresh_memory_holding(byte: int | None) -> Iterator[None]:
     if byte is None:
         yield
         return
-    mallopt = ctypes.CDLL(None).mallopt
+    mallopt = _mallopt()
     mallopt(M_PERTURB, 0x1FF - byte)
     try:
         with paddle.base.framework.flag_guard("FLAGS_alloc_fill_value", byte):
             yield
     finally:
         mallopt(M_PERTURB, 0)
+
+
+def _mallopt() -> Callable[[int, int], int]:
+    """Return the `mallopt` in use. That of glibc's heap checks is found only by its symbol's version."""
+    dlvsym = ctypes.CDLL(None).dlvsym
+    dlvsym.restype = ctypes.c_void_p
+    address = dlvsym(None, b"mallopt", MALLOPT_VERSIONS[platform.machine()])
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int)(address)
 
 
 def memory_in_use() -> int:

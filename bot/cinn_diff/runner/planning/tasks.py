@@ -27,6 +27,7 @@ from ...formats.settings import Timeouts
 from ...formats.sources import SourceKind
 from ..processes.piece_runner import Setup
 from ..processes.worker_client import Deadlines
+from ..processes.worker_environment import HEAP_CHECKS
 from .case_program import Entry
 from .case_supply import CaseSupply, in_batches, supply_for
 
@@ -153,7 +154,11 @@ class Task:
 
     def _pipeline(self, name: str, env: dict[str, str]) -> Pipeline:
         passes = tuple(self.model.passes) if PIPELINES[name].takes_passes else ()
-        return Pipeline(name, passes, env=tuple(sorted((self.model.env | env).items())))
+        # A kernel that writes past its tensor would otherwise kill some later case, and a different one each
+        # run. The checks put one lock on malloc, which would stall a compiler of GPU kernels.
+        checks_heap = self.source.is_cases and PIPELINES[self.model.candidate].device != "gpu"
+        variables = (HEAP_CHECKS if checks_heap else {}) | self.model.env | env
+        return Pipeline(name, passes, env=tuple(sorted(variables.items())))
 
     def _tolerance(self, dtype: str, coarse: str | None) -> Tolerance:
         # An AMP model's float32 results went through half precision.

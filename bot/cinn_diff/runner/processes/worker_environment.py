@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -51,6 +52,11 @@ PADDLE_NAMES = {
 }
 # It slows every kernel launch, so it must not reach a timing.
 LAUNCH_BLOCKING = "CUDA_LAUNCH_BLOCKING"
+# With this, glibc aborts as soon as a block is freed whose end was overwritten.
+HEAP_CHECKS = {"MALLOC_CHECK_": "3"}
+# Since this version, glibc keeps those checks in a library of their own.
+HEAP_CHECK_GLIBC = (2, 34)
+HEAP_CHECK_LIBRARY = "libc_malloc_debug.so.0"
 # The folder, inside the scratch folder, in which processes list what they read.
 JOURNAL = "reads"
 
@@ -71,6 +77,8 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
     """Return the environment of a process that runs the pipeline."""
     inherited = inherited_variables(shell)
     chosen = {**inherited, **({} if pipeline.as_users_run_it else CHECKING), **DEFAULTS, **dict(pipeline.env)}
+    if HEAP_CHECKS.items() <= chosen.items() and _glibc_version() >= HEAP_CHECK_GLIBC:
+        chosen["LD_PRELOAD"] = f"{chosen.get('LD_PRELOAD', '')} {HEAP_CHECK_LIBRARY}".strip()
     if denied := chosen.get(DENY_FLAG):
         chosen[DENY_FLAG] = ";".join(dict.fromkeys(PADDLE_NAMES.get(op, op) for op in denied.split(";")))
     return {name: value for name, value in chosen.items() if name not in PIPELINE_SWITCHES} | {
@@ -86,6 +94,10 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
         "GLOG_minloglevel": "0",
         "TMPDIR": str(scratch),
     }
+
+
+def _glibc_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1])))
 
 
 def _code_dumps(pipeline: Pipeline, scratch: Path) -> dict[str, str]:
