@@ -80,6 +80,27 @@ digest = hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in weights)
 state = [digest, HISTORY, TOTAL, Net.calls, next(TICKETS), float(paddle.rand([])), random.random()]
 open(sys.argv[1], "w").write(repr(state))
 """
+RANKS = """
+import paddle.distributed as dist
+
+dist.init_parallel_env()
+
+@paddle.jit.to_static(full_graph=True)
+def total(loss):
+    summed = loss * 2
+    dist.all_reduce(summed)
+    return summed.sin()
+
+layer = paddle.jit.to_static(nn.Sequential(nn.Linear(8, 8), nn.GELU()), full_graph=True)
+net = paddle.DataParallel(layer)
+optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
+while True:
+    loss = (net(paddle.randn([4, 8])) ** 2).mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+    total(loss.detach().reshape([1]))
+"""
 MISTRACED = {
     "forward": (
         """
@@ -194,3 +215,22 @@ def test_a_script_that_trains_only_outside_its_graphs_is_told_why(tmp_path):
     row = run_script(tmp_path, script, mode="train")
     assert row["status"] == "error"
     assert "full_graph=True" in row["message"]
+
+
+def test_ranks_that_talk_to_each_other_are_compared_together_and_stopped(tmp_path):
+    (tmp_path / "train.py").write_text(PREAMBLE + RANKS)
+    (tmp_path / "launch.sh").write_text(
+        "python -m paddle.distributed.launch --nproc_per_node 2 --host 127.0.0.1 train.py\n"
+    )
+    # The launcher looks up the machine's own name, which must stay on loopback.
+    (tmp_path / "sitecustomize.py").write_text("import socket; socket.gethostname = lambda: 'localhost'")
+    env = {"POD_IP": "127.0.0.1", "PYTHONPATH": str(tmp_path)}
+    env |= {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
+    write_config(
+        tmp_path, [{"name": "ranks", "script": "launch.sh", "env": env, "timeout": {"capture": 120}}]
+    )
+    cinn_diff("run", "--out", "out", cwd=tmp_path)
+    row = rows_in(tmp_path / "out")["ranks"]
+    assert row["status"] == "pass", (row["message"], row["log_tail"])
+    assert row["checks"]["eager"] == "passed"
+    assert row["checks"]["later_graphs"] == "not_applicable"

@@ -50,6 +50,7 @@ MODELS = {
     "tuple": ("return h * (2.0 if isinstance(extra, tuple) else 3.0)", f"({TENSOR},)", EAGER),
     "overwritten": ("h = h.sin()\nreturn extra.detach() * h", TENSOR, EAGER),
     "logged": ("return h.sin(), paddle.sqrt((h - h.detach()) ** 2).mean()", None, TRAIN),
+    "against_prim": ("h = h.sin()\nreturn extra.detach() * h", TENSOR, {}),
     "line": (f"h = h.tanh()\nh = h * {MISTRACED}\nreturn h.sin()", None, EAGER),
     "beside_empty": (f"return paddle.concat([h * {MISTRACED}, paddle.empty([4, 8])])", None, EAGER),
     "beside_draws": (f"{EXTRA_DRAW}return F.dropout(h, 0.5), h * {MISTRACED}", None, EAGER),
@@ -81,7 +82,7 @@ def build():
 
 
 @pytest.fixture(scope="module")
-def rows(tmp_path_factory):
+def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     (folder / "ids.py").write_text(PREAMBLE + IDS)
     models = [{"name": "ids", "file": "ids.py"}]
@@ -91,7 +92,12 @@ def rows(tmp_path_factory):
         models.append({"name": name, "file": f"{name}_model.py", **keys})
     write_config(folder, models)
     cinn_diff("run", "--jobs", 1, "--out", "out", cwd=folder)
-    return rows_in(folder / "out")
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def rows(out):
+    return rows_in(out)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +131,14 @@ def test_a_difference_names_its_tensor_its_op_and_its_line(rows, name, tensor, o
     assert fault["source"] == f"{name}_model.py:{FIRST_LINE + 1}"
     worst = fault["mismatch"]["worst"][0]
     assert f"eager {worst['baseline']}, static {worst['candidate']}" in rows[name]["message"]
+
+
+def test_the_values_of_a_difference_are_headed_eager_and_static(out, rows):
+    assert rows["against_prim"]["mismatch"]["sides"] == ["eager", "static"]
+    assert "Python state" not in rows["against_prim"]["message"]
+    report = (out / "report.md").read_text()
+    assert "| Worst at | `eager` | `static` |" in report
+    assert "| Worst at | `static` | `prim` |" not in report
 
 
 @pytest.mark.parametrize(

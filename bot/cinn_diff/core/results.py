@@ -59,6 +59,8 @@ class Mismatch:
     passing_tolerance: float | None = None
     # For a wrong shape or dtype: what each side gave.
     detail: str | None = None
+    # Whose the two values of each element are, when that is not the row's baseline and candidate.
+    sides: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,8 @@ def without_training_graph(fallbacks: Sequence[str]) -> str:
 
 
 def explained(judgement: Judgement, difference: Difference, replayed_by: Pipeline, eager: bool) -> Judgement:
-    mismatch = difference.mismatch
+    mismatch = replace(difference.mismatch, sides=["eager" if eager else "original", _side(replayed_by)])
     subject = replayed_by.name if replayed_by.kind.compiles else "to_static"
-    side = replayed_by.name if replayed_by.kind.compiles else "static"
     original = "the original model, run eagerly," if eager else "the original model"
     if difference.message:
         sentences = [f"{subject} fails where eager mode runs: {difference.message.rstrip('.')}."]
@@ -45,7 +44,9 @@ def explained(judgement: Judgement, difference: Difference, replayed_by: Pipelin
         size += f", by up to {difference.max_abs_error:.3g}" if difference.max_abs_error else ""
         sentences = [f"{subject} disagrees with {original} on {mismatch.tensor}: {size}."]
         for worst in mismatch.worst[:1] if eager else ():
-            sentences.append(f"At {worst.index}: eager {worst.baseline}, {side} {worst.candidate}.")
+            sentences.append(
+                f"At {worst.index}: eager {worst.baseline}, {_side(replayed_by)} {worst.candidate}."
+            )
     sentences += _where(difference)
     if (
         judgement.status == "error"
@@ -64,6 +65,10 @@ def explained(judgement: Judgement, difference: Difference, replayed_by: Pipelin
                 "If it has none, the fault is to_static's, and baseline: eager makes it a mismatch."
             )
     return replace(judgement, message=" ".join(sentences), against_original=mismatch)
+
+
+def _side(replayed_by: Pipeline) -> str:
+    return replayed_by.name if replayed_by.kind.compiles else "static"
 
 
 def _where(difference: Difference) -> Iterator[str]:

@@ -42,7 +42,7 @@ from ..tensors import to_array
 from .eager_findings import checks_of, locate, unwritten_check
 from .eager_reference import NOT_CHECKED, Reference
 from .fresh_models import FreshModels
-from .recorder import Recorder, intercept_runs
+from .recorder import ProgramRun, Recorder, intercept_runs
 
 
 def capture(request: Capture) -> None:
@@ -326,12 +326,13 @@ class _LayerCapture:
         request = self.request
         calls: list[Call] = []
 
-        def hook(run: Any, inputs: list[Any], weights: list[Any], attrs: Any) -> Any:
-            calls.append(call := self.recorder.begin(run.__self__, inputs, request.seed))
-            self.facts.reached = sorted({*self.facts.reached, *(it.name for it in (*inputs, *weights))})
+        def hook(run: ProgramRun) -> Any:
+            calls.append(call := self.recorder.begin(run.partial, run.inputs, request.seed))
+            names = (tensor.name for tensor in (*run.inputs, *run.weights))
+            self.facts.reached = sorted({*self.facts.reached, *names})
             if request.second_set and call.compiled:
-                self.recorder.add_second_set(call, run.__self__)
-            return self.recorder.run_for_reference(call, run, inputs, weights, attrs)
+                self.recorder.add_second_set(call, run.partial)
+            return self.recorder.run_for_reference(call, run)
 
         for repeat in (False, True):
             args, kwargs = self.caller.fill(self.rows[row].made().arguments)

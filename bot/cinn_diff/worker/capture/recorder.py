@@ -24,12 +24,24 @@ from ..pir.programs import as_exported, serialise
 from ..tensors import to_array
 from .value_reader import ValueReader
 
-# Takes Paddle's own runner, bound to the program's layer, then the inputs, the weights and the attributes.
-RunHook = Callable[[Any, list[Any], list[Any], Any], Any]
 EXPORTED = (
     "Its dropout and batch norm were put into test mode, as paddle.jit.save does, so there was no original "
     "to check the baseline against."
 )
+
+
+@dataclass(frozen=True)
+class ProgramRun:
+    """A run that Paddle is about to make."""
+
+    partial: Any
+    inputs: list[Any]
+    weights: list[Any]
+    # Makes the run, and returns its outputs.
+    execute: Callable[[], Any]
+
+
+RunHook = Callable[[ProgramRun], Any]
 
 
 @dataclass
@@ -116,13 +128,11 @@ class Recorder:
             if graph.values[value].dtype and as_traced and (call.eager or not graph.is_random):
                 call.reference[value] = append_tensor(call.folder / TENSORS, to_array(tensor))
 
-    def run_for_reference(
-        self, call: Call, run: Any, inputs: list[Any], weights: list[Any], attrs: Any
-    ) -> Any:
-        """Finishes a call inside a RunHook: the reference is what the program itself returns."""
-        outputs = run(inputs, weights, attrs)
-        values = self.graph(run.__self__).returned
-        self.keep_reference(call, run.__self__, dict(zip(values, outputs or [], strict=True)))
+    def run_for_reference(self, call: Call, run: ProgramRun) -> Any:
+        """Finish a call inside a RunHook. The reference is what the program itself returns."""
+        outputs = run.execute()
+        values = self.graph(run.partial).returned
+        self.keep_reference(call, run.partial, dict(zip(values, outputs or [], strict=True)))
         return outputs
 
     def graph(self, partial: Any) -> Graph:
@@ -178,10 +188,22 @@ def _changed_anyhow(feeds: Mapping[int, Array]) -> dict[int, Array]:
     return {}
 
 
+def set_run_hook(hook: RunHook | None) -> None:
+    def paddles_hook(run: Any, inputs: Any, weights: Any, *rest: Any) -> Any:
+        def execute() -> Any:
+            returned = run(inputs, weights, *rest)
+            # Paddle 3.1.0 passes the outputs before the attributes, and fills them in.
+            return rest[0] if len(rest) > 1 else returned
+
+        return hook and hook(ProgramRun(run.__self__, inputs or [], weights or [], execute))
+
+    PartialProgramLayer.HOOKED_RUN_IMPL = paddles_hook if hook else None
+
+
 @contextmanager
 def intercept_runs(hook: RunHook | None) -> Iterator[None]:
     previous = PartialProgramLayer.HOOKED_RUN_IMPL
-    PartialProgramLayer.HOOKED_RUN_IMPL = hook
+    set_run_hook(hook)
     try:
         yield
     finally:

@@ -14,7 +14,6 @@ from typing import Any, NoReturn
 
 import paddle
 from paddle.distributed.communication.group import Group
-from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 from paddle.jit.dy2static.program_translator import ASTStaticFunction, SymbolicStaticFunction
 
 from ...core.checks import Check, not_applicable, unresolved
@@ -36,6 +35,7 @@ from ..exceptions import summarise
 from ..pir.describe_program import model_file
 from ..pir.tracing import tracing
 from .eager_findings import ONLY_NANS
+from .recorder import ProgramRun, set_run_hook
 from .script_call import CallOutcome, ScriptCall
 from .script_clock import ScriptClock
 from .script_recorder import ScriptRecorder, callers
@@ -74,7 +74,7 @@ class ScriptWatcher:
         tracing().decompose_gradients = self.order.decompose_gradients
         tracing().on_fallback = self._on_fallback
         tracing().watch_sot()
-        PartialProgramLayer.HOOKED_RUN_IMPL = self._on_run
+        set_run_hook(self._on_run)
         self.clock.watch_optimizers(self._on_step)
         self._watch_calls()
 
@@ -130,22 +130,22 @@ class ScriptWatcher:
             signatures.add(signature)
         return number if is_new or number <= self.order.steps or number.bit_count() == 1 else None
 
-    def _on_run(self, run: Any, inputs: list[Any], weights: list[Any], attrs: Any) -> Any:
-        partial = run.__self__
+    def _on_run(self, run: ProgramRun) -> Any:
+        partial = run.partial
         if not self._is_in_call:
             self._halt_if_over()
             # A program that was loaded from an export has no Python to run.
             self._add_checks([not_applicable("eager", "no_eager_model")])
         self._programs_run += 1
         self._communicates |= id(partial) in self._programs_with_collectives
-        if not self.records.wants(partial, weights):
-            return run(inputs, weights, attrs)
+        if not self.records.wants(partial, run.weights):
+            return run.execute()
         try:
-            call = self.records.begin(partial, inputs, weights)
+            call = self.records.begin(partial, run.inputs, run.weights)
         except Exception as problem:
             traceback.print_exception(problem)
             give_up(self.order, summarise(problem))
-        outputs = self.records.recorder.run_for_reference(call, run, inputs, weights, attrs)
+        outputs = self.records.recorder.run_for_reference(call, run)
         self.records.finish(call, partial)
         self._recorded.append(call)
         if NOTHING_YET in self.records.facts.checks:

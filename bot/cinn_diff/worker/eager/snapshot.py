@@ -69,7 +69,8 @@ class Snapshot:
         self._undo.append(partial(random.setstate, random.getstate()))
         self._undo.append(partial(np.random.set_state, np.random.get_state()))
         self._undo.append(partial(paddle.set_rng_state, paddle.get_rng_state()))
-        self._undo.append(partial(paddle.set_rng_state, paddle.get_rng_state("cpu"), "cpu"))
+        on_cpu = paddle.base.core.default_cpu_generator()
+        self._undo.append(partial(on_cpu.set_state, on_cpu.get_state()))
 
     def _save(self, held: Any) -> Iterable[Any]:
         """Save one object, and return those that it leads to."""
