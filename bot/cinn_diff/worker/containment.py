@@ -13,6 +13,7 @@ import numpy as np
 import paddle
 from paddle.base import core, framework
 
+from .pir.tracing import forget_failed_traces
 from .replay.replayer import forget_programs
 
 
@@ -59,6 +60,7 @@ def contained(folder: str, seed: int) -> Iterator[None]:
         paddle.set_flags({name: flags[name] for name, now in _flags().items() if flags.get(name, now) != now})
         core._set_prim_all_enabled(False)
         core.set_prim_eager_enabled(False)
+        forget_failed_traces()
         forget_programs()
 
 

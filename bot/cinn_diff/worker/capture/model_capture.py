@@ -36,7 +36,7 @@ from ..eager.sublayers import idle_sublayers
 from ..exceptions import as_failure, summarise
 from ..pir.custom_ops import loaded_libraries, loading_once
 from ..pir.describe_program import raising_line
-from ..pir.tracing import tracing, under_sot
+from ..pir.tracing import forget_failed_traces, tracing, under_sot
 from ..sources.model import Model, load_model, model_with
 from ..tensors import to_array
 from .eager_findings import checks_of, locate, unwritten_check
@@ -198,6 +198,7 @@ class _LayerCapture:
     def _traced_call(self, row: int, inputs: Inputs) -> tuple[Call, Any]:
         """Traces without compiling; the replay compiles."""
         request, arrays = self.request, inputs.arrays
+        forget_failed_traces()
         _restart_layer_numbers()
         seed_everything(request.seed)
         start = time.perf_counter()

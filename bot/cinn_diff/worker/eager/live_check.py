@@ -24,7 +24,7 @@ from ..device import fresh_memory_holding
 from ..exceptions import as_failure
 from ..pir.custom_ops import loaded_libraries
 from ..pir.describe_program import raising_line
-from ..pir.tracing import under_sot
+from ..pir.tracing import forget_failed_traces, under_sot
 from .caller import Caller
 from .inputs import Inputs
 from .live_model import IN_MODEL, LiveModel, Ran, Step
@@ -117,6 +117,7 @@ class EagerCheck:
 
     def under_to_static(self, caller: Caller) -> LiveModel:
         """Convert a model that nothing has traced yet."""
+        forget_failed_traces()
         static = LiveModel(self.request, caller, self.inputs, is_static=True)
         if self.request.full_graph:
             caller.model = paddle.jit.to_static(caller.model, backend=None, full_graph=True)

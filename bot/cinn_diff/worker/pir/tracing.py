@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,8 @@ from paddle.jit.dy2static import program_translator
 from paddle.jit.dy2static.utils import prim_guard
 
 LONGEST_REASON = 200
+# The module has moved in Paddle 3.3.
+RECORDER_MODULES = ("paddle.jit.pir_dy2static.parameter_recorder", "paddle.jit.dy2static.parameter_recorder")
 
 
 class Tracing:
@@ -84,6 +87,15 @@ class Tracing:
 def tracing() -> Tracing:
     """The one of this process."""
     return Tracing()
+
+
+def forget_failed_traces() -> None:
+    """Drop the values that a trace which raised has left, under an address that a later program may get."""
+    for name in RECORDER_MODULES:
+        if module := sys.modules.get(name):
+            module._global_parameter_recorder.params_dict.clear()
+            module._global_parameter_recorder.tensor2value.clear()
+            module._global_inplace_map.params_dict.clear()
 
 
 def under_sot(function: Any, specs: Any = None) -> Any:
