@@ -13,8 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from cinn_diff.runner.cases.alone import write_case
-
 from benchmarks.harness import make_task
 from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_reproducers
 from cinn_diff.cases.plans import SweepPlan
@@ -22,6 +20,7 @@ from cinn_diff.cases.recipes import RECIPES
 from cinn_diff.runner.cases.building import build_cases
 from cinn_diff.runner.planning.case_supply import CaseSupply, in_batches
 from cinn_diff.runner.processes.worker_pool import WorkerPool
+from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.wire.requests import Replayed
 
 

@@ -153,7 +153,7 @@ def test_a_full_disk_is_an_error_and_later_models_still_run(tmp_path):
         (["--python", "/no/such/python"], "no such interpreter"),
     ],
 )
-def test_bad_input_names_the_fix_and_old_results_do_not_survive_it(tmp_path, arguments, words):
+def test_bad_input_names_the_fix_and_leaves_the_last_results(tmp_path, arguments, words):
     write_config(tmp_path, [{"name": "lenet", "builtin": "lenet"}])
     (tmp_path / "wrong.yml").write_text("version: 1\nmodles: []\n")
     (tmp_path / "out").mkdir()
@@ -162,7 +162,7 @@ def test_bad_input_names_the_fix_and_old_results_do_not_survive_it(tmp_path, arg
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False), (
         done.stderr
     )
-    assert list((tmp_path / "out").iterdir()) == []
+    assert (tmp_path / "out/results.json").read_text() == '{"verdict": "pass"}'
 
 
 @pytest.mark.parametrize(

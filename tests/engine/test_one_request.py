@@ -87,15 +87,3 @@ def test_a_kept_row_keeps_its_code_diff(tmp_path, again):
     assert f"1 row came from the earlier run ({again})." in results_in(tmp_path / "out")["notes"]
     assert results_in(tmp_path / "out")["base_diff"] == summary
     assert (tmp_path / "out/base.diff").read_text() == text
-
-
-def test_a_mistake_in_the_request_leaves_the_last_results(tmp_path):
-    models = [{"name": "net", "file": write_model(tmp_path, "return x.tanh()")}]
-    write_config(tmp_path, models)
-    assert cinn_diff("run", "--out", "out", cwd=tmp_path).returncode == 0
-    before = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir() if file.is_file()}
-    for mistake in (["--models", "nett"], ["--python", "nowhere"], ["--origin", "x"], ["--since", "HEAD"]):
-        assert cinn_diff("run", "--out", "out", *mistake, cwd=tmp_path).returncode == 2
-    write_config(tmp_path, models, tolerence=1e-2)
-    assert cinn_diff("run", "--out", "out", cwd=tmp_path).returncode == 2
-    assert {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir() if file.is_file()} == before

@@ -1,6 +1,6 @@
 """The fourth stage: reduces each failure to its faults, and tries each fault on the base's Paddle.
 
-After an expected failure the comparison goes on, since a new fault may hide behind it.
+Once the faults of a failure are located, the comparison goes on, since another fault may hide behind them.
 """
 
 from __future__ import annotations
@@ -38,16 +38,19 @@ def reduce(
 ) -> list[Checked]:
     """Return every check that was made, each failed one with its findings."""
     reduced: list[Checked] = []
+    seen = list(patterns)
     for comparison in comparisons:
         for_graph: list[Checked] = []
         while len(for_graph) < len(comparison.done):
             checked = comparison.done[len(for_graph)]
             if checked.is_wrong:
                 with budget.spending():
-                    search = _search(checked.replay.task, budget, patterns)
+                    search = _search(checked.replay.task, budget, seen)
                     checked = replace(checked, findings=_findings(checked, _twin(checked, on_base), search))
+                found = (located.pattern for located in checked.findings.located if located.pattern)
+                seen = list(dict.fromkeys([*seen, *found]))
             for_graph.append(checked)
-            if len(for_graph) == len(comparison.done) and _may_go_on(checked):
+            if len(for_graph) == len(comparison.done) and _may_go_on(checked, budget):
                 comparison = resume(comparison)
         reduced += for_graph
     return reduced
@@ -71,10 +74,14 @@ def _search(task: Task, budget: SearchBudget, patterns: Collection[Pattern]) -> 
     )
 
 
-def _may_go_on(checked: Checked) -> bool:
+def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:
+    """A new fault is followed onto the other inputs too, since `accept` needs its size on all of them."""
     task = checked.replay.task
-    is_located_case = bool(task.program) and checked.findings.rest_passes
-    return is_located_case or checked.is_expected(task.spec(task.rows[0]))
+    if checked.is_expected(task.spec(task.rows[0])):
+        return True
+    return checked.findings.rest_passes and (
+        bool(task.program) or (budget.has_time() and not checked.judgement.failure)
+    )
 
 
 def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
