@@ -49,8 +49,13 @@ MODELS = {
     "fields": ("return h + extra.keys", f"Pair({TENSOR}, {TENSOR})", EAGER),
     "tuple": ("return h * (2.0 if isinstance(extra, tuple) else 3.0)", f"({TENSOR},)", EAGER),
     "overwritten": ("h = h.sin()\nreturn extra.detach() * h", TENSOR, EAGER),
-    "logged": ("return h.sin(), paddle.sqrt((h - h.detach()) ** 2).mean()", None, TRAIN),
+    "logged": ("h = h.tanh()\nreturn h.sin(), paddle.sqrt((h - h.detach()) ** 2).mean()", None, TRAIN),
     "against_prim": ("h = h.sin()\nreturn extra.detach() * h", TENSOR, {}),
+    "backward": (
+        "h = h.tanh()\nh = h.exp() if paddle.in_dynamic_mode() else h.exp().detach()\nreturn h.sin() + x",
+        None,
+        TRAIN,
+    ),
     "line": (f"h = h.tanh()\nh = h * {MISTRACED}\nreturn h.sin()", None, EAGER),
     "beside_empty": (f"return paddle.concat([h * {MISTRACED}, paddle.empty([4, 8])])", None, EAGER),
     "beside_draws": (f"{EXTRA_DRAW}return F.dropout(h, 0.5), h * {MISTRACED}", None, EAGER),
@@ -122,19 +127,24 @@ def test_what_to_static_gets_wrong_is_found(rows, name, status, words):
 
 @pytest.mark.parametrize(
     ("name", "tensor", "op"),
-    [("overwritten", "memory of input 1", "pd_op.multiply"), ("line", "output 0", "pd_op.scale")],
+    [
+        ("overwritten", "memory of input 1", "pd_op.multiply"),
+        ("line", "output 0", "pd_op.scale"),
+        ("backward", "gradient of fc.weight", "pd_op.share_data_"),
+        ("logged", "gradient of input 0", "pd_op.sqrt"),
+    ],
 )
 def test_a_difference_names_its_tensor_its_op_and_its_line(rows, name, tensor, op):
     fault = rows[name]["first_failing_op"]
     assert fault["mismatch"]["tensor"] == tensor
     assert fault["op"] == op
     assert fault["source"] == f"{name}_model.py:{FIRST_LINE + 1}"
-    worst = fault["mismatch"]["worst"][0]
-    assert f"eager {worst['baseline']}, static {worst['candidate']}" in rows[name]["message"]
 
 
 def test_the_values_of_a_difference_are_headed_eager_and_static(out, rows):
     assert rows["against_prim"]["mismatch"]["sides"] == ["eager", "static"]
+    worst = rows["against_prim"]["mismatch"]["worst"][0]
+    assert f"eager {worst['baseline']}, static {worst['candidate']}" in rows["against_prim"]["message"]
     assert "Python state" not in rows["against_prim"]["message"]
     report = (out / "report.md").read_text()
     assert "| Worst at | `eager` | `static` |" in report

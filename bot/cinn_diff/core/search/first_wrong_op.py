@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from ..arrays import Array
+from ..arrays import Array, all_finite
 from ..graphs.graph import Graph, Op
 from ..judge.compare import Tolerance, compare_tensors, tolerance_for
 from ..judge.difference import Difference
 
 SAMPLE_SIZE = 4096
+MAX_READERS = 4
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,11 @@ class Sample:
         stride = (array.size // SAMPLE_SIZE) | 1
         return cls(array.shape, array.reshape(-1)[::stride].copy())
 
-    def has_form_of(self, other: Sample) -> bool:
-        return self.shape == other.shape and self.elements.dtype == other.elements.dtype
+    def is_close_to(self, other: Sample, tolerances: Mapping[str, Tolerance]) -> bool:
+        if self.shape != other.shape or self.elements.dtype != other.elements.dtype:
+            return False
+        tolerance = tolerance_for(self.elements, tolerances)
+        return not compare_tensors("", self.elements, other.elements, tolerance, detailed=False).mismatch
 
 
 @dataclass(frozen=True)
@@ -81,11 +85,7 @@ class ValueMatcher:
         return difference
 
     def _alike(self, first: Sample, second: Sample) -> bool:
-        tolerance = tolerance_for(first.elements, self.tolerances)
-        return (
-            first.has_form_of(second)
-            and not compare_tensors("", first.elements, second.elements, tolerance, detailed=False).mismatch
-        )
+        return first.is_close_to(second, self.tolerances)
 
     def _first_wrong_line(self) -> Op | None:
         """Return the last op of the first line whose ops do not give what the line gave in eager mode."""
@@ -121,6 +121,69 @@ class ValueMatcher:
 
     def _producer(self, value: Sample) -> Op | None:
         return next((result.op for result in self.static if self._alike(value, result.value)), None)
+
+
+@dataclass(frozen=True)
+class GradientMatcher:
+    graph: Graph
+    # By value, in the order of the ops: what the program computed, and the gradient that it got.
+    values: Mapping[int, Sample]
+    gradients: Mapping[int, Sample]
+    # What eager mode computed, in order: the line, the value and its gradient.
+    eager: Sequence[tuple[str, Sample, Sample]]
+    tolerances: Mapping[str, Tolerance]
+
+    def locate(self, difference: Difference) -> Difference:
+        """Add the op whose backward goes wrong first or, where several ops may be it, name them all."""
+        if difference.mismatch.symptom == "nan" and (op := self._first_to_give_nan()):
+            return _at(difference, op, f"The backward of {_named(op)} is the first to give no finite number.")
+        names = {f"gradient of {value.name}": place for place, value in enumerate(self.graph.values)}
+        lines_of = dict(self._wrong_values())
+        wrong_values = sorted(lines_of)
+        if cut_off := [value for value in wrong_values if not self.graph.values[value].differentiable]:
+            op = next(op for op in self.graph.ops if cut_off[0] in op.outputs)
+            # Paddle notes no line for some ops, such as `if`.
+            op = replace(op, source=op.source or lines_of[cut_off[0]])
+            return _at(difference, op, f"Under to_static, no gradient goes back through {_named(op)}.")
+        wrong = max(wrong_values, default=names.get(difference.mismatch.tensor))
+        readers = [op for op in self.graph.ops if wrong in op.inputs and op.role in ("compute", "pack")]
+        if not readers:
+            return difference
+        cause = (
+            f"The first wrong gradient comes back through {' or '.join(map(_named, readers[:MAX_READERS]))}."
+        )
+        if len(readers) == 1 and readers[0].role == "compute":
+            return _at(difference, readers[0], cause)
+        lines = {op.source for op in readers}
+        source = lines.pop() if len(lines) == 1 else None
+        return replace(difference, source=source, causes=[*difference.causes, cause])
+
+    def _first_to_give_nan(self) -> Op | None:
+        def is_finite(value: int) -> bool:
+            return value not in self.gradients or all_finite(self.gradients[value].elements)
+
+        for op in reversed(self.graph.ops):
+            has_gradient = not self.gradients.keys().isdisjoint(op.outputs)
+            if op.role != "compute" or not has_gradient or not all(map(is_finite, op.outputs)):
+                continue
+            # The gradient of a value with several readers is a sum, which does not tell whose part is NaN.
+            if any(not is_finite(value) and self._readers_of(value) == 1 for value in op.inputs):
+                return op
+        return None
+
+    def _readers_of(self, value: int) -> int:
+        return sum(value in op.inputs for op in self.graph.ops if op.role != "sink")
+
+    def _wrong_values(self) -> Iterator[tuple[int, str]]:
+        """Yield each value that eager mode computed too, but with another gradient, and its line."""
+        for line, computed, gradient in self.eager:
+            twins = [
+                value for value, own in self.values.items() if computed.is_close_to(own, self.tolerances)
+            ]
+            got = (self.gradients[value] for value in twins if value in self.gradients)
+            is_right = any(gradient.is_close_to(own, self.tolerances) for own in got)
+            if twins and not is_right and gradient.elements.any():
+                yield twins[-1], line
 
 
 def _last_of_line(results: Sequence[OpResult], line: str, wanted: Sample) -> Op | None:

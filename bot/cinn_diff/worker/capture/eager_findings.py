@@ -8,16 +8,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ...core.checks import Check, not_applicable, unresolved
 from ...core.graphs.graph import UNINITIALISED, Graph
+from ...core.graphs.made_up_data import output_gradient
 from ...core.judge.difference import Difference
-from ...core.search.first_wrong_op import OpResult, Sample, ValueMatcher, op_results, steady_values
+from ...core.search.first_wrong_op import (
+    GradientMatcher,
+    OpResult,
+    Sample,
+    ValueMatcher,
+    op_results,
+    steady_values,
+)
 from ...wire.capture_files import Call, read_graph
-from ..eager.line_values import values_by_line
+from ..eager.line_values import values_by_line, values_with_gradients
 from ..eager.live_check import EagerCheck
-from ..eager.live_model import LiveModel
+from ..eager.live_model import LiveModel, Step
 from ..eager.sublayers import differing_layer
 from ..tensors import to_array
+from .gradient_reader import can_read_gradients, read_gradients
 from .recorder import intercept_runs
 from .value_reader import ValueReader
 
@@ -37,8 +48,9 @@ def locate(check: EagerCheck, found: Difference | None, calls: Sequence[Call]) -
     try:
         layer = differing_layer(check)
         found = found and replace(found, layer=layer)
-        if found and found.call == 1 and not found.gradient and check.request.world_size == 1:
-            found = _with_op(check, found, calls)
+        # A later call starts from a state that the recorded programs do not have.
+        if found and (found.call == 1 or found.loss is not None) and check.request.world_size == 1:
+            found = (_with_backward_op if found.gradient else _with_op)(check, found, calls)
     except Exception:
         # A search that fails must not change the verdict.
         traceback.print_exc()
@@ -80,6 +92,39 @@ def _with_op(check: EagerCheck, found: Difference, calls: Sequence[Call]) -> Dif
     static = [result for call in calls for result in _op_results(call)]
     expected, actual = (None if array is None else Sample.of(array) for array in check.wrong_pair)
     return ValueMatcher(static, eager, request.rules.tolerances).locate(found, expected, actual)
+
+
+def _with_backward_op(check: EagerCheck, found: Difference, calls: Sequence[Call]) -> Difference:
+    """Locate a gradient, in a model that is one program: only then are its output gradients known."""
+    if len(calls) != 1 or not (check.request.full_graph and check.has_all_gradients):
+        return found
+    (call,) = calls
+    graph = read_graph(call.folder)
+    if not can_read_gradients(graph):
+        return found
+    request = check.request
+    keys = check.keys or graph.returned
+    step = Step() if found.loss is None else Step(starts=(found.loss,))
+    model = LiveModel(request, check.fresh(), check.inputs)
+    eager = values_with_gradients(model, Path(request.root), step, keys)
+    with intercept_runs(None):
+        tensors = ValueReader(call.folder, _affordable(graph)).read(call.feeds)
+        of_outputs = {
+            value: output_gradient(request.seed, value, tensors[value].shape, str(graph.values[value].dtype))
+            for value in keys
+            if graph.values[value].differentiable
+        }
+        if found.loss is not None:
+            # to_static sends zeros back through the other outputs.
+            loss = keys[found.loss]
+            of_outputs |= {
+                value: np.zeros_like(given) for value, given in of_outputs.items() if value != loss
+            }
+        wanted = [value for value in (*call.feeds, *tensors) if graph.values[value].differentiable]
+        gradients = read_gradients(call, wanted, of_outputs)
+    values = {value: Sample.of(to_array(tensor)) for value, tensor in tensors.items()}
+    samples = {value: Sample.of(gradient) for value, gradient in gradients.items()}
+    return GradientMatcher(graph, values, samples, eager, request.rules.tolerances).locate(found)
 
 
 def _op_results(call: Call) -> list[OpResult]:

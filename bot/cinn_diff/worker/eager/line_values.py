@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -12,26 +14,40 @@ import paddle
 from ...core.search.first_wrong_op import Sample
 from ..pir.describe_program import model_file
 from ..tensors import to_array
-from .live_model import LiveModel
+from .live_model import LiveModel, Ran, Step
 
 
 def values_by_line(model: LiveModel, root: Path) -> list[tuple[str, Sample]]:
     """Make one call. Return in order each new tensor that a line assigned, returned or got from Paddle."""
     tracer = _Tracer(root.resolve())
-    previous = sys.gettrace()
-    sys.settrace(tracer.on_call)
-    try:
-        model.forward()
-    finally:
-        sys.settrace(previous)
+    tracer.follow(model, Step())
     return tracer.found
+
+
+def values_with_gradients(
+    model: LiveModel, root: Path, step: Step, keys: Sequence[int]
+) -> list[tuple[str, Sample, Sample]]:
+    """Make one call with its backward. Return in order those of the same tensors that got a gradient."""
+    tracer = _Tracer(root.resolve())
+    model.backward(tracer.follow(model, step), keys)
+    return [(*tracer.found[place], gradient) for place, gradient in sorted(tracer.gradients.items())]
 
 
 class _Tracer:
     def __init__(self, root: Path) -> None:
         self.found: list[tuple[str, Sample]] = []
+        # By place in `found`.
+        self.gradients: dict[int, Sample] = {}
         self._root = root
         self._seen: set[tuple[str, int]] = set()
+
+    def follow(self, model: LiveModel, step: Step) -> Ran:
+        previous = sys.gettrace()
+        sys.settrace(self.on_call)
+        try:
+            return model.forward(step)
+        finally:
+            sys.settrace(previous)
 
     def on_call(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         if not self._line_of(frame):
@@ -53,6 +69,9 @@ class _Tracer:
             self._record(self._line_of(frame.f_back), [returned])
         return self._on_library_event
 
+    def _on_gradient(self, place: int, gradient: Any) -> None:
+        self.gradients[place] = Sample.of(to_array(gradient))
+
     def _line_of(self, frame: FrameType) -> str | None:
         file = model_file(frame.f_code.co_filename, self._root)
         return file and f"{file}:{frame.f_lineno}"
@@ -64,5 +83,7 @@ class _Tracer:
                     continue
                 version = (tensor.name, tensor.inplace_version)
                 if line and version not in self._seen:
+                    if not (tensor.stop_gradient or tensor.is_leaf):
+                        tensor.register_hook(partial(self._on_gradient, len(self.found)))
                     self.found.append((line, Sample.of(to_array(tensor))))
                 self._seen.add(version)

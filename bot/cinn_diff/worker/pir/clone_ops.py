@@ -108,11 +108,17 @@ def emit_received(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> li
 
 
 def emit_live(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
-    """Clones a live piece as it is."""
+    """Clone a live piece as it is, and return its outputs."""
+    made = live_values(source, piece, fed)
+    return [made[value] for value in piece.outputs]
+
+
+def live_values(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> dict[int, Any]:
+    """Clone a live piece as it is, and return all of its values."""
     made = _LiveClone(source, piece, fed)
     for index in piece.ops:
         made.add(index)
-    return [made[value] for value in piece.outputs]
+    return made.current
 
 
 class _LiveClone:

@@ -1,0 +1,55 @@
+"""Reads the gradient that a captured program's backward gives each value inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import paddle
+
+from ...core.arrays import Array
+from ...core.graphs.cut import live_piece
+from ...core.graphs.graph import Graph
+from ...wire.capture_files import Call
+from ..pir.clone_ops import live_values
+from ..pir.programs import Body, load_program
+from ..tensors import to_array
+
+# It is in place by its name, but writes nothing.
+DETACH = "pd_op.share_data_"
+
+
+def can_read_gradients(graph: Graph) -> bool:
+    """Tell whether its backward can be traced into its forward, and then repeats what eager mode ran."""
+    writes = any(op.mutates and op.momentum is None and op.name != DETACH for op in graph.ops)
+    has_own_backward = graph.op_names.intersection(("pd_op.while", "pd_op.pylayer"))
+    return not (writes or has_own_backward or graph.is_random or graph.collectives)
+
+
+def read_gradients(call: Call, values: Sequence[int], of_outputs: Mapping[int, Array]) -> dict[int, Array]:
+    """Return the gradients of those values that get one, from the given gradients of the outputs."""
+    source = load_program(call.folder)
+    piece = replace(live_piece(source.graph, training=True), gradients=())
+    reached: list[int] = []
+
+    def forward_and_backward(fed: list[Any]) -> list[Any]:
+        count = len(piece.inputs)
+        made = live_values(source, piece, fed[:count])
+        outputs = [made[value] for value in of_outputs]
+        gradients = paddle.static.gradients(outputs, [made[value] for value in values], fed[count:])
+        found = {value: each for value, each in zip(values, gradients, strict=True) if each is not None}
+        reached[:] = found
+        return [paddle._C_ops.assign(gradient) for gradient in found.values()]
+
+    arrays = [*(call.feeds[value].read() for value in piece.inputs), *of_outputs.values()]
+    declared = [source.graph.values[value] for value in (*piece.inputs, *of_outputs)]
+    specs = [
+        paddle.static.InputSpec(value.shape, value.dtype, f"x{place}", value.stop_gradient)
+        for place, value in enumerate(declared)
+    ]
+    layer = paddle.jit.to_static(Body(forward_and_backward), backend=None, full_graph=True)
+    program = layer.forward.get_concrete_program(specs, is_train=False)[1]
+    program.training = False
+    results = paddle.utils.flatten(program([[paddle.to_tensor(array) for array in arrays]]))
+    return dict(zip(reached, map(to_array, results), strict=True))
