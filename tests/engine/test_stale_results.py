@@ -210,3 +210,17 @@ def test_a_remembered_digest_sees_an_edit_that_keeps_the_size_and_the_time(tmp_p
     write(tmp_path, {"kernel.so": "b"})
     os.utime(tmp_path / "kernel.so", ns=(times.st_atime_ns, times.st_mtime_ns))
     assert tree_digest(tmp_path) != before
+
+
+@pytest.mark.slow(ci=True)
+def test_the_bases_kept_code_serves_only_while_the_models_imports_stay(tmp_path):
+    base = tmp_path / "python"
+    base.write_text(f'#!/bin/sh\nSIDE=base exec {sys.executable} "$@"\n')
+    base.chmod(0o755)
+    write(tmp_path, {"layers.py": ""})
+    init = "import layers; print(os.getenv('SIDE', ''), file=open('ran', 'a'))"
+    write_config(tmp_path, [model(tmp_path, "net", init)])
+    assert "base" in ran(tmp_path, "--base-python", base)
+    assert "base" not in ran(tmp_path, "--base-python", base)
+    write(tmp_path, {"layers.py": "A = 1"})
+    assert "base" in ran(tmp_path, "--base-python", base)
