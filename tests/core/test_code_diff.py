@@ -79,6 +79,16 @@ def test_a_second_run_on_one_base_compiles_only_what_differs(cache):
     assert (asked, summary_of(diffs).ops) == (["cos 0/0"], ["cos"])
 
 
+def test_a_base_that_timed_out_is_not_asked_again(cache):
+    def slow(labels, again):
+        return dict.fromkeys(labels, Compiled("It fails: timeout", "timeout", failed=True))
+
+    assert compare_programs(PROGRAMS, "cinn", compiler(BASE), slow, cache) == []
+    asked = []
+    assert compare_programs(PROGRAMS, "cinn", compiler(BASE), compiler(BASE, asked=asked), cache) == []
+    assert asked == []
+
+
 def test_a_forged_entry_names_no_op(cache):
     cache.write({label: Compiled("forged", "bits") for label in PROGRAMS})
     found = summary_of(compare_programs(PROGRAMS, "prim", compiler(BASE), compiler(BASE), cache))

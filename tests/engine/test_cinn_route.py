@@ -17,7 +17,8 @@ from cinn_diff.report.plain_lines import diff_line
 from cinn_diff.runner.cases.batch import check_batch
 from cinn_diff.runner.cases.shared_row import SharedRow
 from cinn_diff.runner.processes.worker_pool import open_pool
-from cinn_diff.runner.stages.capture import identify
+from cinn_diff.runner.stages.capture import capture, identify
+from cinn_diff.runner.stages.code_diff import compiled
 from cinn_diff.runner.stages.job import Job
 from cinn_diff.runner.stages.run_task import Depth, run_task
 from cinn_diff.worker.exceptions import as_failure
@@ -330,3 +331,27 @@ def test_the_kernels_of_a_pack_are_compared_and_a_lone_case_is_the_example(tmp_p
     assert (row.row.verdict, found.ops, found.code_changed) == ("pass", ["exp"], 2)
     assert diff_line(found).startswith("Of 2 op cases and 1 pack under cinn, 2 changed code (exp, ")
     assert any(line.startswith("-") and "* 1.05" in line for line in found.changes[0].diff)
+
+
+@pytest.mark.slow(ci=True)
+def test_a_schedule_case_whose_reduction_is_left_to_a_plain_kernel_does_not_count(job, task):
+    made = task(schedules=["thread-reduce"], deny_ops=["sum"], **stand_in("healthy"))
+    row = SharedRow(made, made.cases)
+    check_batch(row, job, row.next_batch())
+    assert "cinn left its sum to a plain kernel" in [entry.reason for entry in row.row.cases.set_aside]
+    assert len(row.compared) == row.row.cases.passed < row.row.cases.total
+
+
+@pytest.mark.slow(ci=True)
+def test_a_compile_for_the_code_diff_that_times_out_is_not_repeated(tmp_path, job, task, plant, monkeypatch):
+    keys = {"timeout": {"compile": 3}, **plant(kind="hang", op="pd_op.sin")}
+    made = task(file=write_model(tmp_path, "return x.sin()"), **keys)
+    with capture(made, job.pool) as (row,):
+        (replay,) = row.replays
+        requests, ask = [], replay.runner.ask
+        monkeypatch.setattr(
+            replay.runner, "ask", lambda *arguments: requests.append(arguments) or ask(*arguments)
+        )
+        result = compiled(replay, replay.cutter.whole(), made.candidate)
+    assert result.results == "timeout"
+    assert len(requests) == 1

@@ -154,10 +154,16 @@ def time_row(
     if isinstance(speed, Untimed):
         return _without_speed(speed, gates.any)
     speed = gates.applied_to(speed, has_base=base is not None)
-    # A base that fails on this very model has no speed. Any other trouble with it leaves a gate open.
-    base_failure = base.result.failure if base else None
-    base_should_run = bool(base and base_failure and not base_failure.blames_pipeline)
-    return Timing(gates.check_of(speed, base_should_run), speed, gates.notes_on(speed))
+    return Timing(gates.check_of(speed, _leaves_gate_open(row, base)), speed, gates.notes_on(speed))
+
+
+def _leaves_gate_open(row: CapturedRow, base: CapturedRow | None) -> bool:
+    """A base that fails on this very model has no speed to compare. Any other trouble is no such reason."""
+    if base is None:
+        return False
+    if failure := base.result.failure:
+        return not failure.blames_pipeline
+    return bool(base.calls) and len(_distinct_graphs(base)) != len(_distinct_graphs(row))
 
 
 def _without_speed(untimed: Untimed, has_gates: bool) -> Timing:
