@@ -113,14 +113,16 @@ def _difference(data: dict[str, Any]) -> Difference:
 
 
 def write_graph(folder: Path, graph: Graph) -> None:
-    ops, values = [vars(op) for op in graph.ops], [vars(value) for value in graph.values]
-    rest = {it.name: getattr(graph, it.name) for it in fields(graph)}
+    ops = [vars(op) for op in graph.ops]
+    values = [vars(value) for value in graph.values]
+    rest = {entry.name: getattr(graph, entry.name) for entry in fields(graph)}
     _write(folder / GRAPH, rest | {"ops": ops, "values": values})
 
 
 def read_graph(folder: Path) -> Graph:
     data = _read(folder / GRAPH)
-    ops, values = [Op(**op) for op in data.pop("ops")], [Value(**value) for value in data.pop("values")]
+    ops = [Op(**op) for op in data.pop("ops")]
+    values = [Value(**value) for value in data.pop("values")]
     return Graph(ops, values, **data)
 
 

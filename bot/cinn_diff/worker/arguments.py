@@ -27,11 +27,11 @@ def tensor_paths(name: str, argument: Any) -> list[str]:
 
     def named(path: str, held: Any) -> Any:
         if isinstance(held, dict):
-            return {key: named(f"{path}.{key}", it) for key, it in held.items()}
+            return {key: named(f"{path}.{key}", part) for key, part in held.items()}
         if isinstance(held, list | tuple):
             return [
-                named(f"{path}.{key}", it)
-                for key, it in zip(getattr(held, "_fields", count()), held, strict=False)
+                named(f"{path}.{key}", part)
+                for key, part in zip(getattr(held, "_fields", count()), held, strict=False)
             ]
         return path if is_tensor(held) else None
 

@@ -26,7 +26,8 @@ class OwnImports:
     """What is imported from here on out of folders that are added to the path, as a model's helpers are."""
 
     def __init__(self) -> None:
-        self._path, self._modules = list(sys.path), set(sys.modules)
+        self._path = list(sys.path)
+        self._modules = set(sys.modules)
 
     def undo(self) -> None:
         """Two models may each have a helper module of the same name, and a helper may keep state."""
@@ -41,8 +42,12 @@ class OwnImports:
 @contextmanager
 def contained(folder: str, seed: int) -> Iterator[None]:
     """Runs in `folder` with every generator seeded, and afterwards puts every switch back."""
-    imports, before, variables = OwnImports(), os.getcwd(), dict(os.environ)
-    dtype, device, flags = paddle.get_default_dtype(), paddle.get_device(), _flags()
+    imports = OwnImports()
+    before = os.getcwd()
+    variables = dict(os.environ)
+    dtype = paddle.get_default_dtype()
+    device = paddle.get_device()
+    flags = _flags()
     os.chdir(folder)
     seed_everything(seed)
     try:
@@ -72,9 +77,18 @@ def _flags() -> dict[str, Any]:
 def paddle_functions() -> dict[tuple[int, str], Any]:
     """What libraries replace. They stay imported, so only a new process can undo that."""
     nn = paddle.nn
-    classes = (paddle.Tensor, paddle.pir.Value, *(it for it in vars(nn).values() if isinstance(it, type)))
+    classes = (
+        paddle.Tensor,
+        paddle.pir.Value,
+        *(member for member in vars(nn).values() if isinstance(member, type)),
+    )
     spaces = (paddle, nn, nn.functional, nn.initializer, paddle.linalg, paddle.jit, paddle.autograd, *classes)
-    return {(id(space), name): it for space in spaces for name, it in vars(space).items() if callable(it)}
+    return {
+        (id(space), name): member
+        for space in spaces
+        for name, member in vars(space).items()
+        if callable(member)
+    }
 
 
 def was_patched(before: dict[tuple[int, str], Any]) -> bool:

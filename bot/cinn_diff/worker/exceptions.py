@@ -11,8 +11,8 @@ from ..core.errors import CannotJudge, Unavailable
 from ..core.judge.runs import OUT_OF_MEMORY, Failure
 from ..core.shapes import WrongShapeError
 
-LONGEST_MESSAGE = 600
-# The driver and the runtime tell of it in other words, so a failure's signature is taken from these.
+MAX_MESSAGE_LENGTH = 600
+# The driver and the runtime report it in other words, so a failure's signature is taken from these.
 ILLEGAL_ADDRESS = re.compile(r"illegal memory access|CUDA error\(700\)|CUDA_ERROR_ILLEGAL_ADDRESS")
 WILD_ACCESS = "A GPU kernel made an illegal memory access, which shows at a later CUDA call."
 
@@ -52,4 +52,4 @@ def summarise(problem: BaseException) -> str:
     ]
     cause = " ".join(lines[causes[-1] if causes else 0 :])
     name = type(problem).__name__
-    return (cause if cause.startswith(name) else f"{name}: {cause}")[:LONGEST_MESSAGE]
+    return (cause if cause.startswith(name) else f"{name}: {cause}")[:MAX_MESSAGE_LENGTH]

@@ -42,7 +42,8 @@ def serve(request: RankRequest, enter: Callable[[Stage], None]) -> float:
 
 
 def _start(request: StartRankTiming, enter: Callable[[Stage], None]) -> float:
-    workload, model = request.workload, request.model
+    workload = request.workload
+    model = request.model
     enter("capture")
     join()
     if model and not _steps:
@@ -69,7 +70,8 @@ def _cotangent(place: int, shape: list[int], dtype: str) -> Any:
 
 def _training_step(build: StaticBuild) -> Callable[[], None]:
     """The build has made one step. paddle.grad, which it uses, would not start the exchange."""
-    weights, places = list(build._weights.values()), list(build._cotangents)
+    weights = list(build._weights.values())
+    places = list(build._cotangents)
     # Users ask for that search only when they must, as it costs time.
     unused = not build._undefined.isdisjoint(build._weights)
     forward = data_parallel(lambda tensors: paddle.utils.flatten(build.partial([tensors])), weights, unused)

@@ -46,7 +46,7 @@ class Unsteady:
         return kept
 
     def covers(self, name: str) -> bool:
-        """Tell whether no element of a tensor is left."""
+        """Return whether no element of a tensor is left."""
         return name in self.random or (name in self.unwritten and bool(self.unwritten[name].all()))
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tells of a program that differs from the original model: which tensor, by how much, and where."""
+"""Describes a program that differs from the original model: which tensor, by how much, and where."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .locate import Findings, Located
 
 # How many calls each side of the comparison with eager mode makes.
 CALLS = 3
-MOST_NAMED = 5
+MAX_NAMED = 5
 AS_MISMATCH = "With baseline: eager, this is a mismatch."
 
 
@@ -79,7 +79,7 @@ def _where(difference: Difference) -> Iterator[str]:
     elif difference.call and (difference.call > 1 or not difference.function):
         yield f"It begins on call {difference.call} of {CALLS}."
     if difference.attributes:
-        yield f"By then eager mode had changed {', '.join(difference.attributes[:MOST_NAMED])}."
+        yield f"By then eager mode had changed {', '.join(difference.attributes[:MAX_NAMED])}."
     yield from difference.causes
     if difference.message:
         return
@@ -97,7 +97,8 @@ def _probe(difference: Difference) -> Probe:
 
 def as_findings(difference: Difference) -> Findings:
     """Make the difference a fault. Eager mode has no ops, so it has no slice to reproduce."""
-    probe, op = _probe(difference), difference.op
+    probe = _probe(difference)
+    op = difference.op
     phase: Phase = "backward" if difference.gradient else "forward"
     fault = Fault(op, phase, [op] if op else [], difference.layer, difference.source, symptom=probe.symptom)
     return Findings(

@@ -43,7 +43,7 @@ from ..processes.worker_client import BOOT
 from ..processes.worker_pool import WorkerPool
 
 SITE = BOOT.parent / "site"
-LONGEST_EXCEPTION = 400
+MAX_EXCEPTION_LENGTH = 400
 MAX_REASONS = 3
 ONLY_DECOMPOSED = (
     "The gradients that the model takes itself could be traced only as the candidate decomposes them, "
@@ -101,7 +101,8 @@ def _run_script(
     task: Task, pool: WorkerPool, folder: Path, notes: list[str], decompose_gradients: bool
 ) -> Failure | None:
     """On the job's GPU at first, and again on more if it asks a launcher for them."""
-    own, first_notes = [pool.gpu] if pool.gpu else [], list(notes)
+    own = [pool.gpu] if pool.gpu else []
+    first_notes = list(notes)
     failure = _run_once(task, pool, folder, notes, decompose_gradients, own)
     if not (pool.gpu and (count := wanted_gpus(folder))):
         return failure
@@ -126,11 +127,14 @@ def _run_once(
     decompose_gradients: bool,
     gpus: Sequence[str],
 ) -> Failure | None:
-    model, script = task.model, Path(task.target)
+    model = task.model
+    script = Path(task.target)
     if not task.source.is_path:
-        command, cwd = [pool.python, "-m", task.target], task.root
+        command = [pool.python, "-m", task.target]
+        cwd = task.root
     elif script.is_file():
-        command, cwd = [*_interpreter(script, pool), str(script)], script.parent
+        command = [*_interpreter(script, pool), str(script)]
+        cwd = script.parent
     else:
         return Failure("config", f"{script} does not exist. Paths are relative to the config file.")
     if model.cwd and not (cwd := task.root / os.path.expanduser(model.cwd)).is_dir():
@@ -192,7 +196,7 @@ def _run_once(
 
 
 class _Progress:
-    """Tells from the files that a script's processes write when it may be ended."""
+    """Reads the files that a script's processes write, to know when it may be ended."""
 
     def __init__(self, folder: Path, look_ahead: float) -> None:
         self._folder = folder
@@ -245,7 +249,7 @@ def _exception(log: str, root: Path) -> str:
         for file, line in frames
         if "/paddle/" not in file and not file.startswith("<")
     ]
-    return f" {''.join(own[-1:])}{found[-1][1][:LONGEST_EXCEPTION]}"
+    return f" {''.join(own[-1:])}{found[-1][1][:MAX_EXCEPTION_LENGTH]}"
 
 
 def _shims(pool: WorkerPool) -> Path:

@@ -34,20 +34,21 @@ class Reference:
         paths: Mapping[str, str],
     ) -> None:
         """`paths` says where in the model each tensor is, by its name."""
-        self.request, self.recorder, self.partial, self.stop_gradient = (
-            request,
-            recorder,
-            partial,
-            stop_gradient,
-        )
+        self.request = request
+        self.recorder = recorder
+        self.partial = partial
+        self.stop_gradient = stop_gradient
         self.program = program = recorder.programs[id(partial)]
         # For each of the program's weights. A fresh model has its own at the same path.
         self.paths = {
-            v: paths.get(it.name, it.name) for v, it in zip(program.parameters, partial._params, strict=True)
+            v: paths.get(weight.name, weight.name)
+            for v, weight in zip(program.parameters, partial._params, strict=True)
         }
         # For each tensor that the model returns, its value. The program returns a repeated one once.
         returned = (
-            it for it in paddle.utils.flatten(partial._outputs._raw_input) if isinstance(it, paddle.pir.Value)
+            leaf
+            for leaf in paddle.utils.flatten(partial._outputs._raw_input)
+            if isinstance(leaf, paddle.pir.Value)
         )
         self.keys = [program.graph.outputs[partial._outputs._var_map[value]] for value in returned]
 
@@ -105,10 +106,11 @@ class Reference:
     def add_from_program(self, call: Call) -> None:
         """For a model that cannot run eagerly."""
         if self.program.as_traced:
-            training, self.partial.training = self.partial.training, False
+            training = self.partial.training
+            self.partial.training = False
             outputs = paddle.utils.flatten(self.partial([self._inputs(call).made().arguments]))
             self.partial.training = training
-            self._keep_outputs(call, [it for it in outputs if isinstance(it, paddle.Tensor)])
+            self._keep_outputs(call, [output for output in outputs if isinstance(output, paddle.Tensor)])
             self.restore_weights(call)
 
     def restore_weights(self, call: Call) -> None:
@@ -141,13 +143,16 @@ class Reference:
         self._keep(call, ran, with_gradients=True)
 
     def _keep(self, call: Call, ran: Ran, with_gradients: bool) -> None:
-        call.eager, call.next_draw = True, ran.next_draw
+        call.eager = True
+        call.next_draw = ran.next_draw
         self._keep_outputs(call, ran.outputs)
         # A replay's gradients stop at a collective, and start again from made-up ones.
         if with_gradients and not self.program.graph.collectives and ran.gradients is not None:
             names = {value: f"input {at}" for at, value in enumerate(self.program.inputs)} | self.paths
             found = {value: ran.gradients[name] for value, name in names.items() if name in ran.gradients}
-            call.gradients = {value: append_tensor(call.folder / TENSORS, it) for value, it in found.items()}
+            call.gradients = {
+                value: append_tensor(call.folder / TENSORS, gradient) for value, gradient in found.items()
+            }
 
     def _keep_outputs(self, call: Call, outputs: Sequence[Any]) -> None:
         if len(outputs) != len(self.keys):

@@ -23,7 +23,9 @@ class FreshModels:
     """A copy shares its closures and its module with the original, so building again comes first."""
 
     def __init__(self, first: Model, build: Callable[[], Model]) -> None:
-        self.first, self._build, self._copies = first, build, first.copyable
+        self.first = first
+        self._build = build
+        self._copies = first.copyable
         self._spare = copy_of(first) if first.copyable else _built_alike(first, build)
         if self._spare is None:
             self.switch_to_copies()
@@ -32,19 +34,21 @@ class FreshModels:
         """For when a second build is not what the first was. The first must not have run yet."""
         if self._copies:
             return False
-        self._build, self._copies = partial(copy_of, self.first), True
+        self._build = partial(copy_of, self.first)
+        self._copies = True
         self.first = self._build()
         return True
 
     def __call__(self) -> Model:
-        model, self._spare = self._spare or self._build(), None
+        model = self._spare or self._build()
+        self._spare = None
         return model
 
 
 def copy_of(model: Model) -> Model:
     try:
         inputs = paddle.utils.map_structure(
-            lambda it: it if is_tensor(it) else copy.deepcopy(it), model.inputs
+            lambda leaf: leaf if is_tensor(leaf) else copy.deepcopy(leaf), model.inputs
         )
         return replace(model, layer=copy.deepcopy(model.layer), inputs=inputs)
     except Exception as problem:
@@ -58,9 +62,10 @@ def _built_alike(first: Model, build: Callable[[], Model]) -> Model | None:
     """None unless building again gives equal values in other weights."""
     with suppress(Exception):
         second = build()
-        ours, theirs = state_of(first.layer), state_of(second.layer)
-        tensors = [(it, theirs[path]) for path, it in tensors_of(ours).items()]
-        arrays = [(it, theirs[path]) for path, it in ours.items() if isinstance(it, np.ndarray | float)]
+        ours = state_of(first.layer)
+        theirs = state_of(second.layer)
+        tensors = [(tensor, theirs[path]) for path, tensor in tensors_of(ours).items()]
+        arrays = [(held, theirs[path]) for path, held in ours.items() if isinstance(held, np.ndarray | float)]
         if (
             first.layer is not second.layer
             and not any(a is b and not a.stop_gradient for a, b in tensors)

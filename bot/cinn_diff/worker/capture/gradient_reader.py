@@ -21,7 +21,7 @@ DETACH = "pd_op.share_data_"
 
 
 def can_read_gradients(graph: Graph) -> bool:
-    """Tell whether its backward can be traced into its forward, and then repeats what eager mode ran."""
+    """Return whether its backward can be traced into its forward, and then repeats what eager mode ran."""
     writes = any(op.mutates and op.momentum is None and op.name != DETACH for op in graph.ops)
     has_own_backward = graph.op_names.intersection(("pd_op.while", "pd_op.pylayer"))
     return not (writes or has_own_backward or graph.is_random or graph.collectives)

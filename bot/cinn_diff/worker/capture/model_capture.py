@@ -46,7 +46,8 @@ from .recorder import ProgramRun, Recorder, intercept_runs
 
 
 def capture(request: Capture) -> None:
-    functions, facts = paddle_functions(), ModelFacts(rank=request.rank if request.world_size > 1 else None)
+    functions = paddle_functions()
+    facts = ModelFacts(rank=request.rank if request.world_size > 1 else None)
     if request.world_size > 1:
         join()
     imports = OwnImports()
@@ -70,7 +71,8 @@ def capture(request: Capture) -> None:
 def capture_here(request: Capture, layer: Any, inputs: Any) -> None:
     """Captures copies of a layer in the caller's own process, and leaves that process as it was."""
     require_supported()
-    generators, facts = (paddle.get_rng_state(), np.random.get_state(), random.getstate()), ModelFacts()
+    generators = (paddle.get_rng_state(), np.random.get_state(), random.getstate())
+    facts = ModelFacts()
 
     def build() -> Model:
         return replace(model_with(copy.deepcopy(layer), inputs), copyable=True)
@@ -91,7 +93,8 @@ class _LayerCapture:
             seed_everything(request.seed)
             return build()
 
-        self.request, self.facts = request, facts
+        self.request = request
+        self.facts = facts
         self.recorder = Recorder(Path(request.out), Path(request.root), request.exported, facts.rank)
         model = seeded()
         self.models = FreshModels(model, seeded) if request.live and not model.is_program else None
@@ -156,7 +159,8 @@ class _LayerCapture:
         self.state = state_of(caller.model) if self.models else {}
 
     def _trace(self) -> Iterator[Call]:
-        request, decomposed = self.request, tracing().decomposed
+        request = self.request
+        decomposed = tracing().decomposed
         for row, inputs in enumerate(self.rows):
             # Tracing runs the model's Python, which may leave traced values in it.
             if (
@@ -197,7 +201,8 @@ class _LayerCapture:
 
     def _traced_call(self, row: int, inputs: Inputs) -> tuple[Call, Any]:
         """Traces without compiling; the replay compiles."""
-        request, arrays = self.request, inputs.arrays
+        request = self.request
+        arrays = inputs.arrays
         forget_failed_traces()
         _restart_layer_numbers()
         seed_everything(request.seed)
@@ -208,7 +213,8 @@ class _LayerCapture:
         partial.training = request.training
         seed_everything(request.seed)
         call = self.recorder.begin(partial, arrays, request.seed)
-        call.row, call.trace_seconds = row, seconds
+        call.row = row
+        call.trace_seconds = seconds
         call.recompiled = call.compiled and row > 0 and request.dynamic
         self.facts.reached = [weight.name for weight in partial._params]
         return call, partial
@@ -290,7 +296,8 @@ class _LayerCapture:
     def _intercept(self) -> Iterator[Call]:
         """Runs the model and takes whichever programs it runs."""
         compared = [self._compare_under_sot(inputs) for inputs in self.rows]
-        request, function = self.request, self.model.layer
+        request = self.request
+        function = self.model.layer
         fallbacks: dict[str, None] = {}
         if not self.model.is_program:
             tracing().watch_sot()
@@ -370,7 +377,7 @@ class _LayerCapture:
         if self.request.dynamic:
             shapes = [
                 common_shape([array.shape for array in column])
-                for column in zip(*(it.arrays for it in self.rows), strict=True)
+                for column in zip(*(row.arrays for row in self.rows), strict=True)
             ]
         elif self.model.declared and not self.request.sizes:
             shapes = self.model.declared
@@ -381,7 +388,7 @@ class _LayerCapture:
 
 
 def _arrays(arguments: Any) -> list[Array]:
-    return [to_array(it) for it in tensors_in(arguments)]
+    return [to_array(tensor) for tensor in tensors_in(arguments)]
 
 
 def _restart_layer_numbers() -> None:

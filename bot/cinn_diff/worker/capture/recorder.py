@@ -123,7 +123,8 @@ class Recorder:
 
     def keep_reference(self, call: Call, partial: Any, outputs: Mapping[int, Any]) -> None:
         """`outputs` are tensors or arrays, by value. A random program's repeat only if it was seeded."""
-        graph, as_traced = self.graph(partial), self.programs[id(partial)].as_traced
+        graph = self.graph(partial)
+        as_traced = self.programs[id(partial)].as_traced
         for value, tensor in outputs.items():
             if graph.values[value].dtype and as_traced and (call.eager or not graph.is_random):
                 call.reference[value] = append_tensor(call.folder / TENSORS, to_array(tensor))

@@ -97,7 +97,7 @@ class ScriptCall:
             self._before.restore_for_trial()
 
     def _is_input(self, leaf: Any) -> bool:
-        """Tell whether to_static takes it as a tensor. SOT leaves arrays as they are."""
+        """Return whether to_static takes it as a tensor. SOT leaves arrays as they are."""
         return isinstance(leaf, paddle.Tensor) or (self.is_full_graph and isinstance(leaf, np.ndarray))
 
     def _snapshot(self, earlier: Snapshot | None) -> Snapshot:

@@ -50,7 +50,7 @@ class ScriptRecorder:
         return Recorder(process_folder(self.order), Path(self.order.root), self.order.exported, own_rank)
 
     def wants(self, partial: Any, weights: list[Any]) -> bool:
-        """Count a run, and tell whether it is to be recorded."""
+        """Count a run, and return whether it is to be recorded."""
         # SOT shares one program between layers of one shape, so the weights tell them apart.
         how = (tuple(weight.name for weight in weights), bool(partial.training and paddle.is_grad_enabled()))
         site = (callers(), how)

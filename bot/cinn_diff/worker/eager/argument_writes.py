@@ -42,7 +42,7 @@ class ArgumentWatch:
         return {path: _as_array(leaf) for path, leaf in self._leaves(set()).items()}
 
     def _is_grown_length(self, path: str, after: Mapping[str, Any]) -> bool:
-        """Tell whether it is a length that says no more than the new entries do."""
+        """Return whether it is a length that says no more than the new entries do."""
         return path.startswith("length of") and after[path] > self._before.get(path, -1)
 
     def _leaves(self, skipped: set[int]) -> dict[str, Any]:

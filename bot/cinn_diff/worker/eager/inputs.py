@@ -48,12 +48,15 @@ class Inputs:
         groups: dict[int, list[int]] = {}
         for place, (tensor, array) in enumerate(zip(given, arrays, strict=True)):
             if isinstance(tensor, paddle.Tensor) and array.size and tuple(tensor.shape) == array.shape:
-                first = next((it for it in groups if _share_memory(given[it], tensor)), place)
+                first = next((earlier for earlier in groups if _share_memory(given[earlier], tensor)), place)
                 groups.setdefault(first, []).append(place)
         inputs = cls.apart(arrays, stop_gradient)
         for first, places in groups.items():
-            views = {it: View(given[it].shape, given[it].strides, given[it].offset) for it in places}
-            whole = given[first].is_contiguous() and all(given[it] is given[first] for it in places)
+            views = {
+                member: View(given[member].shape, given[member].strides, given[member].offset)
+                for member in places
+            }
+            whole = given[first].is_contiguous() and all(given[member] is given[first] for member in places)
             for place, view in views.items():
                 inputs.views[place] = (first, None if whole else view)
                 if place != first:
@@ -77,11 +80,14 @@ class Inputs:
 
     def other(self, seed: int) -> Inputs:
         blended = other_inputs(self.storages, seed)
-        return replace(self, storages=self.storages | {at: _shrunk(it) for at, it in blended.items()})
+        return replace(
+            self, storages=self.storages | {at: _shrunk(storage) for at, storage in blended.items()}
+        )
 
     def made(self) -> Made:
         leaves = {
-            at: paddle.to_tensor(it, stop_gradient=self.stop_gradient[at]) for at, it in self.storages.items()
+            at: paddle.to_tensor(storage, stop_gradient=self.stop_gradient[at])
+            for at, storage in self.storages.items()
         }
         # A model may write to its input, which Paddle allows on anything but a leaf.
         memory = {at: leaf if leaf.stop_gradient else leaf.clone() for at, leaf in leaves.items()}
@@ -102,8 +108,8 @@ class Made:
 
     def written(self, before: Inputs) -> Inputs:
         """What the call left in them. An in-place op may also have changed a shape, which is not kept."""
-        now = {at: to_array(it) for at, it in self.memory.items() if it._is_initialized()}
-        kept = {at: it for at, it in now.items() if it.shape == before.storages[at].shape}
+        now = {at: to_array(tensor) for at, tensor in self.memory.items() if tensor._is_initialized()}
+        kept = {at: array for at, array in now.items() if array.shape == before.storages[at].shape}
         return replace(before, storages=before.storages | kept)
 
 

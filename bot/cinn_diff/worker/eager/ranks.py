@@ -35,7 +35,11 @@ def data_parallel(
     function: Callable[[list[Any]], Any], tensors: Iterable[Any], some_unused: bool
 ) -> Callable[[list[Any]], Any]:
     """The function, whose backward averages the gradients of the weights among `tensors` over the ranks."""
-    weights = [it for it in tensors if isinstance(it, paddle.base.framework.EagerParamBase) and it.trainable]
+    weights = [
+        tensor
+        for tensor in tensors
+        if isinstance(tensor, paddle.base.framework.EagerParamBase) and tensor.trainable
+    ]
     if not weights:
         return function
     wrapped: Callable[[list[Any]], Any] = paddle.DataParallel(

@@ -132,7 +132,7 @@ class Snapshot:
 
     def _save_outer_names(self, function: Any) -> Iterator[Any]:
         """Save what a function takes from its closure, its module, and the modules that it names."""
-        if _is_librarys(function.__module__):
+        if _is_machinery(function.__module__):
             return
         yield from function.__defaults__ or ()
         yield vars(function)
@@ -146,7 +146,9 @@ class Snapshot:
             yield value
         names = _names_in(function.__code__)
         named = [function.__globals__.get(name) for name in names]
-        modules = [held for held in named if isinstance(held, ModuleType) and not _is_librarys(held.__name__)]
+        modules = [
+            held for held in named if isinstance(held, ModuleType) and not _is_machinery(held.__name__)
+        ]
         for scope in (function.__globals__, *map(vars, modules)):
             for name in names:
                 value = scope.get(name, ABSENT)
@@ -157,7 +159,7 @@ class Snapshot:
                     yield value
 
     def _save_class(self, kind: type) -> Iterable[Any]:
-        if _is_librarys(kind.__module__):
+        if _is_machinery(kind.__module__):
             return ()
         saved = dict(vars(kind))
         self._undo.append(partial(_restore_class, kind, saved))
@@ -196,18 +198,18 @@ def _parts(held: Any) -> list[Any]:
         return [held.__func__]
     if isinstance(held, property):
         return [held.fget]
-    is_own = isinstance(held, (*STATEFUL, SimpleNamespace)) or not _is_librarys(type(held).__module__)
+    is_own = isinstance(held, (*STATEFUL, SimpleNamespace)) or not _is_machinery(type(held).__module__)
     return [getattr(held, "__dict__", None), type(held)] if is_own else []
 
 
-def _is_librarys(module: str | None) -> bool:
-    """Tell whether it is machinery, whose threads and caches a restore would disturb."""
+def _is_machinery(module: str | None) -> bool:
+    """Return whether it is machinery, whose threads and caches a restore would disturb."""
     top = str(module).partition(".")[0]
     return top in ("paddle", "numpy") or (top in sys.stdlib_module_names and not _is_shadowed(top))
 
 
 def _is_shadowed(name: str) -> bool:
-    """Tell whether a user's file has the name of a standard module, such as `test` or `code`."""
+    """Return whether a user's file has the name of a standard module, such as `test` or `code`."""
     file = getattr(sys.modules.get(name), "__file__", None)
     return bool(file) and not str(file).startswith(sys.base_prefix)
 

@@ -12,7 +12,7 @@ import paddle
 from paddle.jit.dy2static.program_translator import StaticFunction
 
 # How many objects other than layers may lie between a layer and what it keeps.
-MOST_DEPTH = 4
+MAX_DEPTH = 4
 LEAVES = (paddle.Tensor, paddle.pir.Value, np.ndarray, np.generic, int, float, str, type(None))
 # A layer gives the entries of these as its own attributes.
 TABLES = ("_parameters", "_buffers", "_sub_layers")
@@ -27,7 +27,7 @@ def state_of(model: Any) -> dict[str, Any]:
     def visit(path: str, held: Any, depth: int) -> None:
         if isinstance(held, LEAVES) and not isinstance(held, paddle.Tensor):
             found[path] = held
-        elif id(held) not in seen and depth <= MOST_DEPTH:
+        elif id(held) not in seen and depth <= MAX_DEPTH:
             seen[id(held)] = held
             if isinstance(held, paddle.Tensor):
                 found[path] = held
@@ -42,9 +42,9 @@ def state_of(model: Any) -> dict[str, Any]:
 
 def tensors_of(state: dict[str, Any]) -> dict[str, Any]:
     return {
-        path: it
-        for path, it in state.items()
-        if isinstance(it, paddle.Tensor) and it.is_dense() and it._is_initialized()
+        path: held
+        for path, held in state.items()
+        if isinstance(held, paddle.Tensor) and held.is_dense() and held._is_initialized()
     }
 
 
@@ -61,10 +61,12 @@ def _parts(held: Any) -> Iterator[tuple[object, Any]]:
     if isinstance(held, paddle.nn.Layer):
         for table in TABLES:
             yield from getattr(held, table).items()
-        yield from ((name, it) for name, it in vars(held).items() if name not in _machinery())
+        yield from ((name, part) for name, part in vars(held).items() if name not in _machinery())
         yield from _outer_names(type(held).forward)
     elif isinstance(held, dict):
-        yield from ((key if isinstance(key, LEAVES) else at, it) for at, (key, it) in enumerate(held.items()))
+        yield from (
+            (key if isinstance(key, LEAVES) else at, part) for at, (key, part) in enumerate(held.items())
+        )
     elif isinstance(held, list | tuple):
         yield from enumerate(held)
     elif isinstance(held, partial):
@@ -82,7 +84,8 @@ def _parts(held: Any) -> Iterator[tuple[object, Any]]:
 def _outer_names(function: Any) -> Iterator[tuple[object, Any]]:
     """What it takes from its closure and from its module."""
     if inspect.isfunction(function) and not _is_paddles(function):
-        code, outer = function.__code__, function.__globals__
+        code = function.__code__
+        outer = function.__globals__
         yield from ((name, outer[name]) for name in code.co_names if name in outer)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             try:

@@ -39,7 +39,9 @@ class SelfAttention(nn.Layer):
         self.out = nn.Linear(hidden_size, hidden_size)
 
     def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        query, key, value = (split_heads(it, self.heads, self.head_size) for it in self.qkv(x).split(3, -1))
+        query, key, value = (
+            split_heads(part, self.heads, self.head_size) for part in self.qkv(x).split(3, -1)
+        )
         return self.out(attend(query, key, value, bias))
 
 

@@ -46,7 +46,11 @@ def build_builtin(name: str, seed: int, rank: int = 0, /, **options: Any) -> tup
 
 def _check_options(name: str, builder: Builder, options: dict[str, Any]) -> None:
     parameters = inspect.signature(builder).parameters.values()
-    defaults = {it.name: it.default for it in parameters if it.kind is it.KEYWORD_ONLY}
+    defaults = {
+        parameter.name: parameter.default
+        for parameter in parameters
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
     for option, value in options.items():
         if option not in (*defaults, "rescale"):
             raise CannotJudge(f"{name} has no option {option}. It takes {', '.join(defaults)} and rescale.")

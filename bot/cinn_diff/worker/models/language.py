@@ -77,7 +77,7 @@ class LlamaLayer(nn.Layer):
 
     def forward(self, x: Tensor, angles: Tensor, causal: Tensor) -> Tensor:
         projected = self.qkv(self.attention_norm(x)).split(3, -1)
-        query, key, value = (split_heads(it, self.heads, self.head_size) for it in projected)
+        query, key, value = (split_heads(part, self.heads, self.head_size) for part in projected)
         x = x + self.out(attend(rotate(query, angles), rotate(key, angles), value, causal))
         normed = self.mlp_norm(x)
         return x + self.down(functional.silu(self.gate(normed)) * self.up(normed))

@@ -46,17 +46,19 @@ PROGRAM = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 # The predictor has no other way to say what it did.
 LOG_ENTRY = re.compile(r"Running PIR pass \[(\w+)\]|detected \[(\d+)")
 # The predictor's handles have no int16, so such a tensor goes in and out as int32.
-NARROW, WIDE = "int16", "int32"
+NARROW = "int16"
+WIDE = "int32"
 
 
 class PredictorBuild(Build):
     reusable = False
 
     def __init__(self, order: BuildOrder) -> None:
-        pipeline, out = order.workload.pipeline, Path(order.workload.out)
+        pipeline = order.workload.pipeline
+        out = Path(order.workload.out)
         config = paddle.inference.Config(*_export(order, out))
         outputs = (order.source.graph.values[value] for value in order.workload.piece.outputs)
-        self._widened = {f"out{place}" for place, it in enumerate(outputs) if it.dtype == NARROW}
+        self._widened = {f"out{place}" for place, output in enumerate(outputs) if output.dtype == NARROW}
         for name in (*pipeline.without, *self.configure(config, pipeline)):
             for alias in _aliases(name):
                 config.delete_pass(alias)
@@ -146,9 +148,12 @@ class OneDnnBuild(PredictorBuild):
 
 def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
     """Not through jit.save, which would rewrite dropout and batch norm and refuse unused inputs."""
-    piece, values, feeds = order.workload.piece, order.source.graph.values, order.workload.feeds
+    piece = order.workload.piece
+    values = order.source.graph.values
+    feeds = order.workload.feeds
     shapes = declared_shapes(order.source.graph, order.workload)
-    weights, repeats = {}, repeated_outputs(order.source.graph, piece)
+    weights = {}
+    repeats = repeated_outputs(order.source.graph, piece)
     # The predictor would keep what a run wrote into a weight, so such a buffer is fed like an input.
     # An exported batch norm writes nothing, and the passes that fold it need its statistics as weights.
     ops = (order.source.graph.ops[index] for index in piece.ops)

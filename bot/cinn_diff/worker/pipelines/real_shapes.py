@@ -38,7 +38,8 @@ def real_shapes(
     program: Any, feeds: Mapping[str, Array], with_data: Collection[int]
 ) -> Iterator[tuple[int, Real]]:
     """By each value's id, as far as the program runs. A result that its kernel never fills has none."""
-    ops, held = [], {}
+    ops = []
+    held = {}
     for op in program.global_block().ops:
         if op.name() in INPUTS:
             array = feeds[op.attrs()[INPUTS[op.name()]]]
@@ -78,7 +79,9 @@ def _run(
     ops: Sequence[Any], held: Mapping[int, Any], made: Sequence[Any], kept: Sequence[Any]
 ) -> tuple[list[list[int]], list[Any]]:
     """The shapes of `made`, and the tensors of `kept`."""
-    program, scope, mapping = paddle.static.Program(), core.Scope(), pir.IrMapping()
+    program = paddle.static.Program()
+    scope = core.Scope()
+    mapping = pir.IrMapping()
     shapes = {}
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program, paddle.static.Program()):
         for value in {value.id: value for op in ops for value in operands_of(op)}.values():

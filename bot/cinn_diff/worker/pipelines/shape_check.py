@@ -57,7 +57,7 @@ class ShapeCheck:
         listed.erase()
         if len(inferred) != len(values):
             raise CannotJudge("This Paddle prints its inferred shapes in a form that cinn-diff cannot read.")
-        self._inferred = {value.id: it for value, it in zip(values, inferred, strict=True)}
+        self._inferred = {value.id: shape for value, shape in zip(values, inferred, strict=True)}
         self._with_data = {
             value.id
             for value in values
@@ -68,7 +68,9 @@ class ShapeCheck:
         """A line for each value, with what is inferred of it."""
         values = ((op, value) for op in self._program.global_block().ops for value in _checked_results(op))
         inferred = ((op.name(), self._inferred[value.id]) for op, value in values)
-        return "".join(f"{name}: shape[{it.shape}], data[{it.data or 'NULL'}]\n" for name, it in inferred)
+        return "".join(
+            f"{name}: shape[{found.shape}], data[{found.data or 'NULL'}]\n" for name, found in inferred
+        )
 
     def check(self, feeds: Mapping[str, Array]) -> Outcome:
         """Raises WrongShapeError. `feeds` has the inputs by name. Sizes that passed do not run again."""
@@ -94,7 +96,7 @@ class ShapeCheck:
         unchecked[UNREADABLE] = len(unread)
         counts = +unchecked
         notes = tuple(f"{n:,} inferred shapes were not checked, because {why}." for why, n in counts.items())
-        compared = sum(it.name != INPUT for it in observed) - sum(it.name != INPUT for it in unread)
+        compared = sum(seen.name != INPUT for seen in observed) - sum(seen.name != INPUT for seen in unread)
         return Outcome(notes, not compared and bool(counts.keys() - {RANK_UNKNOWN, NESTED}))
 
     def _observed(self, real: Mapping[int, Real], unchecked: Counter[str]) -> Iterator[Observed]:
@@ -104,7 +106,10 @@ class ShapeCheck:
             results = [value for value in _checked_results(op) if value.id in real]
             operands = operands_of(op)
             other_rank = any(len(value.shape) != len(real[value.id].shape) for value in results)
-            if any(it.id in guessed or (other_rank and is_dense(it) and -1 in it.shape) for it in operands):
+            if any(
+                operand.id in guessed or (other_rank and is_dense(operand) and -1 in operand.shape)
+                for operand in operands
+            ):
                 guessed.update(value.id for value in op.results())
                 unchecked[RANK_UNKNOWN] += len(results)
                 continue

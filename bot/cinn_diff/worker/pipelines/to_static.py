@@ -37,7 +37,8 @@ class StaticBuild(Build):
     backend: ClassVar[str | None] = None
 
     def __init__(self, order: BuildOrder, emitter: Callable[[list[Any]], list[Any]] | None = None) -> None:
-        piece, values = order.workload.piece, order.source.graph.values
+        piece = order.workload.piece
+        values = order.source.graph.values
         self._gradients = [piece.inputs.index(value) for value in piece.gradients]
         self._updated = [piece.inputs.index(value) for value in piece.updated]
         self._stop_gradient = [values[value].stop_gradient for value in piece.inputs]
@@ -47,10 +48,12 @@ class StaticBuild(Build):
         # Live random ops must draw in the order in which eager mode does, and not as threads reach them.
         self._in_order = emitter is not None or must_run_in_order(order.source.graph, piece)
         self._weights: dict[int, Any] = {}
-        specs, shapes = [], declared_shapes(order.source.graph, order.workload)
+        specs = []
+        shapes = declared_shapes(order.source.graph, order.workload)
         equal = equal_to(order.source.graph, order.workload) if self.has_symbolic_shapes else {}
         for place, value in enumerate(piece.inputs):
-            stored, stop_gradient = order.workload.feeds[value], values[value].stop_gradient
+            stored = order.workload.feeds[value]
+            stop_gradient = values[value].stop_gradient
             if values[value].parameter:
                 self._weights[place] = EagerParamBase(
                     shape=list(stored.shape), dtype=stored.dtype, trainable=not stop_gradient
@@ -64,7 +67,8 @@ class StaticBuild(Build):
         ]
 
         def body(inputs: list[Any]) -> list[Any]:
-            plain, held = iter(inputs), map(paddle.pir.core._convert_into_value, self._weights.values())
+            plain = iter(inputs)
+            held = map(paddle.pir.core._convert_into_value, self._weights.values())
             fed = [next(held if place in self._weights else plain) for place in range(len(piece.inputs))]
             return (emitter or order.emit)(tied(fed, equal))
 
@@ -141,7 +145,8 @@ class StaticBuild(Build):
 
     def step(self) -> None:
         # The last step's results are let go first, or two steps' worth would be held at once.
-        self._outputs, self._found = [], []
+        self._outputs = []
+        self._found = []
         with flag_guard("FLAGS_new_executor_sequential_run", True) if self._in_order else nullcontext():
             self._outputs = paddle.utils.flatten(self.partial([self._arguments]))
         live = [
@@ -156,7 +161,8 @@ class StaticBuild(Build):
                 self._cotangents[place] = paddle.to_tensor(self._cotangent(place, output.shape, dtype))
         wanted = [self._inputs[place] for place in self._gradients]
         if live:
-            outputs, cotangents = [self._outputs[p] for p in live], [self._cotangents[p] for p in live]
+            outputs = [self._outputs[p] for p in live]
+            cotangents = [self._cotangents[p] for p in live]
             self._found = paddle.grad(outputs, wanted, cotangents, allow_unused=True)
         else:
             self._found = [None] * len(wanted)

@@ -88,7 +88,8 @@ def must_run_in_order(graph: Graph, piece: Piece) -> bool:
 
 def emit_draws(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
     """Clones the piece with its random ops live, and gives their draws, then its outputs."""
-    made, draws = _LiveClone(source, piece, fed), []
+    made = _LiveClone(source, piece, fed)
+    draws = []
     for index in piece.ops:
         clone = made.add(index)
         if source.graph.ops[index].draws:
@@ -98,7 +99,8 @@ def emit_draws(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[
 
 def emit_received(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
     """Clones a live piece, and copies each of its outputs before a later op can overwrite it."""
-    made, copies = _LiveClone(source, piece, fed), dict[int, Any]()
+    made = _LiveClone(source, piece, fed)
+    copies = dict[int, Any]()
     for index in piece.ops:
         made.add(index)
         copies |= {
@@ -123,7 +125,9 @@ def live_values(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> dict
 
 class _LiveClone:
     def __init__(self, source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> None:
-        self.source, self.piece, self.mapping = source, piece, pir.IrMapping()
+        self.source = source
+        self.piece = piece
+        self.mapping = pir.IrMapping()
         # What a collective overwrote is one value in the program and two in the graph.
         self.current = dict(zip(piece.inputs, fed, strict=True))
 
@@ -131,7 +135,8 @@ class _LiveClone:
         return self.current[value]
 
     def add(self, index: int) -> Any:
-        source, op = self.source, self.source.graph.ops[index]
+        source = self.source
+        op = self.source.graph.ops[index]
         for value in filter(self.current.__contains__, op.inputs):
             self.mapping.add(source.values[value], self.current[value])
         clone = source.ops[index].clone(self.mapping, WITH_OPERANDS_AND_REGIONS)

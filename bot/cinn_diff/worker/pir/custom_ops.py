@@ -28,7 +28,8 @@ def loaded_libraries() -> list[str]:
 @contextmanager
 def loading_once() -> Iterator[None]:
     """A model is built several times, and Paddle's `load` gives a module without the ops on a second call."""
-    extension, modules = paddle.utils.cpp_extension, dict[str, Any]()
+    extension = paddle.utils.cpp_extension
+    modules = dict[str, Any]()
     load = extension.load
 
     def load_once(*args: Any, **kwargs: Any) -> Any:

@@ -58,19 +58,25 @@ def describe(
         entry = _op(op, ids, root, training)
         entry.fingerprint = _digest([fingerprint, entry.backwards]) if entry.backwards else fingerprint
         overwritten = entry.mutates
-        entry.inputs, entry.mutates = ([latest.get(v, v) for v in it] for it in (entry.inputs, entry.mutates))
-        if entry.collective and all(is_dense(it) or it.use_empty() for it in op.results()):
+        entry.inputs, entry.mutates = (
+            [latest.get(v, v) for v in group] for group in (entry.inputs, entry.mutates)
+        )
+        if entry.collective and all(is_dense(result) or result.use_empty() for result in op.results()):
             for value in overwritten:
                 latest[value] = len(values)
                 entry.outputs.append(len(values))
                 values.append(replace(values[value], parameter=False, overwrites=value))
-            entry.role, entry.mutates = "source", []
+            entry.role = "source"
+            entry.mutates = []
         elif random_ops.is_generator(op):
-            entry.role, entry.draws = "source", [value for value in entry.outputs if values[value].dtype]
+            entry.role = "source"
+            entry.draws = [value for value in entry.outputs if values[value].dtype]
         elif random_ops.is_mask(op):
             masked = values[entry.outputs[0]]
             entry.draws = [len(values)]
-            entry.inputs, entry.outputs, entry.mutates = [entry.inputs[0], len(values)], entry.outputs[:1], []
+            entry.inputs = [entry.inputs[0], len(values)]
+            entry.outputs = entry.outputs[:1]
+            entry.mutates = []
             values.append(Value(masked.shape, masked.dtype))
         for draw in entry.draws:
             values[draw].stop_gradient = True
@@ -97,7 +103,9 @@ def _number_values(ops: list[Any], outputs: list[Any]) -> tuple[Any, list[Value]
 
 
 def _all_names(graph: Graph) -> set[str]:
-    return graph.op_names.union(*(it["ops"] for op in graph.ops for it in op.backwards if it))
+    return graph.op_names.union(
+        *(backward["ops"] for op in graph.ops for backward in op.backwards if backward)
+    )
 
 
 def _cut_at_collectives(graph: Graph) -> None:

@@ -23,9 +23,10 @@ def declared_shapes(graph: Graph, workload: Workload) -> list[list[int]]:
     """The captured shapes, whose unknown dimensions some faults need, unless Paddle inferred one wrongly."""
     shapes = []
     for value in workload.piece.inputs:
-        captured, actual = graph.values[value].shape, workload.feeds[value].shape
+        captured = graph.values[value].shape
+        actual = workload.feeds[value].shape
         fits = len(captured) == len(actual) and all(
-            it in (-1, size) for it, size in zip(captured, actual, strict=True)
+            declared in (-1, size) for declared, size in zip(captured, actual, strict=True)
         )
         shapes.append(captured if fits and not workload.concrete_shapes else list(actual))
     return shapes

@@ -23,7 +23,8 @@ def deserialise(path: Path) -> Any:
         core.serialize_pir_program(paddle.pir.Program(), str(copy))
         if _version(path) <= _version(copy):
             return _read(path)
-        document, narrowed = json.loads(path.read_text()), set()
+        document = json.loads(path.read_text())
+        narrowed = set()
         while True:
             copy.write_text(json.dumps(document))
             name = _refused_attribute(_read(copy))

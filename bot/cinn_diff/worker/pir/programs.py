@@ -72,7 +72,7 @@ def load_program(folder: Path, double_precision: bool = False) -> LoadedProgram:
         load_library(library)
     if double_precision:
         graph.values = [replace(v, dtype="float64") if v.dtype == "float32" else v for v in graph.values]
-        for backward in (it for op in graph.ops for it in op.backwards if it):
+        for backward in (traced for op in graph.ops for traced in op.backwards if traced):
             backward["program"] = _widened(backward["program"])
         program = from_text(_widened((folder / PROGRAM).read_text()))
     else:

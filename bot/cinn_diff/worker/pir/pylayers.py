@@ -70,8 +70,8 @@ def _traced(layer: Any, reachable: list[Any]) -> Backward:
     pushes = {at: op.operands_source()[1:] for at, op in enumerate(_block(layer).ops) if op.name() == SAVE}
     saved = list(pushes.values())[-1] if pushes else []
     specs = [
-        paddle.static.InputSpec(it.shape, it.dtype, f"x{at}", stop_gradient=True)
-        for at, it in enumerate((*saved, *layer.results()))
+        paddle.static.InputSpec(tensor.shape, tensor.dtype, f"x{at}", stop_gradient=True)
+        for at, tensor in enumerate((*saved, *layer.results()))
     ]
     made: list[Any] = []
 
@@ -83,18 +83,20 @@ def _traced(layer: Any, reachable: list[Any]) -> Backward:
     # Paddle traces a backward with AMP off.
     with paddle.amp.auto_cast(enable=False):
         program = traced.forward.get_concrete_program(specs, is_train=False)[0].main_program
-    own, (fed, gradients) = _places(results_of(all_ops(program))), made
+    own = _places(results_of(all_ops(program)))
+    (fed, gradients) = made
     for op in all_ops(program):
         if op.name() == "builtin.parameter" or any(
-            it.initialized() and it not in own and it.get_defining_op() for it in op.operands_source()
+            operand.initialized() and operand not in own and operand.get_defining_op()
+            for operand in op.operands_source()
         ):
             raise ValueError(f"{op.name()} in a PyLayer's backward reads a tensor from outside.")
     outer = _places(reachable)
     return Backward(
         program=to_text(program.clone()),
-        saves=[(at, [outer[it] for it in values]) for at, values in pushes.items()],
-        inputs=[own[it] for it in fed],
-        outputs=[None if it is None else own[it] for it in gradients],
+        saves=[(at, [outer[pushed] for pushed in values]) for at, values in pushes.items()],
+        inputs=[own[tensor] for tensor in fed],
+        outputs=[None if gradient is None else own[gradient] for gradient in gradients],
         ops=sorted({op.name() for op in all_ops(program)}),
     )
 
@@ -112,9 +114,10 @@ def _saved_tensors(function: Any, values: list[Any]) -> Iterator[None]:
     if not values:
         yield
         return
-    context, given = function._func.args[0], iter(values)
+    context = function._func.args[0]
+    given = iter(values)
     saved = paddle.utils.map_structure(
-        lambda it: next(given) if isinstance(it, paddle.pir.Value) else it, context.saved_vars_structure
+        lambda leaf: next(given) if isinstance(leaf, paddle.pir.Value) else leaf, context.saved_vars_structure
     )
     context.saved_tensor = paddle.jit.not_to_static(lambda: saved)
     try:
@@ -125,7 +128,8 @@ def _saved_tensors(function: Any, values: list[Any]) -> Iterator[None]:
 
 def _emit(backward: Backward, *gradients: Any) -> list[Any]:
     """Paddle calls it inside the backward block, which starts by taking the saved tensors back."""
-    program, mapping = from_text(backward["program"]), pir.IrMapping()
+    program = from_text(backward["program"])
+    mapping = pir.IrMapping()
     values = results_of(all_ops(program))
     pops = [op for op in pir.get_current_insertion_point().block().ops if op.name() == "cf.tuple_pop"]
     for place, given in zip(backward["inputs"], (*results_of(pops[-1:]), *gradients), strict=True):

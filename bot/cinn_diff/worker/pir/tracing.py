@@ -18,7 +18,7 @@ from paddle.base.libpaddle import pir
 from paddle.jit.dy2static import program_translator
 from paddle.jit.dy2static.utils import prim_guard
 
-LONGEST_REASON = 200
+MAX_REASON_LENGTH = 200
 # The module has moved in Paddle 3.3.
 RECORDER_MODULES = ("paddle.jit.pir_dy2static.parameter_recorder", "paddle.jit.dy2static.parameter_recorder")
 
@@ -66,17 +66,17 @@ class Tracing:
 
         initialise = FallbackError.__init__
 
-        def initialise_and_tell(error: Exception, *args: Any, **kwargs: Any) -> None:
+        def initialise_and_report(error: Exception, *args: Any, **kwargs: Any) -> None:
             initialise(error, *args, **kwargs)
-            self.on_fallback(" ".join(str(error).split())[:LONGEST_REASON])
+            self.on_fallback(" ".join(str(error).split())[:MAX_REASON_LENGTH])
 
-        FallbackError.__init__ = initialise_and_tell
+        FallbackError.__init__ = initialise_and_report
 
         # SOT also leaves a function to eager mode when its simulation raises, though the real code may not.
         def report_simulated(error: Exception, *args: Any, **kwargs: Any) -> None:
             exceptions.SotErrorBase.__init__(error, *args, **kwargs)
             kind = type(error).__name__.removeprefix("SotCaptured")
-            self.on_fallback(f"its simulation raised {kind}: {error}"[:LONGEST_REASON])
+            self.on_fallback(f"its simulation raised {kind}: {error}"[:MAX_REASON_LENGTH])
 
         if hasattr(exceptions, "SotCapturedException"):
             exceptions.SotCapturedException.__init__ = report_simulated

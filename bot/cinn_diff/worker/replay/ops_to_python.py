@@ -33,7 +33,8 @@ def ops_to_python(request: OpsToPython) -> PythonCalls:
 
 class _Translator:
     def __init__(self, source: LoadedProgram, request: OpsToPython) -> None:
-        self.source, self.graph = source, source.graph
+        self.source = source
+        self.graph = source.graph
         self.calls: list[PaddleCall] = []
         self.in_place: set[str] = set()
         self._wants_in_place = request.in_place
@@ -41,7 +42,8 @@ class _Translator:
         # The op of each constant. It becomes a literal, or a call where a tensor is wanted.
         self._constants: dict[int, int] = {}
         read = {value for index in request.piece.ops for value in self.graph.ops[index].inputs}
-        self._used, self._copied = read.union(request.piece.outputs), read.intersection(request.piece.outputs)
+        self._used = read.union(request.piece.outputs)
+        self._copied = read.intersection(request.piece.outputs)
         self._copies: dict[int, str] = {}
         self._results = 0
 
@@ -71,10 +73,11 @@ class _Translator:
         return self._copies.get(value) or self._tensor(value)
 
     def _call(self, index: int) -> None:
-        described, op = self.graph.ops[index], self.source.ops[index]
+        described = self.graph.ops[index]
+        op = self.source.ops[index]
         name = described.name.partition(".")[2]
         # Eager mode, in which a model file runs too, refuses to overwrite an input that needs a gradient.
-        function = next((it for it in (name.rstrip("_"), name) if hasattr(paddle._C_ops, it)), None)
+        function = next((form for form in (name.rstrip("_"), name) if hasattr(paddle._C_ops, form)), None)
         if function is None:
             raise CannotJudge(f"Paddle has no function for {described.name}")
         ids = iter(described.inputs)
@@ -82,12 +85,19 @@ class _Translator:
             parameter: next(ids) if operand.initialized() else None
             for parameter, operand in zip(op.get_input_names(), op.operands_source(), strict=True)
         }
-        given, attributes = [*operands, *op.get_attr_names()], op.attrs()
+        given = [*operands, *op.get_attr_names()]
+        attributes = op.attrs()
         declared = _signatures().get(function, {})
-        parameters = [it for it in declared if it in given] if declared.keys() >= {*given} else given
+        parameters = (
+            [parameter for parameter in declared if parameter in given]
+            if declared.keys() >= {*given}
+            else given
+        )
         arguments = [
-            self._operand(operands[it], declared.get(it, "")) if it in operands else _literal(attributes[it])
-            for it in parameters
+            self._operand(operands[parameter], declared.get(parameter, ""))
+            if parameter in operands
+            else _literal(attributes[parameter])
+            for parameter in parameters
         ]
         hidden = op.get_output_intermediate_status()
         returned = [value for value, skip in zip(described.outputs, hidden, strict=True) if not skip]

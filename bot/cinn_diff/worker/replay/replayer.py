@@ -32,8 +32,8 @@ from ..pir.programs import LoadedProgram, load_program
 from ..pir.random_ops import next_draw
 
 # A kept build holds on to its weights and to a dozen threads, so both number and bytes are limited.
-MOST_BUILDS = 64
-MOST_BYTES = 1 << 30
+MAX_BUILDS = 64
+MAX_BYTES = 1 << 30
 # The address space that the threads of a new build may need.
 ROOM_FOR_A_BUILD = 512 << 20
 WARM_UP_STEPS = 3
@@ -52,14 +52,16 @@ class Replayer:
         self._timed: Build | None = None
 
     def replay(self, request: Replay) -> Replayed:
-        workload, jitter = request.workload, request.jitter
+        workload = request.workload
+        jitter = request.jitter
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
         inside = jitter.ulps if jitter and jitter.apart else 0
         order = BuildOrder(self.program(workload), workload, ir_folder, request.ir_pass, inside)
         with fresh_memory_holding(UNWRITTEN if workload.earlier and request.fill is None else request.fill):
             build, compiled = self.build_and_run(order, jitter)
 
-        names, file = readings(order.source.graph, workload.piece), Path(workload.out) / TENSORS
+        names = readings(order.source.graph, workload.piece)
+        file = Path(workload.out) / TENSORS
         tensors = {key: append_tensor(file, array) for key, array in _named(names, build)}
         varied = {}
         if request.twice:
@@ -77,7 +79,8 @@ class Replayer:
         build = StaticBuild(order, partial(emit_draws, order.source, workload.piece))
         self._keep(object(), build, workload)
         self._run(build, order, "first run")
-        file, values = Path(workload.out) / TENSORS, (*order.source.graph.draws, *workload.piece.outputs)
+        file = Path(workload.out) / TENSORS
+        values = (*order.source.graph.draws, *workload.piece.outputs)
         return Draws(
             {value: append_tensor(file, array) for value, array in _named(values, build)}, next_draw()
         )
@@ -99,7 +102,8 @@ class Replayer:
         return statistics.median(_timed_step(self._timed) for _ in range(steps))
 
     def build_and_run(self, order: BuildOrder, jitter: Jitter | None = None) -> tuple[Build, bool]:
-        workload, graph = order.workload, order.source.graph
+        workload = order.workload
+        graph = order.source.graph
         types = (
             *(workload.feeds[value].dtype for value in workload.piece.inputs),
             *map(tuple, declared_shapes(graph, workload)),
@@ -144,14 +148,15 @@ class Replayer:
 
     def _make_room(self, workload: Workload) -> None:
         self._timed = None
-        is_full = len(self._builds) >= MOST_BUILDS or self._bytes + _size(workload) > MOST_BYTES
+        is_full = len(self._builds) >= MAX_BUILDS or self._bytes + _size(workload) > MAX_BYTES
         if self._builds and (is_full or address_space_left(os.getpid()) < ROOM_FOR_A_BUILD):
             self._builds.clear()
             self._bytes = 0
             forget_programs()
 
     def _run(self, build: Build, order: BuildOrder, stage: Stage, jitter: Jitter | None = None) -> float:
-        workload, origins = order.workload, order.source.origins
+        workload = order.workload
+        origins = order.source.origins
 
         def moved(array: Array) -> Array:
             return jittered(array, jitter) if jitter else array

@@ -52,7 +52,8 @@ def _tensor(meta: Any, random: np.random.Generator) -> Array:
     if (data := getattr(meta, "data", None)) is not None:
         return narrow(np.reshape(data, shape), dtype)
     low, high, mean, std = (getattr(meta, name, None) for name in ("min_val", "max_val", "mean", "std"))
-    low, high = 0 if low is None else low, 2 if high is None else high
+    low = 0 if low is None else low
+    high = 2 if high is None else high
     if not precision(dtype):
         low, high = (0, 1) if dtype == "bool" else (int(low), int(high))
         return narrow(random.integers(low, high, shape, endpoint=True), dtype)

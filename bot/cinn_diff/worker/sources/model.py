@@ -81,8 +81,14 @@ def _parameter_names(layer: Any, given: Sequence[Any]) -> list[str]:
         parameters = inspect.signature(getattr(layer, "forward", layer)).parameters.values()
     except (TypeError, ValueError):
         return [f"args.{place}" for place in range(len(given))]
-    plain = [it.name for it in parameters if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
-    rest = next((it.name for it in parameters if it.kind is it.VAR_POSITIONAL), "args")
+    plain = [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
+    rest = next(
+        (parameter.name for parameter in parameters if parameter.kind is parameter.VAR_POSITIONAL), "args"
+    )
     return [*plain, *(f"{rest}.{place}" for place in range(len(given)))][: len(given)]
 
 
