@@ -197,6 +197,31 @@ def test_the_script_ends_in_the_state_that_it_has_on_its_own(tmp_path, monkeypat
     assert (tmp_path / "checked.txt").read_text() == (tmp_path / "alone.txt").read_text()
 
 
+def test_a_function_that_steps_its_optimizer_trains_as_on_its_own(tmp_path, monkeypatch):
+    script = """
+        import sys
+
+        paddle.seed(1)
+        net = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 2))
+        optimizer = paddle.optimizer.Adam(0.01, parameters=net.parameters())
+
+        @paddle.jit.to_static(full_graph=False)
+        def step(x):
+            loss = (net(x) ** 2).mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            return loss
+
+        open(sys.argv[1], "w").write(repr([float(step(paddle.randn([4, 8]))) for _ in range(5)]))
+    """
+    row = run_script(tmp_path, script, args=["checked.txt"])
+    assert row["status"] == "pass", row["message"]
+    monkeypatch.setenv("MIN_GRAPH_SIZE", "0")
+    subprocess.run([sys.executable, "script.py", "alone.txt"], cwd=tmp_path, check=True)
+    assert (tmp_path / "checked.txt").read_text() == (tmp_path / "alone.txt").read_text()
+
+
 def test_a_script_that_trains_only_outside_its_graphs_is_told_why(tmp_path):
     script = """
         from paddle.distributed.fleet.utils import recompute

@@ -19,11 +19,14 @@ class ScriptClock:
     def __init__(self, steps: int, look_ahead: float, on_finished: Callable[[], None]) -> None:
         """`on_finished` is called once, when the steps are made. The script then has `look_ahead` seconds."""
         self.optimizers: list[Any] = []
+        # Inside a to_static call SOT would trace `on_step`, so the steps are only listed here.
+        self.deferred: list[Any] | None = None
         self._steps = steps
         self._look_ahead = look_ahead
         self._on_finished = on_finished
         self._steps_of: Counter[int] = Counter()
         self._is_stepping = False
+        self._finished_at = 0.0
         self._deadline: float | None = None
 
     @property
@@ -84,7 +87,10 @@ class ScriptClock:
                 result = step(optimizer, *args, **kwargs)
             finally:
                 self._is_stepping = False
-            on_step(optimizer)
+            if self.deferred is None:
+                on_step(optimizer)
+            else:
+                self.deferred.append(optimizer)
             return result
 
         return watched

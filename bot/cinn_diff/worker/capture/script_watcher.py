@@ -95,9 +95,14 @@ class ScriptWatcher:
         self._programs_run = 0
         self._recorded = []
         self._communicates = False
+        stepped: list[Any] = []
+        self.clock.deferred = stepped
         try:
             yield
         finally:
+            self.clock.deferred = None
+            for optimizer in stepped if self.records.compiled else ():
+                self.clock.count_step(optimizer)
             self._is_in_call = False
             self._watch_calls()
 
@@ -157,10 +162,9 @@ class ScriptWatcher:
 
     def _on_step(self, optimizer: Any) -> None:
         # The steps of an eager warm-up do not count.
-        if self.records.compiled and not self._is_in_trial:
+        if self.records.compiled:
             self.clock.count_step(optimizer)
-        if not self._is_in_call:
-            self._halt_if_over()
+        self._halt_if_over()
 
     def _on_fallback(self, reason: str) -> None:
         if not self._is_in_trial:
@@ -188,6 +192,8 @@ class ScriptWatcher:
             return
         request = self._request(call)
         self._is_in_trial = True
+        # The steps that a trial makes are not the script's.
+        self.clock.deferred = []
         try:
             with self._marked(COMPARING):
                 outcome = self._guarded(call.function, lambda: call.compare(request, calls, self._recorded))
