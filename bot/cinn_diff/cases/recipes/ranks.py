@@ -1,7 +1,8 @@
 """The ranks that each op's kernel accepts, where its recipe draws from fewer.
 
 Every op whose recipe takes the usual ranks, 0 to 5, also accepts 6. A rank is left out where the plain kernel
-ends the process, as those of `pad`, `cummax`, `cummin` and `p_norm` do on a 0-D tensor.
+ends the process, as those of `pad`, `cummax`, `cummin` and `p_norm` do on a 0-D tensor. So is rank 0
+of the ops that give positions: the result is always 0, and `argmax` and `argmin` raise at random.
 """
 
 from __future__ import annotations
@@ -17,10 +18,10 @@ _OPS_BY_RANKS = {
         "sigmoid_cross_entropy_with_logits stack tile unsqueeze vector_norm"
     ),
     range(1, 7): (
-        "concat cross_entropy_with_softmax cummax cummin gather gather_nd index_add index_put index_select "
-        "kthvalue linear linear_v2 matmul p_norm pad put_along_axis repeat_interleave scatter "
-        "scatter_nd_add set_value set_value_with_tensor slice split split_with_num strided_slice swiglu "
-        "take_along_axis topk shape64 unbind unstack var"
+        "argmax argmin argsort concat cross_entropy_with_softmax cummax cummin gather gather_nd index_add "
+        "index_put index_select kthvalue linear linear_v2 matmul p_norm pad put_along_axis repeat_interleave "
+        "scatter scatter_nd_add set_value set_value_with_tensor shape64 slice split split_with_num "
+        "strided_slice swiglu take_along_axis topk unbind unstack var"
     ),
     range(2, 7): "diagonal frobenius_norm layer_norm trace tril triu",
     range(6): "expand expand_as",
