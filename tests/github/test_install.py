@@ -61,6 +61,13 @@ def test_a_failed_step_leaves_its_reason_and_no_results(runner, name, paddle, wo
     assert words in (runner / "cinn-diff-out" / "problem.txt").read_text()
 
 
+def test_the_installers_errors_lose_their_secrets(runner, world, monkeypatch):
+    monkeypatch.setenv("MIRROR_TOKEN", "made-up-4711")
+    failed = step("measure", {"wheel": f"{world.server.url}/blobs/made-up-4711/{wheels.NAME}"})
+    assert "[$MIRROR_TOKEN]" in failed.output
+    assert "made-up-4711" not in failed.output + (runner / "cinn-diff-out" / "problem.txt").read_text()
+
+
 def test_a_wheel_that_does_not_install_never_falls_back_to_the_runners_paddle(runner, world):
     world.hub.blobs[wheels.NAME] = b"half a wheel"
     failed = step("measure", {"wheel": f"{world.server.url}/blobs/{wheels.NAME}"})

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...core.errors import CannotJudge
+from ...core.masking import Secrets
 from .planning import Install
 
 INSTALL_SECONDS = 3600
@@ -91,7 +92,9 @@ def _uv(folder: Path, *arguments: str, seconds: int = INSTALL_SECONDS) -> None:
     except subprocess.TimeoutExpired as problem:
         raise CannotJudge(f"Installing Paddle took more than {seconds} seconds.") from problem
     if done.returncode:
-        raise CannotJudge(f"Paddle could not be installed:\n{done.stderr.strip()[-LOG_TAIL:]}")
+        # The installer's errors quote the URLs of the index and the proxy, with any password in them.
+        log = Secrets(os.environ).mask(done.stderr.strip())
+        raise CannotJudge(f"Paddle could not be installed:\n{log[-LOG_TAIL:]}")
 
 
 def _without_tokens(**extra: str) -> dict[str, str]:

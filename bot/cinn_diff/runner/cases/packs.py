@@ -90,13 +90,9 @@ def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[P
     """Give None when the pack could not be captured with eager mode's results, as each case might be."""
     with capture(task.of_cases(entries), pool) as (row,):
         replay = next(iter(row.replays), None)
-        if (
-            not replay
-            or row.result.checks
-            or not replay.call.eager
-            or replay.call.note
-            or replay.graph.is_random
-        ):
+        # A pack with no input has no second set, and neither has any of its cases.
+        left_out = [check for check in row.result.checks if check.name != "second_inputs"]
+        if not replay or left_out or not replay.call.eager or replay.call.note or replay.graph.is_random:
             yield None
             return
         sets = [(each.prober, original_of(each)) for each in (replay, replay.second) if each]
