@@ -101,7 +101,7 @@ def test_a_stopped_step_leaves_no_files_on_the_runner(tmp_path, stop):
         while not (tmp_path / "started").exists():
             assert shell.poll() is None
             time.sleep(0.1)
-        assert list(runner_temp.glob("*/cinn-diff-paddle-*"))
+        assert list(runner_temp.glob("cinn-diff.*/*"))
         shell.send_signal(stop)
         assert shell.wait(60) == (2 if stop == signal.SIGINT else -signal.SIGKILL)
     finally:
