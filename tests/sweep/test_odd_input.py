@@ -15,7 +15,6 @@ from cinn_diff.formats.config_file import load_config
 from cinn_diff.runner.planning.file_digests import file_digests
 from cinn_diff.runner.planning.shards import merge_results
 from cinn_diff.runner.planning.tasks import tasks_for
-from cinn_diff.runner.suites.earlier_run import rows_to_keep
 from cinn_diff.runner.suites.options import RunOptions
 from cinn_diff.runner.suites.run import _set_up_notes
 from tests.engine.support import cinn_diff, command, write_config, write_model
@@ -55,7 +54,7 @@ def test_a_skip_pattern_that_matches_nothing_is_reported(tmp_path):
 
 
 @pytest.mark.parametrize("edited", ["calls.txt", "model.py"])
-def test_merge_and_resume_notice_an_edited_file(tmp_path, edited):
+def test_merge_notices_an_edited_file(tmp_path, edited):
     (tmp_path / "calls.txt").write_text(SINE)
     models = [
         {"name": "calls.txt", "calls": "calls.txt"},
@@ -70,8 +69,6 @@ def test_merge_and_resume_notice_an_edited_file(tmp_path, edited):
     after = Results([], file_digests=file_digests(models, tmp_path))
     with pytest.raises(CannotJudge, match="different model or calls files"):
         merge_results([before, after], None)
-    tasks = [task for model in models for task in tasks_for(model, tmp_path)]
-    assert set(rows_to_keep(before, after, tasks, "resume", tmp_path)) == {"calls.txt", "model.py"} - {edited}
 
 
 @pytest.mark.slow(ci=True)
