@@ -111,5 +111,6 @@ def _mismatch_line(mismatch: Mismatch) -> str:
         return f"{mismatch.tensor}: {mismatch.detail or mismatch.symptom}"
     line = f"{mismatch.differing:,} of {mismatch.total:,} values differ in {mismatch.tensor}"
     for worst in mismatch.worst[:1]:
-        line += f"; at {worst.index}, baseline {worst.baseline} and candidate {worst.candidate}"
+        sides = mismatch.sides or ["baseline", "candidate"]
+        line += f"; at {worst.index}, {sides[0]} {worst.baseline} and {sides[-1]} {worst.candidate}"
     return line
