@@ -32,7 +32,13 @@ def without_training_graph(fallbacks: Sequence[str]) -> str:
     )
 
 
-def explained(judgement: Judgement, difference: Difference, replayed_by: Pipeline, eager: bool) -> Judgement:
+def explained(
+    judgement: Judgement,
+    difference: Difference,
+    replayed_by: Pipeline,
+    eager: bool,
+    eager_can_be_baseline: bool = True,
+) -> Judgement:
     mismatch = replace(difference.mismatch, sides=["eager" if eager else "original", _side(replayed_by)])
     subject = replayed_by.name if replayed_by.kind.compiles else "to_static"
     original = "the original model, run eagerly," if eager else "the original model"
@@ -48,27 +54,24 @@ def explained(judgement: Judgement, difference: Difference, replayed_by: Pipelin
                 f"At {worst.index}: eager {worst.baseline}, {_side(replayed_by)} {worst.candidate}."
             )
     sentences += _where(difference)
-    if (
-        judgement.status == "error"
-        and (difference.causes or difference.loss is not None)
-        and not replayed_by.kind.compiles
-    ):
-        sentences.append(f"So the baseline cannot judge the candidate. {AS_MISMATCH}")
-    elif judgement.status == "error":
-        sentences.append(
-            "So the baseline cannot judge the candidate. Check the model for Python state or side effects."
-        )
-        if replayed_by.kind.compiles:
-            sentences.append("If it has none, use baseline: static.")
-        elif eager:
-            sentences.append(
-                "If it has none, the fault is to_static's, and baseline: eager makes it a mismatch."
-            )
+    if judgement.status == "error":
+        sentences += _advice(difference, replayed_by, eager and eager_can_be_baseline)
     return replace(judgement, message=" ".join(sentences), against_original=mismatch)
 
 
 def _side(replayed_by: Pipeline) -> str:
     return replayed_by.name if replayed_by.kind.compiles else "static"
+
+
+def _advice(difference: Difference, replayed_by: Pipeline, eager_can_be_baseline: bool) -> Iterator[str]:
+    yield "So the baseline cannot judge the candidate."
+    if replayed_by.kind.compiles:
+        yield "Check the model for Python state or side effects. If it has none, use baseline: static."
+        return
+    if not (difference.causes or difference.loss is not None):
+        yield "Check the model for Python state or side effects. If it has none, the fault is to_static's."
+    if eager_can_be_baseline:
+        yield AS_MISMATCH
 
 
 def _where(difference: Difference) -> Iterator[str]:

@@ -148,7 +148,11 @@ def explained_difference(
     is_live = difference is captured.live_difference
     compared = task.setup.baseline if judgement.by_reference else task.candidate
     judgement = explained(
-        judgement, difference, task.capturing if is_live else compared, replay.call.eager or is_live
+        judgement,
+        difference,
+        task.capturing if is_live else compared,
+        replay.call.eager or is_live,
+        task.source.runs_eagerly,
     )
     if not task.model.full_graph and replay.runner.pool.environment(task.capturing)[SMALLEST_GRAPH] == "0":
         judgement = replace(judgement, message=f"{judgement.message} {SMALL_FRAGMENTS}")

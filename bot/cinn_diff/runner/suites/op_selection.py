@@ -7,14 +7,14 @@ tests it, so no two shards have to agree on what they found.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...cases.recipes import RECIPES
 from ...changes.git import Change
 from ...core.code.diff import ProgramDiff
 from ...core.errors import CannotJudge
-from ...core.results import Fault
+from ...core.results import Fault, ModelResult
 from ...core.rows.coverage import bare_name
 from ...formats.config import ModelConfig
 from ..cases.code_diff import OnProgress, diff_ops
@@ -76,10 +76,14 @@ def select_ops(
     return OpDiff(OpSelection(named.named or (), named.areas, found, next(iter(problems), None)), diffs)
 
 
-def places_of(fault: Fault, change: Change) -> list[str]:
-    """Return the places in the change that belong to the fault's op or its pass."""
-    names = (bare_name(fault.op or ""), fault.guilty_pass or "")
-    return list(dict.fromkeys(place for name in names for place in change.places.get(name, ())))
+def with_changed_places(row: ModelResult, change: Change) -> ModelResult:
+    """Give each fault the places in the change that belong to its op or its pass."""
+
+    def places_of(fault: Fault) -> list[str]:
+        names = (bare_name(fault.op or ""), fault.guilty_pass or "")
+        return list(dict.fromkeys(place for name in names for place in change.places.get(name, ())))
+
+    return row.with_faults([replace(fault, changed_in=places_of(fault)) for fault in row.faults])
 
 
 def _ops_by_pipeline(models: Sequence[ModelConfig], root: Path) -> list[tuple[Task, list[str]]]:

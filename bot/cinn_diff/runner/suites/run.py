@@ -35,7 +35,7 @@ from ..processes.stopping import Stopped, stop_on_signals
 from ..processes.worker_pool import open_pool
 from ..stages.job import Done, RunPlan
 from .earlier_run import Again, require_same_run, rows_to_keep
-from .op_selection import OpDiff, places_of, select_ops
+from .op_selection import OpDiff, select_ops, with_changed_places
 from .options import RunOptions
 from .single_model import find_python
 from .suite import Suite, due_tasks
@@ -152,8 +152,8 @@ def _measure(planned: PlannedRun, options: RunOptions, show_progress: ShowProgre
     _gather_code_diffs(results, planned.op_diff, out)
     if base_python:
         results.notes += _notes_on_base(base_python, planned, plan)
-    for fault in (fault for row in results.models for fault in row.faults):
-        fault.changed_in = places_of(fault, options.change) if options.change else []
+    if options.change:
+        results.models = [with_changed_places(row, options.change) for row in results.models]
 
 
 def _gather_code_diffs(results: Results, op_diff: OpDiff, out: Path) -> None:

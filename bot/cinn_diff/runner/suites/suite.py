@@ -29,6 +29,7 @@ from ..stages.job import Done, Job, RunPlan, open_job
 from ..stages.run_task import run_model
 from .task_reads import TaskReads
 
+RUN_AGAIN = "It ran out of memory at first, and was run again alone."
 UNFINISHED = "The run ended before this model was finished."
 
 
@@ -163,8 +164,7 @@ class Suite:
         with self._lock:
             results = self.results
             if task in self._out_of_memory:
-                for row in done.rows:
-                    row.notes.append("It ran out of memory at first, and was run again alone.")
+                done = replace(done, rows=[replace(row, notes=[*row.notes, RUN_AGAIN]) for row in done.rows])
             elif done.out_of_memory:
                 self._out_of_memory.append(task)
             for row in done.rows:
