@@ -7,11 +7,12 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from cinn_diff.cli.measure import _run_options
+from cinn_diff.cli.measure import _for_shard
 from cinn_diff.cli.progress import show_progress
 from cinn_diff.formats.results_file import read_results
 from cinn_diff.github.measure.planning import read_plan
 from cinn_diff.github.setup.workflow_files import render_config
+from cinn_diff.runner.suites.options import RunOptions
 from cinn_diff.runner.suites.run import run_suite
 from tests.engine.support import STAND_INS, cinn_diff
 from tests.github import payloads
@@ -80,8 +81,8 @@ def with_a_base(world, base_python, path, before, after):
     planning["GITHUB_SHA"] = run.merge
     assert cinn_diff("plan", cwd=checkout, env=planning).returncode == 0
     plan = read_plan(read_outputs(world.folder / "output")["plan"])
-    options = _run_options(plan, 1, sys.executable, world.folder / "shard", world.folder)
-    run_suite(replace(options, config=checkout / plan.config, base_python=base_python), show_progress)
+    options = RunOptions(checkout / plan.config, world.folder / "shard", origin=plan.origin.as_dict())
+    run_suite(replace(_for_shard(options, plan, 1, world.folder), base_python=base_python), show_progress)
     cinn_diff("merge", world.folder / "shard", "--out", world.folder / "all", cwd=checkout)
     return pull, plan, publish(world, pull, world.folder / "all/results.json")
 

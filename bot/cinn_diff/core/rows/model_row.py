@@ -121,8 +121,8 @@ def ledger(captured: CaptureResult, calls: Sequence[CallResult], speed: Check | 
     return completed(
         [
             *(check for call in calls for check in call_checks(call, captured.spec)),
-            *captured.checks,
             *_evidence(captured, calls),
+            *captured.checks,
             _capture_check(captured),
             _compiled_check(captured, calls),
             *([speed] if speed else []),
