@@ -5,7 +5,16 @@ import os
 
 import pytest
 
-from cinn_diff.core.code.diff import Compiled, diff_text, join_diffs, stable_form, summary_of, unified_diff
+from cinn_diff.core.code.diff import (
+    Compiled,
+    ProgramDiff,
+    diff_text,
+    join_diffs,
+    ops_to_test,
+    stable_form,
+    summary_of,
+    unified_diff,
+)
 from cinn_diff.core.results import ModelResult, Results
 from cinn_diff.report.comment import ReportContext, render_report
 from cinn_diff.runner.artifacts import base_cache
@@ -87,6 +96,20 @@ def test_a_base_that_timed_out_is_not_asked_again(cache):
     asked = []
     assert compare_programs(PROGRAMS, "cinn", compiler(BASE), compiler(BASE, asked=asked), cache) == []
     assert asked == []
+
+
+def test_an_op_is_spared_its_tests_only_if_some_program_shows_it_unchanged():
+    def program(op, base, head):
+        sides = ([Compiled("code", results) for results in side] for side in (base, head))
+        return ProgramDiff(op, "prim", (op,), *sides)
+
+    diffs = [
+        *(program("same", "a", "a"), program("same", "xy", "zw")),
+        *(program("other results", "a", "a"), program("other results", "aa", "bb")),
+        *(program("now unstable", "a", "a"), program("now unstable", "aa", "bc")),
+        program("always unstable", "xy", "zw"),
+    ]
+    assert ops_to_test(diffs) == {"other results", "now unstable", "always unstable"}
 
 
 def test_a_forged_entry_names_no_op(cache):

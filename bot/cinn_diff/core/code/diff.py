@@ -105,8 +105,21 @@ class ProgramDiff:
         return self.code_changed is False and self.results_changed is False
 
     @property
+    def shows_nothing(self) -> bool:
+        """The code is the same, and the base's own results vary, so the results cannot be compared."""
+        return self.code_changed is False and len({each.results for each in self.base}) > 1
+
+    @property
     def lines(self) -> list[str]:
         return unified_diff(self.base[0].code, self.head[0].code)
+
+
+def ops_to_test(diffs: Sequence[ProgramDiff]) -> set[str]:
+    """Return the ops that were not shown to be unchanged: by some program, and with none against that."""
+    telling = [diff for diff in diffs if not diff.shows_nothing]
+    changed = {op for diff in telling if not diff.is_unchanged for op in diff.ops}
+    unchanged = {op for diff in telling for op in diff.ops} - changed
+    return {op for diff in diffs for op in diff.ops} - unchanged
 
 
 def diff_text(diffs: Iterable[ProgramDiff]) -> str:

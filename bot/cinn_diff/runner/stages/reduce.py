@@ -107,6 +107,8 @@ def _findings(checked: Checked, base: Checked | None, search: Search) -> Finding
             replay.runner.shorten_deadlines()
         locator = Locator(replay.prober, search, _base_call(replay, base) if base else None)
         findings = locator.find_faults(judgement, partial(_others_alone, checked) if checked.alone else None)
+        if search.excuse_base_faults and _is_old_crash_of_case(checked, base, findings):
+            findings = _identical_fault(checked)
     located = [replace(each, fault=replace(each.fault, rank=replay.call.rank)) for each in findings.located]
     return replace(findings, located=located)
 
@@ -117,6 +119,19 @@ def _is_identical(checked: Checked, base: Checked | None) -> bool:
     if not (base and judgement.digest and judgement.digest == base.judgement.digest and judgement.probe):
         return False
     return judgement.probe.symptom != "nan" or len(checked.replay.cutter.nodes) == 1
+
+
+def _is_old_crash_of_case(checked: Checked, base: Checked | None, findings: Findings) -> bool:
+    """Whether a case crashes as it does on the base, and its unfinished search found nothing new.
+
+    Its ops have cases of their own, so unlike a model it hides nothing behind the crash.
+    """
+    failure = checked.judgement.failure
+    old_failure = base.judgement.failure if base and base.is_wrong else None
+    if not (checked.replay.task.program and failure and old_failure) or findings.rest_passes:
+        return False
+    has_new_fault = any(located.fault.on_base == "pass" for located in findings.located)
+    return failure.signature == old_failure.signature and not has_new_fault
 
 
 def _identical_fault(checked: Checked) -> Findings:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...cases.recipes import RECIPES
 from ...changes.git import Change
-from ...core.code.diff import ProgramDiff
+from ...core.code.diff import ProgramDiff, ops_to_test
 from ...core.errors import CannotJudge
 from ...core.results import Fault, ModelResult
 from ...core.rows.coverage import bare_name
@@ -68,8 +68,7 @@ def select_ops(
             problems.append(f"The compiled code of the ops was not compared with the base's. {problem}")
             continue
         diffs += compared
-        # Only an op that was shown to be unchanged is spared its tests.
-        suspects.update(uncompared, (op for diff in compared if not diff.is_unchanged for op in diff.ops))
+        suspects |= uncompared | ops_to_test(compared)
     if not follows_change:
         return OpDiff(named, diffs, problems)
     found = tuple(sorted(suspects.difference(named.named or ())))
