@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
+from unittest import mock
 
 from ..core.judge.compare import compare_tensors
 from ..core.results import Mismatch
@@ -16,7 +18,9 @@ def try_test(request: TryTest) -> Mismatch | None:
     """What the candidate raises is left to become a Failure."""
     path = Path(request.path)
     with contained(str(path.parent), 0):
-        test = import_file(path).TestSidesAgree()
+        # A fault's folder must stay as it is, so no __pycache__ is written there.
+        with mock.patch.object(sys, "dont_write_bytecode", True):
+            test = import_file(path).TestSidesAgree()
         test.setUp()
         if request.baseline_only:
             return None
