@@ -6,18 +6,18 @@ A pattern runs through oneDNN's passes, and then through its own passes alone. T
 its passes rewrote it in neither.
 """
 
-import os
 import re
 import runpy
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from cinn_diff.cases.pass_patterns import PATTERNS, PatternPlan
 from cinn_diff.cases.printing import DATA_FILE, input_name, model_file
+from cinn_diff.worker.pipelines.predictor import output_into
 
 LOG_ENTRY = re.compile(r"Running PIR pass \[(\w+)\]|detected \[[1-9]")
 # It is built only for CPUs with AVX-512.
@@ -33,20 +33,6 @@ def export(paddle, case, folder):
     paddle.jit.save(paddle.jit.to_static(layer, specs, backend=None, full_graph=True), str(folder / "model"))
     weights = folder / "model.pdiparams"
     return str(folder / "model.json"), str(weights) if weights.exists() else ""
-
-
-@contextmanager
-def output_into(path):
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with path.open("wb") as file:
-        for descriptor in saved:
-            os.dup2(file.fileno(), descriptor)
-    try:
-        yield
-    finally:
-        for descriptor, original in saved.items():
-            os.dup2(original, descriptor)
-            os.close(original)
 
 
 def rewriting_passes(paddle, files, passes, log):

@@ -22,7 +22,6 @@ from cinn_diff.core.checks import (
 from cinn_diff.core.faults.classify import ALSO_ON_BASE, classify, classify_fault, classify_row
 from cinn_diff.core.faults.error_size import sizes_of
 from cinn_diff.core.faults.known_failures import KnownFault, entry_for
-from cinn_diff.core.graphs.cut import Reading
 from cinn_diff.core.judge.compare import DEFAULT_TOLERANCES, Comparison
 from cinn_diff.core.judge.judgement import Evidence, Judgement
 from cinn_diff.core.judge.probe import Probe
@@ -217,7 +216,7 @@ def test_the_bases_error_excuses_only_itself(old, new, is_old):
 
 def measured(result, role="output", place="net: tanh 1"):
     sides = ({"y": array.astype("float32")} for array in (RIGHT, result))
-    sizes = sizes_of({"y": Reading(role, 0)}, *sides, DEFAULT_TOLERANCES)
+    sizes = sizes_of({"y": role}, *sides, DEFAULT_TOLERANCES)
     return Fault("pd_op.tanh", "forward", [], symptom="values", sizes={place: sizes})
 
 

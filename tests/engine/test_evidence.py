@@ -62,6 +62,7 @@ def test_a_weight_that_cannot_be_moved_costs_the_second_set_only_that_weight(tmp
     picked = "[(self.index * 1000).astype('int64')]"
     healthy = check(file=write_model(tmp_path, f"return F.gelu(x){picked}", index))
     assert (healthy.status, healthy.checks["second_inputs"]) == ("pass", "passed")
+    assert any("no other values for index" in note for note in healthy.notes)
     gated = f"return ({GATED.removeprefix('return ')}){picked}"
     fault = check(file=write_model(tmp_path, gated, f"{index}\n{GATE}", name="gated")).first_failing_op
     assert (fault.op, fault.second_set) == ("pd_op.p_norm", True)
@@ -74,8 +75,27 @@ def test_nans_in_another_output_hide_no_fault_of_the_second_set(tmp_path, check,
     assert (row.status, row.first_failing_op.op) == ("mismatch", "pd_op.p_norm")
 
 
-def test_a_dropped_epsilon_is_found_on_small_inputs(tmp_path, check, plant):
-    model = write_model(tmp_path, "return self.norm(x)", "self.norm = nn.LayerNorm(8)")
+def test_an_op_that_draws_otherwise_on_each_side_is_listed_as_not_compared(tmp_path, check, plant):
+    model = write_model(tmp_path, "y = F.gumbel_softmax(x)\nreturn y, F.gelu(x)")
+    row = check(file=model, **plant(kind="scale", op="pd_op.gumbel_softmax"))
+    assert (row.status, row.checks["random_ops"]) == ("pass", "not_applicable")
+    assert check(file=model, **plant(kind="nan", op="pd_op.gumbel_softmax")).status == "mismatch"
+
+
+def test_a_difference_from_eager_mode_is_measured_in_every_tensor(tmp_path, check):
+    def wrong_elements(second_output, name):
+        forward = f"self.calls += 1\nreturn x * self.calls, {second_output}"
+        model = write_model(tmp_path, forward, "self.calls = 0", name=name)
+        fault = check(file=model, baseline="eager", candidate="static").first_failing_op
+        return [sizes["output"].wrong for sizes in fault.sizes.values()]
+
+    assert wrong_elements("x + 1", "one") == [32]
+    assert wrong_elements("x + self.calls", "two") == [64]
+
+
+@pytest.mark.parametrize("epsilon", [1e-5, 1e-12])
+def test_a_dropped_epsilon_is_found_on_small_inputs(tmp_path, check, plant, epsilon):
+    model = write_model(tmp_path, "return self.norm(x)", f"self.norm = nn.LayerNorm(8, {epsilon})")
     row = check(file=model, **plant(kind="epsilon", op="pd_op.layer_norm"))
     assert (row.status, row.first_failing_op.op) == ("mismatch", "pd_op.layer_norm")
 

@@ -6,7 +6,6 @@ import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,12 +13,8 @@ from cinn_diff.cases.plans import FusionPlan, SweepPlan
 from cinn_diff.core.faults.accepting import accepted
 from cinn_diff.core.faults.key import key_of
 from cinn_diff.core.faults.known_failures import KnownFault
-from cinn_diff.core.judge.judgement import Judgement
-from cinn_diff.core.judge.probe import Probe
-from cinn_diff.core.judge.runs import Failure
-from cinn_diff.core.results import Fault, Results
+from cinn_diff.core.results import Results
 from cinn_diff.core.rows.case_row import join_shards
-from cinn_diff.core.search.locate import Findings, Located
 from cinn_diff.formats.known_failures_file import parse_known_failures
 from cinn_diff.runner.cases.building import build_cases
 from cinn_diff.runner.planning.case_supply import CaseSupply
@@ -27,8 +22,7 @@ from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.runner.stages.job import Job
 from cinn_diff.runner.stages.other_inputs import compare_small_inputs
-from cinn_diff.runner.stages.reduce import _is_old_crash_of_case
-from cinn_diff.runner.stages.validate import Checked, validate
+from cinn_diff.runner.stages.validate import validate
 from tests.engine.support import STAND_INS, classified, classified_rows, write_model
 from tests.sweep.support import check_cases
 
@@ -234,8 +228,7 @@ def test_an_op_that_crashes_on_small_inputs_fails_the_row(job, task, planted, tm
     )
     keys = planted(fault("raise", "layer_norm", message="no kernel"))
     with classified(job, task(file=model, **keys)) as run:
-        drifting = replace(run.calls[1], judgement=Judgement("pass", drifts=True))
-        small = compare_small_inputs(validate(run.captured)[0], drifting)
+        small = compare_small_inputs(validate(run.captured)[0])
     assert small.judgement.status == "crash"
 
 
@@ -317,26 +310,6 @@ def test_an_old_fault_excuses_only_itself(job, task, planted, with_base, tmp_pat
     if len(new) == 1 or "op" not in new[1]:
         (row,) = classified_rows(job, replace(task(**keys), known_failures=tuple(entries)), job.plan.budget)
         assert row.verdict == ("pass" if is_old else "fail")
-
-
-@pytest.mark.parametrize(
-    ("program", "old_error", "on_base", "is_old"),
-    [
-        (["a case"], "no kernel", None, True),
-        (["a case"], "no kernel", "pass", False),
-        (["a case"], "another error", None, False),
-        ([], "no kernel", None, False),
-    ],
-)
-def test_an_old_crash_of_a_case_is_pre_existing_although_its_search_cannot_finish(
-    program, old_error, on_base, is_old
-):
-    def crashed(message):
-        replay = SimpleNamespace(task=SimpleNamespace(program=program))
-        return Checked("results", Judgement("crash", failure=Failure("crash", message)), replay=replay)
-
-    findings = Findings([Located(Fault(None, None, [], on_base=on_base), (), None, Probe("bad"))])
-    assert _is_old_crash_of_case(crashed("no kernel"), crashed(old_error), findings) == is_old
 
 
 @long

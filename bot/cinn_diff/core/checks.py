@@ -17,6 +17,7 @@ CheckName = Literal[
     "later_calls",
     "later_graphs",
     "results",
+    "random_ops",
     "windows",
     "hidden_floats",
     "second_inputs",
@@ -26,8 +27,14 @@ CheckName = Literal[
     "speed",
     "cases",
 ]
-# These are parts of `capture` and `eager`, and are listed only when that part could not be made.
-PARTS: tuple[CheckName, ...] = ("eager_gradients", "inner_gradients", "later_calls", "later_graphs")
+# These are parts of other checks, and are listed only when that part could not be made.
+PARTS: tuple[CheckName, ...] = (
+    "eager_gradients",
+    "inner_gradients",
+    "later_calls",
+    "later_graphs",
+    "random_ops",
+)
 # Every row of a model needs an outcome for each of these.
 MODEL_CHECKS: tuple[CheckName, ...] = tuple(
     name for name in get_args(CheckName) if name not in (*PARTS, "cases")

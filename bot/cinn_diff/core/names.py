@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 
@@ -18,6 +18,12 @@ def did_you_mean(typed: str, choices: Iterable[str], quote: Callable[[str], str]
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(typed[:200].casefold(), folded, n=1)
     return f"Did you mean {quote(folded[nearest[0]])}?" if nearest else ""
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Return the first names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def words_of(message: str) -> str:

@@ -19,7 +19,7 @@ from ..core.checks import Check
 from ..core.errors import CannotJudge
 from ..core.graphs.graph import Graph, Op, Value
 from ..core.judge.difference import Difference
-from ..core.results import Element, Mismatch
+from ..core.results import Element, ErrorSize, Mismatch
 from .tensors import Stored
 
 VERSION = 1
@@ -109,7 +109,8 @@ def read_facts(root: Path) -> list[ModelFacts]:
 
 def _difference(data: dict[str, Any]) -> Difference:
     worst = [Element(**element) for element in data["mismatch"].pop("worst")]
-    return Difference(Mismatch(**data.pop("mismatch"), worst=worst), **data)
+    sizes = {kind: ErrorSize(**size) for kind, size in data.pop("sizes", {}).items()}
+    return Difference(Mismatch(**data.pop("mismatch"), worst=worst), sizes=sizes, **data)
 
 
 def write_graph(folder: Path, graph: Graph) -> None:

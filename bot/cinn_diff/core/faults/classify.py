@@ -16,9 +16,10 @@ ALSO_ON_BASE = "The base branch's Paddle has it too."
 
 
 def classify(fails: bool, on_base: OnBase, listed: bool = False) -> Category | None:
-    """`on_base` is `fail` only if the base's Paddle has this very failure. `listed` is in the known failures.
+    """Return the category of a result, or None if there is nothing to report.
 
-    A failure that was not compared with the base is new. None means that there is nothing to report.
+    `on_base` is `fail` only if the base's Paddle has this very failure. `listed` says that the known failures
+    name it. A failure that was not compared with the base is new.
     """
     if on_base == "fail":
         return "pre-existing" if fails else "fixed"
@@ -43,7 +44,7 @@ def status_on_base(base_status: Status | None) -> OnBase:
 
 
 def fault_on_base(row: ModelResult, fault: Fault) -> OnBase:
-    """Stored results may say it only in the fault's reason, or only in the row."""
+    """Return whether the base has a fault. Stored results may say so only in its reason or its row."""
     if fault.known_reason == ALSO_ON_BASE:
         return "fail"
     return fault.on_base or (row.on_base if fault is row.first_failing_op else None)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from ..arrays import Array, chunks, difference_rms, widen
-from ..graphs.cut import Reading
 from ..judge.compare import Tolerance, compare_all
 from ..results import ErrorSize
 
@@ -19,12 +18,12 @@ MAX_GROWTH = 1.2
 
 
 def sizes_of(
-    wrong: Mapping[str, Reading],
+    wrong: Mapping[str, str],
     baseline: Mapping[str, Array],
     candidate: Mapping[str, Array],
     tolerances: Mapping[str, Tolerance],
 ) -> dict[str, ErrorSize]:
-    """Measure the tensors that `wrong` names."""
+    """Measure the tensors that `wrong` names. It gives the kind of each."""
     sizes: dict[str, ErrorSize] = {}
     expected, actual = (
         {name: side[name] for name in wrong if name in side} for side in (baseline, candidate)
@@ -41,7 +40,7 @@ def sizes_of(
                 _two_digits(found.max_abs_error or 0.0),
                 _two_digits(difference_rms(expected[name], actual[name])),
             )
-        role = wrong[name].role
+        role = wrong[name]
         sizes[role] = _together(sizes.get(role, ErrorSize()), size)
     return sizes
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..results import Mismatch
+from ..results import ErrorSize, Mismatch
 
 
 @dataclass(frozen=True)
@@ -28,3 +28,5 @@ class Difference:
     function: str | None = None
     # Sentences on what to_static did, where that could be found.
     causes: list[str] = field(default_factory=list)
+    # How wrong all the tensors of that call are, by their kind.
+    sizes: dict[str, ErrorSize] = field(default_factory=dict)

@@ -104,8 +104,8 @@ class Judgement:
     notes: Sequence[str] = ()
     # How the replay differs from the original, which stands in the baseline's place.
     against_original: Mismatch | None = None
-    # It passes, but an output is further off than rounding usually takes it.
-    drifts: bool = False
+    # The sides drew different random numbers in an op, so the graph was compared without that op.
+    skipped_random_ops: bool = False
     # For an error: the reference cannot judge this program, whatever the candidate does.
     by_reference: bool = False
     # For a mismatch: equal for two Paddles that give the same bits on both sides.

@@ -19,7 +19,7 @@ from .compare import Comparison, tolerance_used
 from .judgement import Evidence, Original, evidence_in, lack_of_evidence, no_longer_finite
 from .probe import Prober
 from .runs import Engagement, Failure, Run
-from .verdict import compare_original, drifts, gradients_vanish, is_suspicious
+from .verdict import compare_original, gradients_vanish, is_suspicious
 
 
 @dataclass
@@ -128,7 +128,7 @@ def _compare(
             or (len(part.nodes) > 1 and gradients_vanish(gradients, baseline))
             or any(found.tensor in own for found in unlike)
             or (len(part.nodes) > 1 and is_suspicious(outputs))
-            or (has_epsilon and drifts(outputs, baseline, candidate))
+            or has_epsilon
         )
 
 

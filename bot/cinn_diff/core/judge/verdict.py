@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ..arrays import difference_rms, digest_of, has_number, has_signal, is_float, rms, same_bits
+from ..arrays import digest_of, has_number, has_signal, is_float, same_bits
 from ..graphs.cut import Piece, readings
 from ..graphs.discrete import hiding_nodes
 from ..results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, status_of
@@ -19,7 +19,7 @@ from .judgement import NOTHING_COMPARED, error, evidence_in, fault_in
 from .judgement import Judgement as Judgement
 from .judgement import Original as Original
 from .noise import NOISE_LIMIT
-from .probe import ROUNDING_SHARE, Probe, Prober
+from .probe import Probe, Prober
 from .runs import Failure, Run
 from .shrink import shrink
 from .windows import check_windows
@@ -74,14 +74,6 @@ def judge_alone(prober: Prober, nodes: Sequence[int], with_gradients: bool) -> J
 def is_suspicious(outputs: Sequence[Comparison]) -> bool:
     """Whether outputs that pass are far enough off for the model to be damping a wrong op."""
     return any((found.used or 0.0) > SUSPICIOUS_SHARE for found in outputs)
-
-
-def drifts(outputs: Sequence[Comparison], baseline: Run, candidate: Run) -> bool:
-    """Whether they are further off than rounding usually takes them."""
-    pairs = (
-        (baseline.tensors[it.tensor], candidate.tensors[it.tensor]) for it in outputs if it.max_abs_error
-    )
-    return any(difference_rms(b, c) > ROUNDING_SHARE * rms(b) for b, c in pairs)
 
 
 def whole_graph_rules(prober: Prober) -> Rules:
@@ -175,7 +167,6 @@ def _with_hidden_floats(prober: Prober, whole: Judgement, nodes: Sequence[int]) 
         whole,
         status="noise" if exposed.status == "noise" else whole.status,
         noise=whole.noise or exposed.noise,
-        drifts=whole.drifts or exposed.drifts,
         comparisons=comparisons,
         evidence=replace(whole.evidence, floats=exposed.evidence.floats | whole.evidence.floats),
         further=further,
@@ -219,14 +210,13 @@ def _judge_tensors(
     outputs = [found for found in agreement.comparisons if found.tensor in names]
     # The first input set may have had its windows run on this one.
     if agreement.rounding or tuple(nodes) in prober.windows:
-        return replace(_judge_noise(prober, nodes, agreement), drifts=drifts(outputs, baseline, candidate))
+        return _judge_noise(prober, nodes, agreement)
     if is_suspicious(outputs) and (damped := _damped_fault(prober, piece, nodes, names, baseline, candidate)):
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
         return fault_in(damped, prober.probe(damped), message)
-    judgement = Judgement("pass")
     if len(nodes) > 1 and gradients_vanish(prober.cutter.gradient_names(piece), baseline):
-        judgement = _judge_windows(prober, nodes, "Every gradient is zero or NaN")
-    return replace(judgement, drifts=drifts(outputs, baseline, candidate))
+        return _judge_windows(prober, nodes, "Every gradient is zero or NaN")
+    return Judgement("pass")
 
 
 def gradients_vanish(gradients: Collection[str], baseline: Run) -> bool:

@@ -139,6 +139,8 @@ def call_checks(call: CallResult, spec: RowSpec) -> Iterator[Check]:
     yield _outcome(call.check, judgement.status, judgement, expected)
     for name, status in judgement.further:
         yield _outcome(name, status, judgement, expected)
+    if judgement.skipped_random_ops:
+        yield not_applicable("random_ops", "no_right_value")
     if call.check == "results" and (call.agrees or expected):
         yield not_applicable("windows", "nothing_to_check")
         yield not_applicable("hidden_floats", "nothing_to_check")

@@ -13,10 +13,9 @@ from ..faults.classify import classify_fault, status_on_base
 from ..faults.key import greatest
 from ..faults.triage import ranked
 from ..judge.compare import tolerance_used
+from ..names import some_of
 from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, ModelResult
 from .model_row import CallResult, CaptureResult, RowSpec
-
-MAX_NAMED = 5
 
 
 def build_row(
@@ -153,9 +152,7 @@ def _notes(captured: CaptureResult, calls: Sequence[CallResult], deciding: Check
     if deciding.name == "second_inputs" and deciding.outcome == "failed" and not deciding.expected:
         yield "It fails on the second set of data: other inputs, and constant weights moved."
     if uncompared := _uncompared(calls):
-        more = f" and {len(uncompared) - MAX_NAMED} more" if uncompared[MAX_NAMED:] else ""
-        named = ", ".join(uncompared[:MAX_NAMED])
-        yield f"Not compared, being empty, all NaN or lost in noise: {named}{more}."
+        yield f"Not compared, being empty, all NaN or lost in noise: {some_of(uncompared)}."
     has_gradients = any(call.judgement.evidence.gradients for call in calls)
     if captured.training and lets_pass(deciding) and not (deciding.expected or has_gradients):
         yield "No output is differentiable, so no gradient was compared."

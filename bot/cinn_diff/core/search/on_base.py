@@ -19,7 +19,7 @@ from ..graphs.cut import Cutter, Piece, readings
 from ..judge.agreement import Rules
 from ..judge.compare import compare_all
 from ..judge.probe import Prober
-from ..judge.runs import Run
+from ..judge.runs import Failure, Run
 from ..judge.verdict import Judgement, judge_rest, whole_graph_rules
 from ..results import CANDIDATE_WRONG, ErrorSize
 
@@ -109,8 +109,13 @@ def measure(
         return {}
     reads = readings(prober.cutter.graph, piece)
     mismatches = prober.noise_check.compare_runs(piece, baseline, candidate, rules).mismatches
-    wrong = {mismatch.tensor: reads[mismatch.tensor] for mismatch in mismatches}
+    wrong = {mismatch.tensor: reads[mismatch.tensor].role for mismatch in mismatches}
     return sizes_of(wrong, baseline.tensors, {**candidate.tensors, **candidate.varied}, rules.tolerances)
+
+
+def crash_on_base(on_head: Failure | None, on_base: Failure | None) -> OnBase:
+    """Return `fail` if both Paddles crash with the same error."""
+    return "fail" if on_head and on_base and on_head.signature == on_base.signature else "pass"
 
 
 def _same_fault(head: _Runs, bases: Sequence[_Runs], rules: Rules) -> OnBase:
@@ -120,7 +125,7 @@ def _same_fault(head: _Runs, bases: Sequence[_Runs], rules: Rules) -> OnBase:
     if head.baseline.failure or base.baseline.failure or (old_failure and not old_failure.blames_pipeline):
         return None
     if failure or old_failure:
-        return "fail" if failure and old_failure and failure.signature == old_failure.signature else "pass"
+        return crash_on_base(failure, old_failure)
     expected = head.baseline.tensors
     old_expected = base.named_as(head, base.baseline.tensors)
     if any(found.mismatch for found in compare_all(expected, old_expected, rules.tolerances, detailed=False)):

@@ -71,5 +71,5 @@ def _check(step: Step, earlier: Sequence[Checked]) -> Checked:
     if step.check == "second_inputs":
         return compare_second_inputs(validation)
     if step.check == "small_inputs":
-        return compare_small_inputs(validation, results)
+        return compare_small_inputs(validation)
     return compare_branch(validation, step.branch)

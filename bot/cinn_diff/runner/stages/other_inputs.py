@@ -8,10 +8,12 @@ from dataclasses import replace
 
 from ...core.arrays import all_finite, all_nan
 from ...core.checks import Exemption
+from ...core.graphs.graph import Op
 from ...core.graphs.made_up_data import scaled_down, small_inputs
 from ...core.judge.judgement import Judgement, error, lack_of_evidence, no_longer_finite
 from ...core.judge.runs import Failure
 from ...core.judge.verdict import judge_alone
+from ...core.names import some_of
 from ...wire.tensors import Stored
 from .capture import CapturedCall
 from .replay import Replay
@@ -26,6 +28,13 @@ NO_SECOND_SET = (
 )
 
 
+class _BaselineTrouble(Exception):
+    """The baseline failed for a reason that says nothing about its inputs, such as a full disk."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
 def compare_second_inputs(own: Validation) -> Checked:
     """Made-up data may be outside what the model takes. As much of it is used as the baseline can take."""
     replay = own.replay
@@ -36,9 +45,12 @@ def compare_second_inputs(own: Validation) -> Checked:
     checked = _compare_second(second)
     if _is_conclusive(own, second, checked):
         return checked
-    if feeds := _valid_feeds(own, replay.second):
-        milder = validate_call(CapturedCall(replay.with_feeds(feeds, as_second_set=True)))
-        return _compare_second(milder)
+    try:
+        feeds = _valid_feeds(own, replay.second)
+    except _BaselineTrouble as trouble:
+        return replace(checked, judgement=error("No second set of inputs could be made", trouble.failure))
+    if feeds:
+        return _compare_milder(own, replay.second, feeds)
     if checked.agrees and not lack_of_evidence([checked.judgement.evidence]):
         return checked
     failure = second.baseline.failure
@@ -46,17 +58,12 @@ def compare_second_inputs(own: Validation) -> Checked:
     return replace(checked, judgement=Judgement("error", message=message, by_reference=True))
 
 
-def compare_small_inputs(own: Validation, results: Checked) -> Checked:
+def compare_small_inputs(own: Validation) -> Checked:
     """Run each op that has an epsilon alone. Beside a variance near 1, a wrong one is within tolerance."""
     replay = own.replay
     if not replay.task.model.second_set:
         return Checked("small_inputs", exemption="switched_off", replay=replay)
-    # Outputs that are as close as rounding leaves them show that no epsilon is wrong.
-    nodes, inputs = (
-        small_inputs(replay.cutter, replay.call.seed, replay.runner.read)
-        if results.judgement.drifts
-        else ([], {})
-    )
+    nodes, inputs = small_inputs(replay.cutter, replay.call.seed, replay.runner.read)
     if not nodes:
         return Checked("small_inputs", exemption="nothing_to_check", replay=replay)
     small = _for_nodes(replay, nodes, replay.store(inputs))
@@ -78,17 +85,41 @@ def compare_branch(own: Validation, number: int) -> Checked:
     other = _for_nodes(replay, nodes, {}, number)
     if isinstance(other, Failure):
         return Checked("branches", error("Its branches could not be fed", other, True), replay=replay)
-    if not (nodes := [node for node in nodes if _takes_its_inputs(other, node)]):
-        return Checked("branches", exemption="invalid_input", replay=other)
-    judgement = judge_alone(other.prober, nodes, True)
+    skipped = [node for node in nodes if _rejects_its_inputs(other, node)]
+    notes = [_skipped_branch(replay.graph.ops[node]) for node in skipped]
+    nodes = [node for node in nodes if node not in skipped]
+    if not nodes:
+        return Checked("branches", Judgement("pass", notes=notes), "invalid_input", replay=other)
+    judgement = replace(judge_alone(other.prober, nodes, True), notes=notes)
     if judgement.probe:
         judgement = replace(judgement, message="A branch that the model's own inputs do not take is wrong.")
     return Checked("branches", judgement, replay=other, alone=nodes)
 
 
+def _skipped_branch(op: Op) -> str:
+    place = f"{op.name} at {op.source}" if op.source else op.name
+    return f"A branch of {place} was not compared, since the baseline gives no result there on these inputs."
+
+
 def _compare_second(second: Validation) -> Checked:
     checked = compare_whole_graph(second) if second.eager.agrees else second.eager
     return replace(checked, check="second_inputs")
+
+
+def _compare_milder(own: Validation, second: Replay, feeds: dict[int, Stored]) -> Checked:
+    """Compare on `feeds`, which are the part of the second input set that the baseline takes."""
+    replay = own.replay
+    checked = _compare_second(validate_call(CapturedCall(replay.with_feeds(feeds, as_second_set=True))))
+    names = [replay.graph.name(value) for value in _changed_feeds(own, second) if value not in feeds]
+    if not names:
+        return checked
+    note = f"The baseline takes no other values for {some_of(names)}, so the second input set keeps theirs."
+    return replace(checked, judgement=replace(checked.judgement, notes=[*checked.judgement.notes, note]))
+
+
+def _changed_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
+    first = own.replay.call.feeds
+    return {value: stored for value, stored in second.call.feeds.items() if stored != first.get(value)}
 
 
 def _is_conclusive(own: Validation, second: Validation, checked: Checked) -> bool:
@@ -113,9 +144,11 @@ def _valid_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
     def is_valid(feeds: dict[int, Stored]) -> bool:
         trial = replay.with_feeds(feeds, as_second_set=True)
         run = trial.runner.run_baseline(replay.cutter.whole())
+        if run.failure and not run.failure.blames_pipeline:
+            raise _BaselineTrouble(run.failure)
         return not (run.failure or no_longer_finite(own.baseline.tensors, run.tensors))
 
-    changed = {value: at for value, at in second.call.feeds.items() if at != replay.call.feeds.get(value)}
+    changed = _changed_feeds(own, second)
     kept = _largest_valid_part(changed, is_valid)
     left = (value for value in changed if value not in kept and value in replay.call.feeds)
     scaled = {value: scaled_down(replay.call.feeds[value].read()) for value in left}
@@ -126,7 +159,7 @@ def _valid_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
 def _largest_valid_part(
     feeds: dict[int, Stored], is_valid: Callable[[dict[int, Stored]], bool]
 ) -> dict[int, Stored]:
-    """`feeds` as a whole are known not to be valid."""
+    """Return as many of `feeds` as are valid together, found by halving. The whole is not valid."""
     kept: dict[int, Stored] = {}
     invalid = deque([list(feeds)])
     for _ in range(MAX_TRIES // 2):
@@ -153,16 +186,21 @@ def _for_nodes(
     return feeds if isinstance(feeds, Failure) else replay.with_feeds(feeds | made_up, branch=branch)
 
 
-def _takes_its_inputs(other: Replay, node: int) -> bool:
-    """A condition may guard its branch against just these inputs, and a loop may then never end."""
+def _rejects_its_inputs(other: Replay, node: int) -> bool:
+    """Whether the baseline's forced branch raises, loops for ever or gives only NaNs.
+
+    A condition may guard its branch against just these inputs. Any other trouble comes back in the
+    comparison, and leaves the check unresolved.
+    """
     op = other.graph.ops[node]
-    if "pd_op.while" in (op.name, *op.nested):
+    has_loop = "pd_op.while" in (op.name, *op.nested)
+    if has_loop:
         other.runner.shorten_deadlines()
     baseline = other.runner.run_baseline(other.cutter.cut([node]))
     if failure := baseline.failure:
-        # Any other trouble comes back in the comparison, and leaves the check unresolved.
-        return not (failure.kind == "timeout" or (failure.kind == "crash" and not failure.is_expensive))
+        raises = failure.kind == "crash" and not failure.is_expensive
+        return raises or (has_loop and failure.kind == "timeout")
     tensors = baseline.tensors.values()
     if all(map(all_finite, tensors)):
-        return True
-    return not all_nan(tensors) and other.prober.probe([node]).symptom != "nan"
+        return False
+    return all_nan(tensors) or other.prober.probe([node]).symptom == "nan"

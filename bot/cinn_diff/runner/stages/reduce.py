@@ -17,7 +17,7 @@ from ...core.judge.verdict import judge_alone
 from ...core.results import Fault
 from ...core.search.eager_difference import as_findings
 from ...core.search.locate import Findings, Locator, Search
-from ...core.search.on_base import BaseCall
+from ...core.search.on_base import BaseCall, crash_on_base
 from ...core.search.patterns import Pattern
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
@@ -107,8 +107,6 @@ def _findings(checked: Checked, base: Checked | None, search: Search) -> Finding
             replay.runner.shorten_deadlines()
         locator = Locator(replay.prober, search, _base_call(replay, base) if base else None)
         findings = locator.find_faults(judgement, partial(_others_alone, checked) if checked.alone else None)
-        if search.excuse_base_faults and _is_old_crash_of_case(checked, base, findings):
-            findings = _identical_fault(checked)
     located = [replace(each, fault=replace(each.fault, rank=replay.call.rank)) for each in findings.located]
     return replace(findings, located=located)
 
@@ -119,19 +117,6 @@ def _is_identical(checked: Checked, base: Checked | None) -> bool:
     if not (base and judgement.digest and judgement.digest == base.judgement.digest and judgement.probe):
         return False
     return judgement.probe.symptom != "nan" or len(checked.replay.cutter.nodes) == 1
-
-
-def _is_old_crash_of_case(checked: Checked, base: Checked | None, findings: Findings) -> bool:
-    """Whether a case crashes as it does on the base, and its unfinished search found nothing new.
-
-    Its ops have cases of their own, so unlike a model it hides nothing behind the crash.
-    """
-    failure = checked.judgement.failure
-    old_failure = base.judgement.failure if base and base.is_wrong else None
-    if not (checked.replay.task.program and failure and old_failure) or findings.rest_passes:
-        return False
-    has_new_fault = any(located.fault.on_base == "pass" for located in findings.located)
-    return failure.signature == old_failure.signature and not has_new_fault
 
 
 def _identical_fault(checked: Checked) -> Findings:
@@ -184,9 +169,10 @@ def _leaves_nothing_unchecked(fault: Fault, replay: Replay) -> bool:
 def _difference_on_base(checked: Checked, base: Checked | None) -> OnBase:
     if not (base and base.is_wrong):
         return status_on_base(base.judgement.status if base else None)
-    failure, old_failure = (each.judgement.probe and each.judgement.probe.failure for each in (checked, base))
+    probes = (checked.judgement.probe, base.judgement.probe)
+    failure, old_failure = (probe.failure if probe else None for probe in probes)
     if failure or old_failure:
-        return "fail" if failure and old_failure and failure.signature == old_failure.signature else "pass"
+        return crash_on_base(failure, old_failure)
     return "fail" if base.difference and is_within(checked.sizes, base.sizes) else "pass"
 
 

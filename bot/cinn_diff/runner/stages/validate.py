@@ -18,7 +18,7 @@ from ...core.judge.difference import Difference
 from ...core.judge.judgement import Judgement, Original, error
 from ...core.judge.runs import Failure, Run
 from ...core.judge.verdict import NO_BASELINE, compare_original, from_original, whole_graph_rules
-from ...core.results import ErrorSize, status_of
+from ...core.results import status_of
 from ...core.rows.model_row import CallResult
 from ...core.search.eager_difference import explained
 from ...wire.requests import Draws
@@ -115,9 +115,12 @@ def live_difference(captured: CapturedCall, difference: Difference) -> Checked:
     judgement = Judgement("error", by_reference=True)
     if task.setup.baseline.kind.is_eager:
         judgement = Judgement(status_of(mismatch.symptom))
-    detail = f"{mismatch.tensor} on call {difference.call}: {mismatch.detail or mismatch.symptom}"
-    size = ErrorSize(mismatch.differing, max_error=difference.max_abs_error or 0.0, detail=detail)
-    sizes = {} if difference.message else {"gradient" if difference.gradient else "output": size}
+    # The same error on an earlier call, or first in another tensor, is another fault.
+    place = f"{mismatch.tensor} on call {difference.call}"
+    sizes = {
+        kind: replace(size, detail="; ".join(filter(None, [place, size.detail])))
+        for kind, size in difference.sizes.items()
+    }
     return explained_difference(captured, judgement, difference, sizes)
 
 
@@ -136,7 +139,7 @@ def replay_difference(
         if ran_plain_kernels and live.call == 1 and not live.message:
             # The live model showed the same, under the user's names and with its cause.
             difference = replace(live)
-    wrong = {found.tensor: reads[found.tensor] for found in agreement.mismatches}
+    wrong = {found.tensor: reads[found.tensor].role for found in agreement.mismatches}
     sizes = sizes_of(wrong, original.tensors, run.tensors, replay.task.rules.tolerances)
     return explained_difference(captured, judgement, difference, sizes)
 

@@ -55,16 +55,16 @@ def _against_baseline(validation: Validation) -> Judgement:
     unrecorded = {index for index, op in enumerate(replay.graph.ops) if op.unrecorded}
     if not unrecorded:
         return judgement
-    outcome = "both sides got the same seed"
-    rest = [node for node in replay.cutter.nodes if node not in unrecorded]
-    if judgement.status in ("mismatch", "unstable") and rest:
-        # Two generators may turn one seed into other numbers, so such an op has no right value.
-        judgement = judge_rest(replay.prober, rest)
-        outcome = "the rest was compared without it"
     names = ", ".join(sorted({replay.graph.ops[index].name for index in unrecorded}))
-    return replace(
-        judgement, notes=[*judgement.notes, f"The draws of {names} cannot be recorded; {outcome}."]
-    )
+    note = f"The draws of {names} cannot be recorded"
+    rest = [node for node in replay.cutter.nodes if node not in unrecorded]
+    # Two generators may turn one seed into other numbers, but not into a NaN or another dtype.
+    may_be_draws = judgement.probe and judgement.probe.symptom in ("values", "shape")
+    if not (may_be_draws and rest):
+        return replace(judgement, notes=[*judgement.notes, f"{note}; both sides got the same seed."])
+    judgement = judge_rest(replay.prober, rest)
+    notes = [*judgement.notes, f"{note}; the rest was compared without it."]
+    return replace(judgement, notes=notes, skipped_random_ops=True)
 
 
 def _against_original(validation: Validation) -> Checked:

@@ -14,6 +14,7 @@ import paddle
 
 from ...core.arrays import Array, all_finite
 from ...core.checks import Check, not_applicable
+from ...core.faults.error_size import sizes_of
 from ...core.judge.agreement import Agreement, agreement_of, comparisons_of
 from ...core.judge.noise import NoiseSource
 from ...core.judge.runs import Jitter
@@ -227,7 +228,9 @@ class EagerCheck:
             side = "eager mode" if name in eager.tensors else "to_static"
             mismatch = replace(mismatch, detail=f"only {side} gives one")
         error = next(found.max_abs_error for found in agreement.comparisons if found.tensor == name)
-        return Difference(mismatch, error, name in eager.named_gradients | ran.named_gradients)
+        kinds = {found.tensor: _kind_of(found.tensor, eager, ran) for found in agreement.mismatches}
+        sizes = sizes_of(kinds, eager.tensors, ran.tensors, self.request.rules.tolerances)
+        return Difference(mismatch, error, kinds[name] == "gradient", sizes=sizes)
 
     def _note_evidence(self, eager: Ran, agreement: Agreement) -> None:
         results = eager.named_outputs | eager.named_gradients | eager.stored
@@ -292,6 +295,12 @@ class EagerCheck:
             model.jitter(jitter)
         with fresh_memory_holding(fill):
             return self._calls_up_to(number, model)
+
+
+def _kind_of(tensor: str, eager: Ran, static: Ran) -> str:
+    if tensor in eager.named_gradients | static.named_gradients:
+        return "gradient"
+    return "output" if tensor in eager.named_outputs | static.named_outputs else "updated"
 
 
 def raised(problem: Exception, request: Capture) -> Difference:

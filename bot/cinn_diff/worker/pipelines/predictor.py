@@ -67,7 +67,7 @@ class PredictorBuild(Build):
         elif order.workload.with_code:
             config.switch_ir_debug(True, list(LAST_PASSES))
         log = order.ir_folder / "passes.ir" if order.ir_folder else out / COMPILE_LOG
-        with _output_into(log):
+        with output_into(log):
             self._predictor = paddle.inference.create_predictor(config)
         ran, rewrites = _read_log(printed := log.read_text(errors="replace"))
         self._code = "".join(PROGRAM.findall(printed)[-1:])
@@ -219,7 +219,7 @@ def _read_log(log: str) -> tuple[list[str], int]:
 
 
 @contextmanager
-def _output_into(path: Path) -> Iterator[None]:
+def output_into(path: Path) -> Iterator[None]:
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     with path.open("wb") as file:
         for descriptor in saved:

@@ -163,11 +163,16 @@ def _op(op: Any, ids: Any, root: Path, training: bool) -> Op:
 
 
 def _epsilon_size(op: Any) -> float | None:
-    """A norm adds its epsilon to a variance. One that is written out by hand adds a small constant."""
+    """A norm adds its epsilon to a variance. A hand-written norm adds a small constant, or clips to it."""
     if op.has_attr("epsilon") and "norm" in op.name():
         return math.sqrt(op.attrs()["epsilon"]) or None
-    bias = abs(op.attrs()["bias"]) if op.name() == "pd_op.scale" else 0.0
-    return bias if 0 < bias <= LARGEST_EPSILON else None
+    constant = 0.0
+    if op.name() == "pd_op.scale":
+        constant = op.attrs()["bias"]
+    elif op.name() in ("pd_op.add", "pd_op.maximum", "pd_op.clip"):
+        maker = op.operand_source(1).get_defining_op()
+        constant = maker.attrs()["value"] if maker and maker.name() == "pd_op.full" else 0.0
+    return abs(constant) if 0 < abs(constant) <= LARGEST_EPSILON else None
 
 
 def _overwritten(op: Any) -> list[Any]:
