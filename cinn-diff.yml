@@ -7,9 +7,11 @@ candidate: cinn
 models:
   - {name: lenet, builtin: lenet, mode: train}
   - {name: bert, builtin: bert}
-  # The ops that a pull request touches. On this machine, name the change with `cinn-diff run --since REF`.
-  - {name: touched, ops: changed}
   # - {name: mine, file: models/mine.py}
+  # The ops that a change to Paddle touches. On this machine, name it with `--since REF`, `--base-python` or both.
+  # Released Paddle has many faults here, so one that the base's Paddle has too does not count. The workflows
+  # need `paddle.base` for that: without it, harmless pull requests fail.
+  - {name: touched, ops: changed, excuse_base_faults: true}
 
 # What makes a pull request a compiler PR. Left out, it is the compiler's part of PaddlePaddle/Paddle.
 # paths: ["paddle/cinn/**", "paddle/pir/**"]
@@ -19,7 +21,10 @@ models:
 # paddle:
 #   wheel: https://wheels.example/{pr}/{sha}/paddlepaddle_gpu-0.0.0-cp310-cp310-linux_x86_64.whl
 #   build: ci/build_wheel.sh "$WHEEL_DIR"
+#   # With the base's Paddle, the comment tells new faults from old, and the full report shows the changed code.
+#   base: https://wheels.example/{base_sha}/paddlepaddle_gpu-0.0.0-cp310-cp310-linux_x86_64.whl
 
-# automerge:
+automerge:
+  allow_base_faults: true
 #   label: automerge
 #   mode: remove-only

@@ -1,6 +1,6 @@
 """Sets up .venv and runs one job in it. It needs only Python 3.10 or newer.
 
-python3 dev.py demo            check Paddle's CPU compilers, and show the comment that would be posted
+python3 dev.py demo            run `cinn-diff demo`, which shows a red and a green row
 python3 dev.py test [ARG ...]  run the tests; the arguments go to pytest
 python3 dev.py lint            ruff, mypy and the import rules
 python3 dev.py paddle VERSION  install another Paddle release, with nothing else, for the tests that use one
@@ -17,7 +17,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
-DEMO_OUT = ROOT / "cinn-diff-out"
 PADDLE = "paddlepaddle==3.3.1"
 
 
@@ -46,11 +45,7 @@ def run(*command: str, **variables: str) -> int:
 
 def demo() -> int:
     install(VENV, "--editable", ".[cpu]", PADDLE)
-    status = run("cinn-diff", "run", "--config", "examples/cpu.yml", "--out", str(DEMO_OUT))
-    if (report := DEMO_OUT / "report.md").exists():
-        print(f"\nThe comment it would post ({report.relative_to(ROOT)}):\n", flush=True)
-        sys.stdout.buffer.write(report.read_bytes() + b"\n")
-    return status
+    return run("cinn-diff", "demo")
 
 
 def install_tools() -> None:

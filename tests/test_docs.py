@@ -74,7 +74,7 @@ def test_python_examples_run(tmp_path, code):
 
 
 @pytest.mark.slow
-def test_the_demo_passes_and_locates_its_known_failure(tmp_path):
+def test_the_cpu_example_passes_and_locates_its_known_failure(tmp_path):
     done = cinn_diff("run", "--config", ROOT / "examples/cpu.yml", "--out", "out", cwd=tmp_path)
     fault = rows_in(tmp_path / "out")["conv_bn"]["first_failing_op"]
     assert (done.returncode, fault["op"], fault["pass"]) == (0, "pd_op.batch_norm_", "conv2d_bn_fuse_pass")

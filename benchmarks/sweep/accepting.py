@@ -11,7 +11,8 @@ from pathlib import Path
 from benchmarks.sweep.harness import cpu_seconds
 from benchmarks.sweep.reach import PASSES
 from cinn_diff.formats.results_file import read_results
-from cinn_diff.report.outline import case_words, findings
+from cinn_diff.report.findings import findings
+from cinn_diff.report.row_text import case_words
 
 
 def cinn_diff(folder, *arguments):

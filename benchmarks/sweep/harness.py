@@ -17,7 +17,7 @@ from cinn_diff.core.results import Fault
 from cinn_diff.core.rows.case_row import CaseResult
 from cinn_diff.core.search.blame import Blame
 from cinn_diff.core.search.diagnosis import Diagnosis
-from cinn_diff.report.outline import case_words
+from cinn_diff.report.row_text import case_words
 from cinn_diff.runner.cases.batch import check_batch
 from cinn_diff.runner.cases.shared_row import SharedRow
 from cinn_diff.runner.planning.search_budget import SearchBudget

@@ -18,7 +18,7 @@ from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, ops_with_r
 from cinn_diff.core.results import Results
 from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.results_file import write_results
-from cinn_diff.report.outline import case_words
+from cinn_diff.report.row_text import case_words
 from cinn_diff.runner.planning.case_supply import CaseSupply, for_minutes, graph_plans, in_batches
 
 TRUTH = json.loads((ROOT / "tests/miscompiles/truth.json").read_text())

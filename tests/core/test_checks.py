@@ -32,7 +32,8 @@ from cinn_diff.core.rows.row_result import build_row
 from cinn_diff.core.search.locate import Findings, Located
 from cinn_diff.core.search.on_base import without_old_error
 from cinn_diff.core.speed import SpeedGates
-from cinn_diff.report.outline import findings, headline
+from cinn_diff.report.findings import findings
+from cinn_diff.report.row_text import mark
 
 NOISE = replace(passed("windows"), status="noise")
 FAILED = Check("results", "failed", status="mismatch")
@@ -187,8 +188,7 @@ def test_a_fault_that_the_base_excuses_is_pre_existing_for_every_reader():
     stored = row.with_faults([replace(row.first_failing_op, on_base=None)])
     for each in (row, stored):
         assert classify_fault(each, each.first_failing_op) == classify_row(each) == "pre-existing"
-        assert [finding.part for finding in findings(Results([each]))] == ["old"]
-        assert "1 old fault" in headline(Results([each]))
+        assert [finding.mark for finding in findings(Results([each]))] == [mark(each)] == ["old"]
 
 
 RIGHT = np.linspace(1, 2, 32, dtype="float32")

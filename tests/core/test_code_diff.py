@@ -16,11 +16,11 @@ from cinn_diff.core.code.diff import (
     unified_diff,
 )
 from cinn_diff.core.results import ModelResult, Results
-from cinn_diff.report.comment import ReportContext, render_report
+from cinn_diff.report.comment import render_report
+from cinn_diff.report.context import ReportContext
 from cinn_diff.runner.artifacts import base_cache
 from cinn_diff.runner.artifacts.base_cache import BaseCache
 from cinn_diff.runner.stages.code_diff import compare_programs
-from tests.report.pages import Page
 
 ADD = (
     '(%{}) = "pd_op.add" [id:{}] (%{}, %{}) {{origin_id:{},stop_gradient:[false]}}'
@@ -138,7 +138,7 @@ def test_the_entry_that_was_used_longest_ago_makes_room(cache, tmp_path, monkeyp
     assert (cache.read(), bool(other.read())) == ({}, True)
 
 
-def test_the_comment_says_what_changed_or_that_nothing_did_and_keeps_code_as_text():
+def test_the_comment_says_what_changed_or_that_nothing_did_and_leaves_the_code_out():
     def comment(head):
         results = Results([ModelResult("a", "pass", tensors=1)])
         results.base_diff = summary_of(
@@ -149,4 +149,4 @@ def test_the_comment_says_what_changed_or_that_nothing_did_and_keeps_code_as_tex
     assert "No compiled code changed in 4 op cases under `prim`, nor any bit of a result." in comment(BASE)
     hostile = comment(BASE | {"sin 0/0": ["x\n```\n@team <img src=x>" * 5000]})
     assert "1 changed code (`sin`), and 0 changed results." in hostile and len(hostile) < 6000
-    assert "@team" not in Page(hostile).unfolded and hostile.count("````diff") == 1
+    assert "@team" not in hostile

@@ -2,7 +2,7 @@ import numpy as np
 
 from cinn_diff.core.results import ModelResult, Ratio, Results, Speed
 from cinn_diff.core.speed import PROCESS_BIAS, SpeedGates, is_undecided, relative_speed
-from cinn_diff.report.outline import changes
+from cinn_diff.report.changes import changes
 
 
 def failed_gates(speed, *gates):

@@ -239,4 +239,4 @@ def test_on_a_full_disk_the_reproducers_make_room_for_the_results(tmp_path, monk
     results = read_results(tmp_path / "results.json")
     assert (results.verdict, results.models[0].first_failing_op.paths) == ("fail", [])
     written = {file.name for file in tmp_path.rglob("*") if file.is_file()}
-    assert written == {"results.json", "report.md", "junit.xml"}
+    assert written == {"results.json", "report.md", "junit.xml", "report.html"}

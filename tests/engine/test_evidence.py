@@ -54,6 +54,7 @@ def test_a_fault_of_the_second_set_is_reproduced_and_a_key_turns_the_set_off(tmp
     fault = diagnose(file=model).first_failing_op
     assert (fault.op, fault.second_set, fault.repro) == ("pd_op.p_norm", True, "model/repro.py")
     assert (fault.wrong_side, "float64" in fault.side_evidence) == (None, True)
+    assert fault.tensor == "the result of `p_norm`"
     assert check(file=model, second_set=False).status == "pass"
 
 
@@ -250,7 +251,7 @@ def test_a_gate_against_a_base_without_paddle_is_unresolved(tmp_path):
     assert rows_in(tmp_path / "out")["net"]["checks"]["speed"] == "unresolved"
     unfolded = re.sub(r"(?s)<details>.*?</details>", "", (tmp_path / "out/report.md").read_text())
     assert "Paddle could not be imported by" in unfolded
-    assert "Speed gates that were not checked" in unfolded
+    assert "could not be checked" in unfolded
 
 
 def test_a_window_that_cannot_run_with_unknown_sizes_is_tried_with_known_ones(tmp_path, job, task, plant):

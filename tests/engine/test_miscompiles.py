@@ -9,6 +9,8 @@ import venv
 
 import pytest
 
+from cinn_diff.formats.results_file import read_results
+from cinn_diff.report.pasted_block import pasted_block
 from tests.engine.support import TRUTH, cinn_diff, miscompile, rows_in, write_config
 
 pytestmark = pytest.mark.slow(ci=True)
@@ -46,7 +48,7 @@ def test_the_output_folder_holds_the_contract(out):
     assert (results["schema"], results["verdict"], results["partial"]) == (1, "fail", False)
     assert results["environment"]["device"] == "cpu"
     assert rows_in(out)["pir_conv_bn_nhwc"]["first_failing_op"]["layer"] == "Net/BatchNorm2D"
-    assert "```mermaid" in (out / "report.md").read_text()
+    assert "IR after conv2d_bn_fuse_pass" in (out / "report.html").read_text()
     assert (out / "junit.xml").read_text().count("<failure") == len(TRUTH)
     assert "conv2d_bn_fuse_pass" in (out / "pir_conv_bn_nhwc/ir/passes.ir").read_text()
 
@@ -88,7 +90,7 @@ def test_failures_are_marked_new_or_old_against_the_base(tmp_path, paddle_python
     ]
     report = (tmp_path / "out/report.md").read_text().lower()
     assert "new in this pr" in report
-    assert "also fails on base" in report
+    assert "fails on the base too" in report
 
 
 def alone(out, name, folder):
@@ -106,9 +108,26 @@ def test_gives_one_short_file_and_its_calls_in_the_comment(out, name):
     fault = rows_in(out)[name]["first_failing_op"]
     text = (out / fault["test"]).read_text()
     assert (len(text.splitlines()) <= 80, "cinn_diff" in text, ".npz" in text) == (True, False, False)
-    call = f"_C_ops.{fault['op'].removeprefix('pd_op.').rstrip('_')}("
-    assert call in text
-    assert call in (out / "report.md").read_text()
+    block = block_of(out, name)
+    assert block in (out / "report.md").read_text() and "assert" in block.splitlines()[-1]
+    assert len(block.splitlines()) <= 30 and "_C_ops" not in block + text
+
+
+def block_of(out, name):
+    (row,) = (row for row in read_results(out / "results.json").models if row.name == name)
+    return pasted_block(row.first_failing_op.code)
+
+
+@pytest.mark.parametrize("name", ["onednn_nearest_upsample", "onednn_conv_leaky_relu", "prim_inf_norm"])
+def test_a_block_fails_when_pasted_and_passes_without_the_fault(out, tmp_path, paddle_python, name):
+    (tmp_path / "pasted.py").write_text(block_of(out, name))
+
+    def status(python, **variables):
+        done = subprocess.run([python, "pasted.py"], cwd=tmp_path, env=os.environ | variables)
+        return done.returncode
+
+    assert status(sys.executable) != 0
+    assert status(paddle_python("3.2.2"), FLAGS_prim_forward_blacklist="pd_op.p_norm") == 0
 
 
 def test_a_one_file_test_of_a_crash_fails_only_where_the_fault_is(out, tmp_path, paddle_python):

@@ -9,14 +9,14 @@ from tests.engine.support import write_model
 
 IMAGE = "[np.random.randn(2, 2, 4, 4).astype('float32')]"
 KEEPS_ITS_FIRST_FILTER = "return F.conv2d(x, x[:, :, :2, :2] * 2)"
-# The pass that folds the norm matches only `batch_norm_`, and needs a scale.
+# The pass that folds the norm matches only the in-place op, and needs a scale.
 NORM_WITHOUT_SCALE = "return F.batch_norm(self.conv(x), self.norm._mean, self.norm._variance, None, None)"
 LAYERS = "self.conv, self.norm = nn.Conv2D(2, 2, 1, bias_attr=False), nn.BatchNorm2D(2)"
 
 
 @pytest.mark.parametrize(
     ("forward", "sign"),
-    [(KEEPS_ITS_FIRST_FILTER, "after a run on other inputs"), (NORM_WITHOUT_SCALE, "_C_ops.batch_norm_")],
+    [(KEEPS_ITS_FIRST_FILTER, "after a run on other inputs"), (NORM_WITHOUT_SCALE, "batch_norm(")],
     ids=["second run", "in place"],
 )
 @pytest.mark.slow

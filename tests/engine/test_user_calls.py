@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from tests.engine.support import PREAMBLE, cinn_diff, rows_in, write_config
+from tests.report.pages import Page
 
 pytestmark = pytest.mark.slow(ci=True)
 
@@ -146,9 +147,8 @@ def test_the_values_of_a_difference_are_headed_eager_and_static(out, rows):
     worst = rows["against_prim"]["mismatch"]["worst"][0]
     assert f"eager {worst['baseline']}, static {worst['candidate']}" in rows["against_prim"]["message"]
     assert "Python state" not in rows["against_prim"]["message"]
-    report = (out / "report.md").read_text()
-    assert "| Worst at | `eager` | `static` |" in report
-    assert "| Worst at | `static` | `prim` |" not in report
+    headers = [row[1:] for row in Page(html=(out / "report.html").read_text()).rows if row[0] == "Worst at"]
+    assert ["eager", "static"] in headers and ["static", "prim"] not in headers
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`accept`, the file that it keeps, and how far an entry reaches."""
 
+import html
 import re
 import subprocess
 import time
@@ -26,7 +27,7 @@ from cinn_diff.formats.atomic_write import locked_folder
 from cinn_diff.formats.config_file import load_config, parse_config
 from cinn_diff.formats.known_failures_file import parse_known_failures
 from cinn_diff.formats.results_file import write_results
-from cinn_diff.report.comment import render_report
+from cinn_diff.report.page import render_page
 from tests.engine.support import command
 
 NORM = Fault("pd_op.p_norm", "forward", ["pd_op.p_norm"], symptom="values")
@@ -235,9 +236,36 @@ def test_written_entries_and_comments_stay_for_as_long_as_they_match(accept, tmp
     assert [it.op for it in accept(row("a"))] == ["pd_op.any"]
 
 
-def test_the_entry_in_the_comment_can_be_pasted():
-    report = render_report(Results([row("a", CRASH)]))
-    (entry,) = parse_known_failures(report.split("```yaml\n")[1].split("```")[0].encode(), "pasted").entries
+CONFIGS = {
+    "yaml": b"version: 1\n# The suite.\nmodels:\n  - {name: a, builtin: bert}\n",
+    "json": b'{"version": 1, "models": [{"name": "a", "builtin": "bert"}]}',
+    "from Windows": "# \u6a21\u578b\r\nmodels: [{name: a, builtin: bert}]\r\n".encode("utf-16"),
+    "another file": b"known_failures: ci/known.yml\nmodels: [{name: a, builtin: bert}]\n",
+    "no value": b"known_failures:\nmodels: [{name: a, builtin: bert}]\n",
+    "its own list": b"known_failures:\n  # Issue 12.\n  - {op: sum}\n\nmodels: [{name: a, builtin: bert}]\n",
+}
+
+
+@pytest.mark.parametrize("text", CONFIGS.values(), ids=CONFIGS)
+def test_accept_alone_makes_the_config_excuse_the_fault_and_loses_nothing(tmp_path, monkeypatch, text):
+    monkeypatch.chdir(tmp_path)
+    config = tmp_path / "cinn-diff.yml"
+    config.write_bytes(text)
+    write_results(Results([row("a", CRASH)]), tmp_path / "out/results.json")
+    before = load_config(config)
+    done = CliRunner().invoke(main, ["accept", "out"])
+    assert done.exit_code == 0, done.output
+    after = load_config(config)
+    assert excuses(after.known, CRASH, "a") and after.known[:-1] == before.known
+    assert after.measuring_digest == before.measuring_digest
+    written = config.read_bytes() + (tmp_path / after.known_failures_file).read_bytes()
+    assert all(comment in written for comment in re.findall(rb"# [\w .]+", text))
+
+
+def test_the_entry_in_the_full_report_can_be_pasted():
+    page = render_page(Results([row("a", CRASH)]))
+    text = html.unescape(page.split("known failure:</p>\n<pre>")[1].split("</pre>")[0])
+    (entry,) = parse_known_failures(text.encode(), "pasted").entries
     assert (excuses([entry.fault], CRASH, "a"), excuses([entry.fault], CRASH, "b")) == (True, False)
 
 

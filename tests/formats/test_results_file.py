@@ -26,7 +26,7 @@ SMALLEST = b"""
 def test_the_promised_fields_are_enough_for_a_pass_that_has_a_measured_error():
     document = json.loads(SMALLEST) | {"verdict": "pass"}
     document["models"][0] |= {"status": "pass", "max_abs_error": 0.0, "first_failing_op": None}
-    assert "\nNothing to fix.\n" in render_report(parse_results(json.dumps(document).encode()))
+    assert "✅ cinn-diff: the model matches" in render_report(parse_results(json.dumps(document).encode()))
     document["models"][0]["max_abs_error"] = None
     with pytest.raises(CannotJudge, match="disagrees"):
         parse_results(json.dumps(document).encode())

@@ -21,6 +21,7 @@ from tests.github.models import write_files
 from tests.github.tools import offline_uv, python_tool, source_copy, tool
 
 SOURCE = "paddle/cinn-diff@" + "5" * 40
+UNLISTED_RUNS = 1_000_000
 STANDINS = Path(__file__).parent / "standins"
 
 
@@ -80,7 +81,9 @@ class Actions:
         return comment
 
     def _on_default_branch(self, workflow, name, event):
-        succeeded, jobs = self._act(workflow, name, event, self.hub.branches[BASE], {})
+        # The hub knows only the runs that the bot reads, so this id is none of those.
+        variables = {"GITHUB_RUN_ID": UNLISTED_RUNS + self.hub.tick()}
+        succeeded, jobs = self._act(workflow, name, event, self.hub.branches[BASE], variables)
         assert succeeded, self.log
         return jobs
 
@@ -142,8 +145,8 @@ class Actions:
 
     def _collect_artifacts(self):
         for folder in self.store.glob("*/*"):
-            run = self.hub.runs[int(folder.parent.name)]
-            if folder.name not in run.artifacts:
+            run = self.hub.runs.get(int(folder.parent.name))
+            if run and folder.name not in run.artifacts:
                 files = {
                     str(path.relative_to(folder)): path.read_bytes()
                     for path in folder.rglob("*")

@@ -43,7 +43,7 @@ def test_a_forks_edit_of_a_rule_is_planned_and_swept(world):
     pull = world.open("outsider", [], {RULES: rules("-x")})
     assert plan_of(world, world.run_of(pull))["changed_ops"] == ["lerp"]
     assert world.state(world.measure(pull)) == "success"
-    assert "`touched`" in world.comment(pull) and "`lerp`" in world.comment(pull)
+    assert "`touched`" in world.comment(pull) and "Not tested" not in world.comment(pull)
 
 
 def test_a_merge_groups_ops_are_planned(world):

@@ -49,8 +49,8 @@ def test_the_models_pass_the_touched_op_fails_and_the_comment_names_it_and_withh
 
     comment = world.comment(pull)
     assert (world.state(pull), pull.labels) == ("failure", set())
-    assert "**Start with `lerp` in `touched`**" in comment and "paddle.lerp(" in comment
-    assert "This change touches 1 op: `lerp` was exercised." in comment
+    assert "### ❌ `lerp` crashes in `touched`" in comment and "paddle.lerp(" in comment
+    assert "Not tested" not in comment
     assert "`automerge`" in comment
     assert f"/blob/{pull.head}/{RULES_PATH}#L13)" in comment and "With a base Paddle" in comment
 
@@ -97,8 +97,9 @@ def test_a_change_that_names_no_op_is_red_on_the_op_whose_code_it_changed(world,
     assert "+++ head/prim/lerp" in (world.folder / "all/base.diff").read_text()
     comment = world.comment(pull)
     first = comment[comment.index("### ") :].split("\n### ")[0]
-    assert "**Start with `lerp`" in comment and " new fault" in comment.partition("**Start")[0]
-    assert "**New in this PR.**" in first and "```diff" in first and "paddle.lerp(" in first
+    assert "a new failure" in comment.splitlines()[0] and "❌ new in this PR" in comment
+    assert "`lerp`" in first and "paddle.lerp(" in first
+    assert results.models[-1].first_failing_op.code_diff
 
 
 @pytest.mark.slow

@@ -36,6 +36,16 @@ def remove(hub, path):
     del hub.resolve(BASE).files[path]
 
 
+def test_a_fixed_paddle_fails_only_in_paddles_own_repository(world, hub):
+    hub.commit_to(
+        BASE, {CONFIG: config_text(candidate="cinn", paddle={"requirement": "paddlepaddle==3.3.1"})}
+    )
+    assert doctor(world, REPOSITORY) == (0, [])
+    hub.commit_to(BASE, {"paddle/cinn/CMakeLists.txt": "project(cinn)"})
+    status, (problem, *_) = doctor(world, REPOSITORY)
+    assert status == 2 and "this is Paddle's source" in problem
+
+
 def test_a_healthy_repository_is_found_from_its_remote(world, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     subprocess.run(["git", "init", "--quiet"], check=True)

@@ -14,7 +14,10 @@ from tests.github.large_report import finished_run, publish_in_a_process
 from tests.github.tools import offline_uv, python_tool, source_copy
 
 
-@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "route",
+    [pytest.param("wheel", marks=pytest.mark.slow(ci=True)), pytest.param("git", marks=pytest.mark.slow)],
+)
 def test_init_run_compare_publish_the_sweep_and_reconcile_work_once_installed(tmp_path, world, route):
     uv, env, project = python_tool("uv"), tmp_path / "env", tmp_path / "a project"
     project.mkdir()
@@ -57,6 +60,8 @@ def test_init_run_compare_publish_the_sweep_and_reconcile_work_once_installed(tm
     run(cinn_diff, "run", "--python", sys.executable, "--out", "out")
     results = json.loads((project / "out" / "results.json").read_text())
     assert results["verdict"] == "pass" and results["models"][0]["cases"]["passed"] > 0
+    shown = run(cinn_diff, "demo", "--python", sys.executable)
+    assert "| ❌ `max_norm` |" in shown and "| ✅ `lenet` |" in shown
     assert len(list(env.glob("lib/*/site-packages/cinn_diff/formats/*.schema.json"))) == 2
 
     dumps = [write(tmp_path / f"dump{y}", {"exp-input-x": 1, "exp-output-y": y}) for y in (2, 3)]

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +17,13 @@ from tests.github.hostile_text import HOSTILE, assert_text_is_inert
 from tests.github.hub import BASE, BOT, Issue
 from tests.github.routes import Reply
 from tests.github.world import row
+from tests.report.samples import tried_code
 
 GRAPH = "graph 7/12"
 
 
 def fault(op, graph=GRAPH, **more):
-    values = {"repro": f"explore/{op}/repro.py", "case": [f"y = paddle.{op}(x)"], "case_label": graph}
+    values = {"repro": f"explore/{op}/repro.py", "code": tried_code(op), "case_label": graph}
     return Fault(f"pd_op.{op}", "forward", [f"pd_op.{op}"], **(values | more))
 
 
@@ -56,7 +58,8 @@ def night(world, *arguments, exit_code=0, **more):
 
 
 def counts(issue):
-    return issue.body.splitlines()[1].removeprefix("## ")
+    found = (re.search(rf"^#+ (\d+) {kind}", issue.body, re.MULTILINE) for kind in ("new", "fixed", "still"))
+    return "{} new, {} fixed, {} still open".format(*(count[1] if count else 0 for count in found))
 
 
 def test_one_issue_tells_what_is_new_and_fixed_and_comments_only_on_the_new(world):
@@ -71,7 +74,7 @@ def test_one_issue_tells_what_is_new_and_fixed_and_comments_only_on_the_new(worl
     for text in (issue.body, comment.body):
         assert f"/compare/{first}...{world.hub.branches[BASE]}" in text
         assert "`explore/lerp/repro.py`" in text
-        assert "`p_norm`** in `bert`" in text and "y = paddle.lerp(x)" in text
+        assert "`p_norm`** in `bert`" in text and "y0 = paddle.lerp(x0)" in text
         assert (
             f"gh run download {max(world.hub.runs)} --repo paddle/compiler --name cinn-diff-explore-1" in text
         )

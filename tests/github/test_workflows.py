@@ -12,7 +12,7 @@ from tests.github.hub import BASE, RELAY, UPSTREAM
 from tests.github.models import HEALTHY, miscompiled, write_files
 from tests.github.namespace import loopback_only
 from tests.github.server import Server
-from tests.github.tools import tool
+from tests.github.tools import ROOT, tool
 from tests.github.world import config_text
 
 pytestmark = pytest.mark.act
@@ -61,9 +61,35 @@ def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     actions.options = ["--var", "CINN_DIFF_APP_CLIENT_ID=1", "-s", f"CINN_DIFF_APP_PRIVATE_KEY={app}"]
     actions.publish()
     assert (world.state(pull), pull.labels) == ("success", {"automerge"})
-    assert BUILT[:7] in world.comment(pull)
+    assert BUILT in (actions.store / str(world.run_of(pull).id) / "cinn-diff-1/results.json").read_text()
     by_app = [call for call in world.server.calls if call.login == "merge-app[bot]"]
     assert [call.path[-6:] for call in by_app if call.method != "GET"] == ["labels"]
+
+
+@pytest.mark.slow(ci=True)
+def test_the_quick_start_leads_to_a_green_comment_and_then_to_a_red_one(world, actions):
+    page = (ROOT / "docs/quick-start.md").read_text()
+    assert len(page.split()) < 400 and "\ncinn-diff init --source OWNER/cinn-diff@COMMIT\n" in page
+    (model,), (line,) = (re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "yaml"))
+    config = (world.folder / "init/cinn-diff.yml").read_text()
+    world.hub.commit_to(BASE, {"cinn-diff.yml": config})
+    released = wheels.wheel(BUILT, "paddlepaddle", "3.3.1")
+    write_files(world.folder, {"wheels/paddlepaddle-3.3.1-py3-none-any.whl": released})
+
+    pull = world.open(changed=["README.md"])
+    actions.run(world.run_of(pull))
+    actions.publish()
+    assert (world.state(pull), pull.labels) == ("success", {"automerge"})
+    assert world.comment(pull).startswith("## ✅ cinn-diff: both models match")
+
+    files = {"max_norm.py": model, "cinn-diff.yml": config.replace("models:\n", f"models:\n{line}")}
+    world.push(pull, changed=["README.md"], files=files)
+    actions.run(world.run_of(pull))
+    actions.publish()
+    assert (world.state(pull), pull.labels) == ("failure", set())
+    assert "| ❌ `max_norm` |" in world.comment(pull) and "```python" in world.comment(pull)
+    publishing = re.search(r"\[full report\]\(\S+/runs/(\d+)#artifacts\)", world.comment(pull))[1]
+    assert any("p_norm" in file.read_text() for file in (actions.store / publishing).glob("*/*.html"))
 
 
 @pytest.mark.slow

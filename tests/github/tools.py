@@ -33,7 +33,9 @@ def python_tool(name):
 def offline_uv(folder):
     """Variables under which uv installs only from the downloaded wheels. `folder` is a test's own."""
     config = folder / "uv.toml"
-    config.write_text(f"no-index = true\npython-downloads = 'never'\nfind-links = ['{tool('wheels')}']\n")
+    (folder / "wheels").mkdir(exist_ok=True)
+    links = [str(tool("wheels")), str(folder / "wheels")]
+    config.write_text(f"no-index = true\npython-downloads = 'never'\nfind-links = {links}\n")
     return {"UV_CONFIG_FILE": str(config), "UV_CACHE_DIR": str(folder.parent / "uv-cache")}
 
 

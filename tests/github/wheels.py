@@ -25,13 +25,13 @@ sys.meta_path.insert(0, Stamp)
 """
 
 
-def wheel(commit):
+def wheel(commit, name="paddle_under_test", version="0.0.0"):
     packages = Path(importlib.util.find_spec("paddle").origin).parents[1]
-    info = "paddle_under_test-0.0.0.dist-info"
+    info = f"{name}-{version}.dist-info"
     files = {
         "paddle_under_test.pth": f"{packages}\nimport paddle_under_test\n",
         "paddle_under_test.py": STAMP.format(commit=commit),
-        f"{info}/METADATA": "Metadata-Version: 2.1\nName: paddle-under-test\nVersion: 0.0.0\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])

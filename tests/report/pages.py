@@ -1,4 +1,4 @@
-"""Reads a report the way GitHub does: through its own Markdown parser."""
+"""Reads the comment through GitHub's own Markdown parser, and the full report as it is."""
 
 from html.parser import HTMLParser
 
@@ -6,17 +6,21 @@ import cmarkgfm
 from cmarkgfm.cmark import Options
 
 
+def as_html(markdown):
+    return cmarkgfm.github_flavored_markdown_to_html(markdown, options=Options.CMARK_OPT_UNSAFE)
+
+
 class Page(HTMLParser):
-    def __init__(self, markdown):
+    def __init__(self, markdown="", html=None):
         super().__init__()
         self.tags, self.rows, self.comments, self.open_tags = [], [], [], []
         # All the text, the part outside code, and the part outside folds.
         self.text = self.prose = self.unfolded = ""
-        self.feed(cmarkgfm.github_flavored_markdown_to_html(markdown, options=Options.CMARK_OPT_UNSAFE))
+        self.feed(html or as_html(markdown))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
-        if tag != "br":
+        if tag not in ("br", "meta", "input"):
             self.open_tags.append(tag)
         if tag == "tr":
             self.rows.append([])

@@ -3,19 +3,26 @@
 from dataclasses import replace
 
 from cinn_diff.core.results import (
+    Assertion,
+    CallInput,
+    Code,
     Element,
     Environment,
     Fault,
     Mismatch,
     ModelResult,
     NoiseEvidence,
+    PaddleCall,
     Ratio,
     Results,
+    SliceIr,
     SliceOp,
     SliceValue,
     Speed,
+    SubgraphError,
+    TensorError,
 )
-from cinn_diff.report.comment import ReportContext
+from cinn_diff.report.context import ReportContext
 
 ENVIRONMENT = Environment("0.0.0", "7688495538f4d6c1", "gpu", "Tesla V100", True, "12.6", "3.10.14")
 CONTEXT = ReportContext(
@@ -41,6 +48,12 @@ def passing(name="resnet50", **changes):
     return replace(row, **{**measured, **changes})
 
 
+def tried_code(op="abs"):
+    inputs = [CallInput("x0", [1], "float32", 'np.full([1], -1.5, "float32")')]
+    calls = [PaddleCall(["y0"], op, ["x0"], ["x"], "paddle")]
+    return Code(inputs, calls, ["y0"], Assertion("static", "prim", 0.001, 0.001))
+
+
 def fault(**changes):
     x, hidden, y = (SliceValue(number, [4, -1, 64], "float32") for number in range(3))
     worst = [Element([0, 7, 3], "0.31", "0.52"), Element([1, 2, 0], "-1.5", "-1.38")]
@@ -58,6 +71,9 @@ def fault(**changes):
         mismatch=Mismatch("grad of x", "values", 312, 4096, worst, 0.17, None),
         graph=[SliceOp("pd_op.add", [x, x], [hidden]), SliceOp("pd_op.layer_norm", [hidden], [y], True)],
         files=["bert/before.ir", "bert/kernels.cu"],
+        tensor="the gradient of the input of `add`",
+        code=tried_code(),
+        ir=SliceIr(["the IR before"], ["the IR after"]),
     )
     return replace(found, **changes)
 
@@ -69,6 +85,8 @@ def failing(name="bert", **changes):
         "max_abs_error": 0.21,
         "max_rel_error": 4.0,
         "tolerance_used": 170.0,
+        "tensor_errors": [TensorError("output 0", 0.0), TensorError("a", 170.0), TensorError("b", 3.0, 2.0)],
+        "subgraph_errors": [SubgraphError(0, 23, 0.01), SubgraphError(20, 21, None, fails=True)],
     }
     return passing(name, **{**wrong, "first_failing_op": fault(), **changes})
 

@@ -2,8 +2,9 @@ from xml.etree import ElementTree
 
 from cinn_diff.core.results import ModelResult
 from cinn_diff.formats.results_file import read_results
+from cinn_diff.report.context import ReportContext
 from cinn_diff.report.junit import render_junit
-from cinn_diff.report.report_files import write_report_folder
+from cinn_diff.report.report_files import REPORT_FILES, write_report_folder
 from cinn_diff.report.terminal import print_summary
 from tests.report.samples import everything, run
 
@@ -24,24 +25,21 @@ def test_junit_is_not_green_when_nothing_ran():
 
 
 def test_the_terminal_shows_failures_first_and_ends_with_the_verdict(capsys):
-    print_summary(everything())
+    print_summary(everything(), ReportContext(out="out"))
     output = capsys.readouterr().out
     assert output.index("bert") < output.index("resnet50")
-    assert "at models/encoder.py:88" in output and "reproducer: bert/repro.py" in output
-    assert (
-        output.splitlines()[-1] == "FAIL: 1 new fault, 0 old, 1 not compared with the base; "
-        "3 of 8 models failed, and 1 could not be judged"
-    )
+    assert "models/encoder.py:88" in output and "cinn-diff recheck out/bert" in output
+    assert output.splitlines()[-1] == "FAIL: 3 of 8 models fail"
 
 
 def test_the_terminal_tells_one_broken_set_up_once(capsys):
     print_summary(run(*(ModelResult(f"m{n}", "not_compiled", message="Install CINN.") for n in range(4))))
     output = capsys.readouterr().out
-    assert output.count("Install CINN.") == 1 and "m0 and 3 more" in output
+    assert output.count("Install CINN.") == 1 and "m0, m1, m2, m3" in output
 
 
 def test_the_folder_is_complete_even_when_a_users_template_is_broken(tmp_path):
     write_report_folder(everything(), tmp_path, {"report.md.j2": "{{"})
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["junit.xml", "report.md", "results.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(REPORT_FILES)
     assert read_results(tmp_path / "results.json") == everything()
-    assert "3 of 8 models failed" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "3 of 8 models fail" in (tmp_path / "report.md").read_text(encoding="utf-8")

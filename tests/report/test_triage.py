@@ -6,6 +6,7 @@ from cinn_diff.core.faults.triage import probable_cause, ranked
 from cinn_diff.core.results import CaseCounts, Element, Fault, Mismatch, ModelResult, Results
 from cinn_diff.core.rows.case_row import join_parts, settle
 from cinn_diff.report.comment import render_report
+from cinn_diff.report.page import render_page
 from cinn_diff.report.plain_lines import describe
 from tests.report.samples import CONTEXT
 
@@ -52,15 +53,8 @@ def test_the_row_the_terminal_and_the_comment_have_one_order_and_count_alike():
     ]
     comment = render_report(Results([row]))
     assert sorted(names, key=lambda name: comment.rindex(f"`{name}`")) == names
-    counts = (
-        "4 new faults, 1 old; ",
-        "with 6 faults",
-        "1 old fault, which",
-        "1 known failure<",
-        "1 more fault<",
-    )
+    counts = ("`crashes` and 5 more", "3 more failures<", "1 old failure<", "1 known failure<")
     assert [words for words in counts if words not in comment] == []
-    assert "| `paddle.softmax(x0)` | `0 against 4e-28` |" in comment
     assert row.max_abs_error == 1.0
 
 
@@ -83,11 +77,7 @@ def test_faults_with_one_pass_one_line_of_cpp_or_one_slice_share_a_cause():
     causes = [{probable_cause(it) for it in group} for group in groups]
     assert (set(map(len, causes)), len(set.union(*causes))) == ({1}, len(groups))
     comment = render_report(Results([sweep(*groups[4])]))
-    assert (comment.count("### "), "Probably the same cause" in comment, " ↳ `lerp`" in comment) == (
-        1,
-        True,
-        True,
-    )
+    assert comment.count("probably the same cause as `lerp`") == 1
 
 
 def test_a_new_fault_links_the_lines_that_changed_and_a_forged_place_stays_text():
@@ -98,5 +88,5 @@ def test_a_new_fault_links_the_lines_that_changed_and_a_forged_place_stays_text(
     )
     comment = render_report(Results([row]), context)
     link = f"[`composite.h:1290`](https://github.example/owner/repo/blob/{CONTEXT.head_sha}/{places[0][:-5]}#L1290)"
-    assert link in comment and f"`{places[1]}`" in comment and "```diff\n+where\n```" in comment
-    assert "`cinn-diff recheck cinn-diff-out/sweep/f`" in comment
+    assert link in comment and "`evil.example):1`" in comment
+    assert "+where" in render_page(Results([row]), context)

@@ -7,13 +7,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cinn_diff.core.results import CallInput, Code, ErrorSize, PaddleCall
+from cinn_diff.core.results import ErrorSize
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.junit import render_junit
+from cinn_diff.report.page import render_page
 from cinn_diff.report.safe_text import block, code, prose
 from cinn_diff.report.terminal import print_summary
 from tests.report.pages import Page
-from tests.report.samples import CONTEXT, everything, failing, fault, run
+from tests.report.samples import CONTEXT, everything, failing, fault, run, tried_code
 
 HOSTILE = [
     "@octocat #12 GH-12 owner/repo#12 a1b2c3d4e5 https://evil.example www.evil.example a@evil.example :tada:",
@@ -55,9 +56,15 @@ def test_in_the_comment(text):
     assert [list(map(bool, row)) for row in found.rows] == [list(map(bool, row)) for row in harmless.rows]
     assert_no_command(report)
     report.encode()
-    for picture in re.findall(r"```mermaid\n(.*?)```", report, re.DOTALL):
-        assert len(picture.splitlines()) == 7
-        assert all(re.fullmatch(r"[\w ×?.]+", label) for label in picture.split('"')[1::2])
+
+
+@pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
+def test_in_the_full_report(text):
+    html = render_page(poisoned(everything(), text))
+    found, harmless = Page(html=html), Page(html=render_page(poisoned(everything(), "x")))
+    assert [tag for tag in found.tags if tag != "code"] == [tag for tag in harmless.tags if tag != "code"]
+    assert not found.comments and ("<img src=x>" in found.text) == ("<img" in text)
+    html.encode()
 
 
 @pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
@@ -95,15 +102,29 @@ def test_ordinary_text_is_shown_as_it_was_written():
         prose(sentence)
         == "Set `mode: eval` (see `models/a.py:3`), or call `build()`; 1e-3 is the model's limit."
     )
+    assert prose("It is 0 at [5, 4], as before.") == "It is 0 at `[5, 4]`, as before."
     assert block("x" * 9999 + "the end").endswith("the end\n```")
 
 
-@pytest.mark.parametrize(
-    "argument", ["[1, -2.5e-05]", "__import__('os')", "x0); print(1", "'a' + 'b'", "x0\n"]
-)
-def test_calls_are_printed_only_when_each_word_is_a_name_or_a_literal(argument):
-    code = Code(
-        [CallInput("x0", [2], "float32")], [PaddleCall(["y0"], "sum", ["x0", argument], ["x", "axis"])]
-    )
-    report = render_report(run(failing(first_failing_op=fault(code=code))))
-    assert ("y0 = _C_ops.sum(x0, " in report) == argument.startswith("[")
+FORGED = [
+    lambda code: code.calls[0].arguments.__setitem__(0, "__import__('os')"),
+    lambda code: code.calls[0].arguments.__setitem__(0, "x0); print(1"),
+    lambda code: code.calls[0].arguments.__setitem__(0, "x0\n"),
+    lambda code: setattr(code.calls[0], "module", "paddle.os"),
+    lambda code: setattr(code.inputs[0], "data", 'np.load("x")'),
+    lambda code: code.outputs.append("exit()"),
+    lambda code: setattr(code.assertion, "candidate", "../report.md"),
+    lambda code: setattr(code.assertion, "gradient", "exit()"),
+    lambda code: code.assertion.variables.update(LD_PRELOAD="x.so"),
+    # This one was never tried.
+    lambda code: setattr(code, "assertion", None),
+]
+
+
+@pytest.mark.parametrize("forge", FORGED)
+def test_a_block_is_printed_only_if_it_was_tried_and_each_word_is_a_name_or_a_literal(forge):
+    code = tried_code()
+    results = run(failing(first_failing_op=fault(code=code)))
+    assert "```python" in render_report(results)
+    forge(code)
+    assert "```python" not in render_report(results)

@@ -11,6 +11,7 @@ from cinn_diff.core.rows.case_row import join_parts, settle
 from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.config_file import parse_config
 from cinn_diff.report.comment import render_report
+from cinn_diff.report.page import render_page
 from cinn_diff.runner.planning.shards import merge_results, shard_of
 from cinn_diff.runner.planning.tasks import OpSelection, tasks_for
 
@@ -123,15 +124,13 @@ def test_a_wrong_key_names_its_fix(keys, advice):
         config({"name": "sweep", **keys})
 
 
-def test_one_visible_line_says_which_touched_ops_were_exercised():
+def test_one_visible_line_names_the_touched_ops_that_nothing_tested():
     results = Results([settle(join_parts([part(planned=3, passed=3)]))])
     results.coverage = coverage_of({"abs", "lerp"}, ["abs", "lerp", "sin"], ["lerp", "@team"])
-    visible, _, folded = render_report(results).partition("<details>")
-    assert (
-        "**Coverage:** 2 of 3 ops with a decomposition rule were exercised. This change touches 2 ops: "
-        "`lerp` was exercised; `@team` was **not exercised**.\n"
-    ) in visible
-    assert "`sin`" in folded and "`sin`" not in visible
+    visible = render_report(results).partition("<details>")[0]
+    assert "**Not tested**, although this change touches it: `@team`.\n" in visible
+    page = render_page(results)
+    assert "2 of 3 ops with a decomposition rule" in page and "<code>sin</code>" in page
 
 
 def test_thousands_of_cases_with_dozens_of_faults_keep_the_comment_short_and_name_every_fault():

@@ -1,5 +1,6 @@
 """From real regressions of Paddle 3.3.1 to the release, and the commit, that brought them."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -64,9 +65,12 @@ def test_what_cannot_be_told_is_125_and_never_good(run, tmp_path):
     assert cinn_diff("recheck", run, "--python", tmp_path / "python", cwd=tmp_path).returncode == 125
 
 
-def test_the_case_in_the_comment_can_be_pasted(run):
-    blocks = [it.partition("```")[0] for it in (run / "report.md").read_text().split("```python\n")[1:]]
-    assert len(blocks) == 2 and subprocess.run([sys.executable, "-c", "\n".join(blocks)]).returncode == 0
+def test_each_block_in_the_comment_fails_when_pasted(run, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (run / "report.md").read_text(), re.DOTALL)
+    assert len(blocks) == 2
+    for block in blocks:
+        (tmp_path / "pasted.py").write_text(block)
+        assert subprocess.run([sys.executable, "pasted.py"], cwd=tmp_path).returncode != 0
 
 
 def test_explore_does_not_search_a_known_failure_again(tmp_path):

@@ -15,9 +15,10 @@ from cinn_diff.changes.areas import AREAS, OTHER
 from cinn_diff.core.errors import CannotJudge
 from cinn_diff.core.results import Results
 from cinn_diff.core.rows.coverage import coverage_of, join_coverage
-from cinn_diff.report.comment import render_report
+from cinn_diff.report.page import render_page
 from cinn_diff.runner.planning.case_supply import supply_for
 from tests.engine.support import STAND_INS
+from tests.report.pages import Page
 from tests.standins.schedules.arithmetic import elementwise_ranges, reduce_ranges
 from tests.standins.schedules.tile_configs import EVERY_CONFIG, tile_config
 
@@ -131,12 +132,10 @@ def test_the_coverage_line_says_what_was_added_and_which_regimes_ran_in_any_shar
         )
         for labels in (["warp-reduce 0/alone/2", "add 0/1"], ["grid-reduce 0/back/3"])
     ]
-    visible, _, folded = render_report(Results([], coverage=join_coverage(shards))).partition("<details>")
-    assert (
-        "Its areas are `fusion`, `shapes`, so it got 155 cases sized for CINN's schedules and 9 cases with "
-        f"unknown sizes. 2 of {len(USUAL_REGIMES)} regimes of CINN's schedules had a case.\n"
-    ) in visible
-    assert "`block-reduce`" in folded and "`grid-reduce`" not in folded
+    page = Page(html=render_page(Results([], coverage=join_coverage(shards)))).text
+    assert "it got 155 cases sized for CINN's schedules, 9 cases with unknown sizes." in page
+    assert f"2 of {len(USUAL_REGIMES)} regimes of CINN's schedules had a case" in page
+    assert "block-reduce" in page and " grid-reduce" not in page
 
 
 @pytest.mark.slow(ci=True)

@@ -7,50 +7,97 @@ from pathlib import Path
 import click
 import yaml
 
+from ..core.errors import CannotJudge
 from ..core.faults.accepting import accepted
-from ..core.results import CANDIDATE_WRONG, Fault, ModelResult
+from ..core.results import CANDIDATE_WRONG, Fault, ModelResult, Results
 from ..formats.atomic_write import locked_folder, write_atomically
+from ..formats.config_edit import naming_known_failures
+from ..formats.config_file import load_config, parse_config
 from ..formats.known_failures_file import parse_known_failures
 from ..formats.results_file import read_results
 from ..report.numbers import count
-from ..report.outline import result_words
+from ..report.row_text import result_words
 from ..report.safe_text import one_line
+from ..runner.suites.options import DEFAULT_CONFIG
+
+DEFAULT_FILE = "known-failures.yml"
 
 
 @click.command()
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--file", type=click.Path(path_type=Path), default="known-failures.yml", show_default=True)
-def accept(folder: Path, file: Path) -> None:
+@click.option(
+    "--config", type=click.Path(path_type=Path), help=f"Default: {DEFAULT_CONFIG}, if there is one."
+)
+@click.option(
+    "--file",
+    type=click.Path(path_type=Path),
+    help=f"Write this list, and leave the config alone. Default: the config's list, or {DEFAULT_FILE}.",
+)
+def accept(folder: Path, config: Path | None, file: Path | None) -> None:
     """List the located faults of the run in FOLDER as known failures, and drop those that are gone."""
     results = read_results(folder if folder.is_file() else folder / "results.json")
-    # A link stays one. The folder is locked, since the file itself is replaced.
-    target, is_new = file.resolve(), not file.exists()
+    if config is None and DEFAULT_CONFIG.exists():
+        config = DEFAULT_CONFIG
+    if config and not file:
+        _update_list(results, _list_of(config))
+    else:
+        file = file or Path(DEFAULT_FILE)
+        if not file.exists():
+            click.echo(f"Name the list in the config, if that does not yet: known_failures: {file}")
+        _update_list(results, file)
+    _print_unacceptable(results)
+
+
+def _list_of(config: Path) -> Path:
+    """Return the config's file of known failures. A config that names none is edited to name one."""
+    # A link stays a link. The folder is locked, since the file itself is replaced.
+    with locked_folder(config.resolve().parent):
+        if named := load_config(config).known_failures_file:
+            return config.parent / named
+        file = config.parent / DEFAULT_FILE
+        edited = naming_known_failures(config.read_bytes(), DEFAULT_FILE)
+        parse_config(edited.config, f"{config}, as it would be written")
+        if edited.moved_entries and file.exists():
+            raise CannotJudge(
+                f"{config} lists known failures, and so does {file}. Move them all into that file."
+            )
+        if edited.moved_entries:
+            parse_known_failures(edited.moved_entries, f"{file}, as it would be written")
+            write_atomically(file, edited.moved_entries)
+        write_atomically(config.resolve(), edited.config)
+    click.echo(f"{config} now names {DEFAULT_FILE} as its known failures.")
+    return file
+
+
+def _update_list(results: Results, file: Path) -> None:
+    target = file.resolve()
     with locked_folder(target.parent):
         before = parse_known_failures(target.read_bytes() if target.exists() else b"", str(file))
         old = [entry.fault for entry in before.entries]
         kept, added = accepted(old, results)
-        if added or kept != old or is_new:
+        if added or kept != old or not target.exists():
             text = before.rewritten(kept, added)
             # What the reader would refuse must not replace what it takes.
             parse_known_failures(text.encode(errors="replace"), f"{file}, as it would be written")
             write_atomically(target, text)
-    removed, total = kept.count(None), len(kept) - kept.count(None) + len(added)
+    removed = kept.count(None)
+    total = len(kept) - removed + len(added)
     changed = sum(entry not in (None, was) for entry, was in zip(kept, old, strict=True))
     click.echo(f"{file}: {len(added)} added, {changed} changed, {removed} removed, {total} in all.")
-    if is_new:
-        click.echo(f"Name it in the config, if that does not yet: known_failures: {file}")
-    if stuck := [row for row in results.measured if row.verdict != "pass" and not _is_accepted(row)]:
-        click.echo(
-            f"{count(len(stuck), 'row')} cannot be accepted. Mend them, or leave them out with `skip`:"
-        )
-        for row in stuck:
-            reason = one_line(row.message or result_words(row), 160)
-            unlocated = [label for fault in row.faults if not fault.op for label in _labels(fault)]
-            for name in dict.fromkeys(unlocated) or [row.name]:
-                entry = {one_line(name): f"not located, in {one_line(row.name)}" if unlocated else reason}
-                click.echo("  " + yaml.safe_dump(entry, width=1000, allow_unicode=True), nl=False)
     if added or changed:
         click.echo("Run again: a fault may have hidden others behind it.")
+
+
+def _print_unacceptable(results: Results) -> None:
+    rows = [row for row in results.measured if row.verdict != "pass" and not _is_accepted(row)]
+    if rows:
+        click.echo(f"{count(len(rows), 'row')} cannot be accepted. Fix them, or leave them out with `skip`:")
+    for row in rows:
+        reason = one_line(row.message or result_words(row), 160)
+        unlocated = [label for fault in row.faults if not fault.op for label in _labels(fault)]
+        for name in dict.fromkeys(unlocated) or [row.name]:
+            entry = {one_line(name): f"not located, in {one_line(row.name)}" if unlocated else reason}
+            click.echo("  " + yaml.safe_dump(entry, width=1000, allow_unicode=True), nl=False)
 
 
 def _labels(fault: Fault) -> list[str]:

@@ -18,7 +18,7 @@ from .steps import out_option, plan_option, wheels_option
 @wheels_option
 @out_option
 def build(plan_text: str, wheels: Path, out: Path) -> None:
-    """Workflow step: run the config's paddle.build, once for all shards."""
+    """Run the config's paddle.build, once for all shards."""
     with actions.explaining_failure(out):
         command = read_plan(plan_text).paddle.build
         if command is None:

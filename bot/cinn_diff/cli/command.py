@@ -19,7 +19,7 @@ from .steps import config_option
     help="Only react, and give the concurrency group in which to carry the command out.",
 )
 def command(config_path: str, acknowledge: bool) -> None:
-    """Workflow step: carry out the /cinn-diff commands on a pull request."""
+    """Carry out the /cinn-diff commands on a pull request."""
     _, event = actions.event("issue_comment")
     comment = event["comment"]
     # An edit can take a hold or an approval away, so the earlier text counts too.

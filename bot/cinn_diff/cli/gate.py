@@ -15,19 +15,21 @@ from click.core import ParameterSource
 from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..formats.atomic_write import write_atomically
+from ..formats.config import Config
 from ..formats.config_file import load_config
 from ..github.commit.artifacts import last_measuring_attempt, report_artifact
 from ..github.commit.provenance import paddle_problem
 from ..github.commit.scope import config_at, read_templates
 from ..github.commit.verdict import CommitVerdict, judge_release, judge_suite
 from ..github.events import actions
-from ..github.pull.comment_bodies import judged_report
+from ..github.pull.comment_bodies import fixed_paddle_notices, judged_report
 from ..github.rest.api import Api
 from ..github.rest.facts import RELEASE_CONTEXT, Attempt
 from ..github.rest.retry import retrying
-from ..report.comment import ReportContext
-from ..report.outline import changes
+from ..report.changes import changes
+from ..report.context import ReportContext
 from ..report.rendering import load_overrides
+from ..report.report_files import local_context
 from ..report.safe_text import one_line, printable
 from ..runner.suites.options import RunOptions
 from ..runner.suites.run import run_suite
@@ -59,17 +61,28 @@ def gate(measured: bool, **given: Any) -> None:
         compare_releases=True,
         head_sha=os.environ.get("GITHUB_SHA"),
         run_url=actions.run_url(),
+        config=given["config"].as_posix(),
     )
     if measured:
         api, (run_id, newest) = actions.connect(), actions.run_key()
         attempt = retrying(lambda: last_measuring_attempt(api, run_id, newest))
-        judged, templates = retrying(
+        judged, templates, settings = retrying(
             lambda: _judge_measured(api, given["config"].as_posix(), (run_id, attempt))
         )
-        repository = actions.variable("GITHUB_REPOSITORY")
-        context = replace(context, run_id=run_id, repository=repository, artifact=report_artifact(attempt))
+        context = replace(
+            context,
+            run_id=run_id,
+            repository=actions.variable("GITHUB_REPOSITORY"),
+            artifact=report_artifact(attempt),
+            notices=()
+            if settings and settings.release.wheel
+            else fixed_paddle_notices(settings, "This commit's"),
+        )
     else:
         judged, templates = _measure(options, given["config"])
+        context = replace(context, out=local_context(options.out).out)
+    if judged.results and not judged.problem and (upload := actions.page_upload()):
+        context = replace(context, page_url=upload.write(judged.results, context))
 
     report = judged_report(judged, context, templates, SUMMARY_BYTES)
     write_atomically(options.out / "report.md", report)
@@ -85,14 +98,16 @@ def _can_set_status() -> bool:
     return bool(os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_SHA"))
 
 
-def _judge_measured(api: Api, config_path: str, attempt: Attempt) -> tuple[CommitVerdict, dict[str, str]]:
+def _judge_measured(
+    api: Api, config_path: str, attempt: Attempt
+) -> tuple[CommitVerdict, dict[str, str], Config | None]:
     sha = actions.variable("GITHUB_SHA")
     try:
         config = config_at(api, config_path, sha)
         judged = judge_release(api, config, config_path, sha, attempt)
-        return judged, read_templates(api, config, config_path, sha)
+        return judged, read_templates(api, config, config_path, sha), config
     except CannotJudge as problem:
-        return CommitVerdict(problem="The run ended without usable results.", detail=str(problem)), {}
+        return CommitVerdict(problem="The run ended without usable results.", detail=str(problem)), {}, None
 
 
 def _measure(options: RunOptions, path: Path) -> tuple[CommitVerdict, dict[str, str]]:

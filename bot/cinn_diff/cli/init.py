@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from pathspec import GitIgnoreSpec
 from pydantic import ValidationError
 
 from ..core.errors import CannotJudge
@@ -17,7 +18,8 @@ from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..github.rest.facts import MEASURE_WORKFLOW
 from ..github.setup import workflow_files
-from ..github.setup.workflow_files import REMOTE_SOURCE, Choices, Runners, runner_keys
+from ..github.setup.workflow_files import FIRST_PADDLE, REMOTE_SOURCE, Choices, Runners, runner_keys
+from ..report.context import DEFAULT_OUT
 
 CANDIDATE_LINE = re.compile(r"^candidate:[^#\r\n]*?(?=\s*(#|\r|$))", re.MULTILINE)
 NEXT_STEPS = """
@@ -26,6 +28,7 @@ Next:
   2. Run `cinn-diff doctor` on the runner.
   3. Merge these files into the default branch, then require the status `cinn-diff`.
   4. Run `cinn-diff doctor --repo`."""
+FIRST_PULL_REQUEST = "\nNext: push these files to the default branch, and open a pull request."
 
 
 @click.command()
@@ -40,7 +43,11 @@ Next:
     help="prim, the default, and frontend run on any CPU; cinn needs a CINN build and a GPU.",
 )
 @click.option("--config", metavar="PATH", help="The config's path in the repository. Default: cinn-diff.yml.")
-@click.option("--runner", metavar="LABELS", help="Labels of the GPU runners. Default: self-hosted,gpu.")
+@click.option(
+    "--runner",
+    metavar="LABELS",
+    help="Labels of the runners that measure. Default: self-hosted,gpu, or hosted ones for a CPU candidate.",
+)
 @click.option("--runner-group", metavar="NAME", help="Their runner group; the same as the label group:NAME.")
 @click.option("--build-runner", metavar="LABELS", help="The runners for paddle.build, if they are others.")
 @click.option("--hosted-runner", metavar="LABELS", help="For the jobs with no GPU. Default: ubuntu-latest.")
@@ -70,17 +77,27 @@ Next:
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 def init(folder: Path, candidate: str | None, update: bool, dry_run: bool, **given: Any) -> None:
-    """Write a config and the workflows into a repository. Without --update, no file is overwritten.
+    """Write a config and the workflows into a repository. Without --update, no file is replaced.
 
     An option with an empty value goes back to its default.
     """
     measure = folder / workflow_files.FOLDER / MEASURE_WORKFLOW
     is_new = not measure.exists()
+    has_runners = any(given[key] for key in ("runner", "runner_group", "container"))
     choices = _choose(None if is_new else workflow_files.recorded_choices(_read(measure)), given)
     if update and choices.source is None:
         raise CannotJudge(f"{folder} has no workflows to update. Add --source OWNER/REPO@COMMIT.")
     files = _Files(update=update, dry_run=dry_run)
-    _settle_config(files, folder / choices.config, candidate)
+    config = folder / choices.config
+    # Only a repository that starts here, and does not build Paddle, gets a fixed release.
+    may_fix_paddle = is_new and not (folder / workflow_files.PADDLE_SOURCE_FILE).exists()
+    is_trial = _settle_config(files, config, candidate, may_fix_paddle)
+    if is_new:
+        _ignore_output(files, folder / ".gitignore")
+    if is_new and is_trial and not has_runners:
+        choices = choices.model_copy(update={"runner": choices.hosted_runner})
+    elif candidate == CINN.name and choices.runner == choices.hosted_runner:
+        click.echo("The runners that measure have no GPU. Name others with --runner self-hosted,gpu.")
     for path, text in workflow_files.render_workflows(choices).items():
         files.settle_workflow(folder / path, text)
 
@@ -93,7 +110,7 @@ def init(folder: Path, candidate: str | None, update: bool, dry_run: bool, **giv
             f"\n{remote['ref']} can be moved, and this code gets a write token. Prefer a full commit SHA."
         )
     if is_new:
-        click.echo(NEXT_STEPS.format(config=choices.config))
+        click.echo(FIRST_PULL_REQUEST if is_trial else NEXT_STEPS.format(config=choices.config))
 
 
 def _choose(recorded: Choices | None, given: dict[str, Any]) -> Choices:
@@ -132,16 +149,36 @@ def _gpu_runners(recorded: Runners | None, labels: str | None, group: str | None
     return keys if keys["labels"] or keys["group"] is not None else ""
 
 
-def _settle_config(files: _Files, path: Path, candidate: str | None) -> None:
-    """The config is the user's own, so an update changes its `candidate:` line at most."""
-    if not path.exists():
-        files.write(path, workflow_files.render_config(candidate or PRIM.name))
-        return
+def _settle_config(files: _Files, path: Path, candidate: str | None, may_fix_paddle: bool) -> bool:
+    """Write or keep the config. Return whether it runs a fixed Paddle on a CPU, as hosted runners can."""
+    trials = [workflow_files.render_config(name, FIRST_PADDLE) for name in (PRIM.name, FRONTEND.name)]
+    # A CPU's Paddle cannot serve CINN, so a trial config that nobody has edited is replaced as a whole.
+    ends_trial = files.update and candidate == CINN.name and path.exists() and _read(path) in trials
+    if ends_trial or not path.exists():
+        is_trial = may_fix_paddle and candidate != CINN.name
+        files.write(
+            path, workflow_files.render_config(candidate or PRIM.name, FIRST_PADDLE if is_trial else None)
+        )
+        return is_trial
     try:
-        now = load_config(path).candidate
+        config = load_config(path)
     except CannotJudge as problem:
         click.echo(f"kept   {path}, which cannot be used: {problem}")
-        return
+        return False
+    _settle_candidate(files, path, config.candidate, candidate)
+    candidates = {candidate, *(model.candidate for model in config.models)}
+    return bool(config.paddle.requirement) and CINN.name not in candidates
+
+
+def _ignore_output(files: _Files, path: Path) -> None:
+    old = path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
+    if not GitIgnoreSpec.from_lines(old.splitlines()).match_file(f"{DEFAULT_OUT}/results.json"):
+        ending = "\n" if old and not old.endswith("\n") else ""
+        files.write(path, f"{old}{ending}{DEFAULT_OUT}/\n")
+
+
+def _settle_candidate(files: _Files, path: Path, now: str, candidate: str | None) -> None:
+    """The config is the user's own, so an update changes its `candidate:` line at most."""
     if candidate in (None, now):
         click.echo(f"kept   {path} (its candidate is {now})")
         return

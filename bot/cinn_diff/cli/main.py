@@ -13,26 +13,12 @@ from ..core.results import EXIT_STATUS
 from ..runner.processes.stopping import Stopped
 
 # Each is the click command of that name in the module of that name.
-COMMANDS = (
-    "run",
-    "accept",
-    "explore",
-    "changed",
-    "diff",
-    "recheck",
-    "compare",
-    "merge",
-    "gate",
-    "plan",
-    "build",
-    "measure",
-    "publish",
-    "command",
-    "reconcile",
-    "nightly",
-    "init",
-    "doctor",
-)
+GROUPS = {
+    "Commands": ("demo", "init", "run", "recheck", "accept", "doctor"),
+    "More commands": ("explore", "changed", "diff", "compare", "merge", "gate"),
+    "Steps of the workflows": ("plan", "build", "measure", "publish", "command", "reconcile", "nightly"),
+}
+COMMANDS = tuple(name for names in GROUPS.values() for name in names)
 
 
 class Commands(click.Group):
@@ -44,6 +30,14 @@ class Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f".{cmd_name}", __package__), cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in GROUPS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name, command.get_short_help_str(200)) for name, command in commands.items() if command]
+                )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

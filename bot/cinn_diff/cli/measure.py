@@ -32,7 +32,7 @@ from .steps import out_option, plan_option, wheels_option
 @wheels_option
 @out_option
 def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path) -> None:
-    """Workflow step: install the Paddle under test, and run one shard with it."""
+    """Install the Paddle under test, and run one shard with it."""
     (out / "results.json").unlink(missing_ok=True)
     with actions.explaining_failure(out), temporary_folder() as scratch:
         plan = read_plan(plan_text)
@@ -75,8 +75,9 @@ def _exploring(options: RunOptions, plan: Plan) -> RunOptions:
 def _python_under_test(paddle: Install, wheels: Path, scratch: Path) -> str:
     if not paddle.has_source:
         return runner_python(paddle)
-    wheel = paddle.wheel or str(only_wheel(wheels, "The wheel's artifact must hold exactly one .whl file"))
-    return fresh_paddle(wheel, paddle, scratch / "tested")
+    package = paddle.wheel or paddle.requirement
+    package = package or str(only_wheel(wheels, "The wheel's artifact must hold exactly one .whl file"))
+    return fresh_paddle(package, paddle, scratch / "tested")
 
 
 def _base_python(plan: Plan, scratch: Path) -> str | None:

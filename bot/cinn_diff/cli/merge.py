@@ -16,7 +16,7 @@ from ..formats.atomic_write import write_atomically
 from ..formats.config_file import load_config
 from ..formats.results_file import read_results
 from ..report.rendering import load_overrides
-from ..report.report_files import write_report_folder
+from ..report.report_files import local_context, write_report_folder
 from ..report.safe_text import one_line
 from ..report.terminal import print_summary
 from ..runner.artifacts.output_folder import claim_output, row_folder
@@ -62,8 +62,8 @@ def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> Non
         custom = (
             config_path.parent / config.templates if config_path and config and config.templates else None
         )
-        write_report_folder(results, out, load_overrides(custom) if custom else None)
-    print_summary(results)
+        write_report_folder(results, out, load_overrides(custom) if custom else None, config_path)
+    print_summary(results, local_context(out, config_path))
     sys.exit(EXIT_STATUS[results.verdict])
 
 

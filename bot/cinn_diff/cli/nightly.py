@@ -22,7 +22,7 @@ MAX_SEED = 2**31
 @config_option
 @click.option("--recall", is_flag=True, help="Only give tonight's seed, and the graphs to run again.")
 def nightly(config_path: str, recall: bool) -> None:
-    """Workflow step: bring the tracking issue up to date with what this run measured.
+    """Bring the tracking issue up to date with what this run measured.
 
     Exits with 0 once that is done, whatever it found, and with 2 if a part of the night could not be judged.
     """
@@ -40,7 +40,7 @@ def nightly(config_path: str, recall: bool) -> None:
         )
         return
     url = f"{actions.variable('GITHUB_SERVER_URL')}/{api.repository}"
-    night = night_issue.Night(actions.variable("GITHUB_SHA"), attempt, url)
+    night = night_issue.Night(actions.variable("GITHUB_SHA"), attempt, url, actions.page_upload())
     text, complete = retrying(lambda: night_issue.publish_night(api, config_path, night))
     actions.add_summary(text)
     click.echo("The tracking issue is up to date." + ("" if complete else " A part could not be judged."))

@@ -28,7 +28,7 @@ BUILT_WHEEL_ARTIFACT = "cinn-diff-wheel"
 def plan(
     config_path: str, out: Path, exploration: str | None, no_wait: bool, waiting_plan: str | None
 ) -> None:
-    """Workflow step: decide whether to measure, and wait for the wheel."""
+    """Decide whether to measure, and wait for the wheel."""
     api = actions.connect()
     with actions.explaining_failure(out):
         if waiting_plan:

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from ..core.results import ModelResult
 from ..core.rows.case_row import dedup_key
-from ..report.outline import case_words
+from ..report.row_text import case_words
 from ..report.safe_text import one_line
 from ..runner.planning.tasks import Task
 

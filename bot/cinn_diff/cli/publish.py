@@ -28,7 +28,7 @@ from .steps import config_option
     "--check", is_flag=True, help="Write nothing, and only say whether the event can be passed over."
 )
 def publish(config_path: str, pull: int | None, run_id: int | None, check: bool) -> None:
-    """Workflow step: bring the comment, the status and the label up to date.
+    """Bring the comment, the status and the label up to date.
 
     Exits with 0 once that is done, whatever the verdict.
     """

@@ -28,7 +28,7 @@ from .steps import config_option
     help="Only this pull request, once any re-run that sends no event has ended.",
 )
 def reconcile(config_path: str, budget: int, pull: int | None) -> None:
-    """Workflow step: list the pull requests and merge groups that are behind, for `cinn-diff publish`."""
+    """List the pull requests and merge groups that are behind, for `cinn-diff publish`."""
     reconciler = Reconciler(actions.connect(), config_path)
     found = reconciler.of_one(pull) if pull else reconciler.of_all(budget)
     behind = [{"pull": number, "group": branch.queue} for branch, number in found.behind.items()]

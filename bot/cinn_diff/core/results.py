@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -44,6 +45,27 @@ class Element:
     index: list[int]
     baseline: str
     candidate: str
+
+    @property
+    def size(self) -> float:
+        """Return the magnitude of the baseline's value."""
+        return _magnitude(_as_number(self.baseline))
+
+    @property
+    def error(self) -> float:
+        return _magnitude(_as_number(self.candidate) - _as_number(self.baseline))
+
+
+def _as_number(text: str) -> complex:
+    try:
+        return complex(text)
+    except ValueError:
+        return text == "True"
+
+
+def _magnitude(number: complex) -> float:
+    # Unlike abs, this does not raise when the result overflows.
+    return math.hypot(number.real, number.imag)
 
 
 @dataclass
@@ -97,19 +119,47 @@ class SliceOp:
 @dataclass
 class CallInput:
     name: str
+    # -1 is a size that the compiler is not told.
     shape: list[int]
     dtype: str
+    # A NumPy expression for its numbers. Empty when they come from a file.
+    data: str = ""
+    differentiable: bool = False
 
 
 @dataclass
 class PaddleCall:
-    """`results = _C_ops.function(arguments)`. An argument is a name, a literal or a list of those."""
+    """`results = module.function(arguments)`. An argument is a name, a literal or a list of those."""
 
     results: list[str]
     function: str
     arguments: list[str]
-    # The name of each argument, which the call itself cannot show.
+    # The name of each argument.
     parameters: list[str]
+    module: str = "_C_ops"
+    # How many of the last arguments are passed by name. The functions of `_C_ops` take no keywords.
+    keywords: int = 0
+
+
+@dataclass
+class Assertion:
+    """How a block of Python runs a fault's calls on both sides, and which result it compares."""
+
+    baseline: str
+    candidate: str
+    rtol: float
+    atol: float
+    # The place of the output to compare, or else the name of the input whose gradient is compared.
+    output: int = 0
+    gradient: str | None = None
+    # Only the shape and the dtype are compared.
+    form_only: bool = False
+    passes: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    on_cpu: bool = False
+    training: bool = False
+    # The predictor first runs on other inputs.
+    second_run: bool = False
 
 
 @dataclass
@@ -118,6 +168,17 @@ class Code:
 
     inputs: list[CallInput]
     calls: list[PaddleCall]
+    outputs: list[str] = field(default_factory=list)
+    # Set only if the block of Python that is made from all this has failed in a fresh process.
+    assertion: Assertion | None = None
+
+
+@dataclass
+class SliceIr:
+    """The ops of a failing slice, before and after the compiler or its guilty pass."""
+
+    before: list[str]
+    after: list[str]
 
 
 @dataclass
@@ -184,6 +245,9 @@ class Fault:
     changed_in: list[str] = field(default_factory=list)
     # By case or place, and then by kind of tensor. `accept` stores these, to notice a fault that grows.
     sizes: dict[str, dict[str, ErrorSize]] = field(default_factory=dict)
+    # The wrong tensor as the model's author knows it, such as "the gradient of the exponent".
+    tensor: str | None = None
+    ir: SliceIr | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -206,6 +270,29 @@ class NoiseEvidence:
     limit: float
     windows: int
     ops: int
+
+
+@dataclass
+class TensorError:
+    """The error of one output, gradient or buffer. Both figures are multiples of its tolerance."""
+
+    tensor: str
+    # None where a NaN, a shape or an integer differs.
+    error: float | None
+    # Measured only for a tensor that is out of tolerance.
+    noise: float | None = None
+
+
+@dataclass
+class SubgraphError:
+    """The error of some ops that ran on the baseline's values, as a multiple of the tolerance."""
+
+    # The places of its first and last op in the graph, counted from 0.
+    first: int
+    last: int
+    # None for a crash, and where a NaN, a shape or an integer differs.
+    error: float | None
+    fails: bool = False
 
 
 @dataclass
@@ -347,6 +434,12 @@ class ModelResult:
     base_diff: BaseDiff | None = None
     # The digest of the file that lists what the model read. A row without it is never reused.
     reads: str | None = None
+    # The row's error on the base's Paddle, and the symptom that it has there.
+    base_max_abs_error: float | None = None
+    base_symptom: Symptom | None = None
+    # What the full report plots: the tensors in layer order, and the subgraphs in graph order.
+    tensor_errors: list[TensorError] = field(default_factory=list)
+    subgraph_errors: list[SubgraphError] = field(default_factory=list)
 
     @property
     def faults(self) -> list[Fault]:

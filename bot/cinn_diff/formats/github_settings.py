@@ -43,13 +43,15 @@ class Automerge(Section):
 
 
 class PaddleSource(Section):
-    """Where the Paddle under test comes from. With no wheel, build or artifact, it is the runner's own."""
+    """Where the Paddle under test comes from. With none of the first four keys, it is the runner's own."""
 
     wheel: str | None = None
     # A shell command that leaves one wheel in $WHEEL_DIR.
     build: str | None = None
     # The name of an artifact that another workflow uploads for the same commit.
     artifact: str | None = None
+    # A released Paddle, as `name==version`. It is the same for every commit.
+    requirement: str | None = None
     # The base branch's Paddle: a wheel URL or a requirement.
     base: str | None = None
     wait_minutes: Annotated[Bound, Field(le=340)] = 180
@@ -67,6 +69,13 @@ class PaddleSource(Section):
         _check_placeholders(url, ("pr", "sha"), one_of=("sha",))
         return url
 
+    @field_validator("requirement")
+    @classmethod
+    def _one_release(cls, requirement: str | None) -> str | None:
+        if requirement is not None and not re.fullmatch(r"\w[\w.-]* *== *\d[\w.+!]*", requirement, re.ASCII):
+            raise ValueError("name one release, such as paddlepaddle==3.3.1")
+        return requirement
+
     @field_validator("base")
     @classmethod
     def _base_placeholders(cls, pattern: str | None) -> str | None:
@@ -74,9 +83,11 @@ class PaddleSource(Section):
         return pattern
 
     @model_validator(mode="after")
-    def _build_or_artifact(self) -> PaddleSource:
+    def _one_source(self) -> PaddleSource:
         if self.build and self.artifact:
             raise ValueError("set either build or artifact, not both")
+        if self.requirement and (self.wheel or self.build or self.artifact):
+            raise ValueError("remove `requirement`, which would stand in for each commit's own Paddle")
         if self.job and self.workflow in (None, NO_WORKFLOW):
             raise ValueError("`job` needs `workflow`, the name of the file that holds the job")
         return self
@@ -136,5 +147,5 @@ class GitHubSettings(Section):
         """Equal for two configs that get the Paddle under test from the same place."""
         places = (self.paddle.wheel, self.paddle.build, self.paddle.artifact, self.release.wheel)
         # Stored results hold the digest of these four alone.
-        further = (self.nightly.wheel,) if self.nightly.wheel else ()
+        further = tuple(filter(None, (self.nightly.wheel, self.paddle.requirement)))
         return hashlib.sha256(repr(places + further).encode()).hexdigest()[:16]

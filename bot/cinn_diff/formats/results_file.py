@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ MAX_BYTES = 32 << 20
 MAX_DEPTH = 32
 MAX_DIGITS = 20
 MAX_ROWS = 20_000
+# A plotted point takes about 100 bytes, and must never be what makes a file too large to read.
+MAX_PLOTTED_POINTS = 80_000
 
 
 def _key_in_file(field: str) -> str:
@@ -75,8 +77,19 @@ def read_results(path: Path) -> Results:
 
 
 def write_results(results: Results, path: Path) -> None:
-    document = {"schema": SCHEMA_VERSION, "verdict": results.verdict, **asdict(results)}
+    document = {"schema": SCHEMA_VERSION, "verdict": results.verdict, **asdict(_with_room(results))}
     write_atomically(path, json.dumps(_storable(document), indent=1, ensure_ascii=False) + "\n")
+
+
+def _with_room(results: Results) -> Results:
+    """Leave out the plots that do not fit, those of passing rows first."""
+    rows = list(results.models)
+    room = MAX_PLOTTED_POINTS
+    for place, row in sorted(enumerate(results.models), key=lambda pair: pair[1].status == "pass"):
+        room -= len(row.tensor_errors) + len(row.subgraph_errors)
+        if room < 0:
+            rows[place] = replace(row, tensor_errors=[], subgraph_errors=[])
+    return replace(results, models=rows)
 
 
 def _storable(value: Any) -> Any:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from xml.etree import ElementTree
 
 from ..core.results import ModelResult, Results
-from .outline import RowCategory, outcome, result_words
 from .plain_lines import describe
+from .row_text import RowOutcome, outcome, result_words
 from .safe_text import one_line, printable
 
-TAGS: dict[RowCategory, str] = {
+TAGS: dict[RowOutcome, str] = {
     "failed": "failure",
     "unjudged": "error",
     "known": "skipped",

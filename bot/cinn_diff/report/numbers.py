@@ -8,9 +8,14 @@ MAX_DIMENSIONS = 9
 
 
 def error(value: float | None) -> str:
+    """Return two significant digits, with an exponent only for a very small or large error."""
     if value is None:
         return ""
-    return "0" if value == 0 else f"{value:.1e}"
+    if value == 0:
+        return "0"
+    if 9.95 <= value < 1e4:
+        return f"{float(f'{value:.2g}'):.0f}"
+    return f"{value:#.2g}" if 0.01 <= value < 1e4 else f"{value:.1e}"
 
 
 def number(value: float | None) -> str:
@@ -24,14 +29,12 @@ def share(value: float | None) -> str:
     """Of the tolerance: a percentage within it, and a multiple outside."""
     if value is None:
         return ""
+    if value >= 1e6:
+        return f"{value:.0e}×"
+    if value >= 100:
+        return f"{value:,.0f}×"
     if value > 1:
-        return (
-            f"{max(value, 1.01):.3g}×"
-            if value < 100
-            else f"{value:,.0f}×"
-            if value < 1e6
-            else f"{value:.0e}×"
-        )
+        return f"{max(value, 1.01):.3g}×"
     return "under 1%" if 0 < value < 0.01 else f"{value:.0%}"
 
 

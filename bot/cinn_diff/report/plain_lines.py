@@ -1,4 +1,4 @@
-"""Tells what is wrong with a row in plain lines, for the terminal and for JUnit."""
+"""Lists all that is known of a row in plain lines, for JUnit and the Python API."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 
 from ..core.faults.classify import OnBase, classify_gates, fault_on_base
 from ..core.results import BaseDiff, Fault, Mismatch, ModelResult, Speed
-from .numbers import count, op_name
-from .outline import case_words
+from .numbers import count
+from .row_text import case_words
 from .safe_text import MAX_PROSE, one_line
 
 ON_BASE = {"pass": "new: the base Paddle does not have it", "fail": "old: also fails on base"}
 REASONS_SHOWN = 5
 NAMES_SHOWN = 16
-LONGEST_GIST = 100
 
 
 def describe(row: ModelResult) -> list[str]:
@@ -73,7 +72,7 @@ def _fault_lines(fault: Fault, on_base: OnBase) -> list[str]:
 
 
 def diff_line(diff: BaseDiff, quote: Callable[[str], str] = str) -> str:
-    """What the comparison of compiled code found. `quote` is given each name."""
+    """Say what the comparison of compiled code found. `quote` is given each name."""
 
     def named(names: Sequence[str]) -> str:
         more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
@@ -91,19 +90,6 @@ def diff_line(diff: BaseDiff, quote: Callable[[str], str] = str) -> str:
         return f"No compiled code changed in {what} under {under}{results}.{unknown}"
     code = f"{diff.code_changed:,} changed code{named([change.name for change in diff.changes])}"
     return f"Of {what} under {under}, {code}, and {results}.{unknown}"
-
-
-def gist(fault: Fault) -> str:
-    """Its values or its error, in a few words."""
-    if fault.mismatch and fault.mismatch.worst:
-        return f"{fault.mismatch.worst[0].baseline} against {fault.mismatch.worst[0].candidate}"
-    return one_line((fault.mismatch and fault.mismatch.detail) or fault.message or "", LONGEST_GIST)
-
-
-def main_call(fault: Fault) -> str:
-    """The last call of its case, or else its slice."""
-    calls = [line.partition(" = ")[2] for line in fault.case if line.startswith(("y", "["))]
-    return one_line(calls[-1] if calls else " → ".join(map(op_name, fault.slice[:6])), LONGEST_GIST)
 
 
 def _mismatch_line(mismatch: Mismatch) -> str:

@@ -11,7 +11,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..core.errors import CannotJudge
-from . import mermaid, numbers, safe_text
+from . import numbers, safe_text
 
 FILTERS = (
     safe_text.code,
@@ -24,7 +24,6 @@ FILTERS = (
     numbers.duration,
     numbers.shape,
     numbers.op_name,
-    mermaid.slice_picture,
 )
 
 

@@ -13,10 +13,13 @@ _ESCAPE_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # GitHub's parser gives up on a very long run of backticks, and would then read the text as Markdown.
 _LONG_TICKS = re.compile("`{20,}")
-_PLAIN_WORD = re.compile(r"""[("']?([^\W_]+(['’-][^\W_]+)*|-?\d[\d.,]*(e[-+]?\d+)?%?)[)"'.,;:!?]*""")
+_PLAIN_WORD = re.compile(r"""→|[("']?([^\W_]+(['’-][^\W_]+)*|-?\d[\d.,]*(e[-+]?\d+)?%?)[)"'.,;:!?]*""")
 # GitHub links these although they look like words: issue references and commit hashes.
 _LINKED_WORD = re.compile(r"GH-\d|\b[0-9a-f]{7,40}\b|\bwww\.", re.IGNORECASE)
-_WORD = re.compile(r"(?P<open>\(?)(?:`(?P<quoted>[^`]+)`|(?P<bare>\S+?))(?P<close>[.,;:]?|\)[.,;:]?)(?= |$)")
+_WORD = re.compile(
+    r"(?P<open>\(?)(?:`(?P<quoted>[^`]+)`|(?P<bare>\[[-\d, ]*\]|\S+?))"
+    r"(?P<close>[.,;:]?|\)[.,;:]?)(?= |$)"
+)
 
 
 def printable(text: object) -> str:

@@ -1,33 +1,28 @@
-"""The summary that a command prints when it ends."""
+"""Prints the summary with which a command ends: the comment's table, its findings and its headline."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..core.results import Coverage, ModelResult, Results
-from . import numbers
-from .outline import (
-    RowCategory,
-    failures_first,
-    findings,
-    headline,
-    notes_with_rows,
-    outcome,
-    result_words,
-    skipped_by_reason,
-)
-from .plain_lines import describe, diff_line
+from ..core.names import some_of
+from ..core.results import Results
+from . import fault_text, summary
+from .context import ReportContext
+from .findings import Finding, findings, skipped_by_reason
+from .plain_lines import diff_line
+from .row_text import MARKS, Mark, case_words
 from .safe_text import MAX_PROSE, one_line
 
-COLOURS: dict[RowCategory, str] = {
+COLOURS: dict[Mark, str] = {
     "failed": "red",
     "unjudged": "yellow",
+    "old": "yellow",
     "known": "cyan",
     "passed": "green",
     "skipped": "dim",
@@ -38,83 +33,80 @@ LOG_WIDTH = 200
 LOG_LINES = 8
 
 
-def print_summary(results: Results) -> None:
+def print_summary(results: Results, context: ReportContext | None = None) -> None:
+    """`context` names the output folder. Without it, no files were written."""
     console = Console(highlight=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
-    encoding = console.encoding
 
-    def text(content: str, style: str = "") -> Text:
-        # A Text is never read as markup; a terminal that cannot show a name must not end the run.
-        return Text(content.encode(encoding, "replace").decode(encoding), style)
+    def show(line: str, style: str = "") -> None:
+        console.print(_text(console, line, style), soft_wrap=True)
 
-    # The border, like the dash of each line below, keeps a name from starting a line as a workflow command.
+    found = findings(results)
+    console.print(_table(console, summary.table_lines(results, found)))
+    if legend := summary.legend(results):
+        show(" · ".join(legend))
+    # Each line starts with a mark, which keeps a name from starting a line as a workflow command.
+    for finding in found:
+        show(f"{MARKS[finding.mark]} {fault_text.title(finding)}", "bold")
+        for line in _details(finding, context) if finding.outcome != "known" else ():
+            show(f"  - {one_line(line, MAX_PROSE)}")
+    for note in _notes(results, context):
+        show(f"* {one_line(note, MAX_PROSE)}")
+    show(
+        f"{results.verdict.upper()}: {summary.headline(results)}", f"bold {VERDICT_COLOURS[results.verdict]}"
+    )
+
+
+def _text(console: Console, content: str, style: str = "") -> Text:
+    """A Text is never read as markup, and a terminal that cannot show a name must not end the run."""
+    return Text(content.encode(console.encoding, "replace").decode(console.encoding), style)
+
+
+def _table(console: Console, lines: Sequence[summary.TableLine]) -> Table:
+    has_base = any(line.base_error for line in lines)
     table = Table(box=box.ROUNDED)
-    for title in ("Model", "Mode", "Result", "Max error", "Tolerance used", "First failing op"):
-        table.add_column(
-            title, justify="right" if title in ("Max error", "Tolerance used") else "left", overflow="fold"
-        )
-    rows = failures_first(results.models)
-    for row in rows:
-        table.add_row(
-            text(one_line(row.name)),
-            row.mode or "",
-            Text(result_words(row), COLOURS[outcome(row)]),
-            numbers.error(row.max_abs_error),
-            numbers.share(row.tolerance_used),
-            text(_first_op(row)),
-        )
-    console.print(table)
-
-    for line, style in _explanations(results, rows):
-        console.print(text(line, style), soft_wrap=True)
-    notes = [
-        *results.notes,
-        diff_line(results.base_diff) if results.base_diff else "",
-        _coverage_line(results),
-    ]
-    for note, noted in notes_with_rows(results):
-        names = ", ".join(one_line(row.name) for row in noted[:3])
-        more = f" and {len(noted) - 3:,} more" if noted[3:] else ""
-        console.print(text(f"* {names}{more}: {one_line(note, MAX_PROSE)}"), soft_wrap=True)
-    for note in filter(None, notes):
-        console.print(text(f"* {one_line(note, MAX_PROSE)}"), soft_wrap=True)
-    colour = VERDICT_COLOURS[results.verdict]
-    console.print(Text(f"{results.verdict.upper()}: {headline(results)}", f"bold {colour}"), soft_wrap=True)
+    table.add_column("Model", overflow="fold")
+    table.add_column("Max error", justify="right")
+    if has_base:
+        table.add_column("On the base", justify="right")
+    table.add_column("First failing op", overflow="fold")
+    for line in lines:
+        cells = [line.error, *([line.base_error] if has_base else []), one_line(f"{line.op} {line.words}")]
+        name = _text(console, f"{MARKS[line.mark]} {one_line(line.row.name)}", COLOURS[line.mark])
+        table.add_row(name, *(_text(console, cell) for cell in cells))
+    return table
 
 
-def _explanations(results: Results, rows: list[ModelResult]) -> Iterator[tuple[str, str]]:
-    """Each line with its style. One broken set-up is told once, and not for every model."""
-    groups = [finding.rows for finding in findings(results) if finding.outcome == "unjudged"]
-    groups += [group for _, group in skipped_by_reason(results)]
-    others = {id(group[0]): len(group) - 1 for group in groups}
-    repeats = {id(row) for group in groups for row in group[1:]}
-    for row in rows:
-        if id(row) not in repeats and (lines := _explanation(row)):
-            more = f" and {others[id(row)]:,} more" if others.get(id(row)) else ""
-            yield f"* {one_line(row.name)}{more}", "bold"
-            yield from ((f"  {line}", "") for line in lines)
+def _details(finding: Finding, context: ReportContext | None) -> Iterator[str]:
+    fault = finding.fault
+    if len(finding.rows) > 1:
+        yield some_of([row.name for row in finding.rows])
+    place = [fault.source or fault.case_label, *fault_text.blamed(fault)] if fault else []
+    if any(place):
+        yield ", ".join(filter(None, place))
+    yield from fault_text.sentences(finding)
+    if not fault:
+        yield from (finding.row.log_tail or "").splitlines()[-LOG_LINES:]
+        return
+    if fault.message:
+        yield fault.message
+    if context and fault.test:
+        yield f"To see it fail: python {context.path(fault.test)}"
+    if context and fault.repro:
+        yield f"To confirm a fix: {context.recheck_command(fault.repro)}"
 
 
-def _coverage_line(results: Results) -> str:
-    coverage, parts = results.coverage or Coverage(), []
-    if rules := coverage.rules:
-        parts.append(f"{rules.covered} of {rules.total} ops with a decomposition rule were exercised.")
-    if coverage.changed is not None:
-        ops = (
-            f"{entry.op} ({'exercised' if entry.covered else 'not exercised'})" for entry in coverage.changed
-        )
-        parts.append(f"The change touches {', '.join(ops) or 'no particular op'}.")
-    return " ".join(parts)
-
-
-def _first_op(row: ModelResult) -> str:
-    fault = row.first_failing_op
-    if not (fault and fault.op):
-        return ""
-    return one_line(numbers.op_name(fault.op)) + (" (backward)" if fault.phase == "backward" else "")
-
-
-def _explanation(row: ModelResult) -> list[str]:
-    lines = [f"- {line}" for line in describe(row)]
-    if outcome(row) != "passed" and not row.faults:
-        lines += [f"| {one_line(line)}" for line in (row.log_tail or "").splitlines()[-LOG_LINES:]]
-    return lines
+def _notes(results: Results, context: ReportContext | None) -> Iterator[str]:
+    for row in results.measured:
+        if row.cases:
+            yield f"{row.name}: {case_words(row)}"
+        if row.fixed_known_failures:
+            yield f"{row.name} no longer has its known failure in {some_of(row.fixed_known_failures)}."
+    for reason, rows in skipped_by_reason(results):
+        yield f"Skipped {some_of([row.name for row in rows])}: {reason}"
+    if untested := summary.untested_ops(results):
+        yield f"Not tested, although the change touches it: {some_of(untested, 16)}."
+    if results.base_diff:
+        yield diff_line(results.base_diff)
+    yield from results.notes
+    if context:
+        yield f"The full report: {context.path('report.html')}"

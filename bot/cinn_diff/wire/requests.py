@@ -139,6 +139,8 @@ class OpsToPython(Request["PythonCalls"]):
     names: tuple[str, ...]
     # Otherwise an in-place op is called in the form that overwrites nothing, which eager mode can run too.
     in_place: bool = False
+    # A public function is called wherever it makes the very same op.
+    public: bool = True
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ class PythonCalls:
     calls: list[PaddleCall]
     # An expression for each of the piece's outputs.
     outputs: list[str]
-    # The in-place functions among the calls that also have such a form.
+    # The in-place ops that are called as such.
     in_place: list[str]
 
 

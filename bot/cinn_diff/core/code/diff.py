@@ -24,6 +24,8 @@ VALUE = re.compile(r"%(arg_?|kwarg__eager_param_base_)?\d+")
 # The backward program declares its arguments in any order.
 DECLARATIONS = re.compile(r"^ *(\^kw:|%kwarg_).*", re.MULTILINE)
 KERNEL = "__global__"
+# One program in a log.
+IR_PROGRAM = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,11 @@ from ..results import CallInput, Code, PaddleCall
 
 # How many numbers a file may hold inline, in all.
 MOST_INLINE = 64
+# The same for data that fails only with its very numbers.
+MOST_INLINE_IF_NEEDED = 320
 MOST_CHOICES = 8
 DIGITS = 3
-# 1 would turn an axis into a broadcast.
+# 1 would turn an axis into a broadcast, so it is tried last, and for one axis at a time.
 SMALL_SIZES = (2, 4)
 
 
@@ -32,6 +34,11 @@ class Datum:
     unknown: tuple[int, ...] = ()
 
     @property
+    def variable(self) -> str:
+        """Its name inside `forward`."""
+        return f"self.{self.name}" if self.is_weight else self.name
+
+    @property
     def spec(self) -> list[int]:
         return [-1 if axis in self.unknown else size for axis, size in enumerate(self.array.shape)]
 
@@ -42,19 +49,27 @@ class Snippet:
     calls: tuple[PaddleCall, ...]
     # When given, the data that is too large to hold inline is drawn from it, and not read from a file.
     seed: int | None = None
+    most_inline: int = MOST_INLINE
 
-    @property
-    def code(self) -> Code:
+    def code(self, outputs: Sequence[str]) -> Code:
+        from_file = self.large if self.seed is None else {}
         inputs = [
-            CallInput(f"self.{it.name}" if it.is_weight else it.name, it.spec, it.array.dtype.name)
-            for it in self.data
+            CallInput(
+                datum.variable,
+                datum.spec,
+                datum.array.dtype.name,
+                "" if datum.name in from_file else self.expression(datum),
+                datum.differentiable,
+            )
+            for datum in self.data
         ]
-        return Code(inputs, list(self.calls))
+        return Code(inputs, list(self.calls), list(outputs))
 
     @property
     def large(self) -> dict[str, Array]:
         """What does not fit inline, once the smaller tensors have taken their room."""
-        room, found = MOST_INLINE, {}
+        room = self.most_inline
+        found = {}
         for datum in sorted(self.data, key=lambda it: it.array.size):
             if not _is_constant(datum.array) and (room := room - datum.array.size) < 0:
                 found[datum.name] = datum.array
@@ -65,22 +80,26 @@ class Snippet:
         return sorted({size for datum in self.data for size in datum.array.shape}, reverse=True)
 
     def expression(self, datum: Datum) -> str:
-        """NumPy code for it. `rng` is a generator on the seed, and `saved` the open .npz file."""
+        """NumPy code for it. `saved` is the open .npz file."""
         array, dtype, shape = datum.array, f'"{datum.array.dtype.name}"', list(datum.array.shape)
         if _is_constant(array):
             return f"np.full({shape}, {_as_list(array.reshape(-1)[:1])[1:-1] or 0}, {dtype})"
         if datum.name not in self.large:
-            return f"np.array({_as_list(array)}, {dtype})" + (f".reshape({shape})" if array.ndim > 1 else "")
+            return f"np.array({_as_list(array)}, {dtype})"
         if self.seed is None:
             return f'saved["{datum.name}"]'
+        # Each tensor has a generator of its own, so that its expression gives the same numbers each time.
+        rng = f"np.random.default_rng([{self.seed}, {list(self.large).index(datum.name)}])"
         values = np.unique(_rounded(array))
         if values.size <= MOST_CHOICES or array.dtype.kind == "c":
-            drawn = f"rng.choice({_as_list(values[:MOST_CHOICES])}, {shape})"
+            drawn = f"{rng}.choice({_as_list(values[:MOST_CHOICES])}, {shape})"
         else:
             ends = _as_list(values[np.isfinite(values)][[0, -1]])[1:-1]
             whole = array.dtype.kind != "f"
             drawn = (
-                f"rng.integers({ends}, {shape}, endpoint=True)" if whole else f"rng.uniform({ends}, {shape})"
+                f"{rng}.integers({ends}, {shape}, endpoint=True)"
+                if whole
+                else f"{rng}.uniform({ends}, {shape})"
             )
         return f"{drawn}.astype({dtype})"
 
@@ -111,6 +130,26 @@ class Snippet:
         )
         return replace(self, data=tuple(data), calls=tuple(map(resized, self.calls)))
 
+    @property
+    def long_axes(self) -> list[tuple[int, int]]:
+        """Return each axis that has several elements, counted from the end, with its size."""
+        axes = (
+            (axis - datum.array.ndim, size)
+            for datum in self.data
+            for axis, size in enumerate(datum.array.shape)
+        )
+        return list(dict.fromkeys((axis, size) for axis, size in axes if size > 1))
+
+    def at_index(self, axis: int, size: int, index: int) -> Snippet:
+        """Keep one element along an axis, in each tensor that has this size there."""
+
+        def cropped(datum: Datum) -> Datum:
+            if datum.array.ndim < -axis or datum.array.shape[axis] != size:
+                return datum
+            return replace(datum, array=np.take(datum.array, [index], axis))
+
+        return replace(self, data=tuple(map(cropped, self.data)))
+
 
 def croppings(sizes: Sequence[int]) -> Iterator[dict[int, int]]:
     """The boldest first: every axis at once, and then each size alone, the largest first."""
@@ -136,4 +175,6 @@ def _rounded(array: Array) -> Array:
 
 
 def _as_list(array: Array) -> str:
+    if array.ndim > 1:
+        return f"[{', '.join(map(_as_list, array))}]"
     return re.sub(r"\b(nan|inf)\b", r"np.\1", f"[{', '.join(map(str, array.reshape(-1)))}]")

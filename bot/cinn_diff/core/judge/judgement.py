@@ -104,6 +104,8 @@ class Judgement:
     notes: Sequence[str] = ()
     # How the replay differs from the original, which stands in the baseline's place.
     against_original: Mismatch | None = None
+    # For each tensor that noise excused: its error as a multiple of that noise.
+    noise_ratios: Mapping[str, float] = field(default_factory=dict)
     # The sides drew different random numbers in an op, so the graph was compared without that op.
     skipped_random_ops: bool = False
     # For an error: the reference cannot judge this program, whatever the candidate does.

@@ -5,6 +5,7 @@ It is good, bad, or unusable when the piece cannot be judged. The verdict, the s
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
@@ -13,7 +14,8 @@ from ..arrays import all_nan, nan_count, rms
 from ..graphs.cut import Cutter, Piece
 from ..graphs.packing import plan_packs
 from ..pipelines import Pipeline
-from ..results import Mismatch, Symptom
+from ..results import Mismatch, SubgraphError, Symptom
+from .compare import tolerance_used
 from .noise_check import NoiseCheck
 from .noise_check import Rules as Rules
 from .runs import Failure, PieceRunner, Run
@@ -84,6 +86,8 @@ class Prober:
         # What the windows over some nodes showed.
         self.windows: dict[tuple[int, ...], WindowCheck] = {}
         self.second_set = second_set
+        # The error of each subgraph that the candidate has run, which the full report plots.
+        self.measured: list[SubgraphError] = []
 
     def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
         return self.probe_piece(self.cutter.cut(nodes), pipeline)
@@ -136,6 +140,7 @@ class Prober:
         if shared := self.baseline_fails_alike(piece, candidate.failure):
             return Probe("unusable", failure=shared)
         if candidate.failure:
+            self._keep_error(piece, pipeline, None, fails=True)
             found = Probe(
                 "bad" if candidate.failure.blames_pipeline else "unusable", failure=candidate.failure
             )
@@ -212,10 +217,17 @@ class Prober:
             # A fault counts only when the piece has it alone, as a search and a reproducer will run it.
             yield piece, found if found.outcome == "good" and baseline.tensors else self.probe_piece(piece)
 
+    def _keep_error(self, piece: Piece, pipeline: Pipeline, error: float | None, fails: bool) -> None:
+        nodes = self.cutter.nodes_in(piece)
+        if nodes and pipeline == self.candidate:
+            first, last = (bisect_left(self.cutter.nodes, node) for node in (nodes[0], nodes[-1]))
+            self.measured.append(SubgraphError(first, last, error, fails))
+
     def _conclude(self, piece: Piece, baseline: Run, candidate: Run, pipeline: Pipeline) -> Probe:
         agreement = self.noise_check.compare_runs(piece, baseline, candidate, self.rules, pipeline)
         if agreement.mismatches and (failure := self.uninitialised(piece, agreement.mismatches)):
             return Probe("unusable", failure=failure)
+        self._keep_error(piece, pipeline, tolerance_used(agreement.comparisons), bool(agreement.mismatches))
         if agreement.mismatches:
             return Probe("bad", mismatch=agreement.mismatches[0])
         # What is left of a cancellation needs excusing in any window, and is too small to hide anything.

@@ -133,6 +133,7 @@ def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, ca
         judgement = replace(
             _judge_tensors(prober, piece, nodes, baseline, candidate, agreement),
             comparisons=agreement.comparisons,
+            noise_ratios={found.tensor: found.ratio for found in agreement.excused},
             engagement=candidate.engagement,
             evidence=evidence_in(reads, baseline.tensors, agreement.lost_in_noise),
             notes=[*agreement.notes, *candidate.engagement.notes, *cancelled],

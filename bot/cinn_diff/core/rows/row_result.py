@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -16,6 +15,7 @@ from ..judge.compare import tolerance_used
 from ..names import some_of
 from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, ModelResult
 from .model_row import CallResult, CaptureResult, RowSpec
+from .plotted_errors import tensor_errors
 
 
 def build_row(
@@ -55,6 +55,7 @@ def build_row(
         log_tail=(deciding.failure.log or None) if deciding.failure else None,
         notes=list(dict.fromkeys(_notes(captured, calls, deciding))),
         checks=outcomes((check.name, check.outcome) for check in checks),
+        tensor_errors=tensor_errors(call.judgement for call in calls),
     ).with_faults(ranked(faults))
     return with_new_errors(_with_base(row, base)) if base else row
 
@@ -95,16 +96,10 @@ def with_new_errors(row: ModelResult) -> ModelResult:
     if not (new and any(classify_fault(row, fault) == "pre-existing" for fault in row.faults)):
         return row
     elements = (element for fault in new if fault.mismatch for element in fault.mismatch.worst)
-    errors = (abs(_number(element.candidate) - _number(element.baseline)) for element in elements)
+    errors = (element.error for element in elements)
     return replace(
         row, max_abs_error=greatest(*filter(math.isfinite, errors)), max_rel_error=None, tolerance_used=None
     )
-
-
-def _number(text: str) -> complex:
-    with suppress(ValueError):
-        return complex(text)
-    return text == "True"
 
 
 def _deciding_call(calls: Sequence[CallResult], deciding: Check, spec: RowSpec) -> CallResult:
@@ -115,7 +110,10 @@ def _deciding_call(calls: Sequence[CallResult], deciding: Check, spec: RowSpec) 
 
 
 def _with_base(row: ModelResult, base: ModelResult) -> ModelResult:
-    row = replace(row, base_status=base.status)
+    base_symptom = base.mismatch.symptom if base.mismatch else None
+    row = replace(
+        row, base_status=base.status, base_max_abs_error=base.max_abs_error, base_symptom=base_symptom
+    )
     if row.status not in CANDIDATE_WRONG:
         return row
     on_base = status_on_base(base.status)

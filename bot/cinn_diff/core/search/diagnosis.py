@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from ..results import Code, Fault
+from ..results import Code, Fault, SliceIr
 from .blame import Blame
 from .wrong_side import SideEvidence
 
@@ -18,6 +18,7 @@ class Diagnosis:
     repro: str | None = None
     test: str | None = None
     code: Code | None = None
+    ir: SliceIr | None = None
     side: SideEvidence = field(default_factory=SideEvidence)
     notes: tuple[str, ...] = ()
 
@@ -32,6 +33,7 @@ class Diagnosis:
             repro=self.repro,
             test=self.test,
             code=self.code,
+            ir=self.ir,
             wrong_side=self.side.wrong or fault.wrong_side,
             side_evidence=self.side.sentence or fault.side_evidence,
         )

@@ -21,6 +21,7 @@ from ..judge.verdict import Judgement, judge_rest
 from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, ErrorSize, Fault, Phase, SliceOp, SliceValue
 from .on_base import BaseCall, measure, place_of
 from .patterns import Pattern, confirmed_place, match_pattern, pattern_of
+from .tensor_names import describe_tensor
 
 # Past this many, a model is broken enough that more would cost GPU time and tell little.
 MAX_NEW_FAULTS = 3
@@ -239,12 +240,14 @@ class Locator:
             base_passes = self.base is not None and self.base.judgement.status in WITHIN_TOLERANCE
             return Located(replace(fault, on_base="pass" if base_passes else None), nodes, None, probe)
         op = ops[culprit]
+        wrong = readings(self.cutter.graph, self.cutter.cut(nodes)).get(mismatch.tensor) if mismatch else None
         place = self.search.name_place(place_of(self.cutter)[culprit])
         fault = replace(
             fault,
             op=op.name,
             layer=op.layer,
             source=op.source,
+            tensor=describe_tensor(self.cutter, nodes, wrong) if wrong else None,
             on_base=self.base.has_fault(self.prober, nodes) if self.base else None,
             sizes={place: self._sizes(nodes) if mismatch else {}} if place else {},
         )

@@ -26,7 +26,20 @@ class SideEvidence:
     sentence: str | None = None
 
 
-def wrong_side(prober: Prober, located: Located, guilty_pass: str | None) -> SideEvidence:
+def wrong_side(
+    prober: Prober, located: Located, guilty_pass: str | None, eager_agrees: bool = False
+) -> SideEvidence:
+    """`eager_agrees` says that the baseline gave what the model gives in eager mode, on these inputs."""
+    evidence = _evidence(prober, located, guilty_pass)
+    if evidence.wrong or not eager_agrees:
+        return evidence
+    # Eager mode has the baseline's kernels, and so any fault of those. It shows only which side has moved.
+    return SideEvidence(
+        None, f"Eager mode agrees with the baseline, so {prober.candidate.name} has changed it."
+    )
+
+
+def _evidence(prober: Prober, located: Located, guilty_pass: str | None) -> SideEvidence:
     if located.probe.failure:
         return SideEvidence("candidate", "The baseline runs the same ops on the same inputs.")
     if located.fault.unstable:

@@ -55,7 +55,7 @@ def paddle_problem(results: Results, head: str, parents_of: Callable[[str], Coll
         return None
     return (
         "The Paddle that ran was not built from this commit. "
-        "Set `paddle.wheel`, `paddle.build` or `paddle.artifact` in the config."
+        "Set `paddle.wheel`, `paddle.build`, `paddle.artifact` or `paddle.requirement`."
     )
 
 

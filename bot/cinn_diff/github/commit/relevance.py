@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
 
+from ...changes.areas import PADDLE_COMPILER_PATHS
 from ...core.errors import CannotJudge
 from ...formats.config import Config
 from ..rest.facts import ChangedPaths
@@ -25,6 +26,8 @@ class Relevance:
     # The changed files among the workflows, the config and the models.
     guarded: tuple[str, ...] = ()
     truncated: bool = False
+    # It changes Paddle's compiler, while the config fixes a released Paddle.
+    untested_compiler: bool = False
 
 
 def assess(changes: ChangedPaths, config: Config | None, config_path: str) -> Relevance:
@@ -42,11 +45,13 @@ def assess(changes: ChangedPaths, config: Config | None, config_path: str) -> Re
         suite += _matching(changes.paths, config.automerge.protected)
         compiler = _matching(changes.paths, config.paths)
         machinery += [path for path in changes.paths if path == release_suite(config, config_path)]
+    is_fixed = config is not None and config.paddle.requirement is not None
     return Relevance(
         measure=bool(compiler or suite) or (changes.truncated and config is not None),
         changes_config=changes_config,
         guarded=tuple(dict.fromkeys(suite + machinery)),
         truncated=changes.truncated,
+        untested_compiler=bool(is_fixed and _matching(changes.paths, PADDLE_COMPILER_PATHS)),
     )
 
 

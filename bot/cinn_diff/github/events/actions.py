@@ -13,8 +13,11 @@ from typing import Any
 from ...core.errors import CannotJudge
 from ...report.safe_text import one_line
 from ..commit.artifacts import PROBLEM_FILE
+from ..commit.page import PageUpload
 from ..rest.api import Api
 from ..rest.facts import Attempt
+
+PAGE_VARIABLE = "CINN_DIFF_PAGE"
 
 
 def variable(name: str) -> str:
@@ -55,6 +58,13 @@ def run_key() -> Attempt:
 def run_url() -> str | None:
     server, repository, run = map(os.environ.get, ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"))
     return f"{server}/{repository}/actions/runs/{run}" if server and repository and run else None
+
+
+def page_upload() -> PageUpload | None:
+    """Return None in a workflow that has no step to upload the full report."""
+    file = os.environ.get(PAGE_VARIABLE)
+    url = run_url()
+    return PageUpload(Path(file), url) if file and url else None
 
 
 def set_outputs(outputs: dict[str, str]) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from ...core.errors import CannotJudge
 from ..commit.scope import Scope, pull_scope
+from ..pull.comment_bodies import run_context
 from ..pull.decision import decide
 from ..pull.facts import PullFacts, on_one_branch
 from ..pull.reading import read_pull
@@ -15,6 +17,7 @@ from ..pull.writing import PullWriter
 from ..rest.api import Api
 from ..rest.facts import MEASURE_WORKFLOW, Branch, CommitStatus, Pull, WorkflowRun
 from ..rest.retry import HourlyLimit, retrying
+from .actions import page_upload
 from .merge_groups import update_merge_group
 
 MAX_PASSES = 6
@@ -23,7 +26,9 @@ UNPUBLISHED = "The result could not be published. Re-run the publish job, or the
 
 class Publisher:
     def __init__(self, api: Api, config_path: str, *, reconciling: bool = False) -> None:
-        self._api, self._config_path, self._reconciling = api, config_path, reconciling
+        self._api = api
+        self._config_path = config_path
+        self._reconciling = reconciling
         self._writer = PullWriter(api)
         self._event_runs: list[WorkflowRun] = []
         # The latest scope of each pull request, by its number. It is None until it has been read.
@@ -76,9 +81,10 @@ class Publisher:
         scope = pull_scope(self._api, self._config_path, pull.number, pull.base_branch, pull.head)
         self._scopes[pull.number] = scope
         known = [*self._event_runs, *self._writer.started]
-        return read_pull(
+        facts = read_pull(
             self._api, pull, thread, scope, known_runs=known, trigger=trigger, reconciling=self._reconciling
         )
+        return _with_page(facts)
 
     def _hand_over(self, head: str) -> None:
         """A review's run may not name the fork. This job is then in the wrong queue, and must not write."""
@@ -119,3 +125,11 @@ class Publisher:
                 with suppress(Exception):
                     self._api.set_status(ended.head, status)
             raise
+
+
+def _with_page(facts: PullFacts) -> PullFacts:
+    """Write the full report of a run that has just ended, unless its numbers do not count."""
+    judged, upload = facts.judged, page_upload()
+    if not (upload and facts.run and judged and judged.results) or judged.problem:
+        return facts
+    return replace(facts, page_url=upload.write(judged.results, run_context(facts, facts.run)))

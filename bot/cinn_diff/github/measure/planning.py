@@ -34,6 +34,7 @@ class Install(BaseModel):
     wheel: str | None = None
     build: str | None = None
     artifact: str | None = None
+    requirement: str | None = None
     base: str | None = None
     wait_minutes: float = 0
     workflow: str | None = None
@@ -44,7 +45,7 @@ class Install(BaseModel):
 
     @property
     def has_source(self) -> bool:
-        return bool(self.wheel or self.build or self.artifact)
+        return bool(self.wheel or self.build or self.artifact or self.requirement)
 
 
 class Exploration(BaseModel):
@@ -231,7 +232,7 @@ def _plan(
 
 
 def _one_source(config: Config, wheel: str | None, base: str | None) -> Install:
-    others = {"build": None, "artifact": None} if wheel else {}
+    others = dict.fromkeys(("build", "artifact", "requirement")) if wheel else {}
     return Install.model_validate({**config.paddle.model_dump(), "wheel": wheel, "base": base, **others})
 
 

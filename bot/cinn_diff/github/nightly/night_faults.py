@@ -14,6 +14,7 @@ from typing import Literal
 from ...core.faults.key import FaultKey, key_of
 from ...core.faults.triage import rank
 from ...core.results import CANDIDATE_WRONG, Fault, ModelResult, Results
+from ...report.pasted_block import pasted_block
 from ...report.safe_text import one_line
 from ..rest.facts import NO_ATTEMPT, Attempt
 
@@ -68,8 +69,8 @@ class JudgedPart:
 
 @dataclass(frozen=True)
 class NightChanges:
-    # Each with the lines of its smallest case, if it is made of cases.
-    new: list[tuple[TrackedFault, list[str]]]
+    # Each with the block of Python that shows it, which may be empty.
+    new: list[tuple[TrackedFault, str]]
     fixed: list[TrackedFault]
     still_open: list[TrackedFault]
 
@@ -109,7 +110,8 @@ def compare_nights(before: NightState, commit: str, parts: Mapping[Part, JudgedP
     fresh = [key for key in shown if key not in seen and (key.op or (key.part, key.row) not in failing_rows)]
     fresh.sort(key=lambda key: rank(shown[key]))
     still_open.sort(key=lambda old: rank(shown[old.key]) if old.key in shown else (2,))
-    return NightChanges([(tracked(key, commit[:7]), shown[key].case) for key in fresh], fixed, still_open)
+    new = [(tracked(key, commit[:7]), pasted_block(shown[key].code)) for key in fresh]
+    return NightChanges(new, fixed, still_open)
 
 
 def _faults(row: ModelResult) -> list[Fault]:

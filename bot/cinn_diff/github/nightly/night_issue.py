@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from ...core.errors import CannotJudge
 from ...formats.config import Config
+from ...report.context import ReportContext
 from ..commit.artifacts import (
     EXPLORE_PREFIX,
     SUITE_PREFIX,
@@ -18,6 +19,7 @@ from ..commit.artifacts import (
     last_measuring_attempt,
     report_artifact,
 )
+from ..commit.page import PageUpload
 from ..commit.provenance import RunOrigin, origin_problem
 from ..commit.scope import config_at, read_templates
 from ..commit.verdict import CommitVerdict, judge_release
@@ -47,6 +49,7 @@ class Night:
     attempt: Attempt
     # The repository's address.
     url: str
+    upload: PageUpload | None = None
 
 
 def recall(api: Api) -> tuple[Issue | None, NightState]:
@@ -83,6 +86,7 @@ def publish_night(api: Api, config_path: str, night: Night) -> tuple[str, bool]:
     templates = read_templates(api, config, config_path, night.commit)
     mark, untracked = _mark(after)
     values = {"night": night, "previous": before.commit, "verdicts": verdicts, "untracked": untracked}
+    values["page_url"] = _write_page(night, parts)
     text = _text("nightly", api.repository, changes, templates, values)
     news = _text("nightly_news", api.repository, changes, templates, values) if changes.new else None
     number = _write(api, issue, f"{mark}\n{text}", news, "night-{}-{}".format(*newest))
@@ -90,6 +94,15 @@ def publish_night(api: Api, config_path: str, night: Night) -> tuple[str, bool]:
     if is_told and not api.assign_issue(number, config.nightly.labels, config.nightly.assignees):
         text += "\n\nGitHub refused `nightly.labels` or `nightly.assignees`. Check their names."
     return text, complete
+
+
+def _write_page(night: Night, parts: Mapping[Part, JudgedPart]) -> str | None:
+    """Write one full report for both parts, and return its address."""
+    all_results = [part.results for part in parts.values()]
+    if not (night.upload and all_results):
+        return None
+    joined = replace(all_results[0], models=[row for results in all_results for row in results.models])
+    return night.upload.write(joined, ReportContext(head_sha=night.commit, title="cinn-diff nightly"))
 
 
 def _write(api: Api, issue: Issue | None, body: str, news: str | None, key: str) -> int:

@@ -10,11 +10,15 @@ from typing import Any
 from ...core.errors import CannotJudge
 from ...core.faults.classify import classify_row
 from ...core.results import WITHIN_TOLERANCE
-from ...report.comment import ReportContext, render_report
+from ...formats.config import Config
+from ...report.comment import render_report
+from ...report.context import ReportContext
 from ...report.rendering import render
+from ...report.safe_text import span
 from ..commit.artifacts import report_artifact
 from ..commit.verdict import CommitVerdict
 from ..rest.facts import CommitStatus, Pull, WorkflowRun
+from .facts import PullFacts
 from .state import RunRequest, State, StoredVerdict, encode
 
 # GitHub allows 65,536. The main comment holds its report twice, as text and compressed in the state, and
@@ -64,15 +68,23 @@ def judged_report(
     return message("no_verdict", templates, judgement=judged, context=context, report=folded)
 
 
-def run_context(repository: str, pull: Pull, run: WorkflowRun) -> ReportContext:
+def run_context(facts: PullFacts, run: WorkflowRun) -> ReportContext:
     return ReportContext(
         head_sha=run.head,
-        base_sha=pull.base_sha,
+        base_sha=facts.pull.base_sha,
         run_url=run.url,
         run_id=run.id,
-        repository=repository,
+        repository=facts.repository,
         artifact=report_artifact(run.attempt),
+        notices=fixed_paddle_notices(facts.scope.settings),
+        config=facts.scope.config_path,
+        page_url=facts.page_url,
     )
+
+
+def fixed_paddle_notices(config: Config | None, whose: str = "This PR's") -> tuple[str, ...]:
+    requirement = config.paddle.requirement if config else None
+    return (f"{whose} own Paddle was not tested: the run used {span(requirement)}.",) if requirement else ()
 
 
 def stored_verdict(
@@ -111,5 +123,5 @@ def apart_report(
 ) -> str:
     # The login is GitHub's own word, and the mention tells the person who asked.
     notice = f"@{request.user}, this is the run you asked for. It changes neither the status nor the label."
-    context = replace(context, title="cinn-diff, on request", notices=(notice,))
+    context = replace(context, title="cinn-diff, on request", notices=(notice, *context.notices))
     return judged_report(judged, context, templates, REPORT_LIMITS[0])

@@ -140,7 +140,7 @@ def _take_in_run(facts: PullFacts, state: State) -> tuple[State, Notes]:
     if request and request.apart:
         state = state.started_apart(run.key)
         if judged:
-            context = comment_bodies.run_context(facts.repository, facts.pull, run)
+            context = comment_bodies.run_context(facts, run)
             report = comment_bodies.apart_report(judged, request, context, facts.templates)
             state, notes = state.ended_apart(run.key), {result_key(request.comment): report}
     else:
@@ -153,10 +153,10 @@ def _take_in_run(facts: PullFacts, state: State) -> tuple[State, Notes]:
 def _take_in_verdict(
     facts: PullFacts, state: State, run: WorkflowRun, judged: CommitVerdict
 ) -> tuple[State, Notes]:
-    context = comment_bodies.run_context(facts.repository, facts.pull, run)
+    context = comment_bodies.run_context(facts, run)
     if guarded := facts.scope.relevance.guarded:
         notice = f"This PR changes {name_files(guarded)}, and was measured with its own version."
-        context = replace(context, notices=(notice,))
+        context = replace(context, notices=(*context.notices, notice))
     stored = comment_bodies.stored_verdict(judged, facts.pull, run, context, facts.templates)
     if judged.verdict == "pass" and facts.scope.required:
         stored = replace(stored, config_digest=facts.scope.required.digest)

@@ -39,6 +39,8 @@ class PullFacts:
     reconciling: bool
     # Another open pull request has this head, and one of the two needs measuring.
     shared_head: bool = False
+    # Where the full report of `judged` will be.
+    page_url: str | None = None
 
 
 def on_one_branch(readings: list[PullFacts]) -> list[PullFacts]:

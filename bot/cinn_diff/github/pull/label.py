@@ -45,6 +45,10 @@ def _suite_objections(stored: StoredVerdict, scope: Scope) -> list[str]:
     )
     if stored.known_failures and not is_allowed:
         reasons.append("the suite has known failures (`automerge.allow_known_failures: true` permits them)")
+    if relevance.untested_compiler:
+        reasons.append(
+            "this PR changes Paddle's compiler, which `paddle.requirement` keeps from being tested"
+        )
     if relevance.guarded:
         reasons.append(f"this PR changes the check itself ({name_files(relevance.guarded)})")
     elif relevance.truncated:

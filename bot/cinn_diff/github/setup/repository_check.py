@@ -106,12 +106,20 @@ class RepositoryCheck:
         ]
         if CINN.name not in candidates:
             results.append(("warn", "no model tests CINN. Write `candidate: cinn`."))
-        if not (config.paddle.wheel or config.paddle.build or config.paddle.artifact):
+        if config.paddle.requirement:
+            results.append(self._check_requirement(config.paddle.requirement))
+        elif not (config.paddle.wheel or config.paddle.build or config.paddle.artifact):
             advice = "Set paddle.wheel, paddle.build or paddle.artifact."
             results.append(
                 ("warn", f"a run counts only if the runner's Paddle is that very commit's. {advice}")
             )
         return results
+
+    def _check_requirement(self, requirement: str) -> Result:
+        if self._text(workflow_files.PADDLE_SOURCE_FILE) is None:
+            return "ok", f"every run uses {requirement}"
+        advice = "Replace it with paddle.wheel, paddle.build or paddle.artifact."
+        return "FAIL", f"this is Paddle's source, but paddle.requirement tests only {requirement}. {advice}"
 
     def _check_wheel(self, config_path: str | None) -> list[Result]:
         choices = self._choices(config_path)
@@ -126,7 +134,8 @@ class RepositoryCheck:
 
     def _check_base(self, config_path: str | None) -> list[Result]:
         config = self._usable_config(config_path)
-        if config is None or config.paddle.base:
+        # A fixed Paddle is not what a pull request changes, so no op is swept for it.
+        if config is None or config.paddle.base or config.paddle.requirement:
             return []
         excusing = [model.name for model in config.models if model.excuse_base_faults]
         if not excusing:

@@ -15,12 +15,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...core.code.diff import IR_PROGRAM, shown, stable_form
 from ...core.errors import CannotJudge
 from ...core.faults.key import key_of
 from ...core.graphs.cut import Piece
 from ...core.pipelines import STATIC, Pipeline
+from ...core.results import Code, SliceIr
 from ...core.search.diagnosis import Diagnosis
 from ...core.search.locate import Located
+from ...report.pasted_block import BLOCK_FILE, pasted_block, shows_fault
 from ..processes.child_process import Child
 from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_client import START_SECONDS
@@ -147,13 +150,13 @@ def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolde
         if order.with_dumps
         else []
     )
-    files = Diagnosis(files=tuple(map(final, dumps)))
+    files = Diagnosis(files=tuple(map(final, dumps)), ir=_slice_ir(draft / IR))
     if write_reproducer(order.runner, order.reproduction, draft, order.try_it):
         files = replace(files, repro=final(draft / REPRO))
         op = order.located.fault.op or "the slice"
         try:
             test = _tried_test(order, draft)
-            files = replace(files, test=final(test.path), code=test.code)
+            files = replace(files, test=final(test.path), code=_with_tried_block(order, test))
         except CannotJudge as reason:
             notes.append(f"There is no one-file test of {op}, only {REPRO}: {reason}.")
     else:
@@ -172,6 +175,34 @@ def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
     return test
 
 
+def _with_tried_block(order: FaultOrder, test: OneFileTest) -> Code:
+    """Return the test's code, with its assertion only if the block of Python fails in a fresh process."""
+    code = replace(test.code, assertion=test.assertion)
+    block = pasted_block(code)
+    if not block:
+        return test.code
+    script = order.runner.new_scratch() / BLOCK_FILE
+    script.write_text(block)
+    pool = order.runner.pool
+    start = pool.log.size
+    status = run_script(pool, order.reproduction, script, test.pipeline)
+    crashes = (order.located.cause or order.located.probe).failure is not None
+    return code if shows_fault(block, status, pool.log.text(start), crashes) else test.code
+
+
+def _slice_ir(dumps: Path) -> SliceIr | None:
+    """Read the IR around the guilty pass, or around all of to_static's passes."""
+    if (dumps / "passes.ir").exists():
+        programs = IR_PROGRAM.findall((dumps / "passes.ir").read_text(errors="replace"))
+        texts = programs[:1] + programs[1:][-1:]
+    else:
+        files = (dumps / "before.ir", dumps / "after.ir")
+        texts = [file.read_text(errors="replace") for file in files if file.exists()]
+    sides = [shown(stable_form(text).splitlines()) for text in texts]
+    # A compiler that crashed has left nothing after.
+    return SliceIr(sides[0], sides[1] if sides[1:] else []) if sides else None
+
+
 def write_reproducer(
     runner: WorkerPieceRunner, reproduction: Reproduction, folder: Path, try_it: bool = True
 ) -> bool:
@@ -186,7 +217,7 @@ def write_reproducer(
     (folder / REPRO).write_text(SCRIPT)
 
     if (
-        shows_fault := not try_it
+        fails_again := not try_it
         or run_script(runner.pool, reproduction, folder / REPRO, Pipeline(STATIC.name)) == EXIT_STATUS["bad"]
     ):
         for cache in list(data.rglob("__pycache__")):
@@ -194,14 +225,14 @@ def write_reproducer(
     else:
         shutil.rmtree(data)
         (folder / REPRO).unlink()
-    return shows_fault
+    return fails_again
 
 
 def run_script(pool: WorkerPool, reproduction: Reproduction, script: Path, pipeline: Pipeline) -> int | None:
     deadlines = reproduction.setup.deadlines
     # The baseline, the candidate and its control each have their own deadlines inside it.
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
-    child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), pool.scratch)
+    child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), script.parent)
     try:
         return child.wait(limit, pool.log)
     finally:

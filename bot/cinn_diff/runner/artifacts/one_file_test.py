@@ -10,19 +10,20 @@ import textwrap
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
 from ...core.arrays import dtype_name
-from ...core.code.printing import MODULE, WIDTH, call_lines, is_plain
-from ...core.code.snippet import Datum, Snippet, croppings
+from ...core.code.printing import C_OPS, WIDTH, call_lines, is_plain
+from ...core.code.snippet import MOST_INLINE_IF_NEEDED, Datum, Snippet, croppings
 from ...core.errors import CannotJudge
 from ...core.graphs.cut import readings
 from ...core.judge.compare import EXACT, Tolerance, tolerance_for
 from ...core.judge.runs import PROCESS_ENDED, Failure
 from ...core.pipelines import FRONTEND, Pipeline
-from ...core.results import Code, Mismatch
+from ...core.results import Assertion, Code, Mismatch
 from ...core.rows.coverage import bare_name
 from ...core.search.locate import Located
 from ...report.rendering import bundled_folder, render
@@ -32,7 +33,7 @@ from .reproduce import Reproduction
 
 TEST_FILES = "test_fault_*"
 # What making the data simpler may cost, in trials. One that ends its worker costs several.
-MOST_TRIALS = 20
+MOST_TRIALS = 24
 TRIALS_PER_RESTART = 5
 SEEDS = (0, 1)
 # A simpler snippet that hangs is of no use, so it gets this long, and this many times what the first took.
@@ -43,6 +44,8 @@ SPARE_SECONDS, PATIENCE = 10, 3
 class OneFileTest:
     path: Path
     code: Code
+    # How the block of Python would compare the sides. None for a fault that no block can show.
+    assertion: Assertion | None
     # That under which it fails, with none of the config's variables but the flags that the file sets itself.
     pipeline: Pipeline
 
@@ -72,7 +75,10 @@ def write_test(
         writer = _Writer(runner, reproduction, located, form)
         if writer.shows_the_fault():
             snippet = writer.simplest()
-            return OneFileTest(writer.write(snippet, folder), snippet.code, writer.pipeline)
+            code = snippet.code(writer.outputs)
+            return OneFileTest(
+                writer.write(snippet, folder), code, writer.assertion(snippet), writer.pipeline
+            )
     raise CannotJudge("as plain Paddle calls, its ops do not fail in that way")
 
 
@@ -97,21 +103,27 @@ class _Writer:
     def __init__(
         self, runner: WorkerPieceRunner, reproduction: Reproduction, located: Located, form: _Form
     ) -> None:
-        self.runner, self.reproduction, self.located = runner, reproduction, located
-        self.training, self.second_run = form.training, form.second_run
+        self.runner = runner
+        self.reproduction = reproduction
+        self.located = located
+        self.training = form.training
+        self.second_run = form.second_run
         flags = tuple(pair for pair in reproduction.candidate.env if pair[0].startswith("FLAGS_"))
         self.pipeline = Pipeline(reproduction.candidate.name, env=flags)
         self.evidence = located.cause or located.probe
         self.piece = runner.cutter.cut(reproduction.nodes)
         self.data = self._data()
-        names = tuple(f"self.{it.name}" if it.is_weight else it.name for it in self.data.values())
+        names = tuple(datum.variable for datum in self.data.values())
         request = OpsToPython(str(runner.call.folder), self.piece, names, form.in_place)
         python = runner.ask("baseline", reproduction.setup.baseline, request)
         if isinstance(python, Failure):
+            python = runner.ask("baseline", reproduction.setup.baseline, replace(request, public=False))
+        if isinstance(python, Failure):
             raise CannotJudge(python.message.rstrip("."))
-        self.snippet, self.outputs = Snippet(tuple(self.data.values()), tuple(python.calls)), python.outputs
+        self.snippet = Snippet(tuple(self.data.values()), tuple(python.calls))
+        self.outputs = python.outputs
         self.in_place = python.in_place
-        if not is_plain(self.snippet.code):
+        if not is_plain(self.snippet.code(self.outputs)):
             raise CannotJudge("an attribute of its ops cannot be written in Python")
         self.tolerances, self.place, self.around = self._comparison()
         self._shown: str | None = None
@@ -133,15 +145,51 @@ class _Writer:
         for sizes in croppings(snippet.sizes):
             if self._trials < MOST_TRIALS and set(sizes) <= set(snippet.sizes):
                 snippet = self._better(snippet.cropped(sizes, self.around)) or snippet
+        for axis, size in snippet.long_axes:
+            # Cropping has left the worst element at one end.
+            ends = (snippet.at_index(axis, size, index) for index in (0, size - 1))
+            tried = (self._better(end) for end in ends if self._trials < MOST_TRIALS)
+            snippet = next(filter(None, tried), snippet)
         snippet = self._better(snippet.rounded()) or snippet
         drawn = (self._better(replace(snippet, seed=seed)) for seed in SEEDS if snippet.large)
-        return next(filter(None, drawn), snippet)
+        return next(filter(None, drawn), replace(snippet, most_inline=MOST_INLINE_IF_NEEDED))
+
+    def assertion(self, snippet: Snippet) -> Assertion | None:
+        if self.evidence.symptom == "inferred_shape":
+            return None
+        setup, candidate = self.reproduction.setup, self.reproduction.candidate
+        leaves = sorted(
+            (datum for datum in snippet.data if datum.differentiable), key=attrgetter("is_weight")
+        )
+        gradient = None
+        if leaves and self.place >= len(self.outputs):
+            gradient = leaves[self.place - len(self.outputs)].variable
+        elif leaves and self.located.fault.phase == "backward":
+            gradient = leaves[0].variable
+        tolerance = self.tolerances[self.place]
+        return Assertion(
+            setup.baseline.name,
+            candidate.name,
+            tolerance.rtol,
+            tolerance.atol,
+            output=0 if gradient else self.place,
+            gradient=gradient,
+            form_only=self._shown in ("shape", "dtype"),
+            passes=list(candidate.passes),
+            variables={**candidate.kind.env, **dict(self.pipeline.env)},
+            on_cpu=setup.device == "cpu",
+            training=self.training,
+            second_run=self.second_run,
+        )
 
     def write(self, snippet: Snippet, folder: Path) -> Path:
         reproduction, fault = self.reproduction, self.located.fault
         path = folder / f"test_fault_{bare_name(fault.op or 'slice')}.py"
         saved = snippet.large if snippet.seed is None else {}
         data = (f"{datum.name} = {snippet.expression(datum)}" for datum in snippet.data)
+        calls = [
+            replace(call, module="") if call.function in self.in_place else call for call in snippet.calls
+        ]
         values = {
             "fault": fault,
             "sides": {"baseline": reproduction.setup.baseline, "candidate": reproduction.candidate},
@@ -154,7 +202,6 @@ class _Writer:
             "checks_shapes": self.evidence.symptom == "inferred_shape",
             "inputs": [datum for datum in snippet.data if not datum.is_weight],
             "weights": [datum for datum in snippet.data if datum.is_weight],
-            "seed": snippet.seed,
             "saved": bool(saved),
             "data": [
                 line
@@ -163,11 +210,8 @@ class _Writer:
             ],
             "second_run": self.second_run,
             "in_place": self.in_place,
-            "calls": [
-                line
-                for call in snippet.calls
-                for line in call_lines(call, WIDTH - 8, "" if call.function in self.in_place else MODULE)
-            ],
+            "calls": [line for call in calls for line in call_lines(call, WIDTH - 8)],
+            "uses_c_ops": any(call.module == C_OPS for call in snippet.calls),
             "outputs": self.outputs,
             "tolerances": [(it.rtol, it.atol) for it in self.tolerances],
         }

@@ -17,13 +17,13 @@ from ...core.rows.case_row import dedup_key
 from ...core.rows.coverage import bare_name
 from ...formats.atomic_write import locked_folder, write_atomically
 from ...formats.results_file import read_results, write_results
-from ...report.report_files import write_report_folder
+from ...report.report_files import REPORT_FILES, write_report_folder
 from ...wire.read_journal import READS
 from ..processes.worker_log import Log
 from .fault_files import IR, REPRO, REPRO_DATA
 from .one_file_test import TEST_FILES
 
-REPORTS = ("results.json", "report.md", "junit.xml", FILE)
+REPORTS = (*REPORT_FILES, FILE)
 FULL_RESULTS = "results.full.json"
 LOG = "worker.log"
 CASE_FILE = "case.py"
@@ -63,17 +63,21 @@ def clear_reports(out: Path, keeps_full_results: bool, builds_on: bool) -> list[
     return [f"This run is partial. The results of the last full one are kept as {FULL_RESULTS}."]
 
 
-def write_reports(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
-    """On a full disk, the rows' files make room for the verdict, and then the other two reports do."""
+def write_reports(
+    results: Results, out: Path, templates: Mapping[str, str] | None, config: Path | None
+) -> None:
+    """On a full disk, the rows' files make room for the verdict, and then the other reports do."""
     try:
-        write_report_folder(results, out, templates)
+        write_report_folder(results, out, templates, config)
     except OSError as problem:
         if problem.errno not in DISK_FULL:
             raise
-        _write_on_a_full_disk(results, out, templates)
+        _write_on_a_full_disk(results, out, templates, config)
 
 
-def _write_on_a_full_disk(results: Results, out: Path, templates: Mapping[str, str] | None) -> None:
+def _write_on_a_full_disk(
+    results: Results, out: Path, templates: Mapping[str, str] | None, config: Path | None
+) -> None:
     for row in results.models:
         clear_row_folder(row_folder(out, row.name))
         row.first_failing_op = row.first_failing_op and row.first_failing_op.without_files()
@@ -83,7 +87,7 @@ def _write_on_a_full_disk(results: Results, out: Path, templates: Mapping[str, s
     results.notes.append("The disk was full, so the reproducers and logs were removed to keep the results.")
     write_results(results, out / "results.json")
     with suppress(OSError):
-        write_report_folder(results, out, templates)
+        write_report_folder(results, out, templates, config)
 
 
 def row_folder(out: Path, name: str) -> Path:

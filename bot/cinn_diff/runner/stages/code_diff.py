@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...core.code.diff import FILE, Compiled, ProgramDiff, diff_text, shown, summary_of, unified_diff
 from ...core.graphs.cut import Piece
-from ...core.judge.runs import Failure
+from ...core.judge.runs import PROCESS_ENDED, Failure
 from ...core.pipelines import Pipeline
 from ...core.results import BaseDiff
 from ...core.search.locate import Located
@@ -49,11 +49,14 @@ def compiled(replay: Replay, piece: Piece, pipeline: Pipeline, run: bool = True)
     # A death or a timeout in the compiler would only come again, and cost another process.
     has_code = run and not (answer.is_expensive and "compiling" in answer.message)
     unrun = (
-        compiled(replay, piece, pipeline, run=False)
-        if has_code
-        else Compiled(f"It fails: {answer.signature}", "")
+        compiled(replay, piece, pipeline, run=False) if has_code else Compiled(_in_place_of_code(answer), "")
     )
     return unrun if isinstance(unrun, Failure) else replace(unrun, results=answer.signature, failed=True)
+
+
+def _in_place_of_code(failure: Failure) -> str:
+    cause = "the compiler's process dies" if failure.signature == PROCESS_ENDED else failure.signature
+    return f"It fails: {cause}"
 
 
 def _giving_code(pipeline: Pipeline) -> Pipeline:

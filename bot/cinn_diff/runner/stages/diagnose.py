@@ -157,7 +157,9 @@ def _with_reproducers(finding: Finding, blamed: Blame | None, folders: FaultFold
     diagnosis = Diagnosis()
     if located.nodes:
         if blamed:
-            diagnosis = Diagnosis(blamed, side=wrong_side(replay.prober, located, blamed.guilty_pass))
+            eager_agrees = replay.call.eager and bool(replay.call.reference)
+            side = wrong_side(replay.prober, located, blamed.guilty_pass, eager_agrees)
+            diagnosis = Diagnosis(blamed, side=side)
         elif located.fault.op:
             diagnosis = Diagnosis(notes=(NO_TIME,))
         reproduction = Reproduction(located.nodes, task.setup, task.candidate, task.rules)

@@ -11,9 +11,11 @@ from functools import cached_property
 
 from ...core.checks import Check
 from ...core.code.diff import ProgramDiff
+from ...core.judge.probe import Prober
 from ...core.results import ModelResult
 from ...core.rows.coverage import exercised_ops
 from ...core.rows.model_row import ledger
+from ...core.rows.plotted_errors import subgraph_errors
 from ...core.rows.row_result import build_row, with_fixed_known_failures
 from ..artifacts.output_folder import clear_row_folder, keep_log, row_folder
 from ..planning.tasks import Task
@@ -86,6 +88,7 @@ def run_task(
             timing = time_row(captured, calls, base.captured, job) if is_full else UNTIMED
 
             base_result = base_row.result if base_row else None
+            probers = _probers(captured, calls)
             checks = ledger(captured.result, calls, timing.check)
             result = build_row(captured.result, calls, checks, diagnosed.faults, base_result)
             result = replace(
@@ -93,7 +96,8 @@ def run_task(
                 mended=list(classified.fixed),
                 speed=timing.speed,
                 notes=list(dict.fromkeys([*result.notes, *diagnosed.notes, *timing.notes])),
-                probes=_probes(captured, calls),
+                probes=sum(prober.count for prober in probers),
+                subgraph_errors=subgraph_errors(error for prober in probers for error in prober.measured),
                 seconds=seconds,
             )
             rows.append(RowRun(captured, calls, classified, diagnosed, checks, result, diffs))
@@ -133,9 +137,9 @@ def _may_differ_from_base(calls: Sequence[Checked], diffs: Sequence[ProgramDiff]
     return has_changed or any(checked.is_wrong for checked in calls)
 
 
-def _probes(captured: CapturedRow, calls: Sequence[Checked]) -> int:
+def _probers(captured: CapturedRow, calls: Sequence[Checked]) -> list[Prober]:
     replays = {*(checked.replay for checked in calls), *(each.second for each in captured.replays)}
-    return sum(replay.prober.count for replay in replays if replay)
+    return [replay.prober for replay in replays if replay]
 
 
 class _Base(ExitStack):

@@ -22,6 +22,7 @@ from ...formats.results_file import MAX_ROWS, read_results, too_many_rows, write
 from ...formats.settings import ToleranceSettings, denied_ops
 from ...report.numbers import count
 from ...report.rendering import load_overrides
+from ...report.report_files import local_context
 from ...report.terminal import print_summary
 from ...wire.requests import Identify
 from ..artifacts.output_folder import claim_output, clear_reports, row_folder, write_reports
@@ -76,8 +77,9 @@ def run_suite(options: RunOptions, show_progress: ShowProgress) -> Results:
         results = planned.results
         results.notes += clear_reports(out, keeps_full_results=results.partial, builds_on=bool(options.again))
         _measure(planned, options, show_progress)
-        print_summary(results)
-        write_reports(results, out, planned.templates)
+        config = options.config if isinstance(options.config, Path) else None
+        print_summary(results, local_context(out, config))
+        write_reports(results, out, planned.templates, config)
     return results
 
 
@@ -110,7 +112,9 @@ def _plan(options: RunOptions, show_progress: ShowProgress) -> PlannedRun:
     results = _empty_results(config, selected, options)
     results.file_digests = file_digests(selected, root)
     results.notes += [*_set_up_notes(config, root, tasks, options), *op_diff.notes]
-    if len(selected) < len(wanted) and not (options.shard and op_diff.diffs):
+    # With no change given, `ops: changed` has nothing to say beside other models.
+    is_asked_for = selection.ops is not None or not selected
+    if is_asked_for and len(selected) < len(wanted) and not (options.shard and op_diff.diffs):
         results.notes.append(_nothing_to_sweep(selection.ops))
     if options.again:
         _carry_over(results, tasks, options, selection, options.again)

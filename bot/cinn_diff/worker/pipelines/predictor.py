@@ -17,6 +17,7 @@ import paddle
 from paddle.base import core
 
 from ...core.arrays import Array
+from ...core.code.diff import IR_PROGRAM
 from ...core.errors import CannotJudge, Unavailable
 from ...core.graphs.cut import repeated_outputs
 from ...core.judge.runs import Engagement
@@ -42,7 +43,7 @@ STRUCTURAL = (
 )
 # One of these ends its work: the second, unless that is switched off.
 LAST_PASSES = ("remove_shadow_feed_pass", "inplace_pass")
-PROGRAM = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
+
 # The predictor has no other way to say what it did.
 LOG_ENTRY = re.compile(r"Running PIR pass \[(\w+)\]|detected \[(\d+)")
 # The predictor's handles have no int16, so such a tensor goes in and out as int32.
@@ -70,7 +71,7 @@ class PredictorBuild(Build):
         with output_into(log):
             self._predictor = paddle.inference.create_predictor(config)
         ran, rewrites = _read_log(printed := log.read_text(errors="replace"))
-        self._code = "".join(PROGRAM.findall(printed)[-1:])
+        self._code = "".join(IR_PROGRAM.findall(printed)[-1:])
         self.engagement = Engagement(
             bool(pipeline.without) or self.switched_on(ran, pipeline),
             rewrites,

@@ -1,4 +1,4 @@
-"""Writes a piece's ops as calls of `paddle._C_ops`, each of which makes exactly its op again."""
+"""Writes a piece's ops as Paddle calls, each of which makes exactly its op again."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ...core.errors import CannotJudge
 from ...core.results import PaddleCall
 from ...wire.requests import OpsToPython, PythonCalls
 from ..pir.programs import LoadedProgram, load_program
+from .public_calls import with_public_functions
 
 # An op does not know the order of its function's parameters. This header, which every wheel has, does.
 HEADER = Path(paddle.__file__).parent / "include/paddle/phi/api/include/api.h"
@@ -28,7 +29,12 @@ def ops_to_python(request: OpsToPython) -> PythonCalls:
     for index in request.piece.ops:
         translator.add(index)
     outputs = [translator.output(value) for value in request.piece.outputs]
-    return PythonCalls(translator.calls, outputs, sorted(translator.in_place))
+    calls = translator.calls
+    if request.public:
+        inputs = [translator.graph.values[value] for value in request.piece.inputs]
+        calls = with_public_functions(calls, dict(zip(request.names, inputs, strict=True)))
+    in_place = translator.in_place.intersection(call.function for call in calls)
+    return PythonCalls(calls, outputs, sorted(in_place))
 
 
 class _Translator:

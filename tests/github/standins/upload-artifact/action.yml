@@ -1,7 +1,8 @@
 name: Stand-in for actions/upload-artifact
 description: Copies to a folder, because act's artifact server does not work with the real action.
 inputs:
-  name: {required: true}
+  name: {default: artifact}
+  archive: {default: "true"}
   path: {required: true}
   if-no-files-found: {default: warn}
   compression-level: {}
@@ -14,9 +15,11 @@ runs:
       env:
         NAME: ${{ inputs.name }}
         FROM: ${{ inputs.path }}
+        ARCHIVE: ${{ inputs.archive }}
         OVERWRITE: ${{ inputs.overwrite }}
       run: |
         [ -e "$FROM" ] || exit 0
+        if [ "$ARCHIVE" = false ]; then NAME="$(basename "$FROM")"; fi
         to="$ARTIFACT_STORE/$GITHUB_RUN_ID/$NAME"
         if [ "$OVERWRITE" = true ]; then rm -rf "$to"; fi
         mkdir -p "$(dirname "$to")"

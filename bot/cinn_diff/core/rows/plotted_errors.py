@@ -1,0 +1,52 @@
+"""Chooses the errors of a row that the full report plots. They decide nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from ..judge.compare import tolerance_used
+from ..judge.judgement import Judgement
+from ..results import SubgraphError, TensorError
+
+# More points than this cannot be told apart in a plot.
+MAX_POINTS = 400
+Point = TypeVar("Point", TensorError, SubgraphError)
+
+
+def tensor_errors(judgements: Iterable[Judgement]) -> list[TensorError]:
+    """Return the worst error of each tensor over these comparisons, in the order of the first."""
+    worst: dict[str, TensorError] = {}
+    for judgement in judgements:
+        for comparison in judgement.comparisons:
+            error = tolerance_used([comparison])
+            ratio = judgement.noise_ratios.get(comparison.tensor)
+            noise = error / ratio if error and ratio else None
+            point = TensorError(comparison.tensor, _rounded(error), _rounded(noise))
+            worst[point.tensor] = max(worst.get(point.tensor, point), point, key=_height)
+    return _thinned(list(worst.values()))
+
+
+def subgraph_errors(measured: Iterable[SubgraphError]) -> list[SubgraphError]:
+    """Return the worst error of each subgraph, in graph order."""
+    worst: dict[tuple[int, int], SubgraphError] = {}
+    for found in measured:
+        span = found.first, found.last
+        point = SubgraphError(*span, _rounded(found.error), found.fails)
+        worst[span] = max(worst.get(span, point), point, key=lambda each: (each.fails, _height(each)))
+    return _thinned([worst[span] for span in sorted(worst)])
+
+
+def _thinned(points: Sequence[Point]) -> list[Point]:
+    """Keep the worst point of each few neighbours."""
+    step = math.ceil(len(points) / MAX_POINTS) or 1
+    return [max(points[start : start + step], key=_height) for start in range(0, len(points), step)]
+
+
+def _height(point: TensorError | SubgraphError) -> float:
+    return math.inf if point.error is None else point.error
+
+
+def _rounded(number: float | None) -> float | None:
+    return None if number is None else float(f"{number:.3g}")

@@ -1,0 +1,28 @@
+"""Leaves the full report where the running job uploads it.
+
+A run's own report.html was written by the code under test, so the bot never links to that. It renders the
+page again from the validated results, in a job that runs no such code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...core.results import Results
+from ...formats.atomic_write import write_atomically
+from ...report.context import ReportContext
+from ...report.page import render_page
+
+
+@dataclass(frozen=True)
+class PageUpload:
+    """The file that a later step of this job uploads, and the address of the job's run."""
+
+    file: Path
+    run_url: str
+
+    def write(self, results: Results, context: ReportContext) -> str:
+        """Write the page. Return the list of the run's artifacts, from which one click opens it."""
+        write_atomically(self.file, render_page(results, context))
+        return f"{self.run_url}#artifacts"

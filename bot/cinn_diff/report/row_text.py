@@ -1,0 +1,143 @@
+"""Says in a word or a figure what became of a row. Every report uses these words."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from ..core.faults.classify import classify_row
+from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, CaseCounts, Mismatch, ModelResult, Status
+from . import numbers
+from .numbers import count
+
+RowOutcome = Literal["failed", "unjudged", "known", "passed", "skipped"]
+# In the order in which rows are listed.
+Mark = Literal["failed", "unjudged", "old", "known", "passed", "skipped"]
+MARKS: dict[Mark, str] = {
+    "failed": "❌",
+    "unjudged": "⚠️",
+    "old": "🟡",
+    "known": "📌",
+    "passed": "✅",
+    "skipped": "⏭️",
+}
+
+# What a row's result is called: its status, unless one of the last three says more.
+Result = Status | Literal["known", "too_slow", "nothing_compared"]
+RESULT_WORDS: dict[Result, str] = {
+    "pass": "within tolerance",
+    "noise": "within noise",
+    "mismatch": "out of tolerance",
+    "crash": "crashed",
+    "timeout": "timed out",
+    "unstable": "unstable",
+    "not_compiled": "not compiled",
+    "error": "could not be checked",
+    "missing": "no result",
+    "skipped": "skipped",
+    "known": "known failure",
+    "too_slow": "failed a speed gate",
+    "nothing_compared": "nothing compared",
+}
+# What stands in place of a figure, by symptom or status.
+ERROR_WORDS: dict[str | None, str] = {
+    "nan": "NaN",
+    "crash": "crash",
+    "timeout": "timeout",
+    "shape": "shape",
+    "inferred_shape": "shape",
+    "dtype": "dtype",
+    "unstable": "unstable",
+}
+# A reader takes an error below this for rounding, and an error above it for a fault.
+LOOKS_LIKE_A_FAULT = 1e-3
+
+
+def outcome(row: ModelResult) -> RowOutcome:
+    if row.status == "skipped":
+        return "skipped"
+    if row.verdict == "pass":
+        return "known" if row.status in CANDIDATE_WRONG else "passed"
+    return "failed" if row.verdict == "fail" else "unjudged"
+
+
+def mark(row: ModelResult) -> Mark:
+    """Return `old` for a row that fails only as it does on the base, whether or not that fails the run."""
+    is_old = outcome(row) in ("failed", "known") and classify_row(row) == "pre-existing"
+    return "old" if is_old else outcome(row)
+
+
+def result_words(row: ModelResult) -> str:
+    if outcome(row) == "known":
+        return RESULT_WORDS["known"]
+    if fails_only_on_speed(row):
+        return RESULT_WORDS["too_slow"]
+    is_empty = row.status in WITHIN_TOLERANCE and row.verdict == "error"
+    return RESULT_WORDS["nothing_compared" if is_empty else row.status]
+
+
+def fails_only_on_speed(row: ModelResult) -> bool:
+    return row.verdict == "fail" and (row.known or row.status not in CANDIDATE_WRONG)
+
+
+def max_error(row: ModelResult) -> str:
+    """Return the row's error as a word or a figure. A figure that could mislead gets its reason."""
+    if row.status in CANDIDATE_WRONG:
+        return _failing_error(row)
+    if row.status not in WITHIN_TOLERANCE or outcome(row) == "unjudged":
+        return ""
+    figure = numbers.error(row.max_abs_error)
+    if (row.max_abs_error or 0) < LOOKS_LIKE_A_FAULT:
+        return figure
+    return f"{figure} ({RESULT_WORDS[row.status]})"
+
+
+def base_error(row: ModelResult) -> str:
+    """Return the row's error on the base if that is known, and is not the same as here."""
+    if row.base_status not in WITHIN_TOLERANCE | CANDIDATE_WRONG:
+        return ""
+    word = ERROR_WORDS.get(row.base_symptom) or ERROR_WORDS.get(row.base_status)
+    error = word or numbers.error(row.base_max_abs_error)
+    if row.status in CANDIDATE_WRONG and row.base_status in CANDIDATE_WRONG and not word:
+        return "" if error == numbers.error(row.max_abs_error) else error
+    return "" if error == max_error(row).partition(" ")[0] else error
+
+
+def case_words(row: ModelResult) -> str:
+    """Say what became of the cases of a row that is made of them. It holds no text from the results."""
+    cases = row.cases or CaseCounts()
+    parts = [f"{cases.passed:,} passed"]
+    if cases.failed or row.faults:
+        parts.append(f"{cases.failed:,} failed")
+    if cases.unjudged:
+        parts.append(f"{cases.unjudged:,} set aside")
+    return f"{count(cases.finished, 'case')}, of which {', '.join(parts)}"
+
+
+def _failing_error(row: ModelResult) -> str:
+    fault = row.first_failing_op
+    mismatch = (fault.mismatch if fault else None) or row.mismatch
+    causes = (
+        "unstable" if row.status == "unstable" else None,
+        fault.symptom if fault else None,
+        mismatch.symptom if mismatch else None,
+        row.status,
+    )
+    if word := next(filter(None, map(ERROR_WORDS.get, causes)), None):
+        return word
+    absolute, relative = _worst_error(mismatch)
+    largest = max(row.max_abs_error or 0.0, absolute)
+    if largest >= LOOKS_LIKE_A_FAULT:
+        return numbers.error(largest)
+    if not absolute:
+        return "differs"
+    off_by = "should be 0" if math.isinf(relative) else f"{numbers.number(100 * relative)}% off"
+    return f"{numbers.error(absolute)} ({off_by})"
+
+
+def _worst_error(mismatch: Mismatch | None) -> tuple[float, float]:
+    """Return the absolute and the relative error of the worst element, or zeros if none is finite."""
+    for element in mismatch.worst if mismatch else ():
+        if math.isfinite(element.error) and element.error:
+            return element.error, element.error / element.size if element.size else math.inf
+    return 0.0, 0.0
