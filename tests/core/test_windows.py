@@ -32,7 +32,7 @@ class Scripted:
     def run_baseline(self, piece, jitter=None, given=None):
         return self.named(piece, result(1.1) if jitter and len(piece.ops) == 40 else self.baseline)
 
-    def in_double_precision(self):
+    def widened_to(self, dtype):
         return self
 
     def run_baseline_filled(self, piece, byte):

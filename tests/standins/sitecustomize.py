@@ -2,7 +2,14 @@
 
 import os
 
-if os.environ.get("STAND_IN_CINN"):
+if os.environ.get("STAND_IN_FUSION"):
+    import half_on_cpu
+
+    half_on_cpu.install()
+    import half_compiler
+
+    half_compiler.install()
+elif os.environ.get("STAND_IN_CINN"):
     import cinn_entry_points
 
     cinn_entry_points.install()

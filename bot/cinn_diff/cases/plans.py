@@ -14,12 +14,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from ..core.arrays import precision, widen
 from ..core.errors import CannotJudge
-from .case import Case, Input, NoSuchFunction, Rejected
+from .case import Case, Dtype, Input, NoSuchFunction, Rejected, Step, replace_leaves
 from .corners import CornerDraw
 from .draw import Draw, Evaluate, Form, Traits, Unfit
 from .generator import new_generator
@@ -231,7 +232,45 @@ class CallPlan:
         return d.finish()
 
 
-Plan = SweepPlan | FusionPlan | PatternPlan | GraphPlan | CallPlan | SchedulePlan
+@dataclass(frozen=True)
+class HalfPlan:
+    """Another plan's case, with a half type for its floats."""
+
+    plan: Plan
+    dtype: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.plan.label}/{self.dtype}"
+
+    @property
+    def centre(self) -> str | None:
+        return self.plan.centre if isinstance(self.plan, GraphPlan) else None
+
+    def forms(self, on_gpu: bool) -> Iterator[Form]:
+        for form in self.plan.forms(False):
+            yield partial(self._draw, form)
+
+    def _draw(self, form: Form, evaluate: Evaluate) -> Case:
+        case = form(evaluate)
+        inputs = (replace(given, dtype=self._converted(given.dtype)) for given in case.inputs)
+        return replace(case, inputs=tuple(inputs), steps=tuple(map(self._converted_step, case.steps)))
+
+    def _converted_step(self, step: Step) -> Step:
+        args, kwargs = replace_leaves((step.args, step.kwargs), self._converted)
+        return replace(step, args=args, kwargs=kwargs)
+
+    def _converted(self, argument: Any) -> Any:
+        if isinstance(argument, Dtype):
+            return Dtype(self._converted(argument.name))
+        return self.dtype if isinstance(argument, str) and argument in ("float32", "float64") else argument
+
+
+Plan = SweepPlan | FusionPlan | PatternPlan | GraphPlan | CallPlan | SchedulePlan | HalfPlan
+
+
+def in_half(plan: Plan, dtype: str) -> Plan:
+    return replace(plan, dtype=dtype) if isinstance(plan, SchedulePlan) else HalfPlan(plan, dtype)
 
 
 def names_of(plan: Plan) -> tuple[str, ...]:

@@ -19,8 +19,13 @@ CLEAR_OF_ZERO = Domain(1, 3)
 class Sketch:
     """A case in the making, of one regime's work at one size."""
 
-    def __init__(self, regime: Regime, sizes: Shape, seed: int, half_precision: bool) -> None:
-        self.work, self._seed = regime.work, seed
+    def __init__(
+        self, regime: Regime, sizes: Shape, seed: int, half_precision: bool, dtype: str | None
+    ) -> None:
+        """`dtype` is the half type of every tensor. Without it, `half_precision` makes some float16."""
+        self.work = regime.work
+        self._seed = seed
+        self._dtype = dtype
         self.half = "float16" if half_precision else "float32"
         # The axis that is reduced.
         self.axis = 0 if regime.work == "columns" else 1
@@ -31,12 +36,13 @@ class Sketch:
 
     def tensor(self, dtype: str = "float32", shape: Shape | None = None) -> Ref:
         seed = 8 * self._seed + len(self._inputs)
-        fill = (
-            Fill(self.work, seed=seed)
-            if self.work in ("rows", "columns")
-            else Fill("normal", CLEAR_OF_ZERO, seed)
-        )
-        self._inputs.append(Input(shape or self.shape, dtype, fill, frozen=True, unknown=self.unknown))
+        fill = Fill("normal", CLEAR_OF_ZERO, seed)
+        if self.work == "rows":
+            fill = Fill("sparse rows" if self._dtype else "rows", seed=seed)
+        elif self.work == "columns":
+            fill = Fill("sparse columns" if self._dtype else "columns", seed=seed)
+        given = Input(shape or self.shape, self._dtype or dtype, fill, frozen=True, unknown=self.unknown)
+        self._inputs.append(given)
         return Ref(True, len(self._inputs) - 1)
 
     def call(self, api: str, *args: Any, **kwargs: Any) -> Ref:

@@ -25,11 +25,13 @@ class SchedulePlan:
     size: int | Shape
     seed: int = 0
     multiprocessors: int = USUAL_MULTIPROCESSORS
+    # The half type of all its tensors, if they have one.
+    dtype: str | None = None
 
     @property
     def label(self) -> str:
         size = self.size if isinstance(self.size, int) else f"at-{'x'.join(map(str, self.size))}"
-        return f"{self.regime} {self.seed}/{self.pattern}/{size}"
+        return f"{self.regime} {self.seed}/{self.pattern}/{size}" + (f"/{self.dtype}" if self.dtype else "")
 
     @property
     def sizes(self) -> Shape:
@@ -52,7 +54,7 @@ class SchedulePlan:
 
     def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
         regime = REGIMES[self.regime]
-        sketch = Sketch(regime, self.sizes, self.seed, half_precision)
+        sketch = Sketch(regime, self.sizes, self.seed, half_precision, self.dtype)
         return sketch.finish(PATTERNS[regime.work][self.pattern](sketch))
 
 

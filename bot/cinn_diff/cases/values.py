@@ -27,6 +27,8 @@ Style = Literal[
     "sorted",
     "rows",
     "columns",
+    "sparse rows",
+    "sparse columns",
     "exact",
     "nonfinite",
     "constant",
@@ -44,6 +46,8 @@ DATA_SETS = 2
 PEAK = 3
 # After this many their rows repeat. It is prime, so no tile's size is a multiple of it.
 DISTINCT_ROWS = 61
+# A sparse row has this many numbers at its start, at its end and between.
+SPARSE_ELEMENTS = 24
 
 
 @dataclass(frozen=True)
@@ -85,10 +89,12 @@ class Fill:
     def array(self, shape: tuple[int, ...], dtype: str, data_set: int = 0) -> Array:
         # Only floats differ between the data sets: an integer may decide a result's shape.
         random = np.random.default_rng([self.seed, data_set if precision(dtype) else 0])
-        if self.style == "rows":
-            return narrow(_rows_to_reduce(random, shape[0], shape[1], data_set), dtype)
-        if self.style == "columns":
-            return narrow(_rows_to_reduce(random, shape[1], shape[0], data_set).T.copy(), dtype)
+        if self.style.endswith(("rows", "columns")):
+            rows, length = shape if self.style.endswith("rows") else shape[::-1]
+            to_reduce = _rows_to_reduce(random, rows, length, data_set)
+            if self.style.startswith("sparse"):
+                to_reduce = _thinned_out(random, to_reduce)
+            return narrow(to_reduce if self.style.endswith("rows") else to_reduce.T.copy(), dtype)
         count = math.prod(shape)
         numbers: Array
         if dtype == "bool":
@@ -162,6 +168,18 @@ def _rows_to_reduce(random: np.random.Generator, rows: int, length: int, data_se
     # Every third is no more than PEAK, so that `any` can be false.
     numbers[np.arange(rows), places] = np.where(turn % 3 == 2, PEAK, PEAK + 1 + turn % 5)
     return numbers
+
+
+def _thinned_out(random: np.random.Generator, rows: Array) -> Array:
+    """Keep the peaks, the signs at both ends of each row, and a few between.
+
+    Three times any partial sum is then below 256, and so is exact in bfloat16 too.
+    """
+    length = rows.shape[1]
+    is_kept = np.zeros(length, bool)
+    is_kept[:SPARSE_ELEMENTS] = is_kept[-SPARSE_ELEMENTS:] = True
+    is_kept[random.integers(0, length, SPARSE_ELEMENTS)] = True
+    return np.where(rows >= PEAK, rows, np.sign(rows) * is_kept)
 
 
 def _some(random: np.random.Generator, count: int) -> Array:

@@ -16,6 +16,8 @@ Array = NDArray[Any]
 CHUNK = 1 << 15
 # The gap between 1 and the next number.
 EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
+# The finer type comes first.
+HALF_PRECISION = ("float16", "bfloat16")
 OUTLIER_GAP = 1000.0
 # Below this share of such elements, or of 1, the others are as good as zero, as a softmax's losers are.
 NEGLIGIBLE_SHARE = 1e-14

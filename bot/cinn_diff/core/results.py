@@ -160,6 +160,8 @@ class Assertion:
     training: bool = False
     # The predictor first runs on other inputs.
     second_run: bool = False
+    # The result is compared as float32, since NumPy has no bfloat16.
+    as_float32: bool = False
 
 
 @dataclass

@@ -87,6 +87,8 @@ class ModelConfig(_Sourced):
     """Keyword arguments of a builtin model, or of a file's build()."""
     cases_per_op: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """How many cases `ops` draws for each op."""
+    dtype: Literal["float16", "bfloat16"] | None = None
+    """The half type in which the cases of `ops`, `generated` or `schedules` run."""
     max_elements: PositiveInt | None = None
     """`calls` sets aside a call whose inputs, or results, hold more elements than this."""
     world_size: Annotated[int, Field(ge=1, le=64)] | None = None

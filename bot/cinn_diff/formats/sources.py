@@ -115,7 +115,7 @@ MODULE = replace(
 _CALLS = SourceKind(
     "calls", "cases", takes=("max_elements",), resizable=False, chooses_mode=True, is_cases=True
 )
-_OPS = replace(_CALLS, key="ops", value=SweptOps, takes=("cases_per_op",), guards=None, is_path=False)
+_OPS = replace(_CALLS, key="ops", value=SweptOps, takes=("cases_per_op", "dtype"), guards=None, is_path=False)
 
 SOURCES = {
     kind.key: kind
@@ -140,9 +140,9 @@ SOURCES = {
             "saved", "saved", takes=("inputs",), guards=_with_the_rest_of_the_export, runs_eagerly=False
         ),
         _OPS,
-        replace(_OPS, key="generated", value=GeneratedGraphs, takes=()),
+        replace(_OPS, key="generated", value=GeneratedGraphs, takes=("dtype",)),
         _CALLS,
-        replace(_OPS, key="schedules", value=Schedules, takes=(), chooses_mode=False),
+        replace(_OPS, key="schedules", value=Schedules, takes=("dtype",), chooses_mode=False),
     )
 }
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 
-from ..core.code.printing import C_OPS, call_text, is_runnable
+from ..core.code.printing import C_OPS, TO_NUMPY, call_text, is_runnable
 from ..core.pipelines import PIPELINES
 from ..core.results import Code
 from .rendering import bundled_folder, render
@@ -36,6 +36,7 @@ def pasted_block(code: Code | None) -> str:
         "calls": [call_text(call) for call in code.calls],
         "uses_c_ops": any(call.module == C_OPS for call in code.calls),
         "outputs": code.outputs,
+        "to_numpy": TO_NUMPY[assertion.as_float32 and not assertion.form_only],
     }
     lines = render("test/block.py.j2", values).strip().splitlines()
     if len(lines) > MAX_LINES:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 from ..core.code.diff import Compiled
 from ..core.graphs.cut import Piece
 from ..core.judge.compare import EXACT, Tolerance
-from ..core.judge.runs import Engagement, Jitter
+from ..core.judge.runs import Engagement, Jitter, WideType
 from ..core.pipelines import Pipeline
 from ..core.results import Environment, Mismatch, PaddleCall
 from .tensors import Stored
@@ -80,7 +80,7 @@ class Workload:
     # When given, the piece and the feeds are those of the pack of these.
     packed: tuple[Piece, ...] = ()
     # With float64 wherever the program has float32.
-    double_precision: bool = False
+    widened_to: WideType | None = None
     # The inputs that the graph's own ops gave.
     at_cuts: frozenset[int] = frozenset()
     # With the sizes of the feeds in place of unknown dimensions.

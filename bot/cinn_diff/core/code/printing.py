@@ -12,6 +12,8 @@ CPU = "paddle.CPUPlace()"
 C_OPS = "_C_ops"
 PUBLIC_MODULES = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft")
 WIDTH = 110
+# By whether a result may be bfloat16, which Paddle hands to NumPy as its bit patterns.
+TO_NUMPY = {False: ".numpy()", True: '.astype("float32").numpy()'}
 
 _NAME = r"(self\.)?[xyw]\d{1,5}(\[\d{1,5}\])?"
 _NUMBER = r"True|False|-?\d{1,20}(\.\d{1,20})?(e[-+]\d{1,3})?|-?np\.(inf|nan)"

@@ -32,6 +32,12 @@ class Datum:
     differentiable: bool
     # The axes whose size the compiler does not know.
     unknown: tuple[int, ...] = ()
+    # NumPy has no such type, so `array` holds the numbers as float32.
+    is_bfloat16: bool = False
+
+    @property
+    def dtype(self) -> str:
+        return "bfloat16" if self.is_bfloat16 else self.array.dtype.name
 
     @property
     def variable(self) -> str:
@@ -57,7 +63,7 @@ class Snippet:
             CallInput(
                 datum.variable,
                 datum.spec,
-                datum.array.dtype.name,
+                datum.dtype,
                 "" if datum.name in from_file else self.expression(datum),
                 datum.differentiable,
             )

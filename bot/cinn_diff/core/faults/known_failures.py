@@ -20,7 +20,7 @@ from .key import key_of
 
 # An error that is this many times an entry's `max_error` is another fault.
 MAX_ERROR_GROWTH = 10
-NUMBERED = re.compile(r"(.+ \d+)/(\d+)(/\w+)?")
+NUMBERED = re.compile(r"(.+ \d+)/(\d+)((?:/\w+)+)?")
 
 
 def place_in_series(label: str) -> tuple[str | None, int]:

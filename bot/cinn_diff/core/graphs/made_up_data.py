@@ -11,11 +11,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ..arrays import Array, dtype_name, is_float, narrow, widen
+from ..arrays import EPSILON, Array, dtype_name, is_float, narrow, widen
 from .cut import Cutter
 
 # A constant weight that is smaller than this is taken for a gate that starts shut.
 NEAR_ZERO = 0.01
+# Below this a float16 loses digits.
+SMALLEST_FLOAT16 = 2.0**-14
 
 
 def output_gradient(seed: int, value: int, shape: list[int], dtype: str) -> Array:
@@ -60,7 +62,8 @@ def small_inputs(
     kinds = {}
     for node in reversed(cutter.nodes):
         op = graph.ops[node]
-        if op.epsilon_size and graph.values[op.inputs[0]].dtype in ("float32", "float64"):
+        dtype = graph.values[op.inputs[0]].dtype if op.epsilon_size else None
+        if dtype in EPSILON and (dtype != "float16" or (op.epsilon_size or 0) > SMALLEST_FLOAT16):
             kinds[op.fingerprint] = node
     inputs = {}
     for op in (graph.ops[node] for node in kinds.values()):

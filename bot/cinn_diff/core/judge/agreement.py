@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..arrays import Array, difference_rms, has_signal, is_float, rms, same_bits, typical_size
 from ..results import Mismatch
@@ -26,12 +26,23 @@ CANCELLED_SHARE = 0.1
 class Rules:
     tolerances: Mapping[str, Tolerance] = field(default_factory=lambda: DEFAULT_TOLERANCES)
     noise: bool = True
-    # The half-precision type of an AMP model.
+    # The half-precision type through which the compared tensors have passed.
     coarse: str | None = None
     # Off for a whole model, where noise is too chaotic to compare element by element and windows follow.
     by_element: bool = True
     # A decomposition may give a gradient to a label, for which the plain kernel defines none.
     extra_data_gradients: bool = True
+    # Whether results that are within tolerance are looked at more closely. A raised tolerance opts out.
+    precision: bool = True
+
+    def in_half(self, dtype: str) -> Rules:
+        """Return the rules for tensors that have passed through this half type, whatever their own dtype."""
+        half = self.tolerances[dtype]
+        tolerances = {
+            name: replace(own, rtol=max(own.rtol, half.rtol), atol=max(own.atol, half.atol))
+            for name, own in self.tolerances.items()
+        }
+        return replace(self, tolerances=tolerances, coarse=dtype)
 
 
 @dataclass

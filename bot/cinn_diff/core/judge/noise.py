@@ -129,14 +129,14 @@ class NoiseSource:
     gradients: Collection[str]
     # The gradients that are long sums, as those of weights are.
     summed: Collection[str]
-    # The half-precision type of an AMP model.
+    # The half-precision type through which the tensors have passed.
     coarse: str | None = None
     # One op gets equal inputs on both sides, so it has no kink to cross.
     one_op: bool = False
     # A discrete op reads floats that the piece computed, so that outputs can jump as gradients do.
     can_flip: bool = True
     inputs: Callable[[], Iterable[Array]] = tuple
-    # Gives the baseline's results in float64, where it can be run so.
+    # Gives the baseline's results in the next wider type, where it can be run so.
     exact: Callable[[], Mapping[str, Array]] = dict
     # The same for the other side.
     other_exact: Callable[[], Mapping[str, Array]] = dict
@@ -169,10 +169,14 @@ def within_noise(
         return [name for name in names if name not in explained]
 
     def reruns() -> Iterator[tuple[Jitter, Mapping[str, Array]]]:
+        # The baseline's distance from a wider type is its own rounding, at every op and however magnified.
+        as_jitter = Jitter(0, JITTER_ULPS[0])
+        if source.coarse:
+            # The float32 reference of a half type has been run already.
+            yield as_jitter, source.exact()
         yield from ((jitter, source.rerun(jitter)) for jitter in source.jitters(left))
-        # The baseline's distance from float64 is its own rounding, at every op and however it is magnified.
-        if any(_is_small_error(baseline[name], other[name]) for name in left()):
-            yield Jitter(0, JITTER_ULPS[0]), source.exact()
+        if not source.coarse and any(_is_small_error(baseline[name], other[name]) for name in left()):
+            yield as_jitter, source.exact()
 
     for latest in reruns():
         done.append(latest)

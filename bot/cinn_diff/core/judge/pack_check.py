@@ -13,6 +13,7 @@ from functools import partial
 
 from ..graphs.cut import Cutter, Piece, readings
 from ..graphs.discrete import hiding_nodes
+from ..graphs.half_paths import has_half_precision
 from ..results import Side
 from .agreement import Agreement
 from .compare import Comparison, tolerance_used
@@ -129,6 +130,7 @@ def _compare(
             or any(found.tensor in own for found in unlike)
             or (len(part.nodes) > 1 and is_suspicious(outputs))
             or has_epsilon
+            or (len(part.nodes) > 1 and has_half_precision(graph, part.nodes))
         )
 
 

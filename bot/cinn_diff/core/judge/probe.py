@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal, cast
 
 from ..arrays import all_nan, nan_count, rms
@@ -85,6 +86,8 @@ class Prober:
         self._seen: dict[tuple[Piece, Pipeline], Probe] = {}
         # What the windows over some nodes showed.
         self.windows: dict[tuple[int, ...], WindowCheck] = {}
+        # The same where each kind of op ran only alone.
+        self.ops_alone: dict[tuple[int, ...], WindowCheck] = {}
         self.second_set = second_set
         # The error of each subgraph that the candidate has run, which the full report plots.
         self.measured: list[SubgraphError] = []
@@ -147,7 +150,7 @@ class Prober:
         elif not candidate.engagement.switched_on:
             found = Probe("unusable", failure=Failure("unavailable", f"{pipeline.name} was not switched on."))
         else:
-            found = self._conclude(piece, baseline, candidate, pipeline)
+            found = self._conclude(piece, baseline, candidate, pipeline, self.noise_check)
         if found.outcome == "bad" and (
             failure := self.control_failure(piece, baseline, pipeline, self.rules)
         ):
@@ -212,8 +215,14 @@ class Prober:
             yield from self._probe_pack(pack[: len(pack) // 2])
             yield from self._probe_pack(pack[len(pack) // 2 :])
             return
+
+        @cache
+        def references() -> dict[Piece, Run]:
+            return dict(zip(pack, self.runner.widened_to("float32").run_together(pack, None), strict=True))
+
+        check = replace(self.noise_check, packed_reference=lambda piece: references()[piece].tensors)
         for piece, baseline, candidate in zip(pack, baselines, candidates, strict=True):
-            found = self._conclude(piece, baseline, candidate, self.candidate)
+            found = self._conclude(piece, baseline, candidate, self.candidate, check)
             # A fault counts only when the piece has it alone, as a search and a reproducer will run it.
             yield piece, found if found.outcome == "good" and baseline.tensors else self.probe_piece(piece)
 
@@ -223,8 +232,10 @@ class Prober:
             first, last = (bisect_left(self.cutter.nodes, node) for node in (nodes[0], nodes[-1]))
             self.measured.append(SubgraphError(first, last, error, fails))
 
-    def _conclude(self, piece: Piece, baseline: Run, candidate: Run, pipeline: Pipeline) -> Probe:
-        agreement = self.noise_check.compare_runs(piece, baseline, candidate, self.rules, pipeline)
+    def _conclude(
+        self, piece: Piece, baseline: Run, candidate: Run, pipeline: Pipeline, check: NoiseCheck
+    ) -> Probe:
+        agreement = check.compare_runs(piece, baseline, candidate, self.rules, pipeline)
         if agreement.mismatches and (failure := self.uninitialised(piece, agreement.mismatches)):
             return Probe("unusable", failure=failure)
         self._keep_error(piece, pipeline, tolerance_used(agreement.comparisons), bool(agreement.mismatches))

@@ -11,11 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from ..arrays import Array
+from ..arrays import HALF_PRECISION, Array
 from ..graphs.cut import Piece
 from ..names import words_of
 from ..pipelines import Pipeline
 
+WideType = Literal["float32", "float64"]
+NARROWER: dict[WideType, tuple[str, ...]] = {"float32": HALF_PRECISION, "float64": ("float32",)}
 PROCESS_ENDED = "The process"
 SIGNATURE_LENGTH = 60
 # What Paddle, the CUDA libraries, C, C++, OpenBLAS and OpenMP say when they are refused memory or a thread.
@@ -95,7 +97,7 @@ class Jitter:
 
     seed: int
     ulps: int
-    # The type that an AMP model computes in, whose units apply to its float32 inputs too.
+    # The half type in which the piece computes, whose units apply to its float32 inputs too.
     coarse: str | None = None
     # Equal values move apart, most of them upwards, and so does the result of every op.
     apart: bool = False
@@ -113,8 +115,8 @@ class PieceRunner(Protocol):
     def read(self, value: int) -> Array | None:
         """The baseline's value, if it can be had."""
 
-    def in_double_precision(self) -> PieceRunner:
-        """The same graph and data, with float64 for float32."""
+    def widened_to(self, dtype: WideType) -> PieceRunner:
+        """The same graph and data, with this dtype for those that `NARROWER` lists."""
 
     def with_concrete_shapes(self) -> PieceRunner:
         """The same, with no unknown dimension in the inputs of a piece."""

@@ -12,9 +12,10 @@ from dataclasses import replace
 from ..arrays import digest_of, has_number, has_signal, is_float, same_bits
 from ..graphs.cut import Piece, readings
 from ..graphs.discrete import hiding_nodes
+from ..graphs.half_paths import has_half_precision
 from ..results import WITHIN_TOLERANCE, Mismatch, NoiseEvidence, status_of
 from .agreement import Agreement, Rules
-from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all
+from .compare import Comparison, Tolerance, compare_all
 from .judgement import NOTHING_COMPARED, error, evidence_in, fault_in
 from .judgement import Judgement as Judgement
 from .judgement import Original as Original
@@ -92,7 +93,9 @@ def compare_original(
         for name in readings(prober.cutter.graph, piece)
         if name in original.tensors
     }
-    return prober.noise_check.compare(piece, replayed, wanted, replace(rules, extra_data_gradients=False))
+    return prober.noise_check.compare(
+        piece, replayed, wanted, replace(rules, extra_data_gradients=False, precision=False)
+    )
 
 
 def from_original(check: Agreement, original: Original, replay: Run, rules: Rules) -> Mismatch:
@@ -212,11 +215,16 @@ def _judge_tensors(
     # The first input set may have had its windows run on this one.
     if agreement.rounding or tuple(nodes) in prober.windows:
         return _judge_noise(prober, nodes, agreement)
-    if is_suspicious(outputs) and (damped := _damped_fault(prober, piece, nodes, names, baseline, candidate)):
+    is_half = len(nodes) > 1 and has_half_precision(prober.cutter.graph, nodes)
+    # In half precision every output is further off than float32's rounding, and each op runs alone anyway.
+    damped = () if is_half else _damped_fault(prober, piece, nodes, outputs, baseline, candidate)
+    if damped:
         message = "The outputs are within tolerance, but only because the model damps a wrong op."
         return fault_in(damped, prober.probe(damped), message)
     if len(nodes) > 1 and gradients_vanish(prober.cutter.gradient_names(piece), baseline):
         return _judge_windows(prober, nodes, "Every gradient is zero or NaN")
+    if is_half:
+        return _judge_windows(prober, nodes, "The outputs agree within half precision", alone_only=True)
     return Judgement("pass")
 
 
@@ -227,22 +235,26 @@ def gradients_vanish(gradients: Collection[str], baseline: Run) -> bool:
 
 
 def _damped_fault(
-    prober: Prober, piece: Piece, nodes: Sequence[int], outputs: list[str], baseline: Run, candidate: Run
+    prober: Prober,
+    piece: Piece,
+    nodes: Sequence[int],
+    outputs: Sequence[Comparison],
+    baseline: Run,
+    candidate: Run,
 ) -> tuple[int, ...]:
     """When outputs pass but are further off than rounding explains, finds the ops that they are off by.
 
-    Returns those ops if they are themselves out of tolerance. A raised tolerance opts out.
+    Returns those ops if they are themselves out of tolerance.
     """
     rules = prober.rules
-    pairs = [(tolerance, DEFAULT_TOLERANCES[dtype]) for dtype, tolerance in rules.tolerances.items()]
-    if not rules.noise or any(used.rtol > usual.rtol or used.atol > usual.atol for used, usual in pairs):
+    if not (is_suspicious(outputs) and rules.precision):
         return ()
     finer = {
         dtype: Tolerance(tolerance.rtol * SUSPICIOUS_SHARE, tolerance.atol * SUSPICIOUS_SHARE)
         for dtype, tolerance in rules.tolerances.items()
     }
     fine = Prober(prober.runner, prober.cutter, prober.candidate, replace(rules, tolerances=finer))
-    sides = [{name: run.tensors[name] for name in outputs} for run in (baseline, candidate)]
+    sides = [{found.tensor: run.tensors[found.tensor] for found in outputs} for run in (baseline, candidate)]
     if not fine.noise_check.compare(piece, sides[0], sides[1], fine.rules).mismatches:
         return ()
 
@@ -295,9 +307,9 @@ def _judge_noise(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> 
     return replace(judgement, status="noise", noise=noise)
 
 
-def _judge_windows(prober: Prober, nodes: Sequence[int], why: str) -> Judgement:
+def _judge_windows(prober: Prober, nodes: Sequence[int], why: str, alone_only: bool = False) -> Judgement:
     """`why` starts a sentence, and says what keeps the whole graph from showing a fault."""
-    checked = check_windows(prober, nodes)
+    checked = check_windows(prober, nodes, alone_only)
     judgement = Judgement("pass")
     if checked.wrong:
         judgement = fault_in(

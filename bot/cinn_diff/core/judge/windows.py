@@ -22,15 +22,26 @@ def windows(nodes: Sequence[int], size: int = WINDOW_SIZES[0]) -> Iterator[tuple
     return (tuple(nodes[start : start + size]) for start in (*range(0, last, size * 3 // 4), last))
 
 
-def check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
-    """Once for both sets of data: the second shows more, with its gates open, unless it holds no numbers."""
+def check_windows(prober: Prober, nodes: Sequence[int], alone_only: bool = False) -> WindowCheck:
+    """Check the windows once for both input sets. With `alone_only`, just run each kind of op alone.
+
+    The second set shows more, with its gates open, unless it holds no numbers.
+    """
     if second := prober.second_set:
-        found = check_windows(second, nodes)
+        found = check_windows(second, nodes, alone_only)
         if not (found.wrong or found.uncovered or found.blank):
             return found
-    if tuple(nodes) not in prober.windows:
-        prober.windows[tuple(nodes)] = _check_windows(prober, nodes)
-    return prober.windows[tuple(nodes)]
+    known = prober.ops_alone if alone_only else prober.windows
+    if tuple(nodes) not in known:
+        known[tuple(nodes)] = _check_ops_alone(prober, nodes) if alone_only else _check_windows(prober, nodes)
+    return known[tuple(nodes)]
+
+
+def _check_ops_alone(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
+    alone = _one_of_each_kind(prober, nodes)
+    found = WindowCheck(set(alone))
+    _check(prober, [(node,) for node in alone], found)
+    return found
 
 
 def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
@@ -38,15 +49,20 @@ def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
 
     No window holds a discrete op, since only alone may nothing flip.
     """
-    cutter, found = prober.cutter, WindowCheck(set(nodes))
-    smooth = [node for node in nodes if not is_discrete(cutter, node)]
-    kinds = {structure(cutter.graph, cutter.cut([node])): node for node in reversed(smooth)}
-    alone = sorted({*kinds.values(), *set(nodes).difference(smooth)})
+    found = WindowCheck(set(nodes))
+    smooth = [node for node in nodes if not is_discrete(prober.cutter, node)]
+    alone = sorted({*_one_of_each_kind(prober, smooth), *set(nodes).difference(smooth)})
     noisy = _check(prober, [*((node,) for node in alone), *windows(smooth)], found)
     for size in WINDOW_SIZES[1:]:
         noisy = _check(prober, (part for window in noisy for part in windows(window, size)), found)
     _check(prober, [(node,) for node in sorted(found.uncovered.difference(alone))], found)
     return found
+
+
+def _one_of_each_kind(prober: Prober, nodes: Sequence[int]) -> list[int]:
+    """Return the first node with each op, attributes and shapes."""
+    cutter = prober.cutter
+    return sorted({structure(cutter.graph, cutter.cut([node])): node for node in reversed(nodes)}.values())
 
 
 def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck) -> list[tuple[int, ...]]:

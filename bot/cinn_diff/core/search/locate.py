@@ -123,6 +123,8 @@ class Locator:
             if reason := self._reason_to_stop(faults):
                 return Findings(faults, notes=[reason])
             judgement = (judge_without or self._judge_without)(culprits)
+        # A later op may magnify an earlier one's error, and so be found first.
+        faults.sort(key=lambda located: (located.fault.phase == "backward", located.culprit or 0))
         rewrites = judgement.engagement.rewrites
         if judgement.status not in WITHIN_TOLERANCE:
             note = f"With its faults bypassed, the rest does not pass. {judgement.message}"

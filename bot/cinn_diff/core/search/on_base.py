@@ -12,12 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, dtype_name, is_float, narrow, widen
+from ..arrays import HALF_PRECISION, Array, dtype_name, is_float, narrow, widen
 from ..faults.classify import OnBase, status_on_base
 from ..faults.error_size import is_within, sizes_of
 from ..graphs.cut import Cutter, Piece, readings
 from ..judge.agreement import Rules
 from ..judge.compare import compare_all
+from ..judge.half import one_ulp
 from ..judge.probe import Prober
 from ..judge.runs import Failure, Run
 from ..judge.verdict import Judgement, judge_rest, whole_graph_rules
@@ -110,7 +111,9 @@ def measure(
     reads = readings(prober.cutter.graph, piece)
     mismatches = prober.noise_check.compare_runs(piece, baseline, candidate, rules).mismatches
     wrong = {mismatch.tensor: reads[mismatch.tensor].role for mismatch in mismatches}
-    return sizes_of(wrong, baseline.tensors, {**candidate.tensors, **candidate.varied}, rules.tolerances)
+    # A half-precision result can be wrong within its tolerance.
+    tolerances = {**rules.tolerances, **{dtype: one_ulp(dtype) for dtype in HALF_PRECISION}}
+    return sizes_of(wrong, baseline.tensors, {**candidate.tensors, **candidate.varied}, tolerances)
 
 
 def crash_on_base(on_head: Failure | None, on_base: Failure | None) -> OnBase:

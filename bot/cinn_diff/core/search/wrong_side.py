@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, widen
+from ..arrays import Array, nan_count, widen
 from ..graphs.cut import Piece, readings
+from ..graphs.half_paths import half_paths
 from ..graphs.made_up_data import output_gradient
 from ..judge.compare import Tolerance, compare_tensors, tolerance_for
+from ..judge.half import PRECISION_LIMIT, precision_ratio
 from ..judge.probe import Prober
 from ..results import Mismatch, Side
 from .locate import Located
@@ -51,13 +54,30 @@ def _evidence(prober: Prober, located: Located, guilty_pass: str | None) -> Side
     mismatch, piece = located.probe.mismatch, prober.cutter.cut(located.nodes)
     if not mismatch or not mismatch.worst or mismatch.tensor not in readings(prober.cutter.graph, piece):
         return SideEvidence()
+    if path := half_paths(prober.cutter, piece).get(mismatch.tensor):
+        return _by_float32(prober, piece, mismatch.tensor, str(path.dtype))
     return _by_finite_differences(prober, piece, mismatch) or _by_double_precision(
         prober, piece, mismatch.tensor
     )
 
 
+def _by_float32(prober: Prober, piece: Piece, name: str, half: str) -> SideEvidence:
+    runs = (prober.runner.run_baseline(piece), prober.runner.run_candidate(piece, prober.candidate))
+    baseline, candidate = (run.tensors.get(name) for run in runs)
+    reference = prober.noise_check.reference(piece).get(name)
+    if baseline is None or candidate is None or reference is None or reference.shape != baseline.shape:
+        return SideEvidence()
+    if nan_count(candidate) > nan_count(baseline) == nan_count(reference):
+        return SideEvidence("candidate", "In float32 the same ops give numbers, as the baseline does.")
+    ratio = precision_ratio(baseline, candidate, reference, half)
+    if ratio > PRECISION_LIMIT:
+        times = "far" if math.isinf(ratio) else f"{ratio:,.0f} times"
+        return SideEvidence("candidate", f"The candidate is {times} further from float32 than the baseline.")
+    return SideEvidence()
+
+
 def _by_double_precision(prober: Prober, piece: Piece, name: str) -> SideEvidence:
-    narrow, wide = prober.runner, prober.runner.in_double_precision()
+    narrow, wide = prober.runner, prober.runner.widened_to("float64")
     runs = [
         run.tensors.get(name)
         for runner in (narrow, wide)
@@ -113,7 +133,7 @@ def _by_finite_differences(prober: Prober, piece: Piece, mismatch: Mismatch) -> 
 
 def _slope(prober: Prober, piece: Piece, value: int, fed: Array, index: tuple[int, ...]) -> float | None:
     """The derivative of the outputs, weighted by their gradients. None at a kink, where there is none."""
-    graph, runner = prober.cutter.graph, prober.runner.in_double_precision()
+    graph, runner = prober.cutter.graph, prober.runner.widened_to("float64")
     if not np.isfinite(fed[index]):
         return None
     step = STEP * max(1e-3, abs(float(fed[index])))

@@ -15,11 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.arrays import dtype_name
-from ...core.code.printing import C_OPS, WIDTH, call_lines, is_plain
+from ...core.arrays import EPSILON, dtype_name, widen
+from ...core.code.printing import C_OPS, TO_NUMPY, WIDTH, call_lines, is_plain
 from ...core.code.snippet import MOST_INLINE_IF_NEEDED, Datum, Snippet, croppings
 from ...core.errors import CannotJudge
 from ...core.graphs.cut import readings
+from ...core.graphs.half_paths import half_paths
 from ...core.judge.compare import EXACT, Tolerance, tolerance_for
 from ...core.judge.runs import PROCESS_ENDED, Failure
 from ...core.pipelines import FRONTEND, Pipeline
@@ -126,6 +127,8 @@ class _Writer:
         if not is_plain(self.snippet.code(self.outputs)):
             raise CannotJudge("an attribute of its ops cannot be written in Python")
         self.tolerances, self.place, self.around = self._comparison()
+        values = (runner.cutter.graph.values[value] for value in (*self.piece.inputs, *self.piece.outputs))
+        self.has_bfloat16 = any(value.dtype == "bfloat16" for value in values)
         self._shown: str | None = None
         self._trials = 0
         self._deadlines = runner.setup.deadlines
@@ -180,6 +183,7 @@ class _Writer:
             on_cpu=setup.device == "cpu",
             training=self.training,
             second_run=self.second_run,
+            as_float32=self.has_bfloat16,
         )
 
     def write(self, snippet: Snippet, folder: Path) -> Path:
@@ -209,6 +213,7 @@ class _Writer:
                 for line in textwrap.wrap(text, WIDTH - 4, subsequent_indent="    ", break_on_hyphens=False)
             ],
             "second_run": self.second_run,
+            "to_numpy": TO_NUMPY[self.has_bfloat16],
             "in_place": self.in_place,
             "calls": [line for call in calls for line in call_lines(call, WIDTH - 8)],
             "uses_c_ops": any(call.module == C_OPS for call in snippet.calls),
@@ -248,15 +253,17 @@ class _Writer:
         found: dict[int, Datum] = {}
         for value in self.piece.inputs:
             described, array = self.runner.cutter.graph.values[value], self.runner.read(value)
-            if array is None or dtype_name(array) == "bfloat16":
-                raise CannotJudge("NumPy cannot hold one of its inputs")
+            if array is None:
+                raise CannotJudge("one of its inputs could not be read")
+            is_bfloat16 = dtype_name(array) == "bfloat16"
             number = sum(it.is_weight == described.parameter for it in found.values())
             found[value] = Datum(
                 f"{'w' if described.parameter else 'x'}{number}",
-                array,
+                widen(array).astype("float32") if is_bfloat16 else array,
                 described.parameter,
                 self.training and value in self.piece.gradients,
                 tuple(axis for axis, size in enumerate(described.shape) if size < 0),
+                is_bfloat16,
             )
         return found
 
@@ -272,16 +279,19 @@ class _Writer:
         )
         names = [*(name for name, read in reads.items() if read.role == "output"), *gradients]
         expected, mismatch = self.runner.run_baseline(self.piece).tensors, self.evidence.mismatch
+        paths = half_paths(self.runner.cutter, self.piece)
         tolerances: list[Tolerance] = []
         place, around = 0, {}
         for name in names:
-            tolerance = (
-                tolerance_for(expected[name], self.reproduction.rules.tolerances)
-                if name in expected
-                else EXACT
-            )
+            half = paths[name].dtype if name in paths else None
+            rules = self.reproduction.rules.in_half(half) if half else self.reproduction.rules
+            tolerance = tolerance_for(expected[name], rules.tolerances) if name in expected else EXACT
             if mismatch and name == mismatch.tensor:
                 place = len(tolerances)
+                if half and mismatch.passing_tolerance:
+                    # The fault may be within the half type's tolerance, but it is above a few ulps.
+                    bound = float(f"{max(mismatch.passing_tolerance / 2, 2 * EPSILON[half]):.2g}")
+                    tolerance = min(tolerance, Tolerance(bound, bound), key=attrgetter("rtol"))
                 if name in expected:
                     tolerance = replace(
                         tolerance, atol=float(f"{tolerance.atol * tolerance.unit(expected[name]):.2g}")

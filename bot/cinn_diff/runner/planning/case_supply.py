@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ...cases.generator import FUSIONS, fusions_holding
 from ...cases.pass_patterns import PATTERNS, pattern_plans
-from ...cases.plans import CornerPlan, FusionPlan, GraphPlan, Plan, SweepPlan
+from ...cases.plans import CornerPlan, FusionPlan, GraphPlan, Plan, SweepPlan, in_half
 from ...cases.recipes import RECIPES
 from ...cases.schedule_plans import SchedulePlan, schedule_plans
 from ...cases.schedules import USUAL_REGIMES
@@ -59,6 +59,8 @@ def supply_for(
     added = plans_for_areas(areas, model.swept_ops(changed_ops), model.seed) if model.ops == "changed" else {}
     # A case that is there already runs once.
     plans = list(dict.fromkeys(itertools.chain(own, *added.values()))) if added else own
+    if model.dtype:
+        plans = [in_half(plan, model.dtype) for plan in plans]
     return CaseSupply(
         in_batches(plans),
         len(plans),

@@ -101,9 +101,12 @@ class Task:
 
     @property
     def rules(self) -> Rules:
-        coarse = self.model.amp.dtype if self.model.amp else None
-        tolerances = {dtype: self._tolerance(dtype, coarse) for dtype in DEFAULT_TOLERANCES}
-        return Rules(tolerances, self.model.noise, coarse)
+        tolerances = {dtype: self._tolerance(dtype) for dtype in DEFAULT_TOLERANCES}
+        is_raised = any(
+            tolerances[dtype].rtol > usual.rtol or tolerances[dtype].atol > usual.atol
+            for dtype, usual in DEFAULT_TOLERANCES.items()
+        )
+        return Rules(tolerances, self.model.noise, precision=self.model.noise and not is_raised)
 
     @cached_property
     def known_in_rows(self) -> list[KnownFault]:
@@ -160,9 +163,8 @@ class Task:
         variables = (HEAP_CHECKS if checks_heap else {}) | self.model.env | env
         return Pipeline(name, passes, env=tuple(sorted(variables.items())))
 
-    def _tolerance(self, dtype: str, coarse: str | None) -> Tolerance:
-        # An AMP model's float32 results went through half precision.
-        tolerance = DEFAULT_TOLERANCES[coarse if coarse and dtype == "float32" else dtype]
+    def _tolerance(self, dtype: str) -> Tolerance:
+        tolerance = DEFAULT_TOLERANCES[dtype]
         for bounds in (self.model.tolerance, getattr(self.model.tolerance, dtype)):
             given = {key: getattr(bounds, key, None) for key in ("rtol", "atol")}
             tolerance = replace(

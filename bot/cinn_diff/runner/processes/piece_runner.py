@@ -13,10 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...core.arrays import Array, widen
+from ...core.arrays import Array, dtype_name, widen
 from ...core.graphs.cut import Cutter, Piece, readings
 from ...core.graphs.packing import pack
-from ...core.judge.runs import Failure, Jitter, Run
+from ...core.judge.runs import NARROWER, Failure, Jitter, Run, WideType
 from ...core.pipelines import STATIC, Pipeline
 from ...wire.address_space import address_space_left
 from ...wire.capture_files import TENSORS, Call
@@ -73,8 +73,9 @@ class WorkerPieceRunner:
         self.first_set = first_set
         self._values = dict(call.feeds)
         self._draws: list[Draws | Failure] = []
-        # Set in a twin that runs in double precision, which is fed the same values.
+        # These are set in a twin that runs in a wider type, and is fed the same values.
         self._twin_of: WorkerPieceRunner | None = None
+        self._wide_type: WideType | None = None
         self._concrete_shapes = False
         self._traces: list[Run] = []
         self._kept: list[_Scratch] = []
@@ -91,9 +92,10 @@ class WorkerPieceRunner:
         found = self.feeds([value])
         return None if isinstance(found, Failure) else found[value].read()
 
-    def in_double_precision(self) -> WorkerPieceRunner:
+    def widened_to(self, dtype: WideType) -> WorkerPieceRunner:
         twin = copy.copy(self)
         twin._twin_of = self
+        twin._wide_type = dtype
         return twin
 
     def with_concrete_shapes(self) -> WorkerPieceRunner:
@@ -108,6 +110,7 @@ class WorkerPieceRunner:
         workload = self.workload(fed, candidate or self.setup.baseline, scratch.path)
         if isinstance(workload, Failure):
             return [Run(failure=workload)] * len(pieces)
+        workload = self._widened(workload)
         origins = dict(zip(packed.piece.inputs, fed.inputs, strict=True))
         workload = replace(
             workload,
@@ -138,7 +141,7 @@ class WorkerPieceRunner:
         return self._run("baseline", piece, self.setup.baseline, fill=byte)
 
     def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run:
-        key = (piece, pipeline, self._concrete_shapes, self._twin_of)
+        key = (piece, pipeline, self._concrete_shapes, self._wide_type)
         if key in self._expected_failures:
             return self._expected_failures[key]
         # The first set has shown whether a build repeats itself.
@@ -264,13 +267,7 @@ class WorkerPieceRunner:
             return Run(failure=workload)
         for value, array in (given or {}).items():
             workload.feeds[value] = append_tensor(scratch.path / TENSORS, array)
-        if self._twin_of:
-            wide = {
-                v: append_tensor(scratch.path / TENSORS, widen(at.read()))
-                for v, at in workload.feeds.items()
-                if at.dtype == "float32"
-            }
-            workload = replace(workload, feeds=workload.feeds | wide, earlier={}, double_precision=True)
+        workload = self._widened(workload)
         request = Replay(workload, jitter, twice, str(ir_folder) if ir_folder else None, ir_pass, fill)
         answer = self.ask(role, pipeline, request)
         if isinstance(answer, Failure):
@@ -282,6 +279,16 @@ class WorkerPieceRunner:
             _Results(answer.varied, scratch),
             answer.compiled,
         )
+
+    def _widened(self, workload: Workload) -> Workload:
+        if not (dtype := self._wide_type):
+            return workload
+        wide = {
+            value: append_tensor(Path(workload.out) / TENSORS, widen(stored.read()).astype(dtype))
+            for value, stored in workload.feeds.items()
+            if dtype_name(stored.read()) in NARROWER[dtype]
+        }
+        return replace(workload, feeds=workload.feeds | wide, earlier={}, widened_to=dtype)
 
     def _with_compile_log(self, failure: Failure, path: Path) -> Failure:
         if failure.log or not path.exists():

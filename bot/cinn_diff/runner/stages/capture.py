@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from ...core.arrays import HALF_PRECISION
 from ...core.checks import Check
 from ...core.judge.difference import Difference
 from ...core.judge.runs import Failure
@@ -29,7 +30,6 @@ from .replay import Replay, open_replay
 from .script_capture import capture_script
 
 MAX_REASONS = 3
-HALF_PRECISION = ("float16", "bfloat16")
 TRAINING_GRAPH = "The script ran a training graph, of which only the outputs were compared."
 
 
@@ -134,7 +134,8 @@ def capture_request(task: Task, folder: Path) -> Capture:
         eager_baseline=task.setup.baseline.kind.is_eager,
         # Cases have no state.
         live=not task.source.is_cases,
-        rules=task.rules,
+        # Eager mode shows no ops, so under AMP any of its results may have passed through half precision.
+        rules=task.rules.in_half(model.amp.dtype) if model.amp else task.rules,
         world_size=model.world_size or 1,
     )
 

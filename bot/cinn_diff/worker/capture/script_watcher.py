@@ -217,7 +217,7 @@ class ScriptWatcher:
             second_set=order.second_set,
             # Ranks that talk to each other must make the same trials. Others may make other calls.
             world_size=ranks() if self._communicates else 1,
-            rules=replace(order.rules, coarse=tracer._amp_dtype) if is_mixed else order.rules,
+            rules=order.rules.in_half(tracer._amp_dtype) if is_mixed else order.rules,
         )
 
     def _guarded(self, function: Any, action: Callable[[], Any]) -> Any:

@@ -14,10 +14,13 @@ from paddle.base.libpaddle import pir
 from ...core.graphs.cut import Piece
 from ...core.graphs.graph import Graph
 from ...core.graphs.packing import pack
+from ...core.judge.runs import NARROWER, WideType
 from ...wire.capture_files import PROGRAM, read_graph
 from .custom_ops import load_library
 from .downgrade import deserialise
 
+# As a serialised program spells them.
+TYPE_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 WITH_OPERANDS_AND_REGIONS = pir.CloneOptions(True, True, True)
 
 
@@ -66,15 +69,18 @@ def serialise(program: Any, path: Path) -> None:
             path.write_text(text.replace('"VD":"NaN"', '"VD":"NAN"'))
 
 
-def load_program(folder: Path, double_precision: bool = False) -> LoadedProgram:
+def load_program(folder: Path, widened_to: WideType | None = None) -> LoadedProgram:
     graph = read_graph(folder)
     for library in graph.libraries:
         load_library(library)
-    if double_precision:
-        graph.values = [replace(v, dtype="float64") if v.dtype == "float32" else v for v in graph.values]
+    if widened_to:
+        graph.values = [
+            replace(value, dtype=widened_to) if value.dtype in NARROWER[widened_to] else value
+            for value in graph.values
+        ]
         for backward in (traced for op in graph.ops for traced in op.backwards if traced):
-            backward["program"] = _widened(backward["program"])
-        program = from_text(_widened((folder / PROGRAM).read_text()))
+            backward["program"] = _widened(backward["program"], widened_to)
+        program = from_text(_widened((folder / PROGRAM).read_text(), widened_to))
     else:
         program = deserialise(folder / PROGRAM)
     ops = list(program.global_block().ops)
@@ -98,8 +104,11 @@ def from_text(text: str) -> Any:
         return deserialise(Path(file.name))
 
 
-def _widened(text: str) -> str:
-    return text.replace('"0.t_f32"', '"0.t_f64"').replace('_dtype","D":"float32"', '_dtype","D":"float64"')
+def _widened(text: str, dtype: WideType) -> str:
+    for narrow in NARROWER[dtype]:
+        text = text.replace(f'"0.t_{TYPE_NAMES[narrow]}"', f'"0.t_{TYPE_NAMES[dtype]}"')
+        text = text.replace(f'_dtype","D":"{narrow}"', f'_dtype","D":"{dtype}"')
+    return text
 
 
 def results_of(ops: Iterable[Any]) -> list[Any]:

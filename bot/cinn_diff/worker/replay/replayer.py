@@ -86,7 +86,7 @@ class Replayer:
         )
 
     def program(self, workload: Workload) -> LoadedProgram:
-        program = self._source(Path(workload.folder), workload.double_precision)
+        program = self._source(Path(workload.folder), workload.widened_to)
         return program.packed(workload.packed) if workload.packed else program
 
     def start_timing(self, workload: Workload) -> float:

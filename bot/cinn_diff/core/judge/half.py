@@ -1,0 +1,81 @@
+"""Holds a half-precision result to its *reference*: the baseline's result in float32, on the same values.
+
+The tolerance of a half type is wide enough to hide a lost element, and too narrow for two healthy ways of
+rounding. The distance of each side from the reference tells the two apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..arrays import EPSILON, Array, chunks, difference_rms, dtype_name, is_float, narrow, rms, widen
+from ..graphs.half_paths import HalfPath
+from .compare import Tolerance
+
+# The candidate may be this many times as far from the reference as the baseline is.
+PRECISION_LIMIT = 3.0
+# The same behind a sum, which CINN adds in the half type.
+SUM_LIMIT = 10.0
+# By chance the baseline may be exact. Its error counts as at least this share of an ulp.
+LEAST_ERROR = 1 / 8
+# The errors of a few elements vary more by chance, so with this many the limit is doubled.
+FEW_ELEMENTS = 6
+# A formula that cancels may be off by this many times what moving its inputs by one ulp does.
+JITTER_LIMIT = 1.5
+
+
+def one_ulp(dtype: str) -> Tolerance:
+    return Tolerance(EPSILON[dtype], EPSILON[dtype])
+
+
+def precision_ratio(baseline: Array, candidate: Array, reference: Array, dtype: str) -> float:
+    """Return how many times as far from the reference the candidate is as the baseline."""
+    error = difference_rms(candidate, reference)
+    usual = max(difference_rms(baseline, reference), LEAST_ERROR * EPSILON[dtype] * rms(reference))
+    return error / usual if usual else np.inf if error else 0.0
+
+
+def loses_precision(
+    baseline: Array, candidate: Array, reference: Array, path: HalfPath, jittered: Iterable[Array]
+) -> bool:
+    """Whether the candidate is too far from the reference for any way of rounding.
+
+    `jittered` gives the baseline's result on inputs that were moved. It is read only as far as is needed.
+    """
+    assert path.dtype
+    margin = 1 + FEW_ELEMENTS / _weighty_elements(reference)
+    limit = SUM_LIMIT if path.has_sum else PRECISION_LIMIT
+    if precision_ratio(baseline, candidate, reference, path.dtype) <= margin * limit:
+        return False
+    error = difference_rms(candidate, reference)
+    moves = (difference_rms(baseline, moved) for moved in jittered if moved.shape == baseline.shape)
+    return not any(error <= margin * JITTER_LIMIT * move for move in moves)
+
+
+def without_gains(baseline: Array, candidate: Array, reference: Array, tolerance: Tolerance) -> Array:
+    """Return the candidate's result with the baseline's value wherever the candidate is the more exact."""
+    if not is_float(baseline):
+        return np.where(candidate == reference, baseline, candidate)
+    old, new, right = widen(baseline), widen(candidate), widen(reference)
+    with np.errstate(all="ignore"):
+        is_nearer = np.abs(new - right) < np.abs(old - right)
+        # A baseline that overflows is infinitely far, and only a right value is then a gain.
+        is_right = np.isclose(new, right, tolerance.rtol, tolerance.atol * tolerance.unit(reference))
+        is_gain = np.where(np.isfinite(old), is_nearer, is_right)
+        return narrow(np.where(is_gain, old, new), dtype_name(candidate))
+
+
+def _weighty_elements(array: Array) -> float:
+    """Return about how many elements decide a tensor's rms. One that dwarfs the others counts alone."""
+    scale = rms(array)
+    if not scale:
+        return max(array.size, 1)
+    squares = fourth_powers = 0.0
+    for chunk in chunks(array):
+        sizes = np.abs(widen(chunk)) / scale
+        sizes = sizes[np.isfinite(sizes)] ** 2
+        squares += float(sizes.sum())
+        fourth_powers += float((sizes**2).sum())
+    return squares**2 / fourth_powers
