@@ -53,6 +53,8 @@ class RunProgress:
             self._print(f"- {line}")
 
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None:
+        # A unittest file was counted as one row.
+        self._total += len(rows) - len(task.rows)
         for row in rows:
             if row.cases:
                 self._show_cases(row)
@@ -63,7 +65,7 @@ class RunProgress:
             self._print(
                 f"[{len(self._finished)}/{self._total}] {one_line(row.name)}: {status} ({row.seconds:.1f} s)"
             )
-        self._bar.update(self._id, completed=len(self._finished))
+        self._bar.update(self._id, completed=len(self._finished), total=self._total)
 
     def _show_cases(self, row: ModelResult) -> None:
         """Each fault as it is found, and the counts now and then."""

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
+from click.core import ParameterSource
 
 from ..changes.git import change_since
 from ..core.errors import CannotJudge
 from ..core.overrides import Overrides
-from ..core.results import EXIT_STATUS
+from ..core.pipelines import PIPELINES
+from ..core.results import EXIT_STATUS, Mode
 from ..runner.planning.shards import parse_shard
+from ..runner.suites.named_files import config_of_files
 from ..runner.suites.options import DEFAULT_CONFIG, DEFAULT_OUT, RunOptions
 from ..runner.suites.run import run_suite
 from .progress import show_progress
@@ -54,14 +58,38 @@ def run_options(command: Command) -> Command:
 
 
 @click.command()
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path))
 @run_options
+@click.option(
+    "--candidate",
+    type=click.Choice([name for name, kind in PIPELINES.items() if kind.in_config and kind.compiles]),
+    help="The compiler for FILES. Default: cinn where this Paddle has it, and otherwise prim.",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(get_args(Mode)),
+    help="For FILES. Default: eval for a model, and what a script or a test itself does.",
+)
 @click.option("--failed", is_flag=True, help="Keep the rows that passed in --out, and run the others.")
 @click.option("--resume", is_flag=True, help="Keep the rows that were finished in --out, and run the others.")
-def run(failed: bool, resume: bool, **options: Any) -> None:
-    """Run the configured models under the baseline and the candidate."""
-    results = run_suite(
-        read_run_options(**options, again="failed" if failed else "resume" if resume else None), show_progress
-    )
+def run(
+    files: tuple[Path, ...], candidate: str | None, mode: str | None, failed: bool, resume: bool, **typed: Any
+) -> None:
+    """Run models under the baseline and the candidate.
+
+    FILES are model files, unittest files or scripts, and need no config. Otherwise the config's models run.
+    """
+    options = read_run_options(**typed, again="failed" if failed else "resume" if resume else None)
+    if files:
+        if click.get_current_context().get_parameter_source("config") != ParameterSource.DEFAULT:
+            raise CannotJudge(
+                "Give either files or --config. To run some of a config's models, use --models."
+            )
+        config, notes = config_of_files(files, candidate, mode, options.python)
+        options = replace(options, config=config, notes=tuple(notes))
+    elif candidate or mode:
+        raise CannotJudge("--candidate and --mode are for files that you name. In a config, set those keys.")
+    results = run_suite(options, show_progress)
     if results.shard and not results.models:
         click.echo(f"This shard got no model. Use at most {len(results.selected)} shard(s).", err=True)
     sys.exit(EXIT_STATUS[results.verdict])

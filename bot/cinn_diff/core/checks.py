@@ -23,6 +23,7 @@ CheckName = Literal[
     "second_inputs",
     "small_inputs",
     "branches",
+    "later_steps",
     "compiled",
     "speed",
     "cases",

@@ -250,6 +250,8 @@ class Fault:
     # The wrong tensor as the model's author knows it, such as "the gradient of the exponent".
     tensor: str | None = None
     ir: SliceIr | None = None
+    # The training step whose weights and inputs show it, counted from 0. None outside a loss curve.
+    step: int | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -295,6 +297,18 @@ class SubgraphError:
     # None for a crash, and where a NaN, a shape or an integer differs.
     error: float | None
     fails: bool = False
+
+
+@dataclass
+class LossCurve:
+    """The loss at each step, with each side training on its own. None is a loss that is NaN or infinite."""
+
+    baseline: list[float | None]
+    candidate: list[float | None]
+    # Counted from 0. None when every step that was judged is right.
+    first_wrong_step: int | None = None
+    # The script would have trained on.
+    stopped: bool = False
 
 
 @dataclass
@@ -442,6 +456,7 @@ class ModelResult:
     # What the full report plots: the tensors in layer order, and the subgraphs in graph order.
     tensor_errors: list[TensorError] = field(default_factory=list)
     subgraph_errors: list[SubgraphError] = field(default_factory=list)
+    loss_curve: LossCurve | None = None
 
     @property
     def faults(self) -> list[Fault]:

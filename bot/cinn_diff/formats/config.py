@@ -191,6 +191,19 @@ class ModelConfig(_Sourced):
         return self
 
     @model_validator(mode="after")
+    def _loss_curve_fits(self) -> ModelConfig:
+        if not (self.loss_curve and self.loss_curve.steps):
+            return self
+        if not self.source_kind.trains:
+            raise wrong_key("loss_curve", "only a file, builtin or script model can be trained. Remove it.")
+        is_script = self.source_kind.loader is None
+        if self.mode != "train" and not (is_script and "mode" not in self.model_fields_set):
+            raise wrong_key("loss_curve", "it needs `mode: train`. Add that, or remove this key.")
+        if is_script and self.loss_curve.model_fields_set - {"steps"}:
+            raise wrong_key("loss_curve", "a script has its own optimizer. Give only the number of steps.")
+        return self
+
+    @model_validator(mode="after")
     def _sizes_fit(self) -> ModelConfig:
         kind, _ = self.source
         for key in ("shapes", "batch_sizes", "dynamic"):
@@ -199,8 +212,8 @@ class ModelConfig(_Sourced):
         if self.source_kind.is_cases and (self.amp or not self.full_graph or self.speed.gates.any):
             key = "amp" if self.amp else "speed" if self.full_graph else "full_graph"
             raise wrong_key(key, f"it does not apply to the small cases of `{kind}`. Remove this key.")
-        if isinstance(self.skip, dict) and not (self.is_glob or self.source_kind.is_cases):
-            raise wrong_key("skip", "patterns are for a glob, or for cases. Write just the reason.")
+        if isinstance(self.skip, dict) and not (self.source_kind.globs or self.source_kind.is_cases):
+            raise wrong_key("skip", "patterns are for a glob, for tests or for cases. Write just the reason.")
         rows = self.sized_rows(self.name)
         if len(set(rows)) < len(rows):
             raise wrong_key("shapes" if self.shapes else "batch_sizes", "an entry is there twice. Keep one.")

@@ -69,6 +69,13 @@ def model_from_keys(keys: Mapping[str, Any], caller: str) -> ModelConfig:
         raise CannotJudge(explain_keys(problem, caller)) from None
 
 
+def config_from_keys(keys: Mapping[str, Any], caller: str) -> Config:
+    try:
+        return Config.model_validate(dict(keys))
+    except ValidationError as problem:
+        raise CannotJudge(explain_keys(problem, caller)) from None
+
+
 def _interpret(value: Any) -> Any:
     """As `with_nulls`, but environments are all text, and `options` has no fields to convert it."""
     if isinstance(value, list):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .settings import spell_out, switch
-from .sources import SOURCES
+from .sources import SOURCES, SourceKind
 
 MERGED = ("tolerance", "timeout", "speed", "env", "baseline_env", "candidate_env")
 SIZES = ("shapes", "batch_sizes")
@@ -26,7 +26,19 @@ def inherit(shared: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
             combined[key] = _merge(key, spell_out(key, combined[key]), spell_out(key, value))
         elif value is not None or key not in combined or key == "amp":
             combined[key] = value
+    if model.get("loss_curve") is None and "loss_curve" in combined:
+        combined["loss_curve"] = _inherited_loss_curve(combined, kinds)
     return combined
+
+
+def _inherited_loss_curve(model: dict[str, Any], kinds: list[SourceKind]) -> Any:
+    """The top level's loss curve is for the models that train, and its optimizer is not for scripts."""
+    curve = model["loss_curve"]
+    is_script = any(kind.loader is None for kind in kinds)
+    mode = str(model.get("mode") or ("train" if is_script else "eval")).lower()
+    if mode != "train" or not all(kind.trains for kind in kinds):
+        return None
+    return {"steps": curve.get("steps")} if is_script and isinstance(curve, dict) else curve
 
 
 def _merge(key: str, shared: Any, own: Any) -> Any:

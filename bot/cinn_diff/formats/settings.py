@@ -24,6 +24,7 @@ from .section import Section as Section
 from .section import wrong_key
 
 MAX_ENTRIES = 256
+MAX_TRAINING_STEPS = 10_000
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 if TYPE_CHECKING:
@@ -60,6 +61,15 @@ class Timeouts(Section):
 class Amp(Section):
     level: Literal["O1", "O2"] = "O1"
     dtype: Literal["float16", "bfloat16"] = "float16"
+
+
+class LossCurveSettings(Section):
+    steps: Annotated[int, Field(ge=0, le=MAX_TRAINING_STEPS)] = 20
+    """How many optimizer steps each side makes. 0 switches the loss curve off."""
+    optimizer: Annotated[Literal["sgd", "adamw"], BeforeValidator(lambda name: _lower(name))] = "adamw"
+    """For a `file` or `builtin` model. A script has its own."""
+    learning_rate: Positive = 1e-3
+    """For a `file` or `builtin` model."""
 
 
 class SpeedSettings(Section):
@@ -106,6 +116,12 @@ def _amp(value: Any) -> Any:
     if isinstance(value, str):
         return {"level": value.upper()} if value.upper().startswith("O") else {"dtype": value.lower()}
     return value
+
+
+def _loss_curve(value: Any) -> Any:
+    if (is_on := switch(value)) is not None:
+        return {} if is_on else {"steps": 0}
+    return {"steps": value} if isinstance(value, str | int | float) else value
 
 
 def _lower(value: Any) -> Any:
@@ -226,6 +242,11 @@ class Settings(Section):
     full_graph: bool = True
     steps: PositiveInt = 2
     """How many calls of each compiled function to capture from a script."""
+    loss_curve: Annotated[
+        LossCurveSettings | None,
+        BeforeValidator(_loss_curve, json_schema_input_type=LossCurveSettings | NonNegativeInt | bool | None),
+    ] = None
+    """How many steps both sides train, or a mapping. A script that trains gets 20, and a model none."""
     speed: Annotated[SpeedSettings, _short_form("speed", SpeedSettings | bool)] = SpeedSettings()
 
     @model_validator(mode="after")

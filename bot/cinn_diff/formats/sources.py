@@ -90,12 +90,14 @@ class SourceKind:
     chooses_mode: bool = False
     # It is many small cases, which give one row and which all shards share.
     is_cases: bool = False
+    # It can be trained for a loss curve.
+    trains: bool = False
     # Guesses of the seconds that a row takes, for a model that has no `cost`.
     eval_cost: float = 10.0
     train_cost: float = 30.0
 
 
-_SCRIPT = SourceKind(
+SCRIPT = SourceKind(
     "script",
     None,
     takes=("args", "cwd"),
@@ -103,15 +105,26 @@ _SCRIPT = SourceKind(
     runs_eagerly=False,
     resizable=False,
     chooses_mode=True,
+    trains=True,
     eval_cost=30.0,
 )
 MODULE = replace(
-    _SCRIPT,
+    SCRIPT,
     key="module",
     value=Annotated[Word, AfterValidator(_module_name)],
     guards=_with_its_package,
     is_path=False,
 )
+FILE = SourceKind(
+    "file",
+    "python_file",
+    takes=("options", "world_size"),
+    guards=_literally_or_as_a_glob,
+    globs=True,
+    trains=True,
+)
+# A `file` that holds unittest cases. Each test runs itself, as a script does.
+UNIT_TESTS = replace(FILE, loader=None, runs_eagerly=False, resizable=False, chooses_mode=True, trains=False)
 _CALLS = SourceKind(
     "calls", "cases", takes=("max_elements",), resizable=False, chooses_mode=True, is_cases=True
 )
@@ -127,11 +140,10 @@ SOURCES = {
             ("options", "world_size"),
             None,
             is_path=False,
+            trains=True,
         ),
-        SourceKind(
-            "file", "python_file", takes=("options", "world_size"), guards=_literally_or_as_a_glob, globs=True
-        ),
-        _SCRIPT,
+        FILE,
+        SCRIPT,
         MODULE,
         SourceKind(
             "graphnet", "graphnet", guards=_as_a_glob, resizable=False, globs=True, sample_file="model.py"
@@ -149,5 +161,5 @@ SOURCES = {
 
 def spell_out_module(model: dict[str, Any]) -> dict[str, Any]:
     """`script: python -m tools.train` stands for `module: tools.train`."""
-    found = re.fullmatch(r"(?:python3? +)?-m +(.+)", str(model.get(_SCRIPT.key)))
-    return model | {_SCRIPT.key: None, MODULE.key: found[1]} if found else model
+    found = re.fullmatch(r"(?:python3? +)?-m +(.+)", str(model.get(SCRIPT.key)))
+    return model | {SCRIPT.key: None, MODULE.key: found[1]} if found else model

@@ -102,6 +102,8 @@ def _circumstances(finding: Finding, fault: Fault) -> list[str]:
     # A crash or a guilty pass has named the side already.
     if fault.side_evidence and not (fault.message or fault.guilty_pass or fault.unstable):
         found.append(fault.side_evidence)
+    if fault.step is not None and finding.row.loss_curve:
+        found.append(f"It begins at training step {fault.step}, counting from 0.")
     if fault.second_set:
         found.append("Only the second set of inputs shows it.")
     if fault.edge:

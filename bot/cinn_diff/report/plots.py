@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from xml.etree import ElementTree
 
 import leather
 from markupsafe import Markup
 
-from ..core.results import ModelResult, SubgraphError, TensorError
+from ..core.results import LossCurve, ModelResult, SubgraphError, TensorError
 from . import numbers
 from .safe_text import one_line
 
@@ -19,6 +20,9 @@ MOST_TICKS = 5
 # An error outside these powers of ten is drawn at the edge.
 LOWEST_POWER = -6
 HIGHEST_POWER = 9
+LOWEST_GAP_POWER = -8
+# Beyond this, the range of an axis would overflow.
+LARGEST_LOSS = 1e30
 SPEED_ROW_HEIGHT = 24
 LONGEST_LABEL = 16
 
@@ -92,6 +96,56 @@ def subgraph_plot(row: ModelResult) -> Markup:
     )
     hints = [f"ops {point.first + 1} to {point.last + 1}: {_share_words(point.error)}" for point in points]
     return _svg(chart, "The error along the graph", hints)
+
+
+def loss_plot(curve: LossCurve) -> Markup:
+    """Plot both loss curves, each as far as it is finite."""
+    sides = [finite_start(curve.baseline), finite_start(curve.candidate)]
+    losses = [_bounded(loss) for side in sides for loss in side] or [0.0]
+    margin = 0.05 * (max(losses) - min(losses)) or 0.05 * abs(losses[0]) or 1
+    low = min(losses) - margin
+    high = max(losses) + margin
+    chart = _step_chart(curve, low, high)
+    ticks = [low + margin + (high - low - 2 * margin) * part / 4 for part in range(5)]
+    chart.add_y_axis(ticks=ticks, tick_formatter=_labelled("{:.3g}".format))
+    for side, colour, dashes in zip(sides, (BLUE, RED), (None, "6 5"), strict=True):
+        if points := list(enumerate(map(_bounded, side))):
+            chart.add_line(points, stroke_color=colour, stroke_dasharray=dashes)
+    return _svg(chart, "The loss at each step", [])
+
+
+def gap_plot(curve: LossCurve) -> Markup:
+    """Plot the relative gap between the loss curves, on a logarithmic axis."""
+    pairs = zip(finite_start(curve.baseline), finite_start(curve.candidate), strict=False)
+    gaps = (abs(_bounded(old) - _bounded(new)) / (max(abs(old), abs(new)) or 1) for old, new in pairs)
+    powers = [math.log10(max(gap, 10.0**LOWEST_GAP_POWER)) for gap in gaps]
+    chart = _step_chart(curve, LOWEST_GAP_POWER - 0.5, 0.5)
+    chart.add_y_axis(ticks=list(range(LOWEST_GAP_POWER, 1, 2)), tick_formatter=_labelled("1e{}".format))
+    if powers:
+        chart.add_line(list(enumerate(powers)), stroke_color=BLUE)
+    return _svg(chart, "The gap between the losses", [])
+
+
+def finite_start(losses: Sequence[float | None]) -> list[float]:
+    return [loss for loss in takewhile(lambda loss: loss is not None, losses) if loss is not None]
+
+
+def _bounded(loss: float) -> float:
+    return min(max(loss, -LARGEST_LOSS), LARGEST_LOSS)
+
+
+def _step_chart(curve: LossCurve, low: float, high: float) -> leather.Chart:
+    """Return a chart over the training steps, with a line at the first wrong step."""
+    length = max(len(curve.baseline), len(curve.candidate), 1)
+    chart = leather.Chart()
+    chart.add_x_scale(-0.5, length - 0.5)
+    chart.add_x_axis(ticks=list(range(0, length, math.ceil(length / MOST_TICKS))))
+    chart.add_y_scale(low, high)
+    # A chart needs a line even when no loss is finite, so the first of these lies on the axis.
+    chart.add_line([(-0.5, low), (length - 0.5, low)], stroke_color=GREY, width=0.5)
+    if (step := curve.first_wrong_step) is not None and 0 <= step < length:
+        chart.add_line([(step, low), (step, high)], stroke_color=GREY, width=1.5)
+    return chart
 
 
 def speed_plot(rows: Sequence[ModelResult]) -> Markup:

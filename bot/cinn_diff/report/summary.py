@@ -107,6 +107,10 @@ def _line(row: ModelResult, fault_count: int, has_base: bool) -> TableLine:
         words.append(result_words(row))
     if outcome(row) == "passed":
         words.append("none (nothing to rewrite)" if row.rewrites == 0 else "none")
+    if (curve := row.loss_curve) and curve.first_wrong_step:
+        words.append(f"from step {curve.first_wrong_step}")
+    elif curve and curve.stopped:
+        words.append(f"(stopped after {count(len(curve.baseline), 'step')})")
     if mark(row) == "failed" and has_base and not was_compared_with_base(row):
         words.append("(not compared with the base)")
     return TableLine(row, mark(row), max_error(row), base_error(row), op, " ".join(words))

@@ -11,6 +11,7 @@ from . import fault_text, row_text, summary
 from .changes import changes
 from .context import ReportContext
 from .findings import Finding, findings, skipped_by_reason
+from .loss_chart import loss_caption, loss_chart
 from .pasted_block import pasted_block
 from .plain_lines import diff_line
 
@@ -41,6 +42,8 @@ def template_values(results: Results, context: ReportContext) -> dict[str, Any]:
         "sentences": fault_text.sentences,
         "blamed": fault_text.blamed,
         "pasted_block": cache(_block_of),
+        "loss_chart": loss_chart,
+        "loss_caption": loss_caption,
         "result_words": row_text.result_words,
         "case_words": row_text.case_words,
     }

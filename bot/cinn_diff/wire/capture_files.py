@@ -64,6 +64,8 @@ class Call:
     branch: int | None = None
     # The checks that could not be made for this call alone.
     checks: list[Check] = field(default_factory=list)
+    # In a run whose loss curve is kept: the training step in which it was made.
+    step: int | None = None
 
     def inputs(self, graph: Graph) -> list[Stored]:
         """The feeds that are neither weights nor from other ranks."""

@@ -1,4 +1,4 @@
-"""The requests that concern a whole model: to capture it, and to time it on several ranks."""
+"""The requests that concern a whole model: to capture it, to train it, and to time it on several ranks."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from ..core.judge.noise_check import Rules
 from ..core.resize import Size
 from .requests import Request, Workload
+from .training_files import TrainingOrder
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,17 @@ class Capture(Request[None]):
     world_size: int = 1
     rank: int = 0
     rules: Rules = field(default_factory=Rules)
+
+
+@dataclass(frozen=True)
+class Train(Request[bool]):
+    """Trains a model on the inputs of one of its rows. The answer says whether to replace the worker."""
+
+    model: Capture
+    row: int
+    order: TrainingOrder
+    optimizer: str
+    learning_rate: float
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
-from dataclasses import asdict, dataclass, field
+import pickle
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
 from ..core.judge.agreement import Rules
-from ..core.judge.compare import Tolerance
+from .requests import PICKLE_PROTOCOL
+from .training_files import TrainingOrder
 
 VARIABLE = "CINN_DIFF_SCRIPT"
 # These files are in a process's folder. This one holds the number of ranks that it made its steps among.
@@ -43,16 +44,17 @@ class ScriptOrder:
     compare: bool = True
     rules: Rules = field(default_factory=Rules)
     may_train: bool = True
+    training: TrainingOrder | None = None
+    # False for a further run of the script, which only trains.
+    captures: bool = True
 
     def as_environment(self) -> dict[str, str]:
-        return {VARIABLE: json.dumps(asdict(self))}
+        return {VARIABLE: pickle.dumps(self, PICKLE_PROTOCOL).hex()}
 
     @classmethod
     def from_environment(cls) -> ScriptOrder:
-        data = json.loads(os.environ[VARIABLE])
-        rules = data.pop("rules")
-        rules["tolerances"] = {dtype: Tolerance(**bounds) for dtype, bounds in rules["tolerances"].items()}
-        return cls(**data, rules=Rules(**rules))
+        order: ScriptOrder = pickle.loads(bytes.fromhex(os.environ[VARIABLE]))
+        return order
 
 
 def rank() -> int:
@@ -63,8 +65,12 @@ def ranks() -> int:
     return int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
 
 
+def process_name() -> str:
+    return f"rank-{rank():04}-process-{os.getpid():08}"
+
+
 def process_folder(order: ScriptOrder) -> Path:
-    folder = Path(order.out) / f"rank-{rank():04}-process-{os.getpid():08}"
+    folder = Path(order.out) / process_name()
     folder.mkdir(exist_ok=True)
     return folder
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..wire import requests
-from ..wire.capture_request import Capture, RankRequest, StartRankTiming, TimeRankSteps
+from ..wire.capture_request import Capture, RankRequest, StartRankTiming, TimeRankSteps, Train
+from ..wire.unit_test_files import CaptureTests
 from . import device
 
 
@@ -51,12 +52,8 @@ class Dispatcher:
 
                 build_class(request.pipeline).require(request.pipeline)
                 return None
-            case Capture():
-                self._enter("capture")
-                from .capture.model_capture import capture
-
-                capture(request)
-                return None
+            case Capture() | CaptureTests() | Train():
+                return self._run_users_code(request)
             case requests.ListRules():
                 from .cases.rules import ops_with_rules
 
@@ -88,3 +85,20 @@ class Dispatcher:
 
                 return digest_paddle()
         raise TypeError(f"The worker cannot serve a request of type {type(request).__name__}.")
+
+    def _run_users_code(self, request: Capture | CaptureTests | Train) -> object:
+        self._enter("capture")
+        match request:
+            case Capture():
+                from .capture.model_capture import capture
+
+                capture(request)
+                return None
+            case CaptureTests():
+                from .unit_tests.capture_tests import capture_tests
+
+                return capture_tests(request, self._enter)
+            case Train():
+                from .train_model import train
+
+                return train(request, self._enter)

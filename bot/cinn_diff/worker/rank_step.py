@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +16,14 @@ from ..wire.requests import Stage
 from .containment import contained
 from .device import synchronize
 from .eager.ranks import data_parallel, join
-from .pipelines.build import BuildOrder, build_class
+from .pipelines.build import LiveOrder, build_class
 from .pipelines.to_static import StaticBuild
-from .pir.clone_ops import emit_live
 from .pir.programs import load_program
 from .replay.replayer import WARM_UP_STEPS
 from .sources.model import load_model
 
 # Each is kept, since Paddle caches executors by the addresses of their programs. The last is being timed.
 _steps: list[Callable[[], None]] = []
-
-
-@dataclass(frozen=True)
-class _LiveOrder(BuildOrder):
-    def emit(self, fed: Sequence[Any]) -> list[Any]:
-        return emit_live(self.source, self.workload.piece, fed)
 
 
 def serve(request: RankRequest, enter: Callable[[Stage], None]) -> float:
@@ -49,7 +41,7 @@ def _start(request: StartRankTiming, enter: Callable[[Stage], None]) -> float:
     if model and not _steps:
         with contained(model.root, model.seed):
             load_model(model)
-    order = _LiveOrder(load_program(Path(workload.folder)), workload)
+    order = LiveOrder(load_program(Path(workload.folder)), workload)
     enter("compile")
     start = time.perf_counter()
     build = build_class(workload.pipeline)(order)

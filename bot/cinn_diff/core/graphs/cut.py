@@ -200,6 +200,13 @@ def live_piece(graph: Graph, training: bool) -> Piece:
     return replace(piece, inputs=tuple(value for value in piece.inputs if value not in graph.draws))
 
 
+def drawing_piece(cutter: Cutter, inputs: Iterable[int]) -> Piece:
+    """Return the whole graph with its random ops, whose draws are to be recorded."""
+    whole = cutter.whole()
+    ops = {*whole.ops, *(index for index, op in enumerate(cutter.graph.ops) if op.draws)}
+    return Piece(tuple(sorted(ops)), tuple(inputs), whole.outputs)
+
+
 def structure(graph: Graph, piece: Piece) -> tuple[object, ...]:
     """Equal for two pieces that are the same program, wherever they were cut from."""
     made = [value for index in piece.ops for value in graph.ops[index].outputs]

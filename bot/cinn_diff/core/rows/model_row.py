@@ -44,6 +44,8 @@ class CaptureResult:
     spec: RowSpec
     # Why the model could not be captured.
     failure: Failure | None = None
+    # Why a test was not run.
+    skip_reason: str | None = None
     # The shapes of the inputs of each captured call.
     input_shapes: Sequence[list[list[int]]] = ()
     # An input is empty here and not at the model's other sizes, whose rows must then show the numbers.
@@ -67,6 +69,8 @@ class CallResult:
     # Why the check does not apply. The judgement is then empty.
     exemption: Exemption | None = None
     findings: Findings = field(default_factory=Findings)
+    # The training step that was judged, in a row with a loss curve.
+    step: int | None = None
 
     @property
     def agrees(self) -> bool:
@@ -109,6 +113,7 @@ def _with_reason(located: Located, call: CallResult, spec: RowSpec) -> Located:
         known_reason=expected_because(located.fault, located.matched, spec.excuse_base_faults),
         log_tail=(failure.log or None) if failure else None,
         second_set=call.check == "second_inputs",
+        step=call.step,
     )
     return replace(located, fault=fault)
 

@@ -27,6 +27,8 @@ def build_row(
 ) -> ModelResult:
     """`base` is the same row on the base's Paddle, if it ran there."""
     spec = captured.spec
+    if captured.skip_reason:
+        return unresolved_row(spec, "skipped", captured.skip_reason)
     deciding = decide(checks)
     status = deciding.status or "error"
     own = [call.judgement for call in calls if call.check == "results"]

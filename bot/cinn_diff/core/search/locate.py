@@ -162,6 +162,9 @@ class Locator:
             raise OutOfTime
         return self.prober.probe(nodes)
 
+    def _crashes(self, nodes: Sequence[int]) -> bool:
+        return self.has_time() and self.prober.probe(nodes).symptom == "crash"
+
     def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
         if self.has_time() and (seen := confirmed_place(self._patterns, self.prober, suspects, evidence)):
             pattern, nodes = seen
@@ -171,10 +174,16 @@ class Locator:
         hints = ([node] for node in suspects if self.cutter.graph.ops[node].name in known_ops)
         suspects = next((it for it in hints if self.prober.probe(it).kind == evidence.kind), suspects)
         shrunk = shrink(self.cutter, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
+        has_failed_again = shrunk.finished and self.prober.probe(shrunk.nodes).kind == evidence.kind
+        if shrunk.finished and not has_failed_again and self._crashes(shrunk.nodes) and evidence.failure:
+            # Ops run on several threads, so one crash may come with another message each time.
+            shrunk = shrink(self.cutter, shrunk.nodes, self._crashes)
+            has_failed_again = shrunk.finished
         nodes = shrunk.nodes
-        if not shrunk.finished or (probe := self.prober.probe(nodes)).kind != evidence.kind:
+        if not has_failed_again:
             probe = evidence if len(nodes) == len(suspects) else self.prober.probe(nodes)
             return self._describe(nodes, probe, None, None)
+        probe = self.prober.probe(nodes)
         culprit, phase = self._first_to_go_wrong(nodes, probe)
         if probe.failure:
             # When a later op only crashes on the culprit's result, that result is the smaller evidence.

@@ -14,6 +14,7 @@ from ...changes.git import Change
 from ...core.results import ModelResult, Results
 from ...core.rows.coverage import areas_of, changed_ops_of
 from ...formats.config import Config
+from ...formats.sources import FILE
 from .excuses import differs_in_unused_excuses
 
 # A re-run keeps its merge commit, so only a new run mends either of these.
@@ -91,9 +92,11 @@ def with_missing_rows(results: Results, config: Config | None) -> Results:
         if config
         else dict.fromkeys(results.selected)
     )
+    # The rows of a unittest file are named after its tests, which only the runner knows.
+    files = {model.name for model in config.models if model.source_kind is FILE} if config else set()
     absent: list[tuple[str, str]] = []
     for model, names in expected.items():
-        if names is not None:
+        if names is not None and not (model in files and model in models and rows.isdisjoint(names)):
             absent += [(name, model) for name in names if name not in rows]
         elif model not in models:
             absent.append((model, model))

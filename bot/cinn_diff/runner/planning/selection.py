@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...core.errors import CannotJudge
 from ...core.names import did_you_mean, name_matches
@@ -32,14 +32,23 @@ class Selection:
         return [_inside(model, it) for it in found] if model.source_kind.is_cases else found
 
     def of_rows(self, tasks: Sequence[Task]) -> list[Task]:
-        return [it for it in tasks if it.source.is_cases or _has_row(it, self.patterns(it.model) or ["*"])]
+        chosen = []
+        for task in tasks:
+            patterns = self.patterns(task.model) or ["*"]
+            if task.source.is_cases or _has_row(task, patterns):
+                chosen.append(task)
+            elif _may_have_test(task, patterns):
+                chosen.append(replace(task, chosen_tests=tuple(patterns)))
+        return chosen
 
     def require_each_used(
         self, config: Config, tasks_of: Callable[[ModelConfig, list[str]], list[Task]]
     ) -> None:
         for pattern, models in self.parts.items():
             tasks = [task for model in models for task in tasks_of(model, [_inside(model, pattern)])]
-            if any(task.cases or _has_row(task, [pattern]) for task in tasks):
+            if any(
+                task.cases or _has_row(task, [pattern]) or _may_have_test(task, [pattern]) for task in tasks
+            ):
                 continue
             if tasks:
                 raise CannotJudge(
@@ -74,3 +83,10 @@ def _inside(model: ModelConfig, pattern: str) -> str:
 
 def _has_row(task: Task, patterns: Sequence[str]) -> bool:
     return any(name_matches(row, pattern) for row in task.rows for pattern in patterns)
+
+
+def _may_have_test(task: Task, patterns: Sequence[str]) -> bool:
+    """Whether a pattern fits the start that the rows of a unittest file share."""
+    prefix = task.test_prefix or ""
+    starts = (pattern[:end] for pattern in patterns for end in range(1, len(pattern)))
+    return bool(prefix) and any(name_matches(prefix, start) for start in starts)

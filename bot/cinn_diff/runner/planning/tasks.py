@@ -20,16 +20,18 @@ from ...core.judge.compare import DEFAULT_TOLERANCES, Tolerance
 from ...core.judge.probe import Rules
 from ...core.names import name_matches
 from ...core.pipelines import PIPELINES, STATIC, Pipeline
+from ...core.results import ModelResult
 from ...core.rows.model_row import RowSpec
 from ...core.search.blame import DENY_FLAG
 from ...formats.config import ModelConfig
-from ...formats.settings import Timeouts
-from ...formats.sources import SourceKind
+from ...formats.settings import LossCurveSettings, Timeouts
+from ...formats.sources import FILE, UNIT_TESTS, SourceKind
 from ..processes.piece_runner import Setup
 from ..processes.worker_client import Deadlines
 from ..processes.worker_environment import HEAP_CHECKS
 from .case_program import Entry
 from .case_supply import CaseSupply, in_batches, supply_for
+from .file_kinds import holds_unit_tests
 
 # Cases take a second or two where no kernel is generated. One that damages the heap can hang.
 CASE_TIMEOUTS = Timeouts(capture=60, compile=30, run=15)
@@ -76,10 +78,26 @@ class Task:
     diagnoses_known: bool = True
     # The cases that it runs side by side, once they are built.
     program: tuple[Entry, ...] = ()
+    # For a unittest file: how the row of each test starts. Its one row in `rows` stands for the whole file.
+    test_prefix: str | None = None
+    # The patterns of the rows of the tests that are to run.
+    chosen_tests: tuple[str, ...] = ("*",)
 
     @property
     def source(self) -> SourceKind:
-        return self.model.source_kind
+        return UNIT_TESTS if self.test_prefix else self.model.source_kind
+
+    def has_row(self, name: str) -> bool:
+        """Whether a row of this name belongs to the task. Only running a file shows which tests it has."""
+        return name in self.rows or bool(self.test_prefix and name.startswith(self.test_prefix))
+
+    @property
+    def training_steps(self) -> int:
+        """How many steps its loss curve may have."""
+        if not (self.source.trains and self.may_train):
+            return 0
+        curve = self.model.loss_curve or (None if self.source.loader else LossCurveSettings())
+        return curve.steps if curve else 0
 
     @property
     def candidate(self) -> Pipeline:
@@ -188,20 +206,23 @@ def tasks_for(
         return _with_cases(cases_task(model, root, selection.areas), selection, shard, only)
     samples = _samples(kind, root, os.path.expanduser(written)) if model.is_glob else {}
     if not samples or os.path.exists(target):
-        return [Task(model, root, target, tuple(model.sized_rows(model.name)), skip=skip_reason(model))]
-    rows = {sample: f"{model.name}[{sample}]" for sample in samples}
-    idle = _idle_skips(model, [*rows, *rows.values()])
-    return [
-        Task(
-            model,
-            root,
-            samples[it],
-            tuple(model.sized_rows(row)),
-            idle_skips=idle,
-            skip=skip_reason(model, it, row),
-        )
-        for it, row in rows.items()
-    ]
+        tasks = [_file_task(model, root, target, None)]
+    else:
+        tasks = [_file_task(model, root, path, sample) for sample, path in samples.items()]
+    # A pattern may name a test, and the tests are not known yet.
+    has_tests = any(task.test_prefix for task in tasks)
+    names = [*samples, *(f"{model.name}[{sample}]" for sample in samples)]
+    return [replace(task, idle_skips=() if has_tests else _idle_skips(model, names)) for task in tasks]
+
+
+def _file_task(model: ModelConfig, root: Path, target: str, sample: str | None) -> Task:
+    """`sample` names one match of a glob."""
+    row = f"{model.name}[{sample}]" if sample else model.name
+    skip = skip_reason(model, sample, row) if sample else skip_reason(model)
+    if model.source_kind is FILE and holds_unit_tests(Path(target)):
+        prefix = f"{model.name}[{sample}::" if sample else f"{model.name}["
+        return Task(model, root, target, (row,), skip=skip, test_prefix=prefix)
+    return Task(model, root, target, tuple(model.sized_rows(row)), skip=skip)
 
 
 def cases_task(model: ModelConfig, root: Path, areas: Sequence[str] = ()) -> Task:
@@ -287,3 +308,11 @@ def skip_reason(model: ModelConfig, *names: str) -> str | None:
     if not isinstance(model.skip, dict):
         return model.skip
     return next((why for it, why in model.skip.items() if any(name_matches(n, it) for n in names)), None)
+
+
+def rows_by_task(tasks: Sequence[Task], rows: Sequence[ModelResult]) -> dict[Task, list[ModelResult]]:
+    by_name = {row.name: row for row in rows}
+    found = {task: [by_name[name] for name in task.rows if name in by_name] for task in tasks}
+    for task in (task for task in tasks if task.test_prefix):
+        found[task] = [row for row in rows if task.has_row(row.name)]
+    return found

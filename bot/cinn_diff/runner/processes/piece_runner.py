@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...core.arrays import Array, dtype_name, widen
-from ...core.graphs.cut import Cutter, Piece, readings
+from ...core.graphs.cut import Cutter, Piece, drawing_piece, readings
 from ...core.graphs.packing import pack
 from ...core.judge.runs import NARROWER, Failure, Jitter, Run, WideType
 from ...core.pipelines import STATIC, Pipeline
@@ -175,9 +175,7 @@ class WorkerPieceRunner:
         return self._draws[0]
 
     def _draw(self) -> Draws | Failure:
-        graph, whole = self.cutter.graph, self.cutter.whole()
-        ops = sorted({*whole.ops, *(index for index, op in enumerate(graph.ops) if op.draws)})
-        piece = Piece(tuple(ops), tuple(self.call.feeds), whole.outputs)
+        piece = drawing_piece(self.cutter, self.call.feeds)
         plain = Pipeline(STATIC.name, env=self.setup.baseline.env)
         workload = Workload(
             str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self.new_scratch())

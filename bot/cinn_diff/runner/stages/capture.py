@@ -9,25 +9,29 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ...core.arrays import HALF_PRECISION
 from ...core.checks import Check
+from ...core.graphs.graph import Graph
 from ...core.judge.difference import Difference
 from ...core.judge.runs import Failure
+from ...core.pipelines import Pipeline
 from ...core.resize import Size
 from ...core.results import Environment
 from ...core.rows.model_row import CaptureResult
 from ...core.search.eager_difference import crashed
 from ...core.search.patterns import Pattern
-from ...wire.capture_files import ModelFacts, read_calls, read_facts, read_graph, write_facts
+from ...wire.capture_files import Call, ModelFacts, read_calls, read_facts, read_graph, write_facts
 from ...wire.capture_request import Capture
-from ...wire.requests import CheckPipeline, Identify
+from ...wire.requests import CheckPipeline, Identify, Request
 from ..planning.tasks import Task
 from ..processes.rank_group import claim_ranks, open_ranks
 from ..processes.worker_environment import flag_notes
 from ..processes.worker_pool import WorkerPool
 from .replay import Replay, open_replay
-from .script_capture import capture_script
+from .script_capture import capture_script, training_folder
+from .unit_test_capture import RowFiles, capture_unit_tests, rows_of_tests
 
 MAX_REASONS = 3
 TRAINING_GRAPH = "The script ran a training graph, of which only the outputs were compared."
@@ -73,26 +77,28 @@ def capture(task: Task, pool: WorkerPool, patterns: Collection[Pattern] = ()) ->
         start = time.monotonic()
         notes = flag_notes(task.model.env | task.model.baseline_env | task.model.candidate_env)
         failure = unavailable(task, pool) or _record(task, pool, scratch, notes)
-        seconds = (time.monotonic() - start) / len(task.rows)
-        facts = [_masked(found, pool.log.secrets.mask) for found in read_facts(folder)]
-        notes += [note for found in facts for note in found.notes]
-        calls = [] if failure else read_calls(folder)
+        files = _files_of_rows(task, pool, folder, failure)
+        seconds = (time.monotonic() - start) / len(files)
         graph_in = cache(read_graph)
-        empty = {
-            call.row for call in calls if any(0 in at.shape for at in call.inputs(graph_in(call.folder)))
-        }
-        for place, name in enumerate(task.rows):
-            own = [call for call in calls if call.row == place]
-            untrained = [TRAINING_GRAPH] if not task.may_train and any(call.training for call in own) else []
-            own = [replace(call, training=call.training and task.may_train) for call in own]
-            in_row = task.in_row(name)
-            replays = [open_replay(in_row, pool, graph_in(call.folder), call, patterns) for call in own]
-            result = _row_result(in_row, failure, facts, replays, [*notes, *untrained])
-            result = replace(result, is_empty_size=place in empty and len(empty) < len(task.rows))
+        empty = [row for row in files if any(_is_empty(call, graph_in(call.folder)) for call in row.calls)]
+        for row in files:
+            facts = [_masked(found, pool.log.secrets.mask) for found in read_facts(row.folder)]
+            own_notes = [*notes, *(note for found in facts for note in found.notes)]
+            if not task.may_train and any(call.training for call in row.calls):
+                own_notes.append(TRAINING_GRAPH)
+            calls = [replace(call, training=call.training and task.may_train) for call in row.calls]
+            in_row = task.in_row(row.name)
+            replays = [open_replay(in_row, pool, graph_in(call.folder), call, patterns) for call in calls]
+            result = replace(
+                _row_result(in_row, row.failure, facts, replays, own_notes),
+                is_empty_size=row in empty and len(empty) < len(files),
+                skip_reason=row.skip_reason,
+            )
             rows.append(CapturedRow(in_row, pool, folder, result, _captured_calls(replays, facts), seconds))
         yield rows
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        for path in (scratch, training_folder(scratch)):
+            shutil.rmtree(path, ignore_errors=True)
         if any(replay.graph.libraries for row in rows for replay in row.replays):
             # Custom ops cannot be unloaded, and the next model may have others of their names.
             pool.close()
@@ -102,7 +108,8 @@ def identify(task: Task, pool: WorkerPool) -> Environment | None:
     """Ask which Paddle this is. That also starts the task's workers, side by side."""
     setup = task.setup
     pool.worker("baseline", setup.baseline, setup.device).start()
-    if task.source.loader and not task.captured and (task.model.world_size or 1) == 1:
+    is_in_worker = task.source.loader or task.test_prefix
+    if is_in_worker and not task.captured and (task.model.world_size or 1) == 1:
         pool.worker("capture", task.capturing, setup.device).start()
     answer = pool.ask("candidate", task.candidate, setup.device, Identify(), setup.deadlines)
     return None if isinstance(answer, Failure) else answer
@@ -140,6 +147,22 @@ def capture_request(task: Task, folder: Path) -> Capture:
     )
 
 
+def _files_of_rows(task: Task, pool: WorkerPool, folder: Path, failure: Failure | None) -> list[RowFiles]:
+    if failure:
+        return [RowFiles(name, folder, failure=failure) for name in task.rows]
+    if task.test_prefix:
+        return rows_of_tests(task, pool, folder)
+    calls = read_calls(folder)
+    return [
+        RowFiles(name, folder, [call for call in calls if call.row == place])
+        for place, name in enumerate(task.rows)
+    ]
+
+
+def _is_empty(call: Call, graph: Graph) -> bool:
+    return any(0 in stored.shape for stored in call.inputs(graph))
+
+
 def _sizes(task: Task) -> tuple[Size, ...]:
     sizes: list[Size] = list(task.model.batch_sizes)
     for entry in task.model.shapes:
@@ -154,6 +177,8 @@ def _sizes(task: Task) -> tuple[Size, ...]:
 def _record(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
     if task.captured:
         return None
+    if task.test_prefix:
+        return capture_unit_tests(task, pool, folder)
     if not task.source.loader:
         return capture_script(task, pool, folder, notes)
     request = capture_request(task, folder)
@@ -174,20 +199,24 @@ def _record(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Fai
 def _ask_for_capture(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
     setup = task.setup
     if request.world_size > 1:
-        return _capture_on_ranks(task, pool, request)
+        ranks = range(request.world_size)
+        requests = [replace(request, rank=rank, out=f"{request.out}/rank-{rank:04}") for rank in ranks]
+        return ask_ranks(task, pool, task.capturing, requests)
     failure = pool.ask("capture", task.capturing, setup.device, request, setup.deadlines)
     if any(facts.patched_paddle for facts in read_facts(Path(request.out))):
         pool.worker("capture", task.capturing, setup.device).close()
     return failure
 
 
-def _capture_on_ranks(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
-    each = [replace(request, rank=it, out=f"{request.out}/rank-{it:04}") for it in range(request.world_size)]
-    with claim_ranks(pool, task.setup, request.world_size) as ranks:
+def ask_ranks(
+    task: Task, pool: WorkerPool, pipeline: Pipeline, requests: Sequence[Request[Any]]
+) -> Failure | None:
+    """Start a worker for each rank, and give each its request."""
+    with claim_ranks(pool, task.setup, len(requests)) as ranks:
         if isinstance(ranks, Failure):
             return ranks
-        with open_ranks(pool, task.setup, task.capturing, ranks) as group:
-            answers = group.ask(each)
+        with open_ranks(pool, task.setup, pipeline, ranks) as group:
+            answers = group.ask(requests)
     return answers if isinstance(answers, Failure) else None
 
 

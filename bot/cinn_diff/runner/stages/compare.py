@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...core.checks import CheckName
 from .other_inputs import compare_branch, compare_second_inputs, compare_small_inputs, count_branches
@@ -60,10 +60,12 @@ def _only_later_calls_differ(checked: Checked) -> bool:
 
 def _check(step: Step, earlier: Sequence[Checked]) -> Checked:
     validation, replay = step.validation, step.validation.replay
+    # The other checks are on made-up inputs, which no training step has.
+    training_step = (replay.call.step or 0) if replay.call.training and replay.task.training_steps else None
     if step.check == "eager":
-        return validation.eager
+        return replace(validation.eager, step=training_step)
     if step.check == "results":
-        return compare_whole_graph(validation)
+        return replace(compare_whole_graph(validation), step=training_step)
     results = next(checked for checked in reversed(earlier) if checked.check == "results")
     if results.judgement.failure and (len(replay.cutter.nodes) == 1 or results.difference):
         # No part of the graph is left that could hide a fault, and each crash may cost a process.

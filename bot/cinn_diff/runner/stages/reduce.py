@@ -89,7 +89,7 @@ def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
 
     def identity(each: Checked) -> tuple[object, ...]:
         call = each.replay.call
-        return each.check, call.rank, call.order, call.branch
+        return each.check, each.step, call.rank, call.order, call.branch
 
     return next((each for each in on_base if identity(each) == identity(checked)), None)
 

@@ -22,11 +22,12 @@ from ..planning.tasks import Task
 from .capture import CapturedRow, capture, identify
 from .classify import Classification, classify
 from .code_diff import diff_row, keep_diffs
-from .compare import compare
+from .compare import GraphComparison, compare
 from .diagnose import Diagnosed, SeenFaults, diagnose
-from .job import Done, Job
+from .job import Done, Job, RunPlan
 from .reduce import reduce
 from .timing import UNTIMED, time_row
+from .train import train, with_first_wrong_step
 from .validate import Checked, validate
 
 
@@ -71,7 +72,9 @@ def run_task(
 
             validations = validate(captured)
             comparisons = compare(validations, past_failures=not searches)
-            calls = [checked for comparison in comparisons for checked in comparison.done]
+            training = train(captured, _checks_in(comparisons), plan.budget)
+            comparisons += training.comparisons
+            calls = _checks_in(comparisons)
             diffs = diff_row(captured, calls, base.captured, job) if is_full else []
 
             needs_base = plan.base_for_all or _may_differ_from_base(calls, diffs)
@@ -83,6 +86,8 @@ def run_task(
 
             diagnosed = Diagnosed(classified.faults)
             if is_full:
+                if task.test_prefix:
+                    _clear_folder(plan, spec.name)
                 diagnosed = diagnose(captured, classified.findings, base_calls, plan, seen)
             seconds = captured.seconds + time.monotonic() - start
             timing = time_row(captured, calls, base.captured, job) if is_full else UNTIMED
@@ -95,6 +100,7 @@ def run_task(
                 result,
                 mended=list(classified.fixed),
                 speed=timing.speed,
+                loss_curve=with_first_wrong_step(training.curve, calls),
                 notes=list(dict.fromkeys([*result.notes, *diagnosed.notes, *timing.notes])),
                 probes=sum(prober.count for prober in probers),
                 subgraph_errors=subgraph_errors(error for prober in probers for error in prober.measured),
@@ -107,28 +113,37 @@ def run_task(
 def run_model(task: Task, job: Job, depth: Depth = Depth.FULL) -> Done:
     """Run a model that is not made of cases, and keep its log and its code diffs in the output folder."""
     plan = job.plan
-    folders = {name: row_folder(plan.out, name) for name in task.rows}
-    for folder in folders.values():
-        clear_row_folder(folder)
-        plan.shared.forget(folder)
+    for name in task.rows:
+        _clear_folder(plan, name)
     with job.working_on(task):
         environment = identify(task, job.pool)
         with run_task(task, job, depth) as rows:
             results = [
-                replace(row.result, base_diff=keep_diffs(row.diffs, folders[row.result.name])) for row in rows
+                replace(row.result, base_diff=keep_diffs(row.diffs, row_folder(plan.out, row.result.name)))
+                for row in rows
             ]
             calls = [checked for row in rows for checked in row.calls]
             exercised = {op for checked in calls for op in exercised_ops(checked.replay.cutter, checked)}
             failures = [check.failure for row in rows for check in row.checks if check.failure]
         base_environment = identify(task, job.base_pool) if job.base_pool else None
-    keep_log(folders[task.rows[0]], job.pool.log)
+    keep_log(row_folder(plan.out, task.rows[0]), job.pool.log)
     return Done(
-        with_fixed_known_failures(results, [task.spec(name) for name in task.rows]),
+        with_fixed_known_failures(results, [task.spec(row.name) for row in results]),
         environment,
         base_environment,
         any(failure.kind == "memory" for failure in failures),
         frozenset(exercised),
     )
+
+
+def _clear_folder(plan: RunPlan, row: str) -> None:
+    folder = row_folder(plan.out, row)
+    clear_row_folder(folder)
+    plan.shared.forget(folder)
+
+
+def _checks_in(comparisons: Sequence[GraphComparison]) -> list[Checked]:
+    return [checked for comparison in comparisons for checked in comparison.done]
 
 
 def _may_differ_from_base(calls: Sequence[Checked], diffs: Sequence[ProgramDiff]) -> bool:

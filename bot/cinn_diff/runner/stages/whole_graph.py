@@ -8,7 +8,7 @@ from functools import partial
 
 from ...core.judge.difference import Difference
 from ...core.judge.judgement import Judgement
-from ...core.judge.runs import Failure
+from ...core.judge.runs import Failure, Run
 from ...core.judge.verdict import (
     compare_original,
     judge_by_original,
@@ -46,12 +46,15 @@ def compare_whole_graph(validation: Validation) -> Checked:
 
 
 def _against_baseline(validation: Validation) -> Judgement:
-    replay = validation.replay
-    judgement = judge_whole(replay.prober, validation.baseline)
+    judgement = judge_replay(validation.replay, validation.baseline)
     if validation.original.is_the_reference and judgement.comparisons:
-        judgement = replace(
-            judgement, comparisons=[*judgement.comparisons, *validation.agreement.comparisons]
-        )
+        return replace(judgement, comparisons=[*judgement.comparisons, *validation.agreement.comparisons])
+    return judgement
+
+
+def judge_replay(replay: Replay, baseline: Run) -> Judgement:
+    """Compare the candidate with the baseline, without any op in which they draw other random numbers."""
+    judgement = judge_whole(replay.prober, baseline)
     unrecorded = {index for index, op in enumerate(replay.graph.ops) if op.unrecorded}
     if not unrecorded:
         return judgement

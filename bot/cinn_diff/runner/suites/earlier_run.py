@@ -19,7 +19,7 @@ from ...wire.requests import Identify
 from ..artifacts.output_folder import row_folder
 from ..planning.read_digests import ReadDigester
 from ..planning.reads_file import load_reads
-from ..planning.tasks import Task
+from ..planning.tasks import Task, rows_by_task
 from ..processes.worker_pool import open_pool
 
 Again = Literal["failed", "resume"]
@@ -62,21 +62,25 @@ def rows_to_keep(
     earlier: Results, planned: Results, tasks: Sequence[Task], again: Again, out: Path, digester: ReadDigester
 ) -> dict[str, ModelResult]:
     """A model's sizes are captured together, so one that is due brings the others with it."""
-    same_excuses, kept = earlier.config_digest == planned.config_digest, {}
-    rows = {
-        row.name: row
-        for row in earlier.measured
-        if same_excuses or not (row.faults or row.fixed_known_failures or row.cases)
-    }
+    same_excuses = earlier.config_digest == planned.config_digest
+
+    def may_keep(row: ModelResult, task: Task) -> bool:
+        if row.status == "skipped":
+            # A test may skip itself. Any other row was skipped by a config that has changed since.
+            return same_excuses and task.test_prefix is not None
+        has_excuses = bool(row.faults or row.fixed_known_failures or row.cases)
+        return (same_excuses or not has_excuses) and not IS_DUE[again](row)
+
+    kept: dict[str, ModelResult] = {}
     stale: set[str] = set()
-    for task in tasks:
+    for task, rows in rows_by_task(tasks, earlier.models).items():
         edited = earlier.file_digests.get(task.rows[0]) != planned.file_digests.get(task.rows[0])
-        is_done = all(name in rows and not IS_DUE[again](rows[name]) for name in task.rows)
-        reads = load_reads(row_folder(out, task.rows[0]), rows[task.rows[0]].reads) if is_done else None
+        is_done = len(rows) >= len(task.rows) and all(may_keep(row, task) for row in rows)
+        reads = load_reads(row_folder(out, task.rows[0]), rows[0].reads) if is_done else None
         if reads and not (task.skip or edited) and digester.is_current(reads):
-            kept.update({name: rows[name] for name in task.rows})
+            kept.update({row.name: row for row in rows})
         else:
-            stale.update(row_folder(out, name).name for name in task.rows)
+            stale.update(row_folder(out, name).name for name in (*task.rows, *(row.name for row in rows)))
 
     def own_files(fault: Fault) -> Fault:
         """Rows share the files of a fault, and the folder that holds them may now be written anew."""

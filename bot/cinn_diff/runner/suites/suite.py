@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 import traceback
@@ -22,7 +23,7 @@ from ...wire.requests import ListRules
 from ..artifacts.output_folder import clear_row_folder, row_folder
 from ..cases.batch import check_batch
 from ..cases.shared_row import SharedRow
-from ..planning.tasks import OpSelection, Task
+from ..planning.tasks import OpSelection, Task, rows_by_task
 from ..processes.devices import Turns, claim_gpu, job_count, visible_gpus
 from ..processes.stopping import Stopped, raise_if_stopped
 from ..stages.job import Done, Job, RunPlan, open_job
@@ -49,7 +50,7 @@ class Suite:
         selection: OpSelection | None = None,
     ) -> None:
         """The rows that `results` holds already are kept, and their tasks are not run."""
-        kept = {row.name: row for row in results.models}
+        kept = rows_by_task(tasks, results.models)
         self._earlier_coverage = results.coverage
         self.plan = plan
         self.results = results
@@ -59,13 +60,7 @@ class Suite:
         self._lock = threading.Lock()
         self._started = time.monotonic() - results.seconds
         self._out_of_memory: list[Task] = []
-        results.models = [
-            kept.get(name)
-            or unresolved_row(task.spec(name), "skipped" if task.skip else "missing", task.skip or UNFINISHED)
-            for task in tasks
-            for name in task.rows
-        ]
-        self._place = {row.name: place for place, row in enumerate(results.models)}
+        self._rows = {task: kept[task] or _rows_before_running(task) for task in tasks}
         self._case_runs = {
             task: SharedRow(task, task.cases, partial(self._record, task, Done([])))
             for task in self._tasks
@@ -140,10 +135,9 @@ class Suite:
 
     def _refresh(self) -> None:
         for task, run in self._case_runs.items():
-            self.results.models[self._place[task.rows[0]]] = replace(
-                run.row, reads=self._reads.digest_of(task)
-            )
+            self._rows[task] = [replace(run.row, reads=self._reads.digest_of(task))]
             self._exercised |= run.exercised
+        self.results.models = list(itertools.chain.from_iterable(self._rows.values()))
         rows = self._case_runs.values()
         selection = self._selection
         has_schedules = any(row.supply.has_schedules for row in rows)
@@ -167,20 +161,25 @@ class Suite:
                 done = replace(done, rows=[replace(row, notes=[*row.notes, RUN_AGAIN]) for row in done.rows])
             elif done.out_of_memory:
                 self._out_of_memory.append(task)
-            for row in done.rows:
-                results.models[self._place[row.name]] = row
+            self._rows[task] = done.rows or self._rows[task]
             # A suite may mix devices; the GPU is the one to name.
             if done.environment and results.environment.device != "gpu":
                 results.environment = done.environment
             results.base_environment = results.base_environment or done.base_environment
             self._exercised |= done.exercised
             self._refresh()
-            self._on_done(task, replace(done, rows=[results.models[self._place[name]] for name in task.rows]))
+            self._on_done(task, replace(done, rows=self._rows[task]))
 
 
 def due_tasks(tasks: Sequence[Task], results: Results) -> list[Task]:
-    kept = {row.name for row in results.models}
-    return [task for task in tasks if not task.skip and not kept.issuperset(task.rows)]
+    kept = rows_by_task(tasks, results.models)
+    return [task for task in tasks if not (task.skip or kept[task])]
+
+
+def _rows_before_running(task: Task) -> list[ModelResult]:
+    if task.skip:
+        return [unresolved_row(task.spec(name), "skipped", task.skip) for name in task.rows]
+    return [unresolved_row(task.spec(name), "missing", UNFINISHED) for name in task.rows]
 
 
 def _ops_with_rules(job: Job, task: Task) -> list[str] | None:

@@ -27,10 +27,10 @@ from ..eager.line_values import values_by_line, values_with_gradients
 from ..eager.live_check import EagerCheck
 from ..eager.live_model import LiveModel, Step
 from ..eager.sublayers import differing_layer
+from ..replay.recorder import intercept_runs
+from ..replay.value_reader import ValueReader
 from ..tensors import to_array
 from .gradient_reader import can_read_gradients, read_gradients
-from .recorder import intercept_runs
-from .value_reader import ValueReader
 
 # Paddle's time to start a program grows with the square of its ops, and all the values are held at once.
 MAX_VALUES = 2000

@@ -17,8 +17,8 @@ from ..eager.inputs import Inputs
 from ..eager.live_check import EagerCheck
 from ..eager.live_model import IN_MODEL, LiveModel, Ran
 from ..exceptions import as_failure
+from ..replay.recorder import Recorder
 from ..tensors import set_value
-from .recorder import Recorder
 
 NOT_CHECKED = "so to_static was not checked against eager mode."
 NOT_DIFFERENTIATED = "so to_static's gradients were not checked against eager mode."

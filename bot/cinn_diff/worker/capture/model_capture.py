@@ -13,36 +13,32 @@ from typing import Any
 
 import numpy as np
 import paddle
-from paddle.base import framework
 
-from ...core.arrays import Array, dtype_name, precision
 from ...core.checks import not_applicable
 from ...core.errors import CannotJudge
 from ...core.graphs.graph import Graph
-from ...core.resize import common_shape, resize_inputs
 from ...core.search.eager_difference import Difference, without_training_graph
 from ...wire.capture_files import Call, ModelFacts, write_call, write_facts, write_graph
 from ...wire.capture_request import Capture
-from ..arguments import tensors_in
 from ..containment import OwnImports, contained, paddle_functions, seed_everything, was_patched
 from ..device import require_supported, without_tf32
 from ..eager.caller import Caller
 from ..eager.inputs import Inputs
 from ..eager.live_check import EagerCheck, NoEagerModel, raised
 from ..eager.live_model import LiveModel, auto_cast
+from ..eager.model_setup import arrays_in, caller_of, input_specs, inputs_of_rows, weight_paths
 from ..eager.ranks import join
 from ..eager.state import changed, state_of, tensors_of
 from ..eager.sublayers import idle_sublayers
 from ..exceptions import as_failure, summarise
 from ..pir.custom_ops import loaded_libraries, loading_once
 from ..pir.describe_program import raising_line
-from ..pir.tracing import forget_failed_traces, tracing, under_sot
+from ..pir.tracing import forget_failed_traces, restart_layer_numbers, tracing, under_sot
+from ..replay.recorder import ProgramRun, Recorder, intercept_runs
 from ..sources.model import Model, load_model, model_with
-from ..tensors import to_array
 from .eager_findings import checks_of, locate, unwritten_check
 from .eager_reference import NOT_CHECKED, Reference
 from .fresh_models import FreshModels
-from .recorder import ProgramRun, Recorder, intercept_runs
 
 
 def capture(request: Capture) -> None:
@@ -99,20 +95,8 @@ class _LayerCapture:
         model = seeded()
         self.models = FreshModels(model, seeded) if request.live and not model.is_program else None
         self.model = self.models.first if self.models else model
-        self._adopt(self._caller(self.model))
-
-        given = tensors_in(model.inputs)
-        arrays = _arrays(given)
-        self.stop_gradient = [
-            place in model.frozen_inputs or not (request.training and precision(dtype_name(array)))
-            for place, array in enumerate(arrays)
-        ]
-        sized = [resize_inputs(arrays, model.input_names, size, request.seed) for size in request.sizes] or [
-            arrays
-        ]
-        self.rows = [Inputs.like(given, arrays, self.stop_gradient) for arrays in sized]
-        for _ in range(0 if model.has_own_data else request.rank):
-            self.rows = [inputs.other(request.seed) for inputs in self.rows]
+        self._adopt(caller_of(self.model, request))
+        self.rows = inputs_of_rows(model, request)
 
     def run(self) -> None:
         request = self.request
@@ -135,26 +119,15 @@ class _LayerCapture:
                 f"Tensors inside objects were compared too: {', '.join(self.caller.unpacked[:5])}."
             )
 
-    def _caller(self, model: Model) -> Caller:
-        request = self.request
-        if request.amp and request.amp[0] == "O2":
-            model.layer = paddle.amp.decorate(model.layer, level="O2", dtype=request.amp[1])
-        caller = Caller(model)
-        for layer in (caller, model.layer):
-            if isinstance(layer, paddle.nn.Layer):
-                layer.train() if request.training else layer.eval()
-        return caller
-
     def _fresh(self) -> Caller:
         assert self.models
-        return self._caller(self.models())
+        return caller_of(self.models(), self.request)
 
     def _adopt(self, caller: Caller) -> None:
         """Makes it the model whose programs are recorded."""
         self.caller = caller
         self.function = paddle.jit.to_static(caller.forward, backend=None, full_graph=True)
-        weights = (*caller.named_parameters(), *caller.named_buffers())
-        self.recorder.weight_names |= {tensor.name: name.removeprefix("model.") for name, tensor in weights}
+        self.recorder.weight_names |= weight_paths(caller)
         self.facts.weights = [weight.name for weight in caller.parameters()]
         self.state = state_of(caller.model) if self.models else {}
 
@@ -182,10 +155,10 @@ class _LayerCapture:
                 continue
             call.decomposed_gradients = tracing().decomposed > decomposed
             if request.second_set:
-                given = None if self.model.other_inputs is None else _arrays(self.model.other_inputs)
+                given = None if self.model.other_inputs is None else arrays_in(self.model.other_inputs)
                 self.recorder.add_second_set(call, partial, given)
             paths = {tensor.name: path for path, tensor in tensors_of(self.state).items()}
-            reference = Reference(request, self.recorder, partial, self.stop_gradient, paths)
+            reference = Reference(request, self.recorder, partial, inputs.stop_gradient, paths)
             if not self.models:
                 reference.add_from_traced_model(call, self.caller)
             elif not check:
@@ -204,11 +177,12 @@ class _LayerCapture:
         request = self.request
         arrays = inputs.arrays
         forget_failed_traces()
-        _restart_layer_numbers()
+        restart_layer_numbers()
         seed_everything(request.seed)
         start = time.perf_counter()
         with auto_cast(request):
-            _, partial = self.function.get_concrete_program(self._specs(arrays), is_train=request.training)
+            specs = input_specs(self.model, request, self.rows, row)
+            _, partial = self.function.get_concrete_program(specs, is_train=request.training)
         seconds = time.perf_counter() - start
         partial.training = request.training
         seed_everything(request.seed)
@@ -243,7 +217,7 @@ class _LayerCapture:
         except NoEagerModel as problem:
             if inputs is self.rows[0] and self.models.switch_to_copies():
                 self.model = self.models.first
-                self._adopt(self._caller(self.model))
+                self._adopt(caller_of(self.model, self.request))
                 return self._start_eagerly(inputs)
             # Some op bindings take arguments in a static program that they refuse eagerly.
             self.facts.notes.append(f"{problem}, {NOT_CHECKED}")
@@ -303,7 +277,7 @@ class _LayerCapture:
             tracing().watch_sot()
             tracing().on_fallback = fallbacks.setdefault
             dynamic = request.dynamic and isinstance(self.model.inputs, list)
-            specs = self._specs(self.rows[0].arrays) if dynamic else None
+            specs = input_specs(self.model, request, self.rows, 0) if dynamic else None
             function = under_sot(function, specs)
         recorded: list[list[Call]] = []
         for row, (_, found) in enumerate(compared):
@@ -344,7 +318,7 @@ class _LayerCapture:
 
         for repeat in (False, True):
             args, kwargs = self.caller.fill(self.rows[row].made().arguments)
-            _restart_layer_numbers()
+            restart_layer_numbers()
             try:
                 with intercept_runs(hook), auto_cast(request):
                     function(*args, **kwargs)
@@ -371,26 +345,3 @@ class _LayerCapture:
         self.facts.weights = [
             name for name in self.facts.weights if name not in unused or name in self.facts.reached
         ]
-
-    def _specs(self, arrays: list[Array]) -> list[Any]:
-        shapes = [list(array.shape) for array in arrays]
-        if self.request.dynamic:
-            shapes = [
-                common_shape([array.shape for array in column])
-                for column in zip(*(row.arrays for row in self.rows), strict=True)
-            ]
-        elif self.model.declared and not self.request.sizes:
-            shapes = self.model.declared
-        return [
-            paddle.static.InputSpec(shape, array.dtype.name, f"x{place}", self.stop_gradient[place])
-            for place, (shape, array) in enumerate(zip(shapes, arrays, strict=True))
-        ]
-
-
-def _arrays(arguments: Any) -> list[Array]:
-    return [to_array(tensor) for tensor in tensors_in(arguments)]
-
-
-def _restart_layer_numbers() -> None:
-    """Paddle numbers layer paths across the process, and a model's must not depend on those before it."""
-    framework._name_struct = framework.NameStruct()

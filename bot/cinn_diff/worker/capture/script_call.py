@@ -24,10 +24,10 @@ from ..eager.inputs import Inputs
 from ..eager.live_check import EagerCheck, NoEagerModel
 from ..eager.live_model import LiveModel
 from ..eager.snapshot import Snapshot
+from ..replay.recorder import intercept_runs
 from ..sources.model import Model
 from ..tensors import to_array
 from .eager_findings import checks_of, locate
-from .recorder import intercept_runs
 
 
 @dataclass(frozen=True)

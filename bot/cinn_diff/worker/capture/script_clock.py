@@ -6,8 +6,9 @@ import functools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import paddle
 
@@ -16,22 +17,25 @@ MAX_CALLS_A_STEP = 100
 
 
 class ScriptClock:
-    def __init__(self, steps: int, look_ahead: float, on_finished: Callable[[], None]) -> None:
-        """`on_finished` is called once, when the steps are made. The script then has `look_ahead` seconds."""
+    def __init__(
+        self, steps: int, look_ahead: float, is_training: Callable[[], bool], on_finished: Callable[[], None]
+    ) -> None:
+        """`on_finished` is called once, when the steps are made and `is_training` no longer holds.
+
+        The script then has `look_ahead` seconds.
+        """
+        self.has_made_its_steps = False
         self.optimizers: list[Any] = []
         # Inside a to_static call SOT would trace `on_step`, so the steps are only listed here.
         self.deferred: list[Any] | None = None
         self._steps = steps
         self._look_ahead = look_ahead
+        self._is_training = is_training
         self._on_finished = on_finished
         self._steps_of: Counter[int] = Counter()
         self._is_stepping = False
         self._finished_at = 0.0
         self._deadline: float | None = None
-
-    @property
-    def has_made_its_steps(self) -> bool:
-        return self._deadline is not None
 
     @property
     def is_over(self) -> bool:
@@ -56,22 +60,26 @@ class ScriptClock:
             if self._deadline is not None:
                 self._deadline += time.monotonic() - max(start, self._finished_at)
 
-    def watch_optimizers(self, on_step: Callable[[Any], None]) -> None:
-        initialise = paddle.optimizer.Optimizer.__init__
+    @contextmanager
+    def watching_optimizers(self, on_step: Callable[[Any], None]) -> Iterator[None]:
+        base = paddle.optimizer.Optimizer
+        initialise = base.__init__
 
         @functools.wraps(initialise)
         def initialise_and_watch(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             initialise(optimizer, *args, **kwargs)
             self.optimizers.append(optimizer)
 
-        paddle.optimizer.Optimizer.__init__ = initialise_and_watch
-        for kind in (paddle.optimizer.Optimizer, *_subclasses(paddle.optimizer.Optimizer)):
-            for name in ("step", "minimize"):
-                if name in vars(kind):
-                    setattr(kind, name, self._watched(vars(kind)[name], on_step))
+        with ExitStack() as patches:
+            patches.enter_context(patch.object(base, "__init__", initialise_and_watch))
+            for kind in (base, *_subclasses(base)):
+                for name in {"step", "minimize"}.intersection(vars(kind)):
+                    patches.enter_context(patch.object(kind, name, self._watched(vars(kind)[name], on_step)))
+            yield
 
     def _finish(self) -> None:
-        if self._deadline is None:
+        self.has_made_its_steps = True
+        if self._deadline is None and not self._is_training():
             self._finished_at = time.monotonic()
             self._deadline = self._finished_at + self._look_ahead
             self._on_finished()

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import traceback
+from contextlib import ExitStack
 from typing import Any
 
 from ...wire.script_protocol import WANTS_GPUS, ScriptOrder, give_up, process_folder, rank
 from .. import device
 from ..exceptions import summarise
+
+# They stay for as long as the script runs.
+_HOOKS = ExitStack()
 
 
 def install() -> None:
@@ -26,7 +30,7 @@ def install() -> None:
     device.keep_temporary_files_together()
     # A script that seeds nothing would otherwise give each Paddle build other weights.
     seed_everything(order.seed + rank())
-    ScriptWatcher(order).install()
+    _HOOKS.enter_context(ScriptWatcher(order).installed())
     if order.gpus:
         _launch_on_the_given_gpus(order)
 

@@ -20,7 +20,7 @@ from ...core.graphs.graph import Graph
 from ...wire.capture_files import Call, ModelFacts, write_call, write_facts
 from ...wire.script_protocol import ScriptOrder, process_folder, rank, ranks
 from ..pir.tracing import tracing
-from .recorder import Recorder
+from ..replay.recorder import Recorder
 from .script_clock import ScriptClock
 
 # After its steps, a script may trace a new program on every call. This many of those are recorded.
@@ -41,7 +41,8 @@ class ScriptRecorder:
         # By program. It is held, so that its id is not given to another.
         self._op_names: dict[int, tuple[Any, int]] = {}
         self._kinds: set[Hashable] = set()
-        self._late_programs = 0
+        # Programs with new ops, and programs that differ only in their sizes, each have their own limit.
+        self._late_programs: Counter[bool] = Counter()
 
     @functools.cached_property
     def recorder(self) -> Recorder:
@@ -49,19 +50,24 @@ class ScriptRecorder:
         own_rank = rank() if ranks() > 1 else None
         return Recorder(process_folder(self.order), Path(self.order.root), self.order.exported, own_rank)
 
-    def wants(self, partial: Any, weights: list[Any]) -> bool:
-        """Count a run, and return whether it is to be recorded."""
+    def wants(self, partial: Any, weights: list[Any], is_training: bool) -> bool:
+        """Count a run, and return whether it is to be recorded. `is_training` holds along the loss curve."""
         # SOT shares one program between layers of one shape, so the weights tell them apart.
         how = (tuple(weight.name for weight in weights), bool(partial.training and paddle.is_grad_enabled()))
         site = (callers(), how)
         self._calls_at[site] += 1
         self.clock.count_call(self._calls_at[site])
+        if not self.order.captures:
+            return False
+        is_new_program = id(partial) not in self._op_names
         kind = (self._op_names_of(partial), how)
         is_new_kind = kind not in self._kinds
         self._kinds.add(kind)
         if self.clock.has_made_its_steps and self._calls_at[site] > self.order.steps:
-            self._late_programs += is_new_kind
-            return is_new_kind and self._late_programs <= MAX_LATE_PROGRAMS
+            if not (is_new_kind or (is_new_program and is_training)):
+                return False
+            self._late_programs[is_new_kind] += 1
+            return self._late_programs[is_new_kind] <= MAX_LATE_PROGRAMS
         self._recorded_of[id(partial), how] += 1
         return self._recorded_of[id(partial), how] <= self.order.steps
 

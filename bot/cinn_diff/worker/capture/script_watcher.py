@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import paddle
 from paddle.distributed.communication.group import Group
@@ -34,8 +36,11 @@ from ..arguments import returned_tensors
 from ..exceptions import summarise
 from ..pir.describe_program import model_file
 from ..pir.tracing import tracing
+from ..replay.recorder import ProgramRun, intercept_runs
+from ..training.backward_watch import watch_backward
+from ..training.compiled_runs import PLAIN_TRACING
+from ..training.training_watch import TrainingWatch
 from .eager_findings import ONLY_NANS
-from .recorder import ProgramRun, set_run_hook
 from .script_call import CallOutcome, ScriptCall
 from .script_clock import ScriptClock
 from .script_recorder import ScriptRecorder, callers
@@ -54,7 +59,10 @@ NOT_COMPARED = unresolved(
 class ScriptWatcher:
     def __init__(self, order: ScriptOrder) -> None:
         self.order = order
-        self.clock = ScriptClock(order.steps, order.look_ahead, self._mark_finished)
+        self.training = (
+            TrainingWatch(order.training, Path(order.root), order.seed) if order.training else None
+        )
+        self.clock = ScriptClock(order.steps, order.look_ahead, self._is_training, self._mark_finished)
         self.records = ScriptRecorder(order, self.clock)
         self.records.facts.checks = [NOTHING_YET]
         self._performs = {kind: kind._perform_call for kind in (ASTStaticFunction, SymbolicStaticFunction)}
@@ -64,19 +72,33 @@ class ScriptWatcher:
         self._only_trained: dict[int, ScriptCall | None] = {}
         self._is_in_call = False
         self._is_in_trial = False
+        self.has_run_program = False
         # These describe the call that is being made.
         self._programs_run = 0
         self._recorded: list[Call] = []
         self._communicates = False
         self._programs_with_collectives: set[int] = set()
 
-    def install(self) -> None:
-        tracing().decompose_gradients = self.order.decompose_gradients
-        tracing().on_fallback = self._on_fallback
+    @contextmanager
+    def installed(self) -> Iterator[None]:
         tracing().watch_sot()
-        set_run_hook(self._on_run)
-        self.clock.watch_optimizers(self._on_step)
-        self._watch_calls()
+        with (
+            patch.object(tracing(), "decompose_gradients", self.order.decompose_gradients),
+            patch.object(tracing(), "on_fallback", self._on_fallback),
+            patch.dict(os.environ, PLAIN_TRACING),
+            intercept_runs(self._on_run),
+            self.clock.watching_optimizers(self._on_step),
+            watch_backward(self._on_backward) if self.training else nullcontext(),
+        ):
+            self._watch_calls()
+            try:
+                yield
+            finally:
+                self._stop_watching_calls()
+
+    def _stop_watching_calls(self) -> None:
+        for kind, perform in self._performs.items():
+            kind._perform_call = perform
 
     def _watch_calls(self) -> None:
         def perform_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -89,8 +111,7 @@ class ScriptWatcher:
     @contextmanager
     def _inside_call(self) -> Iterator[None]:
         """Take the hook off, since SOT would trace it when one to_static function calls another."""
-        for kind, perform in self._performs.items():
-            kind._perform_call = perform
+        self._stop_watching_calls()
         self._is_in_call = True
         self._programs_run = 0
         self._recorded = []
@@ -101,14 +122,15 @@ class ScriptWatcher:
             yield
         finally:
             self.clock.deferred = None
-            for optimizer in stepped if self.records.compiled else ():
-                self.clock.count_step(optimizer)
+            for optimizer in stepped:
+                self._count_step(optimizer)
             self._is_in_call = False
             self._watch_calls()
 
     def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self._inside_call():
-            if not (number := self._number_if_compared(function, args, kwargs)):
+            number = self._number_if_compared(function, args, kwargs) if self.order.captures else None
+            if not number:
                 return function._perform_call(*args, **kwargs)
             with self.clock.paused(), self._marked(CALLING):
                 call = self._guarded(function, lambda: ScriptCall(function, args, kwargs))
@@ -140,31 +162,54 @@ class ScriptWatcher:
         if not self._is_in_call:
             self._halt_if_over()
             # A program that was loaded from an export has no Python to run.
-            self._add_checks([not_applicable("eager", "no_eager_model")])
+            self.add_checks([not_applicable("eager", "no_eager_model")])
         self._programs_run += 1
         self._communicates |= id(partial) in self._programs_with_collectives
-        if not self.records.wants(partial, run.weights):
+        self.has_run_program = True
+        is_recorded = self.records.wants(partial, run.weights, self._is_training())
+        if self.training:
+            run = replace(run, execute=functools.partial(self.training.execute, run))
+        if not is_recorded:
             return run.execute()
         try:
             call = self.records.begin(partial, run.inputs, run.weights)
         except Exception as problem:
             traceback.print_exception(problem)
-            give_up(self.order, summarise(problem))
+            self._give_up(summarise(problem))
+        call.step = self.training.step if self.training else None
         outputs = self.records.recorder.run_for_reference(call, run)
         self.records.finish(call, partial)
         self._recorded.append(call)
         if NOTHING_YET in self.records.facts.checks:
-            self._add_checks([NOT_COMPARED])
+            self.add_checks([NOT_COMPARED])
         if self.records.recorder.graph(partial).collectives:
             self._programs_with_collectives.add(id(partial))
             self._communicates = True
         return outputs
 
+    def _give_up(self, problem: str) -> NoReturn:
+        give_up(self.order, problem)
+
     def _on_step(self, optimizer: Any) -> None:
-        # The steps of an eager warm-up do not count.
-        if self.records.compiled:
-            self.clock.count_step(optimizer)
+        self._count_step(optimizer)
         self._halt_if_over()
+
+    def _count_step(self, optimizer: Any) -> None:
+        if self.training:
+            self.training.end_step()
+        # The steps of an eager warm-up do not count.
+        if self.has_run_program:
+            self.clock.count_step(optimizer)
+
+    def _on_backward(self, loss: float, factor: float) -> None:
+        if self.training and not self._is_in_trial:
+            self.training.note_backward(loss, factor)
+            # A script with no optimizer updates its weights itself.
+            if not self.clock.optimizers:
+                self.training.end_step()
+
+    def _is_training(self) -> bool:
+        return self.training is not None and self.training.is_following
 
     def _on_fallback(self, reason: str) -> None:
         if not self._is_in_trial:
@@ -227,7 +272,7 @@ class ScriptWatcher:
         except Exception as problem:
             traceback.print_exception(problem)
             reason = f"{self._name(function)} could not be compared with eager mode: {summarise(problem)}"
-            self._add_checks([unresolved("eager", reason)])
+            self.add_checks([unresolved("eager", reason)])
             return None
 
     def _keep(self, outcome: CallOutcome, function: Any) -> None:
@@ -237,13 +282,13 @@ class ScriptWatcher:
         if found := outcome.difference:
             facts.differences = [replace(found, function=self._name(function))]
         facts.notes += [note for note in outcome.notes if note not in facts.notes]
-        self._add_checks(outcome.checks)
+        self.add_checks(outcome.checks)
         if facts.checked_eagerly:
             # A call that gave only NaNs has agreed in them, and other calls gave the evidence.
             facts.checks = [check for check in facts.checks if check.reason != ONLY_NANS]
         self.records.write_facts()
 
-    def _add_checks(self, checks: Sequence[Check]) -> None:
+    def add_checks(self, checks: Sequence[Check]) -> None:
         facts = self.records.facts
         if new := [check for check in checks if check not in facts.checks]:
             facts.checks = [*(check for check in facts.checks if check != NOTHING_YET), *new]

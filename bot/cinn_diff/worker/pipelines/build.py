@@ -16,7 +16,7 @@ from ...core.arrays import Array
 from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ...wire.requests import Workload
-from ..pir.clone_ops import emit
+from ..pir.clone_ops import emit, emit_live
 from ..pir.programs import LoadedProgram
 
 # Gives the array for a position among the piece's inputs.
@@ -40,6 +40,14 @@ class BuildOrder:
         return emit(
             self.source, workload.piece, fed, self.jitter_ulps, workload.live_dropout, workload.branch
         )
+
+
+@dataclass(frozen=True)
+class LiveOrder(BuildOrder):
+    """For a piece whose random ops and collectives really run."""
+
+    def emit(self, fed: Sequence[Any]) -> list[Any]:
+        return emit_live(self.source, self.workload.piece, fed)
 
 
 class Build(ABC):

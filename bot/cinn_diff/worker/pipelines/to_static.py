@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
@@ -85,6 +85,9 @@ class StaticBuild(Build):
             if order.ir_folder:
                 (order.ir_folder / "before.ir").write_text(str(self.partial.origin_runnable_program.program))
             compiled = self.partial.program
+        place_of = {weight.name: place for place, weight in self._weights.items()}
+        # In the order in which the program takes its weights.
+        self._weight_places = [place_of[weight.name] for weight in self.partial._params]
         self.programs = [compiled.forward_program, *([compiled.backward_program] if training else [])]
         self._undefined = self._without_gradient(compiled, len(piece.inputs)) if training else set()
         if order.ir_folder:
@@ -95,8 +98,7 @@ class StaticBuild(Build):
     def _without_gradient(self, compiled: Any, count: int) -> set[int]:
         """The inputs for which the backward program has no gradient. Running it gives zeros for those."""
         plain = [place for place in range(count) if place not in self._weights]
-        place_of = {weight.name: place for place, weight in self._weights.items()}
-        places = [*plain, *(place_of[weight.name] for weight in self.partial._params)]
+        places = [*plain, *self._weight_places]
         gradients = [*compiled.x_grad_values, *compiled.param_grad_values]
         return {place for place, value in zip(places, gradients, strict=True) if is_fake_value(value)}
 
@@ -121,6 +123,17 @@ class StaticBuild(Build):
     def cinn_kernels(self) -> int:
         # By name alone: attrs() raises on a cinn_runtime.jit_kernel op.
         return sum("jit_kernel" in name for name in self.op_names)
+
+    def call(self, tensors: Sequence[Any]) -> list[Any]:
+        """Run on live tensors, one for each input of the piece. Backward then leads to those tensors."""
+        self.partial._params = [tensors[place] for place in self._weight_places]
+        arguments = [tensor for place, tensor in enumerate(tensors) if place not in self._weights]
+        return self._forward(arguments)
+
+    def _forward(self, arguments: list[Any]) -> list[Any]:
+        with flag_guard("FLAGS_new_executor_sequential_run", True) if self._in_order else nullcontext():
+            outputs: list[Any] = paddle.utils.flatten(self.partial([arguments]))
+        return outputs
 
     def unload(self) -> None:
         self._inputs: list[Any] = []
@@ -147,8 +160,7 @@ class StaticBuild(Build):
         # The last step's results are let go first, or two steps' worth would be held at once.
         self._outputs = []
         self._found = []
-        with flag_guard("FLAGS_new_executor_sequential_run", True) if self._in_order else nullcontext():
-            self._outputs = paddle.utils.flatten(self.partial([self._arguments]))
+        self._outputs = self._forward(self._arguments)
         live = [
             place
             for place in self._differentiable

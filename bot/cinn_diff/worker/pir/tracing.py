@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.autograd import ir_backward
+from paddle.base import framework
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import flag_guard
 from paddle.base.libpaddle import pir
@@ -96,6 +97,11 @@ def forget_failed_traces() -> None:
             module._global_parameter_recorder.params_dict.clear()
             module._global_parameter_recorder.tensor2value.clear()
             module._global_inplace_map.params_dict.clear()
+
+
+def restart_layer_numbers() -> None:
+    """Paddle numbers layer paths across the process, and a model's must not depend on those before it."""
+    framework._name_struct = framework.NameStruct()
 
 
 def under_sot(function: Any, specs: Any = None) -> Any:

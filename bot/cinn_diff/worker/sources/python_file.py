@@ -20,8 +20,8 @@ def load(request: Capture) -> Model:
     make_inputs = next(filter(None, makers), None)
     if not hasattr(module, "LayerCase") or not make_inputs:
         raise CannotJudge(
-            f"{request.target} must define build(), returning (layer, inputs), "
-            "or a LayerCase class with create_numpy_inputs()."
+            f"{request.target} must define build(), returning (layer, inputs), a LayerCase class with "
+            "create_numpy_inputs(), or unittest cases. For a script that calls to_static, use `script:`."
         )
     specs = module.create_inputspec() if hasattr(module, "create_inputspec") else ()
     return model_with(module.LayerCase(), make_inputs(), specs)

@@ -56,6 +56,7 @@ class Recorded:
     as_traced: bool
     weights: dict[int, Stored] = field(default_factory=dict)
     collectives: ValueReader | None = None
+    has_call: bool = False
 
 
 class Recorder:
@@ -71,10 +72,9 @@ class Recorder:
 
     def begin(self, partial: Any, inputs: Sequence[Any], seed: int) -> Call:
         """Saves a call's inputs. This comes before it runs, because it may overwrite them."""
-        compiled = id(partial) not in self.programs
-        if compiled:
-            self.programs[id(partial)] = self._record_program(partial)
-        program = self.programs[id(partial)]
+        program = self.program(partial)
+        compiled = not program.has_call
+        program.has_call = True
         file = program.folder / TENSORS
         feeds = {
             value: append_tensor(file, to_array(t)) for value, t in zip(program.inputs, inputs, strict=True)
@@ -136,6 +136,12 @@ class Recorder:
         self.keep_reference(call, run.partial, dict(zip(values, outputs or [], strict=True)))
         return outputs
 
+    def program(self, partial: Any) -> Recorded:
+        """Return the record of a program, which is written when it is first asked for."""
+        if id(partial) not in self.programs:
+            self.programs[id(partial)] = self._record_program(partial)
+        return self.programs[id(partial)]
+
     def graph(self, partial: Any) -> Graph:
         return self.programs[id(partial)].graph
 
@@ -189,14 +195,17 @@ def _changed_anyhow(feeds: Mapping[int, Array]) -> dict[int, Array]:
     return {}
 
 
-def set_run_hook(hook: RunHook | None) -> None:
+def _set_run_hook(hook: RunHook | None) -> None:
     def paddles_hook(run: Any, inputs: Any, weights: Any, *rest: Any) -> Any:
         def execute() -> Any:
             returned = run(inputs, weights, *rest)
             # Paddle 3.1.0 passes the outputs before the attributes, and fills them in.
             return rest[0] if len(rest) > 1 else returned
 
-        return hook and hook(ProgramRun(run.__self__, inputs or [], weights or [], execute))
+        outputs = hook and hook(ProgramRun(run.__self__, inputs or [], weights or [], execute))
+        if outputs and len(rest) > 1:
+            rest[0][:] = outputs
+        return outputs
 
     PartialProgramLayer.HOOKED_RUN_IMPL = paddles_hook if hook else None
 
@@ -204,7 +213,7 @@ def set_run_hook(hook: RunHook | None) -> None:
 @contextmanager
 def intercept_runs(hook: RunHook | None) -> Iterator[None]:
     previous = PartialProgramLayer.HOOKED_RUN_IMPL
-    set_run_hook(hook)
+    _set_run_hook(hook)
     try:
         yield
     finally:

@@ -1,0 +1,179 @@
+"""Runs a user's script, unchanged, with cinn-diff's hooks inside it, and ends it when those have enough."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...core.judge.runs import Failure
+from ...core.pipelines import Pipeline
+from ...wire.script_protocol import (
+    CALLING,
+    COMPARING,
+    HALTED,
+    ScriptOrder,
+    all_finished,
+    any_process_has,
+    problems,
+    wanted_gpus,
+)
+from ..planning.tasks import Task
+from ..processes.child_process import Child, describe_exit
+from ..processes.devices import claim_more_gpus, pinned_by_index, visible_gpus
+from ..processes.worker_client import BOOT
+from ..processes.worker_pool import WorkerPool
+
+SITE = BOOT.parent / "site"
+MAX_EXCEPTION_LENGTH = 400
+
+
+@dataclass(frozen=True)
+class ScriptEnd:
+    failure: Failure | None = None
+    # It was still running when it was ended.
+    was_stopped: bool = False
+    log: str = ""
+
+
+def script_order(task: Task, folder: Path) -> ScriptOrder:
+    model = task.model
+    return ScriptOrder(
+        str(folder),
+        str(task.root),
+        model.steps,
+        model.seed,
+        task.setup.device,
+        model.second_set,
+        exported=any(kind.exports for kind in model.pipeline_kinds),
+        decompose_gradients=task.candidate.kind.decomposes,
+        rules=task.rules,
+        may_train=task.may_train,
+    )
+
+
+def run_script(task: Task, pool: WorkerPool, order: ScriptOrder, pipeline: Pipeline) -> ScriptEnd:
+    """Run it on the job's GPU at first, and again on more if it asks a launcher for them."""
+    folder = Path(order.out)
+    end = _run_once(task, pool, order, pipeline, [pool.gpu] if pool.gpu else [])
+    if not (pool.gpu and (count := wanted_gpus(folder))):
+        return end
+    if count > len(present := visible_gpus()):
+        message = f"The script asks for {count} GPUs, and this runner has {len(present)}. Ask for fewer."
+        return ScriptEnd(Failure("config", message))
+    for stale in folder.iterdir():
+        shutil.rmtree(stale)
+    # Another job may use this GPU during the wait.
+    pool.close()
+    with claim_more_gpus(pool.gpu, count) as gpus:
+        return _run_once(task, pool, order, pipeline, gpus)
+
+
+def _run_once(
+    task: Task, pool: WorkerPool, order: ScriptOrder, pipeline: Pipeline, gpus: Sequence[str]
+) -> ScriptEnd:
+    model = task.model
+    folder = Path(order.out)
+    script = Path(task.target)
+    if not task.source.is_path:
+        command = [pool.python, "-m", task.target]
+        cwd = task.root
+    elif script.is_file():
+        command = [*_interpreter(script, pool), str(script)]
+        cwd = script.parent
+    else:
+        return ScriptEnd(
+            Failure("config", f"{script} does not exist. Paths are relative to the config file.")
+        )
+    if model.cwd and not (cwd := task.root / os.path.expanduser(model.cwd)).is_dir():
+        return ScriptEnd(
+            Failure("config", f"cwd: {cwd} is not a folder. Paths are relative to the config file.")
+        )
+    env = pool.environment(pipeline) | replace(order, gpus=len(gpus)).as_environment()
+    env |= pinned_by_index(gpus) if gpus else {}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), env.get("PYTHONPATH"))))
+    env["PATH"] = os.pathsep.join(
+        (str(_shims(pool)), os.path.dirname(pool.python), env.get("PATH", os.defpath))
+    )
+
+    since = pool.log.size
+    seconds = model.timeout.capture + (model.timeout.compile if pipeline.kind.compiles else 0)
+    child = Child([*command, *model.args], env, cwd)
+    try:
+        status = child.wait(time.monotonic() + seconds, pool.log, _Progress(folder, order.look_ahead).is_done)
+    finally:
+        child.end()
+
+    log = pool.log.end(since)
+    failure = None
+    if excess := child.memory_excess:
+        failure = Failure("memory", f"The script {model.source[1]} {excess}", log)
+    elif found := problems(folder):
+        problem = pool.log.secrets.mask(found[0])
+        failure = Failure("config", f"One of the script's graphs could not be captured: {problem}", log)
+    elif status:
+        message = f"The script {model.source[1]} {describe_exit(status)}.{_exception(log, task.root)}"
+        failure = Failure("memory" if status == -signal.SIGKILL else "crash", message, log)
+    elif status is None and not all_finished(folder):
+        message = f"The script had not made its steps after {seconds:g} s (timeout.capture)."
+        failure = Failure("timeout", message, log)
+    return ScriptEnd(failure, status is None, log)
+
+
+class _Progress:
+    """Reads the files that a script's processes write, to know when it may be ended."""
+
+    def __init__(self, folder: Path, look_ahead: float) -> None:
+        self._folder = folder
+        self._look_ahead = look_ahead
+        self._last_busy = time.monotonic()
+
+    def is_done(self) -> bool:
+        folder = self._folder
+        if wanted_gpus(folder):
+            return True
+        is_finished = all_finished(folder) and not any_process_has(folder, COMPARING)
+        if is_finished and any_process_has(folder, HALTED):
+            return True
+        if not is_finished or any_process_has(folder, CALLING):
+            self._last_busy = time.monotonic()
+        # A script that no longer calls Paddle cannot halt itself.
+        return is_finished and time.monotonic() - self._last_busy > 2 * self._look_ahead
+
+
+def _exception(log: str, root: Path) -> str:
+    """The last exception in a log, with the line that raised it."""
+    found = list(re.finditer(r"(?m)^\s*([\w.]*(Error|Exception)\b.*)", log))
+    if not found:
+        return ""
+    frames = re.findall(r'File "(.+)", line (\d+)', log[: found[-1].start()])
+    own = [
+        f"{file.removeprefix(f'{root}/')}:{line}: "
+        for file, line in frames
+        if "/paddle/" not in file and not file.startswith(("<", str(BOOT.parent)))
+    ]
+    return f" {''.join(own[-1:])}{found[-1][1][:MAX_EXCEPTION_LENGTH]}"
+
+
+def _shims(pool: WorkerPool) -> Path:
+    """Makes `python` in a wrapper script the interpreter under test, whatever that one is called."""
+    folder = pool.new_folder()
+    for name in ("python", "python3"):
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(pool.python)} "$@"\n')
+        (folder / name).chmod(0o755)
+    return folder
+
+
+def _interpreter(script: Path, pool: WorkerPool) -> list[str]:
+    if script.suffix == ".py":
+        return [pool.python]
+    pool.note_unknown_read("a shell script")
+    with script.open("rb") as file:
+        first = file.readline(256).decode(errors="replace")
+    return first[2:].strip().split(maxsplit=1) if first.startswith("#!") else [shutil.which("bash") or "sh"]

@@ -1,0 +1,227 @@
+"""The stage that trains both sides, and judges the steps at which their loss curves point.
+
+A step is judged as the first call is: both sides replay its programs, with the same weights and inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from ...core.checks import Exemption
+from ...core.judge.judgement import Judgement, error
+from ...core.judge.runs import Failure
+from ...core.judge.verdict import NO_BASELINE
+from ...core.results import Element, LossCurve, Mismatch
+from ...core.training import Curve, first_nan_loss, first_wrong_step, last_finite_step, suspicious_steps
+from ...wire.capture_files import Call, read_graph
+from ..planning.search_budget import SearchBudget
+from .capture import CapturedRow
+from .compare import GraphComparison
+from .replay import Replay, open_replay
+from .script_capture import training_folder
+from .training_run import TrainingRun, run_training
+from .validate import Checked, baseline_error
+from .whole_graph import judge_replay
+
+SWITCH_OFF = "To check only the first steps, set loss_curve: off."
+
+
+@dataclass(frozen=True)
+class Training:
+    comparisons: Sequence[GraphComparison] = ()
+    curve: LossCurve | None = None
+
+
+def train(row: CapturedRow, first_calls: Sequence[Checked], budget: SearchBudget) -> Training:
+    """`first_calls` are the checks of the captured calls. A row that has no verdict there is not trained."""
+    if not first_calls or not all(checked.agrees or checked.is_wrong for checked in first_calls):
+        return Training()
+    steps = row.task.training_steps
+    if not (steps and row.result.training):
+        return _not_applicable(row, "switched_off" if row.result.training else "nothing_to_check")
+    baseline = _baseline_run(row, steps)
+    if baseline.failure:
+        return Training([_alone(_unresolved(row, "The baseline could not train", baseline.failure))])
+    if not baseline.curve:
+        # The script takes gradients, or runs a model in training mode, and makes no step.
+        return _not_applicable(row, "nothing_to_check")
+    return _Trainer(row, first_calls, baseline, budget).run()
+
+
+def with_first_wrong_step(curve: LossCurve | None, calls: Sequence[Checked]) -> LossCurve | None:
+    wrong = (checked.step for checked in calls if checked.is_wrong and checked.step is not None)
+    return curve and replace(curve, first_wrong_step=min(wrong, default=None))
+
+
+def _baseline_run(row: CapturedRow, steps: int) -> TrainingRun:
+    if row.task.source.loader:
+        return run_training(row, "baseline", steps, [steps - 1])
+    # A script has trained on plain kernels while it was captured.
+    plain = TrainingRun.read(training_folder(row.folder))
+    if not (plain.curve and row.task.setup.baseline.kind.compiles):
+        return plain
+    steps = len(plain.curve)
+    return replace(run_training(row, "baseline", steps, [steps - 1]), trained_on=plain.trained_on)
+
+
+class _Trainer:
+    def __init__(
+        self, row: CapturedRow, first_calls: Sequence[Checked], baseline: TrainingRun, budget: SearchBudget
+    ) -> None:
+        self._row = row
+        self._first_calls = first_calls
+        self._baseline = baseline
+        self._budget = budget
+        self._recorded = list(baseline.calls)
+        self._graph_in = cache(read_graph)
+        self._judged: dict[int, list[Checked]] = {}
+
+    def run(self) -> Training:
+        baseline = self._baseline
+        # A candidate that crashes on the first call cannot train. The last step is still judged.
+        can_train = not any(checked.judgement.failure for checked in self._first_calls)
+        candidate = TrainingRun([], [], False)
+        if can_train:
+            candidate = run_training(self._row, "candidate", len(baseline.curve))
+        self._judge_with_baseline_weights(self._chosen_steps(candidate))
+        unexplained = self._explain_end(candidate) if can_train else []
+        self._find_first_wrong_step()
+        checks = [checked for step in sorted(self._judged) for checked in self._judged[step]]
+        was_stopped = any(check.name == "later_graphs" for check in self._row.result.checks)
+        is_cut_short = baseline.trained_on or was_stopped
+        curve = LossCurve(_losses(baseline.curve), _losses(candidate.curve), stopped=is_cut_short)
+        return Training([_alone(checked) for checked in (*checks, *unexplained)], curve)
+
+    def _chosen_steps(self, candidate: TrainingRun) -> set[int]:
+        """A fault that lasts shows at the last step, even where rounding has parted the curves before."""
+        baseline = self._baseline
+        pairs = zip(baseline.curves, candidate.curves, strict=False)
+        # The first step has had every check already.
+        steps = {step for old, new in pairs for step in suspicious_steps(old, new) if step}
+        if candidate.failure and len(candidate.curve) < len(baseline.curve):
+            steps.add(len(candidate.curve))
+        return {*steps, last_finite_step(baseline.curve)}
+
+    def _judge_with_baseline_weights(self, steps: Collection[int]) -> None:
+        missing = set(steps).difference(call.step for call in self._recorded)
+        failure = None
+        if missing:
+            # The step before a wrong step is judged next, so it is recorded in the same run.
+            recorded = missing | {step - 1 for step in missing if step}
+            again = run_training(self._row, "baseline", max(missing) + 1, recorded)
+            known = {call.step for call in self._recorded}
+            self._recorded += [call for call in again.calls if call.step not in known]
+            failure = again.failure
+        for step in sorted(steps):
+            self._judged[step] = self._judge(self._recorded, step, failure)
+
+    def _judge(self, calls: Sequence[Call], step: int, failure: Failure | None) -> list[Checked]:
+        row = self._row
+        replays = [
+            open_replay(row.task, row.pool, self._graph_in(call.folder), call)
+            for call in calls
+            if call.step == step
+        ]
+        if not replays:
+            failure = failure or Failure("config", "it ran no to_static function there.")
+            return [_unresolved(row, f"A second run of the training did not reach step {step}", failure)]
+        return [Checked("later_steps", _judge_call(replay), step=step, replay=replay) for replay in replays]
+
+    def _explain_end(self, candidate: TrainingRun) -> list[Checked]:
+        """Look for the fault behind a crash or a NaN loss. Return a check that fails if none is found."""
+        steps = len(candidate.curve)
+        pairs = list(zip(self._baseline.curves, candidate.curves, strict=False))
+        nan_step = min((step for pair in pairs if (step := first_nan_loss(*pair)) is not None), default=None)
+        if nan_step is not None:
+            first = min(step for _, curve in pairs for step, made in enumerate(curve) if not made.is_finite)
+            # A GradScaler may have skipped the first step whose gradients were not finite.
+            if self._has_fault("nan", nan_step, {first, max(nan_step - 1, 0), nan_step}):
+                return []
+            return [self._nan_loss(nan_step)]
+        if steps < len(self._baseline.curve) and not self._has_fault("crash", steps, {steps}):
+            failure = candidate.failure or Failure("config", "it ended there, and the baseline's went on.")
+            return [_unresolved(self._row, f"The candidate's training stopped at step {steps}", failure)]
+        return []
+
+    def _has_fault(self, symptom: str, until: int, own_steps: Collection[int]) -> bool:
+        """Whether a step up to `until` has such a fault. Only the candidate's own weights may lead to it."""
+
+        def is_found() -> bool:
+            earlier = [
+                checked for step, checks in self._judged.items() if step <= until for checked in checks
+            ]
+            return any(_symptom(checked) == symptom for checked in (*self._first_calls, *earlier))
+
+        if not is_found():
+            own = run_training(self._row, "candidate", until + 1, own_steps)
+            for step in sorted(own_steps):
+                wrong = [checked for checked in self._judge(own.calls, step, None) if checked.is_wrong]
+                self._judged[step] = [*self._judged.get(step, ()), *wrong]
+        return is_found()
+
+    def _nan_loss(self, step: int) -> Checked:
+        message = (
+            f"The candidate's loss is NaN or infinite from step {step}, and the baseline's never is. "
+            "No replay of a step gives a NaN. If the training is near divergence, lower its learning rate."
+        )
+        loss = Element([step], f"{self._baseline.curve[step].loss:g}", "nan")
+        judgement = Judgement(
+            "mismatch", message=message, against_original=Mismatch("loss", "nan", 1, 1, [loss])
+        )
+        return Checked("later_steps", judgement, step=step, replay=self._row.replays[0])
+
+    def _find_first_wrong_step(self) -> None:
+        wrong = min((step for step in self._judged if self._is_wrong(step)), default=None)
+        if wrong is None or any(
+            checked.is_wrong and checked.check == "results" for checked in self._first_calls
+        ):
+            return
+
+        def is_wrong(step: int) -> bool:
+            if step not in self._judged and self._budget.has_time():
+                with self._budget.spending():
+                    self._judge_with_baseline_weights([step])
+            return self._is_wrong(step)
+
+        first_wrong_step(max((step for step in self._judged if step < wrong), default=0), wrong, is_wrong)
+
+    def _is_wrong(self, step: int) -> bool:
+        return any(checked.is_wrong for checked in self._judged.get(step, ()))
+
+
+def _judge_call(replay: Replay) -> Judgement:
+    baseline = replay.runner.run_baseline(replay.cutter.whole())
+    if baseline.failure:
+        return baseline_error(replay, baseline.failure)
+    if not baseline.engagement.is_plain:
+        return Judgement("error", message=NO_BASELINE)
+    return judge_replay(replay, baseline)
+
+
+def _symptom(checked: Checked) -> str | None:
+    """Return `crash` for any failure to run, since a hang stops a training too."""
+    probe = checked.judgement.probe
+    if not probe:
+        return None
+    return "crash" if probe.failure else probe.symptom
+
+
+def _losses(curve: Curve) -> list[float | None]:
+    return [step.loss if math.isfinite(step.loss) else None for step in curve]
+
+
+def _alone(checked: Checked) -> GraphComparison:
+    return GraphComparison([checked], [])
+
+
+def _not_applicable(row: CapturedRow, exemption: Exemption) -> Training:
+    return Training([_alone(Checked("later_steps", exemption=exemption, replay=row.replays[0]))])
+
+
+def _unresolved(row: CapturedRow, what: str, failure: Failure) -> Checked:
+    judgement = error(what, failure)
+    judgement = replace(judgement, message=f"{judgement.message} {SWITCH_OFF}")
+    return Checked("later_steps", judgement, replay=row.replays[0])

@@ -1,0 +1,46 @@
+"""What a training run is asked to do, and the files in which each of its processes leaves its loss curve."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..core.pipelines import Pipeline
+from ..core.training import TrainingStep
+
+# One line for each step.
+CURVE = "curve.jsonl"
+# It exists if the process went on training after the last step of its curve.
+TRAINED_ON = "trained-on"
+
+
+@dataclass(frozen=True)
+class TrainingOrder:
+    out: str
+    steps: int
+    # The steps whose programs are recorded, with their weights and inputs.
+    recorded_steps: tuple[int, ...] = ()
+    # The compiler that runs each program. None leaves the programs to plain kernels.
+    pipeline: Pipeline | None = None
+    # The curve ends at the first step after this time.
+    seconds: float = math.inf
+
+
+def append_step(folder: Path, step: TrainingStep) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / CURVE).open("a") as file:
+        file.write(json.dumps(asdict(step)) + "\n")
+
+
+def read_curves(root: Path) -> list[list[TrainingStep]]:
+    """Return the curve of each process that trained. A line that was left unfinished is no step."""
+    return [
+        [TrainingStep(**json.loads(line)) for line in path.read_text().split("\n")[:-1]]
+        for path in sorted(root.rglob(CURVE))
+    ]
+
+
+def has_trained_on(root: Path) -> bool:
+    return any(root.rglob(TRAINED_ON))

@@ -1,0 +1,53 @@
+"""The request to capture a unittest file, and what becomes of each test.
+
+Each test has a folder, which holds its capture as that of a script.
+"""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.judge.runs import Failure
+from .requests import PICKLE_PROTOCOL, Request
+from .script_protocol import ScriptOrder
+
+OUTCOME = "outcome.pickle"
+
+
+@dataclass(frozen=True)
+class CaptureTests(Request[bool]):
+    """Runs the tests that have no outcome yet. The answer says whether the worker must be replaced."""
+
+    path: str
+    order: ScriptOrder
+    # A test runs if its name, between this prefix and a bracket, fits one of the patterns.
+    prefix: str
+    patterns: tuple[str, ...]
+    # The reason for each pattern of the tests that the config skips.
+    skips: dict[str, str]
+
+
+@dataclass(frozen=True)
+class UnitTestOutcome:
+    # Such as `TestA.test_b`.
+    name: str
+    # False while it runs, and for good if it ends its process.
+    has_ended: bool = True
+    skip_reason: str | None = None
+    failure: Failure | None = None
+
+
+def folder_of_test(root: Path, number: int) -> Path:
+    return root / f"test-{number:05}"
+
+
+def write_outcome(folder: Path, outcome: UnitTestOutcome) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OUTCOME).write_bytes(pickle.dumps(outcome, PICKLE_PROTOCOL))
+
+
+def read_outcomes(root: Path) -> dict[Path, UnitTestOutcome]:
+    """Return the outcome of each test that has started, by its folder."""
+    return {path.parent: pickle.loads(path.read_bytes()) for path in sorted(root.glob(f"*/{OUTCOME}"))}

@@ -1,0 +1,105 @@
+"""Runs the programs of a live model under a compiler, on the model's own tensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import paddle
+
+from ...core.errors import CannotJudge
+from ...core.graphs.cut import Cutter, Piece, drawing_piece, live_piece
+from ...core.pipelines import Pipeline
+from ...wire.requests import Workload
+from ...wire.tensors import Stored
+from ..pipelines.build import BuildOrder, LiveOrder, build_class
+from ..pipelines.to_static import StaticBuild
+from ..pir.clone_ops import emit_draws
+from ..pir.programs import load_program
+from ..replay.recorder import ProgramRun, Recorded, Recorder, intercept_runs
+
+# The model's own to_static calls only trace. Their programs are compiled here.
+PLAIN_TRACING = {"ENABLE_CINN_IN_DY2ST": "0"}
+# By value id.
+Tensors = Mapping[int, Any]
+
+
+class CompiledRuns:
+    def __init__(self, recorder: Recorder, pipeline: Pipeline) -> None:
+        self._recorder = recorder
+        self._pipeline = pipeline
+        self._programs: dict[tuple[int, bool], _CompiledProgram] = {}
+
+    def execute(self, run: ProgramRun) -> list[Any]:
+        """Return what `run.execute()` would, as the compiler computes it."""
+        recorded = self._recorder.program(run.partial)
+        tensors = dict(
+            zip((*recorded.inputs, *recorded.parameters), (*run.inputs, *run.weights), strict=True)
+        )
+        training = bool(run.partial.training and paddle.is_grad_enabled())
+        key = (id(run.partial), training)
+        # The program has its casts already.
+        with intercept_runs(None), paddle.amp.auto_cast(enable=False):
+            if key not in self._programs:
+                self._programs[key] = _CompiledProgram(recorded, self._pipeline, training)
+            outputs = self._programs[key].run(tensors)
+        return [outputs.get(value, paddle.Tensor()) for value in recorded.graph.returned]
+
+
+class _CompiledProgram:
+    def __init__(self, recorded: Recorded, pipeline: Pipeline, training: bool) -> None:
+        self._folder = recorded.folder
+        self._source = load_program(recorded.folder)
+        self._cutter = Cutter(self._source.graph, training)
+        # The replays check the inferred shapes, which needs the data on disk.
+        self._pipeline = replace(pipeline, as_users_run_it=True)
+        self._builds: dict[Piece, StaticBuild] = {}
+
+    def run(self, tensors: Tensors) -> Tensors:
+        graph = self._source.graph
+        if graph.collectives:
+            piece = live_piece(graph, self._cutter.training)
+        else:
+            piece = self._cutter.whole()
+            tensors = {**tensors, **self._draws(tensors)}
+        return dict(zip(piece.outputs, self._call(piece, tensors, self._compile), strict=True))
+
+    def _draws(self, tensors: Tensors) -> Tensors:
+        """Draw with plain kernels, as the baseline does. A compiler turns one seed into other numbers."""
+        graph = self._source.graph
+        if not graph.draws:
+            return {}
+        piece = drawing_piece(self._cutter, tensors)
+        overwritten = {value for op in graph.ops for value in op.mutates}
+        with paddle.no_grad():
+            copies = {value: tensors[value].clone() for value in overwritten.intersection(tensors)}
+            drawn = self._call(piece, {**tensors, **copies}, self._compile_plainly)
+        return dict(zip(graph.draws, drawn, strict=False))
+
+    def _call(self, piece: Piece, tensors: Tensors, build: Callable[[Workload], StaticBuild]) -> list[Any]:
+        if piece not in self._builds:
+            feeds = {value: _described(tensors[value]) for value in piece.inputs}
+            self._builds[piece] = build(Workload(str(self._folder), piece, feeds, self._pipeline, 0, ""))
+        return self._builds[piece].call([tensors[value] for value in piece.inputs])
+
+    def _compile(self, workload: Workload) -> StaticBuild:
+        order = LiveOrder if self._source.graph.collectives else BuildOrder
+        with patch.dict(os.environ, self._pipeline.kind.env):
+            build = build_class(self._pipeline)(order(self._source, workload))
+        if not (isinstance(build, StaticBuild) and build.engagement.switched_on):
+            raise CannotJudge(f"Paddle did not switch {self._pipeline.name} on for training.")
+        return build
+
+    def _compile_plainly(self, workload: Workload) -> StaticBuild:
+        return StaticBuild(
+            BuildOrder(self._source, workload), partial(emit_draws, self._source, workload.piece)
+        )
+
+
+def _described(tensor: Any) -> Stored:
+    """Return a feed with no data, since compiling needs only its dtype and its shape."""
+    return Stored("", 0, paddle.base.data_feeder.convert_dtype(tensor.dtype), tuple(tensor.shape))

@@ -1,0 +1,157 @@
+"""Runs each test of a file under the watcher that follows a script."""
+
+from __future__ import annotations
+
+import traceback
+import unittest
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ...core.checks import not_applicable, unresolved
+from ...core.errors import CannotJudge
+from ...core.judge.runs import Failure
+from ...core.names import name_matches
+from ...wire.requests import Stage
+from ...wire.script_protocol import ScriptOrder
+from ...wire.unit_test_files import CaptureTests, UnitTestOutcome, folder_of_test, write_outcome
+from ..capture.script_watcher import ScriptWatcher
+from ..containment import contained, paddle_functions, was_patched
+from ..exceptions import as_failure, summarise
+from ..pir.custom_ops import loaded_libraries, loading_once
+from ..pir.tracing import restart_layer_numbers
+from .assertions import import_test_file, waiving_assertions
+from .switches import switch_prim_off, without_compiler_flags
+
+
+def capture_tests(request: CaptureTests, enter: Callable[[Stage], None]) -> bool:
+    """Return whether the file has changed this process for good."""
+    functions = paddle_functions()
+    path = Path(request.path)
+    runner = _Runner(request)
+    with (
+        contained(str(path.parent), request.order.seed),
+        loading_once(),
+        without_compiler_flags(),
+        waiving_assertions(runner.has_compiled),
+    ):
+        try:
+            module = import_test_file(path, runner.has_compiled)
+        except unittest.SkipTest as skip:
+            write_outcome(runner.folder(0), UnitTestOutcome("", skip_reason=_skipped(str(skip))))
+            return False
+        for number, (name, test) in enumerate(_tests_in(module)):
+            enter("capture")
+            runner.run(number, name, test)
+    return was_patched(functions) or bool(loaded_libraries())
+
+
+def _tests_in(module: Any) -> Iterator[tuple[str, unittest.TestCase]]:
+    """Yield each test with its name. A class is named as the file names it, so that no two have one name."""
+    loader = unittest.TestLoader()
+    for class_name, member in list(vars(module).items()):
+        if isinstance(member, type) and issubclass(member, unittest.TestCase):
+            for method in loader.getTestCaseNames(member):
+                yield f"{class_name}.{method}", member(method)
+
+
+class _Watcher(ScriptWatcher):
+    def __init__(self, order: ScriptOrder) -> None:
+        super().__init__(order)
+        self.problem: str | None = None
+        # What a to_static call raised last.
+        self.raised: BaseException | None = None
+
+    def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        switch_prim_off()
+        try:
+            return super()._on_call(function, args, kwargs)
+        except Exception as problem:
+            self.raised = problem
+            raise
+
+    def _give_up(self, problem: str) -> NoReturn:
+        self.problem = problem
+        raise CannotJudge(problem)
+
+
+class _Result(unittest.TestResult):
+    """Keeps the exceptions themselves, where unittest keeps only their text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.raised: list[BaseException] = []
+
+    def addError(self, test: Any, err: Any) -> None:
+        self.raised.append(err[1])
+
+    def addFailure(self, test: Any, err: Any) -> None:
+        self.raised.append(err[1])
+
+    def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
+        self.raised += [err[1]] if err else []
+
+
+class _Runner:
+    def __init__(self, request: CaptureTests) -> None:
+        self._request = request
+        self._watcher: _Watcher | None = None
+
+    def has_compiled(self) -> bool:
+        return self._watcher is not None and self._watcher.has_run_program
+
+    def folder(self, number: int) -> Path:
+        return folder_of_test(Path(self._request.order.out), number)
+
+    def run(self, number: int, name: str, test: unittest.TestCase) -> None:
+        request = self._request
+        folder = self.folder(number)
+        row = f"{request.prefix}{name}]"
+        if folder.exists() or not any(name_matches(row, pattern) for pattern in request.patterns):
+            return
+        names = (row, row.partition("[")[2][:-1], name)
+        for pattern, reason in request.skips.items():
+            if any(name_matches(each, pattern) for each in names):
+                write_outcome(folder, UnitTestOutcome(name, skip_reason=reason))
+                return
+        write_outcome(folder, UnitTestOutcome(name, has_ended=False))
+        result = _Result()
+        self._watcher = watcher = _Watcher(replace(request.order, out=str(folder)))
+        with contained(str(Path(request.path).parent), request.order.seed), watcher.installed():
+            restart_layer_numbers()
+            # A suite also runs the set-up of the test's class and module.
+            unittest.TestSuite([test]).run(result)
+        self._watcher = None
+        write_outcome(folder, _outcome(name, watcher, result))
+
+
+def _outcome(name: str, watcher: _Watcher, result: _Result) -> UnitTestOutcome:
+    if watcher.problem:
+        message = f"One of the test's graphs could not be captured: {watcher.problem}"
+        return UnitTestOutcome(name, failure=Failure("config", message))
+    if watcher.has_run_program:
+        for problem in result.raised:
+            _note_early_end(watcher, problem)
+        return UnitTestOutcome(name)
+    if result.raised:
+        failure = as_failure(result.raised[0])
+        message = f"The test failed before it compiled anything: {failure.message}"
+        log = "".join(traceback.format_exception(result.raised[0], limit=-8))
+        return UnitTestOutcome(name, failure=replace(failure, message=message, log=log))
+    return UnitTestOutcome(name, skip_reason=_skipped(result.skipped[0][1]) if result.skipped else None)
+
+
+def _note_early_end(watcher: _Watcher, problem: BaseException) -> None:
+    """What the test does with its results is its own affair. A program that did not run is unchecked."""
+    traceback.print_exception(problem)
+    if problem is watcher.raised:
+        reason = f"One of the test's to_static calls fails on plain kernels: {summarise(problem)}"
+        watcher.add_checks([unresolved("later_graphs", reason)])
+    else:
+        watcher.records.facts.notes.append(f"After it had compiled, the test ended with {summarise(problem)}")
+        watcher.add_checks([not_applicable("later_graphs", "nothing_to_check")])
+
+
+def _skipped(reason: str) -> str:
+    return f"The test skips itself: {reason or 'it gives no reason'}"
