@@ -72,7 +72,7 @@ class ScriptWatcher:
         self._only_trained: dict[int, ScriptCall | None] = {}
         self._is_in_call = False
         self._is_in_trial = False
-        self.has_run_program = False
+        self._has_run_program = False
         # These describe the call that is being made.
         self._programs_run = 0
         self._recorded: list[Call] = []
@@ -165,7 +165,7 @@ class ScriptWatcher:
             self.add_checks([not_applicable("eager", "no_eager_model")])
         self._programs_run += 1
         self._communicates |= id(partial) in self._programs_with_collectives
-        self.has_run_program = True
+        self._has_run_program = True
         is_recorded = self.records.wants(partial, run.weights, self._is_training())
         if self.training:
             run = replace(run, execute=functools.partial(self.training.execute, run))
@@ -198,7 +198,7 @@ class ScriptWatcher:
         if self.training:
             self.training.end_step()
         # The steps of an eager warm-up do not count.
-        if self.has_run_program:
+        if self._has_run_program:
             self.clock.count_step(optimizer)
 
     def _on_backward(self, loss: float, factor: float) -> None:

@@ -99,7 +99,7 @@ class _Runner:
         self._watcher: _Watcher | None = None
 
     def has_compiled(self) -> bool:
-        return self._watcher is not None and self._watcher.has_run_program
+        return self._watcher is not None and bool(self._watcher.records.compiled)
 
     def folder(self, number: int) -> Path:
         return folder_of_test(Path(self._request.order.out), number)
@@ -130,14 +130,14 @@ def _outcome(name: str, watcher: _Watcher, result: _Result) -> UnitTestOutcome:
     if watcher.problem:
         message = f"One of the test's graphs could not be captured: {watcher.problem}"
         return UnitTestOutcome(name, failure=Failure("config", message))
-    if watcher.has_run_program:
+    if watcher.records.compiled:
         for problem in result.raised:
             _note_early_end(watcher, problem)
         return UnitTestOutcome(name)
     if result.raised:
         failure = as_failure(result.raised[0])
         message = f"The test failed before it compiled anything: {failure.message}"
-        log = "".join(traceback.format_exception(result.raised[0], limit=-8))
+        log = "".join(traceback.format_exception(result.raised[0], limit=-4)).rstrip()
         return UnitTestOutcome(name, failure=replace(failure, message=message, log=log))
     return UnitTestOutcome(name, skip_reason=_skipped(result.skipped[0][1]) if result.skipped else None)
 
