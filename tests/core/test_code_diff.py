@@ -18,7 +18,7 @@ from cinn_diff.core.code.diff import (
 from cinn_diff.core.results import ModelResult, Results
 from cinn_diff.report.comment import render_report
 from cinn_diff.report.context import ReportContext
-from cinn_diff.runner.artifacts import base_cache
+from cinn_diff.runner.artifacts import cache_entry
 from cinn_diff.runner.artifacts.base_cache import BaseCache
 from cinn_diff.runner.stages.code_diff import compare_programs
 
@@ -123,19 +123,21 @@ def test_a_forged_entry_names_no_op(cache):
 )
 def test_a_damaged_or_foreign_entry_is_a_miss(cache, tmp_path, damage):
     cache.write({"a": Compiled("x", "y")})
-    assert (bool(cache.read()), BaseCache("another build").read()) == (True, {})
+    assert cache.read()
+    assert BaseCache("another build").read() is None
     (file,) = tmp_path.iterdir()
     file.write_bytes(damage)
-    assert cache.read() == {}
+    assert cache.read() is None
 
 
 def test_the_entry_that_was_used_longest_ago_makes_room(cache, tmp_path, monkeypatch):
     cache.write({"a": Compiled("x", "y")})
     (first,) = tmp_path.iterdir()
     os.utime(first, (0, 0))
-    monkeypatch.setattr(base_cache, "MOST_BYTES", first.stat().st_size + 20)
+    monkeypatch.setattr(cache_entry, "MAX_BYTES", cache_entry.MIN_ENTRY_BYTES)
     (other := BaseCache("another build")).write({"a": Compiled("x", "y")})
-    assert (cache.read(), bool(other.read())) == ({}, True)
+    assert cache.read() is None
+    assert other.read()
 
 
 def test_the_comment_says_what_changed_or_that_nothing_did_and_leaves_the_code_out():

@@ -59,6 +59,7 @@ def _for_shard(options: RunOptions, plan: Plan, shard: int, scratch: Path) -> Ru
         overrides=plan.overrides,
         base_python=base_python,
         base_for_all=plan.release and base_python is not None,
+        reuse_proofs=not plan.release,
         shard=(shard, plan.shards),
         notes=plan.notes,
         change=None if plan.changed_ops is None else Change([*plan.changed_ops], [*plan.areas], plan.places),

@@ -89,7 +89,7 @@ def run(
         options = replace(options, config=config, notes=tuple(notes))
     elif candidate or mode:
         raise CannotJudge("--candidate and --mode are for files that you name. In a config, set those keys.")
-    results = run_suite(options, show_progress)
+    results = run_suite(replace(options, reuse_proofs=True), show_progress)
     if results.shard and not results.models:
         click.echo(f"This shard got no model. Use at most {len(results.selected)} shard(s).", err=True)
     sys.exit(EXIT_STATUS[results.verdict])

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal, cast
+from typing import Literal, Protocol, cast
 
 from ..arrays import all_nan, nan_count, rms
 from ..graphs.cut import Cutter, Piece
@@ -66,6 +66,25 @@ class WindowCheck:
     wrong: tuple[tuple[int, ...], Probe] | None = None
 
 
+class Proof(Protocol):
+    """Remembers that the windows passed, by the program, its data, its settings and both sides' results."""
+
+    def read(self) -> int | None:
+        """Return how many windows passed in an earlier run with the same results, if there was such a run."""
+
+    def write(self, windows: int) -> None: ...
+
+
+class WholeGraphRuns:
+    """Each side's run of the whole graph on one input set. A run is made when it is first needed."""
+
+    def __init__(self, runner: PieceRunner, cutter: Cutter, candidate: Pipeline) -> None:
+        self.runner = runner
+        self.cutter = cutter
+        self.baseline = cache(lambda: runner.run_baseline(cutter.whole()))
+        self.candidate = cache(lambda: runner.run_candidate(cutter.whole(), candidate, twice=True))
+
+
 class Prober:
     def __init__(
         self,
@@ -91,6 +110,9 @@ class Prober:
         self.second_set = second_set
         # The error of each subgraph that the candidate has run, which the full report plots.
         self.measured: list[SubgraphError] = []
+        self.whole = WholeGraphRuns(runner, cutter, candidate)
+        # None when the windows must pass in every run.
+        self.proof: Proof | None = None
 
     def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
         return self.probe_piece(self.cutter.cut(nodes), pipeline)

@@ -28,6 +28,10 @@ from .windows import check_windows
 # A healthy forward pass uses less than this share of the default tolerance.
 SUSPICIOUS_SHARE = 0.01
 NO_BASELINE = "The baseline did not run as configured, so it is no baseline."
+PROOF_REUSED = (
+    "A proof was reused: an earlier run on this runner gave the same results on both sides, bit for bit, "
+    "and passed its windows."
+)
 CANCELLED = (
     "Some tensors hold only what rounding left of a cancellation, as float64 shows. They were held to the "
     "tolerance of the numbers around them."
@@ -36,9 +40,7 @@ CANCELLED = (
 
 def judge_whole(prober: Prober, baseline: Run) -> Judgement:
     """Compare the candidate with a run of the baseline that was validated."""
-    piece = prober.cutter.whole()
-    candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
-    return _judge(prober, piece, prober.cutter.nodes, baseline, candidate)
+    return _judge(prober, prober.cutter.whole(), prober.cutter.nodes, baseline, prober.whole.candidate())
 
 
 def judge_rest(prober: Prober, nodes: Sequence[int]) -> Judgement:
@@ -133,13 +135,14 @@ def _judge(prober: Prober, piece: Piece, nodes: Sequence[int], baseline: Run, ca
     else:
         agreement = prober.noise_check.compare_runs(piece, baseline, candidate, rules, prober.candidate)
         cancelled = [CANCELLED] if agreement.cancelled else []
+        judgement = _judge_tensors(prober, piece, nodes, baseline, candidate, agreement)
         judgement = replace(
-            _judge_tensors(prober, piece, nodes, baseline, candidate, agreement),
+            judgement,
             comparisons=agreement.comparisons,
             noise_ratios={found.tensor: found.ratio for found in agreement.excused},
             engagement=candidate.engagement,
             evidence=evidence_in(reads, baseline.tensors, agreement.lost_in_noise),
-            notes=[*agreement.notes, *candidate.engagement.notes, *cancelled],
+            notes=[*agreement.notes, *candidate.engagement.notes, *cancelled, *judgement.notes],
         )
 
     if judgement.probe and not judgement.suspects:
@@ -284,6 +287,13 @@ def _unsteady_tensor(
 
 def _judge_noise(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> Judgement:
     """Noise can hide a fault, so an error is noise only if the windows pass too."""
+    # A proof goes by the results of the whole graph, so it says nothing about a part of the graph.
+    proof = prober.proof if list(nodes) == list(prober.cutter.nodes) else None
+    passed = proof.read() if proof else None
+    if passed is not None:
+        reused = Judgement("pass", further=[("windows", "pass")], notes=[PROOF_REUSED])
+        return _with_noise(reused, agreement, passed, len(nodes))
+
     judgement = _judge_windows(prober, nodes, "The error is of the size of the model's noise")
     if judgement.status == "error":
         return replace(
@@ -291,6 +301,13 @@ def _judge_noise(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> 
         )
     if judgement.status != "pass":
         return judgement
+    passed = check_windows(prober, nodes).passed
+    if proof:
+        proof.write(passed)
+    return _with_noise(judgement, agreement, passed, len(nodes))
+
+
+def _with_noise(judgement: Judgement, agreement: Agreement, windows: int, ops: int) -> Judgement:
     worst = max(agreement.excused, key=lambda found: found.ratio, default=None)
     if worst is None:
         return replace(judgement, status="noise" if agreement.cancelled else "pass")
@@ -301,8 +318,8 @@ def _judge_noise(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> 
         worst.noise_rms,
         worst.ratio,
         NOISE_LIMIT,
-        windows=check_windows(prober, nodes).passed,
-        ops=len(nodes),
+        windows=windows,
+        ops=ops,
     )
     return replace(judgement, status="noise", noise=noise)
 

@@ -76,6 +76,8 @@ class Task:
     known_failures: tuple[KnownFault, ...] = ()
     # False spares its known failures their guilty pass and their files.
     diagnoses_known: bool = True
+    # Whether the windows of a `noise` row are skipped when an earlier run gave the same results.
+    reuse_proofs: bool = False
     # The cases that it runs side by side, once they are built.
     program: tuple[Entry, ...] = ()
     # For a unittest file: how the row of each test starts. Its one row in `rows` stands for the whole file.

@@ -28,7 +28,7 @@ class MemoryWatch:
 
     def excess(self, pids: Collection[int]) -> int | None:
         """Return the bytes that the processes hold, if that is too much."""
-        held = sum(map(_resident_bytes, pids))
+        held = sum(map(resident_bytes, pids))
         has_grown = held > self._last
         self._last = held
         if not has_grown:
@@ -73,7 +73,7 @@ def _numbers(file: Path) -> dict[str, int]:
     return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1].isdigit()}
 
 
-def _resident_bytes(pid: int) -> int:
+def resident_bytes(pid: int) -> int:
     with contextlib.suppress(OSError):
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize()
     return 0
@@ -84,4 +84,4 @@ def _proportional_bytes(pid: int) -> int:
     with contextlib.suppress(OSError):
         sizes = _numbers(Path(f"/proc/{pid}/smaps_rollup"))
         return (sizes.get("Pss", 0) - sizes.get("Pss_File", 0)) << 10
-    return _resident_bytes(pid)
+    return resident_bytes(pid)

@@ -18,6 +18,7 @@ from ...wire.address_space import address_space_left
 from ...wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
 from .last_words import NO_TOOLKIT, compile_error, how_it_died
+from .memory_watch import resident_bytes
 from .worker_log import Log
 
 BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
@@ -59,6 +60,12 @@ class WorkerClient:
         self._folder = folder
         self._child: Child | None = None
         self._ready = False
+        self._bytes_at_start = 0
+
+    @property
+    def grown_bytes(self) -> int:
+        """Return how much memory the worker has taken since it imported Paddle."""
+        return resident_bytes(self._child.pid) - self._bytes_at_start if self._child and self._ready else 0
 
     def start(self) -> None:
         """Returns at once, so that several workers can import Paddle side by side."""
@@ -87,7 +94,9 @@ class WorkerClient:
                 if started.kind in ("machine", "memory"):
                     return started
                 return Failure("machine", f"Paddle could not be imported by {self._command[0]}.", started.log)
+            assert self._child
             self._ready = True
+            self._bytes_at_start = resident_bytes(self._child.pid)
         with contextlib.suppress(BrokenPipeError):
             self._requests.send_bytes(pickle.dumps(request, PICKLE_PROTOCOL))
         return cast("Answer | Failure", self._await(deadlines, log))

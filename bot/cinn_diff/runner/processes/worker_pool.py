@@ -27,6 +27,8 @@ Role = Literal["capture", "baseline", "candidate"]
 # The one that has been idle longest makes way for another. On a GPU each holds a CUDA context.
 MOST_WORKERS = 5
 MOST_WORKERS_ON_A_GPU = 3
+# A worker that has grown by more than this is replaced before the next task.
+MAX_GROWN_BYTES = 768 << 20
 
 
 class WorkerPool:
@@ -97,6 +99,12 @@ class WorkerPool:
         if isinstance(answer, Failure) and (answer.kind == "memory" or _is_cuda_error(answer)):
             worker.close()
         return answer
+
+    def close_grown_workers(self) -> None:
+        """Paddle keeps memory that it has freed, which would otherwise add to the peak of every later row."""
+        for worker in self._workers.values():
+            if worker.grown_bytes > MAX_GROWN_BYTES:
+                worker.close()
 
     def close(self) -> None:
         while self._workers:

@@ -72,7 +72,7 @@ def compare_programs(
     cache: BaseCache | None,
 ) -> list[ProgramDiff]:
     """`programs` gives the ops of each label. Empty unless the base runs some of them."""
-    before = cache.read() if cache else {}
+    before = (cache.read() if cache else None) or {}
     if missing := [label for label in programs if label not in before]:
         before |= base(missing, False)
     if all(before[label].failed for label in programs if label in before):

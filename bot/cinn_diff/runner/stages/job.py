@@ -74,6 +74,7 @@ class Job:
         self._tasks_done += weight
         log = Log()
         for pool in pools:
+            pool.close_grown_workers()
             pool.log = log
         compiles = itertools.count(1)
         with self.turns.together(), self.pool.reporting(lambda: self.plan.on_compile(task, next(compiles))):

@@ -16,6 +16,7 @@ from ...core.judge.probe import Prober
 from ...core.search.patterns import Pattern, has_failed_before
 from ...wire.capture_files import TENSORS, Call
 from ...wire.tensors import Stored, append_tensor
+from ..artifacts.proof_cache import cached_proofs
 from ..planning.tasks import Task
 from ..processes.piece_runner import WorkerPieceRunner
 from ..processes.worker_pool import WorkerPool
@@ -76,4 +77,10 @@ def open_replay(
         second_runner = WorkerPieceRunner(pool, task.setup, cutter, second_call, runner, is_expected)
         second = Replay(task, second_runner, Prober(second_runner, cutter, task.candidate, task.rules))
     prober = Prober(runner, cutter, task.candidate, task.rules, second.prober if second else None)
+    if task.reuse_proofs:
+        probers = [prober, second.prober] if second else [prober]
+        settings = (task.setup.baseline, task.candidate, task.setup.device, task.rules)
+        proofs = cached_proofs(settings, [input_set.whole for input_set in probers])
+        for input_set, proof in zip(probers, proofs, strict=True):
+            input_set.proof = proof
     return Replay(task, runner, prober, second)

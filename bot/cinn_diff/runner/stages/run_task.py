@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
 
 from ...core.checks import Check
 from ...core.code.diff import ProgramDiff
@@ -165,21 +164,20 @@ class _Base(ExitStack):
         self._task = task
         self._job = job
         self._seen = seen
+        self._captured: list[CapturedRow] | None = None
+        self._rows: list[RowRun] | None = None
 
     def captured(self, name: str) -> CapturedRow | None:
-        return next((row for row in self._captured if row.name == name), None)
+        return next((row for row in self._capture() if row.name == name), None)
 
     def row(self, name: str) -> RowRun | None:
-        return next((row for row in self._rows if row.result.name == name), None)
+        if self._rows is None and self._job:
+            first = self._capture()[0]
+            task = self._task if first.result.failure else replace(self._task, captured=first.folder)
+            self._rows = self.enter_context(run_task(task, self._job, Depth.COMPARE, self._seen))
+        return next((row for row in self._rows or () if row.result.name == name), None)
 
-    @cached_property
-    def _captured(self) -> list[CapturedRow]:
-        return self.enter_context(capture(self._task, self._job.pool)) if self._job else []
-
-    @cached_property
-    def _rows(self) -> list[RowRun]:
-        if not self._job:
-            return []
-        first = self._captured[0]
-        task = self._task if first.result.failure else replace(self._task, captured=first.folder)
-        return self.enter_context(run_task(task, self._job, Depth.COMPARE, self._seen))
+    def _capture(self) -> list[CapturedRow]:
+        if self._captured is None and self._job:
+            self._captured = self.enter_context(capture(self._task, self._job.pool))
+        return self._captured or []

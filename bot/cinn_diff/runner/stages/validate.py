@@ -74,7 +74,7 @@ def validate_call(captured: CapturedCall) -> Validation:
         return Validation(captured, Checked("eager", obstacle, replay=replay))
     assert not isinstance(draws, Failure)
 
-    baseline = replay.runner.run_baseline(replay.cutter.whole())
+    baseline = replay.prober.whole.baseline()
     original = original_of(replay)
     if baseline.failure:
         return Validation(captured, _without_baseline(captured, baseline.failure), baseline, original)

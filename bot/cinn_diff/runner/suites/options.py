@@ -26,6 +26,8 @@ class RunOptions:
     base_python: str | None = None
     # Also rerun the rows that pass on the base, to find what was fixed since.
     base_for_all: bool = False
+    # Off for the nightly run and the release gate, which prove everything afresh.
+    reuse_proofs: bool = False
     # Which of how many, counting from 1.
     shard: tuple[int, int] | None = None
     jobs: int | None = None

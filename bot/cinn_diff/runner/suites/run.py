@@ -101,7 +101,7 @@ def _plan(options: RunOptions, show_progress: ShowProgress) -> PlannedRun:
     selected = [model for model in wanted if model.name in busy or selection.problem]
     known = tuple(config.known)
     tasks = [
-        replace(task, known_failures=known)
+        replace(task, known_failures=known, reuse_proofs=options.reuse_proofs and not task.cases)
         for model in (shard_of(selected, *options.shard) if options.shard else selected)
         for task in chosen.of_rows(tasks_for(model, root, selection, options.shard, chosen.patterns(model)))
     ]
