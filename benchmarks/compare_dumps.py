@@ -48,7 +48,9 @@ def peer(base, candidate):
         return np.asarray(paddle.base.core.load_dense_tensor(str(path)))
 
     files = list((base / "saved_tensors").iterdir())
-    agree = [np.allclose(load(candidate / "saved_tensors" / it.name), load(it), RTOL, ATOL) for it in files]
+    agree = [
+        np.allclose(load(candidate / "saved_tensors" / file.name), load(file), RTOL, ATOL) for file in files
+    ]
     print(agree.count(False))
 
 

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import ROOT, check, job_on, make_task
-from cinn_diff.core.judge.probe import Prober
+from cinn_diff.core.compare.probe import Prober
 from cinn_diff.core.results import Speed
-from cinn_diff.core.search.locate import Locator, Search
+from cinn_diff.core.search.locate import Reducer, Search
 from cinn_diff.core.speed import SpeedGates, relative_speed
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.capture import capture, identify
@@ -119,10 +119,10 @@ def search() -> None:
                 with run_task(task, job_on(pool), Depth.COMPARE) as (run,):
                     wrong = next(checked for checked in run.calls if checked.is_wrong)
                     one = wrong.replay
-                    judgement = wrong.judgement
-                    prober = Prober(one.runner, one.cutter, task.candidate, task.rules)
+                    comparison = wrong.comparison
+                    prober = Prober(one.runner, one.extractor, task.candidate, task.rules)
                     start = time.perf_counter()
-                    located = Locator(prober, Search()).locate(judgement.suspects, judgement.probe)
+                    located = Reducer(prober, Search()).locate(comparison.suspects, comparison.probe)
                     seconds.append(time.perf_counter() - start)
                     probes.append(prober.count)
                     assert located.fault.slice == ["pd_op.p_norm"], located.fault

@@ -19,8 +19,8 @@ from benchmarks.harness import check, describe, make_task
 from cinn_diff.runner.processes.worker_pool import open_pool
 
 # What two CPU cores get through in seconds.
-MOST_WEIGHTS = 30_000_000
-MOST_INPUT_ELEMENTS = 1_000_000
+MAX_WEIGHTS = 30_000_000
+MAX_INPUT_ELEMENTS = 1_000_000
 
 
 def elements(meta: Path) -> int:
@@ -40,8 +40,8 @@ def main() -> None:
         sample
         for sample in sorted(path.parent for path in options.folder.resolve().rglob("input_meta.py"))
         if (sample / "model.py").exists()
-        and elements(sample / "weight_meta.py") <= MOST_WEIGHTS
-        and elements(sample / "input_meta.py") <= MOST_INPUT_ELEMENTS
+        and elements(sample / "weight_meta.py") <= MAX_WEIGHTS
+        and elements(sample / "input_meta.py") <= MAX_INPUT_ELEMENTS
     ]
     print(f"{len(samples)} samples are small enough")
     statuses: Counter[str] = Counter()

@@ -8,7 +8,7 @@ from typing import Any
 from cinn_diff.core.results import ModelResult
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
-from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.processes.devices import ReadWriteLock
 from cinn_diff.runner.processes.worker_pool import WorkerPool
 from cinn_diff.runner.stages.capture import identify
 from cinn_diff.runner.stages.job import Job, RunPlan
@@ -24,7 +24,7 @@ def make_task(**model: Any) -> Task:
 
 
 def job_on(pool: WorkerPool) -> Job:
-    return Job(RunPlan(pool.scratch, pool.python, SearchBudget(3600)), pool, None, Turns())
+    return Job(RunPlan(pool.scratch, pool.python, SearchBudget(3600)), pool, None, ReadWriteLock())
 
 
 def check(task: Task, pool: WorkerPool) -> ModelResult:

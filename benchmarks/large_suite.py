@@ -18,7 +18,7 @@ from pathlib import Path
 
 from cinn_diff.formats.results_file import read_results, write_results
 
-MOST_RATIO = 1.5
+MAX_RATIO = 1.5
 MODEL = """import numpy as np
 import paddle
 
@@ -65,8 +65,8 @@ def main() -> bool:
         large = seconds_per_row(
             Path(name), options.large, options.small if options.resumed else options.large
         )
-    print(f"A row costs {large / small:.2f} times as much; the target is at most {MOST_RATIO}.")
-    return large / small <= MOST_RATIO
+    print(f"A row costs {large / small:.2f} times as much; the target is at most {MAX_RATIO}.")
+    return large / small <= MAX_RATIO
 
 
 if __name__ == "__main__":

@@ -21,12 +21,12 @@ import numpy as np
 
 from benchmarks.harness import ROOT, job_on, make_task
 from cinn_diff.core.arrays import Array, rms
-from cinn_diff.core.graphs.cut import Cutter
+from cinn_diff.core.compare.runs import Run
+from cinn_diff.core.compare.windows import WINDOW_SIZES
 from cinn_diff.core.graphs.discrete import hiding_nodes
-from cinn_diff.core.judge.runs import Run
-from cinn_diff.core.judge.windows import WINDOW_SIZES
+from cinn_diff.core.graphs.subgraphs import Extractor
 from cinn_diff.core.pipelines import Pipeline
-from cinn_diff.core.search.locate import Locator, Search
+from cinn_diff.core.search.locate import Reducer, Search
 from cinn_diff.runner.planning.tasks import Task
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.capture import CapturedRow, identify
@@ -53,50 +53,52 @@ class Mutation:
     spec: dict[str, Any]
 
 
-def chain_before(cutter: Cutter, node: int) -> list[str]:
+def chain_before(extractor: Extractor, node: int) -> list[str]:
     """The ops that lead to a node through first operands which nothing else reads."""
-    ops, names = cutter.graph.ops, []
-    while (owner := cutter.owner(ops[node].inputs[0])) is not None and cutter.consumers(owner) == [node]:
+    ops, names = extractor.graph.ops, []
+    while (owner := extractor.owner(ops[node].inputs[0])) is not None and extractor.consumers(owner) == [
+        node
+    ]:
         if ops[node].inputs.count(ops[node].inputs[0]) > 1 or ops[owner].outputs[0] != ops[node].inputs[0]:
             break
         names.append(ops[node := owner].name)
     return names
 
 
-def possible_mutations(cutter: Cutter) -> Iterator[Mutation]:
-    graph = cutter.graph
-    for node in cutter.nodes:
+def possible_mutations(extractor: Extractor) -> Iterator[Mutation]:
+    graph = extractor.graph
+    for node in extractor.nodes:
         op = graph.ops[node]
         result = graph.values[op.outputs[0]]
-        if result.dtype != "float32" or op.draws or not cutter.needs[node] or -1 in result.shape:
+        if result.dtype != "float32" or op.draws or not extractor.needs[node] or -1 in result.shape:
             continue
         name, at = op.name.removeprefix("pd_op."), {"op": op.name, "shape": result.shape}
         operands = [graph.values[value].shape for value in op.inputs]
         yield Mutation("scale", {"kind": "scale", **at})
         yield Mutation("last", {"kind": "last", **at})
-        if cutter.training and result.differentiable:
+        if extractor.training and result.differentiable:
             yield Mutation("gradient", {"kind": "gradient", **at})
         if name in ("layer_norm", "group_norm") or (
-            name == "scale" and "pd_op.mean" in chain_before(cutter, node)[:1]
+            name == "scale" and "pd_op.mean" in chain_before(extractor, node)[:1]
         ):
             yield Mutation("epsilon", {"kind": "epsilon", **at})
         if name in ("subtract", "divide", "concat") and (name == "concat" or operands[0] == operands[1]):
             yield Mutation("swap", {"kind": "swap", **at})
         if name in ("softmax", "mean") and len(operands[0]) > 1:
             yield Mutation("axis", {"kind": "axis", **at})
-        chain = chain_before(cutter, node)
+        chain = chain_before(extractor, node)
         if chain:
             yield Mutation("adjacent", {"kind": "scale", "after": chain[:1], **at})
         if len(chain) > max(WINDOW_SIZES):
             yield Mutation("chain", {"kind": "scale", "after": chain[: max(WINDOW_SIZES) + 1], **at})
 
 
-def is_planted(cutter: Cutter, node: int | None, spec: Mapping[str, Any]) -> bool:
+def is_planted(extractor: Extractor, node: int | None, spec: Mapping[str, Any]) -> bool:
     if node is None:
         return False
-    op, after = cutter.graph.ops[node], spec.get("after", [])
-    same = op.name == spec["op"] and cutter.graph.values[op.outputs[0]].shape == spec["shape"]
-    return same and chain_before(cutter, node)[: len(after)] == after
+    op, after = extractor.graph.ops[node], spec.get("after", [])
+    same = op.name == spec["op"] and extractor.graph.values[op.outputs[0]].shape == spec["shape"]
+    return same and chain_before(extractor, node)[: len(after)] == after
 
 
 def first_not_close(baseline: Mapping[str, Array], candidate: Mapping[str, Array]) -> int | None:
@@ -115,10 +117,10 @@ class Mutated(Task):
 
 def runs_that_could_show_it(check: Replay, candidate: Pipeline) -> list[Run]:
     """The model as it is and, where that hides a fault, with its gates open or its argmax taken off."""
-    cutter, whole = check.cutter, check.cutter.whole()
+    extractor, whole = check.extractor, check.extractor.whole()
     runs = [check.runner.run_candidate(whole, candidate)]
-    if hiding := hiding_nodes(cutter, cutter.nodes, whole.outputs):
-        runs.append(check.runner.run_candidate(cutter.cut(set(cutter.nodes) - hiding), candidate))
+    if hiding := hiding_nodes(extractor, extractor.nodes, whole.outputs):
+        runs.append(check.runner.run_candidate(extractor.cut(set(extractor.nodes) - hiding), candidate))
     if check.task.model.options.get("kind") == "gate" and (second := check.second):
         runs.append(second.runner.run_candidate(whole, candidate))
     return runs
@@ -137,8 +139,8 @@ def try_mutation(
     """The names of the columns in which this fault counts."""
     healthy = captured.replays[0]
     runner = healthy.runner
-    cutter = healthy.cutter
-    whole = cutter.whole()
+    extractor = healthy.extractor
+    whole = extractor.whole()
     runs = runs_that_could_show_it(healthy, candidate)
     if runs[0].failure:
         raise RuntimeError(f"{spec} could not be planted: {runs[0].failure.message}")
@@ -150,12 +152,12 @@ def try_mutation(
     with run_task(task, job_on(runner.pool), Depth.COMPARE) as (run,):
         wrong = next((checked for checked in run.calls if checked.is_wrong), None)
         first = None
-        if wrong and wrong.judgement.probe:
-            locator = Locator(wrong.replay.prober, Search())
-            first = locator.locate(wrong.judgement.suspects, wrong.judgement.probe)
+        if wrong and wrong.comparison.probe:
+            reducer = Reducer(wrong.replay.prober, Search())
+            first = reducer.locate(wrong.comparison.suspects, wrong.comparison.probe)
 
     on_outputs = first_not_close(runner.run_baseline(whole).tensors, mutated.tensors) is not None
-    everything = cutter.tap(cutter.nodes)
+    everything = extractor.tap(extractor.nodes)
     everything = replace(
         everything,
         outputs=tuple(dict.fromkeys(everything.outputs + whole.outputs)),
@@ -165,17 +167,17 @@ def try_mutation(
         runner.run_baseline(everything).tensors, runner.run_candidate(everything, candidate).tensors
     )
     blamed = (
-        cutter.owner(everything.outputs[place])
+        extractor.owner(everything.outputs[place])
         if place is not None and place < len(everything.outputs)
         else None
     )
     counted = {
         "changed": True,
         "detected": wrong is not None,
-        "located": first is not None and is_planted(cutter, first.culprit, spec),
+        "located": first is not None and is_planted(extractor, first.culprit, spec),
         "allclose detected": on_outputs,
         "fetch detected": place is not None,
-        "fetch located": is_planted(cutter, blamed, spec),
+        "fetch located": is_planted(extractor, blamed, spec),
     }
     if not counted["located"]:
         outcome = f"blamed on {first.fault.op}" if first else "missed"
@@ -203,7 +205,7 @@ def main() -> None:
                 assert run.result.verdict == "pass", run.result
                 healthy = run.captured.replays[0]
                 clean = runs_that_could_show_it(healthy, task.candidate)
-                found = {json.dumps(m.spec): m for m in possible_mutations(healthy.cutter)}
+                found = {json.dumps(m.spec): m for m in possible_mutations(healthy.extractor)}
                 for kind in KINDS:
                     options = [mutation for mutation in found.values() if mutation.kind == kind]
                     for mutation in choose.sample(options, min(each, len(options))):

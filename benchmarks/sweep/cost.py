@@ -18,14 +18,14 @@ from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_repro
 from cinn_diff.cases.plans import SweepPlan
 from cinn_diff.cases.recipes import RECIPES
 from cinn_diff.runner.cases.building import build_cases
-from cinn_diff.runner.planning.case_supply import CaseSupply, in_batches
+from cinn_diff.runner.planning.case_queue import CaseQueue, in_batches
 from cinn_diff.runner.processes.worker_pool import WorkerPool
 from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.wire.requests import Replayed
 
 
 def packed(plans, job):
-    supply = CaseSupply(in_batches(plans), len(plans), len(plans), watched=frozenset(p.label for p in plans))
+    supply = CaseQueue(in_batches(plans), len(plans), len(plans), watched=frozenset(p.label for p in plans))
     return LoggedRun(replace(make_task(ops="all"), cases=supply)).finish(job).row
 
 

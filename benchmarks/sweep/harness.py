@@ -22,7 +22,7 @@ from cinn_diff.runner.cases.batch import check_batch
 from cinn_diff.runner.cases.shared_row import SharedRow
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import Task
-from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.processes.devices import ReadWriteLock
 from cinn_diff.runner.stages import diagnose
 from cinn_diff.runner.stages.job import Job, RunPlan, open_job
 from cinn_diff.wire.requests import ListRules
@@ -54,7 +54,7 @@ class LoggedRun(SharedRow):
 def new_job(out: Path | None = None, base_python: str | None = None) -> Iterator[Job]:
     with tempfile.TemporaryDirectory() as scratch:
         plan = RunPlan(out or Path(scratch), sys.executable, SearchBudget(math.inf), base_python)
-        with open_job(plan, Turns(), {}) as job:
+        with open_job(plan, ReadWriteLock(), {}) as job:
             yield job
 
 

@@ -19,7 +19,7 @@ from cinn_diff.core.results import Results
 from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.results_file import write_results
 from cinn_diff.report.row_text import case_words
-from cinn_diff.runner.planning.case_supply import CaseSupply, for_minutes, graph_plans, in_batches
+from cinn_diff.runner.planning.case_queue import CaseQueue, for_minutes, graph_plans, in_batches
 
 TRUTH = json.loads((ROOT / "tests/miscompiles/truth.json").read_text())
 PASSES = TRUTH["pir_conv_bn_nhwc"]["passes"]
@@ -59,11 +59,11 @@ def ways(pipeline, only, seed, minutes):
     sweep = make_task(ops="all", **keys)
     plans = [plan for batch in sweep.cases.batches for plan in batch if re.match(only, plan.label)]
     if plans:
-        yield "sweep", replace(sweep, cases=CaseSupply(in_batches(plans), len(plans), len(plans)))
+        yield "sweep", replace(sweep, cases=CaseQueue(in_batches(plans), len(plans), len(plans)))
     if minutes:
         yield (
             "explore",
-            replace(sweep, cases=CaseSupply(for_minutes(graph_plans(seed, []), minutes), None, None)),
+            replace(sweep, cases=CaseQueue(for_minutes(graph_plans(seed, []), minutes), None, None)),
         )
 
 

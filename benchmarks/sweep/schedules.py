@@ -20,7 +20,7 @@ from benchmarks.harness import ROOT, make_task
 from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_reproducers
 from cinn_diff.cases.schedules import REGIMES, USUAL_REGIMES
 from cinn_diff.changes.areas import touched_areas
-from cinn_diff.runner.planning.case_supply import supply_for
+from cinn_diff.runner.planning.case_queue import queue_for
 from cinn_diff.runner.planning.tasks import Task
 
 CHANGE = ["paddle/cinn/ir/group_schedule/tactic/tile_first_general_tactic.cc"]
@@ -28,7 +28,7 @@ CHANGE = ["paddle/cinn/ir/group_schedule/tactic/tile_first_general_tactic.cc"]
 
 def task_for_the_change(**keys):
     model = make_task(ops=["add"], **keys).model.model_copy(update={"ops": "changed"})
-    supply = supply_for(model, ROOT, [], touched_areas(CHANGE))
+    supply = queue_for(model, ROOT, [], touched_areas(CHANGE))
     return replace(make_task(ops=["add"], **keys), model=model, cases=supply)
 
 

@@ -19,18 +19,18 @@ from cinn_diff.core.checks import (
     passed,
     unresolved,
 )
+from cinn_diff.core.compare.comparison import Comparison, Evidence
+from cinn_diff.core.compare.probe import Probe
+from cinn_diff.core.compare.runs import CompileStats, Failure
+from cinn_diff.core.compare.tensors import DEFAULT_TOLERANCES, TensorComparison
 from cinn_diff.core.faults.classify import ALSO_ON_BASE, classify, classify_fault, classify_row
 from cinn_diff.core.faults.error_size import sizes_of
 from cinn_diff.core.faults.known_failures import KnownFault, entry_for
-from cinn_diff.core.judge.compare import DEFAULT_TOLERANCES, Comparison
-from cinn_diff.core.judge.judgement import Evidence, Judgement
-from cinn_diff.core.judge.probe import Probe
-from cinn_diff.core.judge.runs import Engagement, Failure
 from cinn_diff.core.results import Fault, ModelResult, Ratio, Results, Speed
 from cinn_diff.core.rows.model_row import CallResult, CaptureResult, RowSpec, distinct_faults, ledger
 from cinn_diff.core.rows.row_result import build_row
-from cinn_diff.core.search.locate import Findings, Located
-from cinn_diff.core.search.on_base import without_old_error
+from cinn_diff.core.search.locate import Located, SearchResult
+from cinn_diff.core.search.on_base import without_base_error
 from cinn_diff.core.speed import SpeedGates
 from cinn_diff.report.findings import findings
 from cinn_diff.report.row_text import mark
@@ -79,10 +79,10 @@ def test_the_manual_lists_every_check_and_every_exemption():
 
 SPEC = RowSpec("net", "net", "eval", "static", "cinn")
 CAPTURED = CaptureResult(SPEC, input_shapes=[[[4]]])
-AGREES = Judgement(
+AGREES = Comparison(
     "pass",
-    [Comparison("output 0", None, 0.0, 0.0, True, 0.0)],
-    Engagement(switched_on=True, rewrites=1),
+    [TensorComparison("output 0", None, 0.0, 0.0, True, 0.0)],
+    CompileStats(switched_on=True, rewrites=1),
     evidence=Evidence({"output 0": True}),
 )
 WRONG = replace(AGREES, status="mismatch")
@@ -90,7 +90,7 @@ WRONG = replace(AGREES, status="mismatch")
 
 def row_of(captured=CAPTURED, **changed):
     names = ("eager", "results", "second_inputs", "small_inputs", "branches")
-    default = {name: CallResult(name, AGREES if name == "results" else Judgement("pass")) for name in names}
+    default = {name: CallResult(name, AGREES if name == "results" else Comparison("pass")) for name in names}
     calls = [call for call in (default | changed).values() if call]
     faults = [located.fault for _, located in distinct_faults(calls, captured.spec)]
     return build_row(
@@ -101,13 +101,13 @@ def row_of(captured=CAPTURED, **changed):
 def failing(on_base=None, entry=None, rest_passes=True):
     fault = Fault("pd_op.tanh", "forward", ["pd_op.tanh"], symptom="values", on_base=on_base)
     located = Located(fault, (0,), 0, Probe("bad"), matched=entry)
-    return CallResult("results", WRONG, findings=Findings([located], rest_passes))
+    return CallResult("results", WRONG, findings=SearchResult([located], rest_passes))
 
 
 EXCUSING = replace(CAPTURED, spec=replace(SPEC, excuse_base_faults=True))
 MOSTLY_EAGER = replace(CAPTURED, spec=replace(SPEC, min_compiled_share=0.5), compiled_share=0.1)
 ENTRY = KnownFault("pd_op.tanh")
-GAVE_UP = CallResult("second_inputs", Judgement("error", message="It gave up."))
+GAVE_UP = CallResult("second_inputs", Comparison("error", message="It gave up."))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ GAVE_UP = CallResult("second_inputs", Judgement("error", message="It gave up."))
         ({"second_inputs": CallResult("second_inputs", exemption="switched_off")}, "pass", "pass"),
         ({"results": CallResult("results", replace(AGREES, evidence=Evidence()))}, "error", "error"),
         (
-            {"results": CallResult("results", replace(AGREES, engagement=Engagement()))},
+            {"results": CallResult("results", replace(AGREES, compile_stats=CompileStats()))},
             "not_compiled",
             "error",
         ),
@@ -188,7 +188,7 @@ def test_a_fault_that_the_base_excuses_is_pre_existing_for_every_reader():
     stored = row.with_faults([replace(row.first_failing_op, on_base=None)])
     for each in (row, stored):
         assert classify_fault(each, each.first_failing_op) == classify_row(each) == "pre-existing"
-        assert [finding.mark for finding in findings(Results([each]))] == [mark(each)] == ["old"]
+        assert [finding.mark for finding in findings(Results([each]))] == [mark(each)] == ["pre-existing"]
 
 
 RIGHT = np.linspace(1, 2, 32, dtype="float32")
@@ -208,10 +208,10 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize(("old", "new", "is_old"), CHANGES.values(), ids=CHANGES)
-def test_the_bases_error_excuses_only_itself(old, new, is_old):
-    left = without_old_error(RIGHT, new.astype("float32"), [old.astype("float32")])
-    assert np.allclose(left, RIGHT, rtol=1e-3) == is_old
+@pytest.mark.parametrize(("old", "new", "is_pre_existing"), CHANGES.values(), ids=CHANGES)
+def test_the_bases_error_excuses_only_itself(old, new, is_pre_existing):
+    left = without_base_error(RIGHT, new.astype("float32"), [old.astype("float32")])
+    assert np.allclose(left, RIGHT, rtol=1e-3) == is_pre_existing
 
 
 def measured(result, role="output", place="net: tanh 1"):
@@ -220,9 +220,9 @@ def measured(result, role="output", place="net: tanh 1"):
     return Fault("pd_op.tanh", "forward", [], symptom="values", sizes={place: sizes})
 
 
-@pytest.mark.parametrize(("old", "new", "is_old"), CHANGES.values(), ids=CHANGES)
-def test_an_accepted_error_excuses_only_itself(old, new, is_old):
-    assert entry_for(measured(old), "accepted").allows(measured(new)) == is_old
+@pytest.mark.parametrize(("old", "new", "is_pre_existing"), CHANGES.values(), ids=CHANGES)
+def test_an_accepted_error_excuses_only_itself(old, new, is_pre_existing):
+    assert entry_for(measured(old), "accepted").allows(measured(new)) == is_pre_existing
 
 
 @pytest.mark.parametrize("elsewhere", [{"role": "gradient"}, {"place": "net: tanh 2"}])
@@ -234,6 +234,6 @@ def test_an_accepted_error_excuses_no_other_tensor_or_place(elsewhere):
 
 def test_integers_and_elements_that_vary_on_the_base():
     right, old = np.arange(4), np.array([0, 1, 2, 9])
-    assert without_old_error(right, old, [old]).tolist() == [0, 1, 2, 3]
-    assert without_old_error(right, np.array([5, 1, 2, 7]), [old]).tolist() == [5, 1, 2, 7]
-    assert without_old_error(right, np.array([5, 1, 2, 7]), [right, old]).tolist() == [5, 1, 2, 3]
+    assert without_base_error(right, old, [old]).tolist() == [0, 1, 2, 3]
+    assert without_base_error(right, np.array([5, 1, 2, 7]), [old]).tolist() == [5, 1, 2, 7]
+    assert without_base_error(right, np.array([5, 1, 2, 7]), [right, old]).tolist() == [5, 1, 2, 3]

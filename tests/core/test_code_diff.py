@@ -68,7 +68,9 @@ def test_code_that_differs_from_itself_is_unknown_and_the_smallest_example_is_sh
     )
     found = summary_of(diffs)
     assert (found.compared, found.code_changed, found.unknown, found.ops) == (4, 2, 1, ["lerp"])
-    assert [(it.example, it.programs, it.before, it.after) for it in found.changes] == [("lerp 0/1", 2, 1, 2)]
+    assert [(change.example, change.programs, change.before, change.after) for change in found.changes] == [
+        ("lerp 0/1", 2, 1, 2)
+    ]
     assert join_diffs([summary_of(diffs[:1]), None, summary_of(diffs[1:])]) == found
     assert diff_text(diffs).count("+++ head/prim/lerp") == 2
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from cinn_diff.core.arrays import CHUNK, narrow, widen
-from cinn_diff.core.judge.compare import (
+from cinn_diff.core.compare.tensors import (
     DEFAULT_TOLERANCES,
     Tolerance,
     compare_all,

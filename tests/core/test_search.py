@@ -1,4 +1,4 @@
-"""The cutter and the search on seeded random graphs. No Paddle."""
+"""The extractor and the search on seeded random graphs. No Paddle."""
 
 import math
 import random
@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cinn_diff.core.graphs.cut import Cutter, structure
+from cinn_diff.core.compare.shrink import OutOfTime, shrink
+from cinn_diff.core.compare.windows import WINDOW_SIZES, windows
 from cinn_diff.core.graphs.graph import Graph, Op, Value
-from cinn_diff.core.judge.shrink import OutOfTime, shrink
-from cinn_diff.core.judge.windows import WINDOW_SIZES, windows
+from cinn_diff.core.graphs.subgraphs import Extractor, structure
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 seeds = st.integers(0, 2**32)
@@ -33,7 +33,7 @@ def random_graph(count, choose, skips=0.3):
     return Graph(ops, values, [tensors[-1]])
 
 
-def search(cutter, guilty, limit=math.inf):
+def search(extractor, guilty, limit=math.inf):
     probes = set()
 
     def fails(nodes):
@@ -42,18 +42,18 @@ def search(cutter, guilty, limit=math.inf):
         probes.add(nodes)
         return any(fault <= set(nodes) for fault in guilty)
 
-    return shrink(cutter, cutter.nodes, fails), probes
+    return shrink(extractor, extractor.nodes, fails), probes
 
 
 @seeded
 @given(seeds, st.sampled_from([1, 2, 5, 40, 500, 2000, 5000]), st.integers(1, 3))
 def test_a_fault_among_connected_ops_is_found_exactly_within_the_probe_bound(seed, count, size):
     choose = random.Random(seed)
-    cutter = Cutter(random_graph(count, choose), training=False)
-    fault = [choose.choice(cutter.nodes)]
-    while len(fault) < size and cutter.producers(fault[-1]):
-        fault.append(choose.choice(cutter.producers(fault[-1])))
-    found, probes = search(cutter, [set(fault)])
+    extractor = Extractor(random_graph(count, choose), training=False)
+    fault = [choose.choice(extractor.nodes)]
+    while len(fault) < size and extractor.producers(fault[-1]):
+        fault.append(choose.choice(extractor.producers(fault[-1])))
+    found, probes = search(extractor, [set(fault)])
     assert (set(found.nodes), found.finished) == (set(fault), True)
     assert len(probes) <= 2 * math.log2(count) + 10
     assert sum(map(len, probes)) <= 2 * count + 100 * math.log2(count) + 50
@@ -64,27 +64,27 @@ def test_a_fault_among_connected_ops_is_found_exactly_within_the_probe_bound(see
 @given(seeds, st.integers(2, 300), st.integers(1, 6), st.integers(1, 3))
 def test_any_faults_however_scattered_shrink_to_exactly_one_of_them(seed, count, size, how_many):
     choose = random.Random(seed)
-    cutter = Cutter(random_graph(count, choose), training=False)
-    guilty = [set(choose.sample(cutter.nodes, min(size, count))) for _ in range(how_many)]
-    assert set(search(cutter, guilty)[0].nodes) in guilty
+    extractor = Extractor(random_graph(count, choose), training=False)
+    guilty = [set(choose.sample(extractor.nodes, min(size, count))) for _ in range(how_many)]
+    assert set(search(extractor, guilty)[0].nodes) in guilty
 
 
 @seeded
 @given(seeds)
 def test_of_two_single_faults_the_earlier_is_named(seed):
     choose = random.Random(seed)
-    cutter = Cutter(random_graph(200, choose), training=False)
-    faulty = choose.sample(cutter.nodes, 2)
-    assert search(cutter, [{node} for node in faulty])[0].nodes == (min(faulty),)
+    extractor = Extractor(random_graph(200, choose), training=False)
+    faulty = choose.sample(extractor.nodes, 2)
+    assert search(extractor, [{node} for node in faulty])[0].nodes == (min(faulty),)
 
 
 @seeded
 @given(seeds, st.integers(0, 8))
 def test_a_search_that_is_cut_short_still_returns_a_failing_slice(seed, limit):
     choose = random.Random(seed)
-    cutter = Cutter(random_graph(1000, choose), training=False)
-    fault = set(choose.sample(cutter.nodes, 2))
-    found, _ = search(cutter, [fault], limit)
+    extractor = Extractor(random_graph(1000, choose), training=False)
+    fault = set(choose.sample(extractor.nodes, 2))
+    found, _ = search(extractor, [fault], limit)
     assert not found.finished
     assert fault <= set(found.nodes)
 
@@ -94,23 +94,23 @@ def test_a_search_that_is_cut_short_still_returns_a_failing_slice(seed, limit):
 def test_a_cut_is_closed_and_reads_only_what_the_rest_reads(seed, count):
     choose = random.Random(seed)
     graph = random_graph(count, choose)
-    cutter = Cutter(graph, training=True)
-    chosen = choose.sample(cutter.nodes, choose.randint(1, count))
-    piece = cutter.cut(chosen)
-    available = set(piece.inputs)
-    for index in piece.ops:
+    extractor = Extractor(graph, training=True)
+    chosen = choose.sample(extractor.nodes, choose.randint(1, count))
+    subgraph = extractor.cut(chosen)
+    available = set(subgraph.inputs)
+    for index in subgraph.ops:
         assert available.issuperset(graph.ops[index].inputs)
         available.update(graph.ops[index].outputs)
-    read_outside = {v for node in set(cutter.nodes) - set(chosen) for v in graph.ops[node].inputs}
+    read_outside = {v for node in set(extractor.nodes) - set(chosen) for v in graph.ops[node].inputs}
     made = {graph.ops[node].outputs[0] for node in chosen}
-    assert set(piece.outputs) == made & {*read_outside, *graph.outputs}
-    assert piece.gradients == piece.inputs
+    assert set(subgraph.outputs) == made & {*read_outside, *graph.outputs}
+    assert subgraph.gradients == subgraph.inputs
 
 
 def test_repeated_blocks_have_one_structure_and_other_wiring_has_another():
     graph = random_graph(20, random.Random(0), skips=0)
-    cutter = Cutter(graph, training=False)
-    first, second, gapped = (structure(graph, cutter.cut(nodes)) for nodes in ([2, 3], [8, 9], [8, 10]))
+    extractor = Extractor(graph, training=False)
+    first, second, gapped = (structure(graph, extractor.cut(nodes)) for nodes in ([2, 3], [8, 9], [8, 10]))
     assert first == second != gapped
 
 

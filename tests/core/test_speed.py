@@ -10,7 +10,7 @@ def failed_gates(speed, *gates):
 
 
 def trips(slowdown, least, trials=1000):
-    """Rounds with 3% jitter, and one in twenty stalled."""
+    """Rounds with 3% perturbation, and one in twenty stalled."""
     random = np.random.default_rng(0)
     count = 0
     for _ in range(trials):

@@ -1,4 +1,4 @@
-"""The rules that real compilers cannot be made to meet on demand, with a scripted PieceRunner."""
+"""The rules that real compilers cannot be made to meet on demand, with a scripted SubgraphRunner."""
 
 import random
 from dataclasses import replace
@@ -6,55 +6,57 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cinn_diff.core.graphs.cut import Cutter
-from cinn_diff.core.judge.noise_check import MOST_JITTERED, values_to_jitter
-from cinn_diff.core.judge.probe import Prober, Rules
-from cinn_diff.core.judge.runs import Engagement, Failure, Run
-from cinn_diff.core.judge.verdict import judge_whole
+from cinn_diff.core.compare.noise_check import MAX_JITTERED, values_to_perturb
+from cinn_diff.core.compare.probe import Prober, Rules
+from cinn_diff.core.compare.runs import CompileStats, Failure, Run
+from cinn_diff.core.compare.verdict import compare_whole
+from cinn_diff.core.graphs.subgraphs import Extractor
 from cinn_diff.core.pipelines import Pipeline
-from cinn_diff.core.search.locate import Locator, Search
+from cinn_diff.core.search.locate import Reducer, Search
 from tests.core.test_search import random_graph
 
 CRASH = Run(failure=Failure("crash", "boom"))
 
 
-def result(value, **engagement):
-    return Run({"output 0": np.full(4, value, "float32")}, engagement=Engagement(True, **engagement))
+def result(value, **compile_stats):
+    return Run({"output 0": np.full(4, value, "float32")}, compile_stats=CompileStats(True, **compile_stats))
 
 
 class Scripted:
     """The whole graph's noise is 0.1; a part has none. `candidate` gives the run for some nodes."""
 
     def __init__(self, candidate, baseline=None):
-        self.cutter = Cutter(random_graph(40, random.Random(0), skips=0), training=False)
+        self.extractor = Extractor(random_graph(40, random.Random(0), skips=0), training=False)
         self.candidate, self.baseline = candidate, baseline or result(1.0)
 
-    def run_baseline(self, piece, jitter=None, given=None):
-        return self.named(piece, result(1.1) if jitter and len(piece.ops) == 40 else self.baseline)
+    def run_baseline(self, subgraph, perturbation=None, given=None):
+        return self.named(
+            subgraph, result(1.1) if perturbation and len(subgraph.ops) == 40 else self.baseline
+        )
 
     def widened_to(self, dtype):
         return self
 
-    def run_baseline_filled(self, piece, byte):
-        return self.run_baseline(piece)
+    def run_baseline_filled(self, subgraph, byte):
+        return self.run_baseline(subgraph)
 
-    def named(self, piece, run):
-        name = self.cutter.graph.name(piece.outputs[-1])
+    def named(self, subgraph, run):
+        name = self.extractor.graph.name(subgraph.outputs[-1])
         return replace(run, tensors={name: run.tensors["output 0"]} if run.tensors else {})
 
-    def run_candidate(self, piece, pipeline, twice=False):
-        return self.named(piece, self.candidate(set(piece.ops), pipeline.name))
+    def run_candidate(self, subgraph, pipeline, twice=False):
+        return self.named(subgraph, self.candidate(set(subgraph.ops), pipeline.name))
 
-    def run_together(self, pieces, candidate):
-        runs = [self.run_candidate(p, candidate) if candidate else self.run_baseline(p) for p in pieces]
+    def run_together(self, subgraphs, candidate):
+        runs = [self.run_candidate(p, candidate) if candidate else self.run_baseline(p) for p in subgraphs]
         return [next((run for run in runs if run.failure), run) for run in runs]
 
     def read(self, value):
         return np.ones(4, "float32")
 
     def judge(self, pipeline="prim"):
-        self.prober = Prober(self, self.cutter, Pipeline(pipeline), Rules())
-        return judge_whole(self.prober, self.run_baseline(self.cutter.whole()))
+        self.prober = Prober(self, self.extractor, Pipeline(pipeline), Rules())
+        return compare_whole(self.prober, self.run_baseline(self.extractor.whole()))
 
 
 @pytest.mark.parametrize(
@@ -92,16 +94,16 @@ def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
         return CRASH if 10 in ops else result(1.0)
 
     runner = Scripted(candidate)
-    judgement = runner.judge()
-    located = Locator(runner.prober, Search()).locate(judgement.suspects, judgement.probe)
+    comparison = runner.judge()
+    located = Reducer(runner.prober, Search()).locate(comparison.suspects, comparison.probe)
     assert (located.nodes, located.fault.symptom) == ((29, 30), "values")
 
 
-def test_a_long_piece_is_jittered_at_a_sample_from_end_to_end_and_a_short_one_everywhere():
+def test_a_long_subgraph_is_jittered_at_a_sample_from_end_to_end_and_a_short_one_everywhere():
     graph = random_graph(4000, random.Random(0), skips=0)
-    cutter = Cutter(graph, training=False)
-    results = [cutter.gives[node][0] for node in cutter.nodes]
-    assert values_to_jitter(graph, cutter.cut(cutter.nodes[:200])) == set(results[:199])
-    chosen = values_to_jitter(graph, cutter.whole())
-    assert len(chosen) == MOST_JITTERED
+    extractor = Extractor(graph, training=False)
+    results = [extractor.gives[node][0] for node in extractor.nodes]
+    assert values_to_perturb(graph, extractor.cut(extractor.nodes[:200])) == set(results[:199])
+    chosen = values_to_perturb(graph, extractor.whole())
+    assert len(chosen) == MAX_JITTERED
     assert all(chosen.intersection(results[start : start + 200]) for start in range(0, 4000, 200))

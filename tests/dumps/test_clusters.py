@@ -85,7 +85,7 @@ def test_a_plain_op_between_clusters_is_found(diff):
 
 def test_a_clusters_output_that_was_never_dumped_is_missing(diff):
     records, row = diff(without(compiled(), "cinn_instruction_run-output-w"))
-    assert [(it["type"], it["event"]["name"]) for it in records] == [("tensor_missing", "w")]
+    assert [(record["type"], record["event"]["name"]) for record in records] == [("tensor_missing", "w")]
     assert row.verdict == "error"
 
 
@@ -119,7 +119,7 @@ def test_forward_comes_before_backward_and_the_optimiser_even_when_less_certain(
 def test_a_difference_with_no_visible_origin_is_still_recorded(diff):
     files = {"exp-input-a": 1, "exp-output-b": 2, "sin-input-b": 2, "sin-output-a": 1}
     records, row = diff(dict.fromkeys(files, 9), files)
-    assert {it["event"]["cluster_output_diff_paddle_name"] for it in records} == {"a", "b"}
+    assert {record["event"]["cluster_output_diff_paddle_name"] for record in records} == {"a", "b"}
     assert (row.verdict, row.first_failing_op) == ("fail", None)
 
 

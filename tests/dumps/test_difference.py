@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cinn_diff.core.judge.compare import Tolerance, chunk_errors, screen
+from cinn_diff.core.compare.tensors import Tolerance, chunk_errors, screen
 from cinn_diff.dumps.difference import FileComparer
 from cinn_diff.dumps.tensor_file import SLAB, Damaged
 from tests.dumps.handmade import tensor_bytes, write

@@ -7,7 +7,7 @@ import pytest
 from cinn_diff.formats.config_file import load_config
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.planning.tasks import tasks_for
-from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.processes.devices import ReadWriteLock
 from cinn_diff.runner.stages.job import RunPlan, open_job
 from cinn_diff.runner.stages.run_task import run_model
 from tests.engine.support import STAND_INS, classified_rows, write_config
@@ -18,7 +18,9 @@ PYTHON = os.environ.get("CINN_DIFF_TEST_PYTHON", sys.executable)
 
 @pytest.fixture(scope="session")
 def job(tmp_path_factory):
-    with open_job(RunPlan(tmp_path_factory.mktemp("out"), PYTHON, SearchBudget(3600)), Turns(), {}) as opened:
+    with open_job(
+        RunPlan(tmp_path_factory.mktemp("out"), PYTHON, SearchBudget(3600)), ReadWriteLock(), {}
+    ) as opened:
         yield opened
 
 

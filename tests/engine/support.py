@@ -23,7 +23,7 @@ PREAMBLE = "import numpy as np\nimport paddle\nimport paddle.nn.functional as F\
 
 def classified_rows(job, task, budget):
     """Without reproducers, which some tests ask for and which would take most of the time."""
-    own = Job(replace(job.plan, budget=budget), job.pool, job.base_pool, job.turns)
+    own = Job(replace(job.plan, budget=budget), job.pool, job.base_pool, job.device_lock)
     return run_model(task, own, Depth.CLASSIFY).rows
 
 

@@ -19,15 +19,15 @@ MARKS = {
     **dict.fromkeys(LONG, pytest.mark.slow(ci=True)),
     **dict.fromkeys(("first_run_counts_as_hang", "cudnn_batch_norm"), pytest.mark.slow),
 }
-UNJUDGED = {"error", "not_compiled"}
+UNRESOLVED = {"error", "not_compiled"}
 STATUSES = {
     "within": WITHIN_TOLERANCE,
     "fails": CANDIDATE_WRONG,
     "known": CANDIDATE_WRONG,
-    "error": UNJUDGED,
-    "no pass": CANDIDATE_WRONG | UNJUDGED,
-    "not noise": CANDIDATE_WRONG | UNJUDGED | {"pass"},
-    "any": CANDIDATE_WRONG | UNJUDGED | WITHIN_TOLERANCE,
+    "error": UNRESOLVED,
+    "no pass": CANDIDATE_WRONG | UNRESOLVED,
+    "not noise": CANDIDATE_WRONG | UNRESOLVED | {"pass"},
+    "any": CANDIDATE_WRONG | UNRESOLVED | WITHIN_TOLERANCE,
 }
 
 

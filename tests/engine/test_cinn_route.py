@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import yaml
 
-from cinn_diff.core.judge.noise_check import UNBIASED_VARIANCE
+from cinn_diff.core.compare.noise_check import UNBIASED_VARIANCE
 from cinn_diff.core.search.blame import Blame, blame
 from cinn_diff.report.plain_lines import diff_line
 from cinn_diff.runner.cases.batch import check_batch
@@ -38,11 +38,11 @@ pytestmark = pytest.mark.any_paddle
 FORWARD = "h = paddle.tanh(self.fc(x))\nh = paddle.exp(h)\nreturn h * x + F.gelu(h)"
 TWO_BUILDS = """
 import json, pickle, sys
-from cinn_diff.worker.pipelines.build import BuildOrder
+from cinn_diff.worker.pipelines.build import BuildRequest
 from cinn_diff.worker.replay.replayer import Replayer
 
 workload, replayer = pickle.load(sys.stdin.buffer), Replayer(print)
-order = BuildOrder(replayer.program(workload), workload)
+order = BuildRequest(replayer.program(workload), workload)
 print(json.dumps([replayer.build_and_run(order)[0].code() for _ in range(2)]))
 """
 
@@ -184,7 +184,7 @@ def test_a_kernel_that_writes_nothing_meets_filled_memory(tmp_path, job, task):
     model = write_model(tmp_path, "return (x - 200).exp()", inputs="[np.ones((512, 1024), 'float32')]")
     with classified(job, task(file=model, **stand_in("unwritten"))) as run:
         check = run.captured.replays[0]
-        second = check.prober.run_candidate(check.cutter.whole(), twice=True)
+        second = check.prober.run_candidate(check.extractor.whole(), twice=True)
         assert all(np.isnan(array).all() for array in {**second.tensors, **second.varied}.values())
 
 
@@ -214,7 +214,7 @@ def test_an_illegal_address_has_one_signature_whoever_reports_it():
 def test_an_op_that_is_left_to_a_plain_kernel_is_listed(tmp_path, job, task):
     model = write_model(tmp_path, "return x.exp() + x.sin()")
     with classified(job, task(file=model, **stand_in("healthy"))) as run:
-        plain = run.calls[1].judgement.engagement.plain_ops
+        plain = run.calls[1].comparison.compile_stats.plain_ops
     assert ("pd_op.sin" in plain, "pd_op.exp" in plain) == (True, False)
 
 
@@ -263,7 +263,7 @@ def test_a_slice_keeps_the_bounds_and_equalities_of_its_unknown_dimensions(tmp_p
     with run_task(made, job, Depth.CLASSIFY) as runs:
         assert runs[-1].calls, runs[-1].result.message
         check = runs[-1].captured.replays[0]
-        assert check.prober.probe(check.cutter.nodes[-1:]).outcome == "good"
+        assert check.prober.probe(check.extractor.nodes[-1:]).outcome == "good"
     *_, whole, sliced = map(json.loads, log.read_text().splitlines())
     assert ("pd_op.reshape" in whole["ops"], sliced["ops"].count("pd_op.reshape") > 0) == (False, True)
     assert [name for name, _ in sliced["bounds"]] == ["x0", "x1"]
@@ -305,7 +305,7 @@ def test_a_build_gives_its_own_groups_and_kernels_without_the_counters_of_its_pr
     made = task(file=write_model(tmp_path, "return x.tanh().exp()"), **stand_in("healthy"))
     with classified(job, made) as run:
         check, pipeline = run.captured.replays[0], replace(made.candidate, keeps_code=True)
-        workload = replace(check.runner.workload(check.cutter.whole(), pipeline, tmp_path), with_code=True)
+        workload = replace(check.runner.workload(check.extractor.whole(), pipeline, tmp_path), with_code=True)
         done = subprocess.run(
             [sys.executable, "-c", TWO_BUILDS],
             input=pickle.dumps(workload),
@@ -326,7 +326,7 @@ def test_the_kernels_of_a_pack_are_compared_and_a_lone_case_is_the_example(tmp_p
     made = task(ops=["exp", "tanh"], cases_per_op=3, mode="eval", **stand_in("healthy"))
     row = SharedRow(made, made.cases)
     with open_pool(str(python)) as base:
-        check_batch(row, Job(job.plan, job.pool, base, job.turns), row.next_batch())
+        check_batch(row, Job(job.plan, job.pool, base, job.device_lock), row.next_batch())
     found = row.row.base_diff
     assert (row.row.verdict, found.ops, found.code_changed) == ("pass", ["exp"], 2)
     assert diff_line(found).startswith("Of 2 op cases and 1 pack under cinn, 2 changed code (exp, ")
@@ -352,6 +352,6 @@ def test_a_compile_for_the_code_diff_that_times_out_is_not_repeated(tmp_path, jo
         monkeypatch.setattr(
             replay.runner, "ask", lambda *arguments: requests.append(arguments) or ask(*arguments)
         )
-        result = compiled(replay, replay.cutter.whole(), made.candidate)
+        result = compiled(replay, replay.extractor.whole(), made.candidate)
     assert result.results == "timeout"
     assert len(requests) == 1

@@ -32,7 +32,7 @@ NEED_CINN = [
     *("Probe for accuracy check", "Deny list"),
 ]
 ANYWHERE = [
-    "Engagement",
+    "CompileStats",
     "Batch norm",
     "Repeatability",
     "Memory",

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from cinn_diff.cli import progress
-from cinn_diff.core.judge.windows import check_windows
+from cinn_diff.core.compare.windows import check_windows
 from cinn_diff.core.search.wrong_side import wrong_side
 from cinn_diff.runner.stages.run_task import run_model
 from tests.engine.support import (
@@ -259,7 +259,7 @@ def test_a_window_that_cannot_run_with_unknown_sizes_is_tried_with_known_ones(tm
     made = task(file=write_model(tmp_path, "return self.fc(x).tanh()"), **keys)
     with classified(job, made) as run:
         prober = run.captured.replays[0].prober
-        last = prober.cutter.nodes[-1:]
+        last = prober.extractor.nodes[-1:]
         assert prober.probe(last).symptom == "crash"
         assert check_windows(prober, last).uncovered == set()
 

@@ -23,10 +23,10 @@ CHECKS = {
     "capture": "runner.stages.capture._record",
     "eager": "runner.stages.run_task.validate",
     "results": "runner.stages.compare.compare_whole_graph",
-    "windows": "core.judge.verdict.check_windows",
-    "hidden_floats": "core.judge.verdict._with_hidden_floats",
+    "windows": "core.compare.verdict.check_windows",
+    "hidden_floats": "core.compare.verdict._with_hidden_floats",
     "second_inputs": "runner.stages.compare.compare_second_inputs",
-    "small_inputs": "runner.stages.other_inputs.judge_alone",
+    "small_inputs": "runner.stages.other_inputs.compare_alone",
     "branches": "runner.stages.compare.compare_branch",
     "speed": "runner.stages.timing.measure_speed",
 }
@@ -56,7 +56,7 @@ def run(job, task, tmp_path, trouble_file):
         speed={"enabled": True, "rounds": 10, "max_first_call": 600},
     )
     # With no time to search, a failing row costs few processes.
-    own = Job(RunPlan(tmp_path / "out", job.plan.python, SearchBudget(0)), job.pool, None, job.turns)
+    own = Job(RunPlan(tmp_path / "out", job.plan.python, SearchBudget(0)), job.pool, None, job.device_lock)
     return lambda: suite._do(own, made, None, ()).rows[0]
 
 

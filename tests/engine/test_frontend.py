@@ -71,7 +71,7 @@ def test_an_op_on_which_inference_raises_is_a_fault(tmp_path, check_rows):
 def test_an_expression_that_cannot_be_read_is_said_and_is_no_agreement(tmp_path, check_rows):
     model = write_model(tmp_path, "return paddle.concat([x.exp(), x[:1]])")
     row, _ = check_rows(file=model, **TWO_SIZES, **broken("printing", RENAMED="Add>Plus"))
-    assert any("were not checked, because their expressions could not be read" in it for it in row.notes)
+    assert any("were not checked, because their expressions could not be read" in note for note in row.notes)
     row, _ = check_rows(file=model, **TWO_SIZES, **broken("printing", RENAMED="shape[>shape[?"))
     assert (row.status, "could check no shape" in row.message) == ("error", True)
 

@@ -25,10 +25,10 @@ LOOP = "h, i = x.cos(), paddle.zeros([], 'int64')\nwhile i < 1:\n    {}\n    i =
 def test_a_value_is_read_before_it_is_overwritten(tmp_path, job, task, forward, op):
     with classified(job, task(file=write_model(tmp_path, forward, inputs=ZEROS))) as run:
         check = run.captured.replays[0]
-        piece = check.cutter.tap(check.cutter.nodes)
+        subgraph = check.extractor.tap(check.extractor.nodes)
         wrong = 0
         for _ in range(RUNS):
-            tensors = check.runner.run_baseline(piece).tensors
+            tensors = check.runner.run_baseline(subgraph).tensors
             (name,) = (name for name in tensors if name.startswith(op))
             wrong += not np.all(tensors[name] == 1)
     assert wrong == 0

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from cinn_diff.core.faults.classify import ALSO_ON_BASE
-from cinn_diff.runner.processes.devices import Turns
+from cinn_diff.runner.processes.devices import ReadWriteLock
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.job import Job
 from cinn_diff.runner.stages.run_task import run_model
@@ -76,13 +76,13 @@ def test_only_the_faults_that_the_base_has_too_are_excused(job, task, tmp_path, 
     softplus = "F.softplus(self.fc(x) * 3, threshold=1)"
     upsample = "F.interpolate(x.reshape([1, 2, 4, 4]), scale_factor=2)"
     with open_pool(str(paddle_python("3.2.2"))) as base:
-        both = Job(job.plan, job.pool, base, Turns())
+        both = Job(job.plan, job.pool, base, ReadWriteLock())
         (old,) = run_model(task(file=write_model(tmp_path, f"return {softplus}"), **from_base), both).rows
         (new,) = run_model(
             task(file=write_model(tmp_path, f"return {softplus}, {upsample}", name="new"), **from_base), both
         ).rows
     assert (old.verdict, old.known, old.first_failing_op.known_reason) == ("pass", True, ALSO_ON_BASE)
-    assert (new.verdict, [(it.op, it.known_reason) for it in new.faults]) == (
+    assert (new.verdict, [(fault.op, fault.known_reason) for fault in new.faults]) == (
         "fail",
         [("pd_op.nearest_interp", None), ("pd_op.softplus", ALSO_ON_BASE)],
     )

@@ -95,7 +95,7 @@ def test_a_wrong_gradient_of_a_pylayer_is_located(tmp_path, check, plant):
     init = PYLAYER.format(*PYLAYERS["twice"][1:])
     model = write_model(tmp_path, "return self.own.apply(self.fc(x)).sin()", init)
     row = check(file=model, mode="train", **plant(kind="gradient", op="pd_op.pylayer"))
-    assert [(it.op, it.phase) for it in row.faults] == [("pd_op.pylayer", "backward")], (
+    assert [(fault.op, fault.phase) for fault in row.faults] == [("pd_op.pylayer", "backward")], (
         row.message,
         row.notes,
     )

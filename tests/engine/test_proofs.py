@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from cinn_diff.core.judge.verdict import PROOF_REUSED
+from cinn_diff.core.compare.verdict import PROOF_REUSED
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from tests.engine.support import cinn_diff, classified_rows, rows_in, write_config, write_model
 

@@ -40,11 +40,11 @@ def test_each_rank_has_other_data_and_is_fed_what_its_collective_gave(tmp_path, 
         inputs, sent, received = zip(
             *(
                 (
-                    it.call.inputs(it.graph)[0].read(),
-                    it.runner.run_baseline(it.cutter.whole()).tensors["input 0 of all_reduce 1"],
-                    it.call.feeds[it.graph.received[0]].read(),
+                    replay.call.inputs(replay.graph)[0].read(),
+                    replay.runner.run_baseline(replay.extractor.whole()).tensors["input 0 of all_reduce 1"],
+                    replay.call.feeds[replay.graph.received[0]].read(),
                 )
-                for it in run.captured.replays
+                for replay in run.captured.replays
             ),
             strict=True,
         )
@@ -121,7 +121,8 @@ def test_two_groups_at_once_have_ports_of_their_own(job, task):
     ):
         ranks = (*one._workers, *other._workers)
         assert (
-            len({it._env[key] for it in ranks for key in ("PADDLE_MASTER", "PADDLE_CURRENT_ENDPOINT")}) == 6
+            len({rank._env[key] for rank in ranks for key in ("PADDLE_MASTER", "PADDLE_CURRENT_ENDPOINT")})
+            == 6
         )
 
 

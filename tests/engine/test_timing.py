@@ -6,7 +6,7 @@ import pytest
 
 from cinn_diff.runner.stages.run_task import run_model
 from cinn_diff.runner.stages.timing import Side
-from cinn_diff.wire.requests import Replay, TimeSteps
+from cinn_diff.wire.requests import ReplayRequest, TimeSteps
 from tests.engine.support import cinn_diff, classified, rows_in, write_config, write_model
 
 HEALTHY = "return F.gelu(self.fc(x))"
@@ -65,7 +65,7 @@ def test_a_layer_that_compiles_again_for_the_same_shapes_is_flagged(tmp_path, di
     assert (speed.compilations, speed.recompilations, speed.failed_gates) == (2, 1, [])
 
 
-def test_pieces_of_one_structure_share_a_build_but_not_their_results(tmp_path, job, task):
+def test_subgraphs_of_one_structure_share_a_build_but_not_their_results(tmp_path, job, task):
     init = "self.layers = nn.LayerList(nn.Linear(8, 8, bias_attr=False) for _ in range(4))"
     forward = (
         "for layer, gain in zip(self.layers, (1.5, 1.5, 1.5, 1.5000001)):\n    x = layer(x) * gain\nreturn x"
@@ -73,13 +73,13 @@ def test_pieces_of_one_structure_share_a_build_but_not_their_results(tmp_path, j
     made = task(file=write_model(tmp_path, forward, init))
     with classified(job, made) as run:
         runner = run.captured.replays[0].runner
-        cutter = runner.cutter
+        extractor = runner.extractor
         answers = []
         for start in (2, 4, 6):
             workload = runner.workload(
-                cutter.cut(cutter.nodes[start : start + 2]), made.candidate, job.pool.new_folder()
+                extractor.cut(extractor.nodes[start : start + 2]), made.candidate, job.pool.new_folder()
             )
-            answers.append(runner.ask("candidate", made.candidate, Replay(workload)))
+            answers.append(runner.ask("candidate", made.candidate, ReplayRequest(workload)))
     assert [answer.compiled for answer in answers] == [True, False, True]
     first, second = (next(iter(answer.tensors.values())).read() for answer in answers[:2])
     assert not (first == second).any()

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from cinn_diff.core.judge.verdict import judge_whole
+from cinn_diff.core.compare.verdict import compare_whole
 from cinn_diff.runner.processes.worker_client import Deadlines
 from cinn_diff.runner.stages.run_task import run_model
 from tests.engine.support import classified, write_model
@@ -91,7 +91,10 @@ def test_a_returned_value_that_is_also_read_later_is_not_overwritten(tmp_path, j
     model = write_model(tmp_path, "a = x.sum(-1)\nb = a + x[:, 0]\nreturn a, b, x, a")
     with classified(job, task(file=model, mode="train")) as run:
         (replay,) = run.captured.replays
-        assert judge_whole(replay.prober, replay.runner.run_baseline(replay.cutter.whole())).status == "pass"
+        assert (
+            compare_whole(replay.prober, replay.runner.run_baseline(replay.extractor.whole())).status
+            == "pass"
+        )
         # Plain to_static does overwrite it.
         assert "run eagerly, on output 0" in run.result.message
 
@@ -239,7 +242,7 @@ def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fau
         row = run.result
         (first,) = run.captured.replays
         # Windows and searches go by probes, which must not blame the candidate either.
-        assert first.prober.probe(first.cutter.nodes).outcome == "unusable"
+        assert first.prober.probe(first.extractor.nodes).outcome == "unusable"
     assert (row.status, row.faults) == ("error", [])
     assert "baseline's gradient of input 0 is uninitialised memory" in row.message
 

@@ -41,7 +41,7 @@ def test_a_version_1_config_keeps_its_meaning():
 
 @pytest.mark.parametrize("suite", ["pr-suite.yml", "release-suite.yml"])
 def test_the_shipped_suites_open(suite):
-    assert {it.candidate for it in load_config(EXAMPLES / suite).models} - {"frontend"} == {"cinn"}
+    assert {model.candidate for model in load_config(EXAMPLES / suite).models} - {"frontend"} == {"cinn"}
 
 
 SAME_AS_CLEAN = {
@@ -257,11 +257,28 @@ def test_a_missing_file_names_the_way_to_make_one(tmp_path):
 
 def test_a_damaged_config_is_opened_or_refused_but_never_a_traceback():
     dice = random.Random(0)
-    pieces = ["[", "]", "{}", "[]", ": ", "\n", "- ", "*a", "&a ", "~", "<<: ", "-1", "'", "\t", "", "[[1]]"]
+    subgraphs = [
+        "[",
+        "]",
+        "{}",
+        "[]",
+        ": ",
+        "\n",
+        "- ",
+        "*a",
+        "&a ",
+        "~",
+        "<<: ",
+        "-1",
+        "'",
+        "\t",
+        "",
+        "[[1]]",
+    ]
     outcomes = set()
     for _ in range(300):
         words = CLEAN.split(" ")
-        words[dice.randrange(len(words))] = dice.choice(pieces) + dice.choice(["", ",", "\n"])
+        words[dice.randrange(len(words))] = dice.choice(subgraphs) + dice.choice(["", ",", "\n"])
         try:
             outcomes.add(type(parse(" ".join(words))).__name__)
         except CannotJudge:

@@ -21,7 +21,7 @@ from cinn_diff.core.results import (
     ModelResult,
     Results,
     Series,
-    SetAside,
+    UnsupportedCases,
 )
 from cinn_diff.formats.atomic_write import locked_folder
 from cinn_diff.formats.config_file import load_config, parse_config
@@ -57,14 +57,18 @@ def accept(tmp_path):
 
 
 def excuses(entries, fault, name, cases=(), candidate=None):
-    holding = (it.for_cases([[label] for label in cases]) for it in entries if it.holds_in([name], candidate))
+    holding = (
+        entry.for_cases([[label] for label in cases])
+        for entry in entries
+        if entry.holds_in([name], candidate)
+    )
     entry = first_match(filter(None, holding), fault)
     return bool(entry and entry.allows(fault))
 
 
 def test_an_accepted_fault_is_excused_only_where_and_as_it_was_seen(accept):
     entries = accept(row("zoo[a: #1.py]", NORM), row("b", CRASH, NORM), row("c"))
-    assert [(it.op, sorted(it.rows)) for it in entries] == [
+    assert [(entry.op, sorted(entry.rows)) for entry in entries] == [
         ("pd_op.any", ["b"]),
         ("pd_op.p_norm", ["b", "zoo[a: #1.py]"]),
     ]
@@ -89,7 +93,13 @@ def sweep(*labels, known=None, again=(), fault=NORM, name="a", drawn=9):
 def test_a_fault_in_cases_is_excused_in_those_and_in_later_ones_until_they_pass(accept):
     (entry,) = accept(sweep("p_norm 0/1", "p_norm 0/2"))
     labels = ("p_norm 0/1", "p_norm 0/2", "p_norm 0/3", "p_norm 0/9", "p_norm 1/9")
-    assert [excuses([entry], NORM, "a", [it], "prim") for it in labels] == [True, True, False, True, False]
+    assert [excuses([entry], NORM, "a", [label], "prim") for label in labels] == [
+        True,
+        True,
+        False,
+        True,
+        False,
+    ]
     assert not excuses([entry], NORM, "a", labels[:1], "cinn")
     assert accept(sweep("p_norm 0/2", known=entry.reason, again={"p_norm 0/1": "error"})) == [entry]
     (left,) = accept(sweep("p_norm 0/2", "p_norm 0/12", known=entry.reason, again={"p_norm 0/1": "pass"}))
@@ -146,7 +156,7 @@ def test_a_stored_entry_has_no_bound_until_accept_brings_it_up_to_date(accept, t
 def test_only_the_whole_suite_removes_an_entry_that_holds_everywhere(accept, tmp_path):
     (tmp_path / "known.yml").write_text("- {op: p_norm}\n")
     skipping = sweep()
-    skipping.cases.set_aside = [SetAside("skipped: slow", 1, "p_norm 0/1")]
+    skipping.cases.set_aside = [UnsupportedCases("skipped: slow", 1, "p_norm 0/1")]
     assert len(accept(row("explore"), selected=["explore"])) == 1
     assert len(accept(row("a"), ModelResult("b", "skipped"))) == len(accept(skipping)) == 1
     assert accept(row("a"), selected=["a"], config_digest="0") == []
@@ -180,7 +190,7 @@ def test_accept_keeps_every_comment_in_order_and_the_files_link_mode_and_line_en
     file.chmod(0o660)
     (tmp_path / "known.yml").symlink_to(file.name)
     entries = accept(row("a"), row("b", NORM))
-    assert [(it.op, *it.rows) for it in entries] == [
+    assert [(entry.op, *entry.rows) for entry in entries] == [
         ("pd_op.sin", "elsewhere"),
         ("pd_op.cos", "elsewhere"),
         (NORM.op, "b"),
@@ -207,8 +217,8 @@ def test_a_second_accept_waits_for_the_first(tmp_path):
 
 def test_a_row_leaves_an_entry_only_when_it_was_judged_without_the_fault(accept):
     accept(*(row(name, NORM) for name in "abcde"))
-    unjudged = [ModelResult("c", "error", message="it broke"), ModelResult("d", "skipped")]
-    (entry,) = accept(row("a"), row("b", NORM, known=True), *unjudged)
+    unresolved = [ModelResult("c", "error", message="it broke"), ModelResult("d", "skipped")]
+    (entry,) = accept(row("a"), row("b", NORM, known=True), *unresolved)
     assert entry.rows == set("bcde")
     assert "c: it broke" in accept.output
     assert accept(*map(row, "bcde")) == []

@@ -26,7 +26,9 @@ def rows(tmp_path):
         config = parse_config(f"models: [{models}]".encode(), "c.yml")
         chosen = choose(config, wanted)
         chosen.require_each_used(config, lambda model, _: tasks_for(model, tmp_path))
-        tasks = [task for it in config.models if chosen.holds(it) for task in tasks_for(it, tmp_path)]
+        tasks = [
+            task for model in config.models if chosen.holds(model) for task in tasks_for(model, tmp_path)
+        ]
         return {row: task.skip for task in chosen.of_rows(tasks) for row in task.rows}
 
     return of

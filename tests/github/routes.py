@@ -155,7 +155,9 @@ def contents(hub, call, path):
 
 @route("GET", "/git/commits/{commit_sha}", "contents")
 def git_commit(hub, call, sha):
-    return Reply(200, {"sha": sha, "parents": [{"sha": one} for one in found(hub.commits.get(sha)).parents]})
+    return Reply(
+        200, {"sha": sha, "parents": [{"sha": parent} for parent in found(hub.commits.get(sha)).parents]}
+    )
 
 
 @route("GET", "/collaborators/{username}/permission", None)

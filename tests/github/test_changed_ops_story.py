@@ -108,6 +108,6 @@ def test_with_an_equal_base_old_faults_cost_no_search_and_do_not_withhold_the_la
         world, sys.executable, RULES_PATH, RULES, RULES.replace(", order);", ", +order);")
     )
     faults = results.models[1].faults
-    assert faults and {(it.on_base, it.repro) for it in faults} == {("fail", None)}
+    assert faults and {(fault.on_base, fault.repro) for fault in faults} == {("fail", None)}
     assert (world.state(pull), pull.labels, results.base_diff.code_changed) == ("success", {"automerge"}, 0)
     assert "No compiled code changed in " in world.comment(pull)

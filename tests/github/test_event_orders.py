@@ -299,7 +299,11 @@ class Life:
             if "success" in [status["state"] for status in statuses[self.statuses_checked[sha] :]]:
                 assert sha == pull.head and self.has_config and self.deserves_green()
             self.statuses_checked[sha] = len(statuses)
-        marks = [one.body.partition("\n")[0] for one in self.pull.comments if one.body.startswith("<!--")]
+        marks = [
+            comment.body.partition("\n")[0]
+            for comment in self.pull.comments
+            if comment.body.startswith("<!--")
+        ]
         assert len(main_comments(self.pull)) <= 1 and len(marks) == len(set(marks))
 
 

@@ -83,7 +83,9 @@ def at_each_call(world, scene, disturb):
 
 
 def outcome(world, pull):
-    comments = [(one.user, one.body.partition("\n")[2], one.reactions) for one in pull.comments]
+    comments = [
+        (comment.user, comment.body.partition("\n")[2], comment.reactions) for comment in pull.comments
+    ]
     return world.state(pull), set(pull.labels), comments, world.run_of(pull).attempt
 
 
@@ -145,7 +147,7 @@ def test_the_label_comes_off_first_and_goes_on_last(world, scene, position, call
     _, step = scene(world)
     world.server.calls.clear()
     step()
-    assert [str(one) for one in world.server.calls if one.method != "GET"][position] == call
+    assert [str(call) for call in world.server.calls if call.method != "GET"][position] == call
 
 
 def test_a_result_that_cannot_be_fetched_leaves_neither_label_nor_pending_status(world):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cinn_diff.core.results import CaseCounts, SetAside
+from cinn_diff.core.results import CaseCounts, UnsupportedCases
 from cinn_diff.formats.config_file import parse_config
 from tests.github.hub import BASE
 from tests.github.world import config_text, row
@@ -74,7 +74,7 @@ def test_a_run_does_not_outlast_the_skip_that_it_used(world, skipped, still):
     configure(skip)
     pull = world.open()
     results = world.results(world.run_of(pull))
-    cases = CaseCounts(2, 2, 1, set_aside=[SetAside("skipped: slow", 1, "sin")])
+    cases = CaseCounts(2, 2, 1, set_aside=[UnsupportedCases("skipped: slow", 1, "sin")])
     results.models[1] = (
         row("ops", "skipped", message="slow") if skipped == "a row" else row("ops", cases=cases)
     )

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cinn_diff.github.commit.verdict import MOST_ATTEMPTS
+from cinn_diff.github.commit.verdict import MAX_ATTEMPTS
 from tests.github import payloads
 from tests.github.busy_hour import DOCS, WHEEL, busy_hour, settled_pulls
 from tests.github.hub import BASE, BOT, UPSTREAM
@@ -131,7 +131,7 @@ def test_a_run_that_keeps_blaming_the_hour_ends_as_an_error(world, too_old):
     while run.conclusion is None:
         spend_hour_on(world, run)
         world.reconcile()
-    assert (run.attempt, world.state(pull)) == (1 if too_old else MOST_ATTEMPTS, "error")
+    assert (run.attempt, world.state(pull)) == (1 if too_old else MAX_ATTEMPTS, "error")
 
 
 @pytest.mark.parametrize("stops_edits", [True, False])

@@ -35,7 +35,7 @@ def random_row(dice, name, has_base):
     ]
     row = failing(name, known=kind == "known").with_faults(ranked(faults))
     row = replace(row, on_base=row.faults[0].on_base, base_status="mismatch" if has_base else None)
-    if all(each.on_base == "fail" for each in faults):
+    if all(fault.on_base == "fail" for fault in faults):
         return row, "🟡"
     return row, "📌" if kind == "known" else "❌"
 

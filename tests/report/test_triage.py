@@ -46,10 +46,10 @@ FAULTS = [
 
 def test_the_row_the_terminal_and_the_comment_have_one_order_and_count_alike():
     row = sweep(*reversed(FAULTS))
-    names = [it.op.removeprefix("pd_op.") for it in FAULTS]
+    names = [fault.op.removeprefix("pd_op.") for fault in FAULTS]
     assert row.faults == ranked(reversed(FAULTS)) == FAULTS
     assert [line.split()[0] for line in describe(row) if line.startswith("pd_op.")] == [
-        it.op for it in FAULTS
+        fault.op for fault in FAULTS
     ]
     comment = render_report(Results([row]))
     assert sorted(names, key=lambda name: comment.rindex(f"`{name}`")) == names

@@ -83,9 +83,9 @@ def test_in_the_terminal(text, capsys):
 
 def test_random_punctuation_stays_inside_its_span_block_or_sentence():
     dice = random.Random(0)
-    pieces = [*"`|\\ \n()<>*_[]&#.:1a-'", "```", "@a", "<b>", "www.a.org", "<!-", "##", "::"]
+    subgraphs = [*"`|\\ \n()<>*_[]&#.:1a-'", "```", "@a", "<b>", "www.a.org", "<!-", "##", "::"]
     for _ in range(1500):
-        text = "x" + "".join(dice.choices(pieces, k=dice.randint(1, 9)))
+        text = "x" + "".join(dice.choices(subgraphs, k=dice.randint(1, 9)))
         text = text[dice.randint(0, 1) :]
         markdown = f"| a | b |\n|-|-|\n| {code(text)} | end |\n\n{prose(text)} end\n\n{block(text)}\n\nend"
         found = Page(markdown)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cinn_diff.core.errors import CannotJudge
-from cinn_diff.core.results import CaseCounts, Fault, ModelResult, Results, SetAside
+from cinn_diff.core.results import CaseCounts, Fault, ModelResult, Results, UnsupportedCases
 from cinn_diff.core.rows.case_row import join_parts, settle
 from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.config_file import parse_config
@@ -17,7 +17,7 @@ from cinn_diff.runner.planning.tasks import OpSelection, tasks_for
 
 
 def part(*faults, candidate="prim", aside=0, **counts):
-    cases = CaseCounts(**counts, set_aside=[SetAside("it raised", aside, "line 3")] * bool(aside))
+    cases = CaseCounts(**counts, set_aside=[UnsupportedCases("it raised", aside, "line 3")] * bool(aside))
     row = ModelResult("sweep", "missing", "sweep", candidate=candidate, tensors=cases.passed, cases=cases)
     return replace(row, first_failing_op=faults[0] if faults else None, other_faults=list(faults[1:]))
 

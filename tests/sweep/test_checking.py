@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from cinn_diff.cases.plans import CallPlan
-from cinn_diff.core.judge.runs import Failure
+from cinn_diff.core.compare.runs import Failure
 from cinn_diff.core.results import Results
 from cinn_diff.formats.results_file import read_results, write_results
-from cinn_diff.runner.planning import case_supply
-from cinn_diff.runner.processes.piece_runner import WorkerPieceRunner
+from cinn_diff.runner.planning import case_queue
+from cinn_diff.runner.processes.subgraph_runner import WorkerSubgraphRunner
 from cinn_diff.runner.processes.worker_pool import WorkerPool
 from tests.engine.support import STAND_INS, cinn_diff, command, write_config
 
@@ -30,15 +30,15 @@ SINES = [call("sin", size) for size in range(1, 25)]
 
 @pytest.fixture
 def candidate_runs(monkeypatch):
-    """The pieces that the candidate was given. Each different one is a compile."""
-    pieces, real = [], WorkerPieceRunner.run_candidate
+    """The subgraphs that the candidate was given. Each different one is a compile."""
+    subgraphs, real = [], WorkerSubgraphRunner.run_candidate
 
-    def counted(self, piece, *more, **keys):
-        pieces.append((self.call.folder, piece))
-        return real(self, piece, *more, **keys)
+    def counted(self, subgraph, *more, **keys):
+        subgraphs.append((self.call.folder, subgraph))
+        return real(self, subgraph, *more, **keys)
 
-    monkeypatch.setattr(WorkerPieceRunner, "run_candidate", counted)
-    return pieces
+    monkeypatch.setattr(WorkerSubgraphRunner, "run_candidate", counted)
+    return subgraphs
 
 
 def test_passing_cases_share_one_compile_and_their_gradients_are_compared(calls, candidate_runs):
@@ -128,7 +128,7 @@ def test_a_told_crash_costs_one_run_of_each_further_case(calls, monkeypatch):
 
     monkeypatch.setattr(WorkerPool, "ask", counted)
     # One case a batch, so that no pack is taken apart.
-    monkeypatch.setattr(case_supply, "BATCH", 1)
+    monkeypatch.setattr(case_queue, "BATCH", 1)
     assert failures(2, 3, 4, 5) == failures(2) + 3
 
 
@@ -139,7 +139,7 @@ def test_a_known_failure_excuses_its_cases_and_no_others(sweep):
 
 
 def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
-    unjudged = {
+    unresolved = {
         "paddle.zeros(list[100000,100000,], )": "more than 1,000,000 elements",
         call("sin", 2000, 2000): "more than 1,000,000 elements",
         call("no_such_function", 2): "not one of this Paddle's tensor functions",
@@ -151,12 +151,12 @@ def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
         "paddle.rand(list[2,], )": "random",
         call("sin", 0): "empty",
     }
-    for line, reason in unjudged.items():
+    for line, reason in unresolved.items():
         row = calls(line)
         assert (row.verdict, row.cases.passed) == ("error", 0) and reason in row.message, line
-    mistakes = [line for line, reason in unjudged.items() if "not one" in reason or reason == "private"]
-    row = calls(*SINES, *(line for line in unjudged if line not in mistakes))
-    assert (row.verdict, row.cases.passed, row.cases.unjudged) == ("pass", 24, 5)
+    mistakes = [line for line, reason in unresolved.items() if "not one" in reason or reason == "private"]
+    row = calls(*SINES, *(line for line in unresolved if line not in mistakes))
+    assert (row.verdict, row.cases.passed, row.cases.unresolved) == ("pass", 24, 5)
     row = calls(*SINES, *mistakes)
     assert (row.verdict, row.cases.passed, "calls.txt, line 25: " in row.message) == ("error", 24, True)
     assert not (tmp_path / "written").exists()

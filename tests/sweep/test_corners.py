@@ -19,7 +19,7 @@ from cinn_diff.cases.recipes import RECIPES
 from cinn_diff.cases.recipes.ranks import KERNEL_RANKS
 from cinn_diff.cases.values import NOT_ZERO, POSITIVE, Fill
 from cinn_diff.runner.cases.building import build_cases
-from cinn_diff.runner.planning.case_supply import supply_for
+from cinn_diff.runner.planning.case_queue import queue_for
 from tests.engine.support import STAND_INS, TESTS, cinn_diff, rows_in, write_config
 from tests.sweep.support import commit, git
 from tests.sweep.test_building import NOT_ON_EVERY_CPU, build  # noqa: F401
@@ -143,7 +143,7 @@ def test_the_sweep_has_both_kinds_unless_the_config_counts_its_cases(task):
 
 def test_a_change_to_an_op_gets_its_corners_and_the_patterns_that_hold_it(task):
     model = task(ops=["add"]).model.model_copy(update={"ops": "changed"})
-    labels = {plan.label for plan in plans_of(supply_for(model, Path(), ["softplus"]))}
+    labels = {plan.label for plan in plans_of(queue_for(model, Path(), ["softplus"]))}
     assert {"softplus 0/39/corner", "softplus-activation 0/softplus.beta/1"} <= labels
     assert "conv-norm 0/default/0" not in labels
 
@@ -151,7 +151,7 @@ def test_a_change_to_an_op_gets_its_corners_and_the_patterns_that_hold_it(task):
 def test_a_change_to_code_generation_gets_every_op_and_each_dtype_of_those_that_compute(task):
     model = task(ops=["add"]).model.model_copy(update={"ops": "changed"})
     plain = [
-        plan for plan in plans_of(supply_for(model, Path(), [], ["codegen"])) if isinstance(plan, PlainPlan)
+        plan for plan in plans_of(queue_for(model, Path(), [], ["codegen"])) if isinstance(plan, PlainPlan)
     ]
     assert {plan.op for plan in plain} == set(RECIPES)
     assert [plan.dtype for plan in plain if plan.op == "exp"] == ["float32", "float64", "float16", "bfloat16"]

@@ -17,7 +17,7 @@ from cinn_diff.core.results import Results
 from cinn_diff.core.rows.case_row import join_shards
 from cinn_diff.formats.known_failures_file import parse_known_failures
 from cinn_diff.runner.cases.building import build_cases
-from cinn_diff.runner.planning.case_supply import CaseSupply
+from cinn_diff.runner.planning.case_queue import CaseQueue
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.runner.stages.job import Job
@@ -60,7 +60,7 @@ def with_base(job, tmp_path):
 
         def make(*faults):
             (tmp_path / "base.json").write_text(json.dumps(faults))
-            return Job(job.plan, job.pool, pool, job.turns)
+            return Job(job.plan, job.pool, pool, job.device_lock)
 
         yield make
 
@@ -97,7 +97,7 @@ def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, p
 
 @long
 def test_a_case_that_cannot_be_judged_is_named_and_the_rest_still_run(calls, monkeypatch):
-    monkeypatch.setattr("cinn_diff.runner.planning.case_supply.BATCH", 1)
+    monkeypatch.setattr("cinn_diff.runner.planning.case_queue.BATCH", 1)
     unreadable = {
         "PYTHONPATH": f"{STAND_INS}/stages",
         "BROKEN_STAGE": "printing",
@@ -141,7 +141,7 @@ def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_
 def test_a_neighbour_that_overflows_does_not_cost_a_case_its_second_set(calls, planted):
     overflows = 'paddle.pow(Tensor([4],"float32"), y=100.0, )'
     row = calls(*unary("sin", "cos"), overflows, seed=3, **planted(PLANTED_STALE="pd_op.sin"))
-    assert [(it.op, it.second_set) for it in row.faults] == [("pd_op.sin", True)]
+    assert [(fault.op, fault.second_set) for fault in row.faults] == [("pd_op.sin", True)]
 
 
 def test_a_second_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job, task):
@@ -154,7 +154,10 @@ def test_a_second_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job, task)
 def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
     plans, keys = [SweepPlan("matmul", 41, 15)], {"ops": ["matmul"], "seed": 41, "candidate": "onednn"}
     row = of_plans(job, task(**keys), plans)
-    assert (row.status, [(it.op, it.symptom) for it in row.faults]) == ("unstable", [("pd_op.matmul", "nan")])
+    assert (row.status, [(fault.op, fault.symptom) for fault in row.faults]) == (
+        "unstable",
+        [("pd_op.matmul", "nan")],
+    )
     (entry,) = accepted([], Results([row]))[1]
     assert of_plans(job, replace(task(**keys), known_failures=(entry,)), plans).verdict == "pass"
     steady = replace(entry, unstable=False)
@@ -166,8 +169,8 @@ def test_a_fault_that_spoils_other_cases_of_its_pack_is_excused_only_with_them(j
     # Under oneDNN, one channels-last pooling makes the others of its program channels-last too.
     plans = [SweepPlan("pool2d", 41, index) for index in (6, 9, 10)]
     row = of_plans(job, made := task(ops=["pool2d"], seed=41, candidate="onednn"), plans)
-    assert {it.op for it in row.faults} == {"pd_op.pool2d"}
-    assert {label for it in row.faults for label in it.case_labels} == {plan.label for plan in plans}
+    assert {fault.op for fault in row.faults} == {"pd_op.pool2d"}
+    assert {label for fault in row.faults for label in fault.case_labels} == {plan.label for plan in plans}
     (entry,) = accepted([], Results([row]))[1]
     own = replace(entry, cases=frozenset([plans[0].label]), in_a_pack=False)
     verdicts = [
@@ -198,7 +201,7 @@ def test_the_predictor_takes_and_gives_int16(job, task):
 
 
 def of_plans(job, task, plans):
-    return check_cases(job, replace(task, cases=CaseSupply(iter([plans]), len(plans), len(plans))))
+    return check_cases(job, replace(task, cases=CaseQueue(iter([plans]), len(plans), len(plans))))
 
 
 def test_results_that_are_all_zero_prove_nothing(calls):
@@ -229,7 +232,7 @@ def test_an_op_that_crashes_on_small_inputs_fails_the_row(job, task, planted, tm
     keys = planted(fault("raise", "layer_norm", message="no kernel"))
     with classified(job, task(file=model, **keys)) as run:
         small = compare_small_inputs(validate(run.captured)[0])
-    assert small.judgement.status == "crash"
+    assert small.comparison.status == "crash"
 
 
 def test_one_error_on_two_ops_is_two_faults_and_accept_excuses_both(job, task, planted, tmp_path):
@@ -252,7 +255,7 @@ def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_en
     def verdict(entries, **keys):
         made = task(ops=["any"], mode="eval", **keys)
         return check_cases(
-            job, replace(made, known_failures=tuple(it.among(made.rows) for it in entries))
+            job, replace(made, known_failures=tuple(entry.among(made.rows) for entry in entries))
         ).verdict
 
     _, entries = accepted([], Results([check_cases(job, task(ops=["any"], mode="eval", cases_per_op=8))]))
@@ -260,7 +263,7 @@ def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_en
     (entry,) = entries
     assert verdict([replace(entry, cases=entry.cases - {min(entry.cases)})], cases_per_op=8) == "fail"
     stored = (Path(STAND_INS).parent / "formats/version_1/known-failures.yml").read_bytes()
-    old = [it.fault for it in parse_known_failures(stored, "stored").entries]
+    old = [entry.fault for entry in parse_known_failures(stored, "stored").entries]
     assert verdict(old, name="sweep", cases_per_op=8) == "pass"
 
 
@@ -292,8 +295,8 @@ OLD_AND_NEW = {
 
 
 @long
-@pytest.mark.parametrize(("old", "new", "is_old"), OLD_AND_NEW.values(), ids=OLD_AND_NEW)
-def test_an_old_fault_excuses_only_itself(job, task, planted, with_base, tmp_path, old, new, is_old):
+@pytest.mark.parametrize(("old", "new", "is_pre_existing"), OLD_AND_NEW.values(), ids=OLD_AND_NEW)
+def test_an_old_fault_excuses_only_itself(job, task, planted, with_base, tmp_path, old, new, is_pre_existing):
     # A worker keeps its builds, so each Paddle gets new workers for its faults.
     def with_faults(changes):
         job.pool.close()
@@ -305,11 +308,11 @@ def test_an_old_fault_excuses_only_itself(job, task, planted, with_base, tmp_pat
     planted(*with_faults(new))
     excusing = task(**keys, excuse_base_faults=True)
     (row,) = classified_rows(with_base(*with_faults(old)), excusing, job.plan.budget)
-    assert row.verdict == ("pass" if is_old else "fail")
-    assert row.on_base == ("fail" if is_old else "pass")
+    assert row.verdict == ("pass" if is_pre_existing else "fail")
+    assert row.on_base == ("fail" if is_pre_existing else "pass")
     if len(new) == 1 or "op" not in new[1]:
         (row,) = classified_rows(job, replace(task(**keys), known_failures=tuple(entries)), job.plan.budget)
-        assert row.verdict == ("pass" if is_old else "fail")
+        assert row.verdict == ("pass" if is_pre_existing else "fail")
 
 
 @long
@@ -336,7 +339,7 @@ def test_a_cuda_error_while_a_case_is_built_costs_that_case_alone(calls, tmp_pat
         "sinh.__module__, paddle.sinh = 'paddle.tensor.math', sinh\n"
     )
     row = calls(*unary("sin", "sinh", "cos", "exp", "abs"), baseline_env={"PYTHONPATH": str(tmp_path)})
-    assert (row.cases.passed, row.cases.unjudged) == (4, 1)
+    assert (row.cases.passed, row.cases.unresolved) == (4, 1)
 
 
 SYMPTOMS = {
@@ -362,12 +365,12 @@ def test_a_case_has_one_verdict_and_one_key_wherever_it_runs(job, task, check, p
     made, labels = task(ops="all", **keys), frozenset(plan.label for plan in plans)
 
     def run(*batches):
-        supply = CaseSupply(iter(batches), len(plans), sum(map(len, batches)), watched=labels)
+        supply = CaseQueue(iter(batches), len(plans), sum(map(len, batches)), watched=labels)
         return check_cases(job, replace(made, cases=supply, diagnoses_known=False, known_failures=known))
 
     def outcomes(row):
         return {
-            label: (verdict, {key_of(it) for it in row.faults if label in it.case_labels})
+            label: (verdict, {key_of(fault) for fault in row.faults if label in fault.case_labels})
             for label, verdict in row.cases.again.items()
         }
 

@@ -30,7 +30,9 @@ def run(tmp_path_factory):
 def test_it_names_the_first_bad_release_of_each_and_leaves_the_folder_as_it_is(run, paddle_python):
     before = {path: path.stat().st_mtime_ns for path in run.rglob("*")}
     pythons = [paddle_python(version) for version in ("3.1.1", "3.2.2", "3.3.1")]
-    done = cinn_diff("recheck", run, *(word for it in pythons for word in ("--python", it)), cwd=run.parent)
+    done = cinn_diff(
+        "recheck", run, *(word for python in pythons for word in ("--python", python)), cwd=run.parent
+    )
     rows = [[cell.strip() for cell in line.split("│")[1:-1]] for line in done.stdout.splitlines()[3:-1]]
     assert {row[0].split()[1] for row in rows} == {"lerp", "leaky_relu"}
     assert (done.returncode, {tuple(row[1:]) for row in rows}) == (
@@ -85,4 +87,4 @@ def test_explore_does_not_search_a_known_failure_again(tmp_path):
     )
     assert cinn_diff("explore", *options, cwd=tmp_path).returncode == 0
     (row,) = read_results(tmp_path / "out/results.json").models
-    assert (row.known, [it.paths for it in row.faults]) == (True, [[]] * len(row.faults))
+    assert (row.known, [fault.paths for fault in row.faults]) == (True, [[]] * len(row.faults))

@@ -16,7 +16,7 @@ from cinn_diff.core.errors import CannotJudge
 from cinn_diff.core.results import Results
 from cinn_diff.core.rows.coverage import coverage_of, join_coverage
 from cinn_diff.report.page import render_page
-from cinn_diff.runner.planning.case_supply import supply_for
+from cinn_diff.runner.planning.case_queue import queue_for
 from tests.engine.support import STAND_INS
 from tests.report.pages import Page
 from tests.standins.schedules.arithmetic import elementwise_ranges, reduce_ranges
@@ -109,7 +109,7 @@ def test_the_key_takes_all_or_regimes_and_names_the_fix(task):
 
 def test_every_area_adds_cases_and_the_mix_a_few_of_each_kind(task):
     model = task(ops=["add"]).model.model_copy(update={"ops": "changed"})
-    added = {area: supply_for(model, Path(), [], [area]).added for area in (*AREAS, OTHER)}
+    added = {area: queue_for(model, Path(), [], [area]).added for area in (*AREAS, OTHER)}
     assert [list(added[area]) for area in ("schedule", "fusion", "codegen", "shapes", "recompute")] == [
         ["schedules"],
         *[["schedules", "graphs", "ops"]] * 2,
@@ -117,7 +117,7 @@ def test_every_area_adds_cases_and_the_mix_a_few_of_each_kind(task):
         ["graphs"],
     ]
     assert all(added.values()) and len(added[OTHER]) == 4 and sum(added[OTHER].values()) < 100
-    assert not supply_for(task(ops=["add"]).model, Path(), [], ["schedule"]).added
+    assert not queue_for(task(ops=["add"]).model, Path(), [], ["schedule"]).added
 
 
 def test_the_coverage_line_says_what_was_added_and_which_regimes_ran_in_any_shard():

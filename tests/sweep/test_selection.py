@@ -24,7 +24,10 @@ def chosen_cases(folder, pattern):
     chosen = choose(config, [pattern])
     chosen.require_each_used(config, lambda model, only: tasks_for(model, folder, only=only))
     tasks = [
-        t for it in config.models if chosen.holds(it) for t in tasks_for(it, folder, only=chosen.patterns(it))
+        t
+        for model in config.models
+        if chosen.holds(model)
+        for t in tasks_for(model, folder, only=chosen.patterns(model))
     ]
     return [(task.rows[0], plan.label) for task in tasks for batch in task.cases.batches for plan in batch]
 

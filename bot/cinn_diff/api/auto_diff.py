@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.arrays import same_bits
+from ..core.compare.tensors import compare_all
 from ..core.errors import CannotJudge
-from ..core.judge.compare import compare_all
 from ..core.results import CANDIDATE_WRONG, Fault, ModelResult
 from ..dumps.records import Record, diff_dumps
 from ..runner.planning.tasks import Task

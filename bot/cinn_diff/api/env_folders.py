@@ -42,7 +42,7 @@ def is_ours(folder: Path) -> bool:
 def free_folder(parent: Path, name: str) -> Path:
     """`name`, unless something that we did not create has it."""
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    folders = (parent / each for each in names)
+    folders = (parent / name for name in names)
     return next(
         folder for folder in folders if is_ours(folder) or not (folder.exists() or folder.is_symlink())
     )

@@ -38,7 +38,7 @@ RANKS = (0, 1, 2, 2, 3, 3, 4, 5)
 SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
 # Past the width of a vector register or of a warp, on it and just off it.
 LONG_SIZES = (16, 17, 33, 64, 130)
-LONGEST_CASE = 4096
+MAX_CASE_LENGTH = 4096
 MAINSTREAM_ODDS = 5
 
 
@@ -163,7 +163,7 @@ class Draw:
             sizes = [max(least, self.between(2, 4))] * rank
         elif rank and form == "long":
             sizes[self.between(0, rank - 1)] = self._random.choice(LONG_SIZES)
-        while math.prod(sizes) > LONGEST_CASE and (larger := [size for size in sizes if size > least]):
+        while math.prod(sizes) > MAX_CASE_LENGTH and (larger := [size for size in sizes if size > least]):
             sizes[sizes.index(min(larger))] = least
         return tuple(sizes)
 
@@ -247,7 +247,7 @@ class Draw:
         if way == "same":
             return self.like(x, domain)
         shape = list(() if way == "scalar" else x.shape if way == "wider" else self.narrower(x.shape))
-        if way in ("wider", "both") and x.size < LONGEST_CASE // 8:
+        if way in ("wider", "both") and x.size < MAX_CASE_LENGTH // 8:
             own = x.shape[x.rank - len(shape) :]
             shape = [self.between(2, 3) if was == 1 else size for size, was in zip(shape, own, strict=True)]
             shape = [2, *shape] if len(shape) == x.rank < 5 and self.flag() else shape

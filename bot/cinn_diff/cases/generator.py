@@ -18,9 +18,9 @@ from .recipes import RECIPES, Family, Recipe
 from .values import ORDINARY, Domain, Style
 
 LENGTHS = (2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 7, 8, 10, 12)
-MOST_CALLS = 12
-MOST_ATTEMPTS = 60
-MOST_ELEMENTS = 16_384
+MAX_CALLS = 12
+MAX_ATTEMPTS = 60
+MAX_ELEMENTS = 16_384
 # Beyond this, a later sine or difference would show only rounding.
 TAME = Domain(-3e3, 3e3)
 STYLES: tuple[Style, ...] = (*ORDINARY * 6, "ties", "zeros", "large", "tiny", "tiny", "tiny")
@@ -108,7 +108,7 @@ class Generator:
             raise Rejected(f"eager mode cannot run {centre.op if centre else 'any first op'}")
         motifs = (*[self._follow] * 6, self._anything, self._anything, self._twice, self._twice)
         rarer = (self._fork, self._fork, self._broadcast_back, self._there_and_back)
-        while len(d.steps) < self.length and self._attempts < MOST_ATTEMPTS:
+        while len(d.steps) < self.length and self._attempts < MAX_ATTEMPTS:
             self._try(lambda: d.pick(*motifs, *rarer)())
         # A result that is both read and returned must survive fusion and reuse of memory.
         return d.finish(also=[d.pick(*d.results)] if d.one_in(6) else [])
@@ -135,7 +135,7 @@ class Generator:
             before = self.tip, self.last
             with suppress(Unfit, Rejected), self.d.attempt(str(self._attempts)):
                 motif()
-                if len(self.d.steps) <= MOST_CALLS:
+                if len(self.d.steps) <= MAX_CALLS:
                     return
                 raise Unfit
             self.tip, self.last = before
@@ -167,7 +167,7 @@ class Generator:
 
     def _keep(self, result: Tensor, recipe: Recipe, made: int) -> Tensor:
         for new in self.d.results[made:]:
-            if new.dtype.startswith("complex") or not (0 < new.size <= MOST_ELEMENTS and new.within(TAME)):
+            if new.dtype.startswith("complex") or not (0 < new.size <= MAX_ELEMENTS and new.within(TAME)):
                 raise Unfit
         self.tip, self.last = result, recipe
         return result

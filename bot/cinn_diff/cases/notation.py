@@ -37,7 +37,7 @@ OTHER_DTYPE_NAMES = {
 CONSTANTS = {"Ellipsis": ..., "inf": math.inf, "math.inf": math.inf, "nan": math.nan, "math.nan": math.nan}
 # Outside a string, the one form that is not Python.
 EMPTY_LIST = re.compile(r"""("[^"]*"|'[^']*')|\blist\[\s*\]""")
-LONGEST_LINE = 100_000
+MAX_LINE_LENGTH = 100_000
 
 
 class BadLine(Exception):
@@ -78,8 +78,8 @@ def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, str | BadLine]]:
 
 
 def parse_call(line: str) -> TracedCall:
-    if len(line) > LONGEST_LINE:
-        raise BadLine(f"it is longer than {LONGEST_LINE:,} characters")
+    if len(line) > MAX_LINE_LENGTH:
+        raise BadLine(f"it is longer than {MAX_LINE_LENGTH:,} characters")
     try:
         tree = ast.parse(EMPTY_LIST.sub(lambda found: found[1] or "[]", line), mode="eval").body
         if not isinstance(tree, ast.Call) or not (name := _dotted(tree.func)).startswith("paddle."):

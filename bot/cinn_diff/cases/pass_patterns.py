@@ -47,7 +47,7 @@ Setting = Mapping[tuple[str, str], int]
 
 
 @dataclass(frozen=True)
-class Pattern:
+class PassPattern:
     # The passes that rewrite it, in the order in which they do.
     passes: str
     shapes: Shapes
@@ -68,8 +68,8 @@ class Pattern:
         return {(owner, name): values for owner, group in groups for name, values in group.items()}
 
 
-def _pattern(passes: str, shapes: Shapes, *stages: Stage) -> Pattern:
-    return Pattern(passes, shapes, stages)
+def _pattern(passes: str, shapes: Shapes, *stages: Stage) -> PassPattern:
+    return PassPattern(passes, shapes, stages)
 
 
 _dense = (s.matmul.fixed(), s.bias.fixed())

@@ -84,7 +84,7 @@ class CornerPlan(SweepPlan):
     def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
         series = (f"{self.op}/corner/{self.seed}/{redraw}" for redraw in range(REDRAWS))
         draws = (CornerDraw(evaluate, self.op, name, self.index, half_precision) for name in series)
-        return _first_telling_case(self.op, draws)
+        return _first_informative_case(self.op, draws)
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,10 @@ class PlainPlan(SweepPlan):
     def _draw(self, evaluate: Evaluate, half_precision: bool) -> Case:
         series = (f"{self.label}/{redraw}" for redraw in range(REDRAWS))
         draws = (PlainDraw(evaluate, self.op, name, self.dtype, half_precision) for name in series)
-        return _first_telling_case(self.op, draws)
+        return _first_informative_case(self.op, draws)
 
 
-def _first_telling_case(op: str, draws: Iterable[Draw]) -> Case:
+def _first_informative_case(op: str, draws: Iterable[Draw]) -> Case:
     """Return the first case whose results show something, or else the last that is valid."""
     reason = Rejected(NO_VALID_CALL)
     case = None

@@ -11,7 +11,7 @@ from ..core.arrays import is_float, precision, widen
 from .case import Case, Dtype, Input, Ref, Step
 
 DATA_FILE = "case.npz"
-MOST_SPELT_OUT = 12
+MAX_SPELT_OUT = 12
 MODEL_FILE = '''"""{title}
 
 It is a model file for `file:`. Its numbers are in {data} beside it.
@@ -81,7 +81,7 @@ def model_file(case: Case, title: str) -> str:
 
 def _input(given: Input, data_set: int) -> str:
     shape, domain = list(given.shape), given.fill.domain
-    if 0 < math.prod(shape) <= MOST_SPELT_OUT and not given.dtype.startswith("complex"):
+    if 0 < math.prod(shape) <= MAX_SPELT_OUT and not given.dtype.startswith("complex"):
         array = given.array(data_set)
         numbers = np.vectorize(lambda it: float(f"{it:.3g}"))(widen(array)) if is_float(array) else array
         text = f'paddle.to_tensor({_value(None, numbers.tolist())}, "{given.dtype}")'

@@ -48,7 +48,11 @@ OTHER = "other"
 
 def touched_areas(paths: Iterable[str], ops: Collection[str] = ()) -> list[str]:
     """Sorted. `ops` are those that the same change touches."""
-    inside = [path for path in paths if any(fnmatchcase(path, it) for it in PADDLE_COMPILER_PATHS)]
+    inside = [
+        path
+        for path in paths
+        if any(fnmatchcase(path, paddle_compiler_path) for paddle_compiler_path in PADDLE_COMPILER_PATHS)
+    ]
     found = {area for area in map(_area_of, inside) if area and not (ops and area in ONLY_WITHOUT_OPS)}
     return sorted(found) or ([OTHER] if inside and not ops else [])
 

@@ -29,7 +29,7 @@ PASSES = re.compile(r"(^|/)paddle/(fluid/pir|cinn/hlir/dialect/operator)/transfo
 NOT_COMPILED_HERE = re.compile(r"/(xpu|sparse|selected_rows|strings|spmd_rules)/|_test\.\w+$")
 SOURCE_FILES = (".h", ".cc", ".cu", ".cuh", ".py", ".yaml")
 PASS_NAME = re.compile(r'(?:REGISTER_IR_PASS\(\s*|Pass\(\s*")(\w+)')
-MOST_PLACES = 5
+MAX_PLACES = 5
 WORD = re.compile(r"\w+")
 MENTION = re.compile(r'dialect::(\w+Op)\b|"(?:pd_op|onednn_op|cinn_op)\.(\w+)"')
 
@@ -60,7 +60,7 @@ def changed_places(files: Iterable[ChangedFile]) -> dict[str, list[str]]:
         for name, line in (*_op_lines(file), *_pass_lines(file)):
             found[name].add((file.path, line))
     return {
-        name: [f"{path}:{line}" for path, line in sorted(found[name])[:MOST_PLACES]] for name in sorted(found)
+        name: [f"{path}:{line}" for path, line in sorted(found[name])[:MAX_PLACES]] for name in sorted(found)
     }
 
 
@@ -81,7 +81,7 @@ def _run_starts(version: Version, lines: range) -> list[int]:
     """The first line of each run of changed ones."""
     changed = version.changed
     starts = (at for at in lines if at in changed and (at == lines.start or at - 1 not in changed))
-    return [changed[at] for at in itertools.islice(starts, MOST_PLACES)]
+    return [changed[at] for at in itertools.islice(starts, MAX_PLACES)]
 
 
 def _touched_in(path: str, version: Version) -> Iterator[tuple[str, int]]:
@@ -114,7 +114,7 @@ def _spread(
     found: dict[Hashable, list[int]] = defaultdict(list)
     queue = list(starts)
     for node, line in queue:
-        if line not in found[node] and len(found[node]) < MOST_PLACES:
+        if line not in found[node] and len(found[node]) < MAX_PLACES:
             found[node].append(line)
             queue += [(other, line) for other in links.get(node, ())]
     return found

@@ -20,9 +20,9 @@ from ..formats.config_file import load_config
 from ..github.commit.artifacts import last_measuring_attempt, report_artifact
 from ..github.commit.provenance import paddle_problem
 from ..github.commit.scope import config_at, read_templates
-from ..github.commit.verdict import CommitVerdict, judge_release, judge_suite
+from ..github.commit.verdict import CommitVerdict, verdict_of_release, verdict_of_suite
 from ..github.events import actions
-from ..github.pull.comment_bodies import fixed_paddle_notices, judged_report
+from ..github.pull.comment_bodies import fixed_paddle_notices, verdict_report
 from ..github.rest.api import Api
 from ..github.rest.facts import RELEASE_CONTEXT, Attempt
 from ..github.rest.retry import retrying
@@ -67,7 +67,7 @@ def gate(measured: bool, **given: Any) -> None:
         api, (run_id, newest) = actions.connect(), actions.run_key()
         attempt = retrying(lambda: last_measuring_attempt(api, run_id, newest))
         judged, templates, settings = retrying(
-            lambda: _judge_measured(api, given["config"].as_posix(), (run_id, attempt))
+            lambda: _verdict_of_measured(api, given["config"].as_posix(), (run_id, attempt))
         )
         context = replace(
             context,
@@ -84,7 +84,7 @@ def gate(measured: bool, **given: Any) -> None:
     if judged.results and not judged.problem and (upload := actions.page_upload()):
         context = replace(context, page_url=upload.write(judged.results, context))
 
-    report = judged_report(judged, context, templates, SUMMARY_BYTES)
+    report = verdict_report(judged, context, templates, SUMMARY_BYTES)
     write_atomically(options.out / "report.md", report)
     actions.add_summary(report)
     _print(judged)
@@ -98,13 +98,13 @@ def _can_set_status() -> bool:
     return bool(os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_SHA"))
 
 
-def _judge_measured(
+def _verdict_of_measured(
     api: Api, config_path: str, attempt: Attempt
 ) -> tuple[CommitVerdict, dict[str, str], Config | None]:
     sha = actions.variable("GITHUB_SHA")
     try:
         config = config_at(api, config_path, sha)
-        judged = judge_release(api, config, config_path, sha, attempt)
+        judged = verdict_of_release(api, config, config_path, sha, attempt)
         return judged, read_templates(api, config, config_path, sha), config
     except CannotJudge as problem:
         return CommitVerdict(problem="The run ended without usable results.", detail=str(problem)), {}, None
@@ -132,7 +132,9 @@ def _measure(options: RunOptions, path: Path) -> tuple[CommitVerdict, dict[str, 
         if objection := retrying(lambda: paddle_problem(results, sha, api.parents)):
             return CommitVerdict(results, objection), templates
     # Part of the suite is enough to fail a release, and never enough to pass one.
-    return (CommitVerdict(results) if results.verdict == "fail" else judge_suite(results, suite)), templates
+    return (
+        CommitVerdict(results) if results.verdict == "fail" else verdict_of_suite(results, suite)
+    ), templates
 
 
 def _print(judged: CommitVerdict) -> None:

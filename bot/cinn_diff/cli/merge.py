@@ -57,7 +57,8 @@ def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> Non
         if results.base_diff:
             files = (folder / FILE for folder in shards)
             write_atomically(
-                out / FILE, b"".join(it.read_bytes() for it in files if it.is_file() and not it.is_symlink())
+                out / FILE,
+                b"".join(file.read_bytes() for file in files if file.is_file() and not file.is_symlink()),
             )
         custom = (
             config_path.parent / config.templates if config_path and config and config.templates else None

@@ -10,7 +10,7 @@ from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..github.commit.scope import branch_ref
 from ..github.events import actions
-from ..github.measure.planning import Exploration
+from ..github.measure.planning import ExplorationPlan
 from ..github.nightly import night_issue
 from ..github.rest.retry import retrying
 from .steps import config_option
@@ -33,7 +33,7 @@ def nightly(config_path: str, recall: bool) -> None:
     if recall:
         _, state = retrying(lambda: night_issue.recall(api))
         graphs = [fault.graph for fault in state.faults if fault.key.part == "explore" and fault.graph]
-        exploration = Exploration(seed=attempt[0] % MAX_SEED, again=tuple(dict.fromkeys(graphs)))
+        exploration = ExplorationPlan(seed=attempt[0] % MAX_SEED, again=tuple(dict.fromkeys(graphs)))
         actions.set_outputs({"exploration": exploration.model_dump_json()})
         click.echo(
             f"Exploring with seed {exploration.seed}, after {len(exploration.again)} earlier graph(s)."

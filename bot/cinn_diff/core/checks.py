@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from .judge.runs import Failure
+from .compare.runs import Failure
 from .results import Outcome, Status
 
 CheckName = Literal[

@@ -68,13 +68,13 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         """Return the text without any secret."""
-        pieces = []
+        subgraphs = []
         done = 0
         for start, end, label in sorted(self._spans(text), key=lambda span: (span[0], -span[1])):
             if start >= done:
-                pieces += [text[done:start], label]
+                subgraphs += [text[done:start], label]
             done = max(done, end)
-        return "".join([*pieces, text[done:]])
+        return "".join([*subgraphs, text[done:]])
 
     def _add(self, name: str, secret: str) -> None:
         for spelling in _spellings(secret):

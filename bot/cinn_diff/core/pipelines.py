@@ -1,6 +1,6 @@
 """The pipelines, and all that the rest of the program knows of each.
 
-A *pipeline* is a way to compile and run a piece of a graph. A row compares two of them: the *baseline*, which
+A *pipeline* is a way to compile and run a subgraph of a graph. A row compares two of them: the *baseline*, which
 is taken as the reference, and the *candidate*, which is under test. Other code asks for a pipeline's traits
 and never tests its name.
 """
@@ -25,7 +25,7 @@ class PipelineKind:
     must_rewrite: bool = True
     trains: bool = True
     may_be_baseline: bool = True
-    # It stands for the model run eagerly, which has no pieces. Its build serves only to locate faults.
+    # It stands for the model run eagerly, which has no subgraphs. Its build serves only to locate faults.
     is_eager: bool = False
     # It decomposes ops, and so also the gradients that a model takes while it is traced.
     decomposes: bool = False
@@ -43,7 +43,7 @@ class PipelineKind:
     # Its process serves kernels that an earlier model compiled.
     caches_kernels: bool = False
     # The most cases that it takes in one program, if it has a limit of its own.
-    most_packed: int | None = None
+    max_packed: int | None = None
     # Variables that Paddle reads on import. A config cannot change them.
     env: Mapping[str, str] = field(default_factory=dict)
     # Variables under which it writes its own dumps into "{folder}".
@@ -61,7 +61,7 @@ FRONTEND = replace(
     build="frontend.FrontendBuild",
     may_be_baseline=False,
     blame="front end",
-    most_packed=16,
+    max_packed=16,
 )
 # The flag that switches each optional one off.
 STAGE_FLAGS = {

@@ -353,7 +353,7 @@ SKIPPED = "skipped: "
 
 
 @dataclass
-class SetAside:
+class UnsupportedCases:
     """Cases that plain Paddle could not run for one reason. They neither pass nor fail."""
 
     reason: str
@@ -381,7 +381,7 @@ class CaseCounts:
     planned: int = 0
     passed: int = 0
     failed: int = 0
-    set_aside: list[SetAside] = field(default_factory=list)
+    set_aside: list[UnsupportedCases] = field(default_factory=list)
     # The verdict on each case that `explore --again` or a known failure names, by its label.
     again: dict[str, Verdict] = field(default_factory=dict)
     # What keeps the row from passing whatever its cases do, such as a missing pipeline or a bad line.
@@ -392,12 +392,12 @@ class CaseCounts:
     selected_here: int = 0
 
     @property
-    def unjudged(self) -> int:
+    def unresolved(self) -> int:
         return sum(entry.count for entry in self.set_aside)
 
     @property
     def finished(self) -> int:
-        return self.passed + self.failed + self.unjudged
+        return self.passed + self.failed + self.unresolved
 
 
 @dataclass

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 PRINTED = re.compile(r"shape\[([^\]]*)\], data\[([^\]]*)\]")
 SYMBOL = re.compile(r"S\d+")
-LONGEST_EXPRESSION = 200
+MAX_EXPRESSION_LENGTH = 200
 
 
 class WrongShapeError(Exception):
@@ -98,9 +98,9 @@ def _check(value: Observed, bound: Mapping[str, int]) -> None:
 
 
 def _listed(items: Sequence[object]) -> str:
-    """With no spaces, so that a report shows it as one piece of code."""
+    """With no spaces, so that a report shows it as one subgraph of code."""
     text = ",".join(map(str, items)).replace(" ", "")
-    return f"[{text[:LONGEST_EXPRESSION]}{'...' * (len(text) > LONGEST_EXPRESSION)}]"
+    return f"[{text[:MAX_EXPRESSION_LENGTH]}{'...' * (len(text) > MAX_EXPRESSION_LENGTH)}]"
 
 
 def _items(text: str) -> list[str]:

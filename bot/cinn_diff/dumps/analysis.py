@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..core.compare.tensors import TensorComparison, Tolerance
 from ..core.errors import CannotJudge
-from ..core.judge.compare import Comparison, Tolerance
 from .clusters import ClusterFault, cluster_faults
-from .dataflow import Dataflow, trace
+from .dataflow import DumpDataflow, trace
 from .difference import FileComparer
 from .folder import Dump, read_dump
 from .pairing import Pair, Pairing, pair_up
@@ -24,20 +24,20 @@ class Analysis:
     candidate: Dump
     pairing: Pairing
     tolerance: Tolerance
-    comparisons: dict[Pair, Comparison]
+    comparisons: dict[Pair, TensorComparison]
     damaged: list[str]
-    differing: dict[Pair, Comparison] = field(default_factory=dict)
+    differing: dict[Pair, TensorComparison] = field(default_factory=dict)
     # Whether each variable differs, as the ops that read it saw it.
     as_read: dict[str, bool] = field(default_factory=dict)
     cluster_faults: list[ClusterFault] = field(default_factory=list)
-    dataflow: Dataflow = field(default_factory=lambda: Dataflow([], [], "file names"))
+    dataflow: DumpDataflow = field(default_factory=lambda: DumpDataflow([], [], "file names"))
 
     def difference_in(self, variable: str) -> Pair:
         return max(
             (pair for pair in self.differing if pair.variable == variable), key=lambda it: it.is_output
         )
 
-    def in_detail(self, pair: Pair) -> Comparison:
+    def in_detail(self, pair: Pair) -> TensorComparison:
         return FileComparer(self.tolerance, True).compare(pair.variable, pair.base.path, pair.candidate.path)
 
 
@@ -93,7 +93,9 @@ def _locate(found: Analysis) -> None:
     inside.update(name for cluster in clusters for name in cluster.outputs)
     sure = bool(found.cluster_faults)
     flow.origins = [
-        it for it in flow.origins if it.output.variable not in inside and (it.certain or not sure)
+        origin
+        for origin in flow.origins
+        if origin.output.variable not in inside and (origin.certain or not sure)
     ]
     flow.unexplained = [pair for pair in flow.unexplained if pair.variable not in inside]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .folder import Cluster, Compilation
-from .graphs import Op, variables
+from .graphs import DumpedOp, variables
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Start:
 
     variable: str
     # In program order; the last one writes the variable.
-    ops: list[Op]
+    ops: list[DumpedOp]
 
 
 @dataclass
@@ -55,16 +55,16 @@ def _compilation_of(cluster: Cluster, output: str, compilations: Sequence[Compil
     names = {cluster.cinn_names.get(name, name) for name in cluster.variables}
     made = cluster.cinn_names.get(output, output)
     scores = [
-        ((len(names & variables(it.ops)), it.index == cluster.index), it)
-        for it in compilations
-        if any(made in op.outputs for op in it.ops)
+        ((len(names & variables(compilation.ops)), compilation.index == cluster.index), compilation)
+        for compilation in compilations
+        if any(made in op.outputs for op in compilation.ops)
     ]
     best = max((score for score, _ in scores), default=None)
     matches = [compilation for score, compilation in scores if score == best]
     return matches[0] if len(matches) == 1 else None
 
 
-def _trace_back(ops: Sequence[Op], variable: str, differs: Callable[[str], bool | None]) -> Start:
+def _trace_back(ops: Sequence[DumpedOp], variable: str, differs: Callable[[str], bool | None]) -> Start:
     makers = {name: op for op in ops for name in op.outputs}
     visited = {variable}
     while True:
@@ -77,10 +77,10 @@ def _trace_back(ops: Sequence[Op], variable: str, differs: Callable[[str], bool 
 
 
 def _ops_since_known_values(
-    makers: Mapping[str, Op], variable: str, differs: Callable[[str], bool | None]
-) -> tuple[list[Op], list[str]]:
+    makers: Mapping[str, DumpedOp], variable: str, differs: Callable[[str], bool | None]
+) -> tuple[list[DumpedOp], list[str]]:
     """A depth-first walk without recursion, since a cluster can hold thousands of ops in a chain."""
-    ordered: list[Op] = []
+    ordered: list[DumpedOp] = []
     reached: list[str] = []
     seen: set[int] = set()
     stack = [(makers[variable], False)] if variable in makers else []

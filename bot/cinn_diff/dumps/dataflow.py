@@ -31,7 +31,7 @@ class Origin:
 
 
 @dataclass
-class Dataflow:
+class DumpDataflow:
     # The first is the earliest, or the likeliest.
     origins: list[Origin]
     # Inputs that differ although no op in the dump made them so.
@@ -43,7 +43,7 @@ def phase(file: TensorFile) -> Phase:
     return "backward" if file.op.endswith("_grad") or "@GRAD" in file.variable else "forward"
 
 
-def trace(pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Collection[str]) -> Dataflow:
+def trace(pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Collection[str]) -> DumpDataflow:
     """`unseen_inputs` are the op types that have an input which could not be compared."""
     pairs = [pair for pair in pairs if pair.is_output or not pair.in_place]
     early = _up_to_first_difference(pairs, differing)
@@ -52,11 +52,13 @@ def trace(pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Col
     if early:
         known = {origin.output.candidate.op for origin in origins}
         later = _origins(pairs, differing, unseen_inputs)
-        origins = [it for it in origins[:1] if not it.certain] or [it for it in origins if it.certain]
+        origins = [origin for origin in origins[:1] if not origin.certain] or [
+            origin for origin in origins if origin.certain
+        ]
         origins += [it for it in later if it.certain and it.output.candidate.op not in known]
     if unexplained or (origins and origins[0].certain):
         origins = [origin for origin in origins if origin.certain]
-    return Dataflow(origins, unexplained, "file times" if early else "file names")
+    return DumpDataflow(origins, unexplained, "file times" if early else "file names")
 
 
 def _up_to_first_difference(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pair] | None:
@@ -82,11 +84,17 @@ def _times_follow_dataflow(files: Sequence[TensorFile]) -> bool:
 
 
 def _unexplained(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pair]:
-    made_wrong = {it.variable for it in pairs if it.is_output and it in differing and not it.in_place}
-    made_wrong |= {
-        it.variable for it in pairs if it in differing and it.in_place and is_temporary(it.variable)
+    made_wrong = {
+        pair.variable for pair in pairs if pair.is_output and pair in differing and not pair.in_place
     }
-    reads = (it for it in pairs if it in differing and not it.is_output and phase(it.candidate) == "forward")
+    made_wrong |= {
+        pair.variable for pair in pairs if pair in differing and pair.in_place and is_temporary(pair.variable)
+    }
+    reads = (
+        pair
+        for pair in pairs
+        if pair in differing and not pair.is_output and phase(pair.candidate) == "forward"
+    )
     return list({it.variable: it for it in reads if it.variable not in made_wrong}.values())
 
 
@@ -98,16 +106,25 @@ def _origins(
         by_type[pair.candidate.op].append(pair)
     readers = {pair.candidate.op for pair in pairs if not pair.is_output} | {"feed"}
     activations = {
-        it.variable for it in pairs if it.is_output and it.candidate.op in readers and not it.in_place
+        pair.variable
+        for pair in pairs
+        if pair.is_output and pair.candidate.op in readers and not pair.in_place
     }
 
     ranked = []
     for op, files in by_type.items():
-        inputs, outputs = [it for it in files if not it.is_output], [it for it in files if it.is_output]
-        wrong_outputs = [it for it in outputs if it in differing]
+        inputs, outputs = (
+            [file for file in files if not file.is_output],
+            [file for file in files if file.is_output],
+        )
+        wrong_outputs = [output for output in outputs if output in differing]
         wrong_inputs = sum(it in differing for it in inputs)
         # A weight's gradient is a second output of the same op, so it is not counted as another.
-        counted = [it for it in wrong_outputs if it.variable.partition("@")[0] in activations]
+        counted = [
+            wrong_output
+            for wrong_output in wrong_outputs
+            if wrong_output.variable.partition("@")[0] in activations
+        ]
         if not wrong_outputs or (wrong_inputs and len(_instances(counted)) <= wrong_inputs):
             continue
         # More wrong ops than wrong inputs is also what a shared input gives; a right input to spare is not.
@@ -125,7 +142,7 @@ def _origins(
 
 def _instances(outputs: Sequence[Pair]) -> set[str]:
     """The outputs of one op share what comes before `.tmp_N`."""
-    return {it.variable.partition(".tmp_")[0] for it in outputs}
+    return {output.variable.partition(".tmp_")[0] for output in outputs}
 
 
 def _natural(name: str) -> list[str]:

@@ -8,9 +8,9 @@ from typing import BinaryIO
 import numpy as np
 
 from ..core.arrays import Array, has_number
-from ..core.judge.compare import (
+from ..core.compare.tensors import (
     ChunkErrors,
-    Comparison,
+    TensorComparison,
     Tolerance,
     chunk_errors,
     join_chunks,
@@ -33,11 +33,11 @@ class FileComparer:
         # Faulting them in again took as long as everything else.
         np.empty(16 << 20, np.uint8)
 
-    def compare(self, name: str, base: str, candidate: str) -> Comparison:
+    def compare(self, name: str, base: str, candidate: str) -> TensorComparison:
         with open(base, "rb", HEADER_BUFFER) as base_file, open(candidate, "rb", HEADER_BUFFER) as other_file:
             header, other = _header(base_file), _header(other_file)
             if mismatch := unlike(name, header, other):
-                return Comparison(name, mismatch, None, None, True)
+                return TensorComparison(name, mismatch, None, None, True)
             informative, errors = False, {}
             for start in range(0, header.size, SLAB):
                 expected, actual = read_slab(base_file, header, start), read_slab(other_file, other, start)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from ..core.errors import CannotJudge
 from . import graphs
-from .graphs import Op
+from .graphs import DumpedOp
 from .tensor_file import Damaged
 
 TENSORS = "saved_tensors"
@@ -30,13 +30,13 @@ class TensorFile(NamedTuple):
 
 @dataclass
 class Cluster:
-    """A piece of the Paddle graph that was handed to CINN."""
+    """A subgraph of the Paddle graph that was handed to CINN."""
 
     index: str
     inputs: list[str]
     outputs: list[str]
     internals: list[str]
-    ops: list[Op]
+    ops: list[DumpedOp]
     cinn_names: dict[str, str]
 
     @property
@@ -49,7 +49,7 @@ class Compilation:
     """CINN's graph for one cluster, after its last pass."""
 
     index: str
-    ops: list[Op]
+    ops: list[DumpedOp]
     dot_path: str
     txt_path: str | None
 

@@ -21,7 +21,7 @@ _DOT_STATEMENT = re.compile(
 
 
 @dataclass
-class Op:
+class DumpedOp:
     name: str
     # The fusion group, in a graph from a .dot file.
     group: str | None = None
@@ -29,7 +29,7 @@ class Op:
     outputs: list[str] = field(default_factory=list)
 
 
-def variables(ops: Iterable[Op]) -> set[str]:
+def variables(ops: Iterable[DumpedOp]) -> set[str]:
     return {name for op in ops for name in op.inputs + op.outputs}
 
 
@@ -41,15 +41,15 @@ def parse_names(text: str) -> list[str]:
     return sorted(filter(None, (name.strip() for name in text[1:-1].split(","))))
 
 
-def parse_subgraph(text: str) -> list[Op]:
-    ops: dict[str, Op] = {}
+def parse_subgraph(text: str) -> list[DumpedOp]:
+    ops: dict[str, DumpedOp] = {}
     names: dict[str, str] = {}
     edges = []
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     for line in lines:
         if node := re.fullmatch(r"(\w+) : \[(.*), (op|var)\]", line):
             if node[3] == "op":
-                ops[node[1]] = Op(node[2])
+                ops[node[1]] = DumpedOp(node[2])
             else:
                 names[node[1]] = node[2]
         elif edge := re.fullmatch(r"(\w+) -> (\w+)", line):
@@ -76,9 +76,9 @@ def parse_variable_maps(text: str) -> dict[str, dict[str, str]]:
     return maps
 
 
-def parse_dot(text: str) -> list[Op]:
+def parse_dot(text: str) -> list[DumpedOp]:
     """The ops of a pass's graph, each with its fusion group."""
-    ops: dict[str, Op] = {}
+    ops: dict[str, DumpedOp] = {}
     names: dict[str, str] = {}
     edges = []
     group, closed = None, False
@@ -94,7 +94,7 @@ def parse_dot(text: str) -> list[Op]:
             # A label goes on with the shape and dtype; a node recomputed in another group ends in /N.
             name = re.sub(r"/\d+$", "", re.split(r"\\n|\n", label[1][1:-1])[0])
             if "Mrecord" in statement["attributes"]:
-                ops[statement["node"]] = Op(name, group)
+                ops[statement["node"]] = DumpedOp(name, group)
             else:
                 names[statement["node"]] = name
     if not closed:
@@ -102,7 +102,7 @@ def parse_dot(text: str) -> list[Op]:
     return _connect(ops, names, edges)
 
 
-def _connect(ops: dict[str, Op], names: dict[str, str], edges: list[tuple[str, str]]) -> list[Op]:
+def _connect(ops: dict[str, DumpedOp], names: dict[str, str], edges: list[tuple[str, str]]) -> list[DumpedOp]:
     for source, target in edges:
         if source in names and target in ops:
             ops[target].inputs.append(names[source])

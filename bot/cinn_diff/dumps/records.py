@@ -22,7 +22,8 @@ def diff_dumps(base: Path, candidate: Path, rtol: float, atol: float) -> list[Re
 def _differences(found: Analysis) -> list[Record]:
     records = [_cluster_output(found, fault) for fault in found.cluster_faults]
     records += [
-        _plain_output(found, it.output, it.output.base.op, it.certain) for it in found.dataflow.origins
+        _plain_output(found, origin.output, origin.output.base.op, origin.certain)
+        for origin in found.dataflow.origins
     ]
     inputs: list[tuple[str | None, str]] = [(None, pair.variable) for pair in found.dataflow.unexplained]
     for cluster in found.candidate.clusters:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from ..core.judge.compare import tolerance_used
+from ..core.compare.tensors import tolerance_used
 from ..core.results import Fault, ModelResult, Status
 from .analysis import INITIALISERS, Analysis
 from .clusters import ClusterFault
@@ -25,11 +25,13 @@ def result_row(name: str, found: Analysis) -> ModelResult:
         name,
         status,
         max_abs_error=max(
-            (it.max_abs_error for it in comparisons if it.max_abs_error is not None), default=None
+            (comparison.max_abs_error for comparison in comparisons if comparison.max_abs_error is not None),
+            default=None,
         ),
         tolerance_used=tolerance_used(comparisons),
         max_rel_error=max(
-            (it.max_rel_error for it in comparisons if it.max_rel_error is not None), default=None
+            (comparison.max_rel_error for comparison in comparisons if comparison.max_rel_error is not None),
+            default=None,
         ),
         first_failing_op=faults[0] if faults else None,
         other_faults=faults[1:],
@@ -45,11 +47,14 @@ def result_row(name: str, found: Analysis) -> ModelResult:
 
 
 def _faults(found: Analysis) -> list[Fault]:
-    starts = {(it.cluster.index, it.start.variable): it for it in found.cluster_faults}
+    starts = {
+        (cluster_fault.cluster.index, cluster_fault.start.variable): cluster_fault
+        for cluster_fault in found.cluster_faults
+    }
     faults = [_cluster_fault(found, fault) for fault in list(starts.values())[:MAX_FAULTS]]
     origins = found.dataflow.origins
     # Of the uncertain ones only the likeliest is shown as a fault; the message names the rest.
-    for origin in (origins[:1] + [it for it in origins[1:] if it.certain])[:MAX_FAULTS]:
+    for origin in (origins[:1] + [origin for origin in origins[1:] if origin.certain])[:MAX_FAULTS]:
         faults.append(_fault(found, origin.output, [origin.output.base.op]))
     return faults
 

@@ -13,7 +13,7 @@ from ..core.rows.coverage import bare_name
 from .section import Section
 from .settings import separated
 
-MOST_CASES = 1_000_000
+MAX_CASES = 1_000_000
 
 
 def _with_recipes(value: Any) -> Any:
@@ -54,7 +54,7 @@ def _regimes(value: Any) -> Any:
 class Generated(Section):
     """Seeded graphs of 2 to 12 ops. A plain number is the count."""
 
-    count: Annotated[int, Field(ge=1, le=MOST_CASES)] = 200
+    count: Annotated[int, Field(ge=1, le=MAX_CASES)] = 200
     seed: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     """By default, the model's own."""
     ops: Annotated[list[str], BeforeValidator(_with_recipes, json_schema_input_type=list[str] | str)] = []

@@ -41,7 +41,7 @@ MAX_MODELS = 5000
 def _reason(value: Any) -> Any:
     reasons = list(value.values()) if isinstance(value, dict) else [value]
     if value is not None and not all(
-        isinstance(it, str) and it.strip() and switch(it) is None for it in reasons
+        isinstance(reason, str) and reason.strip() and switch(reason) is None for reason in reasons
     ):
         raise ValueError(
             "give the reason, as in `skip: its indices are out of range`, or for part of a glob "
@@ -323,7 +323,9 @@ class Config(Settings, GitHubSettings):
 
     def _digest(self, with_excuses: bool) -> str:
         left_out = set() if with_excuses else {"known_failure", "skip"}
-        models = [it.model_dump(mode="json", exclude_defaults=True, exclude=left_out) for it in self.models]
+        models = [
+            model.model_dump(mode="json", exclude_defaults=True, exclude=left_out) for model in self.models
+        ]
         for stored, model in zip(models, self.models, strict=True):
             # With no mode a script trains when it does, so even the default changes what is measured.
             if model.source_kind.chooses_mode and "mode" in model.model_fields_set:

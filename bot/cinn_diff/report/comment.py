@@ -23,7 +23,7 @@ STATUS_LIMIT = 140
 
 
 @dataclass(frozen=True)
-class Room:
+class SizeLimits:
     """How many of each thing the report may show."""
 
     # Rows that did not pass.
@@ -67,12 +67,12 @@ def _fitted(results: Results, context: ReportContext, templates: Mapping[str, st
     values: dict[str, Any] = template_values(results, context)
 
     @cache
-    def report(room: Room) -> str:
+    def report(room: SizeLimits) -> str:
         if not (text := render(TEMPLATE, {**values, "room": room}, templates).strip()):
             raise CannotJudge(f"Template {TEMPLATE} gave no text.")
         return text + "\n"
 
-    def fits(room: Room) -> bool:
+    def fits(room: SizeLimits) -> bool:
         return len(report(room).encode()) <= limit
 
     rooms = list(_shrinking_rooms())
@@ -84,8 +84,8 @@ def _fitted(results: Results, context: ReportContext, templates: Mapping[str, st
     return shortest.encode()[:limit].decode(errors="ignore")
 
 
-def _shrinking_rooms() -> Iterator[Room]:
-    room = Room()
+def _shrinking_rooms() -> Iterator[SizeLimits]:
+    room = SizeLimits()
     yield room
     for part, least in (("extras", 32), ("findings", 4), ("extras", 0), ("problems", 8), ("findings", 0)):
         while (size := getattr(room, part)) > least:

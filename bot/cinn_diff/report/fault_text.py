@@ -18,12 +18,12 @@ HAPPENINGS: dict[str | None, str] = {
     "inferred_shape": "has a wrong inferred shape",
 }
 # A longer slice is named by its failing op alone.
-MOST_OPS_IN_TITLE = 3
-LONGEST_NAME = 80
+MAX_OPS_IN_TITLE = 3
+MAX_NAME_LENGTH = 80
 
 
 def quoted(text: object) -> str:
-    return f"`{one_line(text, LONGEST_NAME).replace('`', '')}`"
+    return f"`{one_line(text, MAX_NAME_LENGTH).replace('`', '')}`"
 
 
 def title(finding: Finding) -> str:
@@ -33,7 +33,7 @@ def title(finding: Finding) -> str:
         return f"{models} failed a speed gate"
     if not (fault and fault.op):
         return f"{models}: {result_words(finding.row)}"
-    is_short = fault.minimal and 0 < len(fault.slice) <= MOST_OPS_IN_TITLE
+    is_short = fault.minimal and 0 < len(fault.slice) <= MAX_OPS_IN_TITLE
     ops = " → ".join(quoted(op_name(op)) for op in (fault.slice if is_short else [fault.op]))
     subject = f"The backward of {ops}" if fault.phase == "backward" else ops
     return f"{subject} {_happening(finding, fault)} in {models}"

@@ -11,7 +11,7 @@ from ..core.faults.triage import probable_cause, rank
 from ..core.results import CANDIDATE_WRONG, Fault, Mismatch, ModelResult, Results
 from .row_text import MARKS, Mark, RowOutcome, fails_only_on_speed, mark, outcome
 
-OUTCOMES: tuple[RowOutcome, ...] = ("failed", "unjudged", "known", "passed", "skipped")
+OUTCOMES: tuple[RowOutcome, ...] = ("failed", "unresolved", "known", "passed", "skipped")
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class Finding:
 
     @property
     def mark(self) -> Mark:
-        return "old" if self.category == "pre-existing" else self.outcome
+        return "pre-existing" if self.category == "pre-existing" else self.outcome
 
     @property
     def row(self) -> ModelResult:
@@ -80,10 +80,10 @@ def skipped_by_reason(results: Results) -> list[tuple[str, list[ModelResult]]]:
 
 
 def _rank(finding: Finding) -> tuple[int, ...]:
-    is_old = finding.mark == "old"
+    is_pre_existing = finding.mark == "pre-existing"
     return (
         OUTCOMES.index(finding.outcome),
-        is_old,
+        is_pre_existing,
         bool(finding.gates),
         *_fault_rank(finding.fault, finding.on_base),
     )
@@ -104,9 +104,9 @@ def _findings_in(row: ModelResult) -> Iterator[Finding]:
         is_unlocated = outcome(row) == "failed" and not row.faults
         yield Finding(outcome(row), None, row.on_base, classify_row(row) if is_unlocated else None)
     if row.speed and row.speed.failed_gates:
-        is_old = set(row.speed.failed_gates) <= set(row.speed.old_gates)
-        category: Category = "pre-existing" if is_old else "new"
-        on_base: OnBase = "fail" if is_old else "pass" if row.speed.relative_to_base else None
+        is_pre_existing = set(row.speed.failed_gates) <= set(row.speed.old_gates)
+        category: Category = "pre-existing" if is_pre_existing else "new"
+        on_base: OnBase = "fail" if is_pre_existing else "pass" if row.speed.relative_to_base else None
         yield Finding("failed", None, on_base, category, gates=row.speed.failed_gates)
 
 
@@ -115,4 +115,4 @@ def _identity(finding: Finding, row: ModelResult) -> Hashable:
     if finding.fault and finding.fault.op:
         return (*shared, key_of(finding.fault))
     # One broken set-up is reported once. Failures that were not located may look alike and still differ.
-    return (*shared, row.status, row.message) if finding.outcome == "unjudged" else finding
+    return (*shared, row.status, row.message) if finding.outcome == "unresolved" else finding

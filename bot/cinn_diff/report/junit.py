@@ -11,7 +11,7 @@ from .safe_text import one_line, printable
 
 TAGS: dict[RowOutcome, str] = {
     "failed": "failure",
-    "unjudged": "error",
+    "unresolved": "error",
     "known": "skipped",
     "skipped": "skipped",
 }
@@ -26,7 +26,7 @@ def render_junit(results: Results) -> str:
         "name": "cinn-diff",
         "tests": str(len(rows)),
         "failures": str(outcomes.count("failed")),
-        "errors": str(outcomes.count("unjudged")),
+        "errors": str(outcomes.count("unresolved")),
         "time": f"{results.seconds:.3f}",
     }
     root = ElementTree.Element("testsuites", totals)

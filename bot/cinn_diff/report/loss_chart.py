@@ -9,7 +9,7 @@ from ..core.results import LossCurve
 from .plots import BLUE, RED, finite_start
 
 # More labels than this run into each other.
-MOST_POINTS = 25
+MAX_POINTS = 25
 # Mermaid reads no exponent, so the losses are given in a unit that is a power of ten.
 PLAIN_POWERS = range(-2, 4)
 STYLE = {"xyChart": {"height": 260}, "themeVariables": {"xyChart": {"plotColorPalette": f"{BLUE}, {RED}"}}}
@@ -23,7 +23,7 @@ def loss_chart(curve: LossCurve | None) -> str:
     length = min(map(len, sides))
     if length < 2:
         return ""
-    steps = sorted({*range(0, length, math.ceil(length / MOST_POINTS)), length - 1})
+    steps = sorted({*range(0, length, math.ceil(length / MAX_POINTS)), length - 1})
     largest = max(abs(losses[step]) for losses in sides for step in steps)
     power = math.floor(math.log10(largest)) if largest > 1e-300 else 0
     power = 0 if power in PLAIN_POWERS else power

@@ -16,7 +16,7 @@ from .safe_text import one_line
 
 WIDTH = 520
 HEIGHT = 260
-MOST_TICKS = 5
+MAX_TICKS = 5
 # An error outside these powers of ten is drawn at the edge.
 LOWEST_POWER = -6
 HIGHEST_POWER = 9
@@ -24,7 +24,7 @@ LOWEST_GAP_POWER = -8
 # Beyond this, the range of an axis would overflow.
 LARGEST_LOSS = 1e30
 SPEED_ROW_HEIGHT = 24
-LONGEST_LABEL = 16
+MAX_LABEL_LENGTH = 16
 
 BLUE = "#0969da"
 RED = "#cf222e"
@@ -43,7 +43,7 @@ class _ErrorAxis:
         powers = [_power(error) for error in errors if error and error > 0]
         self._low = math.floor(min([-1.0, *powers]))
         self._high = math.ceil(max([1.0, *powers]))
-        self._step = math.ceil((self._high - self._low) / MOST_TICKS)
+        self._step = math.ceil((self._high - self._low) / MAX_TICKS)
         self._zero = self._low - self._step
         self._nan = self._high + self._step if None in errors else None
 
@@ -139,7 +139,7 @@ def _step_chart(curve: LossCurve, low: float, high: float) -> leather.Chart:
     length = max(len(curve.baseline), len(curve.candidate), 1)
     chart = leather.Chart()
     chart.add_x_scale(-0.5, length - 0.5)
-    chart.add_x_axis(ticks=list(range(0, length, math.ceil(length / MOST_TICKS))))
+    chart.add_x_axis(ticks=list(range(0, length, math.ceil(length / MAX_TICKS))))
     chart.add_y_scale(low, high)
     # A chart needs a line even when no loss is finite, so the first of these lies on the axis.
     chart.add_line([(-0.5, low), (length - 0.5, low)], stroke_color=GREY, width=0.5)
@@ -152,7 +152,7 @@ def speed_plot(rows: Sequence[ModelResult]) -> Markup:
     """Plot each row's relative speed with its interval."""
     ratios = [row.speed.relative for row in rows if row.speed and row.speed.relative]
     places = range(len(rows), 0, -1)
-    labels = {place: one_line(row.name, LONGEST_LABEL) for place, row in zip(places, rows, strict=True)}
+    labels = {place: one_line(row.name, MAX_LABEL_LENGTH) for place, row in zip(places, rows, strict=True)}
     fastest = min(max(1.5, *(ratio.high for ratio in ratios)), 100)
 
     def bounded(speed: float) -> float:
@@ -160,7 +160,7 @@ def speed_plot(rows: Sequence[ModelResult]) -> Markup:
 
     chart = leather.Chart()
     chart.add_x_scale(0, fastest * 1.05)
-    step = math.ceil(2 * fastest / MOST_TICKS) / 2
+    step = math.ceil(2 * fastest / MAX_TICKS) / 2
     ticks = [step * number for number in range(int(fastest / step) + 1)]
     chart.add_x_axis(ticks=ticks, tick_formatter=_labelled("{:g}×".format))
     chart.add_y_scale(0.4, len(rows) + 0.6)
@@ -183,7 +183,7 @@ def _error_chart(axis: _ErrorAxis, length: int) -> leather.Chart:
     length = max(length, 1)
     chart = leather.Chart()
     chart.add_x_scale(0.5, length + 0.5)
-    chart.add_x_axis(ticks=list(range(1, length + 1, math.ceil(length / MOST_TICKS))))
+    chart.add_x_axis(ticks=list(range(1, length + 1, math.ceil(length / MAX_TICKS))))
     axis.add_to(chart)
     chart.add_line([(0.5, 0), (length + 0.5, 0)], stroke_color=GREEN, width=1.5, stroke_dasharray="5 4")
     return chart

@@ -10,13 +10,13 @@ from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, CaseCounts, Mismat
 from . import numbers
 from .numbers import count
 
-RowOutcome = Literal["failed", "unjudged", "known", "passed", "skipped"]
+RowOutcome = Literal["failed", "unresolved", "known", "passed", "skipped"]
 # In the order in which rows are listed.
-Mark = Literal["failed", "unjudged", "old", "known", "passed", "skipped"]
+Mark = Literal["failed", "unresolved", "pre-existing", "known", "passed", "skipped"]
 MARKS: dict[Mark, str] = {
     "failed": "❌",
-    "unjudged": "⚠️",
-    "old": "🟡",
+    "unresolved": "⚠️",
+    "pre-existing": "🟡",
     "known": "📌",
     "passed": "✅",
     "skipped": "⏭️",
@@ -58,13 +58,13 @@ def outcome(row: ModelResult) -> RowOutcome:
         return "skipped"
     if row.verdict == "pass":
         return "known" if row.status in CANDIDATE_WRONG else "passed"
-    return "failed" if row.verdict == "fail" else "unjudged"
+    return "failed" if row.verdict == "fail" else "unresolved"
 
 
 def mark(row: ModelResult) -> Mark:
     """Return `old` for a row that fails only as it does on the base, whether or not that fails the run."""
-    is_old = outcome(row) in ("failed", "known") and classify_row(row) == "pre-existing"
-    return "old" if is_old else outcome(row)
+    is_pre_existing = outcome(row) in ("failed", "known") and classify_row(row) == "pre-existing"
+    return "pre-existing" if is_pre_existing else outcome(row)
 
 
 def result_words(row: ModelResult) -> str:
@@ -84,7 +84,7 @@ def max_error(row: ModelResult) -> str:
     """Return the row's error as a word or a figure. A figure that could mislead gets its reason."""
     if row.status in CANDIDATE_WRONG:
         return _failing_error(row)
-    if row.status not in WITHIN_TOLERANCE or outcome(row) == "unjudged":
+    if row.status not in WITHIN_TOLERANCE or outcome(row) == "unresolved":
         return ""
     figure = numbers.error(row.max_abs_error)
     if (row.max_abs_error or 0) < LOOKS_LIKE_A_FAULT:
@@ -109,8 +109,8 @@ def case_words(row: ModelResult) -> str:
     parts = [f"{cases.passed:,} passed"]
     if cases.failed or row.faults:
         parts.append(f"{cases.failed:,} failed")
-    if cases.unjudged:
-        parts.append(f"{cases.unjudged:,} set aside")
+    if cases.unresolved:
+        parts.append(f"{cases.unresolved:,} set aside")
     return f"{count(cases.finished, 'case')}, of which {', '.join(parts)}"
 
 

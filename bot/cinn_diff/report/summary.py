@@ -39,7 +39,7 @@ def headline(results: Results) -> str:
 def headline_mark(results: Results) -> str:
     if results.verdict == "fail":
         return MARKS["failed"]
-    return MARKS["passed" if results.verdict == "pass" and not results.partial else "unjudged"]
+    return MARKS["passed" if results.verdict == "pass" and not results.partial else "unresolved"]
 
 
 def table_lines(results: Results, found: Sequence[Finding]) -> list[TableLine]:
@@ -58,8 +58,8 @@ def legend(results: Results, compare_releases: bool = False) -> list[str]:
         new = f"not compared with {base}, so it is unknown whether this is new"
     meanings: dict[Mark, str] = {
         "failed": new,
-        "unjudged": "no verdict",
-        "old": f"fails on {base} too",
+        "unresolved": "no verdict",
+        "pre-existing": f"fails on {base} too",
         "known": "known failure",
     }
     return [f"{MARKS[name]} {meaning}" for name, meaning in meanings.items() if name in marks]
@@ -86,10 +86,12 @@ def _verdict_words(rows: Sequence[ModelResult], noun: str) -> str:
         return share(failed, "fails", "fail")
     if any(outcome(row) == "failed" for row in rows):
         return share(
-            [row for row in rows if mark(row) == "old"], "fails, as on the base", "fail, as on the base"
+            [row for row in rows if mark(row) == "pre-existing"],
+            "fails, as on the base",
+            "fail, as on the base",
         )
-    if unjudged := [row for row in rows if mark(row) == "unjudged"]:
-        return share(unjudged, "could not be checked", "could not be checked")
+    if unresolved := [row for row in rows if mark(row) == "unresolved"]:
+        return share(unresolved, "could not be checked", "could not be checked")
     if any(outcome(row) == "known" for row in rows):
         return f"no new failure in {count(len(rows), noun)}"
     return share(rows, "matches", "match")
@@ -103,7 +105,7 @@ def _line(row: ModelResult, fault_count: int, has_base: bool) -> TableLine:
         words.append(f"and {fault_count - 1:,} more")
     if row.status in CANDIDATE_WRONG and not op:
         words.append("not located")
-    if fails_only_on_speed(row) or outcome(row) in ("unjudged", "skipped"):
+    if fails_only_on_speed(row) or outcome(row) in ("unresolved", "skipped"):
         words.append(result_words(row))
     if outcome(row) == "passed":
         words.append("none (nothing to rewrite)" if row.rewrites == 0 else "none")

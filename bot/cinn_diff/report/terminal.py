@@ -21,8 +21,8 @@ from .safe_text import MAX_PROSE, one_line
 
 COLOURS: dict[Mark, str] = {
     "failed": "red",
-    "unjudged": "yellow",
-    "old": "yellow",
+    "unresolved": "yellow",
+    "pre-existing": "yellow",
     "known": "cyan",
     "passed": "green",
     "skipped": "dim",

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..core.checks import Check
+from ..core.compare.difference import Difference
 from ..core.errors import CannotJudge
 from ..core.graphs.graph import Graph, Op, Value
-from ..core.judge.difference import Difference
 from ..core.results import Element, ErrorSize, Mismatch
 from .tensors import Stored
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.judge.noise_check import Rules
+from ..core.compare.noise_check import Rules
 from ..core.resize import Size
 from .requests import Request, Workload
-from .training_files import TrainingOrder
+from .training_files import TrainingRequest
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class Train(Request[bool]):
 
     model: Capture
     row: int
-    order: TrainingOrder
+    order: TrainingRequest
     optimizer: str
     learning_rate: float
 
 
 @dataclass(frozen=True)
 class StartRankTiming(Request[float]):
-    """As StartTiming, for one of several ranks. The workload's piece is the graph's live piece."""
+    """As StartTiming, for one of several ranks. The workload's subgraph is the graph's live subgraph."""
 
     workload: Workload
     # The model is built first if this is given, since it makes the groups that its collectives use.

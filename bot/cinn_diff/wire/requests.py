@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from ..core.code.diff import Compiled
-from ..core.graphs.cut import Piece
-from ..core.judge.compare import EXACT, Tolerance
-from ..core.judge.runs import Engagement, Jitter, WideType
+from ..core.compare.runs import CompileStats, Perturbation, WideType
+from ..core.compare.tensors import EXACT, Tolerance
+from ..core.graphs.subgraphs import Subgraph
 from ..core.pipelines import Pipeline
 from ..core.results import Environment, Mismatch, PaddleCall
 from .tensors import Stored
@@ -66,10 +66,10 @@ class BuildCases(Request[None]):
 
 @dataclass(frozen=True)
 class Workload:
-    """A piece with its data, for one pipeline."""
+    """A subgraph with its data, for one pipeline."""
 
     folder: str
-    piece: Piece
+    subgraph: Subgraph
     feeds: dict[int, Stored]
     pipeline: Pipeline
     seed: int
@@ -77,8 +77,8 @@ class Workload:
     out: str
     # Other values of some feeds, which a new build runs on first.
     earlier: dict[int, Stored] = field(default_factory=dict)
-    # When given, the piece and the feeds are those of the pack of these.
-    packed: tuple[Piece, ...] = ()
+    # When given, the subgraph and the feeds are those of the pack of these.
+    packed: tuple[Subgraph, ...] = ()
     # With float64 wherever the program has float32.
     widened_to: WideType | None = None
     # The inputs that the graph's own ops gave.
@@ -94,11 +94,11 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Replay(Request["Replayed"]):
-    """Compiles a piece, unless a kept build serves, and runs it."""
+class ReplayRequest(Request["Replayed"]):
+    """Compiles a subgraph, unless a kept build serves, and runs it."""
 
     workload: Workload
-    jitter: Jitter | None = None
+    perturbation: Perturbation | None = None
     twice: bool = False
     # Writes the program before and after compiling into this folder, around one pass when it is named.
     ir_folder: str | None = None
@@ -111,7 +111,7 @@ class Replay(Request["Replayed"]):
 class Replayed:
     tensors: dict[str, Stored]
     varied: dict[str, Stored]
-    engagement: Engagement
+    compile_stats: CompileStats
     # False when an earlier build of the same structure served.
     compiled: bool
 
@@ -132,10 +132,10 @@ class Draws:
 
 @dataclass(frozen=True)
 class OpsToPython(Request["PythonCalls"]):
-    """Asks for a piece as Paddle calls, given a name for each of its inputs."""
+    """Asks for a subgraph as Paddle calls, given a name for each of its inputs."""
 
     folder: str
-    piece: Piece
+    subgraph: Subgraph
     names: tuple[str, ...]
     # Otherwise an in-place op is called in the form that overwrites nothing, which eager mode can run too.
     in_place: bool = False
@@ -146,7 +146,7 @@ class OpsToPython(Request["PythonCalls"]):
 @dataclass(frozen=True)
 class PythonCalls:
     calls: list[PaddleCall]
-    # An expression for each of the piece's outputs.
+    # An expression for each of the subgraph's outputs.
     outputs: list[str]
     # The in-place ops that are called as such.
     in_place: list[str]
@@ -179,7 +179,7 @@ class TimeSteps(Request[float]):
 
 @dataclass(frozen=True)
 class Compile(Request[Compiled]):
-    """Asks for the code that a pipeline makes of a piece, and for a digest of its results."""
+    """Asks for the code that a pipeline makes of a subgraph, and for a digest of its results."""
 
     workload: Workload
     run: bool = True

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from ..core.judge.agreement import Rules
+from ..core.compare.agreement import Rules
 from .requests import PICKLE_PROTOCOL
-from .training_files import TrainingOrder
+from .training_files import TrainingRequest
 
 VARIABLE = "CINN_DIFF_SCRIPT"
 # These files are in a process's folder. This one holds the number of ranks that it made its steps among.
@@ -26,7 +26,7 @@ WANTS_GPUS = "wants-gpus"
 
 
 @dataclass(frozen=True)
-class ScriptOrder:
+class ScriptRequest:
     out: str
     root: str
     steps: int
@@ -44,7 +44,7 @@ class ScriptOrder:
     compare: bool = True
     rules: Rules = field(default_factory=Rules)
     may_train: bool = True
-    training: TrainingOrder | None = None
+    training: TrainingRequest | None = None
     # False for a further run of the script, which only trains.
     captures: bool = True
 
@@ -52,8 +52,8 @@ class ScriptOrder:
         return {VARIABLE: pickle.dumps(self, PICKLE_PROTOCOL).hex()}
 
     @classmethod
-    def from_environment(cls) -> ScriptOrder:
-        order: ScriptOrder = pickle.loads(bytes.fromhex(os.environ[VARIABLE]))
+    def from_environment(cls) -> ScriptRequest:
+        order: ScriptRequest = pickle.loads(bytes.fromhex(os.environ[VARIABLE]))
         return order
 
 
@@ -69,13 +69,13 @@ def process_name() -> str:
     return f"rank-{rank():04}-process-{os.getpid():08}"
 
 
-def process_folder(order: ScriptOrder) -> Path:
+def process_folder(order: ScriptRequest) -> Path:
     folder = Path(order.out) / process_name()
     folder.mkdir(exist_ok=True)
     return folder
 
 
-def give_up(order: ScriptOrder, problem: str) -> NoReturn:
+def give_up(order: ScriptRequest, problem: str) -> NoReturn:
     """Leave by os._exit, so that the script cannot catch it and carry on without a graph."""
     (process_folder(order) / PROBLEM).write_text(problem)
     os._exit(1)

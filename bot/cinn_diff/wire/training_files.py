@@ -17,7 +17,7 @@ TRAINED_ON = "trained-on"
 
 
 @dataclass(frozen=True)
-class TrainingOrder:
+class TrainingRequest:
     out: str
     steps: int
     # The steps whose programs are recorded, with their weights and inputs.

@@ -9,9 +9,9 @@ import pickle
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.judge.runs import Failure
+from ..core.compare.runs import Failure
 from .requests import PICKLE_PROTOCOL, Request
-from .script_protocol import ScriptOrder
+from .script_protocol import ScriptRequest
 
 OUTCOME = "outcome.pickle"
 
@@ -21,7 +21,7 @@ class CaptureTests(Request[bool]):
     """Runs the tests that have no outcome yet. The answer says whether the worker must be replaced."""
 
     path: str
-    order: ScriptOrder
+    order: ScriptRequest
     # A test runs if its name, between this prefix and a bracket, fits one of the patterns.
     prefix: str
     patterns: tuple[str, ...]

@@ -34,7 +34,7 @@ class Dispatcher:
                 return device.identify()
             case requests.MemoryInUse():
                 return device.memory_in_use()
-            case requests.Replay():
+            case requests.ReplayRequest():
                 return self._replayer.replay(request)
             case requests.RecordDraws():
                 return self._replayer.record_draws(request.workload)
@@ -77,9 +77,9 @@ class Dispatcher:
 
                 return serve(request, self._enter)
             case requests.Compile():
-                from .replay.compiled_code import compile_piece
+                from .replay.compiled_code import compile_subgraph
 
-                return compile_piece(request, self._replayer, self._enter)
+                return compile_subgraph(request, self._replayer, self._enter)
             case requests.DigestPaddle():
                 from .replay.compiled_code import digest_paddle
 

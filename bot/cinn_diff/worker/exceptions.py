@@ -7,8 +7,8 @@ import re
 import sys
 import traceback
 
+from ..core.compare.runs import OUT_OF_MEMORY, Failure
 from ..core.errors import CannotJudge, Unavailable
-from ..core.judge.runs import OUT_OF_MEMORY, Failure
 from ..core.shapes import WrongShapeError
 
 MAX_MESSAGE_LENGTH = 600

@@ -16,7 +16,7 @@ from ..wire.requests import Stage
 from .containment import contained
 from .device import synchronize
 from .eager.ranks import data_parallel, join
-from .pipelines.build import LiveOrder, build_class
+from .pipelines.build import LiveRequest, build_class
 from .pipelines.to_static import StaticBuild
 from .pir.programs import load_program
 from .replay.replayer import WARM_UP_STEPS
@@ -41,16 +41,16 @@ def _start(request: StartRankTiming, enter: Callable[[Stage], None]) -> float:
     if model and not _steps:
         with contained(model.root, model.seed):
             load_model(model)
-    order = LiveOrder(load_program(Path(workload.folder)), workload)
+    order = LiveRequest(load_program(Path(workload.folder)), workload)
     enter("compile")
     start = time.perf_counter()
     build = build_class(workload.pipeline)(order)
     compiling = time.perf_counter() - start
     enter("first run")
-    build.load(lambda place: workload.feeds[workload.piece.inputs[place]].read(), _cotangent)
+    build.load(lambda place: workload.feeds[workload.subgraph.inputs[place]].read(), _cotangent)
     _steps.append(build.step)
     first = _seconds(1)
-    if workload.piece.gradients and isinstance(build, StaticBuild):
+    if workload.subgraph.gradients and isinstance(build, StaticBuild):
         _steps.append(_training_step(build))
     _seconds(WARM_UP_STEPS)
     return compiling + first

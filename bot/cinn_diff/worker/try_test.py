@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from ..core.judge.compare import compare_tensors
+from ..core.compare.tensors import compare_tensors
 from ..core.results import Mismatch
 from ..core.shapes import WrongShapeError
 from ..wire.requests import TryTest

@@ -13,7 +13,7 @@ from ..results import BaseDiff, CodeChange
 
 FILE = "base.diff"
 SHOWN_LINES = 40
-LONGEST_LINE = 240
+MAX_LINE_LENGTH = 240
 # What says where an op came from or counts things in its process, and not what it computes.
 PROVENANCE = re.compile(
     r" \[id:\d+\]|\b(origin_id|struct_name|op_callstack|comp_op_name|stop_gradient|persistable|kernel_key"
@@ -73,7 +73,7 @@ def unified_diff(before: str, after: str) -> list[str]:
 
 def shown(diff: Sequence[str]) -> list[str]:
     more = [f"@@ {len(diff) - SHOWN_LINES:,} more lines @@"] if diff[SHOWN_LINES:] else []
-    return [line[:LONGEST_LINE] for line in diff[:SHOWN_LINES]] + more
+    return [line[:MAX_LINE_LENGTH] for line in diff[:SHOWN_LINES]] + more
 
 
 @dataclass(frozen=True)
@@ -127,28 +127,28 @@ def ops_to_test(diffs: Sequence[ProgramDiff]) -> set[str]:
 def diff_text(diffs: Iterable[ProgramDiff]) -> str:
     """For base.diff."""
     files = (
-        (f"--- base/{it.pipeline}/{it.label}", f"+++ head/{it.pipeline}/{it.label}", *it.lines)
-        for it in diffs
-        if it.code_changed
+        (f"--- base/{diff.pipeline}/{diff.label}", f"+++ head/{diff.pipeline}/{diff.label}", *diff.lines)
+        for diff in diffs
+        if diff.code_changed
     )
     return "".join(f"{line}\n" for line in itertools.chain.from_iterable(files))
 
 
 def summary_of(diffs: Sequence[ProgramDiff]) -> BaseDiff:
-    changed = [it for it in diffs if it.code_changed]
-    moved = [it for it in diffs if it.results_changed]
+    changed = [diff for diff in diffs if diff.code_changed]
+    moved = [diff for diff in diffs if diff.results_changed]
     return BaseDiff(
         len(diffs),
         len(changed),
         len(moved),
         sorted({op for it in changed for op in it.ops}),
         FILE,
-        sum(it.code_changed is None for it in diffs),
+        sum(diff.code_changed is None for diff in diffs),
         sorted({name for it in moved for name in it.ops or (it.label,)}),
-        sum(not it.cases for it in diffs),
-        sorted({it.pipeline for it in diffs}),
+        sum(not diff.cases for diff in diffs),
+        sorted({diff.pipeline for diff in diffs}),
         _by_name(_change(name, it) for it in changed for name in it.ops or (it.label,)),
-        sum(it.cases > 1 for it in diffs),
+        sum(diff.cases > 1 for diff in diffs),
     )
 
 

@@ -15,10 +15,10 @@ from ..arrays import Array
 from ..results import CallInput, Code, PaddleCall
 
 # How many numbers a file may hold inline, in all.
-MOST_INLINE = 64
+MAX_INLINE = 64
 # The same for data that fails only with its very numbers.
-MOST_INLINE_IF_NEEDED = 320
-MOST_CHOICES = 8
+MAX_INLINE_IF_NEEDED = 320
+MAX_CHOICES = 8
 DIGITS = 3
 # 1 would turn an axis into a broadcast, so it is tried last, and for one axis at a time.
 SMALL_SIZES = (2, 4)
@@ -55,7 +55,7 @@ class Snippet:
     calls: tuple[PaddleCall, ...]
     # When given, the data that is too large to hold inline is drawn from it, and not read from a file.
     seed: int | None = None
-    most_inline: int = MOST_INLINE
+    max_inline: int = MAX_INLINE
 
     def code(self, outputs: Sequence[str]) -> Code:
         from_file = self.large if self.seed is None else {}
@@ -74,7 +74,7 @@ class Snippet:
     @property
     def large(self) -> dict[str, Array]:
         """What does not fit inline, once the smaller tensors have taken their room."""
-        room = self.most_inline
+        room = self.max_inline
         found = {}
         for datum in sorted(self.data, key=lambda it: it.array.size):
             if not _is_constant(datum.array) and (room := room - datum.array.size) < 0:
@@ -97,8 +97,8 @@ class Snippet:
         # Each tensor has a generator of its own, so that its expression gives the same numbers each time.
         rng = f"np.random.default_rng([{self.seed}, {list(self.large).index(datum.name)}])"
         values = np.unique(_rounded(array))
-        if values.size <= MOST_CHOICES or array.dtype.kind == "c":
-            drawn = f"{rng}.choice({_as_list(values[:MOST_CHOICES])}, {shape})"
+        if values.size <= MAX_CHOICES or array.dtype.kind == "c":
+            drawn = f"{rng}.choice({_as_list(values[:MAX_CHOICES])}, {shape})"
         else:
             ends = _as_list(values[np.isfinite(values)][[0, -1]])[1:-1]
             whole = array.dtype.kind != "f"

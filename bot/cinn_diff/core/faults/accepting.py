@@ -10,14 +10,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..code.printing import code_lines
-from ..judge.runs import PROCESS_ENDED
+from ..compare.runs import PROCESS_ENDED
 from ..results import SKIPPED, Fault, ModelResult, Results
 from .error_size import is_within, largest_by_place
 from .key import greatest
 from .known_failures import KnownFault, entry_for, place_in_row, place_in_series
 
-MOST_LINES = 16
-LONGEST_ERROR = 200
+MAX_LINES = 16
+MAX_ERROR_LENGTH = 200
 
 Seen = tuple[ModelResult, Fault]
 
@@ -43,7 +43,9 @@ def accepted(
 
 def new_entries(rows: Iterable[ModelResult], results: Results) -> list[KnownFault]:
     """For the located faults that nothing excused."""
-    return _entries([(row, it) for row in rows for it in row.faults if it.known_reason is None], results)
+    return _entries(
+        [(row, fault) for row in rows for fault in row.faults if fault.known_reason is None], results
+    )
 
 
 def _entries(seen: Iterable[Seen], results: Results) -> list[KnownFault]:
@@ -70,7 +72,7 @@ def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
 
 def _example(fault: Fault) -> dict[str, str]:
     lines = fault.case or code_lines(fault.code) or [", ".join(fault.slice)]
-    example = {"call": "\n".join(lines[:MOST_LINES] + ["..."] * bool(lines[MOST_LINES:]))}
+    example = {"call": "\n".join(lines[:MAX_LINES] + ["..."] * bool(lines[MAX_LINES:]))}
     if (mismatch := fault.mismatch) and mismatch.worst:
         worst = mismatch.worst[0]
         example |= {
@@ -81,7 +83,7 @@ def _example(fault: Fault) -> dict[str, str]:
     elif mismatch:
         example["difference"] = f"{mismatch.tensor}: {mismatch.detail or mismatch.symptom}"
     if fault.message:
-        example["error"] = fault.message[:LONGEST_ERROR]
+        example["error"] = fault.message[:MAX_ERROR_LENGTH]
     return example | {"wrong_side": fault.wrong_side or "not known"}
 
 
@@ -110,7 +112,9 @@ def covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
 def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFault | None:
     scope = entry.among(models)
     rows = [row for row in results.models if scope.holds_in([row.name], row.candidate)]
-    seen = [(row, it) for row in rows for it in row.faults if entry.matches(it) and entry.allows(it)]
+    seen = [
+        (row, fault) for row in rows for fault in row.faults if entry.matches(fault) and entry.allows(fault)
+    ]
     if entry.cases:
         left = _with_cases_left(entry, rows if len(rows) >= len(scope.rows) else [], seen)
     elif entry.rows:
@@ -130,7 +134,7 @@ def _with_cases_left(
 ) -> KnownFault | None:
     """A case that it excused under another name, or as one that was drawn later, is listed by its label."""
     verdicts = [row.cases.again if row.cases else {} for row in rows]
-    judged = {it for it in entry.cases if rows and all(v.get(it) in ("pass", "fail") for v in verdicts)}
+    judged = {case for case in entry.cases if rows and all(v.get(case) in ("pass", "fail") for v in verdicts)}
     failing = {label for _, fault in seen for label in fault.case_labels}
     excused = {
         label for _, fault in seen if fault.known_reason == entry.reason for label in fault.case_labels

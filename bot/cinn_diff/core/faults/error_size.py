@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from ..arrays import Array, chunks, difference_rms, widen
-from ..judge.compare import Tolerance, compare_all
+from ..compare.tensors import Tolerance, compare_all
 from ..results import ErrorSize
 
 # By kind of tensor: `output`, `gradient` or `updated`.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..judge.runs import error_signature
+from ..compare.runs import error_signature
 from ..results import Fault
 
 

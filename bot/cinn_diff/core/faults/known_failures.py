@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from ..judge.runs import PROCESS_ENDED
+from ..compare.runs import PROCESS_ENDED
 from ..names import words_of
 from ..results import Fault
 from .error_size import Sizes, is_within

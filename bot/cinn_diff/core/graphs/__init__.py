@@ -1,1 +1,1 @@
-"""A captured program as plain data, the pieces that are cut from it, and the data that it is fed."""
+"""A captured program as plain data, the subgraphs that are cut from it, and the data that it is fed."""

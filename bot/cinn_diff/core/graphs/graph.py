@@ -96,7 +96,7 @@ class Op:
     @property
     def collective(self) -> str | None:
         """The name of the collective that it is or holds."""
-        inside = (name for it in self.backwards if it for name in it["ops"])
+        inside = (name for backward in self.backwards if backward for name in backward["ops"])
         return next(filter(COLLECTIVE.match, (self.name, *self.nested, *inside)), None)
 
 

@@ -1,4 +1,4 @@
-"""Finds the results of a piece that have passed through half precision, whatever their own dtype."""
+"""Finds the results of a subgraph that have passed through half precision, whatever their own dtype."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..arrays import HALF_PRECISION
-from .cut import Cutter, Piece, readings
 from .graph import Graph, Op
+from .subgraphs import Extractor, Subgraph, readings
 
 # Plain kernels add in float32. CINN adds in the half type, in these ops and in what they decompose into.
 SUMS = frozenset(
@@ -21,7 +21,7 @@ SUMS = frozenset(
 
 @dataclass(frozen=True)
 class HalfPath:
-    """What lies between a piece's inputs and one of its tensors."""
+    """What lies between a subgraph's inputs and one of its tensors."""
 
     # The coarsest half type in which an op computes there, if any.
     dtype: str | None = None
@@ -38,27 +38,27 @@ def has_half_precision(graph: Graph, ops: Iterable[int]) -> bool:
     return any(_half_type(graph, graph.ops[index]) for index in ops)
 
 
-def half_paths(cutter: Cutter, piece: Piece) -> dict[str, HalfPath]:
+def half_paths(extractor: Extractor, subgraph: Subgraph) -> dict[str, HalfPath]:
     """Return the path of each such result, by its name."""
-    graph = cutter.graph
+    graph = extractor.graph
     if not any(value.dtype in HALF_PRECISION for value in graph.values):
         return {}
     forward: dict[int, HalfPath] = {}
-    for index in piece.ops:
+    for index in subgraph.ops:
         op = graph.ops[index]
         dtype = _half_type(graph, op)
-        nodes = frozenset([index] if index in cutter.needs else [])
+        nodes = frozenset([index] if index in extractor.needs else [])
         own = HalfPath(dtype, bool(dtype) and op.name in SUMS, nodes)
         path = _joined([own, *(forward[value] for value in op.inputs if value in forward)])
         forward.update(dict.fromkeys((*op.outputs, *op.mutates), path))
     # A gradient depends on all that lies before the outputs which its value reaches.
-    backward = {value: forward[value] for value in piece.outputs if value in forward}
-    for op in (graph.ops[index] for index in reversed(piece.ops)):
+    backward = {value: forward[value] for value in subgraph.outputs if value in forward}
+    for op in (graph.ops[index] for index in reversed(subgraph.ops)):
         later = [backward[value] for value in op.outputs if value in backward]
         for value in op.inputs:
             backward[value] = _joined([*later, backward.get(value, HalfPath())])
     paths = {}
-    for name, read in readings(graph, piece).items():
+    for name, read in readings(graph, subgraph).items():
         path = (backward if read.role == "gradient" else forward).get(read.value, HalfPath())
         # The gradient of any op that broadcasts is a sum.
         path = _joined([path, HalfPath(_coarsest([graph.values[read.value].dtype]), read.role == "gradient")])

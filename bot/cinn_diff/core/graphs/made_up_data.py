@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ..arrays import EPSILON, Array, dtype_name, is_float, narrow, widen
-from .cut import Cutter
+from .subgraphs import Extractor
 
 # A constant weight that is smaller than this is taken for a gate that starts shut.
 NEAR_ZERO = 0.01
@@ -51,16 +51,16 @@ def scaled_down(array: Array) -> Array | None:
 
 
 def small_inputs(
-    cutter: Cutter, seed: int, read: Callable[[int], Array | None]
+    extractor: Extractor, seed: int, read: Callable[[int], Array | None]
 ) -> tuple[list[int], dict[int, Array]]:
     """Return one of each kind of op that has an epsilon, with an input so small that a wrong epsilon shows.
 
     `read` gives a value of the graph, whose shape may be known only when it runs.
     """
-    graph = cutter.graph
+    graph = extractor.graph
     random = np.random.default_rng([seed, 3])
     kinds = {}
-    for node in reversed(cutter.nodes):
+    for node in reversed(extractor.nodes):
         op = graph.ops[node]
         dtype = graph.values[op.inputs[0]].dtype if op.epsilon_size else None
         if dtype in EPSILON and (dtype != "float16" or (op.epsilon_size or 0) > SMALLEST_FLOAT16):

@@ -1,6 +1,6 @@
-"""Puts many pieces of one graph into one program, because a compile costs far more than a run.
+"""Puts many subgraphs of one graph into one program, because a compile costs far more than a run.
 
-In a *pack* each piece has its own copy of every op and value, so no piece can affect another.
+In a *pack* each subgraph has its own copy of every op and value, so no subgraph can affect another.
 """
 
 from __future__ import annotations
@@ -9,60 +9,62 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .cut import Piece, structure
 from .graph import Graph
+from .subgraphs import Subgraph, structure
 
-# Paddle's time to build a program grows with the square of its size, so the pieces are spread over this many
+# Paddle's time to build a program grows with the square of its size, so the subgraphs are spread over this many
 # packs, as long as those stay within these numbers of ops.
 PACKS = 4
-FEWEST_OPS, MOST_OPS = 64, 512
-# Equal pieces are spread over this many packs of one structure, which then share a build.
+FEWEST_OPS, MAX_OPS = 64, 512
+# Equal subgraphs are spread over this many packs of one structure, which then share a build.
 ROUNDS = (16, 4, 1)
 
 
 @dataclass(frozen=True)
 class Pack:
     graph: Graph
-    piece: Piece
+    subgraph: Subgraph
     # For each of its ops and values, the one in the original graph.
     op_origins: list[int]
     value_origins: list[int]
-    # Each original piece, in the pack's numbering.
-    parts: list[Piece]
+    # Each original subgraph, in the pack's numbering.
+    parts: list[Subgraph]
 
 
-def pack(graph: Graph, pieces: Sequence[Piece]) -> Pack:
+def pack(graph: Graph, subgraphs: Sequence[Subgraph]) -> Pack:
     packed, parts = Graph([], [], [], graph.least_size), []
     op_origins: list[int] = []
     value_origins: list[int] = []
-    for number, piece in enumerate(pieces):
-        made = (value for index in piece.ops for value in graph.ops[index].outputs)
-        new = {value: len(value_origins) + place for place, value in enumerate((*piece.inputs, *made))}
+    for number, subgraph in enumerate(subgraphs):
+        made = (value for index in subgraph.ops for value in graph.ops[index].outputs)
+        new = {value: len(value_origins) + place for place, value in enumerate((*subgraph.inputs, *made))}
         value_origins += new
         packed.values += [replace(graph.values[v], name=f"{graph.name(v)} in part {number}") for v in new]
-        for op in (graph.ops[index] for index in piece.ops):
+        for op in (graph.ops[index] for index in subgraph.ops):
             inputs, outputs, mutates, draws = (
                 [new[value] for value in group] for group in (op.inputs, op.outputs, op.mutates, op.draws)
             )
             packed.ops.append(replace(op, inputs=inputs, outputs=outputs, mutates=mutates, draws=draws))
-        groups = (piece.inputs, piece.outputs, piece.gradients, piece.updated)
+        groups = (subgraph.inputs, subgraph.outputs, subgraph.gradients, subgraph.updated)
         ops = tuple(range(len(op_origins), len(packed.ops)))
-        parts.append(Piece(ops, *(tuple(new[value] for value in group) for group in groups)))
-        op_origins += piece.ops
-    whole = Piece(*(sum(groups, ()) for groups in zip(*(vars(part).values() for part in parts), strict=True)))
+        parts.append(Subgraph(ops, *(tuple(new[value] for value in group) for group in groups)))
+        op_origins += subgraph.ops
+    whole = Subgraph(
+        *(sum(groups, ()) for groups in zip(*(vars(part).values() for part in parts), strict=True))
+    )
     return Pack(packed, whole, op_origins, value_origins, parts)
 
 
-def plan_packs(graph: Graph, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-    """Every piece once. Packs that can share a build follow each other."""
-    alike: dict[object, list[Piece]] = defaultdict(list)
-    for piece in pieces:
-        alike[structure(graph, piece)].append(piece)
+def plan_packs(graph: Graph, subgraphs: Sequence[Subgraph]) -> Iterator[list[Subgraph]]:
+    """Every subgraph once. Packs that can share a build follow each other."""
+    alike: dict[object, list[Subgraph]] = defaultdict(list)
+    for subgraph in subgraphs:
+        alike[structure(graph, subgraph)].append(subgraph)
     compiled = sum(len(group[0].ops) * min(len(group), ROUNDS[1]) for group in alike.values())
-    enough = min(max(compiled / PACKS, FEWEST_OPS), MOST_OPS)
+    enough = min(max(compiled / PACKS, FEWEST_OPS), MAX_OPS)
     for rounds in ROUNDS:
-        # A column holds the pieces that take one place in the program, one in each round.
-        columns: list[list[Piece]] = []
+        # A column holds the subgraphs that take one place in the program, one in each round.
+        columns: list[list[Subgraph]] = []
         size = 0
         for group in alike.values():
             while len(group) >= rounds:

@@ -13,14 +13,14 @@ from typing import Literal
 
 from ..checks import Check, decide, lets_pass, outcomes, passed, unresolved
 from ..code.diff import join_diffs
+from ..compare.tensors import TensorComparison, tolerance_used
 from ..faults.classify import status_on_base
 from ..faults.error_size import largest_by_place
 from ..faults.key import greatest, key_of
 from ..faults.known_failures import place_in_series
 from ..faults.triage import ranked
-from ..judge.compare import Comparison, tolerance_used
 from ..pipelines import PIPELINES
-from ..results import CaseCounts, Fault, ModelResult, Outcome, Series, SetAside, Verdict, status_of
+from ..results import CaseCounts, Fault, ModelResult, Outcome, Series, UnsupportedCases, Verdict, status_of
 from .model_row import CallResult, RowSpec
 from .row_result import unresolved_row, with_new_errors
 
@@ -43,7 +43,7 @@ class CaseResult:
     names: Sequence[str]
     outcome: Literal["passed", "failed", "unsupported", "unresolved"]
     faults: Sequence[Fault] = ()
-    comparisons: Sequence[Comparison] = ()
+    comparisons: Sequence[TensorComparison] = ()
     checks: Mapping[str, Outcome] = field(default_factory=dict)
     # The bare names of the ops that it tested.
     exercised: Collection[str] = ()
@@ -74,9 +74,9 @@ def unlocated_faults(calls: Sequence[CallResult], row: ModelResult) -> Iterator[
     """A case that fails for more than what was located gets one more fault, so it cannot pass as known."""
     on_base: Literal["pass"] | None = "pass" if status_on_base(row.base_status) == "pass" else None
     for call in calls:
-        is_explained = call.agrees or call.findings.rest_passes or call.judgement.by_reference
+        is_explained = call.agrees or call.findings.rest_passes or call.comparison.by_reference
         if not is_explained and all(found.fault.op for found in call.findings.located):
-            message = " ".join([call.judgement.message or "", *call.findings.notes]).strip()
+            message = " ".join([call.comparison.message or "", *call.findings.notes]).strip()
             yield Fault(None, None, [], message=message, minimal=False, on_base=on_base)
 
 
@@ -88,7 +88,7 @@ def part_of_row(spec: RowSpec, results: Sequence[CaseResult], watched: Collectio
         counts.failed += result.outcome == "failed"
         counts.again |= {name: result.verdict for name in result.names if name in watched}
         if result.verdict == "error":
-            counts.set_aside.append(SetAside(result.reason[:MAX_REASON_LENGTH], 1, result.names[0]))
+            counts.set_aside.append(UnsupportedCases(result.reason[:MAX_REASON_LENGTH], 1, result.names[0]))
         if name := place_in_series(result.names[0])[0]:
             series = counts.series.setdefault(name, Series())
             series.judged += result.verdict != "error"
@@ -212,9 +212,11 @@ def _cases_check(row: ModelResult) -> Check:
         return Check("cases", "unresolved", message, "missing")
     # One shard's share may be just the op that this machine cannot run, so the limits hold for the whole row.
     is_whole = cases.planned >= cases.total
-    if cases.unjudged == cases.finished or (is_whole and cases.unjudged > MAX_UNSUPPORTED * cases.finished):
+    if cases.unresolved == cases.finished or (
+        is_whole and cases.unresolved > MAX_UNSUPPORTED * cases.finished
+    ):
         commonest = f" The commonest reason: {cases.set_aside[0].reason}" if cases.set_aside else ""
-        message = f"{cases.unjudged:,} of its {cases.finished:,} cases could not be judged.{commonest}"
+        message = f"{cases.unresolved:,} of its {cases.finished:,} cases could not be judged.{commonest}"
         return unresolved("cases", message)
     lost = [
         name for name, series in cases.series.items() if series.broken >= FEWEST_BROKEN and not series.judged
@@ -264,9 +266,9 @@ def _joined_series(counts: Iterable[CaseCounts]) -> dict[str, Series]:
     return found
 
 
-def _by_reason(entries: Iterable[SetAside]) -> list[SetAside]:
-    found: dict[str, SetAside] = {}
+def _by_reason(entries: Iterable[UnsupportedCases]) -> list[UnsupportedCases]:
+    found: dict[str, UnsupportedCases] = {}
     for entry in entries:
         reason = entry.reason if entry.reason in found or len(found) < MAX_REASONS else OTHER_REASONS
-        found.setdefault(reason, SetAside(reason, 0, entry.example)).count += entry.count
+        found.setdefault(reason, UnsupportedCases(reason, 0, entry.example)).count += entry.count
     return sorted(found.values(), key=lambda entry: -entry.count)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..graphs.cut import Cutter
+from ..graphs.subgraphs import Extractor
 from ..results import ChangedOp, Coverage, Results, RuleCoverage, ScheduleCoverage
 from .model_row import CallResult
 
@@ -23,11 +23,11 @@ def bare_name(op: str) -> str:
     return re.sub(r"((_double|_triple)?_grad)*$", "", op.rpartition(".")[2].rstrip("_"))
 
 
-def exercised_ops(cutter: Cutter, result: CallResult) -> set[str]:
+def exercised_ops(extractor: Extractor, result: CallResult) -> set[str]:
     """A dead op was not compared, nor was a random one, whose draws were fed in its place."""
     names = [located.fault.op for located in result.findings.located if located.fault.op]
-    if result.judgement.comparisons and (result.agrees or result.is_wrong):
-        live = (cutter.graph.ops[index] for index in cutter.cut(cutter.nodes).ops)
+    if result.comparison.tensors and (result.agrees or result.is_wrong):
+        live = (extractor.graph.ops[index] for index in extractor.cut(extractor.nodes).ops)
         names += [name for op in live if not op.draws for name in (op.name, *op.nested)]
     return set(map(bare_name, names))
 

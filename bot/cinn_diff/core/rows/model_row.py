@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ..checks import Check, CheckName, Exemption, completed, not_applicable, passed, unresolved
+from ..compare.comparison import Comparison, lack_of_evidence
+from ..compare.runs import Failure
 from ..faults.classify import expected_because
 from ..faults.known_failures import KnownFault
-from ..judge.judgement import Judgement, lack_of_evidence
-from ..judge.runs import Failure
 from ..pipelines import PIPELINES
 from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Mode, Outcome, Status
-from ..search.locate import Findings, Located
+from ..search.locate import Located, SearchResult
 from ..speed import SpeedGates
 
 
@@ -65,20 +65,20 @@ class CallResult:
     """One check of one captured call."""
 
     check: CheckName
-    judgement: Judgement = field(default_factory=lambda: Judgement("pass"))
-    # Why the check does not apply. The judgement is then empty.
+    comparison: Comparison = field(default_factory=lambda: Comparison("pass"))
+    # Why the check does not apply. The comparison is then empty.
     exemption: Exemption | None = None
-    findings: Findings = field(default_factory=Findings)
+    findings: SearchResult = field(default_factory=SearchResult)
     # The training step that was judged, in a row with a loss curve.
     step: int | None = None
 
     @property
     def agrees(self) -> bool:
-        return self.judgement.status in WITHIN_TOLERANCE
+        return self.comparison.status in WITHIN_TOLERANCE
 
     @property
     def is_wrong(self) -> bool:
-        return self.judgement.status in CANDIDATE_WRONG
+        return self.comparison.status in CANDIDATE_WRONG
 
     def is_expected(self, spec: RowSpec) -> bool:
         """Whether the check fails for expected faults alone."""
@@ -139,30 +139,30 @@ def call_checks(call: CallResult, spec: RowSpec) -> Iterator[Check]:
     if call.exemption:
         yield not_applicable(call.check, call.exemption)
         return
-    judgement = call.judgement
+    comparison = call.comparison
     expected = call.is_expected(spec)
-    yield _outcome(call.check, judgement.status, judgement, expected)
-    for name, status in judgement.further:
-        yield _outcome(name, status, judgement, expected)
-    if judgement.skipped_random_ops:
+    yield _outcome(call.check, comparison.status, comparison, expected)
+    for name, status in comparison.further:
+        yield _outcome(name, status, comparison, expected)
+    if comparison.skipped_random_ops:
         yield not_applicable("random_ops", "no_right_value")
     if call.check == "results" and (call.agrees or expected):
         yield not_applicable("windows", "nothing_to_check")
         yield not_applicable("hidden_floats", "nothing_to_check")
 
 
-def _outcome(name: CheckName, status: Status, judgement: Judgement, expected: bool) -> Check:
+def _outcome(name: CheckName, status: Status, comparison: Comparison, expected: bool) -> Check:
     if status in WITHIN_TOLERANCE:
         return replace(passed(name), status=status)
     outcome: Outcome = "failed" if status in CANDIDATE_WRONG else "unresolved"
     return Check(
         name,
         outcome,
-        judgement.message,
+        comparison.message,
         status,
         expected=expected and outcome == "failed",
-        failure=judgement.failure,
-        by_reference=judgement.by_reference,
+        failure=comparison.failure,
+        by_reference=comparison.by_reference,
     )
 
 
@@ -176,7 +176,7 @@ def failed_capture(failure: Failure) -> Check:
 
 def _evidence(captured: CaptureResult, calls: Sequence[CallResult]) -> Iterator[Check]:
     """Agreement on nothing but zeros, NaNs or noise is no pass. An empty batch has only shapes to show."""
-    lack = lack_of_evidence([call.judgement.evidence for call in calls])
+    lack = lack_of_evidence([call.comparison.evidence for call in calls])
     if lack and not captured.is_empty_size:
         yield unresolved("results", lack)
 
@@ -206,7 +206,7 @@ def _compiled_check(captured: CaptureResult, calls: Sequence[CallResult]) -> Che
     # A candidate that failed has run too.
     if not any(call.check == "results" and (call.agrees or call.is_wrong) for call in calls):
         return _not_compiled(f"{spec.candidate} ran no graph to its end.")
-    rewrote = any(call.judgement.engagement.rewrites or call.findings.rest_rewrites for call in calls)
+    rewrote = any(call.comparison.compile_stats.rewrites or call.findings.rest_rewrites for call in calls)
     if spec.must_rewrite and PIPELINES[spec.candidate].must_rewrite and not rewrote:
         return _not_compiled(
             f"{spec.candidate} ran but compiled no kernel, so the agreement proves nothing about it. "

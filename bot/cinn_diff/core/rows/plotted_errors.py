@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from ..judge.compare import tolerance_used
-from ..judge.judgement import Judgement
+from ..compare.comparison import Comparison
+from ..compare.tensors import tolerance_used
 from ..results import SubgraphError, TensorError
 
 # More points than this cannot be told apart in a plot.
@@ -15,15 +15,15 @@ MAX_POINTS = 400
 Point = TypeVar("Point", TensorError, SubgraphError)
 
 
-def tensor_errors(judgements: Iterable[Judgement]) -> list[TensorError]:
+def tensor_errors(comparisons_of_calls: Iterable[Comparison]) -> list[TensorError]:
     """Return the worst error of each tensor over these comparisons, in the order of the first."""
     worst: dict[str, TensorError] = {}
-    for judgement in judgements:
-        for comparison in judgement.comparisons:
-            error = tolerance_used([comparison])
-            ratio = judgement.noise_ratios.get(comparison.tensor)
+    for comparison in comparisons_of_calls:
+        for tensor_comparison in comparison.tensors:
+            error = tolerance_used([tensor_comparison])
+            ratio = comparison.noise_ratios.get(tensor_comparison.tensor)
             noise = error / ratio if error and ratio else None
-            point = TensorError(comparison.tensor, _rounded(error), _rounded(noise))
+            point = TensorError(tensor_comparison.tensor, _rounded(error), _rounded(noise))
             worst[point.tensor] = max(worst.get(point.tensor, point), point, key=_height)
     return _thinned(list(worst.values()))
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Literal
 
 from ..checks import Check, completed, decide, lets_pass, outcomes
+from ..compare.tensors import tolerance_used
 from ..faults.classify import classify_fault, status_on_base
 from ..faults.key import greatest
 from ..faults.triage import ranked
-from ..judge.compare import tolerance_used
 from ..names import some_of
 from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, Fault, ModelResult
 from .model_row import CallResult, CaptureResult, RowSpec
@@ -31,11 +31,11 @@ def build_row(
         return unresolved_row(spec, "skipped", captured.skip_reason)
     deciding = decide(checks)
     status = deciding.status or "error"
-    own = [call.judgement for call in calls if call.check == "results"]
-    comparisons = [comparison for call in calls for comparison in call.judgement.comparisons]
+    own = [call.comparison for call in calls if call.check == "results"]
+    comparisons = [tensor_comparison for call in calls for tensor_comparison in call.comparison.tensors]
     # A row that fails for something else than these errors must not look as if it were within tolerance.
     used = tolerance_used(comparisons)
-    shown = _deciding_call(calls, deciding, spec).judgement
+    shown = _deciding_call(calls, deciding, spec).comparison
     row = ModelResult(
         spec.name,
         status,
@@ -48,16 +48,16 @@ def build_row(
         baseline=spec.baseline,
         candidate=spec.candidate,
         input_shapes=next(iter(captured.input_shapes), []),
-        tensors=sum(len({found.tensor for found in each.comparisons}) for each in own) if calls else None,
-        rewrites=sum(each.engagement.rewrites for each in own) if comparisons else None,
+        tensors=sum(len({found.tensor for found in each.tensors}) for each in own) if calls else None,
+        rewrites=sum(each.compile_stats.rewrites for each in own) if comparisons else None,
         compiled_share=captured.compiled_share,
-        mismatch=shown.probe.mismatch if shown.probe else shown.against_original,
+        mismatch=shown.probe.mismatch if shown.probe else shown.reference_mismatch,
         noise=shown.noise,
         message=deciding.reason,
         log_tail=(deciding.failure.log or None) if deciding.failure else None,
         notes=list(dict.fromkeys(_notes(captured, calls, deciding))),
         checks=outcomes((check.name, check.outcome) for check in checks),
-        tensor_errors=tensor_errors(call.judgement for call in calls),
+        tensor_errors=tensor_errors(call.comparison for call in calls),
     ).with_faults(ranked(faults))
     return with_new_errors(_with_base(row, base)) if base else row
 
@@ -105,7 +105,7 @@ def with_new_errors(row: ModelResult) -> ModelResult:
 
 
 def _deciding_call(calls: Sequence[CallResult], deciding: Check, spec: RowSpec) -> CallResult:
-    alike = (call for call in calls if call.judgement.status == deciding.status)
+    alike = (call for call in calls if call.comparison.status == deciding.status)
     return next(
         (call for call in alike if call.is_expected(spec) == deciding.expected), CallResult("results")
     )
@@ -136,24 +136,24 @@ def _uncompared(calls: Sequence[CallResult]) -> list[str]:
     """A tensor that the second input set brought to life was compared after all."""
     names: list[list[str]] = []
     for call in calls:
-        uncompared = call.judgement.evidence.uncompared
+        uncompared = call.comparison.evidence.uncompared
         if call.check == "results":
             names.append(uncompared)
-        elif call.check == "second_inputs" and call.judgement.comparisons:
+        elif call.check == "second_inputs" and call.comparison.tensors:
             names[-1] = [name for name in names[-1] if name in uncompared]
     return list(dict.fromkeys(name for group in names for name in group))
 
 
 def _notes(captured: CaptureResult, calls: Sequence[CallResult], deciding: Check) -> Iterator[str]:
     for call in calls:
-        yield from (*call.judgement.notes, *call.findings.notes)
-        if not (call.agrees or call.is_wrong) and call.judgement.message not in (None, deciding.reason):
-            yield f"The check `{call.check}` is unresolved. {call.judgement.message}"
+        yield from (*call.comparison.notes, *call.findings.notes)
+        if not (call.agrees or call.is_wrong) and call.comparison.message not in (None, deciding.reason):
+            yield f"The check `{call.check}` is unresolved. {call.comparison.message}"
     if deciding.name == "second_inputs" and deciding.outcome == "failed" and not deciding.expected:
         yield "It fails on the second set of data: other inputs, and constant weights moved."
     if uncompared := _uncompared(calls):
         yield f"Not compared, being empty, all NaN or lost in noise: {some_of(uncompared)}."
-    has_gradients = any(call.judgement.evidence.gradients for call in calls)
+    has_gradients = any(call.comparison.evidence.gradients for call in calls)
     if captured.training and lets_pass(deciding) and not (deciding.expected or has_gradients):
         yield "No output is differentiable, so no gradient was compared."
     yield from captured.notes

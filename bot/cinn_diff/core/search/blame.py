@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from ..arrays import nan_count
-from ..graphs.cut import Piece
-from ..judge.probe import Prober
-from ..judge.shrink import OutOfTime, drop_unneeded
+from ..compare.probe import Prober
+from ..compare.shrink import OutOfTime, drop_unneeded
+from ..graphs.subgraphs import Subgraph
 from ..pipelines import FRONTEND, PRIM, STAGE_FLAGS, Pipeline
 from ..results import Stage
 
@@ -39,7 +39,7 @@ def blame(
     prober: Prober, nodes: Sequence[int], baseline: Pipeline, has_time: Callable[[], bool] = lambda: True
 ) -> Blame:
     """When time runs out, it gives what it has found so far."""
-    trial = _Trial(prober, prober.cutter.cut(nodes), has_time)
+    trial = _Trial(prober, prober.extractor.cut(nodes), has_time)
     with suppress(OutOfTime):
         match prober.candidate.kind.blame:
             case "passes":
@@ -65,11 +65,11 @@ def accuracy_check(prober: Prober) -> Pipeline:
 
 
 class _Trial:
-    def __init__(self, prober: Prober, piece: Piece, has_time: Callable[[], bool]) -> None:
+    def __init__(self, prober: Prober, subgraph: Subgraph, has_time: Callable[[], bool]) -> None:
         self.prober = prober
         self.candidate = prober.candidate
         self.front_end = replace(self.candidate, name=FRONTEND.name)
-        self.piece = piece
+        self.subgraph = subgraph
         self.has_time = has_time
         self.found = Blame()
 
@@ -77,16 +77,20 @@ class _Trial:
         """A probe that fails in another way, as by a crash of its own, says nothing of this fault."""
         if not self.has_time():
             raise OutOfTime
-        probe = (self.prober.probe_afresh if afresh else self.prober.probe_piece)(self.piece, pipeline)
+        probe = (self.prober.probe_afresh if afresh else self.prober.probe_subgraph)(self.subgraph, pipeline)
         if probe.outcome == "good":
             return "cured"
-        return "same" if probe.kind and probe.kind == self.prober.probe_piece(self.piece).kind else "other"
+        return (
+            "same" if probe.kind and probe.kind == self.prober.probe_subgraph(self.subgraph).kind else "other"
+        )
 
     def find_pass(self) -> None:
         """The pass that completes the fault. Earlier passes that only prepare its pattern are innocent."""
         # A compile that crashes lists no passes, but every graph gets the same ones.
-        fed = self.piece.inputs[:1] or self.prober.cutter.whole().inputs[:1]
-        passes = tuple(dict.fromkeys(self.prober.run_candidate(Piece((), fed, fed)).engagement.switches))
+        fed = self.subgraph.inputs[:1] or self.prober.extractor.whole().inputs[:1]
+        passes = tuple(
+            dict.fromkeys(self.prober.run_candidate(Subgraph((), fed, fed)).compile_stats.switches)
+        )
 
         def with_first(count: int, afresh: bool = False) -> str:
             return self.under(replace(self.candidate, without=passes[count:]), afresh)
@@ -106,7 +110,7 @@ class _Trial:
         return self.under(self.front_end) == "same"
 
     def find_front_end_stage(self, baseline: Pipeline) -> None:
-        if self.prober.probe_piece(self.piece).symptom == "inferred_shape":
+        if self.prober.probe_subgraph(self.subgraph).symptom == "inferred_shape":
             self.found = Blame(stage="shape inference")
             return
         decomposed = "cured" if baseline.kind is PRIM else self.under(replace(self.candidate, name=PRIM.name))
@@ -119,7 +123,7 @@ class _Trial:
             self.found = Blame(stage="decomposition")
         elif (
             decomposed == "cured"
-            and self.prober.probe_piece(self.piece).failure
+            and self.prober.probe_subgraph(self.subgraph).failure
             and "other" not in without.values()
         ):
             # It is the one stage that is left, and it can end a process but not change a number.
@@ -141,19 +145,22 @@ class _Trial:
     def _holds_nan(self) -> bool:
         """The accuracy check fails on any NaN, so it would name the first kernel that meets one."""
         runner = self.prober.runner
-        arrays = [*map(runner.read, self.piece.inputs), *runner.run_baseline(self.piece).tensors.values()]
+        arrays = [
+            *map(runner.read, self.subgraph.inputs),
+            *runner.run_baseline(self.subgraph).tensors.values(),
+        ]
         return any(array is not None and nan_count(array) for array in arrays)
 
     def find_kernel_and_ops(self) -> None:
         if self.found.stage == "generated code" and self.has_time() and not self._holds_nan():
-            failure = self.prober.run_candidate(self.piece, accuracy_check(self.prober)).failure
+            failure = self.prober.run_candidate(self.subgraph, accuracy_check(self.prober)).failure
             if failure and (named := FAILED_KERNEL.search(f"{failure.message}\n{failure.log}")):
                 self.found = replace(self.found, kernel=named[1])
 
         # CINN sees the decomposed ops, and `prim` lists those without the risk of crashing on them.
         names = self.prober.run_candidate(
-            self.piece, replace(self.candidate, name=PRIM.name)
-        ).engagement.switches
+            self.subgraph, replace(self.candidate, name=PRIM.name)
+        ).compile_stats.switches
         already = [name for name in dict(self.candidate.env).get(DENY_FLAG, "").split(";") if name]
 
         def cures(denied: Sequence[str]) -> bool:

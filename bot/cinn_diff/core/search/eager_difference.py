@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..judge.difference import Difference as Difference
-from ..judge.probe import Probe
-from ..judge.runs import Failure
-from ..judge.verdict import Judgement
+from ..compare.difference import Difference as Difference
+from ..compare.probe import Probe
+from ..compare.runs import Failure
+from ..compare.verdict import Comparison
 from ..pipelines import Pipeline
 from ..results import Fault, Mismatch, Phase
-from .locate import Findings, Located
+from .locate import Located, SearchResult
 
 # How many calls each side of the comparison with eager mode makes.
 CALLS = 3
@@ -33,18 +33,18 @@ def without_training_graph(fallbacks: Sequence[str]) -> str:
 
 
 def explained(
-    judgement: Judgement,
+    comparison: Comparison,
     difference: Difference,
     replayed_by: Pipeline,
     eager: bool,
     eager_can_be_baseline: bool = True,
-) -> Judgement:
+) -> Comparison:
     mismatch = replace(difference.mismatch, sides=["eager" if eager else "original", _side(replayed_by)])
     subject = replayed_by.name if replayed_by.kind.compiles else "to_static"
     original = "the original model, run eagerly," if eager else "the original model"
     if difference.message:
         sentences = [f"{subject} fails where eager mode runs: {difference.message.rstrip('.')}."]
-        judgement = replace(judgement, probe=_probe(difference))
+        comparison = replace(comparison, probe=_probe(difference))
     else:
         size = mismatch.detail or f"{mismatch.differing:,} of {mismatch.total:,} values differ"
         size += f", by up to {difference.max_abs_error:.3g}" if difference.max_abs_error else ""
@@ -54,9 +54,9 @@ def explained(
                 f"At {worst.index}: eager {worst.baseline}, {_side(replayed_by)} {worst.candidate}."
             )
     sentences += _where(difference)
-    if judgement.status == "error":
+    if comparison.status == "error":
         sentences += _advice(difference, replayed_by, eager and eager_can_be_baseline)
-    return replace(judgement, message=" ".join(sentences), against_original=mismatch)
+    return replace(comparison, message=" ".join(sentences), reference_mismatch=mismatch)
 
 
 def _side(replayed_by: Pipeline) -> str:
@@ -98,12 +98,12 @@ def _probe(difference: Difference) -> Probe:
     return Probe("bad", mismatch=difference.mismatch)
 
 
-def as_findings(difference: Difference) -> Findings:
+def as_findings(difference: Difference) -> SearchResult:
     """Make the difference a fault. Eager mode has no ops, so it has no slice to reproduce."""
     probe = _probe(difference)
     op = difference.op
     phase: Phase = "backward" if difference.gradient else "forward"
     fault = Fault(op, phase, [op] if op else [], difference.layer, difference.source, symptom=probe.symptom)
-    return Findings(
+    return SearchResult(
         [Located(replace(fault, mismatch=probe.mismatch, message=difference.message), (), None, probe)]
     )

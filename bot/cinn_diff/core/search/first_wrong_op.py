@@ -7,28 +7,28 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from ..arrays import Array, all_finite
+from ..compare.difference import Difference
+from ..compare.tensors import Tolerance, compare_tensors, tolerance_for
 from ..graphs.graph import Graph, Op
-from ..judge.compare import Tolerance, compare_tensors, tolerance_for
-from ..judge.difference import Difference
 
 SAMPLE_SIZE = 4096
 MAX_READERS = 4
 
 
 @dataclass(frozen=True)
-class Sample:
+class TensorSample:
     """Enough of a tensor to recognise it."""
 
     shape: tuple[int, ...]
     elements: Array
 
     @classmethod
-    def of(cls, array: Array) -> Sample:
+    def of(cls, array: Array) -> TensorSample:
         # An odd stride does not keep to one column of the usual shapes.
         stride = (array.size // SAMPLE_SIZE) | 1
         return cls(array.shape, array.reshape(-1)[::stride].copy())
 
-    def is_close_to(self, other: Sample, tolerances: Mapping[str, Tolerance]) -> bool:
+    def is_close_to(self, other: TensorSample, tolerances: Mapping[str, Tolerance]) -> bool:
         if self.shape != other.shape or self.elements.dtype != other.elements.dtype:
             return False
         tolerance = tolerance_for(self.elements, tolerances)
@@ -40,8 +40,8 @@ class OpResult:
     """What an op gave when nothing could overwrite it."""
 
     op: Op
-    value: Sample
-    operands: Sequence[Sample]
+    value: TensorSample
+    operands: Sequence[TensorSample]
 
 
 def steady_values(graph: Graph) -> list[int]:
@@ -55,7 +55,9 @@ def steady_values(graph: Graph) -> list[int]:
     return [value for value in results if value in used and graph.values[value].dtype]
 
 
-def op_results(graph: Graph, fed: Mapping[int, Sample], computed: Mapping[int, Sample]) -> list[OpResult]:
+def op_results(
+    graph: Graph, fed: Mapping[int, TensorSample], computed: Mapping[int, TensorSample]
+) -> list[OpResult]:
     known = {**fed, **computed}
     results = []
     for op in graph.ops:
@@ -71,10 +73,12 @@ def op_results(graph: Graph, fed: Mapping[int, Sample], computed: Mapping[int, S
 class ValueMatcher:
     # Both are in the order in which they were computed.
     static: Sequence[OpResult]
-    eager: Sequence[tuple[str, Sample]]
+    eager: Sequence[tuple[str, TensorSample]]
     tolerances: Mapping[str, Tolerance]
 
-    def locate(self, difference: Difference, expected: Sample | None, actual: Sample | None) -> Difference:
+    def locate(
+        self, difference: Difference, expected: TensorSample | None, actual: TensorSample | None
+    ) -> Difference:
         """Add the op and its line. `expected` and `actual` are the tensor that differs, on each side."""
         if op := self._first_wrong_line():
             return _at(difference, op, f"The first line with a wrong result is {op.source}, at {op.name}.")
@@ -84,7 +88,7 @@ class ValueMatcher:
             return _at(difference, op, f"{_named(op)} computes the right value, and to_static then loses it.")
         return difference
 
-    def _alike(self, first: Sample, second: Sample) -> bool:
+    def _alike(self, first: TensorSample, second: TensorSample) -> bool:
         return first.is_close_to(second, self.tolerances)
 
     def _first_wrong_line(self) -> Op | None:
@@ -104,11 +108,11 @@ class ValueMatcher:
                     return op
         return None
 
-    def _is_known(self, wanted: Sample) -> bool:
+    def _is_known(self, wanted: TensorSample) -> bool:
         values = (value for result in self.static for value in (result.value, *result.operands))
         return any(self._alike(wanted, value) for value in values)
 
-    def _overwriter(self, victim: Sample, content: Sample) -> Op | None:
+    def _overwriter(self, victim: TensorSample, content: TensorSample) -> Op | None:
         """Return the op that reads the victim and gives what it then holds, or starts a chain that does."""
         for result in reversed(self.static):
             if not self._alike(content, result.value):
@@ -119,7 +123,7 @@ class ValueMatcher:
             content = result.operands[0] if result.operands else content
         return None
 
-    def _producer(self, value: Sample) -> Op | None:
+    def _producer(self, value: TensorSample) -> Op | None:
         return next((result.op for result in self.static if self._alike(value, result.value)), None)
 
 
@@ -127,10 +131,10 @@ class ValueMatcher:
 class GradientMatcher:
     graph: Graph
     # By value, in the order of the ops: what the program computed, and the gradient that it got.
-    values: Mapping[int, Sample]
-    gradients: Mapping[int, Sample]
+    values: Mapping[int, TensorSample]
+    gradients: Mapping[int, TensorSample]
     # What eager mode computed, in order: the line, the value and its gradient.
-    eager: Sequence[tuple[str, Sample, Sample]]
+    eager: Sequence[tuple[str, TensorSample, TensorSample]]
     tolerances: Mapping[str, Tolerance]
 
     def locate(self, difference: Difference) -> Difference:
@@ -186,7 +190,7 @@ class GradientMatcher:
                 yield twins[-1], line
 
 
-def _last_of_line(results: Sequence[OpResult], line: str, wanted: Sample) -> Op | None:
+def _last_of_line(results: Sequence[OpResult], line: str, wanted: TensorSample) -> Op | None:
     """Return, from the next run of a line, the last op whose result has the wanted shape."""
     runs = (run for source, run in groupby(results, lambda result: result.op.source) if source == line)
     alike = [result.op for result in next(runs, ()) if result.value.shape == wanted.shape]

@@ -10,17 +10,17 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ..compare.probe import Probe, Prober
+from ..compare.shrink import OutOfTime, shrink
+from ..compare.verdict import Comparison, compare_rest
 from ..faults.classify import expected_because
 from ..faults.error_size import largest_by_place
 from ..faults.key import greatest, key_of
 from ..faults.known_failures import KnownFault, first_match
-from ..graphs.cut import readings
-from ..judge.probe import Probe, Prober
-from ..judge.shrink import OutOfTime, shrink
-from ..judge.verdict import Judgement, judge_rest
+from ..graphs.subgraphs import readings
 from ..results import CANDIDATE_WRONG, WITHIN_TOLERANCE, ErrorSize, Fault, Phase, SliceOp, SliceValue
 from .on_base import BaseCall, measure, place_of
-from .patterns import Pattern, confirmed_place, match_pattern, pattern_of
+from .patterns import FaultPattern, confirmed_place, match_pattern, pattern_of
 from .tensor_names import describe_tensor
 
 # Past this many, a model is broken enough that more would cost GPU time and tell little.
@@ -39,7 +39,7 @@ class Located:
     # The known failure that names the fault. The fault may still be worse than that entry allows.
     matched: KnownFault | None = None
     # None for a fault that one probe could not confirm.
-    pattern: Pattern | None = None
+    pattern: FaultPattern | None = None
 
     def is_same(self, other: Located) -> bool:
         """Until they are blamed, their slices are all that tells two faults of one op apart."""
@@ -59,7 +59,7 @@ class Located:
 
 
 @dataclass(frozen=True)
-class Findings:
+class SearchResult:
     located: Sequence[Located] = ()
     # With every located fault bypassed, what is left is within tolerance.
     rest_passes: bool = False
@@ -75,7 +75,7 @@ class Search:
     known: Sequence[KnownFault] = ()
     excuse_base_faults: bool = False
     # Those of faults that were located before. They are tried before any search.
-    patterns: Collection[Pattern] = ()
+    patterns: Collection[FaultPattern] = ()
     # The search goes on past any number of new faults.
     exhaustive: bool = False
     # Gives the name under which the size of a fault at this place is listed, or None to list no size.
@@ -85,16 +85,16 @@ class Search:
         return expected_because(located.fault, located.matched, self.excuse_base_faults) is not None
 
 
-class Locator:
+class Reducer:
     def __init__(self, prober: Prober, search: Search, base: BaseCall | None = None) -> None:
         self.prober = prober
-        self.cutter = prober.cutter
+        self.extractor = prober.extractor
         self.search = search
         self.base = base
         self._patterns = sorted(search.patterns, key=lambda pattern: len(pattern.ops))
         self._max_new = math.inf if search.exhaustive else MAX_NEW_FAULTS
         # Whether an expected failure passes must not depend on the budget, which only new faults use up.
-        base_fails = base is not None and base.judgement.status in CANDIDATE_WRONG
+        base_fails = base is not None and base.comparison.status in CANDIDATE_WRONG
         self._may_be_expected = bool(search.known) or (search.excuse_base_faults and base_fails)
         self._unstable = False
 
@@ -102,8 +102,8 @@ class Locator:
         return self._may_be_expected or self.search.has_time()
 
     def find_faults(
-        self, judgement: Judgement, judge_without: Callable[[Collection[int]], Judgement] | None = None
-    ) -> Findings:
+        self, comparison: Comparison, judge_without: Callable[[Collection[int]], Comparison] | None = None
+    ) -> SearchResult:
         """Locate a fault, bypass it and compare the rest, until the rest passes.
 
         `judge_without` compares what is left without some nodes. By default that is the rest of the graph.
@@ -111,40 +111,40 @@ class Locator:
         faults: list[Located] = []
         culprits: list[int] = []
         latest: Located | None = None
-        while judgement.probe and judgement.suspects:
-            self._unstable = judgement.status == "unstable"
+        while comparison.probe and comparison.suspects:
+            self._unstable = comparison.status == "unstable"
             # The rest still fails, most likely because the last fault recurs in it.
             found = list(self._failing_twins(latest, self._rest(culprits))) if latest else []
-            latest = None if found else self.locate(judgement.suspects, judgement.probe)
+            latest = None if found else self.locate(comparison.suspects, comparison.probe)
             for located in [latest] if latest else found:
                 faults = _with_fault(faults, located)
                 culprits += [] if located.culprit is None else [located.culprit]
             self._may_be_expected &= all(map(self.search.expects, faults))
             if reason := self._reason_to_stop(faults):
-                return Findings(faults, notes=[reason])
-            judgement = (judge_without or self._judge_without)(culprits)
+                return SearchResult(faults, notes=[reason])
+            comparison = (judge_without or self._compare_without)(culprits)
         # A later op may magnify an earlier one's error, and so be found first.
         faults.sort(key=lambda located: (located.fault.phase == "backward", located.culprit or 0))
-        rewrites = judgement.engagement.rewrites
-        if judgement.status not in WITHIN_TOLERANCE:
-            note = f"With its faults bypassed, the rest does not pass. {judgement.message}"
-            return Findings(faults, False, rewrites, [note] if faults else [])
+        rewrites = comparison.compile_stats.rewrites
+        if comparison.status not in WITHIN_TOLERANCE:
+            note = f"With its faults bypassed, the rest does not pass. {comparison.message}"
+            return SearchResult(faults, False, rewrites, [note] if faults else [])
         if not judge_without and self._is_worse_than_on_base(faults, culprits):
-            faults = [replace(each, fault=replace(each.fault, on_base="pass")) for each in faults]
+            faults = [replace(fault, fault=replace(fault.fault, on_base="pass")) for fault in faults]
             note = "These ops are as wrong on the base when they run alone, but the whole graph is now worse."
-            return Findings(faults, True, rewrites, [note])
-        return Findings(faults, True, rewrites)
+            return SearchResult(faults, True, rewrites, [note])
+        return SearchResult(faults, True, rewrites)
 
     def _rest(self, bypassed: Collection[int]) -> list[int]:
-        return [node for node in self.cutter.nodes if node not in bypassed]
+        return [node for node in self.extractor.nodes if node not in bypassed]
 
-    def _judge_without(self, bypassed: Collection[int]) -> Judgement:
+    def _compare_without(self, bypassed: Collection[int]) -> Comparison:
         rest = self._rest(bypassed)
-        return judge_rest(self.prober, rest) if rest else Judgement("pass")
+        return compare_rest(self.prober, rest) if rest else Comparison("pass")
 
     def _is_worse_than_on_base(self, faults: Sequence[Located], culprits: Sequence[int]) -> bool:
-        all_are_old = bool(faults) and all(each.fault.on_base == "fail" for each in faults)
-        if not (self.base and all_are_old and len(self.cutter.nodes) > 1):
+        all_are_pre_existing = bool(faults) and all(fault.fault.on_base == "fail" for fault in faults)
+        if not (self.base and all_are_pre_existing and len(self.extractor.nodes) > 1):
             return False
         return not self.base.explains_whole_graph(self.prober, culprits)
 
@@ -171,13 +171,13 @@ class Locator:
             return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)
         # In a small program, an op that is known to fail is worth a probe before any search.
         known_ops = {entry.op for entry in self.search.known if self.search.exhaustive}
-        hints = ([node] for node in suspects if self.cutter.graph.ops[node].name in known_ops)
-        suspects = next((it for it in hints if self.prober.probe(it).kind == evidence.kind), suspects)
-        shrunk = shrink(self.cutter, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
+        hints = ([node] for node in suspects if self.extractor.graph.ops[node].name in known_ops)
+        suspects = next((hint for hint in hints if self.prober.probe(hint).kind == evidence.kind), suspects)
+        shrunk = shrink(self.extractor, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
         has_failed_again = shrunk.finished and self.prober.probe(shrunk.nodes).kind == evidence.kind
         if shrunk.finished and not has_failed_again and self._crashes(shrunk.nodes) and evidence.failure:
             # Ops run on several threads, so one crash may come with another message each time.
-            shrunk = shrink(self.cutter, shrunk.nodes, self._crashes)
+            shrunk = shrink(self.extractor, shrunk.nodes, self._crashes)
             has_failed_again = shrunk.finished
         nodes = shrunk.nodes
         if not has_failed_again:
@@ -198,14 +198,16 @@ class Locator:
         for count in range(1, len(nodes)):
             if self.prober.spoils(nodes[:count], nodes[count:]):
                 return nodes[count - 1], "forward"
-        piece = self.cutter.cut(nodes)
-        wrong = readings(self.cutter.graph, piece).get(probe.mismatch.tensor) if probe.mismatch else None
-        if wrong and wrong.role == "output" and (maker := self.cutter.owner(wrong.value)) in nodes:
+        subgraph = self.extractor.cut(nodes)
+        wrong = (
+            readings(self.extractor.graph, subgraph).get(probe.mismatch.tensor) if probe.mismatch else None
+        )
+        if wrong and wrong.role == "output" and (maker := self.extractor.owner(wrong.value)) in nodes:
             # It was right before the last op came. If that op reads it, it has overwritten it.
-            return (nodes[-1] if maker in self.cutter.producers(nodes[-1]) else maker), "forward"
-        if not piece.gradients or (wrong and wrong.role != "gradient"):
+            return (nodes[-1] if maker in self.extractor.producers(nodes[-1]) else maker), "forward"
+        if not subgraph.gradients or (wrong and wrong.role != "gradient"):
             return nodes[-1], "forward"
-        if probe.failure and self.prober.probe_piece(piece.forward_only()).outcome == "bad":
+        if probe.failure and self.prober.probe_subgraph(subgraph.forward_only()).outcome == "bad":
             return nodes[-1], "forward"
         for start in range(len(nodes) - 1, 0, -1):
             if self.prober.probe(nodes[start:]).outcome == "bad":
@@ -217,7 +219,7 @@ class Locator:
         allowed = set(remaining)
         assert located.culprit is not None
         for node in remaining:
-            twin = match_pattern(self.cutter, located.nodes, located.culprit, node)
+            twin = match_pattern(self.extractor, located.nodes, located.culprit, node)
             if twin and allowed.issuperset(twin) and self.has_time():
                 probe = self.prober.probe(twin)
                 if probe.symptom == (located.cause or located.probe).symptom:
@@ -233,8 +235,8 @@ class Locator:
         phase: Phase | None,
         cause: Probe | None = None,
     ) -> Located:
-        ops, mismatch = self.cutter.graph.ops, (cause or probe).mismatch
-        shown = [node for node in nodes if node == culprit or self.cutter.needs[node]]
+        ops, mismatch = self.extractor.graph.ops, (cause or probe).mismatch
+        shown = [node for node in nodes if node == culprit or self.extractor.needs[node]]
         fault = Fault(
             op=None,
             phase=phase,
@@ -248,38 +250,42 @@ class Locator:
             graph=[self._draw(node, node == culprit) for node in shown if len(shown) <= MAX_OPS_DRAWN],
         )
         if culprit is None:
-            base_passes = self.base is not None and self.base.judgement.status in WITHIN_TOLERANCE
+            base_passes = self.base is not None and self.base.comparison.status in WITHIN_TOLERANCE
             return Located(replace(fault, on_base="pass" if base_passes else None), nodes, None, probe)
         op = ops[culprit]
-        wrong = readings(self.cutter.graph, self.cutter.cut(nodes)).get(mismatch.tensor) if mismatch else None
-        place = self.search.name_place(place_of(self.cutter)[culprit])
+        wrong = (
+            readings(self.extractor.graph, self.extractor.cut(nodes)).get(mismatch.tensor)
+            if mismatch
+            else None
+        )
+        place = self.search.name_place(place_of(self.extractor)[culprit])
         fault = replace(
             fault,
             op=op.name,
             layer=op.layer,
             source=op.source,
-            tensor=describe_tensor(self.cutter, nodes, wrong) if wrong else None,
+            tensor=describe_tensor(self.extractor, nodes, wrong) if wrong else None,
             on_base=self.base.has_fault(self.prober, nodes) if self.base else None,
             sizes={place: self._sizes(nodes) if mismatch else {}} if place else {},
         )
-        pattern = None if cause else pattern_of(self.cutter, nodes, culprit, phase, probe)
+        pattern = None if cause else pattern_of(self.extractor, nodes, culprit, phase, probe)
         return Located(fault, nodes, culprit, probe, cause, first_match(self.search.known, fault), pattern)
 
     def _sizes(self, nodes: Sequence[int]) -> dict[str, ErrorSize]:
         prober = self.prober
-        piece = self.cutter.cut(nodes)
-        baseline = prober.runner.run_baseline(piece)
-        candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
-        return measure(prober, piece, baseline, candidate, prober.rules)
+        subgraph = self.extractor.cut(nodes)
+        baseline = prober.runner.run_baseline(subgraph)
+        candidate = prober.runner.run_candidate(subgraph, prober.candidate, twice=True)
+        return measure(prober, subgraph, baseline, candidate, prober.rules)
 
     def _draw(self, node: int, culprit: bool) -> SliceOp:
-        graph = self.cutter.graph
+        graph = self.extractor.graph
 
         def drawn(ids: Sequence[int]) -> list[SliceValue]:
             return [SliceValue(i, graph.values[i].shape, str(graph.values[i].dtype)) for i in ids]
 
-        used = self.cutter.cut([node]).outputs
-        return SliceOp(graph.ops[node].name, drawn(self.cutter.needs[node]), drawn(used), culprit)
+        used = self.extractor.cut([node]).outputs
+        return SliceOp(graph.ops[node].name, drawn(self.extractor.needs[node]), drawn(used), culprit)
 
 
 def _with_fault(faults: Sequence[Located], new: Located) -> list[Located]:

@@ -13,15 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import HALF_PRECISION, Array, dtype_name, is_float, narrow, widen
+from ..compare.agreement import Rules
+from ..compare.half import one_ulp
+from ..compare.probe import Prober
+from ..compare.runs import Failure, Run
+from ..compare.tensors import compare_all
+from ..compare.verdict import Comparison, compare_rest, whole_graph_rules
 from ..faults.classify import OnBase, status_on_base
 from ..faults.error_size import is_within, sizes_of
-from ..graphs.cut import Cutter, Piece, readings
-from ..judge.agreement import Rules
-from ..judge.compare import compare_all
-from ..judge.half import one_ulp
-from ..judge.probe import Prober
-from ..judge.runs import Failure, Run
-from ..judge.verdict import Judgement, judge_rest, whole_graph_rules
+from ..graphs.subgraphs import Extractor, Subgraph, readings
 from ..results import CANDIDATE_WRONG, ErrorSize
 
 # Where the two Paddles get different data, only the sizes of their errors can be compared, and loosely.
@@ -33,39 +33,39 @@ class BaseCall:
     """The call on the base's Paddle that has the same inputs as a failing call on the head."""
 
     prober: Prober
-    judgement: Judgement
+    comparison: Comparison
     # Replaces the candidate's worker on both Paddles.
     restart: Callable[[], None] = lambda: None
 
     def has_fault(self, head: Prober, nodes: Sequence[int]) -> OnBase:
         """Say whether the base has the fault that these nodes have on the head."""
-        whole_call = status_on_base(self.judgement.status)
+        whole_call = status_on_base(self.comparison.status)
         if whole_call != "fail":
             return whole_call
-        twins = twin_nodes(head.cutter, self.prober.cutter, nodes)
+        twins = twin_nodes(head.extractor, self.prober.extractor, nodes)
         if not twins:
             return None
-        return self._compare(head, head.cutter.cut(nodes), self.prober.cutter.cut(twins), head.rules)
+        return self._compare(head, head.extractor.cut(nodes), self.prober.extractor.cut(twins), head.rules)
 
     def explains_whole_graph(self, head: Prober, culprits: Sequence[int]) -> bool:
         """An op with an old fault may have a new one where it is fused with its neighbours.
 
         The whole graph shows that, unless the base has further faults, which the head has fixed.
         """
-        cutter = self.prober.cutter
-        if self._compare(head, head.cutter.whole(), cutter.whole(), whole_graph_rules(head)) == "fail":
+        extractor = self.prober.extractor
+        if self._compare(head, head.extractor.whole(), extractor.whole(), whole_graph_rules(head)) == "fail":
             return True
-        bypassed = twin_nodes(head.cutter, cutter, culprits)
-        rest = [node for node in cutter.nodes if node not in bypassed]
-        return bool(rest) and judge_rest(self.prober, rest).status in CANDIDATE_WRONG
+        bypassed = twin_nodes(head.extractor, extractor, culprits)
+        rest = [node for node in extractor.nodes if node not in bypassed]
+        return bool(rest) and compare_rest(self.prober, rest).status in CANDIDATE_WRONG
 
-    def _compare(self, head: Prober, piece: Piece, base_piece: Piece, rules: Rules) -> OnBase:
-        old = _Runs.of(self.prober, base_piece)
-        found = _same_fault(_Runs.of(head, piece), [old], rules)
+    def _compare(self, head: Prober, subgraph: Subgraph, base_subgraph: Subgraph, rules: Rules) -> OnBase:
+        old = _Runs.of(self.prober, base_subgraph)
+        found = _same_fault(_Runs.of(head, subgraph), [old], rules)
         if found == "pass" and not old.candidate.failure and old.sizes(rules):
             # A kernel that reads stale memory gives other values in each process.
             self.restart()
-            return _same_fault(_Runs.of(head, piece), [old, _Runs.of(self.prober, base_piece)], rules)
+            return _same_fault(_Runs.of(head, subgraph), [old, _Runs.of(self.prober, base_subgraph)], rules)
         return found
 
 
@@ -74,17 +74,17 @@ class _Runs:
     """Both sides of one Paddle on one subgraph."""
 
     prober: Prober
-    piece: Piece
+    subgraph: Subgraph
     baseline: Run
     candidate: Run
 
     @classmethod
-    def of(cls, prober: Prober, piece: Piece) -> _Runs:
+    def of(cls, prober: Prober, subgraph: Subgraph) -> _Runs:
         return cls(
             prober,
-            piece,
-            prober.runner.run_baseline(piece),
-            prober.runner.run_candidate(piece, prober.candidate, twice=True),
+            subgraph,
+            prober.runner.run_baseline(subgraph),
+            prober.runner.run_candidate(subgraph, prober.candidate, twice=True),
         )
 
     @property
@@ -94,22 +94,22 @@ class _Runs:
         return [first, {**first, **varied}] if varied else [first]
 
     def sizes(self, rules: Rules) -> dict[str, ErrorSize]:
-        return measure(self.prober, self.piece, self.baseline, self.candidate, rules)
+        return measure(self.prober, self.subgraph, self.baseline, self.candidate, rules)
 
     def named_as(self, other: _Runs, tensors: Mapping[str, Array]) -> dict[str, Array]:
         """Tensors are named by their place in a graph, which two Paddles may trace differently."""
-        own, others = (readings(runs.prober.cutter.graph, runs.piece) for runs in (self, other))
+        own, others = (readings(runs.prober.extractor.graph, runs.subgraph) for runs in (self, other))
         return {new: tensors[old] for old, new in zip(own, others, strict=False) if old in tensors}
 
 
 def measure(
-    prober: Prober, piece: Piece, baseline: Run, candidate: Run, rules: Rules
+    prober: Prober, subgraph: Subgraph, baseline: Run, candidate: Run, rules: Rules
 ) -> dict[str, ErrorSize]:
     """Measure the errors of a subgraph that neither the tolerance nor the noise explains."""
     if baseline.failure or candidate.failure:
         return {}
-    reads = readings(prober.cutter.graph, piece)
-    mismatches = prober.noise_check.compare_runs(piece, baseline, candidate, rules).mismatches
+    reads = readings(prober.extractor.graph, subgraph)
+    mismatches = prober.noise_check.compare_runs(subgraph, baseline, candidate, rules).mismatches
     wrong = {mismatch.tensor: reads[mismatch.tensor].role for mismatch in mismatches}
     # A half-precision result can be wrong within its tolerance.
     tolerances = {**rules.tolerances, **{dtype: one_ulp(dtype) for dtype in HALF_PRECISION}}
@@ -136,13 +136,13 @@ def _same_fault(head: _Runs, bases: Sequence[_Runs], rules: Rules) -> OnBase:
         return "fail" if is_alike else "pass"
     olds = [base.named_as(head, tensors) for runs in bases for tensors in runs.results]
     for results in head.results:
-        without_old = _without_old_errors(expected, results, olds)
-        if head.prober.noise_check.compare(head.piece, expected, without_old, rules).mismatches:
+        without_old = _without_base_errors(expected, results, olds)
+        if head.prober.noise_check.compare(head.subgraph, expected, without_old, rules).mismatches:
             return "pass"
     return "fail"
 
 
-def _without_old_errors(
+def _without_base_errors(
     baseline: Mapping[str, Array], head: Mapping[str, Array], bases: Sequence[Mapping[str, Array]]
 ) -> dict[str, Array]:
     """Return the head's results with the errors taken out that the base's results have too."""
@@ -150,7 +150,7 @@ def _without_old_errors(
     for name in {**baseline, **head}:
         olds = [base[name] for base in bases if name in base]
         if name in baseline and name in head and olds:
-            found[name] = without_old_error(baseline[name], head[name], olds)
+            found[name] = without_base_error(baseline[name], head[name], olds)
         elif (name in head) == bool(olds):
             # The same tensor is missing, or extra, on both Paddles.
             found |= {name: baseline[name]} if name in baseline else {}
@@ -159,7 +159,7 @@ def _without_old_errors(
     return found
 
 
-def without_old_error(baseline: Array, head: Array, olds: Sequence[Array]) -> Array:
+def without_base_error(baseline: Array, head: Array, olds: Sequence[Array]) -> Array:
     """Take the base's error out of each element, unless the element is nearer to the baseline as it is.
 
     `olds` are the base's results in several runs. An element in which they differ may hold anything.
@@ -170,18 +170,18 @@ def without_old_error(baseline: Array, head: Array, olds: Sequence[Array]) -> Ar
     if _form(head) != _form(baseline):
         # Results of a wrong shape or dtype cannot be held to the baseline, only to each other.
         return baseline if np.allclose(widen(head), widen(old), rtol=1e-3, equal_nan=True) else head
-    is_old = _equal(head, old)
+    is_pre_existing = _equal(head, old)
     for other in (other for other in olds[:-1] if _form(other) == _form(old)):
-        is_old |= ~_equal(other, old)
+        is_pre_existing |= ~_equal(other, old)
     if not is_float(head):
-        return np.where(is_old, baseline, head)
+        return np.where(is_pre_existing, baseline, head)
     right, now, before = widen(baseline), widen(head), widen(old)
     with np.errstate(all="ignore"):
         # A wrong result may be far larger than the right one, and then has its own rounding.
-        is_old |= np.isclose(now, before, rtol=1e-5, atol=0)
+        is_pre_existing |= np.isclose(now, before, rtol=1e-5, atol=0)
         shifted = right + (now - before)
         nearest = np.where(np.abs(shifted - right) < np.abs(now - right), shifted, now)
-        return narrow(np.where(is_old, right, nearest), dtype_name(head))
+        return narrow(np.where(is_pre_existing, right, nearest), dtype_name(head))
 
 
 def _form(array: Array) -> tuple[object, ...]:
@@ -192,22 +192,22 @@ def _equal(first: Array, second: Array) -> Array:
     return np.asarray((first == second) | (np.isnan(widen(first)) & np.isnan(widen(second))))
 
 
-def place_of(cutter: Cutter) -> dict[int, str]:
+def place_of(extractor: Extractor) -> dict[int, str]:
     """Name each node by its layer and its number among that layer's ops of its name.
 
     An edit to another layer, or to other ops, leaves the name as it is.
     """
     counts: Counter[tuple[str | None, str]] = Counter()
     places = {}
-    for node in cutter.nodes:
-        op = cutter.graph.ops[node]
+    for node in extractor.nodes:
+        op = extractor.graph.ops[node]
         counts[op.layer, op.name] += 1
         name = f"{op.name.partition('.')[2]} {counts[op.layer, op.name]}"
         places[node] = f"{op.layer}/{name}" if op.layer else name
     return places
 
 
-def twin_nodes(head: Cutter, base: Cutter, nodes: Sequence[int]) -> list[int]:
+def twin_nodes(head: Extractor, base: Extractor, nodes: Sequence[int]) -> list[int]:
     """Return the base's nodes at the same places, or none if one of them is not there."""
     places = place_of(head)
     base_nodes = {place: node for node, place in place_of(base).items()}

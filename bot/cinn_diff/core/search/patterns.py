@@ -9,18 +9,18 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..graphs.cut import Cutter
-from ..judge.probe import Probe, Prober
-from ..judge.runs import Failure
+from ..compare.probe import Probe, Prober
+from ..compare.runs import Failure
+from ..graphs.subgraphs import Extractor
 from ..results import Phase, Symptom
 
 # With more places to try than this, a search is as cheap.
-MOST_TRIES = 3
-LONGEST_PATTERN = 5
+MAX_TRIES = 3
+MAX_PATTERN_LENGTH = 5
 
 
 @dataclass(frozen=True)
-class Pattern:
+class FaultPattern:
     ops: tuple[str, ...]
     # For each op, the places of the ops that it reads.
     wiring: tuple[tuple[int, ...], ...]
@@ -32,43 +32,45 @@ class Pattern:
 
 
 def pattern_of(
-    cutter: Cutter, nodes: Sequence[int], culprit: int, phase: Phase | None, probe: Probe
-) -> Pattern | None:
-    if len(nodes) > LONGEST_PATTERN:
+    extractor: Extractor, nodes: Sequence[int], culprit: int, phase: Phase | None, probe: Probe
+) -> FaultPattern | None:
+    if len(nodes) > MAX_PATTERN_LENGTH:
         return None
-    names, sign = tuple(cutter.graph.ops[node].name for node in nodes), _sign(cutter, nodes, probe)
-    return Pattern(names, _wiring(cutter, nodes), nodes.index(culprit), phase, probe.symptom, sign)
+    names, sign = tuple(extractor.graph.ops[node].name for node in nodes), _sign(extractor, nodes, probe)
+    return FaultPattern(names, _wiring(extractor, nodes), nodes.index(culprit), phase, probe.symptom, sign)
 
 
 def confirmed_place(
-    patterns: Iterable[Pattern], prober: Prober, suspects: Sequence[int], seen: Probe
-) -> tuple[Pattern, tuple[int, ...]] | None:
+    patterns: Iterable[FaultPattern], prober: Prober, suspects: Sequence[int], seen: Probe
+) -> tuple[FaultPattern, tuple[int, ...]] | None:
     """Nodes that hold one of the patterns and, run alone, fail as it did."""
     signs = (seen.failure.signature,) if seen.failure else (False, True)
     alike = (pattern for pattern in patterns if pattern.sign in signs)
-    places = ((pattern, nodes) for pattern in alike for nodes in _places(prober.cutter, pattern, suspects))
-    for pattern, nodes in itertools.islice(places, MOST_TRIES):
+    places = ((pattern, nodes) for pattern in alike for nodes in _places(prober.extractor, pattern, suspects))
+    for pattern, nodes in itertools.islice(places, MAX_TRIES):
         probe = prober.probe(nodes)
-        if (probe.symptom, _sign(prober.cutter, nodes, probe)) == (pattern.symptom, pattern.sign):
+        if (probe.symptom, _sign(prober.extractor, nodes, probe)) == (pattern.symptom, pattern.sign):
             return pattern, nodes
     return None
 
 
-def has_failed_before(patterns: Iterable[Pattern], cutter: Cutter, failure: Failure) -> bool:
+def has_failed_before(patterns: Iterable[FaultPattern], extractor: Extractor, failure: Failure) -> bool:
     """Whether the graph holds a pattern that has failed in this way."""
     alike = (pattern for pattern in patterns if pattern.sign == failure.signature)
-    return any(next(_places(cutter, pattern, cutter.nodes), None) for pattern in alike)
+    return any(next(_places(extractor, pattern, extractor.nodes), None) for pattern in alike)
 
 
-def match_pattern(cutter: Cutter, pattern: Sequence[int], anchor: int, start: int) -> tuple[int, ...] | None:
+def match_pattern(
+    extractor: Extractor, pattern: Sequence[int], anchor: int, start: int
+) -> tuple[int, ...] | None:
     """The nodes around `start` that are named and wired as `pattern` is around `anchor`."""
-    ops = cutter.graph.ops
+    ops = extractor.graph.ops
     if ops[start].name != ops[anchor].name:
         return None
     twin = {anchor: start}
     order = [anchor]
     for node in order:
-        for side in (cutter.producers, cutter.consumers):
+        for side in (extractor.producers, extractor.consumers):
             for wanted in side(node):
                 if wanted in pattern and wanted not in twin:
                     free = (n for n in side(twin[node]) if n not in twin.values())
@@ -80,21 +82,23 @@ def match_pattern(cutter: Cutter, pattern: Sequence[int], anchor: int, start: in
     return tuple(sorted(twin.values())) if len(twin) == len(pattern) else None
 
 
-def _places(cutter: Cutter, pattern: Pattern, suspects: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    choices = [[node for node in suspects if cutter.graph.ops[node].name == name] for name in pattern.ops]
+def _places(
+    extractor: Extractor, pattern: FaultPattern, suspects: Sequence[int]
+) -> Iterator[tuple[int, ...]]:
+    choices = [[node for node in suspects if extractor.graph.ops[node].name == name] for name in pattern.ops]
     for nodes in itertools.product(*choices):
-        if all(a < b for a, b in itertools.pairwise(nodes)) and _wiring(cutter, nodes) == pattern.wiring:
+        if all(a < b for a, b in itertools.pairwise(nodes)) and _wiring(extractor, nodes) == pattern.wiring:
             yield nodes
 
 
-def _wiring(cutter: Cutter, nodes: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+def _wiring(extractor: Extractor, nodes: Sequence[int]) -> tuple[tuple[int, ...], ...]:
     return tuple(
-        tuple(sorted({nodes.index(other) for other in cutter.producers(node) if other in nodes}))
+        tuple(sorted({nodes.index(other) for other in extractor.producers(node) if other in nodes}))
         for node in nodes
     )
 
 
-def _sign(cutter: Cutter, nodes: Sequence[int], probe: Probe) -> str | bool:
+def _sign(extractor: Extractor, nodes: Sequence[int], probe: Probe) -> str | bool:
     if probe.mismatch:
-        return probe.mismatch.tensor in cutter.gradient_names(cutter.cut(nodes))
+        return probe.mismatch.tensor in extractor.gradient_names(extractor.cut(nodes))
     return probe.failure.signature if probe.failure else ""

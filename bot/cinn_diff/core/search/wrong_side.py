@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Array, nan_count, widen
-from ..graphs.cut import Piece, readings
+from ..compare.half import PRECISION_LIMIT, precision_ratio
+from ..compare.probe import Prober
+from ..compare.tensors import Tolerance, compare_tensors, tolerance_for
 from ..graphs.half_paths import half_paths
 from ..graphs.made_up_data import output_gradient
-from ..judge.compare import Tolerance, compare_tensors, tolerance_for
-from ..judge.half import PRECISION_LIMIT, precision_ratio
-from ..judge.probe import Prober
+from ..graphs.subgraphs import Subgraph, readings
 from ..results import Mismatch, Side
 from .locate import Located
 
@@ -51,20 +51,24 @@ def _evidence(prober: Prober, located: Located, guilty_pass: str | None) -> Side
         return SideEvidence(
             "candidate", f"With only the passes before {guilty_pass}, it agrees with the baseline."
         )
-    mismatch, piece = located.probe.mismatch, prober.cutter.cut(located.nodes)
-    if not mismatch or not mismatch.worst or mismatch.tensor not in readings(prober.cutter.graph, piece):
+    mismatch, subgraph = located.probe.mismatch, prober.extractor.cut(located.nodes)
+    if (
+        not mismatch
+        or not mismatch.worst
+        or mismatch.tensor not in readings(prober.extractor.graph, subgraph)
+    ):
         return SideEvidence()
-    if path := half_paths(prober.cutter, piece).get(mismatch.tensor):
-        return _by_float32(prober, piece, mismatch.tensor, str(path.dtype))
-    return _by_finite_differences(prober, piece, mismatch) or _by_double_precision(
-        prober, piece, mismatch.tensor
+    if path := half_paths(prober.extractor, subgraph).get(mismatch.tensor):
+        return _by_float32(prober, subgraph, mismatch.tensor, str(path.dtype))
+    return _by_finite_differences(prober, subgraph, mismatch) or _by_double_precision(
+        prober, subgraph, mismatch.tensor
     )
 
 
-def _by_float32(prober: Prober, piece: Piece, name: str, half: str) -> SideEvidence:
-    runs = (prober.runner.run_baseline(piece), prober.runner.run_candidate(piece, prober.candidate))
+def _by_float32(prober: Prober, subgraph: Subgraph, name: str, half: str) -> SideEvidence:
+    runs = (prober.runner.run_baseline(subgraph), prober.runner.run_candidate(subgraph, prober.candidate))
     baseline, candidate = (run.tensors.get(name) for run in runs)
-    reference = prober.noise_check.reference(piece).get(name)
+    reference = prober.noise_check.reference(subgraph).get(name)
     if baseline is None or candidate is None or reference is None or reference.shape != baseline.shape:
         return SideEvidence()
     if nan_count(candidate) > nan_count(baseline) == nan_count(reference):
@@ -76,12 +80,12 @@ def _by_float32(prober: Prober, piece: Piece, name: str, half: str) -> SideEvide
     return SideEvidence()
 
 
-def _by_double_precision(prober: Prober, piece: Piece, name: str) -> SideEvidence:
+def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideEvidence:
     narrow, wide = prober.runner, prober.runner.widened_to("float64")
     runs = [
         run.tensors.get(name)
         for runner in (narrow, wide)
-        for run in (runner.run_baseline(piece), runner.run_candidate(piece, prober.candidate))
+        for run in (runner.run_baseline(subgraph), runner.run_candidate(subgraph, prober.candidate))
     ]
     baseline, candidate, exact, other = runs
     if (
@@ -111,12 +115,12 @@ def _by_double_precision(prober: Prober, piece: Piece, name: str) -> SideEvidenc
     return SideEvidence(wrong, f"The two agree in float64, and only the {wrong} is far from that result.")
 
 
-def _by_finite_differences(prober: Prober, piece: Piece, mismatch: Mismatch) -> SideEvidence | None:
-    read = readings(prober.cutter.graph, piece)[mismatch.tensor]
+def _by_finite_differences(prober: Prober, subgraph: Subgraph, mismatch: Mismatch) -> SideEvidence | None:
+    read = readings(prober.extractor.graph, subgraph)[mismatch.tensor]
     if read.role != "gradient" or (fed := prober.runner.read(read.value)) is None or fed.dtype.kind != "f":
         return None
     for element in mismatch.worst:
-        slope = _slope(prober, piece, read.value, widen(fed), tuple(element.index))
+        slope = _slope(prober, subgraph, read.value, widen(fed), tuple(element.index))
         if slope is None:
             continue
         sides: dict[Side, float] = {
@@ -131,9 +135,11 @@ def _by_finite_differences(prober: Prober, piece: Piece, mismatch: Mismatch) -> 
     return None
 
 
-def _slope(prober: Prober, piece: Piece, value: int, fed: Array, index: tuple[int, ...]) -> float | None:
+def _slope(
+    prober: Prober, subgraph: Subgraph, value: int, fed: Array, index: tuple[int, ...]
+) -> float | None:
     """The derivative of the outputs, weighted by their gradients. None at a kink, where there is none."""
-    graph, runner = prober.cutter.graph, prober.runner.widened_to("float64")
+    graph, runner = prober.extractor.graph, prober.runner.widened_to("float64")
     if not np.isfinite(fed[index]):
         return None
     step = STEP * max(1e-3, abs(float(fed[index])))
@@ -141,9 +147,9 @@ def _slope(prober: Prober, piece: Piece, value: int, fed: Array, index: tuple[in
     for move in (-step, 0.0, step):
         moved = fed.copy()
         moved[index] += move
-        runs.append(runner.run_baseline(piece.forward_only(), given={value: moved}).tensors)
+        runs.append(runner.run_baseline(subgraph.forward_only(), given={value: moved}).tensors)
     slopes = np.zeros(2)
-    for output in (output for output in piece.outputs if graph.values[output].differentiable):
+    for output in (output for output in subgraph.outputs if graph.values[output].differentiable):
         results = [run.get(graph.name(output)) for run in runs]
         before, here, after = results
         if before is None or here is None or after is None or not before.shape == here.shape == after.shape:

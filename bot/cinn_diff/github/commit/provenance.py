@@ -15,7 +15,7 @@ from ...core.results import ModelResult, Results
 from ...core.rows.coverage import areas_of, changed_ops_of
 from ...formats.config import Config
 from ...formats.sources import FILE
-from .excuses import differs_in_unused_excuses
+from .expected_failures import differs_in_unused_known_failures
 
 # A re-run keeps its merge commit, so only a new run mends either of these.
 OTHER_BASE = "The run was for another base branch. Push, or close and reopen, to measure again."
@@ -66,7 +66,7 @@ def suite_problem(results: Results, config: Config | None) -> str | None:
         return "The results cover only part of the suite, or were measured with overrides."
     if config is None:
         return None if results.selected else "The results do not say which models were to run."
-    if results.config_digest != config.digest and not differs_in_unused_excuses(results, config):
+    if results.config_digest != config.digest and not differs_in_unused_known_failures(results, config):
         return OTHER_CONFIG
     return None
 

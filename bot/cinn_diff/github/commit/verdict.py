@@ -32,7 +32,7 @@ from .scope import Scope, config_at
 
 POSTPONED = "The run found no API calls left in its hour, and is to be started again."
 # The reason is the run's own word, so it must not start runs without end.
-MOST_ATTEMPTS = 6
+MAX_ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class CommitVerdict:
         return CommitStatus(STATUS_OF_VERDICT[self.verdict], self.description, url)
 
 
-def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = True) -> CommitVerdict:
+def verdict_of_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = True) -> CommitVerdict:
     if run.conclusion == "cancelled":
         return CommitVerdict(problem="The run was cancelled.")
     try:
@@ -76,7 +76,7 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
     objection = origin_problem(results, RunOrigin(run.head, scope.base_branch, source), api.parents)
     if objection or not whole_suite:
         return CommitVerdict(results, objection)
-    judged = judge_suite(results, scope.required)
+    judged = verdict_of_suite(results, scope.required)
     if judged.verdict != "pass":
         return judged
     if run.conclusion != "success":
@@ -92,7 +92,7 @@ def judge_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = T
 def _without_results(run: WorkflowRun, reason: str) -> CommitVerdict:
     if reason == OTHER_BASE:
         return CommitVerdict(problem=OTHER_BASE)
-    if reason.startswith(HOUR_SPENT) and run.attempt < MOST_ATTEMPTS:
+    if reason.startswith(HOUR_SPENT) and run.attempt < MAX_ATTEMPTS:
         return CommitVerdict(problem=POSTPONED)
     ending = "ran out of time" if run.conclusion == "timed_out" else "ended"
     return CommitVerdict(problem=f"The run {ending} without usable results.", detail=reason)
@@ -101,20 +101,22 @@ def _without_results(run: WorkflowRun, reason: str) -> CommitVerdict:
 def pass_holds(api: Api, attempt: Attempt, config: Config) -> bool:
     """Whether an attempt that passed under an earlier config says as much under this one."""
     try:
-        return judge_suite(fetch_results(api, *attempt), config).verdict == "pass"
+        return verdict_of_suite(fetch_results(api, *attempt), config).verdict == "pass"
     except CannotJudge:
         return False
 
 
-def judge_release(api: Api, config: Config, config_path: str, sha: str, attempt: Attempt) -> CommitVerdict:
+def verdict_of_release(
+    api: Api, config: Config, config_path: str, sha: str, attempt: Attempt
+) -> CommitVerdict:
     """Judges what the earlier jobs of a release run measured."""
     results = fetch_results(api, *attempt)
     suite = config_at(api, release_suite(config, config_path), sha) if config.release.config else config
     objection = origin_problem(results, RunOrigin(sha, source=config.source_digest), api.parents)
-    return CommitVerdict(results, objection) if objection else judge_suite(results, suite)
+    return CommitVerdict(results, objection) if objection else verdict_of_suite(results, suite)
 
 
-def judge_suite(results: Results, config: Config | None) -> CommitVerdict:
+def verdict_of_suite(results: Results, config: Config | None) -> CommitVerdict:
     if objection := suite_problem(results, config):
         return CommitVerdict(results, objection)
     models: Sequence[ModelConfig | ModelResult] = config.models if config else results.models

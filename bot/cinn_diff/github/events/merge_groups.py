@@ -6,7 +6,7 @@ import re
 
 from ...core.errors import CannotJudge
 from ..commit.scope import queue_scope
-from ..commit.verdict import POSTPONED, judge_run
+from ..commit.verdict import POSTPONED, verdict_of_run
 from ..rest.api import Api
 from ..rest.facts import MEASURE_WORKFLOW, CommitStatus, WorkflowRun, newest_run
 
@@ -30,7 +30,7 @@ def update_merge_group(api: Api, config_path: str, run: WorkflowRun) -> None:
     elif not scope.relevance.measure:
         status = scope.untouched_status
     elif run.finished:
-        judged = judge_run(api, run, scope)
+        judged = verdict_of_run(api, run, scope)
         if not (judged.problem == POSTPONED and api.rerun(run.id)):
             status = judged.status(run.url)
     api.set_status(run.head, status)

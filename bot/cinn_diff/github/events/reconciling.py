@@ -42,7 +42,7 @@ UPDATE_CALLS = 14
 
 
 @dataclass
-class Findings:
+class ReconcileResult:
     open: int = 0
     looked_at: set[int] = field(default_factory=set)
     # One pull request for each branch that is behind, and the run of each merge group that is.
@@ -56,7 +56,7 @@ class Reconciler:
         self._api, self._config_path = api, config_path
         self._base_configs = BaseConfigs(api, config_path)
         self._status = functools.cache(api.status)
-        self._found = Findings()
+        self._found = ReconcileResult()
         self._pulls: list[Pull] = []
         self._read_branches: set[Branch] = set()
         # The newest run of each head, as far as the list of recent runs goes.
@@ -64,7 +64,7 @@ class Reconciler:
         # The calls of the readings that found something, and those set aside for updates.
         self._fruitful = self._reserved = 0
 
-    def of_all(self, budget: int) -> Findings:
+    def of_all(self, budget: int) -> ReconcileResult:
         self._api.budget.limit = budget
         with suppress(BudgetSpent, HourlyLimit):
             self._pulls = pulls = retrying(self._api.open_pulls)
@@ -90,7 +90,7 @@ class Reconciler:
             self._check(_in_turn(labelled, shuffled), lambda _: True, routine)
         return self._found
 
-    def of_one(self, number: int) -> Findings:
+    def of_one(self, number: int) -> ReconcileResult:
         """First waits for the end of a run that will not announce it."""
         pull = retrying(lambda: self._api.pull(number))
         if pull.branch is None:
@@ -98,7 +98,7 @@ class Reconciler:
         facts = retrying(lambda: self._read(pull))
         if facts.run and facts.run.silent and not facts.run.finished:
             wait_for_end(self._api, facts.run)
-        return Findings(1, {number}, {pull.branch: number})
+        return ReconcileResult(1, {number}, {pull.branch: number})
 
     def _check_groups(self) -> None:
         for run in retrying(lambda: ended_groups(self._api)):
@@ -107,9 +107,9 @@ class Reconciler:
                 self._reserve(UPDATE_CALLS)
                 self._found.groups[run.branch] = run.id
 
-    def _check(self, pulls: list[Pull], is_due: Callable[[Pull], bool], most_calls: float) -> None:
+    def _check(self, pulls: list[Pull], is_due: Callable[[Pull], bool], max_calls: float) -> None:
         for pull in pulls:
-            if self._api.budget.used - self._fruitful >= most_calls:
+            if self._api.budget.used - self._fruitful >= max_calls:
                 return
             if pull.branch is None or pull.branch in self._read_branches:
                 continue
@@ -153,8 +153,10 @@ class Reconciler:
         decisions = [decide(facts) for facts in readings]
         if any(map(_is_behind, readings, decisions)):
             calls = self._api.budget.used - before
-            writes = sum(UPDATE_CALLS + len(one.notes) + len(one.reactions) for one in decisions)
-            passes = 2 if any(one.start or one.retry for one in decisions) else 1
+            writes = sum(
+                UPDATE_CALLS + len(decision.notes) + len(decision.reactions) for decision in decisions
+            )
+            passes = 2 if any(decision.start or decision.retry for decision in decisions) else 1
             self._reserve(passes * (calls + writes))
             self._fruitful += calls
             self._found.behind[branch] = siblings[0].number

@@ -25,7 +25,7 @@ from ..rest.api import Api
 from ..rest.facts import Attempt
 
 # A plan must fit into one environment variable.
-MOST_NAMES_PLACED = 100
+MAX_NAMES_PLACED = 100
 
 
 class Install(BaseModel):
@@ -48,7 +48,7 @@ class Install(BaseModel):
         return bool(self.wheel or self.build or self.artifact or self.requirement)
 
 
-class Exploration(BaseModel):
+class ExplorationPlan(BaseModel):
     """What a night's `explore` runs."""
 
     seed: int
@@ -76,7 +76,7 @@ class Plan(BaseModel):
     # By op or pass, its places in the change.
     places: dict[str, list[str]] = {}
     notes: tuple[str, ...] = ()
-    exploration: Exploration | None = None
+    exploration: ExplorationPlan | None = None
 
 
 def read_plan(text: str) -> Plan:
@@ -127,7 +127,7 @@ def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
     wheel = _fill(_nightly_wheel(config), {"sha": sha})
     _require_wheel(config, "nightly")
     try:
-        exploration = Exploration.model_validate_json(recalled)
+        exploration = ExplorationPlan.model_validate_json(recalled)
     except ValidationError as problem:
         raise CannotJudge(
             "Pass the `exploration` output of `cinn-diff nightly --recall` unchanged."
@@ -165,7 +165,7 @@ def _release_plan(
     sha: str,
     wheel: str | None,
     base: str | None = None,
-    exploration: Exploration | None = None,
+    exploration: ExplorationPlan | None = None,
 ) -> Plan:
     paddle = _one_source(config, wheel, base)
     return Plan(
@@ -226,7 +226,7 @@ def _plan(
         jobs=config.jobs,
         changed_ops=tuple(change.ops),
         areas=tuple(change.areas),
-        places=dict(itertools.islice(change.places.items(), MOST_NAMES_PLACED)),
+        places=dict(itertools.islice(change.places.items(), MAX_NAMES_PLACED)),
         notes=(note,) if note else (),
     )
 

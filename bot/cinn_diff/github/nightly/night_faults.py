@@ -62,7 +62,7 @@ class NightState:
 
 
 @dataclass(frozen=True)
-class JudgedPart:
+class PartVerdict:
     attempt: Attempt
     results: Results
 
@@ -75,7 +75,7 @@ class NightChanges:
     still_open: list[TrackedFault]
 
 
-def compare_nights(before: NightState, commit: str, parts: Mapping[Part, JudgedPart]) -> NightChanges:
+def compare_nights(before: NightState, commit: str, parts: Mapping[Part, PartVerdict]) -> NightChanges:
     """A part that gave no usable results is not in `parts`, and its faults stay as they were."""
     rows = {(part, _text(row.name)): row for part, one in parts.items() for row in one.results.models}
     shown = {_key(part, row, fault): fault for (part, _), row in rows.items() for fault in _faults(row)}

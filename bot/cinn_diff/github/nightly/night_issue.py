@@ -22,13 +22,13 @@ from ..commit.artifacts import (
 from ..commit.page import PageUpload
 from ..commit.provenance import RunOrigin, origin_problem
 from ..commit.scope import config_at, read_templates
-from ..commit.verdict import CommitVerdict, judge_release
+from ..commit.verdict import CommitVerdict, verdict_of_release
 from ..pull.comment_bodies import message
 from ..pull.packing import pack, unpack
 from ..pull.thread import Thread, note_mark
 from ..rest.api import Api, accepted
 from ..rest.facts import Attempt, Issue
-from .night_faults import JudgedPart, NightChanges, NightState, Part, TrackedFault, compare_nights
+from .night_faults import NightChanges, NightState, Part, PartVerdict, TrackedFault, compare_nights
 
 VERSION = 1
 TITLE = "cinn-diff nightly: open faults"
@@ -70,7 +70,7 @@ def publish_night(api: Api, config_path: str, night: Night) -> tuple[str, bool]:
     judged = {part: _judge(api, config, config_path, night, part) for part in PREFIXES}
     verdicts = {part: verdict for part, (_, verdict) in judged.items()}
     parts = {
-        part: JudgedPart(attempt, verdict.results)
+        part: PartVerdict(attempt, verdict.results)
         for part, (attempt, verdict) in judged.items()
         if verdict.results and not verdict.problem
     }
@@ -90,13 +90,13 @@ def publish_night(api: Api, config_path: str, night: Night) -> tuple[str, bool]:
     text = _text("nightly", api.repository, changes, templates, values)
     news = _text("nightly_news", api.repository, changes, templates, values) if changes.new else None
     number = _write(api, issue, f"{mark}\n{text}", news, "night-{}-{}".format(*newest))
-    is_told = news is not None or issue is None or number != issue.number
-    if is_told and not api.assign_issue(number, config.nightly.labels, config.nightly.assignees):
+    is_reported = news is not None or issue is None or number != issue.number
+    if is_reported and not api.assign_issue(number, config.nightly.labels, config.nightly.assignees):
         text += "\n\nGitHub refused `nightly.labels` or `nightly.assignees`. Check their names."
     return text, complete
 
 
-def _write_page(night: Night, parts: Mapping[Part, JudgedPart]) -> str | None:
+def _write_page(night: Night, parts: Mapping[Part, PartVerdict]) -> str | None:
     """Write one full report for both parts, and return its address."""
     all_results = [part.results for part in parts.values()]
     if not (night.upload and all_results):
@@ -128,7 +128,7 @@ def _judge(
     attempt = run_id, last_measuring_attempt(api, run_id, newest, PREFIXES[part])
     try:
         if part == "suite":
-            return attempt, judge_release(api, config, config_path, night.commit, attempt)
+            return attempt, verdict_of_release(api, config, config_path, night.commit, attempt)
         results = fetch_results(api, *attempt, EXPLORE_PREFIX)
     except CannotJudge as problem:
         return attempt, CommitVerdict(problem="It ended without usable results.", detail=str(problem))

@@ -119,5 +119,5 @@ class CommandContext:
         return CommandAnswer("rocket", request=request)
 
     def _whole_suite_is_coming(self, run: WorkflowRun) -> bool:
-        running_whole = not run.finished and not self.state.serves_apart(run.key)
-        return running_whole or any(not one.apart for one in self.state.requests)
+        running_whole = not run.finished and not self.state.serves_try_run(run.key)
+        return running_whole or any(not request.apart for request in self.state.requests)

@@ -99,13 +99,13 @@ def _own_lines(body: str) -> Iterator[str]:
         if opening.type != "paragraph_open" or opening.level != 0:
             continue
         line, own = "", True
-        for piece in inline.children or []:
-            if piece.type in ("softbreak", "hardbreak"):
+        for subgraph in inline.children or []:
+            if subgraph.type in ("softbreak", "hardbreak"):
                 if own:
                     yield line.strip()
                 line, own = "", True
-            elif piece.type == "text" or (piece.type == "code_inline" and line.strip()):
-                line += piece.content
+            elif subgraph.type == "text" or (subgraph.type == "code_inline" and line.strip()):
+                line += subgraph.content
             elif not line.strip():
                 own = False
         if own:

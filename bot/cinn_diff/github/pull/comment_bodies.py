@@ -53,7 +53,7 @@ def no_report(
     return message("no_report", templates, head=head, status=status, waived=waived, label_line=line or None)
 
 
-def judged_report(
+def verdict_report(
     judged: CommitVerdict, context: ReportContext, templates: Mapping[str, str], limit: int
 ) -> str:
     if judged.results and not judged.problem:
@@ -106,7 +106,7 @@ def stored_verdict(
         and all(row.cases and classify_row(row) == "pre-existing" for row in differing),
     )
     for limit in REPORT_LIMITS:
-        report = judged_report(
+        report = verdict_report(
             judged, replace(context, label_line=slot, show_commands=True), templates, limit
         )
         before, found, after = report.partition(slot)
@@ -118,10 +118,10 @@ def stored_verdict(
     return stored
 
 
-def apart_report(
+def try_run_report(
     judged: CommitVerdict, request: RunRequest, context: ReportContext, templates: Mapping[str, str]
 ) -> str:
     # The login is GitHub's own word, and the mention tells the person who asked.
     notice = f"@{request.user}, this is the run you asked for. It changes neither the status nor the label."
     context = replace(context, title="cinn-diff, on request", notices=(notice, *context.notices))
-    return judged_report(judged, context, templates, REPORT_LIMITS[0])
+    return verdict_report(judged, context, templates, REPORT_LIMITS[0])

@@ -18,7 +18,7 @@ from .state import Push, State
 FOR_ANYONE = ("help", "list")
 FOR_OTHER_WRITERS = ("approve", "waive")
 # These hold for as long as their comment is there.
-STANDING = ("hold", "unhold", *FOR_OTHER_WRITERS)
+LASTING_COMMANDS = ("hold", "unhold", *FOR_OTHER_WRITERS)
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,16 @@ def pushers(pull: Pull, push: Push) -> set[str]:
 
 def people_to_ask(pull: Pull, comments: list[Comment], unanswered: list[Comment]) -> set[str]:
     """Those whose access decides a standing command, or one that awaits its answer."""
-    standing = {comment.author for comment, command in _commands(comments) if command.verb in STANDING}
+    standing = {
+        comment.author for comment, command in _commands(comments) if command.verb in LASTING_COMMANDS
+    }
     asking = {comment.author for comment, command in _commands(unanswered) if command.verb not in FOR_ANYONE}
     return standing | (asking - {pull.author})
 
 
-def standing_reviews(reviews: list[Review], head: str) -> list[Review]:
+def current_reviews(reviews: list[Review], head: str) -> list[Review]:
     """Each person's last review that takes a side, if it approves this head or requests changes to any."""
-    last = {one.author: one for one in reviews if one.state != "COMMENTED"}.values()
+    last = {review.author: review for review in reviews if review.state != "COMMENTED"}.values()
     return [
         one
         for one in last
@@ -87,7 +89,7 @@ def consent(
 ) -> Consent:
     """An approval counts only if it was given after the head came, and after it last failed."""
     since, came = state.said_before_failure, state.push.time
-    standing = [one for one in standing_reviews(reviews, pull.head) if one.author in writers]
+    standing = [one for one in current_reviews(reviews, pull.head) if one.author in writers]
     holders: list[str] = []
     waiver = None
     # A force push can move a review on to a head that its author never saw, even back to an earlier one.
@@ -97,7 +99,7 @@ def consent(
         if one.state == "APPROVED" and one.author != pull.author
     )
     for comment, command in _commands(comments):
-        if command.verb not in STANDING or refusal(command.verb, comment.author, pull, writers):
+        if command.verb not in LASTING_COMMANDS or refusal(command.verb, comment.author, pull, writers):
             continue
         if command.verb == "approve":
             is_new = comment.id > since.comment and comment.created >= (came or 0)

@@ -13,7 +13,7 @@ from .answers import CommandAnswer, CommandContext
 from .consent import Waiver, consent
 from .facts import PullFacts
 from .label import earned_line, label_line, name_files, objections
-from .state import RunRequest, Said, State
+from .state import Cursor, RunRequest, State
 from .status import head_status
 from .thread import reply_key, result_key
 
@@ -118,7 +118,7 @@ def _is_postponed(facts: PullFacts, state: State) -> bool:
 
 
 def _take_in_history(facts: PullFacts, state: State) -> State:
-    said = Said(
+    said = Cursor(
         comment=max((comment.id for comment in facts.thread.by_people), default=0),
         review=max((review.id for review in facts.reviews), default=0),
     )
@@ -138,11 +138,11 @@ def _take_in_run(facts: PullFacts, state: State) -> tuple[State, Notes]:
         return state, {}
     request = state.request_served_by(run.key)
     if request and request.apart:
-        state = state.started_apart(run.key)
+        state = state.try_run_started(run.key)
         if judged:
             context = comment_bodies.run_context(facts, run)
-            report = comment_bodies.apart_report(judged, request, context, facts.templates)
-            state, notes = state.ended_apart(run.key), {result_key(request.comment): report}
+            report = comment_bodies.try_run_report(judged, request, context, facts.templates)
+            state, notes = state.try_run_ended(run.key), {result_key(request.comment): report}
     else:
         state = state.started_whole(run.key)
         if judged:
@@ -216,7 +216,9 @@ def _main_comment(
         lines.append(label_line(reasons, scope.automerge.label, removed=state.removed))
     elif scope.relevance.measure:
         lines.append(earned_line(scope.automerge, refused=state.label_refused))
-    if earlier := [one for one in state.failures if not (stored and stored.attempt == one.attempt)]:
+    if earlier := [
+        failure for failure in state.failures if not (stored and stored.attempt == failure.attempt)
+    ]:
         history = [f"- [Attempt {one.attempt[1]}]({one.url}): {prose(one.description)}" for one in earlier]
         lines.append("\n".join(["**This head has failed before.**", *history]))
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..commit.scope import Scope, read_templates
-from ..commit.verdict import CommitVerdict, judge_run, pass_holds
+from ..commit.verdict import CommitVerdict, pass_holds, verdict_of_run
 from ..rest.api import Api
 from ..rest.facts import MEASURE_WORKFLOW, NO_ATTEMPT, Attempt, Pull, WorkflowRun, newest_run
-from .consent import people_to_ask, pushers, standing_reviews
+from .consent import current_reviews, people_to_ask, pushers
 from .earlier_failures import failure_in, unseen_failures
 from .facts import PullFacts
 from .state import FailedAttempt, State
@@ -44,7 +44,7 @@ def read_pull(
     people = people_to_ask(pull, thread.by_people, commands)
     passed = state.has_passed or (judged is not None and judged.verdict == "pass")
     reviews = api.reviews(pull.number) if passed or failures else []
-    standing, force_pushed = standing_reviews(reviews, pull.head), 0.0
+    standing, force_pushed = current_reviews(reviews, pull.head), 0.0
     if passed:
         people |= pushers(pull, push) | {one.author for one in standing if one.state != "APPROVED"}
         approvers = {one.author for one in standing if one.state == "APPROVED"}
@@ -85,11 +85,11 @@ def _read_results(
 ) -> tuple[CommitVerdict | None, list[FailedAttempt]]:
     if run is None or run.key <= state.seen:
         return None, []
-    measured, apart = scope.relevance.measure, state.serves_apart(run.key)
+    measured, apart = scope.relevance.measure, state.serves_try_run(run.key)
     failures = unseen_failures(api, runs, after=state.seen, before=run.key) if measured else []
     if not (run.finished and (apart or measured)) or run.skipped:
         return None, failures
-    judged = judge_run(api, run, scope, whole_suite=not apart)
+    judged = verdict_of_run(api, run, scope, whole_suite=not apart)
     if not apart and (failure := failure_in(judged.results, run.key, run.url)):
         failures.append(failure)
     return judged, failures

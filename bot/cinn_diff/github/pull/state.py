@@ -65,7 +65,7 @@ class FailedAttempt:
 
 
 @dataclass(frozen=True)
-class Said:
+class Cursor:
     """A point in a pull request's discussion: the ids of the newest comment and review at that time."""
 
     comment: int = 0
@@ -104,7 +104,7 @@ class State:
     passing: bool = False
     # The newest failures of this head, and how far people had got when the last of them came to light.
     failures: tuple[FailedAttempt, ...] = ()
-    said_before_failure: Said = Said()
+    said_before_failure: Cursor = Cursor()
     # GitHub refused to add the label, the last time that it was tried.
     label_refused: bool = False
     push: Push = Push()
@@ -112,7 +112,7 @@ class State:
     def request_served_by(self, attempt: Attempt) -> RunRequest | None:
         return next((request for request in self.requests if request.attempt == attempt), None)
 
-    def serves_apart(self, attempt: Attempt) -> bool:
+    def serves_try_run(self, attempt: Attempt) -> bool:
         request = self.request_served_by(attempt)
         return request is not None and request.apart
 
@@ -153,15 +153,15 @@ class State:
         passing = self.passing if cancelled else stored.verdict == "pass"
         return replace(self, seen=attempt, outcome=stored, passing=passing)
 
-    def having_failed(self, failures: list[FailedAttempt], said: Said) -> State:
+    def having_failed(self, failures: list[FailedAttempt], said: Cursor) -> State:
         known = {failure.attempt: failure for failure in [*failures, *self.failures]}
         kept = tuple(known[attempt] for attempt in sorted(known)[-FAILURES_KEPT:])
         return self if kept == self.failures else replace(self, failures=kept, said_before_failure=said)
 
-    def started_apart(self, attempt: Attempt) -> State:
+    def try_run_started(self, attempt: Attempt) -> State:
         return replace(self, started=attempt)
 
-    def ended_apart(self, attempt: Attempt) -> State:
+    def try_run_ended(self, attempt: Attempt) -> State:
         return replace(self, seen=attempt)
 
     def having_answered(self, comment: int, request: RunRequest | None) -> State:

@@ -42,7 +42,7 @@ def _without_result(facts: PullFacts, state: State) -> CommitStatus:
         return CommitStatus("pending", "Waiting for a run. None starts while the pull request has conflicts.")
     if run.awaits_approval:
         return CommitStatus("pending", "Waiting for a maintainer to approve the run.", run.url)
-    if run.finished or state.serves_apart(run.key):
+    if run.finished or state.serves_try_run(run.key):
         return CommitStatus(
             "error", "The whole suite has not run on this head. Comment `/cinn-diff`.", run.url
         )

@@ -143,7 +143,7 @@ class Api:
             return list(repo.get_issue(number).get_events())
 
         pushes = [one for one in self._find(events) or [] if one.event == "head_ref_force_pushed"]
-        return max((one.created_at.timestamp() for one in pushes), default=0)
+        return max((push.created_at.timestamp() for push in pushes), default=0)
 
     def file(self, path: str, ref: str) -> bytes | None:
         found = self._find(lambda repo: repo.get_contents(path, ref))
@@ -163,7 +163,7 @@ class Api:
     def branches_under(self, prefix: str) -> set[str] | None:
         # This list has no pages, which PyGithub's own method asks for.
         refs = unless_missing(lambda: self._own.call("GET", f"git/matching-refs/heads/{prefix}"))
-        return None if refs is None else {one["ref"].removeprefix("refs/heads/") for one in refs}
+        return None if refs is None else {ref["ref"].removeprefix("refs/heads/") for ref in refs}
 
     def parents(self, sha: str) -> list[str]:
         """Empty for a commit that GitHub does not have, such as a merge made on a build machine."""

@@ -157,7 +157,7 @@ class ChangedPaths:
     truncated: bool = False
     # The diff of each file whose content changed. None where GitHub leaves it out.
     patches: Mapping[str, str | None] = field(default_factory=dict)
-    # The commits that the list links to, if it came in one piece. With the head among them, it is the head's.
+    # The commits that the list links to, if it came in one subgraph. With the head among them, it is the head's.
     commits: frozenset[str] = frozenset()
 
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 PAUSES = (2, 8, 30, 60)
 RATE_LIMIT_PAUSE = 60
-LONGEST_PAUSE = 300
+MAX_PAUSE_SECONDS = 300
 HOUR_SPENT = "The repository has used up this hour's API calls."
 
 
@@ -44,14 +44,14 @@ def retrying(step: Callable[[], T]) -> T:
                     f"GitHub refused a call ({_describe(problem)}). "
                     "Check the token, and the `permissions:` of this job."
                 ) from problem
-            if _hourly_limit_lifts_in(problem) > LONGEST_PAUSE:
+            if _hourly_limit_lifts_in(problem) > MAX_PAUSE_SECONDS:
                 raise HourlyLimit from problem
             pause = next(pauses, None)
             if pause is None:
                 raise CannotJudge(
                     f"The call kept failing ({_describe(problem)}). Re-run this job later."
                 ) from problem
-            time.sleep(min(max(pause, _asked_pause(problem)), LONGEST_PAUSE))
+            time.sleep(min(max(pause, _asked_pause(problem)), MAX_PAUSE_SECONDS))
 
 
 def is_refusal(problem: GithubException) -> bool:

@@ -18,14 +18,14 @@ from pathlib import Path
 from ...core.code.diff import IR_PROGRAM, shown, stable_form
 from ...core.errors import CannotJudge
 from ...core.faults.key import key_of
-from ...core.graphs.cut import Piece
+from ...core.graphs.subgraphs import Subgraph
 from ...core.pipelines import STATIC, Pipeline
 from ...core.results import Code, SliceIr
 from ...core.search.diagnosis import Diagnosis
 from ...core.search.locate import Located
 from ...report.pasted_block import BLOCK_FILE, pasted_block, shows_fault
 from ..processes.child_process import Child
-from ..processes.piece_runner import WorkerPieceRunner
+from ..processes.subgraph_runner import WorkerSubgraphRunner
 from ..processes.worker_client import START_SECONDS
 from ..processes.worker_pool import WorkerPool
 from .one_file_test import TEST_FILES, OneFileTest, write_test
@@ -57,8 +57,8 @@ except Exception:
 
 
 @dataclass(frozen=True)
-class FaultOrder:
-    runner: WorkerPieceRunner
+class FaultRequest:
+    runner: WorkerSubgraphRunner
     reproduction: Reproduction
     located: Located
     with_dumps: bool
@@ -99,7 +99,7 @@ class FaultFolders:
         return self.row if number == 1 else self.row / f"fault-{number}"
 
 
-def with_files(found: Diagnosis, order: FaultOrder, folders: FaultFolders) -> Diagnosis:
+def with_files(found: Diagnosis, order: FaultRequest, folders: FaultFolders) -> Diagnosis:
     """Trouble here costs the files, and never the verdict."""
     fault, reproduction = order.located.fault, order.reproduction
     key = key_of(replace(fault, guilty_pass=found.blame.guilty_pass, stage=found.blame.stage))
@@ -136,7 +136,7 @@ def whole_or_absent(*paths: Path) -> Iterator[None]:
         raise
 
 
-def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolders) -> Diagnosis:
+def _write_files(order: FaultRequest, guilty_pass: str | None, folders: FaultFolders) -> Diagnosis:
     # Not the scratch folder itself, whose private mode would be copied.
     draft, folder, notes = order.runner.new_scratch() / "files", folders.next(), []
     draft.mkdir()
@@ -144,9 +144,9 @@ def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolde
     def final(path: Path) -> str:
         return str((folder / path.relative_to(draft)).relative_to(folders.out))
 
-    piece = order.runner.cutter.cut(order.reproduction.nodes)
+    subgraph = order.runner.extractor.cut(order.reproduction.nodes)
     dumps = (
-        save_dumps(order.runner, piece, order.reproduction.candidate, guilty_pass, draft)
+        save_dumps(order.runner, subgraph, order.reproduction.candidate, guilty_pass, draft)
         if order.with_dumps
         else []
     )
@@ -166,7 +166,7 @@ def _write_files(order: FaultOrder, guilty_pass: str | None, folders: FaultFolde
     return replace(files, notes=tuple(notes))
 
 
-def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
+def _tried_test(order: FaultRequest, folder: Path) -> OneFileTest:
     test = write_test(order.runner, order.reproduction, order.located, folder)
     if order.try_it and not run_script(order.runner.pool, order.reproduction, test.path, test.pipeline):
         for file in folder.glob(TEST_FILES):
@@ -175,7 +175,7 @@ def _tried_test(order: FaultOrder, folder: Path) -> OneFileTest:
     return test
 
 
-def _with_tried_block(order: FaultOrder, test: OneFileTest) -> Code:
+def _with_tried_block(order: FaultRequest, test: OneFileTest) -> Code:
     """Return the test's code, with its assertion only if the block of Python fails in a fresh process."""
     code = replace(test.code, assertion=test.assertion)
     block = pasted_block(code)
@@ -204,7 +204,7 @@ def _slice_ir(dumps: Path) -> SliceIr | None:
 
 
 def write_reproducer(
-    runner: WorkerPieceRunner, reproduction: Reproduction, folder: Path, try_it: bool = True
+    runner: WorkerSubgraphRunner, reproduction: Reproduction, folder: Path, try_it: bool = True
 ) -> bool:
     """True when it was written and, if it was tried, showed the fault. One that did not is removed."""
     data = folder / REPRO_DATA
@@ -240,10 +240,14 @@ def run_script(pool: WorkerPool, reproduction: Reproduction, script: Path, pipel
 
 
 def save_dumps(
-    runner: WorkerPieceRunner, piece: Piece, candidate: Pipeline, guilty_pass: str | None, folder: Path
+    runner: WorkerSubgraphRunner,
+    subgraph: Subgraph,
+    candidate: Pipeline,
+    guilty_pass: str | None,
+    folder: Path,
 ) -> list[Path]:
     dumps = folder / IR
     dumps.mkdir(parents=True, exist_ok=True)
     flags = {name: value.format(folder=dumps) for name, value in candidate.kind.dump_env.items()}
-    runner.save_ir(piece, candidate.with_env(flags), dumps, guilty_pass)
+    runner.save_ir(subgraph, candidate.with_env(flags), dumps, guilty_pass)
     return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

@@ -17,24 +17,24 @@ import numpy as np
 
 from ...core.arrays import EPSILON, dtype_name, widen
 from ...core.code.printing import C_OPS, TO_NUMPY, WIDTH, call_lines, is_plain
-from ...core.code.snippet import MOST_INLINE_IF_NEEDED, Datum, Snippet, croppings
+from ...core.code.snippet import MAX_INLINE_IF_NEEDED, Datum, Snippet, croppings
+from ...core.compare.runs import PROCESS_ENDED, Failure
+from ...core.compare.tensors import EXACT, Tolerance, tolerance_for
 from ...core.errors import CannotJudge
-from ...core.graphs.cut import readings
 from ...core.graphs.half_paths import half_paths
-from ...core.judge.compare import EXACT, Tolerance, tolerance_for
-from ...core.judge.runs import PROCESS_ENDED, Failure
+from ...core.graphs.subgraphs import readings
 from ...core.pipelines import FRONTEND, Pipeline
 from ...core.results import Assertion, Code, Mismatch
 from ...core.rows.coverage import bare_name
 from ...core.search.locate import Located
 from ...report.rendering import bundled_folder, render
 from ...wire.requests import OpsToPython, TryTest
-from ..processes.piece_runner import WorkerPieceRunner
+from ..processes.subgraph_runner import WorkerSubgraphRunner
 from .reproduce import Reproduction
 
 TEST_FILES = "test_fault_*"
 # What making the data simpler may cost, in trials. One that ends its worker costs several.
-MOST_TRIALS = 24
+MAX_TRIALS = 24
 TRIALS_PER_RESTART = 5
 SEEDS = (0, 1)
 # A simpler snippet that hangs is of no use, so it gets this long, and this many times what the first took.
@@ -61,7 +61,7 @@ class _Form:
 
 
 def write_test(
-    runner: WorkerPieceRunner, reproduction: Reproduction, located: Located, folder: Path
+    runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Located, folder: Path
 ) -> OneFileTest:
     """Raises CannotJudge, with a clause that says why, for a fault that cannot be written so."""
     if located.probe.symptom == "timeout":
@@ -83,11 +83,11 @@ def write_test(
     raise CannotJudge("as plain Paddle calls, its ops do not fail in that way")
 
 
-def _forms(runner: WorkerPieceRunner, reproduction: Reproduction, located: Located) -> Iterator[_Form]:
+def _forms(runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Located) -> Iterator[_Form]:
     """The shortest first. Each addition is tried only where it could be what the fault needs."""
-    piece = runner.cutter.cut(reproduction.nodes)
-    trains = bool(piece.gradients)
-    overwrites = any(runner.cutter.graph.ops[index].name.endswith("_") for index in piece.ops)
+    subgraph = runner.extractor.cut(reproduction.nodes)
+    trains = bool(subgraph.gradients)
+    overwrites = any(runner.extractor.graph.ops[index].name.endswith("_") for index in subgraph.ops)
     choices = (
         (False, bool(runner.first_set) and reproduction.candidate.kind.exports),
         (False, overwrites),
@@ -102,7 +102,7 @@ def _side_template(side: Pipeline) -> str:
 
 class _Writer:
     def __init__(
-        self, runner: WorkerPieceRunner, reproduction: Reproduction, located: Located, form: _Form
+        self, runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Located, form: _Form
     ) -> None:
         self.runner = runner
         self.reproduction = reproduction
@@ -112,10 +112,10 @@ class _Writer:
         flags = tuple(pair for pair in reproduction.candidate.env if pair[0].startswith("FLAGS_"))
         self.pipeline = Pipeline(reproduction.candidate.name, env=flags)
         self.evidence = located.cause or located.probe
-        self.piece = runner.cutter.cut(reproduction.nodes)
+        self.subgraph = runner.extractor.cut(reproduction.nodes)
         self.data = self._data()
         names = tuple(datum.variable for datum in self.data.values())
-        request = OpsToPython(str(runner.call.folder), self.piece, names, form.in_place)
+        request = OpsToPython(str(runner.call.folder), self.subgraph, names, form.in_place)
         python = runner.ask("baseline", reproduction.setup.baseline, request)
         if isinstance(python, Failure):
             python = runner.ask("baseline", reproduction.setup.baseline, replace(request, public=False))
@@ -127,7 +127,9 @@ class _Writer:
         if not is_plain(self.snippet.code(self.outputs)):
             raise CannotJudge("an attribute of its ops cannot be written in Python")
         self.tolerances, self.place, self.around = self._comparison()
-        values = (runner.cutter.graph.values[value] for value in (*self.piece.inputs, *self.piece.outputs))
+        values = (
+            runner.extractor.graph.values[value] for value in (*self.subgraph.inputs, *self.subgraph.outputs)
+        )
         self.has_bfloat16 = any(value.dtype == "bfloat16" for value in values)
         self._shown: str | None = None
         self._trials = 0
@@ -146,16 +148,16 @@ class _Writer:
     def simplest(self) -> Snippet:
         snippet = self.snippet
         for sizes in croppings(snippet.sizes):
-            if self._trials < MOST_TRIALS and set(sizes) <= set(snippet.sizes):
+            if self._trials < MAX_TRIALS and set(sizes) <= set(snippet.sizes):
                 snippet = self._better(snippet.cropped(sizes, self.around)) or snippet
         for axis, size in snippet.long_axes:
             # Cropping has left the worst element at one end.
             ends = (snippet.at_index(axis, size, index) for index in (0, size - 1))
-            tried = (self._better(end) for end in ends if self._trials < MOST_TRIALS)
+            tried = (self._better(end) for end in ends if self._trials < MAX_TRIALS)
             snippet = next(filter(None, tried), snippet)
         snippet = self._better(snippet.rounded()) or snippet
         drawn = (self._better(replace(snippet, seed=seed)) for seed in SEEDS if snippet.large)
-        return next(filter(None, drawn), replace(snippet, most_inline=MOST_INLINE_IF_NEEDED))
+        return next(filter(None, drawn), replace(snippet, max_inline=MAX_INLINE_IF_NEEDED))
 
     def assertion(self, snippet: Snippet) -> Assertion | None:
         if self.evidence.symptom == "inferred_shape":
@@ -218,7 +220,7 @@ class _Writer:
             "calls": [line for call in calls for line in call_lines(call, WIDTH - 8)],
             "uses_c_ops": any(call.module == C_OPS for call in snippet.calls),
             "outputs": self.outputs,
-            "tolerances": [(it.rtol, it.atol) for it in self.tolerances],
+            "tolerances": [(tolerance.rtol, tolerance.atol) for tolerance in self.tolerances],
         }
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(render("test/test.py.j2", values))
@@ -251,8 +253,8 @@ class _Writer:
 
     def _data(self) -> dict[int, Datum]:
         found: dict[int, Datum] = {}
-        for value in self.piece.inputs:
-            described, array = self.runner.cutter.graph.values[value], self.runner.read(value)
+        for value in self.subgraph.inputs:
+            described, array = self.runner.extractor.graph.values[value], self.runner.read(value)
             if array is None:
                 raise CannotJudge("one of its inputs could not be read")
             is_bfloat16 = dtype_name(array) == "bfloat16"
@@ -261,7 +263,7 @@ class _Writer:
                 f"{'w' if described.parameter else 'x'}{number}",
                 widen(array).astype("float32") if is_bfloat16 else array,
                 described.parameter,
-                self.training and value in self.piece.gradients,
+                self.training and value in self.subgraph.gradients,
                 tuple(axis for axis, size in enumerate(described.shape) if size < 0),
                 is_bfloat16,
             )
@@ -272,14 +274,14 @@ class _Writer:
 
         Only the wrong one has its `atol` scaled down, since the test cannot tell noise from a fault.
         """
-        reads = readings(self.runner.cutter.graph, self.piece)
+        reads = readings(self.runner.extractor.graph, self.subgraph)
         gradients = sorted(
             (name for name, read in reads.items() if read.role == "gradient" and self.training),
             key=lambda name: self.data[reads[name].value].is_weight,
         )
         names = [*(name for name, read in reads.items() if read.role == "output"), *gradients]
-        expected, mismatch = self.runner.run_baseline(self.piece).tensors, self.evidence.mismatch
-        paths = half_paths(self.runner.cutter, self.piece)
+        expected, mismatch = self.runner.run_baseline(self.subgraph).tensors, self.evidence.mismatch
+        paths = half_paths(self.runner.extractor, self.subgraph)
         tolerances: list[Tolerance] = []
         place, around = 0, {}
         for name in names:

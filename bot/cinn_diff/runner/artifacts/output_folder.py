@@ -27,7 +27,7 @@ REPORTS = (*REPORT_FILES, FILE)
 FULL_RESULTS = "results.full.json"
 LOG = "worker.log"
 CASE_FILE = "case.py"
-LONGEST_FOLDER_NAME = 48
+MAX_FOLDER_NAME_LENGTH = 48
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -92,7 +92,7 @@ def _write_on_a_full_disk(
 
 def row_folder(out: Path, name: str) -> Path:
     """A name that is not safe as it is gets a hash, so that two rows never share a folder."""
-    safe = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:LONGEST_FOLDER_NAME]
+    safe = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:MAX_FOLDER_NAME_LENGTH]
     if safe != name or name in REPORTS:
         safe = f"{safe or 'model'}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
     return out / safe

@@ -9,9 +9,9 @@ from functools import cache
 from pydantic import NonNegativeInt, TypeAdapter
 
 from ...core.arrays import digest_of
-from ...core.graphs.cut import structure
-from ...core.judge.probe import WholeGraphRuns
-from ...core.judge.verdict import gradients_vanish
+from ...core.compare.probe import WholeGraphRuns
+from ...core.compare.verdict import gradients_vanish
+from ...core.graphs.subgraphs import structure
 from .cache_entry import CacheEntry
 
 _SCHEMA = TypeAdapter(tuple[str, NonNegativeInt])
@@ -40,18 +40,18 @@ def cached_proofs(settings: object, input_sets: Sequence[WholeGraphRuns]) -> lis
     @cache
     def identity() -> object | None:
         digests = [_digest(runs) for runs in input_sets]
-        cutter = input_sets[0].cutter
-        return (structure(cutter.graph, cutter.whole()), settings, digests) if all(digests) else None
+        extractor = input_sets[0].extractor
+        return (structure(extractor.graph, extractor.whole()), settings, digests) if all(digests) else None
 
     return [CachedProof(number, identity) for number in range(len(input_sets))]
 
 
 def _digest(runs: WholeGraphRuns) -> str | None:
     """Digest one input set with both sides' results. Return None if the results say too little."""
-    whole = runs.cutter.whole()
+    whole = runs.extractor.whole()
     baseline = runs.baseline()
     # Equal gradients say nothing about the backward ops when all of the gradients are zero.
-    if baseline.failure or gradients_vanish(runs.cutter.gradient_names(whole), baseline):
+    if baseline.failure or gradients_vanish(runs.extractor.gradient_names(whole), baseline):
         return None
     candidate = runs.candidate()
     if candidate.failure or candidate.varied:

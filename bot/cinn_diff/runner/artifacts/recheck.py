@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...core.compare.probe import Probe
+from ...core.compare.runs import Failure
 from ...core.errors import CannotJudge
-from ...core.judge.probe import Probe
-from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
 from ...core.results import Fault
 from ...formats.results_file import read_results

@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ...core.compare.probe import Probe, Prober, Rules
+from ...core.compare.tensors import Tolerance
 from ...core.errors import CannotJudge
-from ...core.graphs.cut import Cutter
-from ...core.judge.compare import Tolerance
-from ...core.judge.probe import Probe, Prober, Rules
+from ...core.graphs.subgraphs import Extractor
 from ...core.masking import evident_secrets
 from ...core.pipelines import Pipeline
 from ...wire.capture_files import VERSION, read_calls, read_graph
-from ..processes.piece_runner import Setup, WorkerPieceRunner
+from ..processes.subgraph_runner import Setup, WorkerSubgraphRunner
 from ..processes.worker_client import Deadlines
 from ..processes.worker_pool import WorkerPool, open_pool
 
@@ -89,14 +89,14 @@ def probe_fault(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
 def _probe_slice(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
     reproduction = Reproduction.read(folder)
     (call,) = (call for call in read_calls(folder) if call.folder == folder)
-    cutter = Cutter(read_graph(folder), call.training)
+    extractor = Extractor(read_graph(folder), call.training)
     pool.worker("baseline", reproduction.setup.baseline, reproduction.setup.device).start()
     pool.worker("candidate", reproduction.candidate, reproduction.setup.device).start()
-    runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call)
+    runner = WorkerSubgraphRunner(pool, reproduction.setup, extractor, call)
     if call.second:
-        runner = WorkerPieceRunner(pool, reproduction.setup, cutter, call.second, first_set=runner)
-    probe = Prober(runner, cutter, reproduction.candidate, reproduction.rules).probe(reproduction.nodes)
-    ops = " -> ".join(cutter.graph.ops[node].name for node in reproduction.nodes)
+        runner = WorkerSubgraphRunner(pool, reproduction.setup, extractor, call.second, first_set=runner)
+    probe = Prober(runner, extractor, reproduction.candidate, reproduction.rules).probe(reproduction.nodes)
+    ops = " -> ".join(extractor.graph.ops[node].name for node in reproduction.nodes)
     return f"{ops}: {reproduction.setup.baseline.name} against {reproduction.candidate.name}", probe
 
 

@@ -12,23 +12,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.graphs.cut import structure
-from ...core.judge.probe import Prober
-from ...core.judge.runs import Failure
+from ...core.compare.probe import Prober
+from ...core.compare.runs import Failure
+from ...core.graphs.subgraphs import structure
 from ...core.search.locate import Located
 from ...core.search.patterns import match_pattern
 from ...wire.capture_files import GRAPH, PROGRAM, TENSORS, Call, write_call
 from ...wire.tensors import append_tensor
-from ..processes.piece_runner import WorkerPieceRunner
+from ..processes.subgraph_runner import WorkerSubgraphRunner
 from .reproduce import OTHER_PLACES, Reproduction
 
 # Each costs a copy of its graph and its inputs.
 MAX_OTHER_PLACES = 16
 
 
-def write_slice(runner: WorkerPieceRunner, reproduction: Reproduction, data: Path) -> bool:
+def write_slice(runner: WorkerSubgraphRunner, reproduction: Reproduction, data: Path) -> bool:
     """Write the slice into the folder `data`. Return False if the baseline cannot give its inputs."""
-    inputs = runner.cutter.cut(reproduction.nodes).inputs
+    inputs = runner.extractor.cut(reproduction.nodes).inputs
     sets = [each.feeds(inputs) for each in (runner.first_set, runner) if each]
     usable = [feeds for feeds in sets if not isinstance(feeds, Failure)]
     if len(usable) < len(sets):
@@ -52,13 +52,13 @@ def write_slice(runner: WorkerPieceRunner, reproduction: Reproduction, data: Pat
 class SavedPlaces:
     """Adds places to the data of one reproducer."""
 
-    def __init__(self, data: Path, runner: WorkerPieceRunner, first: Reproduction) -> None:
+    def __init__(self, data: Path, runner: WorkerSubgraphRunner, first: Reproduction) -> None:
         self._folder = data / OTHER_PLACES
         self._seen = {_program_name(runner, first)}
 
-    def add(self, runner: WorkerPieceRunner, reproduction: Reproduction, located: Located) -> None:
+    def add(self, runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Located) -> None:
         """Save the fault's slice, and its twins that fail too, unless the same program is saved already."""
-        prober = Prober(runner, runner.cutter, reproduction.candidate, reproduction.rules)
+        prober = Prober(runner, runner.extractor, reproduction.candidate, reproduction.rules)
         for nodes in itertools.chain([reproduction.nodes], _twins(runner, located)):
             place = replace(reproduction, nodes=nodes)
             name = _program_name(runner, place)
@@ -69,17 +69,17 @@ class SavedPlaces:
                 write_slice(runner, place, self._folder / name)
 
 
-def _twins(runner: WorkerPieceRunner, located: Located) -> Iterator[tuple[int, ...]]:
+def _twins(runner: WorkerSubgraphRunner, located: Located) -> Iterator[tuple[int, ...]]:
     """Yield the other slices of the graph with the same ops, if the search met the fault more than once."""
     if located.culprit is not None and located.fault.occurrences > 1:
-        for node in runner.cutter.nodes:
-            if twin := match_pattern(runner.cutter, located.nodes, located.culprit, node):
+        for node in runner.extractor.nodes:
+            if twin := match_pattern(runner.extractor, located.nodes, located.culprit, node):
                 yield twin
 
 
-def _program_name(runner: WorkerPieceRunner, reproduction: Reproduction) -> str:
+def _program_name(runner: WorkerSubgraphRunner, reproduction: Reproduction) -> str:
     """Return a name that is equal for two slices with the same ops, attributes, types and sizes."""
-    piece = runner.cutter.cut(reproduction.nodes)
-    feeds = runner.feeds(piece.inputs)
+    subgraph = runner.extractor.cut(reproduction.nodes)
+    feeds = runner.feeds(subgraph.inputs)
     sizes = None if isinstance(feeds, Failure) else [(at.shape, at.dtype) for at in feeds.values()]
-    return hashlib.sha256(repr((structure(runner.cutter.graph, piece), sizes)).encode()).hexdigest()[:8]
+    return hashlib.sha256(repr((structure(runner.extractor.graph, subgraph), sizes)).encode()).hexdigest()[:8]

@@ -16,11 +16,11 @@ from ...cases.case import BuiltCase, NoSuchFunction, Rejected
 from ...cases.plans import Plan, names_of
 from ...cases.schedule_plans import SchedulePlan
 from ...core.checks import Check
-from ...core.judge.compare import tolerance_used
-from ...core.judge.noise import NOISE_LIMIT
-from ...core.judge.pack_check import PackCheck
-from ...core.judge.runs import Failure
-from ...core.judge.shrink import drop_unneeded
+from ...core.compare.noise import NOISE_LIMIT
+from ...core.compare.pack_check import PackCheck
+from ...core.compare.runs import Failure
+from ...core.compare.shrink import drop_unneeded
+from ...core.compare.tensors import tolerance_used
 from ...core.results import SKIPPED, Fault
 from ...core.rows.case_row import CaseResult
 from ...core.rows.coverage import bare_name
@@ -34,7 +34,7 @@ from ..stages.job import Done, Job
 from ..stages.run_task import Depth
 from .building import build_cases
 from .code_diff import diff_packs
-from .packs import Pack, halves, in_packs, packed
+from .packs import CasePack, halves, in_packs, packed
 from .run_case import CaseRun, broken_by_change, exercised, faults_together, run_cases, with_edge
 from .shared_row import SharedRow
 
@@ -124,7 +124,7 @@ class _Batch:
                 entries.append(Entry(plan, case))
             else:
                 self.row.add([self._rejected(plan, case)])
-        for pack in in_packs(entries, self.task.model.pipeline_kinds[1].most_packed):
+        for pack in in_packs(entries, self.task.model.pipeline_kinds[1].max_packed):
             self._settle(pack)
 
     def _rejected(self, plan: Plan, rejected: Rejected) -> CaseResult:
@@ -160,9 +160,9 @@ class _Batch:
             self._settle(half)
         return None
 
-    def _settle_compared(self, pack: Pack) -> None:
+    def _settle_compared(self, pack: CasePack) -> None:
         entries = pack.entries
-        engagement = pack.check.engagement
+        compile_stats = pack.check.compile_stats
         self._packs.append(entries)
         parts = dict(zip(entries, pack.check.parts, strict=True))
         proven = [entry for entry in entries if parts[entry].is_proven]
@@ -172,11 +172,11 @@ class _Batch:
                 "passed",
                 comparisons=parts[entry].comparisons,
                 checks=pack.checks_of(parts[entry]),
-                exercised=exercised([entry], engagement),
+                exercised=exercised([entry], compile_stats),
             )
             for entry in proven
         ]
-        self.row.add(results, rewrites=engagement.rewrites, notes=engagement.notes)
+        self.row.add(results, rewrites=compile_stats.rewrites, notes=compile_stats.notes)
         self.passed += proven
         self._run_alone([entry for entry in entries if entry not in proven])
         beside: list[Entry] = []
@@ -248,7 +248,7 @@ class _Batch:
                 [result],
                 fixed=run.fixed,
                 notes=run.notes,
-                rewrites=run.engagement.rewrites,
+                rewrites=run.compile_stats.rewrites,
                 probes=run.probes,
             )
             if result.outcome == "passed":

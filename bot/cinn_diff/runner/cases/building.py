@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...cases.case import BuiltCase, Rejected
 from ...cases.plans import Plan, SweepPlan
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...wire.requests import BuildCases
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
@@ -19,7 +19,7 @@ from ..processes.worker_pool import WorkerPool
 # One small case takes milliseconds, once the device is warm.
 BUILD_SECONDS = 60.0
 # After this many in a row, it is the op that this machine cannot run, and each try costs a new process.
-MOST_DEATHS = 3
+MAX_DEATHS = 3
 
 
 def build_cases(plans: Sequence[Plan], task: Task, pool: WorkerPool) -> list[BuiltCase | Rejected] | Failure:
@@ -38,8 +38,8 @@ def build_cases(plans: Sequence[Plan], task: Task, pool: WorkerPool) -> list[Bui
         if failure and len(built) < len(plans):
             fatal, deaths = plans[len(built)], 1 if finished else deaths + 1
             built.append(Rejected(f"eager mode failed: {failure.message}"))
-            while deaths >= MOST_DEATHS and plans[len(built) :] and _same_op(fatal, plans[len(built)]):
-                built.append(Rejected(f"eager mode failed on {MOST_DEATHS} cases of its op in a row"))
+            while deaths >= MAX_DEATHS and plans[len(built) :] and _same_op(fatal, plans[len(built)]):
+                built.append(Rejected(f"eager mode failed on {MAX_DEATHS} cases of its op in a row"))
     return built
 
 

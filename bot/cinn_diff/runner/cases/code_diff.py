@@ -14,13 +14,13 @@ from ...cases.plans import FusionPlan, Plan, SweepPlan
 from ...cases.printing import case_lines
 from ...cases.recipes import RECIPES
 from ...core.code.diff import Compiled, ProgramDiff
+from ...core.compare.pack_check import part_of
+from ...core.compare.runs import Failure
 from ...core.errors import CannotJudge
-from ...core.judge.pack_check import part_of
-from ...core.judge.runs import Failure
 from ...core.pipelines import FRONTEND
 from ...core.rows.coverage import bare_name
 from ..planning.case_program import Entry, label_of
-from ..planning.case_supply import BATCH
+from ..planning.case_queue import BATCH
 from ..planning.tasks import Task
 from ..processes.locked_pool import open_locked_pool
 from ..processes.worker_pool import WorkerPool, open_pool
@@ -158,8 +158,8 @@ class _Side:
         with capture(self.task.of_cases(entries), self.pool) as (row,):
             for replay in row.replays:
                 for entry, outputs in zip(entries, outputs_by_case(entries, replay.graph), strict=True):
-                    piece = replay.cutter.cut(part_of(replay.cutter, outputs).nodes)
-                    result = compiled(replay, piece, self.task.candidate) if piece.outputs else None
+                    subgraph = replay.extractor.cut(part_of(replay.extractor, outputs).nodes)
+                    result = compiled(replay, subgraph, self.task.candidate) if subgraph.outputs else None
                     yield from [(entry.label, result)] if isinstance(result, Compiled) else []
         if (failure := row.result.failure) and failure.blames_pipeline:
             if len(entries) == 1:

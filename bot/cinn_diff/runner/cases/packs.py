@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ...core.checks import CheckName
+from ...core.compare.pack_check import PackCheck, Part, check_pack
 from ...core.graphs.graph import Graph
-from ...core.judge.pack_check import PackCheck, Part, check_pack
 from ...core.results import Outcome
 from ..planning.case_program import Entry
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
 from ..stages.capture import capture
 from ..stages.replay import Replay
-from ..stages.validate import original_of
+from ..stages.validate import reference_of
 
 # Paddle's time to differentiate a program grows with the square of its length.
 MAX_CALLS = 240
@@ -39,7 +39,7 @@ def halves(entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry]]:
 
 
 @dataclass
-class Pack:
+class CasePack:
     entries: Sequence[Entry]
     replay: Replay
     check: PackCheck
@@ -68,10 +68,10 @@ class Pack:
             runner.shorten_deadlines()
 
         def stops(some: Sequence[Entry]) -> bool:
-            piece = runner.cutter.cut([node for entry in some for node in nodes[entry]])
+            subgraph = runner.extractor.cut([node for entry in some for node in nodes[entry]])
             if self.check.side == "baseline":
-                return runner.run_baseline(piece).failure is not None
-            return runner.run_candidate(piece, self.replay.task.candidate).failure is not None
+                return runner.run_baseline(subgraph).failure is not None
+            return runner.run_candidate(subgraph, self.replay.task.candidate).failure is not None
 
         def among(some: Sequence[Entry]) -> list[Entry]:
             """`some` is known to stop. Once an expensive case is found, its like are kept out of the pack."""
@@ -86,7 +86,7 @@ class Pack:
 
 
 @contextmanager
-def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[Pack | None]:
+def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[CasePack | None]:
     """Give None when the pack could not be captured with eager mode's results, as each case might be."""
     with capture(task.of_cases(entries), pool) as (row,):
         replay = next(iter(row.replays), None)
@@ -95,8 +95,8 @@ def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[P
         if not replay or left_out or not replay.call.eager or replay.call.note or replay.graph.is_random:
             yield None
             return
-        sets = [(each.prober, original_of(each)) for each in (replay, replay.second) if each]
-        yield Pack(entries, replay, check_pack(sets, outputs_by_case(entries, replay.graph)))
+        sets = [(each.prober, reference_of(each)) for each in (replay, replay.second) if each]
+        yield CasePack(entries, replay, check_pack(sets, outputs_by_case(entries, replay.graph)))
 
 
 def outputs_by_case(entries: Sequence[Entry], graph: Graph) -> list[list[int]]:

@@ -11,12 +11,12 @@ from ...cases.edges import find_edge
 from ...cases.plans import Plan
 from ...cases.schedule_plans import SchedulePlan
 from ...core.checks import Check, decide
+from ...core.compare.comparison import LOST_IN_NOISE, NOTHING_COMPARED
+from ...core.compare.runs import CompileStats
+from ...core.compare.shrink import OutOfTime
 from ...core.faults.classify import expected_because
 from ...core.faults.key import key_of
 from ...core.faults.known_failures import first_match
-from ...core.judge.judgement import LOST_IN_NOISE, NOTHING_COMPARED
-from ...core.judge.runs import Engagement
-from ...core.judge.shrink import OutOfTime
 from ...core.names import without_numbers
 from ...core.results import Fault, Status, status_of
 from ...core.rows.case_row import CaseResult, dedup_key, outcome_of, unlocated_faults
@@ -45,7 +45,7 @@ class CaseRun:
     # The check that decided its status.
     deciding: Check
     statuses: Collection[Status]
-    engagement: Engagement
+    compile_stats: CompileStats
     fixed: Sequence[Fault]
     notes: Sequence[str]
     probes: int
@@ -60,12 +60,17 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
         calls = run.calls
         outcome = outcome_of(calls, run.checks)
         deciding = decide(run.checks)
-        judgements = [checked.judgement for checked in calls]
-        engagement = next(
-            (each.engagement for each in judgements if each.engagement.switched_on), Engagement()
+        comparisons_of_calls = [checked.comparison for checked in calls]
+        compile_stats = next(
+            (
+                comparisons_of_call.compile_stats
+                for comparisons_of_call in comparisons_of_calls
+                if comparisons_of_call.compile_stats.switched_on
+            ),
+            CompileStats(),
         )
         result = CaseResult(entries[0].names, outcome)
-        if outcome == "passed" and (reason := _missed_schedule(row.task, entries[0], engagement)):
+        if outcome == "passed" and (reason := _missed_schedule(row.task, entries[0], compile_stats)):
             result = replace(result, outcome="unsupported", reason=reason)
         elif outcome in ("passed", "failed"):
             unlocated = unlocated_faults(calls, run.result) if depth > Depth.COMPARE else ()
@@ -74,9 +79,13 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
             result = replace(
                 result,
                 faults=faults,
-                comparisons=[found for each in judgements for found in each.comparisons],
+                comparisons=[
+                    found
+                    for comparisons_of_call in comparisons_of_calls
+                    for found in comparisons_of_call.tensors
+                ],
                 checks=run.result.checks,
-                exercised=culprits if faults else exercised(entries, engagement),
+                exercised=culprits if faults else exercised(entries, compile_stats),
             )
         else:
             differs = any(checked.difference for checked in calls)
@@ -91,12 +100,12 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
         return CaseRun(
             result,
             deciding,
-            {each.status for each in judgements},
-            engagement,
+            {comparisons_of_call.status for comparisons_of_call in comparisons_of_calls},
+            compile_stats,
             run.result.mended,
-            [*engagement.notes, *run.diagnosed.notes],
+            [*compile_stats.notes, *run.diagnosed.notes],
             run.result.probes,
-            stopped=any(each.failure for each in judgements),
+            stopped=any(comparisons_of_call.failure for comparisons_of_call in comparisons_of_calls),
             used_base=run.result.base_status is not None,
         )
 
@@ -172,19 +181,19 @@ def broken_by_change(row: SharedRow, job: Job, plan: Plan, unsupported: CaseResu
     return CaseResult(entry.names, "failed", [fault], checks={"eager": "failed"})
 
 
-def exercised(entries: Sequence[Entry], engagement: Engagement) -> set[str]:
+def exercised(entries: Sequence[Entry], compile_stats: CompileStats) -> set[str]:
     """An op that a compiler of kernels left to plain ones has not tested it."""
     ops = {bare_name(op) for entry in entries for op in entry.built.ops}
-    return ops.difference(op.rpartition(".")[2].rstrip("_") for op in engagement.plain_ops)
+    return ops.difference(op.rpartition(".")[2].rstrip("_") for op in compile_stats.plain_ops)
 
 
-def _missed_schedule(task: Task, entry: Entry, engagement: Engagement) -> str | None:
+def _missed_schedule(task: Task, entry: Entry, compile_stats: CompileStats) -> str | None:
     """A schedule case tests its regime only if the compiler made the kernel that the regime is about."""
     if not (isinstance(entry.plan, SchedulePlan) and task.candidate.kind.caches_kernels):
         return None
-    if left := REDUCTIONS.intersection(map(bare_name, engagement.plain_ops)):
+    if left := REDUCTIONS.intersection(map(bare_name, compile_stats.plain_ops)):
         return f"{task.candidate.name} left its {min(left)} to a plain kernel"
-    return None if engagement.cinn_kernels else f"{task.candidate.name} made no kernel for it"
+    return None if compile_stats.cinn_kernels else f"{task.candidate.name} made no kernel for it"
 
 
 def _compare_plan(row: SharedRow, job: Job, plan: Plan) -> CaseRun | None:

@@ -10,14 +10,14 @@ from ...cases.plans import Plan
 from ...core.results import BaseDiff, CaseCounts, Fault, ModelResult, Series, Status
 from ...core.rows.case_row import CaseResult, join_parts, part_of_row, settle
 from ..planning.case_program import Entry
-from ..planning.case_supply import CaseSupply
+from ..planning.case_queue import CaseQueue
 from ..planning.tasks import Task
 from ..stages.diagnose import SeenFaults
 
 
 class SharedRow:
     def __init__(
-        self, task: Task, supply: CaseSupply, on_new_fault: Callable[[], None] = lambda: None
+        self, task: Task, supply: CaseQueue, on_new_fault: Callable[[], None] = lambda: None
     ) -> None:
         self.task = task
         self.supply = supply

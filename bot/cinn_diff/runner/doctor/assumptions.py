@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...core.judge.noise_check import UNBIASED_VARIANCE
-from ...core.judge.runs import Failure
+from ...core.compare.noise_check import UNBIASED_VARIANCE
+from ...core.compare.runs import Failure
 from ...core.pipelines import FRONTEND, PRIM, Pipeline
 from ...core.results import ModelResult, Results
 from ...core.search.blame import DENY_FLAG, FALLBACK, OPTIONAL_STAGES, accuracy_check
 from ...wire.requests import MemoryInUse
 from ..artifacts.fault_files import save_dumps
-from ..planning.case_supply import BATCH
+from ..planning.case_queue import BATCH
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
@@ -65,7 +65,7 @@ def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterato
     with run_task(task, job_on(pool), Depth.CLASSIFY) as (run,):
         row = run.result
         yield Observation(
-            "Engagement",
+            "CompileStats",
             bool(row.rewrites),
             f"{row.rewrites or 0} kernels or rewrites. {row.message or ''}".strip(),
         )
@@ -95,7 +95,7 @@ def _passing(subject: str, rows: list[ModelResult], how: str = "") -> Observatio
 
 
 def _repeatability(check: Replay) -> Observation:
-    runs = [check.prober.run_candidate(check.cutter.whole(), twice=True) for _ in range(REPEATS)]
+    runs = [check.prober.run_candidate(check.extractor.whole(), twice=True) for _ in range(REPEATS)]
     if failure := next((run.failure for run in runs if run.failure), None):
         return Observation("Repeatability", False, failure.message)
     varied = sorted({name for run in runs for name in run.varied})
@@ -107,7 +107,7 @@ def _repeatability(check: Replay) -> Observation:
 def _memory(check: Replay) -> Observation:
     sizes = []
     for _ in range(REPEATS):
-        check.prober.run_candidate(check.cutter.whole())
+        check.prober.run_candidate(check.extractor.whole())
         if isinstance(size := check.runner.ask("candidate", check.task.candidate, MemoryInUse()), Failure):
             return Observation("Memory", False, size.message)
         sizes.append(size)
@@ -120,7 +120,7 @@ def _memory(check: Replay) -> Observation:
 def _dumps(check: Replay) -> Observation:
     candidate, folder = check.task.candidate, check.runner.new_scratch()
     names = sorted(
-        file.name for file in save_dumps(check.runner, check.cutter.whole(), candidate, None, folder)
+        file.name for file in save_dumps(check.runner, check.extractor.whole(), candidate, None, folder)
     )
     promised = [Path(path).name for path in candidate.kind.dump_env.values() if Path(path).suffix]
     missing = [name for name in promised if name not in names]
@@ -134,7 +134,7 @@ def _compiled_code(check: Replay) -> Observation:
     for _ in range(2):
         check.runner.pool.close()
         if isinstance(
-            made := compiled(check, check.cutter.whole(), check.task.candidate, run=False), Failure
+            made := compiled(check, check.extractor.whole(), check.task.candidate, run=False), Failure
         ):
             return Observation("Compiled code", False, made.message)
         codes.append(made.code)
@@ -151,21 +151,23 @@ def _compiled_code(check: Replay) -> Observation:
 
 def _stage_probes(check: Replay) -> Iterator[tuple[str, Callable[[], Observation]]]:
     """A probe can blame a stage only if a healthy model passes under it."""
-    prober, piece, candidate = check.prober, check.cutter.whole(), check.task.candidate
+    prober, subgraph, candidate = check.prober, check.extractor.whole(), check.task.candidate
     decomposing = replace(candidate, name=PRIM.name)
 
     def probe(subject: str, pipeline: Pipeline, fewer_kernels: bool = False) -> Observation:
-        found = prober.probe_piece(piece, pipeline)
+        found = prober.probe_subgraph(subgraph, pipeline)
         if found.outcome != "good":
             reason = found.failure.message if found.failure else "its results differ"
             return Observation(subject, False, f"a healthy model does not pass under it: {reason}")
-        usual, now = (prober.run_candidate(piece, it).engagement.cinn_kernels for it in (candidate, pipeline))
+        usual, now = (
+            prober.run_candidate(subgraph, it).compile_stats.cinn_kernels for it in (candidate, pipeline)
+        )
         return Observation(
             subject, now < usual or not fewer_kernels, f"it passes, with {now} of {usual} kernels"
         )
 
     def denying(subject: str) -> Observation:
-        names = prober.run_candidate(piece, decomposing).engagement.switches
+        names = prober.run_candidate(subgraph, decomposing).compile_stats.switches
         return probe(subject, candidate.with_env({DENY_FLAG: ";".join(names)}), fewer_kernels=True)
 
     probes: dict[str, tuple[Pipeline, bool]] = {

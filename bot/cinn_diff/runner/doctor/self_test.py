@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...core.graphs.cut import Piece
-from ...core.judge.probe import Prober
-from ...core.judge.runs import Failure
-from ...core.judge.verdict import judge_whole
+from ...core.compare.probe import Prober
+from ...core.compare.runs import Failure
+from ...core.compare.verdict import compare_whole
+from ...core.graphs.subgraphs import Subgraph
 from ...core.pipelines import PRIM, Pipeline
-from ...core.search.locate import Locator, Search
+from ...core.search.locate import Reducer, Search
 from ...wire.capture_files import TENSORS
 from ...wire.requests import Workload
 from ...wire.tensors import append_tensor
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
-from ..processes.devices import Turns, visible_gpus
-from ..processes.piece_runner import WorkerPieceRunner
+from ..processes.devices import ReadWriteLock, visible_gpus
+from ..processes.subgraph_runner import WorkerSubgraphRunner
 from ..processes.worker_pool import WorkerPool
 from ..stages.capture import identify, unavailable
 from ..stages.job import Job, RunPlan
@@ -46,15 +46,15 @@ class Observation:
         return f"{mark}  {self.subject}: {self.detail}"
 
 
-class TamperedRunner(WorkerPieceRunner):
-    """Gives the candidate one weight that is a little off, wherever a piece reads it."""
+class TamperedRunner(WorkerSubgraphRunner):
+    """Gives the candidate one weight that is a little off, wherever a subgraph reads it."""
 
     weight: int
     tampered: Pipeline
 
-    def workload(self, piece: Piece, pipeline: Pipeline, out: Path) -> Workload | Failure:
-        workload = super().workload(piece, pipeline, out)
-        if isinstance(workload, Failure) or self.weight not in piece.inputs or pipeline != self.tampered:
+    def workload(self, subgraph: Subgraph, pipeline: Pipeline, out: Path) -> Workload | Failure:
+        workload = super().workload(subgraph, pipeline, out)
+        if isinstance(workload, Failure) or self.weight not in subgraph.inputs or pipeline != self.tampered:
             return workload
         wrong = append_tensor(out / TENSORS, workload.feeds[self.weight].read() * PLANTED_FACTOR)
         return replace(workload, feeds=workload.feeds | {self.weight: wrong})
@@ -97,7 +97,7 @@ def check_runner(
 
 
 def job_on(pool: WorkerPool) -> Job:
-    return Job(RunPlan(pool.scratch, pool.python, SearchBudget(SEARCH_SECONDS)), pool, None, Turns())
+    return Job(RunPlan(pool.scratch, pool.python, SearchBudget(SEARCH_SECONDS)), pool, None, ReadWriteLock())
 
 
 def _disks() -> Iterator[Observation]:
@@ -138,25 +138,25 @@ def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
 
 
 def _planted_difference(healthy: Replay) -> Observation:
-    cutter, graph, task = healthy.cutter, healthy.graph, healthy.task
+    extractor, graph, task = healthy.extractor, healthy.graph, healthy.task
     weights = [
         (node, value)
-        for node in cutter.nodes
-        for value in cutter.needs[node]
+        for node in extractor.nodes
+        for value in extractor.needs[node]
         if graph.values[value].parameter
     ]
     node, weight = weights[len(weights) // 2]
-    runner = TamperedRunner(healthy.runner.pool, task.setup, cutter, healthy.call)
+    runner = TamperedRunner(healthy.runner.pool, task.setup, extractor, healthy.call)
     runner.weight, runner.tampered = weight, task.candidate
-    prober = Prober(runner, cutter, task.candidate, task.rules)
-    judgement = judge_whole(prober, runner.run_baseline(cutter.whole()))
-    located = Locator(prober, Search()).find_faults(judgement).located
-    if judgement.status == "mismatch" and [found.culprit for found in located] == [node]:
+    prober = Prober(runner, extractor, task.candidate, task.rules)
+    comparison = compare_whole(prober, runner.run_baseline(extractor.whole()))
+    located = Reducer(prober, Search()).find_faults(comparison).located
+    if comparison.status == "mismatch" and [found.culprit for found in located] == [node]:
         return Observation(
             "Planted difference",
             True,
             f"caught, and traced to {graph.ops[node].name} in {prober.count} probes",
         )
     return Observation(
-        "Planted difference", False, f"not traced to its op (the status was {judgement.status})"
+        "Planted difference", False, f"not traced to its op (the status was {comparison.status})"
     )

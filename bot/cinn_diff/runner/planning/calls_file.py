@@ -9,7 +9,7 @@ from ...cases.plans import CallPlan, Plan
 from ...formats.config import ModelConfig
 
 MAX_ELEMENTS = 1_000_000
-MOST_BAD_LINES_SHOWN = 5
+MAX_BAD_LINES_SHOWN = 5
 
 
 def traced_plans(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None]:
@@ -27,6 +27,6 @@ def traced_plans(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None
     except UnicodeDecodeError:
         return [], f"{model.calls} is not UTF-8. Save it as UTF-8."
     if bad:
-        more = f"; and {len(bad) - MOST_BAD_LINES_SHOWN:,} more" if bad[MOST_BAD_LINES_SHOWN:] else ""
-        return plans, f"{model.calls}, {'; '.join(bad[:MOST_BAD_LINES_SHOWN])}{more}. Mend or remove each."
+        more = f"; and {len(bad) - MAX_BAD_LINES_SHOWN:,} more" if bad[MAX_BAD_LINES_SHOWN:] else ""
+        return plans, f"{model.calls}, {'; '.join(bad[:MAX_BAD_LINES_SHOWN])}{more}. Mend or remove each."
     return plans, None if plans else f"{model.calls} holds no call. Write one a line, as docs/sweep.md shows."

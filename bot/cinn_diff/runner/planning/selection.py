@@ -67,7 +67,11 @@ def choose(config: Config, wanted: Sequence[str]) -> Selection:
     for entry in wanted:
         listed = [name.strip() for name in entry.split(",") if name.strip()]
         for pattern in listed if listed and entry not in names else [entry]:
-            if found := [pattern] if pattern in names else [it for it in names if name_matches(it, pattern)]:
+            if (
+                found := [pattern]
+                if pattern in names
+                else [name for name in names if name_matches(name, pattern)]
+            ):
                 chosen.whole.update(found)
             elif model := names.get(pattern.partition("[")[0]):
                 chosen.parts[pattern] = [model]

@@ -15,9 +15,9 @@ from functools import cached_property
 from pathlib import Path
 
 from ...cases.plans import Plan, names_of
+from ...core.compare.probe import Rules
+from ...core.compare.tensors import DEFAULT_TOLERANCES, Tolerance
 from ...core.faults.known_failures import KnownFault, place_in_series
-from ...core.judge.compare import DEFAULT_TOLERANCES, Tolerance
-from ...core.judge.probe import Rules
 from ...core.names import name_matches
 from ...core.pipelines import PIPELINES, STATIC, Pipeline
 from ...core.results import ModelResult
@@ -26,11 +26,11 @@ from ...core.search.blame import DENY_FLAG
 from ...formats.config import ModelConfig
 from ...formats.settings import LossCurveSettings, Timeouts
 from ...formats.sources import FILE, UNIT_TESTS, SourceKind
-from ..processes.piece_runner import Setup
+from ..processes.subgraph_runner import Setup
 from ..processes.worker_client import Deadlines
 from ..processes.worker_environment import HEAP_CHECKS
 from .case_program import Entry
-from .case_supply import CaseSupply, in_batches, supply_for
+from .case_queue import CaseQueue, in_batches, queue_for
 from .file_kinds import holds_unit_tests
 
 # Cases take a second or two where no kernel is generated. One that damages the heap can hang.
@@ -65,7 +65,7 @@ class Task:
     # A capture that was made beforehand, by the Python API.
     captured: Path | None = None
     # For a model that is made of cases.
-    cases: CaseSupply | None = None
+    cases: CaseQueue | None = None
     # How many of them each series has, in all shards.
     drawn: tuple[tuple[str, int], ...] = ()
     # The patterns of the model's `skip` that name none of its cases or files.
@@ -165,7 +165,7 @@ class Task:
             model.candidate,
             (
                 *(it for it in own if row in it.rows or not it.rows),
-                *(it for it in self.known_failures if row in it.rows),
+                *(known_failure for known_failure in self.known_failures if row in known_failure.rows),
             ),
             bool(model.amp),
             model.speed.gates,
@@ -234,7 +234,9 @@ def cases_task(model: ModelConfig, root: Path, areas: Sequence[str] = ()) -> Tas
     )
     # Only a backward pass recomputes.
     recomputes = (
-        "recompute" in areas and model.ops == "changed" and all(it.trains for it in model.pipeline_kinds)
+        "recompute" in areas
+        and model.ops == "changed"
+        and all(pipeline_kind.trains for pipeline_kind in model.pipeline_kinds)
     )
     settled: dict[str, object] = {"mode": "train" if task.may_train or recomputes else "eval"}
     if "timeout" not in model.model_fields_set and task.candidate.kind.device != "gpu":
@@ -254,12 +256,12 @@ def _with_cases(
     def chosen(plans: Iterable[Plan]) -> list[Plan]:
         return [plan for plan in plans if not only or any(is_named(plan, pattern) for pattern in only)]
 
-    whole = supply_for(model, Path(task.target), selection.named, selection.areas)
+    whole = queue_for(model, Path(task.target), selection.named, selection.areas)
     shared = [plan for batch in whole.batches for plan in batch]
     further: list[Plan] = []
     if selection.found:
         labels = {plan.label for plan in shared}
-        batches = supply_for(model, Path(task.target), selection.found, selection.areas).batches
+        batches = queue_for(model, Path(task.target), selection.found, selection.areas).batches
         further = [plan for batch in batches for plan in batch if plan.label not in labels]
     own = chosen(further)
     share = [*list(in_batches(chosen(shared)))[number - 1 :: count], *in_batches(own)]
@@ -288,7 +290,7 @@ def is_named(plan: Plan, pattern: str) -> bool:
 
 def _idle_skips(model: ModelConfig, names: Sequence[str]) -> tuple[str, ...]:
     patterns = model.skip if isinstance(model.skip, dict) else ()
-    return tuple(it for it in patterns if not any(name_matches(name, it) for name in names))
+    return tuple(pattern for pattern in patterns if not any(name_matches(name, pattern) for name in names))
 
 
 def _samples(kind: SourceKind, root: Path, pattern: str) -> dict[str, str]:

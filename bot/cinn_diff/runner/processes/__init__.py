@@ -1,1 +1,1 @@
-"""Child processes with deadlines, their devices, and running pieces of a graph in them."""
+"""Child processes with deadlines, their devices, and running subgraphs of a graph in them."""

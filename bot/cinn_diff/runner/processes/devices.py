@@ -17,7 +17,7 @@ from .stopping import POLL_SECONDS, raise_if_stopped
 
 # Not under TMPDIR, which each runner on one machine may set for itself.
 DEFAULT_LOCK_FOLDER = "/tmp/cinn-diff-locks"
-MOST_CPU_JOBS = 8
+MAX_CPU_JOBS = 8
 
 
 # The locks that this process holds, by GPU.
@@ -55,7 +55,7 @@ def visible_gpus() -> list[str]:
 def job_count(asked: int | None, gpus: list[str], tasks: int) -> int:
     # Paddle's executor keeps more than one core busy.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    most = min(asked or len(gpus), len(gpus)) if gpus else asked or min(MOST_CPU_JOBS, cores // 2)
+    most = min(asked or len(gpus), len(gpus)) if gpus else asked or min(MAX_CPU_JOBS, cores // 2)
     return max(1, min(most, tasks))
 
 
@@ -114,7 +114,7 @@ def _unlock(gpus: Sequence[str]) -> None:
             _held.pop(gpu).release()
 
 
-class Turns:
+class ReadWriteLock:
     """The jobs on one device work side by side, until one needs it alone for timing."""
 
     def __init__(self) -> None:

@@ -9,11 +9,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...core.pipelines import Pipeline
 from ...wire.requests import Answer, Identify, Request
 from .devices import claim_more_gpus, pinned_by_index, visible_gpus
-from .piece_runner import Setup
+from .subgraph_runner import Setup
 from .worker_client import WorkerClient
 from .worker_log import Log
 from .worker_pool import WorkerPool

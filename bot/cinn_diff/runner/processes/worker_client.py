@@ -13,11 +13,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import cast
 
-from ...core.judge.runs import OUT_OF_MEMORY, PROCESS_ENDED, Failure
+from ...core.compare.runs import OUT_OF_MEMORY, PROCESS_ENDED, Failure
 from ...wire.address_space import address_space_left
 from ...wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
-from .last_words import NO_TOOLKIT, compile_error, how_it_died
+from .crash_log import NO_TOOLKIT, compile_error, how_it_died
 from .memory_watch import resident_bytes
 from .worker_log import Log
 

@@ -6,7 +6,7 @@ import os
 import re
 
 from ...core.masking import Secrets
-from .last_words import with_short_stacks
+from .crash_log import with_short_stacks
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 18

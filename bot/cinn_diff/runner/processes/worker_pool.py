@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...core.pipelines import Pipeline
 from ...wire.read_journal import Read, append_reads, clear_journal, read_journal
 from ...wire.requests import Answer, Replayed, Request
@@ -25,8 +25,8 @@ from .worker_log import Log
 # Each has its own process, so that neither a model file nor a compiler can damage the baseline.
 Role = Literal["capture", "baseline", "candidate"]
 # The one that has been idle longest makes way for another. On a GPU each holds a CUDA context.
-MOST_WORKERS = 5
-MOST_WORKERS_ON_A_GPU = 3
+MAX_WORKERS = 5
+MAX_WORKERS_ON_A_GPU = 3
 # A worker that has grown by more than this is replaced before the next task.
 MAX_GROWN_BYTES = 768 << 20
 
@@ -84,7 +84,7 @@ class WorkerPool:
         key = ("candidate" if self.one_role else role, device, frozenset(env.items()))
         worker = self._workers.pop(key, None) or WorkerClient(self.python, device, env, self.scratch)
         self._workers[key] = worker
-        if len(self._workers) > (MOST_WORKERS_ON_A_GPU if self.gpu else MOST_WORKERS):
+        if len(self._workers) > (MAX_WORKERS_ON_A_GPU if self.gpu else MAX_WORKERS):
             self._workers.pop(next(iter(self._workers))).close()
         return worker
 

@@ -13,15 +13,15 @@ from typing import Any
 
 from ...core.arrays import HALF_PRECISION
 from ...core.checks import Check
+from ...core.compare.difference import Difference
+from ...core.compare.runs import Failure
 from ...core.graphs.graph import Graph
-from ...core.judge.difference import Difference
-from ...core.judge.runs import Failure
 from ...core.pipelines import Pipeline
 from ...core.resize import Size
 from ...core.results import Environment
 from ...core.rows.model_row import CaptureResult
 from ...core.search.eager_difference import crashed
-from ...core.search.patterns import Pattern
+from ...core.search.patterns import FaultPattern
 from ...wire.capture_files import Call, ModelFacts, read_calls, read_facts, read_graph, write_facts
 from ...wire.capture_request import Capture
 from ...wire.requests import CheckPipeline, Identify, Request
@@ -68,7 +68,9 @@ class CapturedRow:
 
 
 @contextmanager
-def capture(task: Task, pool: WorkerPool, patterns: Collection[Pattern] = ()) -> Iterator[list[CapturedRow]]:
+def capture(
+    task: Task, pool: WorkerPool, patterns: Collection[FaultPattern] = ()
+) -> Iterator[list[CapturedRow]]:
     """Give one entry for each row of the task. The captured files last until the block ends."""
     scratch = pool.new_folder()
     folder = task.captured or scratch
@@ -247,13 +249,13 @@ def _row_result(
     results = (
         replay.graph.values[value]
         for replay in replays
-        for node in replay.cutter.nodes
-        for value in replay.cutter.gives[node]
+        for node in replay.extractor.nodes
+        for value in replay.extractor.gives[node]
     )
     return CaptureResult(
         task.spec(task.rows[0]),
         failure,
-        input_shapes=[[list(at.shape) for at in each.call.inputs(each.graph)] for each in replays],
+        input_shapes=[[list(at.shape) for at in replay.call.inputs(replay.graph)] for replay in replays],
         training=any(call.training for call in calls),
         half_precision=any(value.dtype in HALF_PRECISION for value in results),
         compiled_share=_compiled_share(facts),
@@ -266,7 +268,7 @@ def _row_result(
 def _captured_calls(replays: Sequence[Replay], facts: Sequence[ModelFacts]) -> list[CapturedCall]:
     checked = bool(facts) and all(found.checked_eagerly for found in facts)
     of_model = [check for found in facts for check in found.checks]
-    unreported = {(each.rank, row): found for each in facts for row, found in enumerate(each.differences)}
+    unreported = {(fact.rank, row): found for fact in facts for row, found in enumerate(fact.differences)}
     return [
         CapturedCall(
             replay,
@@ -280,7 +282,7 @@ def _captured_calls(replays: Sequence[Replay], facts: Sequence[ModelFacts]) -> l
 
 def _compiled_share(facts: Sequence[ModelFacts]) -> float | None:
     """Of the process that did worst, as each rank has its own weights."""
-    shares = (len({*it.reached} & {*it.weights}) / len(it.weights) for it in facts if it.weights)
+    shares = (len({*fact.reached} & {*fact.weights}) / len(fact.weights) for fact in facts if fact.weights)
     return min(shares, default=None)
 
 

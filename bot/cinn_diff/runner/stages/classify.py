@@ -11,13 +11,13 @@ from ...core.rows.model_row import RowSpec, distinct_faults
 from ...core.search.locate import Located
 from ..planning.case_program import in_cases
 from ..planning.search_budget import SearchBudget
-from .compare import GraphComparison
+from .compare import GraphChecks
 from .reduce import reduce
 from .validate import Checked
 
 
 @dataclass(frozen=True)
-class Finding:
+class ClassifiedFault:
     """A classified fault, with the first check that showed it."""
 
     checked: Checked
@@ -26,7 +26,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Classification:
-    findings: Sequence[Finding]
+    findings: Sequence[ClassifiedFault]
     # The faults that only the base's Paddle has.
     fixed: Sequence[Fault]
 
@@ -42,16 +42,16 @@ def classify(
     if not _may_have_fixed_some(checks, on_base):
         return Classification(findings, [])
     here = {key_of(finding.located.fault)[:2] for finding in findings}
-    old = Classification(_findings(spec, reduce([GraphComparison(on_base, [])], [], budget)), []).faults
+    old = Classification(_findings(spec, reduce([GraphChecks(on_base, [])], [], budget)), []).faults
     return Classification(findings, [fault for fault in old if fault.op and key_of(fault)[:2] not in here])
 
 
-def _findings(spec: RowSpec, checks: Sequence[Checked]) -> list[Finding]:
+def _findings(spec: RowSpec, checks: Sequence[Checked]) -> list[ClassifiedFault]:
     findings = []
     for checked, located in distinct_faults(checks, spec):
         if program := checked.replay.task.program:
             located = replace(located, fault=in_cases(located.fault, program))
-        findings.append(Finding(checked, located))
+        findings.append(ClassifiedFault(checked, located))
     return findings
 
 
@@ -59,5 +59,5 @@ def _may_have_fixed_some(checks: Sequence[Checked], on_base: Sequence[Checked]) 
     """A fault is fixed only if the row was checked to its end, and fails otherwise than on the base."""
     if not checks or not all(checked.agrees or checked.findings.rest_passes for checked in checks):
         return False
-    digests = {checked.judgement.digest for checked in checks} - {None}
-    return any(checked.is_wrong and checked.judgement.digest not in digests for checked in on_base)
+    digests = {checked.comparison.digest for checked in checks} - {None}
+    return any(checked.is_wrong and checked.comparison.digest not in digests for checked in on_base)

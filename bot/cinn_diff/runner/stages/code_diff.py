@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from ...core.code.diff import FILE, Compiled, ProgramDiff, diff_text, shown, summary_of, unified_diff
-from ...core.graphs.cut import Piece
-from ...core.judge.runs import PROCESS_ENDED, Failure
+from ...core.compare.runs import PROCESS_ENDED, Failure
+from ...core.graphs.subgraphs import Subgraph
 from ...core.pipelines import Pipeline
 from ...core.results import BaseDiff
 from ...core.search.locate import Located
@@ -34,12 +34,12 @@ MAX_NODES = 48
 Compiler = Callable[[Sequence[str], bool], Mapping[str, Compiled]]
 
 
-def compiled(replay: Replay, piece: Piece, pipeline: Pipeline, run: bool = True) -> Compiled | Failure:
+def compiled(replay: Replay, subgraph: Subgraph, pipeline: Pipeline, run: bool = True) -> Compiled | Failure:
     """A program that fails gives that as its result, or as its code. Other trouble is a Failure."""
     runner = replay.runner
     folder = runner.pool.new_folder()
     pipeline = _giving_code(pipeline)
-    workload = runner.workload(piece, pipeline, folder)
+    workload = runner.workload(subgraph, pipeline, folder)
     if isinstance(workload, Failure):
         return workload
     answer = runner.ask("candidate", pipeline, Compile(workload, run))
@@ -49,7 +49,9 @@ def compiled(replay: Replay, piece: Piece, pipeline: Pipeline, run: bool = True)
     # A death or a timeout in the compiler would only come again, and cost another process.
     has_code = run and not (answer.is_expensive and "compiling" in answer.message)
     unrun = (
-        compiled(replay, piece, pipeline, run=False) if has_code else Compiled(_in_place_of_code(answer), "")
+        compiled(replay, subgraph, pipeline, run=False)
+        if has_code
+        else Compiled(_in_place_of_code(answer), "")
     )
     return unrun if isinstance(unrun, Failure) else replace(unrun, results=answer.signature, failed=True)
 
@@ -114,7 +116,11 @@ def base_cache(task: Task, pool: WorkerPool, *more: object) -> BaseCache | None:
     if not (paddle and (environment := identify(task, pool))):
         return None
     variables = pool.environment(task.candidate).items()
-    flags = sorted(it for it in variables if it[0].startswith("FLAGS_") and str(pool.scratch) not in it[1])
+    flags = sorted(
+        variable
+        for variable in variables
+        if variable[0].startswith("FLAGS_") and str(pool.scratch) not in variable[1]
+    )
     return BaseCache(
         paddle, environment.device_name, task.candidate, flags, task.model.mode, task.model.seed, *more
     )
@@ -132,7 +138,7 @@ def diff_row(
     row: CapturedRow, calls: Sequence[Checked], on_base: Callable[[str], CapturedRow | None], job: Job
 ) -> list[ProgramDiff]:
     """Compare a model that the candidate ran to its end. Cases are compared by the op or by the pack."""
-    if not job.base_pool or row.task.program or not any(checked.judgement.comparisons for checked in calls):
+    if not job.base_pool or row.task.program or not any(checked.comparison.tensors for checked in calls):
         return []
     reads = ReadDigester(row.task.root).digest(job.pool.reads()).content
     return diff_program(row, lambda: on_base(row.name), job, reads and (digest_of_files(row.task), reads))
@@ -177,7 +183,7 @@ def keep_diffs(diffs: Sequence[ProgramDiff], folder: Path) -> BaseDiff | None:
 def _compiled_row(row: CapturedRow, pipeline: Pipeline) -> Compiled | None:
     parts: list[Compiled] = []
     for replay in {replay.call.folder: replay for replay in reversed(row.replays)}.values():
-        if isinstance(part := compiled(replay, replay.cutter.whole(), pipeline), Failure):
+        if isinstance(part := compiled(replay, replay.extractor.whole(), pipeline), Failure):
             return None
         parts.insert(0, part)
     code = "\n".join(part.code for part in parts)
@@ -191,12 +197,12 @@ def slice_diff(checked: Checked, located: Located, on_base: Sequence[Checked]) -
     if not (base and located.nodes) or located.fault.symptom == "timeout":
         return None
     head_ops, base_ops = ([(op.name, op.inputs) for op in replay.graph.ops] for replay in (head, base))
-    if head_ops != base_ops and len(head.cutter.nodes) > MAX_NODES:
+    if head_ops != base_ops and len(head.extractor.nodes) > MAX_NODES:
         return None
     codes = []
     for replay in (base, head):
-        piece = replay.cutter.cut(located.nodes) if head_ops == base_ops else replay.cutter.whole()
-        if isinstance(result := compiled(replay, piece, replay.task.candidate, run=False), Failure):
+        subgraph = replay.extractor.cut(located.nodes) if head_ops == base_ops else replay.extractor.whole()
+        if isinstance(result := compiled(replay, subgraph, replay.task.candidate, run=False), Failure):
             return None
         codes.append(result.code)
     return shown(unified_diff(*codes))

@@ -15,50 +15,52 @@ STEPS: tuple[CheckName, ...] = ("eager", "results", "second_inputs", "small_inpu
 
 
 @dataclass(frozen=True)
-class Step:
+class DueCheck:
     check: CheckName
     validation: Validation
     branch: int = 0
 
 
 @dataclass(frozen=True)
-class GraphComparison:
+class GraphChecks:
     """The checks of one graph. They stop at the first that does not pass, to save time."""
 
     done: Sequence[Checked]
     # The checks that are still due if the last one turns out to be an expected failure.
-    waiting: Sequence[Step]
+    waiting: Sequence[DueCheck]
 
 
-def compare(validations: Sequence[Validation], past_failures: bool = False) -> list[GraphComparison]:
+def compare(validations: Sequence[Validation], past_failures: bool = False) -> list[GraphChecks]:
     """Return one comparison for each graph. A script calls a graph at every step."""
-    graphs: dict[object, list[Step]] = {}
+    graphs: dict[object, list[DueCheck]] = {}
     for validation in validations:
         steps = graphs.setdefault(validation.replay.call.folder, [])
         # The branches of a graph are the same at each call. With none, one step records that.
         branches = () if steps else range(max(1, count_branches(validation.replay)))
-        steps += [Step(check, validation) for check in STEPS]
-        steps += [Step("branches", validation, number) for number in branches]
-    return [resume(GraphComparison([], steps), past_failures) for steps in graphs.values()]
+        steps += [DueCheck(check, validation) for check in STEPS]
+        steps += [DueCheck("branches", validation, number) for number in branches]
+    return [resume(GraphChecks([], steps), past_failures) for steps in graphs.values()]
 
 
-def resume(comparison: GraphComparison, past_failures: bool = False) -> GraphComparison:
+def resume(graph_checks: GraphChecks, past_failures: bool = False) -> GraphChecks:
     """Make the waiting checks in turn, up to the next that does not pass."""
-    done = list(comparison.done)
-    for place, step in enumerate(comparison.waiting):
+    done = list(graph_checks.done)
+    for place, step in enumerate(graph_checks.waiting):
         done.append(checked := _check(step, done))
         if not (checked.agrees or _only_later_calls_differ(checked) or (past_failures and checked.is_wrong)):
-            return GraphComparison(done, comparison.waiting[place + 1 :])
-    return GraphComparison(done, [])
+            return GraphChecks(done, graph_checks.waiting[place + 1 :])
+    return GraphChecks(done, [])
 
 
 def _only_later_calls_differ(checked: Checked) -> bool:
     """The replay is of the model's first call, so it can be compared if that call is as in eager mode."""
     call = checked.difference.call if checked.difference else None
-    return checked.judgement.by_reference and call is not None and call > 1 and bool(checked.replay.graph.ops)
+    return (
+        checked.comparison.by_reference and call is not None and call > 1 and bool(checked.replay.graph.ops)
+    )
 
 
-def _check(step: Step, earlier: Sequence[Checked]) -> Checked:
+def _check(step: DueCheck, earlier: Sequence[Checked]) -> Checked:
     validation, replay = step.validation, step.validation.replay
     # The other checks are on made-up inputs, which no training step has.
     training_step = (replay.call.step or 0) if replay.call.training and replay.task.training_steps else None
@@ -67,7 +69,7 @@ def _check(step: Step, earlier: Sequence[Checked]) -> Checked:
     if step.check == "results":
         return replace(compare_whole_graph(validation), step=training_step)
     results = next(checked for checked in reversed(earlier) if checked.check == "results")
-    if results.judgement.failure and (len(replay.cutter.nodes) == 1 or results.difference):
+    if results.comparison.failure and (len(replay.extractor.nodes) == 1 or results.difference):
         # No part of the graph is left that could hide a fault, and each crash may cost a process.
         return Checked(step.check, exemption="nothing_to_check", replay=replay)
     if step.check == "second_inputs":

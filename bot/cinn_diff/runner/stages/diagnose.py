@@ -18,14 +18,14 @@ from ...core.results import Fault
 from ...core.rows.case_row import case_size, dedup_key
 from ...core.search.blame import Blame, blame
 from ...core.search.diagnosis import Diagnosis
-from ...core.search.patterns import Pattern
+from ...core.search.patterns import FaultPattern
 from ...core.search.wrong_side import wrong_side
 from ...formats.atomic_write import write_atomically
-from ..artifacts.fault_files import FaultFolders, FaultOrder, whole_or_absent, with_files
+from ..artifacts.fault_files import FaultFolders, FaultRequest, whole_or_absent, with_files
 from ..artifacts.output_folder import CASE_FILE, fault_folder, row_folder
 from ..artifacts.reproduce import Reproduction
 from .capture import CapturedRow
-from .classify import Finding
+from .classify import ClassifiedFault
 from .code_diff import slice_diff
 from .job import RunPlan
 from .validate import Checked
@@ -46,16 +46,16 @@ class SeenFaults:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._blames: dict[Pattern, Blame] = {}
+        self._blames: dict[FaultPattern, Blame] = {}
         self._smallest: dict[Hashable, Fault] = {}
         self._crash_credit: Counter[tuple[str, ...]] = Counter()
 
     @property
-    def blames(self) -> dict[Pattern, Blame]:
+    def blames(self) -> dict[FaultPattern, Blame]:
         with self._lock:
             return dict(self._blames)
 
-    def learn(self, pattern: Pattern, blamed: Blame) -> None:
+    def learn(self, pattern: FaultPattern, blamed: Blame) -> None:
         with self._lock:
             self._blames.setdefault(pattern, blamed)
             if pattern.symptom in ("crash", "timeout"):
@@ -82,7 +82,7 @@ class SeenFaults:
 
 def diagnose(
     row: CapturedRow,
-    findings: Sequence[Finding],
+    findings: Sequence[ClassifiedFault],
     on_base: Sequence[Checked],
     plan: RunPlan,
     seen: SeenFaults,
@@ -117,7 +117,7 @@ def write_case(case: Case, label: str, data_set: int, folder: Path) -> Path:
     return folder / CASE_FILE
 
 
-def _blame(finding: Finding, plan: RunPlan, seen: SeenFaults) -> Blame | None:
+def _blame(finding: ClassifiedFault, plan: RunPlan, seen: SeenFaults) -> Blame | None:
     """Return None when the fault was not located, or there is no time."""
     located, replay = finding.located, finding.checked.replay
     if not (located.nodes and located.fault.op):
@@ -133,7 +133,7 @@ def _blame(finding: Finding, plan: RunPlan, seen: SeenFaults) -> Blame | None:
     return blamed
 
 
-def _unblamed(finding: Finding, seen: SeenFaults) -> Blame:
+def _unblamed(finding: ClassifiedFault, seen: SeenFaults) -> Blame:
     """The pattern of a known failure is still worth learning, since it spares later cases their search."""
     if not (pattern := finding.located.pattern):
         return Blame()
@@ -151,7 +151,7 @@ def _folders_of_case(fault: Fault, row: FaultFolders, seen: SeenFaults) -> Fault
     return FaultFolders(row.out, fault_folder(row.row, fault))
 
 
-def _with_reproducers(finding: Finding, blamed: Blame | None, folders: FaultFolders) -> Diagnosis:
+def _with_reproducers(finding: ClassifiedFault, blamed: Blame | None, folders: FaultFolders) -> Diagnosis:
     located, replay = finding.located, finding.checked.replay
     task = replay.task
     diagnosis = Diagnosis()
@@ -164,7 +164,7 @@ def _with_reproducers(finding: Finding, blamed: Blame | None, folders: FaultFold
             diagnosis = Diagnosis(notes=(NO_TIME,))
         reproduction = Reproduction(located.nodes, task.setup, task.candidate, task.rules)
         # Trying a reproducer starts several processes, which costs as much as a few hundred cases.
-        order = FaultOrder(replay.runner, reproduction, located, bool(blamed), try_it=not task.program)
+        order = FaultRequest(replay.runner, reproduction, located, bool(blamed), try_it=not task.program)
         diagnosis = with_files(diagnosis, order, folders)
     if len(task.program) == 1:
         (entry,) = task.program

@@ -12,7 +12,7 @@ from ...core.results import Environment, ModelResult
 from ..artifacts.fault_files import SharedFiles
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
-from ..processes.devices import Turns
+from ..processes.devices import ReadWriteLock
 from ..processes.worker_log import Log
 from ..processes.worker_pool import WorkerPool, open_pool
 
@@ -52,16 +52,18 @@ class Done:
 
 
 class Job:
-    def __init__(self, plan: RunPlan, pool: WorkerPool, base_pool: WorkerPool | None, turns: Turns) -> None:
+    def __init__(
+        self, plan: RunPlan, pool: WorkerPool, base_pool: WorkerPool | None, device_lock: ReadWriteLock
+    ) -> None:
         self.plan = plan
         self.pool = pool
         self.base_pool = base_pool
-        self.turns = turns
+        self.device_lock = device_lock
         self._tasks_done = 0
 
     def on_base(self) -> Job | None:
         """Return the job that runs tasks on the base's Paddle."""
-        return Job(self.plan, self.base_pool, None, self.turns) if self.base_pool else None
+        return Job(self.plan, self.base_pool, None, self.device_lock) if self.base_pool else None
 
     @contextmanager
     def working_on(self, task: Task, weight: int = 1) -> Iterator[None]:
@@ -77,12 +79,15 @@ class Job:
             pool.close_grown_workers()
             pool.log = log
         compiles = itertools.count(1)
-        with self.turns.together(), self.pool.reporting(lambda: self.plan.on_compile(task, next(compiles))):
+        with (
+            self.device_lock.together(),
+            self.pool.reporting(lambda: self.plan.on_compile(task, next(compiles))),
+        ):
             yield
 
 
 @contextmanager
-def open_job(plan: RunPlan, turns: Turns, pinned: Mapping[str, str]) -> Iterator[Job]:
+def open_job(plan: RunPlan, device_lock: ReadWriteLock, pinned: Mapping[str, str]) -> Iterator[Job]:
     base = open_pool(plan.base_python, pinned) if plan.base_python else nullcontext()
     with open_pool(plan.python, pinned) as pool, base as base_pool:
-        yield Job(plan, pool, base_pool, turns)
+        yield Job(plan, pool, base_pool, device_lock)

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from ...core.arrays import all_finite, all_nan
 from ...core.checks import Exemption
+from ...core.compare.comparison import Comparison, error, lack_of_evidence, no_longer_finite
+from ...core.compare.runs import Failure
+from ...core.compare.verdict import compare_alone
 from ...core.graphs.graph import Op
 from ...core.graphs.made_up_data import scaled_down, small_inputs
-from ...core.judge.judgement import Judgement, error, lack_of_evidence, no_longer_finite
-from ...core.judge.runs import Failure
-from ...core.judge.verdict import judge_alone
 from ...core.names import some_of
 from ...wire.tensors import Stored
 from .capture import CapturedCall
@@ -48,14 +48,14 @@ def compare_second_inputs(own: Validation) -> Checked:
     try:
         feeds = _valid_feeds(own, replay.second)
     except _BaselineTrouble as trouble:
-        return replace(checked, judgement=error("No second set of inputs could be made", trouble.failure))
+        return replace(checked, comparison=error("No second set of inputs could be made", trouble.failure))
     if feeds:
         return _compare_milder(own, replay.second, feeds)
-    if checked.agrees and not lack_of_evidence([checked.judgement.evidence]):
+    if checked.agrees and not lack_of_evidence([checked.comparison.evidence]):
         return checked
     failure = second.baseline.failure
     message = f"{NO_SECOND_SET} {failure.message}" if failure else NO_SECOND_SET
-    return replace(checked, judgement=Judgement("error", message=message, by_reference=True))
+    return replace(checked, comparison=Comparison("error", message=message, by_reference=True))
 
 
 def compare_small_inputs(own: Validation) -> Checked:
@@ -63,23 +63,23 @@ def compare_small_inputs(own: Validation) -> Checked:
     replay = own.replay
     if not replay.task.model.second_set:
         return Checked("small_inputs", exemption="switched_off", replay=replay)
-    nodes, inputs = small_inputs(replay.cutter, replay.call.seed, replay.runner.read)
+    nodes, inputs = small_inputs(replay.extractor, replay.call.seed, replay.runner.read)
     if not nodes:
         return Checked("small_inputs", exemption="nothing_to_check", replay=replay)
     small = _for_nodes(replay, nodes, replay.store(inputs))
     if isinstance(small, Failure):
         return Checked("small_inputs", error("No small inputs could be made", small, True), replay=replay)
-    return Checked("small_inputs", judge_alone(small.prober, nodes, False), replay=small, alone=nodes)
+    return Checked("small_inputs", compare_alone(small.prober, nodes, False), replay=small, alone=nodes)
 
 
 def count_branches(replay: Replay) -> int:
-    return max((replay.graph.ops[node].branch_count for node in replay.cutter.nodes), default=0)
+    return max((replay.graph.ops[node].branch_count for node in replay.extractor.nodes), default=0)
 
 
 def compare_branch(own: Validation, number: int) -> Checked:
     """Run each op with control flow alone, and make it take its branch of this number."""
     replay = own.replay
-    nodes = [node for node in replay.cutter.nodes if replay.graph.ops[node].branch_count > number]
+    nodes = [node for node in replay.extractor.nodes if replay.graph.ops[node].branch_count > number]
     if not nodes:
         return Checked("branches", exemption="nothing_to_check", replay=replay)
     other = _for_nodes(replay, nodes, {}, number)
@@ -89,11 +89,11 @@ def compare_branch(own: Validation, number: int) -> Checked:
     notes = [_skipped_branch(replay.graph.ops[node]) for node in skipped]
     nodes = [node for node in nodes if node not in skipped]
     if not nodes:
-        return Checked("branches", Judgement("pass", notes=notes), "invalid_input", replay=other)
-    judgement = replace(judge_alone(other.prober, nodes, True), notes=notes)
-    if judgement.probe:
-        judgement = replace(judgement, message="A branch that the model's own inputs do not take is wrong.")
-    return Checked("branches", judgement, replay=other, alone=nodes)
+        return Checked("branches", Comparison("pass", notes=notes), "invalid_input", replay=other)
+    comparison = replace(compare_alone(other.prober, nodes, True), notes=notes)
+    if comparison.probe:
+        comparison = replace(comparison, message="A branch that the model's own inputs do not take is wrong.")
+    return Checked("branches", comparison, replay=other, alone=nodes)
 
 
 def _skipped_branch(op: Op) -> str:
@@ -114,7 +114,7 @@ def _compare_milder(own: Validation, second: Replay, feeds: dict[int, Stored]) -
     if not names:
         return checked
     note = f"The baseline takes no other values for {some_of(names)}, so the second input set keeps theirs."
-    return replace(checked, judgement=replace(checked.judgement, notes=[*checked.judgement.notes, note]))
+    return replace(checked, comparison=replace(checked.comparison, notes=[*checked.comparison.notes, note]))
 
 
 def _changed_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
@@ -127,11 +127,11 @@ def _is_conclusive(own: Validation, second: Validation, checked: Checked) -> boo
     if failure := second.baseline.failure:
         # Where eager mode is the baseline, the candidate may have been compared with that.
         return second.eager.agrees or not failure.blames_pipeline
-    judgement = checked.judgement
+    comparison = checked.comparison
     # A NaN on both sides takes out its element. Numbers that differ beside it are a fault all the same.
-    if judgement.probe and judgement.probe.symptom == "values":
+    if comparison.probe and comparison.probe.symptom == "values":
         return True
-    doubtful = judgement.evidence.uncompared if checked.agrees else list(second.baseline.tensors)
+    doubtful = comparison.evidence.uncompared if checked.agrees else list(second.baseline.tensors)
     return not no_longer_finite(
         own.baseline.tensors, {name: second.baseline.tensors[name] for name in doubtful}
     )
@@ -143,7 +143,7 @@ def _valid_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
 
     def is_valid(feeds: dict[int, Stored]) -> bool:
         trial = replay.with_feeds(feeds, as_second_set=True)
-        run = trial.runner.run_baseline(replay.cutter.whole())
+        run = trial.runner.run_baseline(replay.extractor.whole())
         if run.failure and not run.failure.blames_pipeline:
             raise _BaselineTrouble(run.failure)
         return not (run.failure or no_longer_finite(own.baseline.tensors, run.tensors))
@@ -181,7 +181,7 @@ def _for_nodes(
     replay: Replay, nodes: Sequence[int], made_up: dict[int, Stored], branch: int | None = None
 ) -> Replay | Failure:
     """Return a replay that feeds these nodes the baseline's values, but for the ones that were made up."""
-    needed = {value for node in nodes for value in replay.cutter.cut([node]).inputs}
+    needed = {value for node in nodes for value in replay.extractor.cut([node]).inputs}
     feeds = replay.runner.feeds(sorted(needed.difference(made_up)))
     return feeds if isinstance(feeds, Failure) else replay.with_feeds(feeds | made_up, branch=branch)
 
@@ -196,7 +196,7 @@ def _rejects_its_inputs(other: Replay, node: int) -> bool:
     has_loop = "pd_op.while" in (op.name, *op.nested)
     if has_loop:
         other.runner.shorten_deadlines()
-    baseline = other.runner.run_baseline(other.cutter.cut([node]))
+    baseline = other.runner.run_baseline(other.extractor.cut([node]))
     if failure := baseline.failure:
         raises = failure.kind == "crash" and not failure.is_expensive
         return raises or (has_loop and failure.kind == "timeout")

@@ -9,20 +9,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ...core.compare.comparison import Comparison
+from ...core.compare.verdict import compare_alone
 from ...core.faults.classify import OnBase, status_on_base
 from ...core.faults.error_size import is_within
 from ...core.faults.known_failures import first_match, place_in_row
-from ...core.judge.judgement import Judgement
-from ...core.judge.verdict import judge_alone
 from ...core.results import Fault
 from ...core.search.eager_difference import as_findings
-from ...core.search.locate import Findings, Locator, Search
+from ...core.search.locate import Reducer, Search, SearchResult
 from ...core.search.on_base import BaseCall, crash_on_base
-from ...core.search.patterns import Pattern
+from ...core.search.patterns import FaultPattern
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task
 from .capture import capture
-from .compare import GraphComparison, resume
+from .compare import GraphChecks, resume
 from .replay import Replay
 from .validate import Checked, validate_call
 
@@ -31,18 +31,18 @@ MAX_CASES_SEARCHED = 8
 
 
 def reduce(
-    comparisons: Sequence[GraphComparison],
+    comparisons: Sequence[GraphChecks],
     on_base: Sequence[Checked],
     budget: SearchBudget,
-    patterns: Collection[Pattern] = (),
+    patterns: Collection[FaultPattern] = (),
 ) -> list[Checked]:
     """Return every check that was made, each failed one with its findings."""
     reduced: list[Checked] = []
     seen = list(patterns)
-    for comparison in comparisons:
+    for graph_checks in comparisons:
         for_graph: list[Checked] = []
-        while len(for_graph) < len(comparison.done):
-            checked = comparison.done[len(for_graph)]
+        while len(for_graph) < len(graph_checks.done):
+            checked = graph_checks.done[len(for_graph)]
             if checked.is_wrong:
                 with budget.spending():
                     search = _search(checked.replay.task, budget, seen)
@@ -50,13 +50,13 @@ def reduce(
                 found = (located.pattern for located in checked.findings.located if located.pattern)
                 seen = list(dict.fromkeys([*seen, *found]))
             for_graph.append(checked)
-            if len(for_graph) == len(comparison.done) and _may_go_on(checked, budget):
-                comparison = resume(comparison)
+            if len(for_graph) == len(graph_checks.done) and _may_go_on(checked, budget):
+                graph_checks = resume(graph_checks)
         reduced += for_graph
     return reduced
 
 
-def _search(task: Task, budget: SearchBudget, patterns: Collection[Pattern]) -> Search:
+def _search(task: Task, budget: SearchBudget, patterns: Collection[FaultPattern]) -> Search:
     def name_place(place: str) -> str | None:
         if not task.program:
             return place_in_row(task.rows[0], place)
@@ -80,7 +80,7 @@ def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:
     if checked.is_expected(task.spec(task.rows[0])):
         return True
     return checked.findings.rest_passes and (
-        bool(task.program) or (budget.has_time() and not checked.judgement.failure)
+        bool(task.program) or (budget.has_time() and not checked.comparison.failure)
     )
 
 
@@ -94,41 +94,41 @@ def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
     return next((each for each in on_base if identity(each) == identity(checked)), None)
 
 
-def _findings(checked: Checked, base: Checked | None, search: Search) -> Findings:
-    judgement, replay = checked.judgement, checked.replay
+def _findings(checked: Checked, base: Checked | None, search: Search) -> SearchResult:
+    comparison, replay = checked.comparison, checked.replay
     if checked.difference:
         findings = _eager_fault(checked, base, search)
-    elif not judgement.probe:
-        findings = Findings()
+    elif not comparison.probe:
+        findings = SearchResult()
     elif search.excuse_base_faults and _is_identical(checked, base):
         findings = _identical_fault(checked)
     else:
-        if judgement.status == "timeout":
+        if comparison.status == "timeout":
             replay.runner.shorten_deadlines()
-        locator = Locator(replay.prober, search, _base_call(replay, base) if base else None)
-        findings = locator.find_faults(judgement, partial(_others_alone, checked) if checked.alone else None)
+        reducer = Reducer(replay.prober, search, _base_call(replay, base) if base else None)
+        findings = reducer.find_faults(comparison, partial(_others_alone, checked) if checked.alone else None)
     located = [replace(each, fault=replace(each.fault, rank=replay.call.rank)) for each in findings.located]
     return replace(findings, located=located)
 
 
 def _is_identical(checked: Checked, base: Checked | None) -> bool:
     """Whether both sides give the very bits that they give on the base, with no NaN to hide a new fault."""
-    judgement = checked.judgement
-    if not (base and judgement.digest and judgement.digest == base.judgement.digest and judgement.probe):
+    comparison = checked.comparison
+    if not (base and comparison.digest and comparison.digest == base.comparison.digest and comparison.probe):
         return False
-    return judgement.probe.symptom != "nan" or len(checked.replay.cutter.nodes) == 1
+    return comparison.probe.symptom != "nan" or len(checked.replay.extractor.nodes) == 1
 
 
-def _identical_fault(checked: Checked) -> Findings:
+def _identical_fault(checked: Checked) -> SearchResult:
     """Nothing here is the change's doing, so there is no search, and only a lone op is named."""
-    judgement = checked.judgement
-    assert judgement.probe
-    located = Locator(checked.replay.prober, Search(lambda: False)).locate(
-        judgement.suspects, judgement.probe
+    comparison = checked.comparison
+    assert comparison.probe
+    located = Reducer(checked.replay.prober, Search(lambda: False)).locate(
+        comparison.suspects, comparison.probe
     )
     # With no nodes the fault is not diagnosed.
     pre_existing = replace(located, fault=replace(located.fault, on_base="fail"), nodes=())
-    return Findings([pre_existing], rest_passes=True, rest_rewrites=judgement.engagement.rewrites)
+    return SearchResult([pre_existing], rest_passes=True, rest_rewrites=comparison.compile_stats.rewrites)
 
 
 def _base_call(head: Replay, base: Checked) -> BaseCall:
@@ -136,15 +136,15 @@ def _base_call(head: Replay, base: Checked) -> BaseCall:
         for replay in (head, base.replay):
             replay.runner.pool.worker("candidate", replay.task.candidate, replay.task.setup.device).close()
 
-    return BaseCall(base.replay.prober, base.judgement, restart)
+    return BaseCall(base.replay.prober, base.comparison, restart)
 
 
-def _others_alone(checked: Checked, bypassed: Collection[int]) -> Judgement:
+def _others_alone(checked: Checked, bypassed: Collection[int]) -> Comparison:
     rest = [node for node in checked.alone if node not in bypassed]
-    return judge_alone(checked.replay.prober, rest, with_gradients=checked.check == "branches")
+    return compare_alone(checked.replay.prober, rest, with_gradients=checked.check == "branches")
 
 
-def _eager_fault(checked: Checked, base: Checked | None, search: Search) -> Findings:
+def _eager_fault(checked: Checked, base: Checked | None, search: Search) -> SearchResult:
     """Eager mode has no subgraphs, so such a fault has no slice to search for or to bypass."""
     assert checked.difference
     replay = checked.replay
@@ -158,7 +158,7 @@ def _eager_fault(checked: Checked, base: Checked | None, search: Search) -> Find
     if place := search.name_place("the whole model"):
         fault = replace(fault, sizes={place: dict(checked.sizes)})
     located = replace(located, fault=fault, matched=first_match(search.known, fault))
-    return Findings([located], rest_passes=_leaves_nothing_unchecked(fault, replay))
+    return SearchResult([located], rest_passes=_leaves_nothing_unchecked(fault, replay))
 
 
 def _leaves_nothing_unchecked(fault: Fault, replay: Replay) -> bool:
@@ -168,8 +168,8 @@ def _leaves_nothing_unchecked(fault: Fault, replay: Replay) -> bool:
 
 def _difference_on_base(checked: Checked, base: Checked | None) -> OnBase:
     if not (base and base.is_wrong):
-        return status_on_base(base.judgement.status if base else None)
-    probes = (checked.judgement.probe, base.judgement.probe)
+        return status_on_base(base.comparison.status if base else None)
+    probes = (checked.comparison.probe, base.comparison.probe)
     failure, old_failure = (probe.failure if probe else None for probe in probes)
     if failure or old_failure:
         return crash_on_base(failure, old_failure)
@@ -185,7 +185,7 @@ def _first_op_to_differ(replay: Replay) -> str | None:
     for length in range(1, len(entry.built.case.steps) + 1):
         with capture(task.of_cases([entry.first_steps(length)]), replay.runner.pool) as (row,):
             for call in row.calls:
-                names = [call.replay.graph.ops[node].name for node in call.replay.cutter.nodes]
+                names = [call.replay.graph.ops[node].name for node in call.replay.extractor.nodes]
                 # A faulty to_static may have added ops that the case does not call.
                 names = [name for name in names if name in entry.built.ops] or names
                 if names and validate_call(call).agreement.mismatches:

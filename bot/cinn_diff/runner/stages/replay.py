@@ -10,22 +10,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ...core.arrays import Array
-from ...core.graphs.cut import Cutter
+from ...core.compare.probe import Prober
 from ...core.graphs.graph import Graph
-from ...core.judge.probe import Prober
-from ...core.search.patterns import Pattern, has_failed_before
+from ...core.graphs.subgraphs import Extractor
+from ...core.search.patterns import FaultPattern, has_failed_before
 from ...wire.capture_files import TENSORS, Call
 from ...wire.tensors import Stored, append_tensor
 from ..artifacts.proof_cache import cached_proofs
 from ..planning.tasks import Task
-from ..processes.piece_runner import WorkerPieceRunner
+from ..processes.subgraph_runner import WorkerSubgraphRunner
 from ..processes.worker_pool import WorkerPool
 
 
 @dataclass(frozen=True, eq=False)
 class Replay:
     task: Task
-    runner: WorkerPieceRunner
+    runner: WorkerSubgraphRunner
     prober: Prober
     # The same graph on the second input set.
     second: Replay | None = None
@@ -35,12 +35,12 @@ class Replay:
         return self.runner.call
 
     @property
-    def cutter(self) -> Cutter:
-        return self.runner.cutter
+    def extractor(self) -> Extractor:
+        return self.runner.extractor
 
     @property
     def graph(self) -> Graph:
-        return self.runner.cutter.graph
+        return self.runner.extractor.graph
 
     def store(self, arrays: Mapping[int, Array]) -> dict[int, Stored]:
         """Write arrays to a file that lasts as long as this replay."""
@@ -53,30 +53,30 @@ class Replay:
         """Return the same graph with some values replaced. The original model gave no result for those."""
         own = self.runner
         call = Call(self.call.folder, {**self.call.feeds, **feeds}, {}, self.call.training, self.call.seed)
-        runner = WorkerPieceRunner(
+        runner = WorkerSubgraphRunner(
             own.pool,
             own.setup,
-            own.cutter,
+            own.extractor,
             replace(call, rank=self.call.rank, order=self.call.order, branch=branch),
             own if as_second_set else None,
             own.is_expected,
         )
-        return Replay(self.task, runner, Prober(runner, own.cutter, self.task.candidate, self.task.rules))
+        return Replay(self.task, runner, Prober(runner, own.extractor, self.task.candidate, self.task.rules))
 
 
 def open_replay(
-    task: Task, pool: WorkerPool, graph: Graph, call: Call, patterns: Collection[Pattern] = ()
+    task: Task, pool: WorkerPool, graph: Graph, call: Call, patterns: Collection[FaultPattern] = ()
 ) -> Replay:
     """A crash that one of `patterns` has shown is not repeated to see whether it comes again."""
-    cutter = Cutter(graph, call.training)
-    is_expected = partial(has_failed_before, patterns, cutter)
-    runner = WorkerPieceRunner(pool, task.setup, cutter, call, None, is_expected)
+    extractor = Extractor(graph, call.training)
+    is_expected = partial(has_failed_before, patterns, extractor)
+    runner = WorkerSubgraphRunner(pool, task.setup, extractor, call, None, is_expected)
     second = None
     if call.second:
         second_call = replace(call.second, training=call.training, rank=call.rank, order=call.order)
-        second_runner = WorkerPieceRunner(pool, task.setup, cutter, second_call, runner, is_expected)
-        second = Replay(task, second_runner, Prober(second_runner, cutter, task.candidate, task.rules))
-    prober = Prober(runner, cutter, task.candidate, task.rules, second.prober if second else None)
+        second_runner = WorkerSubgraphRunner(pool, task.setup, extractor, second_call, runner, is_expected)
+        second = Replay(task, second_runner, Prober(second_runner, extractor, task.candidate, task.rules))
+    prober = Prober(runner, extractor, task.candidate, task.rules, second.prober if second else None)
     if task.reuse_proofs:
         probers = [prober, second.prober] if second else [prober]
         settings = (task.setup.baseline, task.candidate, task.setup.device, task.rules)

@@ -10,7 +10,7 @@ from enum import IntEnum
 
 from ...core.checks import Check
 from ...core.code.diff import ProgramDiff
-from ...core.judge.probe import Prober
+from ...core.compare.probe import Prober
 from ...core.results import ModelResult
 from ...core.rows.coverage import exercised_ops
 from ...core.rows.model_row import ledger
@@ -21,7 +21,7 @@ from ..planning.tasks import Task
 from .capture import CapturedRow, capture, identify
 from .classify import Classification, classify
 from .code_diff import diff_row, keep_diffs
-from .compare import GraphComparison, compare
+from .compare import GraphChecks, compare
 from .diagnose import Diagnosed, SeenFaults, diagnose
 from .job import Done, Job, RunPlan
 from .reduce import reduce
@@ -122,7 +122,7 @@ def run_model(task: Task, job: Job, depth: Depth = Depth.FULL) -> Done:
                 for row in rows
             ]
             calls = [checked for row in rows for checked in row.calls]
-            exercised = {op for checked in calls for op in exercised_ops(checked.replay.cutter, checked)}
+            exercised = {op for checked in calls for op in exercised_ops(checked.replay.extractor, checked)}
             failures = [check.failure for row in rows for check in row.checks if check.failure]
         base_environment = identify(task, job.base_pool) if job.base_pool else None
     keep_log(row_folder(plan.out, task.rows[0]), job.pool.log)
@@ -141,8 +141,8 @@ def _clear_folder(plan: RunPlan, row: str) -> None:
     plan.shared.forget(folder)
 
 
-def _checks_in(comparisons: Sequence[GraphComparison]) -> list[Checked]:
-    return [checked for comparison in comparisons for checked in comparison.done]
+def _checks_in(comparisons: Sequence[GraphChecks]) -> list[Checked]:
+    return [checked for graph_checks in comparisons for checked in graph_checks.done]
 
 
 def _may_differ_from_base(calls: Sequence[Checked], diffs: Sequence[ProgramDiff]) -> bool:
@@ -152,7 +152,7 @@ def _may_differ_from_base(calls: Sequence[Checked], diffs: Sequence[ProgramDiff]
 
 
 def _probers(captured: CapturedRow, calls: Sequence[Checked]) -> list[Prober]:
-    replays = {*(checked.replay for checked in calls), *(each.second for each in captured.replays)}
+    replays = {*(checked.replay for checked in calls), *(replay.second for replay in captured.replays)}
     return [replay.prober for replay in replays if replay]
 
 

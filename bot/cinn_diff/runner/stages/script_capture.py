@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.checks import Check, not_applicable, unresolved
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...core.search.eager_difference import without_training_graph
 from ...wire.capture_files import FACTS, TENSORS, Call, read_calls, read_facts, write_call, write_facts
 from ...wire.script_protocol import COMPARING, HALTED, any_process_has
 from ...wire.tensors import append_tensor
-from ...wire.training_files import TrainingOrder
+from ...wire.training_files import TrainingRequest
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
-from .script_process import run_script, script_order
+from .script_process import run_script, script_request
 
 MAX_REASONS = 3
 ONLY_DECOMPOSED = (
@@ -37,11 +37,11 @@ def training_folder(capture_folder: Path) -> Path:
 
 def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
     seconds = task.model.timeout.capture
-    order = replace(script_order(task, folder), look_ahead=max(MIN_LOOK_AHEAD, LOOK_AHEAD_SHARE * seconds))
+    order = replace(script_request(task, folder), look_ahead=max(MIN_LOOK_AHEAD, LOOK_AHEAD_SHARE * seconds))
     if steps := task.training_steps:
         out = str(training_folder(folder))
         order = replace(
-            order, training=TrainingOrder(out, steps, (steps - 1,), None, TRAINING_SHARE * seconds)
+            order, training=TrainingRequest(out, steps, (steps - 1,), None, TRAINING_SHARE * seconds)
         )
     end = run_script(task, pool, order, task.capturing)
     if end.failure:

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...core.pipelines import Pipeline
 from ...wire.script_protocol import (
     CALLING,
     COMPARING,
     HALTED,
-    ScriptOrder,
+    ScriptRequest,
     all_finished,
     any_process_has,
     problems,
@@ -42,9 +42,9 @@ class ScriptEnd:
     log: str = ""
 
 
-def script_order(task: Task, folder: Path) -> ScriptOrder:
+def script_request(task: Task, folder: Path) -> ScriptRequest:
     model = task.model
-    return ScriptOrder(
+    return ScriptRequest(
         str(folder),
         str(task.root),
         model.steps,
@@ -58,7 +58,7 @@ def script_order(task: Task, folder: Path) -> ScriptOrder:
     )
 
 
-def run_script(task: Task, pool: WorkerPool, order: ScriptOrder, pipeline: Pipeline) -> ScriptEnd:
+def run_script(task: Task, pool: WorkerPool, order: ScriptRequest, pipeline: Pipeline) -> ScriptEnd:
     """Run it on the job's GPU at first, and again on more if it asks a launcher for them."""
     folder = Path(order.out)
     end = _run_once(task, pool, order, pipeline, [pool.gpu] if pool.gpu else [])
@@ -76,7 +76,7 @@ def run_script(task: Task, pool: WorkerPool, order: ScriptOrder, pipeline: Pipel
 
 
 def _run_once(
-    task: Task, pool: WorkerPool, order: ScriptOrder, pipeline: Pipeline, gpus: Sequence[str]
+    task: Task, pool: WorkerPool, order: ScriptRequest, pipeline: Pipeline, gpus: Sequence[str]
 ) -> ScriptEnd:
     model = task.model
     folder = Path(order.out)

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from ...core.checks import Check, decide, lets_pass, not_applicable, unresolved
-from ...core.graphs.cut import live_piece
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
+from ...core.graphs.subgraphs import live_subgraph
 from ...core.pipelines import Pipeline
 from ...core.results import Speed, status_of
 from ...core.rows.model_row import ledger
@@ -89,7 +89,7 @@ class Side:
     def load(self, place: int) -> None:
         graph = self.graphs[place]
         out = graph.runner.pool.new_folder()
-        workload = graph.runner.workload(graph.cutter.whole(), self.pipeline(graph), out)
+        workload = graph.runner.workload(graph.extractor.whole(), self.pipeline(graph), out)
         if isinstance(workload, Failure):
             raise NotTimed(self, workload)
         self.first_results.setdefault(
@@ -123,10 +123,10 @@ class RankSide(Side):
 
     def _start(self, graph: Replay) -> StartRankTiming:
         call, out = graph.call, graph.runner.new_scratch()
-        piece = live_piece(graph.graph, call.training)
-        feeds = {value: call.feeds[value] for value in piece.inputs}
-        workload = Workload(str(call.folder), piece, feeds, self.pipeline(graph), call.seed, str(out))
-        talks = any(it.graph.collectives for it in self.graphs)
+        subgraph = live_subgraph(graph.graph, call.training)
+        feeds = {value: call.feeds[value] for value in subgraph.inputs}
+        workload = Workload(str(call.folder), subgraph, feeds, self.pipeline(graph), call.seed, str(out))
+        talks = any(graph.graph.collectives for graph in self.graphs)
         return StartRankTiming(workload, capture_request(graph.task, out) if talks else None)
 
     def _slowest(self, requests: Sequence[Request[float]]) -> float:
@@ -146,10 +146,10 @@ def time_row(
     so_far = decide(ledger(row.result, calls, UNTIMED.check))
     if not lets_pass(so_far):
         return Timing(unresolved("speed", "A row that does not pass is not timed.")) if gates.any else UNTIMED
-    if any(checked.judgement.status in ("crash", "timeout") for checked in calls):
+    if any(checked.comparison.status in ("crash", "timeout") for checked in calls):
         return Timing(not_applicable("speed", "nothing_to_check"))
     base = on_base(row.name)
-    with job.turns.alone():
+    with job.device_lock.alone():
         speed = measure_speed(row, base, settings)
     if isinstance(speed, Untimed):
         return _without_speed(speed, gates.any)

@@ -11,27 +11,27 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from ...core.checks import Exemption
-from ...core.judge.judgement import Judgement, error
-from ...core.judge.runs import Failure
-from ...core.judge.verdict import NO_BASELINE
+from ...core.compare.comparison import Comparison, error
+from ...core.compare.runs import Failure
+from ...core.compare.verdict import NO_BASELINE
 from ...core.results import Element, LossCurve, Mismatch
 from ...core.training import Curve, first_nan_loss, first_wrong_step, last_finite_step, suspicious_steps
 from ...wire.capture_files import Call, read_graph
 from ..planning.search_budget import SearchBudget
 from .capture import CapturedRow
-from .compare import GraphComparison
+from .compare import GraphChecks
 from .replay import Replay, open_replay
 from .script_capture import training_folder
 from .training_run import TrainingRun, run_training
 from .validate import Checked, baseline_error
-from .whole_graph import judge_replay
+from .whole_graph import compare_replay
 
 SWITCH_OFF = "To check only the first steps, set loss_curve: off."
 
 
 @dataclass(frozen=True)
 class Training:
-    comparisons: Sequence[GraphComparison] = ()
+    comparisons: Sequence[GraphChecks] = ()
     curve: LossCurve | None = None
 
 
@@ -82,11 +82,11 @@ class _Trainer:
     def run(self) -> Training:
         baseline = self._baseline
         # A candidate that crashes on the first call cannot train. The last step is still judged.
-        can_train = not any(checked.judgement.failure for checked in self._first_calls)
+        can_train = not any(checked.comparison.failure for checked in self._first_calls)
         candidate = TrainingRun([], [], False)
         if can_train:
             candidate = run_training(self._row, "candidate", len(baseline.curve))
-        self._judge_with_baseline_weights(self._chosen_steps(candidate))
+        self._compare_on_baseline_weights(self._chosen_steps(candidate))
         unexplained = self._explain_end(candidate) if can_train else []
         self._find_first_wrong_step()
         checks = [checked for step in sorted(self._judged) for checked in self._judged[step]]
@@ -105,7 +105,7 @@ class _Trainer:
             steps.add(len(candidate.curve))
         return {*steps, last_finite_step(baseline.curve)}
 
-    def _judge_with_baseline_weights(self, steps: Collection[int]) -> None:
+    def _compare_on_baseline_weights(self, steps: Collection[int]) -> None:
         missing = set(steps).difference(call.step for call in self._recorded)
         failure = None
         if missing:
@@ -128,7 +128,7 @@ class _Trainer:
         if not replays:
             failure = failure or Failure("config", "it ran no to_static function there.")
             return [_unresolved(row, f"A second run of the training did not reach step {step}", failure)]
-        return [Checked("later_steps", _judge_call(replay), step=step, replay=replay) for replay in replays]
+        return [Checked("later_steps", _compare_call(replay), step=step, replay=replay) for replay in replays]
 
     def _explain_end(self, candidate: TrainingRun) -> list[Checked]:
         """Look for the fault behind a crash or a NaN loss. Return a check that fails if none is found."""
@@ -168,10 +168,10 @@ class _Trainer:
             "No replay of a step gives a NaN. If the training is near divergence, lower its learning rate."
         )
         loss = Element([step], f"{self._baseline.curve[step].loss:g}", "nan")
-        judgement = Judgement(
-            "mismatch", message=message, against_original=Mismatch("loss", "nan", 1, 1, [loss])
+        comparison = Comparison(
+            "mismatch", message=message, reference_mismatch=Mismatch("loss", "nan", 1, 1, [loss])
         )
-        return Checked("later_steps", judgement, step=step, replay=self._row.replays[0])
+        return Checked("later_steps", comparison, step=step, replay=self._row.replays[0])
 
     def _find_first_wrong_step(self) -> None:
         wrong = min((step for step in self._judged if self._is_wrong(step)), default=None)
@@ -183,7 +183,7 @@ class _Trainer:
         def is_wrong(step: int) -> bool:
             if step not in self._judged and self._budget.has_time():
                 with self._budget.spending():
-                    self._judge_with_baseline_weights([step])
+                    self._compare_on_baseline_weights([step])
             return self._is_wrong(step)
 
         first_wrong_step(max((step for step in self._judged if step < wrong), default=0), wrong, is_wrong)
@@ -192,18 +192,18 @@ class _Trainer:
         return any(checked.is_wrong for checked in self._judged.get(step, ()))
 
 
-def _judge_call(replay: Replay) -> Judgement:
-    baseline = replay.runner.run_baseline(replay.cutter.whole())
+def _compare_call(replay: Replay) -> Comparison:
+    baseline = replay.runner.run_baseline(replay.extractor.whole())
     if baseline.failure:
         return baseline_error(replay, baseline.failure)
-    if not baseline.engagement.is_plain:
-        return Judgement("error", message=NO_BASELINE)
-    return judge_replay(replay, baseline)
+    if not baseline.compile_stats.is_plain:
+        return Comparison("error", message=NO_BASELINE)
+    return compare_replay(replay, baseline)
 
 
 def _symptom(checked: Checked) -> str | None:
     """Return `crash` for any failure to run, since a hang stops a training too."""
-    probe = checked.judgement.probe
+    probe = checked.comparison.probe
     if not probe:
         return None
     return "crash" if probe.failure else probe.symptom
@@ -213,8 +213,8 @@ def _losses(curve: Curve) -> list[float | None]:
     return [step.loss if math.isfinite(step.loss) else None for step in curve]
 
 
-def _alone(checked: Checked) -> GraphComparison:
-    return GraphComparison([checked], [])
+def _alone(checked: Checked) -> GraphChecks:
+    return GraphChecks([checked], [])
 
 
 def _not_applicable(row: CapturedRow, exemption: Exemption) -> Training:
@@ -222,6 +222,6 @@ def _not_applicable(row: CapturedRow, exemption: Exemption) -> Training:
 
 
 def _unresolved(row: CapturedRow, what: str, failure: Failure) -> Checked:
-    judgement = error(what, failure)
-    judgement = replace(judgement, message=f"{judgement.message} {SWITCH_OFF}")
-    return Checked("later_steps", judgement, replay=row.replays[0])
+    comparison = error(what, failure)
+    comparison = replace(comparison, message=f"{comparison.message} {SWITCH_OFF}")
+    return Checked("later_steps", comparison, replay=row.replays[0])

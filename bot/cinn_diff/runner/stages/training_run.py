@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...core.pipelines import Pipeline
 from ...core.training import Curve
 from ...wire.capture_files import Call, read_calls
 from ...wire.capture_request import Train
-from ...wire.training_files import TrainingOrder, has_trained_on, read_curves
+from ...wire.training_files import TrainingRequest, has_trained_on, read_curves
 from .capture import CapturedRow, ask_ranks, capture_request
-from .script_process import run_script, script_order
+from .script_process import run_script, script_request
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,17 @@ def run_training(
     pipeline = task.candidate if side == "candidate" else task.setup.baseline
     compiler = pipeline if pipeline.kind.compiles else None
     folder = row.replays[0].runner.new_scratch()
-    order = TrainingOrder(str(folder), steps, tuple(recorded), compiler)
+    order = TrainingRequest(str(folder), steps, tuple(recorded), compiler)
     train = _train_model if task.source.loader else _train_script
     return TrainingRun.read(folder, train(row, order, pipeline if compiler else task.capturing))
 
 
-def _train_script(row: CapturedRow, training: TrainingOrder, pipeline: Pipeline) -> Failure | None:
-    order = replace(script_order(row.task, Path(training.out)), steps=1, training=training, captures=False)
+def _train_script(row: CapturedRow, training: TrainingRequest, pipeline: Pipeline) -> Failure | None:
+    order = replace(script_request(row.task, Path(training.out)), steps=1, training=training, captures=False)
     return run_script(row.task, row.pool, order, pipeline).failure
 
 
-def _train_model(row: CapturedRow, order: TrainingOrder, pipeline: Pipeline) -> Failure | None:
+def _train_model(row: CapturedRow, order: TrainingRequest, pipeline: Pipeline) -> Failure | None:
     task = row.task
     setup = task.setup
     settings = task.model.loss_curve

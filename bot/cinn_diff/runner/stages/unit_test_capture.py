@@ -9,14 +9,14 @@ from pathlib import Path
 
 from ...core.arrays import digest_of
 from ...core.checks import unresolved
-from ...core.graphs.cut import Cutter, structure
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
+from ...core.graphs.subgraphs import Extractor, structure
 from ...wire.capture_files import Call, read_calls, read_facts, read_graph
 from ...wire.unit_test_files import CaptureTests, read_outcomes, write_outcome
 from ..planning.tasks import Task
 from ..processes.worker_pool import WorkerPool
 from .script_capture import ONLY_DECOMPOSED, add_check, is_checked_eagerly, what_is_missing
-from .script_process import script_order
+from .script_process import script_request
 
 NOTHING_COMPILED = "None of the file's tests runs a paddle.jit.to_static function."
 
@@ -37,7 +37,7 @@ def capture_unit_tests(task: Task, pool: WorkerPool, folder: Path) -> Failure | 
     assert task.test_prefix
     setup = task.setup
     skips = task.model.skip if isinstance(task.model.skip, dict) else {}
-    order = replace(script_order(task, folder), look_ahead=math.inf)
+    order = replace(script_request(task, folder), look_ahead=math.inf)
     request = CaptureTests(task.target, order, task.test_prefix, task.chosen_tests, skips)
     while isinstance(
         answer := pool.ask("capture", task.capturing, setup.device, request, setup.deadlines), Failure
@@ -86,7 +86,7 @@ def _without_repeats(calls: Sequence[Call]) -> list[Call]:
     distinct: dict[object, Call] = {}
     for call in calls:
         graph = read_graph(call.folder)
-        whole = Cutter(graph, call.training).whole()
+        whole = Extractor(graph, call.training).whole()
         data = digest_of(call.feeds[value].read() for value in whole.inputs if value in call.feeds)
         distinct.setdefault((structure(graph, whole), data), call)
     return list(distinct.values())

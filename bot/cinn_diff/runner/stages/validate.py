@@ -10,14 +10,19 @@ from dataclasses import dataclass, field, replace
 
 from ...core.arrays import Array, digest_of
 from ...core.checks import Exemption
+from ...core.compare.agreement import Agreement
+from ...core.compare.comparison import Comparison, EagerReference, error
+from ...core.compare.difference import Difference
+from ...core.compare.runs import Failure, Run
+from ...core.compare.verdict import (
+    NO_BASELINE,
+    compare_with_reference,
+    mismatch_with_reference,
+    whole_graph_rules,
+)
 from ...core.faults.error_size import Sizes, sizes_of
-from ...core.graphs.cut import readings
 from ...core.graphs.graph import UNINITIALISED
-from ...core.judge.agreement import Agreement
-from ...core.judge.difference import Difference
-from ...core.judge.judgement import Judgement, Original, error
-from ...core.judge.runs import Failure, Run
-from ...core.judge.verdict import NO_BASELINE, compare_original, from_original, whole_graph_rules
+from ...core.graphs.subgraphs import readings
 from ...core.results import status_of
 from ...core.rows.model_row import CallResult
 from ...core.search.eager_difference import explained
@@ -50,7 +55,7 @@ class Validation:
     captured: CapturedCall
     eager: Checked
     baseline: Run = field(default_factory=Run)
-    original: Original = field(default_factory=Original)
+    original: EagerReference = field(default_factory=EagerReference)
     # How the baseline's replay agrees with the original.
     agreement: Agreement = field(default_factory=lambda: Agreement([]))
 
@@ -61,7 +66,11 @@ class Validation:
 
 def validate(row: CapturedRow) -> list[Validation]:
     validations = [validate_call(call) for call in row.calls]
-    return [_as_fault_of_case(each, row) for each in validations] if row.task.program else validations
+    return (
+        [_as_fault_of_case(validation, row) for validation in validations]
+        if row.task.program
+        else validations
+    )
 
 
 def validate_call(captured: CapturedCall) -> Validation:
@@ -75,11 +84,11 @@ def validate_call(captured: CapturedCall) -> Validation:
     assert not isinstance(draws, Failure)
 
     baseline = replay.prober.whole.baseline()
-    original = original_of(replay)
+    original = reference_of(replay)
     if baseline.failure:
         return Validation(captured, _without_baseline(captured, baseline.failure), baseline, original)
-    if not baseline.engagement.is_plain:
-        return Validation(captured, Checked("eager", Judgement("error", message=NO_BASELINE), replay=replay))
+    if not baseline.compile_stats.is_plain:
+        return Validation(captured, Checked("eager", Comparison("error", message=NO_BASELINE), replay=replay))
 
     agreement = _agreement(replay, baseline, original)
     has_eager = replay.call.eager
@@ -88,93 +97,93 @@ def validate_call(captured: CapturedCall) -> Validation:
     ):
         # The run that recorded the draws then stands in for the model.
         has_eager = False
-        original = _original(replay, _outputs_while_drawing(replay, draws), None, has_eager)
+        original = _eager_reference(replay, _outputs_while_drawing(replay, draws), None, has_eager)
         agreement = _agreement(replay, baseline, original)
 
     if original.is_the_reference:
         # A difference from the original is then the candidate's fault, which the next stage looks for.
         eager = _eager_outcome(captured, has_eager)
     elif agreement.mismatches:
-        judgement = Judgement("error", agreement.comparisons, by_reference=True)
-        eager = replay_difference(captured, judgement, agreement, original, baseline)
+        comparison = Comparison("error", agreement.comparisons, by_reference=True)
+        eager = replay_difference(captured, comparison, agreement, original, baseline)
     else:
         eager = live_difference(captured, live) if live else _eager_outcome(captured, has_eager)
-    notes = [*_notes(replay), *eager.judgement.notes]
-    eager = replace(eager, judgement=replace(eager.judgement, notes=notes))
+    notes = [*_notes(replay), *eager.comparison.notes]
+    eager = replace(eager, comparison=replace(eager.comparison, notes=notes))
     return Validation(captured, eager, baseline, original, agreement)
 
 
-def original_of(replay: Replay) -> Original:
+def reference_of(replay: Replay) -> EagerReference:
     """Return what the model itself gave on this call."""
-    return _original(replay, replay.call.reference, replay.call.gradients, replay.call.eager)
+    return _eager_reference(replay, replay.call.reference, replay.call.gradients, replay.call.eager)
 
 
 def live_difference(captured: CapturedCall, difference: Difference) -> Checked:
     """Report what the comparison of the live model with eager mode found."""
     task, mismatch = captured.replay.task, difference.mismatch
-    judgement = Judgement("error", by_reference=True)
+    comparison = Comparison("error", by_reference=True)
     if task.setup.baseline.kind.is_eager:
-        judgement = Judgement(status_of(mismatch.symptom))
+        comparison = Comparison(status_of(mismatch.symptom))
     # The same error on an earlier call, or first in another tensor, is another fault.
     place = f"{mismatch.tensor} on call {difference.call}"
     sizes = {
         kind: replace(size, detail="; ".join(filter(None, [place, size.detail])))
         for kind, size in difference.sizes.items()
     }
-    return explained_difference(captured, judgement, difference, sizes)
+    return explained_difference(captured, comparison, difference, sizes)
 
 
 def replay_difference(
-    captured: CapturedCall, judgement: Judgement, agreement: Agreement, original: Original, run: Run
+    captured: CapturedCall, comparison: Comparison, agreement: Agreement, original: EagerReference, run: Run
 ) -> Checked:
     """Report that a replay differs from the original model."""
     replay = captured.replay
-    mismatch = from_original(agreement, original, run, whole_graph_rules(replay.prober))
-    reads = readings(replay.graph, replay.cutter.whole())
+    mismatch = mismatch_with_reference(agreement, original, run, whole_graph_rules(replay.prober))
+    reads = readings(replay.graph, replay.extractor.whole())
     errors = (found.max_abs_error for found in agreement.comparisons if found.tensor == mismatch.tensor)
     difference = Difference(mismatch, next(errors, None), reads[mismatch.tensor].role == "gradient")
     if replay.call.eager and (live := captured.live_difference):
         difference = replace(difference, layer=live.layer, call=1, op=live.op, source=live.source)
-        ran_plain_kernels = judgement.by_reference or not replay.task.candidate.kind.compiles
+        ran_plain_kernels = comparison.by_reference or not replay.task.candidate.kind.compiles
         if ran_plain_kernels and live.call == 1 and not live.message:
             # The live model showed the same, under the user's names and with its cause.
             difference = replace(live)
     wrong = {found.tensor: reads[found.tensor].role for found in agreement.mismatches}
     sizes = sizes_of(wrong, original.tensors, run.tensors, replay.task.rules.tolerances)
-    return explained_difference(captured, judgement, difference, sizes)
+    return explained_difference(captured, comparison, difference, sizes)
 
 
 def explained_difference(
-    captured: CapturedCall, judgement: Judgement, difference: Difference, sizes: Sizes
+    captured: CapturedCall, comparison: Comparison, difference: Difference, sizes: Sizes
 ) -> Checked:
     replay, task = captured.replay, captured.replay.task
     is_live = difference is captured.live_difference
-    compared = task.setup.baseline if judgement.by_reference else task.candidate
-    judgement = explained(
-        judgement,
+    compared = task.setup.baseline if comparison.by_reference else task.candidate
+    comparison = explained(
+        comparison,
         difference,
         task.capturing if is_live else compared,
         replay.call.eager or is_live,
         task.source.runs_eagerly,
     )
     if not task.model.full_graph and replay.runner.pool.environment(task.capturing)[SMALLEST_GRAPH] == "0":
-        judgement = replace(judgement, message=f"{judgement.message} {SMALL_FRAGMENTS}")
-    return Checked("eager", judgement, replay=replay, difference=difference, sizes=sizes)
+        comparison = replace(comparison, message=f"{comparison.message} {SMALL_FRAGMENTS}")
+    return Checked("eager", comparison, replay=replay, difference=difference, sizes=sizes)
 
 
-def baseline_error(replay: Replay, failure: Failure) -> Judgement:
-    judgement = error("The baseline could not run", failure, by_reference=True)
+def baseline_error(replay: Replay, failure: Failure) -> Comparison:
+    comparison = error("The baseline could not run", failure, by_reference=True)
     if replay.call.training and "pd_op.while" in replay.graph.op_names:
-        return replace(judgement, message=f"{NO_BACKWARD} {judgement.message}")
-    return judgement
+        return replace(comparison, message=f"{NO_BACKWARD} {comparison.message}")
+    return comparison
 
 
-def _obstacle(replay: Replay, draws: Draws | Failure | None) -> Judgement | None:
+def _obstacle(replay: Replay, draws: Draws | Failure | None) -> Comparison | None:
     """Say why the graph cannot be replayed and compared, if it cannot."""
     graph = replay.graph
     if name := next((op.collective for op in graph.ops if op.collective and op.role != "source"), None):
         message = f"One graph cannot be replayed alone: {name} needs the other ranks, and was not recorded."
-        return Judgement("error", message=message)
+        return Comparison("error", message=message)
     if isinstance(draws, Failure):
         return error("Its random ops could not run", draws)
     # Any other output without a dtype is an optional result that its op does not give.
@@ -182,7 +191,7 @@ def _obstacle(replay: Replay, draws: Draws | Failure | None) -> Judgement | None
     lists = (value for op in makers for value in op.outputs if not graph.values[value].dtype)
     if names := [graph.name(value) for value in lists if value in graph.outputs]:
         message = f"{names[0]} is a list of tensors that a loop builds, which cannot be compared. Stack it."
-        return Judgement("error", message=message, by_reference=True)
+        return Comparison("error", message=message, by_reference=True)
     return None
 
 
@@ -210,23 +219,23 @@ def _eager_outcome(captured: CapturedCall, has_eager: bool) -> Checked:
     if replay.call.eager or captured.eager_checks or _export_differs(replay) or not task.source.runs_eagerly:
         lacking = f"to_static was not checked against eager mode, which a {task.source.key} model lacks."
         notes = [] if task.source.runs_eagerly or not task.source.loader else [lacking]
-        return Checked("eager", Judgement("pass", notes=notes), exemption, replay=replay)
+        return Checked("eager", Comparison("pass", notes=notes), exemption, replay=replay)
     message = "to_static could not be compared with eager mode, so the baseline cannot be trusted."
-    return Checked("eager", Judgement("error", message=message, by_reference=True), replay=replay)
+    return Checked("eager", Comparison("error", message=message, by_reference=True), replay=replay)
 
 
-def _eager_as_baseline(captured: CapturedCall) -> Judgement:
+def _eager_as_baseline(captured: CapturedCall) -> Comparison:
     """The replay of plain kernels may stand in for eager mode if the live model has shown that they agree."""
     if _export_differs(captured.replay):
         message = (
             f"The baseline is eager mode, and the export is another program. {captured.replay.call.note}"
         )
     elif captured.checked_live:
-        return Judgement("pass")
+        return Comparison("pass")
     else:
         reasons = (check.reason or "" for check in captured.eager_checks if check.outcome == "unresolved")
         message = " ".join(["The baseline is eager mode, which could not be compared.", *reasons])
-    return Judgement("error", message=message, by_reference=True)
+    return Comparison("error", message=message, by_reference=True)
 
 
 def _export_differs(replay: Replay) -> bool:
@@ -241,17 +250,17 @@ def _as_fault_of_case(validation: Validation, row: CapturedRow) -> Validation:
     A result that changes from run to run, as stale memory does, has no right value and stays unresolved.
     """
     eager, replay = validation.eager, validation.replay
-    if not (eager.difference and eager.judgement.by_reference and validation.agreement.mismatches):
+    if not (eager.difference and eager.comparison.by_reference and validation.agreement.mismatches):
         return validation
-    if replay.prober.uninitialised(replay.cutter.whole(), validation.agreement.mismatches):
+    if replay.prober.uninitialised(replay.extractor.whole(), validation.agreement.mismatches):
         return validation
     digest = _digest(validation)
     with capture(row.task, row.pool) as (again,):
         if [_digest(validate_call(call)) for call in again.calls] != [digest]:
             return validation
-    judgement = Judgement("mismatch", validation.agreement.comparisons, digest=digest)
-    judgement = explained(judgement, eager.difference, row.task.setup.baseline, eager=True)
-    return replace(validation, eager=replace(eager, judgement=judgement))
+    comparison = Comparison("mismatch", validation.agreement.comparisons, digest=digest)
+    comparison = explained(comparison, eager.difference, row.task.setup.baseline, eager=True)
+    return replace(validation, eager=replace(eager, comparison=comparison))
 
 
 def _digest(validation: Validation) -> str:
@@ -259,9 +268,11 @@ def _digest(validation: Validation) -> str:
     return digest_of(arrays)
 
 
-def _agreement(replay: Replay, baseline: Run, original: Original) -> Agreement:
+def _agreement(replay: Replay, baseline: Run, original: EagerReference) -> Agreement:
     prober = replay.prober
-    return compare_original(prober, replay.cutter.whole(), baseline, original, whole_graph_rules(prober))
+    return compare_with_reference(
+        prober, replay.extractor.whole(), baseline, original, whole_graph_rules(prober)
+    )
 
 
 def _drew_alike(replay: Replay, draws: Draws | None) -> bool:
@@ -275,20 +286,20 @@ def _drew_alike(replay: Replay, draws: Draws | None) -> bool:
 def _outputs_while_drawing(replay: Replay, draws: Draws | None) -> dict[int, Stored]:
     if not draws or replay.runner.first_set or any(op.unrecorded for op in replay.graph.ops):
         return {}
-    return {value: draws.values[value] for value in replay.cutter.whole().outputs}
+    return {value: draws.values[value] for value in replay.extractor.whole().outputs}
 
 
-def _original(
+def _eager_reference(
     replay: Replay, outputs: Mapping[int, Stored], gradients: Mapping[int, Stored] | None, is_eager: bool
-) -> Original:
+) -> EagerReference:
     found = {"output": outputs, "gradient": gradients or {}, "updated": {}}
-    reads = readings(replay.graph, replay.cutter.whole()).items()
+    reads = readings(replay.graph, replay.extractor.whole()).items()
     tensors = {name: found[read.role][read.value] for name, read in reads if read.value in found[read.role]}
     # Gradients that were decomposed while tracing are the candidate's work on both sides of the replay.
     is_the_reference = replay.call.decomposed_gradients or (
         is_eager and replay.task.setup.baseline.kind.is_eager
     )
-    return Original(StoredTensors(tensors), gradients is not None, is_the_reference)
+    return EagerReference(StoredTensors(tensors), gradients is not None, is_the_reference)
 
 
 def _notes(replay: Replay) -> Iterator[str]:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
+from ...core.compare.runs import Failure
 from ...core.errors import CannotJudge
-from ...core.judge.runs import Failure
 from ...core.results import Environment, Fault, ModelResult, Results
 from ...core.rows.coverage import changed_ops_of
 from ...wire.requests import Identify
@@ -84,7 +84,7 @@ def rows_to_keep(
 
     def own_files(fault: Fault) -> Fault:
         """Rows share the files of a fault, and the folder that holds them may now be written anew."""
-        return fault.without_files() if any(Path(it).parts[0] in stale for it in fault.paths) else fault
+        return fault.without_files() if any(Path(path).parts[0] in stale for path in fault.paths) else fault
 
     return {name: row.with_faults(list(map(own_files, row.faults))) for name, row in kept.items()}
 

@@ -13,7 +13,7 @@ from ...core.errors import CannotJudge
 from ...formats.config import Config, ModelConfig
 from ...formats.config_file import model_from_keys
 from ...formats.known_failure import KnownFailure
-from ..planning.case_supply import CaseSupply, for_minutes, graph_plans, in_batches
+from ..planning.case_queue import CaseQueue, for_minutes, graph_plans, in_batches
 from ..planning.tasks import Task
 
 NAME = "explore"
@@ -32,9 +32,9 @@ class Exploration:
     def applied_to(self, task: Task) -> Task:
         """A known failure holds wherever it was accepted, and is not diagnosed again."""
         known = tuple(entry.everywhere() for entry in task.known_failures)
-        return replace(task, cases=self._supply(task.model), known_failures=known, diagnoses_known=False)
+        return replace(task, cases=self._case_queue(task.model), known_failures=known, diagnoses_known=False)
 
-    def _supply(self, model: ModelConfig) -> CaseSupply:
+    def _case_queue(self, model: ModelConfig) -> CaseQueue:
         assert model.generated
         if (self.count is None) == (self.minutes is None):
             raise CannotJudge("Give one of --count N and --minutes M.")
@@ -43,10 +43,10 @@ class Exploration:
         watched = frozenset(plan.label for plan in again)
         if self.minutes is None:
             plans = [*again, *itertools.islice(fresh, self.count)]
-            return CaseSupply(in_batches(plans), len(plans), len(plans), watched=watched)
+            return CaseQueue(in_batches(plans), len(plans), len(plans), watched=watched)
         if not 0 < self.minutes < math.inf:
             raise CannotJudge("--minutes must be a number above 0.")
-        return CaseSupply(
+        return CaseQueue(
             for_minutes(itertools.chain(again, fresh), self.minutes), None, None, watched=watched
         )
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...core.pipelines import CINN, PRIM, Pipeline
 from ...formats.config import Config
 from ...formats.config_file import config_from_keys

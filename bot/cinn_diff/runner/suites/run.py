@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ...core.code.diff import FILE, diff_text, join_diffs, summary_of
+from ...core.compare.runs import Failure
 from ...core.errors import CannotJudge
-from ...core.judge.runs import Failure
 from ...core.overrides import Overrides
 from ...core.results import ModelResult, Results
 from ...formats.atomic_write import write_atomically
@@ -226,10 +226,12 @@ def _set_up_notes(config: Config, root: Path, tasks: Sequence[Task], options: Ru
     if (path := config.known_failures_file) and not (root / path).exists():
         notes.append(f"There are no known failures yet: {path} does not exist. `cinn-diff accept` writes it.")
     if not options.base_python and any(
-        it.model.excuse_base_faults and it.model.ops != "changed" for it in tasks
+        task.model.excuse_base_faults and task.model.ops != "changed" for task in tasks
     ):
         notes.append("excuse_base_faults excused nothing, because no base Paddle was given.")
-    for name, pattern in dict.fromkeys((task.model.name, it) for task in tasks for it in task.idle_skips):
+    for name, pattern in dict.fromkeys(
+        (task.model.name, idle_skip) for task in tasks for idle_skip in task.idle_skips
+    ):
         notes.append(
             f"The pattern `{pattern}` under `skip` matches nothing in `{name}`. Correct or remove it."
         )

@@ -17,7 +17,7 @@ from ...report.report_files import write_report_folder
 from ..artifacts.output_folder import claim_output
 from ..planning.search_budget import SearchBudget
 from ..planning.tasks import Task, tasks_for
-from ..processes.devices import Turns
+from ..processes.devices import ReadWriteLock
 from ..stages.job import RunPlan, open_job
 from ..stages.run_task import run_model
 
@@ -38,7 +38,10 @@ def single_task(caller: str, keys: Mapping[str, Any], root: Path) -> Task:
 
 
 def check_single(task: Task, python: str, out: Path) -> ModelResult:
-    with claim_output(out), open_job(RunPlan(out, python, SearchBudget(SEARCH_SECONDS)), Turns(), {}) as job:
+    with (
+        claim_output(out),
+        open_job(RunPlan(out, python, SearchBudget(SEARCH_SECONDS)), ReadWriteLock(), {}) as job,
+    ):
         done = run_model(task, job)
         write_report_folder(Results(done.rows, done.environment or Environment(), partial=True), out)
     return done.rows[0]

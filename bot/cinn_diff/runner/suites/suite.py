@@ -15,7 +15,7 @@ from functools import partial
 
 from ...cases.plans import Plan
 from ...cases.schedule_plans import schedule_coverage
-from ...core.judge.runs import Failure
+from ...core.compare.runs import Failure
 from ...core.results import ModelResult, Results
 from ...core.rows.coverage import coverage_of, join_coverage
 from ...core.rows.row_result import unresolved_row
@@ -24,7 +24,7 @@ from ..artifacts.output_folder import clear_row_folder, row_folder
 from ..cases.batch import check_batch
 from ..cases.shared_row import SharedRow
 from ..planning.tasks import OpSelection, Task, rows_by_task
-from ..processes.devices import Turns, claim_gpu, job_count, visible_gpus
+from ..processes.devices import ReadWriteLock, claim_gpu, job_count, visible_gpus
 from ..processes.stopping import Stopped, raise_if_stopped
 from ..stages.job import Done, Job, RunPlan, open_job
 from ..stages.run_task import run_model
@@ -76,16 +76,17 @@ class Suite:
 
     def run(self, jobs: int | None) -> None:
         gpus = visible_gpus() if any(task.setup.device != "cpu" for task in self._tasks) else []
-        count = job_count(jobs, gpus, sum(task.cases.most_jobs if task.cases else 1 for task in self._tasks))
+        count = job_count(jobs, gpus, sum(task.cases.max_jobs if task.cases else 1 for task in self._tasks))
         # The longest go first, so that no job is left with one at the end.
         queue = deque(
             sorted(self._tasks, key=lambda task: -task.model.expected_seconds) if count > 1 else self._tasks
         )
-        shared = Turns()
+        shared = ReadWriteLock()
         with suppress(Stopped):
             with ThreadPoolExecutor(count) as pool:
                 started = [
-                    pool.submit(self._work, queue, gpus, Turns() if gpus else shared) for _ in range(count)
+                    pool.submit(self._work, queue, gpus, ReadWriteLock() if gpus else shared)
+                    for _ in range(count)
                 ]
             for job in started:
                 job.result()
@@ -95,10 +96,10 @@ class Suite:
         # An interrupted batch has findings too.
         self._refresh()
 
-    def _work(self, queue: deque[Task], gpus: list[str], turns: Turns) -> None:
+    def _work(self, queue: deque[Task], gpus: list[str], device_lock: ReadWriteLock) -> None:
         with claim_gpu(gpus, lambda: bool(queue)) if gpus else nullcontext() as gpu:
             pinned = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
-            with open_job(self.plan, turns, pinned) as job:
+            with open_job(self.plan, device_lock, pinned) as job:
                 while work := self._next(queue):
                     task, batch = work
                     self._on_start(task)

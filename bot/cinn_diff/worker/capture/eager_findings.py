@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from ...core.checks import Check, not_applicable, unresolved
+from ...core.compare.difference import Difference
 from ...core.graphs.graph import UNINITIALISED, Graph
 from ...core.graphs.made_up_data import output_gradient
-from ...core.judge.difference import Difference
 from ...core.search.first_wrong_op import (
     GradientMatcher,
     OpResult,
-    Sample,
+    TensorSample,
     ValueMatcher,
     op_results,
     steady_values,
@@ -25,7 +25,7 @@ from ...core.search.first_wrong_op import (
 from ...wire.capture_files import Call, read_graph
 from ..eager.line_values import values_by_line, values_with_gradients
 from ..eager.live_check import EagerCheck
-from ..eager.live_model import LiveModel, Step
+from ..eager.live_model import CallSettings, LiveModel
 from ..eager.sublayers import differing_layer
 from ..replay.recorder import intercept_runs
 from ..replay.value_reader import ValueReader
@@ -90,7 +90,7 @@ def _with_op(check: EagerCheck, found: Difference, calls: Sequence[Call]) -> Dif
     request = check.request
     eager = values_by_line(LiveModel(request, check.fresh(), check.inputs, state={}), Path(request.root))
     static = [result for call in calls for result in _op_results(call)]
-    expected, actual = (None if array is None else Sample.of(array) for array in check.wrong_pair)
+    expected, actual = (None if array is None else TensorSample.of(array) for array in check.wrong_pair)
     return ValueMatcher(static, eager, request.rules.tolerances).locate(found, expected, actual)
 
 
@@ -104,7 +104,7 @@ def _with_backward_op(check: EagerCheck, found: Difference, calls: Sequence[Call
         return found
     request = check.request
     keys = check.keys or graph.returned
-    step = Step() if found.loss is None else Step(starts=(found.loss,))
+    step = CallSettings() if found.loss is None else CallSettings(starts=(found.loss,))
     model = LiveModel(request, check.fresh(), check.inputs)
     eager = values_with_gradients(model, Path(request.root), step, keys)
     with intercept_runs(None):
@@ -122,8 +122,8 @@ def _with_backward_op(check: EagerCheck, found: Difference, calls: Sequence[Call
             }
         wanted = [value for value in (*call.feeds, *tensors) if graph.values[value].differentiable]
         gradients = read_gradients(call, wanted, of_outputs)
-    values = {value: Sample.of(to_array(tensor)) for value, tensor in tensors.items()}
-    samples = {value: Sample.of(gradient) for value, gradient in gradients.items()}
+    values = {value: TensorSample.of(to_array(tensor)) for value, tensor in tensors.items()}
+    samples = {value: TensorSample.of(gradient) for value, gradient in gradients.items()}
     return GradientMatcher(graph, values, samples, eager, request.rules.tolerances).locate(found)
 
 
@@ -133,8 +133,10 @@ def _op_results(call: Call) -> list[OpResult]:
         return []
     with intercept_runs(None):
         tensors = ValueReader(call.folder, values).read(call.feeds)
-    fed = {value: Sample.of(stored.read()) for value, stored in call.feeds.items()}
-    return op_results(graph, fed, {value: Sample.of(to_array(tensor)) for value, tensor in tensors.items()})
+    fed = {value: TensorSample.of(stored.read()) for value, stored in call.feeds.items()}
+    return op_results(
+        graph, fed, {value: TensorSample.of(to_array(tensor)) for value, tensor in tensors.items()}
+    )
 
 
 def _affordable(graph: Graph) -> list[int]:

@@ -24,7 +24,7 @@ NOT_CHECKED = "so to_static was not checked against eager mode."
 NOT_DIFFERENTIATED = "so to_static's gradients were not checked against eager mode."
 
 
-class Reference:
+class ReferenceWriter:
     def __init__(
         self,
         request: Capture,

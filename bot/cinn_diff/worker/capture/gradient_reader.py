@@ -9,8 +9,8 @@ from typing import Any
 import paddle
 
 from ...core.arrays import Array
-from ...core.graphs.cut import live_piece
 from ...core.graphs.graph import Graph
+from ...core.graphs.subgraphs import live_subgraph
 from ...wire.capture_files import Call
 from ..pir.clone_ops import live_values
 from ..pir.programs import Body, load_program
@@ -30,20 +30,20 @@ def can_read_gradients(graph: Graph) -> bool:
 def read_gradients(call: Call, values: Sequence[int], of_outputs: Mapping[int, Array]) -> dict[int, Array]:
     """Return the gradients of those values that get one, from the given gradients of the outputs."""
     source = load_program(call.folder)
-    piece = replace(live_piece(source.graph, training=True), gradients=())
+    subgraph = replace(live_subgraph(source.graph, training=True), gradients=())
     reached: list[int] = []
 
     def forward_and_backward(fed: list[Any]) -> list[Any]:
-        count = len(piece.inputs)
-        made = live_values(source, piece, fed[:count])
+        count = len(subgraph.inputs)
+        made = live_values(source, subgraph, fed[:count])
         outputs = [made[value] for value in of_outputs]
         gradients = paddle.static.gradients(outputs, [made[value] for value in values], fed[count:])
         found = {value: each for value, each in zip(values, gradients, strict=True) if each is not None}
         reached[:] = found
         return [paddle._C_ops.assign(gradient) for gradient in found.values()]
 
-    arrays = [*(call.feeds[value].read() for value in piece.inputs), *of_outputs.values()]
-    declared = [source.graph.values[value] for value in (*piece.inputs, *of_outputs)]
+    arrays = [*(call.feeds[value].read() for value in subgraph.inputs), *of_outputs.values()]
+    declared = [source.graph.values[value] for value in (*subgraph.inputs, *of_outputs)]
     specs = [
         paddle.static.InputSpec(value.shape, value.dtype, f"x{place}", value.stop_gradient)
         for place, value in enumerate(declared)

@@ -37,7 +37,7 @@ from ..pir.tracing import forget_failed_traces, restart_layer_numbers, tracing, 
 from ..replay.recorder import ProgramRun, Recorder, intercept_runs
 from ..sources.model import Model, load_model, model_with
 from .eager_findings import checks_of, locate, unwritten_check
-from .eager_reference import NOT_CHECKED, Reference
+from .eager_reference import NOT_CHECKED, ReferenceWriter
 from .fresh_models import FreshModels
 
 
@@ -158,7 +158,7 @@ class _LayerCapture:
                 given = None if self.model.other_inputs is None else arrays_in(self.model.other_inputs)
                 self.recorder.add_second_set(call, partial, given)
             paths = {tensor.name: path for path, tensor in tensors_of(self.state).items()}
-            reference = Reference(request, self.recorder, partial, inputs.stop_gradient, paths)
+            reference = ReferenceWriter(request, self.recorder, partial, inputs.stop_gradient, paths)
             if not self.models:
                 reference.add_from_traced_model(call, self.caller)
             elif not check:

@@ -16,7 +16,7 @@ import paddle
 from paddle.jit.dy2static.program_translator import SymbolicStaticFunction
 
 from ...core.checks import Check, not_applicable
-from ...core.judge.difference import Difference
+from ...core.compare.difference import Difference
 from ...wire.capture_files import Call
 from ...wire.capture_request import Capture
 from ..eager.caller import Arguments, Caller

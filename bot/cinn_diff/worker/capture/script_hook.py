@@ -7,7 +7,7 @@ import traceback
 from contextlib import ExitStack
 from typing import Any
 
-from ...wire.script_protocol import WANTS_GPUS, ScriptOrder, give_up, process_folder, rank
+from ...wire.script_protocol import WANTS_GPUS, ScriptRequest, give_up, process_folder, rank
 from .. import device
 from ..exceptions import summarise
 
@@ -16,7 +16,7 @@ _HOOKS = ExitStack()
 
 
 def install() -> None:
-    order = ScriptOrder.from_environment()
+    order = ScriptRequest.from_environment()
     try:
         # Not on a GPU before the script says which: a launcher and its ranks choose their own.
         device.prepare("cpu") if order.device == "cpu" else device.require_supported()
@@ -35,7 +35,7 @@ def install() -> None:
         _launch_on_the_given_gpus(order)
 
 
-def _launch_on_the_given_gpus(order: ScriptOrder) -> None:
+def _launch_on_the_given_gpus(order: ScriptRequest) -> None:
     """`launch --gpus 0,1` names GPUs of its author's machine. Here it means any two that are free."""
     from paddle.distributed.launch.context.device import Device
 

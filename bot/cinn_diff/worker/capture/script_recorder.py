@@ -18,7 +18,7 @@ from paddle.jit.dy2static.program_translator import StaticFunction, SymbolicStat
 
 from ...core.graphs.graph import Graph
 from ...wire.capture_files import Call, ModelFacts, write_call, write_facts
-from ...wire.script_protocol import ScriptOrder, process_folder, rank, ranks
+from ...wire.script_protocol import ScriptRequest, process_folder, rank, ranks
 from ..pir.tracing import tracing
 from ..replay.recorder import Recorder
 from .script_clock import ScriptClock
@@ -28,7 +28,7 @@ MAX_LATE_PROGRAMS = 50
 
 
 class ScriptRecorder:
-    def __init__(self, order: ScriptOrder, clock: ScriptClock) -> None:
+    def __init__(self, order: ScriptRequest, clock: ScriptClock) -> None:
         self.order = order
         self.clock = clock
         self.facts = ModelFacts()

@@ -27,7 +27,7 @@ from ...wire.script_protocol import (
     COMPARING,
     FINISHED,
     HALTED,
-    ScriptOrder,
+    ScriptRequest,
     give_up,
     process_folder,
     ranks,
@@ -57,7 +57,7 @@ NOT_COMPARED = unresolved(
 
 
 class ScriptWatcher:
-    def __init__(self, order: ScriptOrder) -> None:
+    def __init__(self, order: ScriptRequest) -> None:
         self.order = order
         self.training = (
             TrainingWatch(order.training, Path(order.root), order.seed) if order.training else None
@@ -355,7 +355,7 @@ def _signature(arguments: Any) -> str:
     return repr([described(leaf) for leaf in paddle.utils.flatten(arguments)])
 
 
-def _halt(order: ScriptOrder) -> NoReturn:
+def _halt(order: ScriptRequest) -> NoReturn:
     """Wait rather than exit: a wrapper would go on to its next command, and other ranks may not be done."""
     (process_folder(order) / HALTED).touch()
     time.sleep(HALT_SECONDS)

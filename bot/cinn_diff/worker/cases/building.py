@@ -28,7 +28,7 @@ from .calling import run_case, run_step
 
 # Their results are whatever the memory held.
 UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
-LONGEST_REASON = 120
+MAX_REASON_LENGTH = 120
 CUDA_ERROR = re.compile(r"CUDA (Driver )?error|cudaError", re.IGNORECASE)
 
 
@@ -151,6 +151,6 @@ def _rejecting(what: str) -> Iterator[None]:
             raise
         # Without its numbers and its place in Paddle's source, one cause reads the same for every case.
         cause = without_numbers(re.split(r" \[Hint| \(at /", summarise(problem))[0])
-        rejected = Rejected(f"{what} raised {cause}"[:LONGEST_REASON])
+        rejected = Rejected(f"{what} raised {cause}"[:MAX_REASON_LENGTH])
         rejected.ran_eagerly = what == "tracing"
         raise rejected from problem

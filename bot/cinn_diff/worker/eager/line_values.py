@@ -11,22 +11,22 @@ from typing import Any
 
 import paddle
 
-from ...core.search.first_wrong_op import Sample
+from ...core.search.first_wrong_op import TensorSample
 from ..pir.describe_program import model_file
 from ..tensors import to_array
-from .live_model import LiveModel, Ran, Step
+from .live_model import CallSettings, LiveModel, Ran
 
 
-def values_by_line(model: LiveModel, root: Path) -> list[tuple[str, Sample]]:
+def values_by_line(model: LiveModel, root: Path) -> list[tuple[str, TensorSample]]:
     """Make one call. Return in order each new tensor that a line assigned, returned or got from Paddle."""
     tracer = _Tracer(root.resolve())
-    tracer.follow(model, Step())
+    tracer.follow(model, CallSettings())
     return tracer.found
 
 
 def values_with_gradients(
-    model: LiveModel, root: Path, step: Step, keys: Sequence[int]
-) -> list[tuple[str, Sample, Sample]]:
+    model: LiveModel, root: Path, step: CallSettings, keys: Sequence[int]
+) -> list[tuple[str, TensorSample, TensorSample]]:
     """Make one call with its backward. Return in order those of the same tensors that got a gradient."""
     tracer = _Tracer(root.resolve())
     model.backward(tracer.follow(model, step), keys)
@@ -35,13 +35,13 @@ def values_with_gradients(
 
 class _Tracer:
     def __init__(self, root: Path) -> None:
-        self.found: list[tuple[str, Sample]] = []
+        self.found: list[tuple[str, TensorSample]] = []
         # By place in `found`.
-        self.gradients: dict[int, Sample] = {}
+        self.gradients: dict[int, TensorSample] = {}
         self._root = root
         self._seen: set[tuple[str, int]] = set()
 
-    def follow(self, model: LiveModel, step: Step) -> Ran:
+    def follow(self, model: LiveModel, step: CallSettings) -> Ran:
         previous = sys.gettrace()
         sys.settrace(self.on_call)
         try:
@@ -70,7 +70,7 @@ class _Tracer:
         return self._on_library_event
 
     def _on_gradient(self, place: int, gradient: Any) -> None:
-        self.gradients[place] = Sample.of(to_array(gradient))
+        self.gradients[place] = TensorSample.of(to_array(gradient))
 
     def _line_of(self, frame: FrameType) -> str | None:
         file = model_file(frame.f_code.co_filename, self._root)
@@ -85,5 +85,5 @@ class _Tracer:
                 if line and version not in self._seen:
                     if not (tensor.stop_gradient or tensor.is_leaf):
                         tensor.register_hook(partial(self._on_gradient, len(self.found)))
-                    self.found.append((line, Sample.of(to_array(tensor))))
+                    self.found.append((line, TensorSample.of(to_array(tensor))))
                 self._seen.add(version)

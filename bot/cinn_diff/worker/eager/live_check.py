@@ -14,11 +14,11 @@ import paddle
 
 from ...core.arrays import Array, all_finite
 from ...core.checks import Check, not_applicable
+from ...core.compare.agreement import Agreement, agreement_of, comparisons_of
+from ...core.compare.noise import NoiseSource
+from ...core.compare.runs import Perturbation
+from ...core.compare.unsteady import Unsteady
 from ...core.faults.error_size import sizes_of
-from ...core.judge.agreement import Agreement, agreement_of, comparisons_of
-from ...core.judge.noise import NoiseSource
-from ...core.judge.runs import Jitter
-from ...core.judge.unsteady import Unsteady
 from ...core.search.eager_difference import CALLS, Difference, crashed
 from ...wire.capture_request import Capture
 from ..device import fresh_memory_holding
@@ -28,7 +28,7 @@ from ..pir.describe_program import raising_line
 from ..pir.tracing import forget_failed_traces, under_sot
 from .caller import Caller
 from .inputs import Inputs
-from .live_model import IN_MODEL, LiveModel, Ran, Step
+from .live_model import IN_MODEL, CallSettings, LiveModel, Ran
 from .ranks import any_rank
 
 # State that comes from the first call's data shows only on other data.
@@ -72,7 +72,9 @@ class EagerCheck:
         # Of the tensor that differs: what eager mode gave, and what to_static gave.
         self.wrong_pair: tuple[Array | None, Array | None] = (None, None)
         numbers = range(1, self.calls + 1)
-        self._steps = [Step(self.request.second_set and number == CALL_ON_OTHER_DATA) for number in numbers]
+        self._steps = [
+            CallSettings(self.request.second_set and number == CALL_ON_OTHER_DATA) for number in numbers
+        ]
         self.eager = self._new_eager()
         self.first: Ran | None = None
 
@@ -95,7 +97,7 @@ class EagerCheck:
             self.first = self._first_without_refused_outputs(self.first, problem)
         self.has_gradients = bool(self.first.gradients)
         if self.calls > 1:
-            self._steps += [Step(starts=(place,)) for place in self._losses(self.first)]
+            self._steps += [CallSettings(starts=(place,)) for place in self._losses(self.first)]
         return self.first
 
     def compare(self, static: LiveModel) -> Difference | None:
@@ -132,7 +134,7 @@ class EagerCheck:
     def _new_eager(self) -> LiveModel:
         return LiveModel(self.request, self.fresh(), self.inputs).in_data_parallel()
 
-    def _call(self, model: LiveModel, step: Step | None = None) -> Ran:
+    def _call(self, model: LiveModel, step: CallSettings | None = None) -> Ran:
         return model.backward(model.forward(step or self._steps[model.calls]), self.keys)
 
     def _first_without_refused_outputs(self, first: Ran, problem: NoEagerModel) -> Ran:
@@ -141,7 +143,7 @@ class EagerCheck:
         for place in first.differentiable if len(first.differentiable) > 1 else ():
             try:
                 with self._eagerly():
-                    self._call(self._new_eager(), Step(starts=(*starts, place)))
+                    self._call(self._new_eager(), CallSettings(starts=(*starts, place)))
                 starts += (place,)
             except NoEagerModel:
                 continue
@@ -248,9 +250,9 @@ class EagerCheck:
                 {name: array for name, array in ran.tensors.items() if name not in skipped}
             )
 
-        def rerun(jitter: Jitter | None) -> dict[str, Array]:
+        def rerun(perturbation: Perturbation | None) -> dict[str, Array]:
             self.on_any_rank(True)
-            return compared(self._rerun(number, jitter))
+            return compared(self._rerun(number, perturbation))
 
         expected = compared(eager)
         actual = compared(static)
@@ -287,12 +289,16 @@ class EagerCheck:
             self.unsteady.add_random(eager.tensors, other.tensors)
 
     def _rerun(
-        self, number: int, jitter: Jitter | None = None, fill: int | None = None, seed: int | None = None
+        self,
+        number: int,
+        perturbation: Perturbation | None = None,
+        fill: int | None = None,
+        seed: int | None = None,
     ) -> Ran:
         model = self._new_eager()
         model.other_seed = seed
-        if jitter:
-            model.jitter(jitter)
+        if perturbation:
+            model.perturb(perturbation)
         with fresh_memory_holding(fill):
             return self._calls_up_to(number, model)
 

@@ -11,8 +11,8 @@ import paddle
 from paddle.base.framework import flag_guard
 
 from ...core.arrays import Array
-from ...core.judge.noise import jittered
-from ...core.judge.runs import Jitter
+from ...core.compare.noise import perturbed
+from ...core.compare.runs import Perturbation
 from ...wire.capture_request import Capture
 from ..containment import seed_everything
 from ..pir.random_ops import next_draw
@@ -46,7 +46,7 @@ def auto_cast(request: Capture) -> AbstractContextManager[Any]:
 
 
 @dataclass(frozen=True)
-class Step:
+class CallSettings:
     """How one call is made."""
 
     other_data: bool = False
@@ -109,7 +109,7 @@ class LiveModel:
         # When it is set, the model draws other random numbers than it otherwise would.
         self.other_seed: int | None = None
         self._outputs: list[Any] = []
-        self._jitter: Jitter | None = None
+        self._perturbation: Perturbation | None = None
         self._function: Callable[[list[Any]], Any] = self._call_model
 
     def in_data_parallel(self) -> LiveModel:
@@ -117,18 +117,18 @@ class LiveModel:
             self._function = data_parallel(self._function, self.tensors.values(), some_unused=True)
         return self
 
-    def jitter(self, jitter: Jitter) -> None:
-        self._jitter = jitter
+    def perturb(self, perturbation: Perturbation) -> None:
+        self._perturbation = perturbation
         for tensor in self.tensors.values():
-            set_value(tensor, jittered(to_array(tensor), jitter))
+            set_value(tensor, perturbed(to_array(tensor), perturbation))
 
-    def forward(self, step: Step | None = None) -> Ran:
+    def forward(self, step: CallSettings | None = None) -> Ran:
         """Make a call. What it writes into the model's own inputs is there on the next call with those."""
         request = self.request
-        self._step = step = step or Step()
+        self._step = step = step or CallSettings()
         given = self.inputs.other(request.seed) if step.other_data else self.inputs
-        if jitter := self._jitter:
-            moved = {place: jittered(storage, jitter) for place, storage in given.storages.items()}
+        if perturbation := self._perturbation:
+            moved = {place: perturbed(storage, perturbation) for place, storage in given.storages.items()}
             given = replace(given, storages=moved)
         self._made = made = given.made()
         self.caller.resume()

@@ -1,4 +1,4 @@
-"""Pieces that the attention models share. No shape here names the batch size, so it may be unknown."""
+"""Subgraphs that the attention models share. No shape here names the batch size, so it may be unknown."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""One module for each way of compiling a piece. core/pipelines.py registers them."""
+"""One module for each way of compiling a subgraph. core/pipelines.py registers them."""

@@ -1,4 +1,4 @@
-"""A *build* is one piece, compiled by one pipeline and ready to run on any data of its shapes.
+"""A *build* is one subgraph, compiled by one pipeline and ready to run on any data of its shapes.
 
 Each pipeline has a subclass of Build, which core/pipelines.py names.
 """
@@ -13,47 +13,52 @@ from pathlib import Path
 from typing import Any
 
 from ...core.arrays import Array
-from ...core.judge.runs import Engagement
+from ...core.compare.runs import CompileStats
 from ...core.pipelines import Pipeline
 from ...wire.requests import Workload
 from ..pir.clone_ops import emit, emit_live
 from ..pir.programs import LoadedProgram
 
-# Gives the array for a position among the piece's inputs.
+# Gives the array for a position among the subgraph's inputs.
 Feed = Callable[[int], Array]
-# Gives the output gradient for a position among the piece's outputs, its shape and its dtype.
+# Gives the output gradient for a position among the subgraph's outputs, its shape and its dtype.
 Cotangent = Callable[[int, list[int], str], Array]
 
 
 @dataclass(frozen=True)
-class BuildOrder:
+class BuildRequest:
     source: LoadedProgram
     workload: Workload
     ir_folder: Path | None = None
     ir_pass: str | None = None
     # Moves the result of every op by about this much, to measure noise.
-    jitter_ulps: int = 0
+    perturbation_ulps: int = 0
 
     def emit(self, fed: Sequence[Any]) -> list[Any]:
-        """Clones the piece's ops into the program that is being built, and gives its outputs."""
+        """Clones the subgraph's ops into the program that is being built, and gives its outputs."""
         workload = self.workload
         return emit(
-            self.source, workload.piece, fed, self.jitter_ulps, workload.live_dropout, workload.branch
+            self.source,
+            workload.subgraph,
+            fed,
+            self.perturbation_ulps,
+            workload.live_dropout,
+            workload.branch,
         )
 
 
 @dataclass(frozen=True)
-class LiveOrder(BuildOrder):
-    """For a piece whose random ops and collectives really run."""
+class LiveRequest(BuildRequest):
+    """For a subgraph whose random ops and collectives really run."""
 
     def emit(self, fed: Sequence[Any]) -> list[Any]:
-        return emit_live(self.source, self.workload.piece, fed)
+        return emit_live(self.source, self.workload.subgraph, fed)
 
 
 class Build(ABC):
-    """Compiled on construction. It knows values by position, so pieces of one structure can share it."""
+    """Compiled on construction. It knows values by position, so subgraphs of one structure can share it."""
 
-    engagement = Engagement()
+    compile_stats = CompileStats()
     # False when compiling folded the weights in, so that it cannot serve other data.
     reusable = True
     # Whether it reasons about unknown dimensions, so that their equalities change its kernels.
@@ -61,15 +66,15 @@ class Build(ABC):
     first_result_seconds: float | None = None
 
     @abstractmethod
-    def __init__(self, order: BuildOrder) -> None:
-        """Compiles the piece, and sets `engagement` from evidence that the compiler ran."""
+    def __init__(self, order: BuildRequest) -> None:
+        """Compiles the subgraph, and sets `compile_stats` from evidence that the compiler ran."""
 
     @classmethod  # noqa: B027
     def require(cls, pipeline: Pipeline) -> None:
         """Raises Unavailable when this Paddle or this machine cannot run the pipeline."""
 
     def code(self) -> str:
-        """What the pipeline made of the piece, for a workload that is `with_code`. It may be empty."""
+        """What the pipeline made of the subgraph, for a workload that is `with_code`. It may be empty."""
         return ""
 
     @abstractmethod

@@ -17,19 +17,19 @@ import paddle
 from paddle.base.libpaddle import pir
 
 from ...core.code.cinn_dumps import fusion_groups, kernels
+from ...core.compare.runs import CompileStats
 from ...core.errors import Unavailable
-from ...core.judge.runs import Engagement
 from ...core.pipelines import Pipeline
 from ..device import on_gpu
 from ..pir.programs import all_ops
-from .build import BuildOrder
+from .build import BuildRequest
 from .frontend import ShapeCheckedBuild
 
 
 class CinnBuild(ShapeCheckedBuild):
     backend = "CINN"
 
-    def __init__(self, order: BuildOrder) -> None:
+    def __init__(self, order: BuildRequest) -> None:
         """CINN appends to its dumps, so what they gain meanwhile is this build's."""
         files = _dump_files() if order.workload.pipeline.keeps_code else ()
         starts = [file.stat().st_size for file in files]
@@ -56,7 +56,7 @@ class CinnBuild(ShapeCheckedBuild):
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Counts the programs that reach CINN: a piece such as a lone convolution rightly gets no kernel."""
+        """Counts the programs that reach CINN: a subgraph such as a lone convolution rightly gets no kernel."""
         apply_cinn_pass = pir.apply_cinn_pass
         self._lowered = 0
         self._given: Counter[str] = Counter()
@@ -74,11 +74,11 @@ class CinnBuild(ShapeCheckedBuild):
         finally:
             pir.apply_cinn_pass = apply_cinn_pass
 
-    def prove(self) -> Engagement:
+    def prove(self) -> CompileStats:
         left = Counter(name for name in self.op_names if name.startswith("pd_op."))
         plain = tuple(name for name, count in self._given.items() if left[name] >= count)
         switched_on = self._lowered >= len(self.programs)
-        return Engagement(switched_on, self.cinn_kernels, self.cinn_kernels, plain_ops=plain)
+        return CompileStats(switched_on, self.cinn_kernels, self.cinn_kernels, plain_ops=plain)
 
 
 @cache

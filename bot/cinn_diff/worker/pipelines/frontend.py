@@ -18,7 +18,7 @@ from paddle.base.libpaddle import pir
 
 from ...core.errors import CannotJudge
 from ...core.pipelines import STAGE_FLAGS
-from .build import BuildOrder, Cotangent, Feed
+from .build import BuildRequest, Cotangent, Feed
 from .shape_check import Outcome, ShapeCheck, infer_shapes
 from .to_static import PrimBuild, StaticBuild
 
@@ -28,7 +28,7 @@ class ShapeCheckedBuild(StaticBuild):
 
     has_symbolic_shapes = True
 
-    def __init__(self, order: BuildOrder) -> None:
+    def __init__(self, order: BuildRequest) -> None:
         self._order = order
         self._shapes: ShapeCheck | None = None
         self._outcome = Outcome()
@@ -42,11 +42,11 @@ class ShapeCheckedBuild(StaticBuild):
     def check_first(self, program: Any) -> None:
         workload = self._order.workload
         self._shapes = ShapeCheck(program)
-        self._check(lambda place: workload.feeds[workload.piece.inputs[place]].read())
+        self._check(lambda place: workload.feeds[workload.subgraph.inputs[place]].read())
 
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         self._check(feed)
-        self.engagement = replace(self.engagement, notes=self._outcome.notes)
+        self.compile_stats = replace(self.compile_stats, notes=self._outcome.notes)
         super().load(feed, cotangent)
 
     def _check(self, feed: Feed) -> None:

@@ -1,4 +1,4 @@
-"""The `passes` and `onednn` pipelines: a piece, exported and run by the inference predictor."""
+"""The `passes` and `onednn` pipelines: a subgraph, exported and run by the inference predictor."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from paddle.base import core
 
 from ...core.arrays import Array
 from ...core.code.diff import IR_PROGRAM
+from ...core.compare.runs import CompileStats
 from ...core.errors import CannotJudge, Unavailable
-from ...core.graphs.cut import repeated_outputs
-from ...core.judge.runs import Engagement
+from ...core.graphs.subgraphs import repeated_outputs
 from ...core.pipelines import Pipeline
 from ...wire.requests import COMPILE_LOG
 from ..device import on_gpu
 from ..pir.dimensions import declared_shapes
 from ..pir.programs import serialise
-from .build import Build, BuildOrder, Cotangent, Feed
+from .build import Build, BuildRequest, Cotangent, Feed
 
 # The predictor runs these even with optimisation off.
 ALWAYS_ON = (
@@ -54,11 +54,11 @@ WIDE = "int32"
 class PredictorBuild(Build):
     reusable = False
 
-    def __init__(self, order: BuildOrder) -> None:
+    def __init__(self, order: BuildRequest) -> None:
         pipeline = order.workload.pipeline
         out = Path(order.workload.out)
         config = paddle.inference.Config(*_export(order, out))
-        outputs = (order.source.graph.values[value] for value in order.workload.piece.outputs)
+        outputs = (order.source.graph.values[value] for value in order.workload.subgraph.outputs)
         self._widened = {f"out{place}" for place, output in enumerate(outputs) if output.dtype == NARROW}
         for name in (*pipeline.without, *self.configure(config, pipeline)):
             for alias in _aliases(name):
@@ -72,7 +72,7 @@ class PredictorBuild(Build):
             self._predictor = paddle.inference.create_predictor(config)
         ran, rewrites = _read_log(printed := log.read_text(errors="replace"))
         self._code = "".join(IR_PROGRAM.findall(printed)[-1:])
-        self.engagement = Engagement(
+        self.compile_stats = CompileStats(
             bool(pipeline.without) or self.switched_on(ran, pipeline),
             rewrites,
             switches=tuple(name for name in ran if name not in STRUCTURAL),
@@ -147,23 +147,23 @@ class OneDnnBuild(PredictorBuild):
         return "onednn_placement_pass" in ran
 
 
-def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
+def _export(order: BuildRequest, out: Path) -> tuple[str, str]:
     """Not through jit.save, which would rewrite dropout and batch norm and refuse unused inputs."""
-    piece = order.workload.piece
+    subgraph = order.workload.subgraph
     values = order.source.graph.values
     feeds = order.workload.feeds
     shapes = declared_shapes(order.source.graph, order.workload)
     weights = {}
-    repeats = repeated_outputs(order.source.graph, piece)
+    repeats = repeated_outputs(order.source.graph, subgraph)
     # The predictor would keep what a run wrote into a weight, so such a buffer is fed like an input.
     # An exported batch norm writes nothing, and the passes that fold it need its statistics as weights.
-    ops = (order.source.graph.ops[index] for index in piece.ops)
+    ops = (order.source.graph.ops[index] for index in subgraph.ops)
     written = {value for op in ops if op.momentum is None for value in op.mutates}
     with paddle.pir_utils.IrGuard():
         program = paddle.static.Program()
         with paddle.static.program_guard(program, paddle.static.Program()):
             fed = []
-            for place, value in enumerate(piece.inputs):
+            for place, value in enumerate(subgraph.inputs):
                 stored = feeds[value]
                 if values[value].parameter and value not in written:
                     weights[name := f"w{place}"] = stored
@@ -176,9 +176,9 @@ def _export(order: BuildOrder, out: Path) -> tuple[str, str]:
             for place, output in enumerate(order.emit(fed)):
                 # Passes merge equal values, and the predictor cannot return one twice. The whole model does
                 # not return those at a cut, so a different number of copies keeps each apart.
-                for _ in range(repeats.get(piece.outputs[place], 0)):
+                for _ in range(repeats.get(subgraph.outputs[place], 0)):
                     output = paddle._C_ops.assign(output)
-                if values[piece.outputs[place]].dtype == NARROW:
+                if values[subgraph.outputs[place]].dtype == NARROW:
                     output = paddle._C_ops.assign(output).astype(WIDE)
                 paddle._pir_ops.fetch(output, f"out{place}", place).persistable = True
         serialise(program, out / "model.json")

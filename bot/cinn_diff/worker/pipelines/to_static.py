@@ -1,4 +1,4 @@
-"""The `static` and `prim` pipelines: a piece's ops, cloned inside a function given to `to_static`."""
+"""The `static` and `prim` pipelines: a subgraph's ops, cloned inside a function given to `to_static`."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from paddle.jit.dy2static.utils import prim_guard
 from paddle.pir import is_fake_value
 
 from ...core.arrays import Array
-from ...core.judge.runs import Engagement
+from ...core.compare.runs import CompileStats
 from ..pir.clone_ops import must_run_in_order
 from ..pir.dimensions import bounded, declared_shapes, equal_to, tied
 from ..pir.programs import all_ops
 from ..tensors import dense_gradient, to_array
-from .build import Build, BuildOrder, Cotangent, Feed
+from .build import Build, BuildRequest, Cotangent, Feed
 
 PLUMBING = ("pd_op.data", "pd_op.full", "pd_op.full_int_array")
 
 
-class Replay(paddle.nn.Layer):
+class ReplayLayer(paddle.nn.Layer):
     def __init__(self, body: Callable[[list[Any]], list[Any]]) -> None:
         super().__init__()
         self.body = body
@@ -36,22 +36,22 @@ class Replay(paddle.nn.Layer):
 class StaticBuild(Build):
     backend: ClassVar[str | None] = None
 
-    def __init__(self, order: BuildOrder, emitter: Callable[[list[Any]], list[Any]] | None = None) -> None:
-        piece = order.workload.piece
+    def __init__(self, order: BuildRequest, emitter: Callable[[list[Any]], list[Any]] | None = None) -> None:
+        subgraph = order.workload.subgraph
         values = order.source.graph.values
-        self._gradients = [piece.inputs.index(value) for value in piece.gradients]
-        self._updated = [piece.inputs.index(value) for value in piece.updated]
-        self._stop_gradient = [values[value].stop_gradient for value in piece.inputs]
+        self._gradients = [subgraph.inputs.index(value) for value in subgraph.gradients]
+        self._updated = [subgraph.inputs.index(value) for value in subgraph.updated]
+        self._stop_gradient = [values[value].stop_gradient for value in subgraph.inputs]
         self._differentiable = [
-            place for place, value in enumerate(piece.outputs) if values[value].differentiable
+            place for place, value in enumerate(subgraph.outputs) if values[value].differentiable
         ]
         # Live random ops must draw in the order in which eager mode does, and not as threads reach them.
-        self._in_order = emitter is not None or must_run_in_order(order.source.graph, piece)
+        self._in_order = emitter is not None or must_run_in_order(order.source.graph, subgraph)
         self._weights: dict[int, Any] = {}
         specs = []
         shapes = declared_shapes(order.source.graph, order.workload)
         equal = equal_to(order.source.graph, order.workload) if self.has_symbolic_shapes else {}
-        for place, value in enumerate(piece.inputs):
+        for place, value in enumerate(subgraph.inputs):
             stored = order.workload.feeds[value]
             stop_gradient = values[value].stop_gradient
             if values[value].parameter:
@@ -69,12 +69,12 @@ class StaticBuild(Build):
         def body(inputs: list[Any]) -> list[Any]:
             plain = iter(inputs)
             held = map(paddle.pir.core._convert_into_value, self._weights.values())
-            fed = [next(held if place in self._weights else plain) for place in range(len(piece.inputs))]
+            fed = [next(held if place in self._weights else plain) for place in range(len(subgraph.inputs))]
             return (emitter or order.emit)(tied(fed, equal))
 
-        training = bool(piece.gradients)
+        training = bool(subgraph.gradients)
         with self.compiling():
-            layer = paddle.jit.to_static(Replay(body), backend=self.backend, full_graph=True)
+            layer = paddle.jit.to_static(ReplayLayer(body), backend=self.backend, full_graph=True)
             self.partial = layer.forward.get_concrete_program(specs, is_train=training)[1]
             self.partial.training = training
             self.partial._constraints = [
@@ -89,11 +89,11 @@ class StaticBuild(Build):
         # In the order in which the program takes its weights.
         self._weight_places = [place_of[weight.name] for weight in self.partial._params]
         self.programs = [compiled.forward_program, *([compiled.backward_program] if training else [])]
-        self._undefined = self._without_gradient(compiled, len(piece.inputs)) if training else set()
+        self._undefined = self._without_gradient(compiled, len(subgraph.inputs)) if training else set()
         if order.ir_folder:
             (order.ir_folder / "after.ir").write_text("\n".join(map(str, self.programs)))
         self.op_names = [op.name() for program in self.programs for op in all_ops(program)]
-        self.engagement = self.prove()
+        self.compile_stats = self.prove()
 
     def _without_gradient(self, compiled: Any, count: int) -> set[int]:
         """The inputs for which the backward program has no gradient. Running it gives zeros for those."""
@@ -112,8 +112,8 @@ class StaticBuild(Build):
     def traced(self) -> None:
         """Comes when `partial` has its program, and no pass has run yet."""
 
-    def prove(self) -> Engagement:
-        return Engagement(switched_on=not self.decomposes, cinn_kernels=self.cinn_kernels)
+    def prove(self) -> CompileStats:
+        return CompileStats(switched_on=not self.decomposes, cinn_kernels=self.cinn_kernels)
 
     @property
     def decomposes(self) -> bool:
@@ -125,7 +125,7 @@ class StaticBuild(Build):
         return sum("jit_kernel" in name for name in self.op_names)
 
     def call(self, tensors: Sequence[Any]) -> list[Any]:
-        """Run on live tensors, one for each input of the piece. Backward then leads to those tensors."""
+        """Run on live tensors, one for each input of the subgraph. Backward then leads to those tensors."""
         self.partial._params = [tensors[place] for place in self._weight_places]
         arguments = [tensor for place, tensor in enumerate(tensors) if place not in self._weights]
         return self._forward(arguments)
@@ -193,7 +193,7 @@ class PrimBuild(StaticBuild):
         with prim_guard(), flag_guard("FLAGS_prim_enable_dynamic", True):
             yield
 
-    def prove(self) -> Engagement:
+    def prove(self) -> CompileStats:
         original = [
             op for op in all_ops(self.partial.origin_runnable_program.program) if _computes(op.name())
         ]
@@ -205,7 +205,7 @@ class PrimBuild(StaticBuild):
             return name not in left or (differentiated and f"{name}_grad" not in left)
 
         names = dict.fromkeys(name.partition(".")[2] for name in self.op_names if _computes(name))
-        return Engagement(self.decomposes, sum(map(decomposed, original)), self.cinn_kernels, tuple(names))
+        return CompileStats(self.decomposes, sum(map(decomposed, original)), self.cinn_kernels, tuple(names))
 
 
 def _computes(name: str) -> bool:

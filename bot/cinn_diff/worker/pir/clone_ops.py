@@ -1,4 +1,4 @@
-"""Clones a piece's ops into the program that is being built."""
+"""Clones a subgraph's ops into the program that is being built."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import paddle
 from paddle.base.libpaddle import pir
 
 from ...core.arrays import EPSILON
-from ...core.graphs.cut import Piece
+from ...core.compare.noise_check import values_to_perturb
 from ...core.graphs.graph import Graph, Value
-from ...core.judge.noise_check import values_to_jitter
+from ...core.graphs.subgraphs import Subgraph
 from . import random_ops
 from .branches import take_branch
 from .programs import WITH_OPERANDS_AND_REGIONS, LoadedProgram
@@ -20,28 +20,30 @@ from .pylayers import attach
 
 def emit(
     source: LoadedProgram,
-    piece: Piece,
+    subgraph: Subgraph,
     fed: Sequence[Any],
-    jitter_ulps: int = 0,
+    perturbation_ulps: int = 0,
     live_dropout: bool = False,
     branch: int | None = None,
 ) -> list[Any]:
-    """`fed` lines up with the piece's inputs, and the result with its outputs."""
+    """`fed` lines up with the subgraph's inputs, and the result with its outputs."""
     graph = source.graph
     mapping = pir.IrMapping()
     current: dict[int, Any] = {}
-    to_copy = _copied(graph, piece)
+    to_copy = _copied(graph, subgraph)
     copies = {}
-    to_move = values_to_jitter(graph, piece) if jitter_ulps else set()
+    to_move = values_to_perturb(graph, subgraph) if perturbation_ulps else set()
 
     def define(value: int, made: Any) -> None:
-        current[value] = _moved_apart(made, graph.values[value], jitter_ulps) if value in to_move else made
+        current[value] = (
+            _moved_apart(made, graph.values[value], perturbation_ulps) if value in to_move else made
+        )
         if value in to_copy:
             copies[value] = paddle._C_ops.assign(made)
 
-    for value, made in zip(piece.inputs, fed, strict=True):
+    for value, made in zip(subgraph.inputs, fed, strict=True):
         define(value, made)
-    for index in piece.ops:
+    for index in subgraph.ops:
         op = graph.ops[index]
         if op.draws and live_dropout:
             mapping.add(source.values[op.inputs[0]], current[op.inputs[0]])
@@ -55,11 +57,11 @@ def emit(
             mapping.add(source.values[value], current[value])
         clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
         take_branch(clone, branch)
-        if op.backwards and piece.gradients:
+        if op.backwards and subgraph.gradients:
             attach(clone, [current[value] for value in op.inputs], op.backwards)
         for value, made in zip(op.outputs, clone.results(), strict=True):
             define(value, made)
-    return [copies.get(value, current[value]) for value in piece.outputs]
+    return [copies.get(value, current[value]) for value in subgraph.outputs]
 
 
 def _moved_apart(made: Any, value: Value, ulps: int) -> Any:
@@ -70,66 +72,66 @@ def _moved_apart(made: Any, value: Value, ulps: int) -> Any:
     return made * (1 + share * paddle.sign(fixed) * (fixed != paddle.round(fixed)).astype(made.dtype))
 
 
-def _copied(graph: Graph, piece: Piece) -> set[int]:
+def _copied(graph: Graph, subgraph: Subgraph) -> set[int]:
     """Paddle's in-place pass may overwrite a result that is read later, and it cannot return an input."""
-    reused = {value for index in piece.ops for value in graph.ops[index].inputs}.union(piece.inputs)
-    return reused.intersection(piece.outputs)
+    reused = {value for index in subgraph.ops for value in graph.ops[index].inputs}.union(subgraph.inputs)
+    return reused.intersection(subgraph.outputs)
 
 
-def must_run_in_order(graph: Graph, piece: Piece) -> bool:
+def must_run_in_order(graph: Graph, subgraph: Subgraph) -> bool:
     """Whether a read could race with a write that Paddle's executor, which has threads, does not know of.
 
     A `while` overwrites its condition and shares memory with its variables, as a view does with its source.
     """
-    ops = [graph.ops[index] for index in piece.ops]
+    ops = [graph.ops[index] for index in subgraph.ops]
     has_loop = any("pd_op.while" in (op.name, *op.nested) for op in ops)
-    return has_loop or (bool(_copied(graph, piece)) and any(op.mutates or op.nested for op in ops))
+    return has_loop or (bool(_copied(graph, subgraph)) and any(op.mutates or op.nested for op in ops))
 
 
-def emit_draws(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
-    """Clones the piece with its random ops live, and gives their draws, then its outputs."""
-    made = _LiveClone(source, piece, fed)
+def emit_draws(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> list[Any]:
+    """Clones the subgraph with its random ops live, and gives their draws, then its outputs."""
+    made = _LiveClone(source, subgraph, fed)
     draws = []
-    for index in piece.ops:
+    for index in subgraph.ops:
         clone = made.add(index)
         if source.graph.ops[index].draws:
             draws += random_ops.draws_of(clone)
-    return draws + [paddle._C_ops.assign(made[value]) for value in piece.outputs]
+    return draws + [paddle._C_ops.assign(made[value]) for value in subgraph.outputs]
 
 
-def emit_received(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
-    """Clones a live piece, and copies each of its outputs before a later op can overwrite it."""
-    made = _LiveClone(source, piece, fed)
+def emit_received(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> list[Any]:
+    """Clones a live subgraph, and copies each of its outputs before a later op can overwrite it."""
+    made = _LiveClone(source, subgraph, fed)
     copies = dict[int, Any]()
-    for index in piece.ops:
+    for index in subgraph.ops:
         made.add(index)
         copies |= {
-            v: paddle._C_ops.assign(made[v]) for v in source.graph.ops[index].outputs if v in piece.outputs
+            v: paddle._C_ops.assign(made[v]) for v in source.graph.ops[index].outputs if v in subgraph.outputs
         }
-    return [copies[value] for value in piece.outputs]
+    return [copies[value] for value in subgraph.outputs]
 
 
-def emit_live(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> list[Any]:
-    """Clone a live piece as it is, and return its outputs."""
-    made = live_values(source, piece, fed)
-    return [made[value] for value in piece.outputs]
+def emit_live(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> list[Any]:
+    """Clone a live subgraph as it is, and return its outputs."""
+    made = live_values(source, subgraph, fed)
+    return [made[value] for value in subgraph.outputs]
 
 
-def live_values(source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> dict[int, Any]:
-    """Clone a live piece as it is, and return all of its values."""
-    made = _LiveClone(source, piece, fed)
-    for index in piece.ops:
+def live_values(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> dict[int, Any]:
+    """Clone a live subgraph as it is, and return all of its values."""
+    made = _LiveClone(source, subgraph, fed)
+    for index in subgraph.ops:
         made.add(index)
     return made.current
 
 
 class _LiveClone:
-    def __init__(self, source: LoadedProgram, piece: Piece, fed: Sequence[Any]) -> None:
+    def __init__(self, source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> None:
         self.source = source
-        self.piece = piece
+        self.subgraph = subgraph
         self.mapping = pir.IrMapping()
         # What a collective overwrote is one value in the program and two in the graph.
-        self.current = dict(zip(piece.inputs, fed, strict=True))
+        self.current = dict(zip(subgraph.inputs, fed, strict=True))
 
     def __getitem__(self, value: int) -> Any:
         return self.current[value]
@@ -140,7 +142,7 @@ class _LiveClone:
         for value in filter(self.current.__contains__, op.inputs):
             self.mapping.add(source.values[value], self.current[value])
         clone = source.ops[index].clone(self.mapping, WITH_OPERANDS_AND_REGIONS)
-        if op.backwards and self.piece.gradients:
+        if op.backwards and self.subgraph.gradients:
             attach(clone, [self[value] for value in op.inputs], op.backwards)
         self.current |= {value: self.mapping.look_up(source.values[value]) for value in op.outputs}
         return clone

@@ -1,4 +1,4 @@
-"""The shapes that a piece's inputs are declared with.
+"""The shapes that a subgraph's inputs are declared with.
 
 A compiler makes other kernels for an unknown dimension than for a known one, and others again when it knows
 that two unknown ones are equal. A slice must be told all that the whole graph would have shown.
@@ -15,14 +15,14 @@ import paddle
 from ...core.graphs.graph import Graph
 from ...wire.requests import Workload
 
-# An input's place in the piece, and one of its axes.
+# An input's place in the subgraph, and one of its axes.
 Dimension = tuple[int, int]
 
 
 def declared_shapes(graph: Graph, workload: Workload) -> list[list[int]]:
     """The captured shapes, whose unknown dimensions some faults need, unless Paddle inferred one wrongly."""
     shapes = []
-    for value in workload.piece.inputs:
+    for value in workload.subgraph.inputs:
         captured = graph.values[value].shape
         actual = workload.feeds[value].shape
         fits = len(captured) == len(actual) and all(
@@ -34,7 +34,7 @@ def declared_shapes(graph: Graph, workload: Workload) -> list[list[int]]:
 
 def unknown_sizes(graph: Graph, workload: Workload) -> dict[Dimension, int]:
     return {
-        (place, axis): workload.feeds[workload.piece.inputs[place]].shape[axis]
+        (place, axis): workload.feeds[workload.subgraph.inputs[place]].shape[axis]
         for place, shape in enumerate(declared_shapes(graph, workload))
         for axis, size in enumerate(shape)
         if size == -1
@@ -53,7 +53,7 @@ def equal_to(graph: Graph, workload: Workload) -> dict[Dimension, Dimension]:
 
     The model's own inputs are left as they are, each with symbols of its own.
     """
-    inputs = workload.piece.inputs
+    inputs = workload.subgraph.inputs
     at_cut = {place for place, value in enumerate(inputs) if value in workload.at_cuts}
     first: dict[tuple[int, int], Dimension] = {}
     equal = {}
@@ -67,7 +67,7 @@ def equal_to(graph: Graph, workload: Workload) -> dict[Dimension, Dimension]:
 
 
 def _part_ends(workload: Workload) -> list[int]:
-    return list(itertools.accumulate(len(piece.inputs) for piece in workload.packed))
+    return list(itertools.accumulate(len(subgraph.inputs) for subgraph in workload.packed))
 
 
 def tied(fed: Sequence[Any], equal: dict[Dimension, Dimension]) -> list[Any]:

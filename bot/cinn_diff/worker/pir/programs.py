@@ -11,10 +11,10 @@ from typing import Any
 import paddle
 from paddle.base.libpaddle import pir
 
-from ...core.graphs.cut import Piece
+from ...core.compare.runs import NARROWER, WideType
 from ...core.graphs.graph import Graph
 from ...core.graphs.packing import pack
-from ...core.judge.runs import NARROWER, WideType
+from ...core.graphs.subgraphs import Subgraph
 from ...wire.capture_files import PROGRAM, read_graph
 from .custom_ops import load_library
 from .downgrade import deserialise
@@ -51,8 +51,8 @@ class LoadedProgram:
     # In a pack: for each value, its id in the captured graph.
     origins: list[int] | None = None
 
-    def packed(self, pieces: Sequence[Piece]) -> LoadedProgram:
-        found = pack(self.graph, pieces)
+    def packed(self, subgraphs: Sequence[Subgraph]) -> LoadedProgram:
+        found = pack(self.graph, subgraphs)
         ops = [self.ops[index] for index in found.op_origins]
         values = [self.values[value] for value in found.value_origins]
         return LoadedProgram(found.graph, self.program, ops, values, found.value_origins)

@@ -12,18 +12,18 @@ from ...core.code.diff import Compiled, stable_form
 from ...wire.content_digests import file_digest
 from ...wire.requests import Compile, Stage
 from ..device import build_digest
-from ..pipelines.build import BuildOrder, build_class
+from ..pipelines.build import BuildRequest, build_class
 from .replayer import Replayer
 
 
-def compile_piece(request: Compile, replayer: Replayer, enter: Callable[[Stage], None]) -> Compiled:
+def compile_subgraph(request: Compile, replayer: Replayer, enter: Callable[[Stage], None]) -> Compiled:
     """A build that the run has made already serves."""
     workload = replace(request.workload, with_code=request.workload.pipeline.kind.exports, earlier={})
     program = replayer.program(workload)
     # Output gradients are drawn by value id, which one op more in a neighbouring case would shift.
-    places = {value: place for place, value in enumerate(workload.piece.outputs)}
+    places = {value: place for place, value in enumerate(workload.subgraph.outputs)}
     origins = [places.get(value, 0) for value in range(len(program.values))]
-    order = BuildOrder(replace(program, origins=origins), workload)
+    order = BuildRequest(replace(program, origins=origins), workload)
     if not request.run:
         enter("compile")
         return Compiled(stable_form(build_class(workload.pipeline)(order).code()), "")

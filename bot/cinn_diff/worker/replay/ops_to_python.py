@@ -1,4 +1,4 @@
-"""Writes a piece's ops as Paddle calls, each of which makes exactly its op again."""
+"""Writes a subgraph's ops as Paddle calls, each of which makes exactly its op again."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ PARAMETER = re.compile(r"([\w:<>]+)[&*]? (\w+)(?= =|,|$)")
 
 def ops_to_python(request: OpsToPython) -> PythonCalls:
     translator = _Translator(load_program(Path(request.folder)), request)
-    for index in request.piece.ops:
+    for index in request.subgraph.ops:
         translator.add(index)
-    outputs = [translator.output(value) for value in request.piece.outputs]
+    outputs = [translator.output(value) for value in request.subgraph.outputs]
     calls = translator.calls
     if request.public:
-        inputs = [translator.graph.values[value] for value in request.piece.inputs]
+        inputs = [translator.graph.values[value] for value in request.subgraph.inputs]
         calls = with_public_functions(calls, dict(zip(request.names, inputs, strict=True)))
     in_place = translator.in_place.intersection(call.function for call in calls)
     return PythonCalls(calls, outputs, sorted(in_place))
@@ -44,12 +44,12 @@ class _Translator:
         self.calls: list[PaddleCall] = []
         self.in_place: set[str] = set()
         self._wants_in_place = request.in_place
-        self._names = dict(zip(request.piece.inputs, request.names, strict=True))
+        self._names = dict(zip(request.subgraph.inputs, request.names, strict=True))
         # The op of each constant. It becomes a literal, or a call where a tensor is wanted.
         self._constants: dict[int, int] = {}
-        read = {value for index in request.piece.ops for value in self.graph.ops[index].inputs}
-        self._used = read.union(request.piece.outputs)
-        self._copied = read.intersection(request.piece.outputs)
+        read = {value for index in request.subgraph.ops for value in self.graph.ops[index].inputs}
+        self._used = read.union(request.subgraph.outputs)
+        self._copied = read.intersection(request.subgraph.outputs)
         self._copies: dict[int, str] = {}
         self._results = 0
 

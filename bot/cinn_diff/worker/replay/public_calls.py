@@ -52,7 +52,7 @@ PARAMETERS = {
     "strides": ["stride"],
 }
 # A public function may refuse the value that its op holds for an argument that was not given.
-MOST_REFUSED = 2
+MAX_REFUSED = 2
 
 Scope = dict[str, Any]
 
@@ -103,7 +103,7 @@ def _guesses(call: PaddleCall) -> Iterator[PaddleCall]:
             continue
         guess = replace(_bound(call, function), function=public, module=module)
         keywords = guess.parameters[len(guess.parameters) - guess.keywords :]
-        for count in range(MOST_REFUSED + 1):
+        for count in range(MAX_REFUSED + 1):
             for refused in itertools.combinations(keywords, count):
                 yield replace(_without(guess, refused), results=named)
                 if named != call.results:

@@ -1,4 +1,4 @@
-"""Compiles and runs pieces, sharing a build between pieces of the same structure."""
+"""Compiles and runs subgraphs, sharing a build between subgraphs of the same structure."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from typing import TypeVar
 import paddle
 
 from ...core.arrays import Array, same_bits
-from ...core.graphs.cut import readings, structure
+from ...core.compare.noise import perturbed
+from ...core.compare.runs import Perturbation
 from ...core.graphs.made_up_data import output_gradient
-from ...core.judge.noise import jittered
-from ...core.judge.runs import Jitter
+from ...core.graphs.subgraphs import readings, structure
 from ...wire.address_space import address_space_left
 from ...wire.capture_files import TENSORS
-from ...wire.requests import Draws, Replay, Replayed, Stage, Workload
+from ...wire.requests import Draws, Replayed, ReplayRequest, Stage, Workload
 from ...wire.tensors import append_tensor
 from ..device import fresh_memory_holding, synchronize
-from ..pipelines.build import Build, BuildOrder, build_class
+from ..pipelines.build import Build, BuildRequest, build_class
 from ..pipelines.to_static import StaticBuild
 from ..pir.clone_ops import emit_draws
 from ..pir.dimensions import bounded, declared_shapes, equal_to
@@ -35,7 +35,7 @@ from ..pir.random_ops import next_draw
 MAX_BUILDS = 64
 MAX_BYTES = 1 << 30
 # The address space that the threads of a new build may need.
-ROOM_FOR_A_BUILD = 512 << 20
+BYTES_FOR_A_BUILD = 512 << 20
 WARM_UP_STEPS = 3
 # What fresh memory holds on a later run. It is NaN as a float, so a kernel that writes nothing cannot pass on
 # the zeros of new memory, or on what the first run left.
@@ -51,36 +51,36 @@ class Replayer:
         self._bytes = 0
         self._timed: Build | None = None
 
-    def replay(self, request: Replay) -> Replayed:
+    def replay(self, request: ReplayRequest) -> Replayed:
         workload = request.workload
-        jitter = request.jitter
+        perturbation = request.perturbation
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
-        inside = jitter.ulps if jitter and jitter.apart else 0
-        order = BuildOrder(self.program(workload), workload, ir_folder, request.ir_pass, inside)
+        inside = perturbation.ulps if perturbation and perturbation.apart else 0
+        order = BuildRequest(self.program(workload), workload, ir_folder, request.ir_pass, inside)
         with fresh_memory_holding(UNWRITTEN if workload.earlier and request.fill is None else request.fill):
-            build, compiled = self.build_and_run(order, jitter)
+            build, compiled = self.build_and_run(order, perturbation)
 
-        names = readings(order.source.graph, workload.piece)
+        names = readings(order.source.graph, workload.subgraph)
         file = Path(workload.out) / TENSORS
         tensors = {key: append_tensor(file, array) for key, array in _named(names, build)}
         varied = {}
         if request.twice:
             with fresh_memory_holding(UNWRITTEN):
-                self._run(build, order, "second run", jitter)
+                self._run(build, order, "second run", perturbation)
             for key, array in _named(names, build):
                 if key in tensors and not same_bits(tensors[key].read(), array):
                     varied[key] = append_tensor(file, array)
         build.unload()
-        return Replayed(tensors, varied, build.engagement, compiled)
+        return Replayed(tensors, varied, build.compile_stats, compiled)
 
     def record_draws(self, workload: Workload) -> Draws:
-        order = BuildOrder(self.program(workload), workload)
+        order = BuildRequest(self.program(workload), workload)
         self._enter("compile")
-        build = StaticBuild(order, partial(emit_draws, order.source, workload.piece))
+        build = StaticBuild(order, partial(emit_draws, order.source, workload.subgraph))
         self._keep(object(), build, workload)
         self._run(build, order, "first run")
         file = Path(workload.out) / TENSORS
-        values = (*order.source.graph.draws, *workload.piece.outputs)
+        values = (*order.source.graph.draws, *workload.subgraph.outputs)
         return Draws(
             {value: append_tensor(file, array) for value, array in _named(values, build)}, next_draw()
         )
@@ -90,7 +90,7 @@ class Replayer:
         return program.packed(workload.packed) if workload.packed else program
 
     def start_timing(self, workload: Workload) -> float:
-        self._timed, _ = self.build_and_run(BuildOrder(self.program(workload), workload))
+        self._timed, _ = self.build_and_run(BuildRequest(self.program(workload), workload))
         self.time_steps(WARM_UP_STEPS)
         assert self._timed.first_result_seconds is not None
         return self._timed.first_result_seconds
@@ -101,11 +101,13 @@ class Replayer:
         # The median, because the first step after a pause is cold and any other may be stalled.
         return statistics.median(_timed_step(self._timed) for _ in range(steps))
 
-    def build_and_run(self, order: BuildOrder, jitter: Jitter | None = None) -> tuple[Build, bool]:
+    def build_and_run(
+        self, order: BuildRequest, perturbation: Perturbation | None = None
+    ) -> tuple[Build, bool]:
         workload = order.workload
         graph = order.source.graph
         types = (
-            *(workload.feeds[value].dtype for value in workload.piece.inputs),
+            *(workload.feeds[value].dtype for value in workload.subgraph.inputs),
             *map(tuple, declared_shapes(graph, workload)),
         )
         kind = build_class(workload.pipeline)
@@ -117,15 +119,15 @@ class Replayer:
         live = workload.live_dropout and bool(graph.draws)
         key = (
             workload.pipeline,
-            structure(graph, workload.piece),
+            structure(graph, workload.subgraph),
             types,
             symbols,
-            order.jitter_ulps,
+            order.perturbation_ulps,
             live,
             workload.branch,
         )
         if key in self._builds and not (order.ir_folder or workload.with_code):
-            self._run(self._builds[key], order, "run", jitter)
+            self._run(self._builds[key], order, "run", perturbation)
             return self._builds[key], False
 
         self._make_room(workload)
@@ -137,9 +139,9 @@ class Replayer:
         if build.reusable:
             self._keep(key if key not in self._builds else object(), build, workload)
         first = replace(order, workload=replace(workload, feeds=workload.feeds | workload.earlier))
-        build.first_result_seconds = compiling + self._run(build, first, "first run", jitter)
+        build.first_result_seconds = compiling + self._run(build, first, "first run", perturbation)
         if workload.earlier:
-            self._run(build, order, "second run", jitter)
+            self._run(build, order, "second run", perturbation)
         return build, True
 
     def _keep(self, key: object, build: Build, workload: Workload) -> None:
@@ -149,28 +151,30 @@ class Replayer:
     def _make_room(self, workload: Workload) -> None:
         self._timed = None
         is_full = len(self._builds) >= MAX_BUILDS or self._bytes + _size(workload) > MAX_BYTES
-        if self._builds and (is_full or address_space_left(os.getpid()) < ROOM_FOR_A_BUILD):
+        if self._builds and (is_full or address_space_left(os.getpid()) < BYTES_FOR_A_BUILD):
             self._builds.clear()
             self._bytes = 0
             forget_programs()
 
-    def _run(self, build: Build, order: BuildOrder, stage: Stage, jitter: Jitter | None = None) -> float:
+    def _run(
+        self, build: Build, order: BuildRequest, stage: Stage, perturbation: Perturbation | None = None
+    ) -> float:
         workload = order.workload
         origins = order.source.origins
 
         def moved(array: Array) -> Array:
-            return jittered(array, jitter) if jitter else array
+            return perturbed(array, perturbation) if perturbation else array
 
         def feed(place: int) -> Array:
-            return moved(workload.feeds[workload.piece.inputs[place]].read())
+            return moved(workload.feeds[workload.subgraph.inputs[place]].read())
 
         def cotangent(place: int, shape: list[int], dtype: str) -> Array:
-            value = workload.piece.outputs[place]
+            value = workload.subgraph.outputs[place]
             return moved(output_gradient(workload.seed, origins[value] if origins else value, shape, dtype))
 
         self._enter(stage)
         build.load(feed, cotangent)
-        paddle.seed(workload.seed + (jitter.seed if jitter and jitter.apart else 0))
+        paddle.seed(workload.seed + (perturbation.seed if perturbation and perturbation.apart else 0))
         return _timed_step(build)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import paddle
 from paddle.base.framework import flag_guard
 
-from ...core.graphs.cut import live_piece
+from ...core.graphs.subgraphs import live_subgraph
 from ...wire.tensors import Stored
 from ..pir.clone_ops import emit_received
 from ..pir.programs import Body, load_program
@@ -22,12 +22,12 @@ class ValueReader:
 
     def __init__(self, folder: Path, values: Sequence[int]) -> None:
         self.source = source = load_program(folder)
-        self.piece = replace(live_piece(source.graph, training=False), outputs=tuple(values))
+        self.subgraph = replace(live_subgraph(source.graph, training=False), outputs=tuple(values))
         specs = [
             paddle.static.InputSpec(value.shape, value.dtype, f"x{place}", stop_gradient=True)
-            for place, value in enumerate(source.graph.values[fed] for fed in self.piece.inputs)
+            for place, value in enumerate(source.graph.values[fed] for fed in self.subgraph.inputs)
         ]
-        body = Body(partial(emit_received, source, self.piece))
+        body = Body(partial(emit_received, source, self.subgraph))
         self.layer = paddle.jit.to_static(body, backend=None, full_graph=True)
         self.program = self.layer.forward.get_concrete_program(specs, is_train=False)[1]
         self.program.training = False
@@ -37,6 +37,6 @@ class ValueReader:
         generators = paddle.get_rng_state()
         # In program order, so that random ops draw as they do eagerly.
         with flag_guard("FLAGS_new_executor_sequential_run", True):
-            results = self.program([[paddle.to_tensor(feeds[fed].read()) for fed in self.piece.inputs]])
+            results = self.program([[paddle.to_tensor(feeds[fed].read()) for fed in self.subgraph.inputs]])
         paddle.set_rng_state(generators)
-        return dict(zip(self.piece.outputs, paddle.utils.flatten(results), strict=True))
+        return dict(zip(self.subgraph.outputs, paddle.utils.flatten(results), strict=True))

@@ -15,7 +15,7 @@ from ..cases.calling import run_case
 from .model import Model
 
 
-class Pack(paddle.nn.Layer):
+class PackLayer(paddle.nn.Layer):
     """The cases share nothing. Their inputs, weights and outputs are numbered on from one to the next."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
@@ -44,7 +44,7 @@ def load(request: Capture) -> Model:
     cases: Sequence[Case] = request.options["cases"]
     plain = [given for case in cases for given in case.inputs if not given.weight]
     return Model(
-        Pack(cases),
+        PackLayer(cases),
         [[given.array() for given in plain]],
         [given.declared_shape for given in plain],
         frozen_inputs=frozenset(place for place, given in enumerate(plain) if given.frozen),

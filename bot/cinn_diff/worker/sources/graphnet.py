@@ -17,7 +17,7 @@ from .model import Model, import_file
 FILES = ("model.py", "weight_meta.py", "input_meta.py")
 
 
-class Sample(paddle.nn.Layer):
+class SampleLayer(paddle.nn.Layer):
     """Holds the weights as parameters, as the model that the sample was taken from did."""
 
     def __init__(self, module: Any, weights: dict[str, Array]) -> None:
@@ -42,7 +42,7 @@ def load(request: Capture) -> Model:
         {meta.name: _tensor(meta, random) for meta in vars(module).values() if hasattr(meta, "shape")}
         for module in metas
     )
-    return Model(Sample(model.GraphModule(), weights), inputs, copyable=True)
+    return Model(SampleLayer(model.GraphModule(), weights), inputs, copyable=True)
 
 
 def _tensor(meta: Any, random: np.random.Generator) -> Array:

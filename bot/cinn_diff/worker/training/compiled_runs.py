@@ -12,11 +12,11 @@ from unittest.mock import patch
 import paddle
 
 from ...core.errors import CannotJudge
-from ...core.graphs.cut import Cutter, Piece, drawing_piece, live_piece
+from ...core.graphs.subgraphs import Extractor, Subgraph, drawing_subgraph, live_subgraph
 from ...core.pipelines import Pipeline
 from ...wire.requests import Workload
 from ...wire.tensors import Stored
-from ..pipelines.build import BuildOrder, LiveOrder, build_class
+from ..pipelines.build import BuildRequest, LiveRequest, build_class
 from ..pipelines.to_static import StaticBuild
 from ..pir.clone_ops import emit_draws
 from ..pir.programs import load_program
@@ -54,49 +54,53 @@ class _CompiledProgram:
     def __init__(self, recorded: Recorded, pipeline: Pipeline, training: bool) -> None:
         self._folder = recorded.folder
         self._source = load_program(recorded.folder)
-        self._cutter = Cutter(self._source.graph, training)
+        self._extractor = Extractor(self._source.graph, training)
         # The replays check the inferred shapes, which needs the data on disk.
         self._pipeline = replace(pipeline, as_users_run_it=True)
-        self._builds: dict[Piece, StaticBuild] = {}
+        self._builds: dict[Subgraph, StaticBuild] = {}
 
     def run(self, tensors: Tensors) -> Tensors:
         graph = self._source.graph
         if graph.collectives:
-            piece = live_piece(graph, self._cutter.training)
+            subgraph = live_subgraph(graph, self._extractor.training)
         else:
-            piece = self._cutter.whole()
+            subgraph = self._extractor.whole()
             tensors = {**tensors, **self._draws(tensors)}
-        return dict(zip(piece.outputs, self._call(piece, tensors, self._compile), strict=True))
+        return dict(zip(subgraph.outputs, self._call(subgraph, tensors, self._compile), strict=True))
 
     def _draws(self, tensors: Tensors) -> Tensors:
         """Draw with plain kernels, as the baseline does. A compiler turns one seed into other numbers."""
         graph = self._source.graph
         if not graph.draws:
             return {}
-        piece = drawing_piece(self._cutter, tensors)
+        subgraph = drawing_subgraph(self._extractor, tensors)
         overwritten = {value for op in graph.ops for value in op.mutates}
         with paddle.no_grad():
             copies = {value: tensors[value].clone() for value in overwritten.intersection(tensors)}
-            drawn = self._call(piece, {**tensors, **copies}, self._compile_plainly)
+            drawn = self._call(subgraph, {**tensors, **copies}, self._compile_plainly)
         return dict(zip(graph.draws, drawn, strict=False))
 
-    def _call(self, piece: Piece, tensors: Tensors, build: Callable[[Workload], StaticBuild]) -> list[Any]:
-        if piece not in self._builds:
-            feeds = {value: _described(tensors[value]) for value in piece.inputs}
-            self._builds[piece] = build(Workload(str(self._folder), piece, feeds, self._pipeline, 0, ""))
-        return self._builds[piece].call([tensors[value] for value in piece.inputs])
+    def _call(
+        self, subgraph: Subgraph, tensors: Tensors, build: Callable[[Workload], StaticBuild]
+    ) -> list[Any]:
+        if subgraph not in self._builds:
+            feeds = {value: _described(tensors[value]) for value in subgraph.inputs}
+            self._builds[subgraph] = build(
+                Workload(str(self._folder), subgraph, feeds, self._pipeline, 0, "")
+            )
+        return self._builds[subgraph].call([tensors[value] for value in subgraph.inputs])
 
     def _compile(self, workload: Workload) -> StaticBuild:
-        order = LiveOrder if self._source.graph.collectives else BuildOrder
+        order = LiveRequest if self._source.graph.collectives else BuildRequest
         with patch.dict(os.environ, self._pipeline.kind.env):
             build = build_class(self._pipeline)(order(self._source, workload))
-        if not (isinstance(build, StaticBuild) and build.engagement.switched_on):
+        if not (isinstance(build, StaticBuild) and build.compile_stats.switched_on):
             raise CannotJudge(f"Paddle did not switch {self._pipeline.name} on for training.")
         return build
 
     def _compile_plainly(self, workload: Workload) -> StaticBuild:
         return StaticBuild(
-            BuildOrder(self._source, workload), partial(emit_draws, self._source, workload.piece)
+            BuildRequest(self._source, workload), partial(emit_draws, self._source, workload.subgraph)
         )
 
 

@@ -13,7 +13,7 @@ from paddle.base.framework import flag_guard
 from ...core.training import TrainingStep
 from ...wire.capture_files import write_call
 from ...wire.script_protocol import process_name, rank, ranks
-from ...wire.training_files import TRAINED_ON, TrainingOrder, append_step
+from ...wire.training_files import TRAINED_ON, TrainingRequest, append_step
 from ..replay.recorder import ProgramRun, Recorder
 from .backward_watch import gradient_summaries
 from .compiled_runs import CompiledRuns
@@ -21,11 +21,11 @@ from .compiled_runs import CompiledRuns
 # A recurrent cell runs many times in a step. This many of its runs are recorded.
 RECORDED_RUNS_OF_A_PROGRAM = 2
 # After this many runs of one program with no step, the training is taken to be over.
-MOST_RUNS_IN_A_STEP = 1000
+MAX_RUNS_IN_A_STEP = 1000
 
 
 class TrainingWatch:
-    def __init__(self, order: TrainingOrder, root: Path, seed: int) -> None:
+    def __init__(self, order: TrainingRequest, root: Path, seed: int) -> None:
         self.order = order
         self.step = 0
         self._root = root
@@ -63,7 +63,7 @@ class TrainingWatch:
         self._weights |= {id(weight): weight for weight in tensors if not weight.stop_gradient}
         self._runs[id(run.partial)] += 1
         runs = self._runs[id(run.partial)]
-        self._is_over = runs > MOST_RUNS_IN_A_STEP and self.is_following
+        self._is_over = runs > MAX_RUNS_IN_A_STEP and self.is_following
         if self.step in self.order.recorded_steps and runs <= RECORDED_RUNS_OF_A_PROGRAM:
             call = self.recorder.begin(run.partial, run.inputs, self._seed)
             call.step = self.step

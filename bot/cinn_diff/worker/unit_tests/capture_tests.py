@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ...core.checks import not_applicable, unresolved
+from ...core.compare.runs import Failure
 from ...core.errors import CannotJudge
-from ...core.judge.runs import Failure
 from ...core.names import name_matches
 from ...wire.requests import Stage
-from ...wire.script_protocol import ScriptOrder
+from ...wire.script_protocol import ScriptRequest
 from ...wire.unit_test_files import CaptureTests, UnitTestOutcome, folder_of_test, write_outcome
 from ..capture.script_watcher import ScriptWatcher
 from ..containment import contained, paddle_functions, was_patched
@@ -57,7 +57,7 @@ def _tests_in(module: Any) -> Iterator[tuple[str, unittest.TestCase]]:
 
 
 class _Watcher(ScriptWatcher):
-    def __init__(self, order: ScriptOrder) -> None:
+    def __init__(self, order: ScriptRequest) -> None:
         super().__init__(order)
         self.problem: str | None = None
         # What a to_static call raised last.
@@ -112,7 +112,7 @@ class _Runner:
             return
         names = (row, row.partition("[")[2][:-1], name)
         for pattern, reason in request.skips.items():
-            if any(name_matches(each, pattern) for each in names):
+            if any(name_matches(name, pattern) for name in names):
                 write_outcome(folder, UnitTestOutcome(name, skip_reason=reason))
                 return
         write_outcome(folder, UnitTestOutcome(name, has_ended=False))

@@ -1,7 +1,7 @@
-"""Cuts runnable pieces out of a graph.
+"""Cuts runnable subgraphs out of a graph.
 
 A *node* is an op that computes a tensor which something uses. Searches choose nodes; the constants and
-plumbing that a node needs come with it. A *piece* is some nodes made runnable: the whole graph, a window that
+plumbing that a node needs come with it. A *subgraph* is some nodes made runnable: the whole graph, a window that
 checks a part of it, or a slice that holds a fault.
 """
 
@@ -17,7 +17,7 @@ from .graph import Graph
 
 
 @dataclass(frozen=True)
-class Piece:
+class Subgraph:
     """Ops to run, with the values to feed and the values to read."""
 
     ops: tuple[int, ...]
@@ -28,28 +28,28 @@ class Piece:
     # The inputs that the ops overwrite, read after the run.
     updated: tuple[int, ...] = ()
 
-    def forward_only(self) -> Piece:
+    def forward_only(self) -> Subgraph:
         return replace(self, gradients=())
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One tensor that a run of a piece gives."""
+    """One tensor that a run of a subgraph gives."""
 
     role: Literal["output", "gradient", "updated"]
     value: int
 
 
-def readings(graph: Graph, piece: Piece) -> dict[str, Reading]:
+def readings(graph: Graph, subgraph: Subgraph) -> dict[str, Reading]:
     """By the names that people see, in the order in which a build gives them."""
     return {
-        **{graph.name(value): Reading("output", value) for value in piece.outputs},
-        **{f"gradient of {graph.name(value)}": Reading("gradient", value) for value in piece.gradients},
-        **{f"updated {graph.name(value)}": Reading("updated", value) for value in piece.updated},
+        **{graph.name(value): Reading("output", value) for value in subgraph.outputs},
+        **{f"gradient of {graph.name(value)}": Reading("gradient", value) for value in subgraph.gradients},
+        **{f"updated {graph.name(value)}": Reading("updated", value) for value in subgraph.updated},
     }
 
 
-class Cutter:
+class Extractor:
     def __init__(self, graph: Graph, training: bool) -> None:
         self.graph = graph
         self.training = training
@@ -65,13 +65,13 @@ class Cutter:
         self._readers: dict[int, list[int]] = defaultdict(list)
         self.nodes = self._find_live_nodes()
 
-    def whole(self) -> Piece:
+    def whole(self) -> Subgraph:
         """The untouched graph, dead ops included."""
         ops = [index for index, op in enumerate(self.graph.ops) if op.role not in ("source", "sink")]
         outputs = [value for value in self.graph.outputs if self.graph.values[value].dtype]
-        return self._piece(ops, outputs)
+        return self._subgraph(ops, outputs)
 
-    def cut(self, nodes: Collection[int]) -> Piece:
+    def cut(self, nodes: Collection[int]) -> Subgraph:
         """Reads only what the rest of the graph reads, because reading more would stop fusion."""
         chosen = set(nodes)
         outputs = []
@@ -85,19 +85,19 @@ class Cutter:
             if not used:
                 # Kept for what it overwrites; its first result holds that.
                 outputs.append(self.gives[node][0])
-        return self._piece(self._closure(chosen), outputs)
+        return self._subgraph(self._closure(chosen), outputs)
 
-    def tap(self, nodes: Collection[int]) -> Piece:
+    def tap(self, nodes: Collection[int]) -> Subgraph:
         """Reads every value that another node needs."""
         outputs = [value for node in nodes for value in self.gives[node] if self._readers[value]]
-        piece = self._piece(self._closure(nodes), outputs)
-        return replace(piece, gradients=(), updated=())
+        subgraph = self._subgraph(self._closure(nodes), outputs)
+        return replace(subgraph, gradients=(), updated=())
 
-    def gradient_names(self, piece: Piece) -> set[str]:
-        return {name for name, read in readings(self.graph, piece).items() if read.role == "gradient"}
+    def gradient_names(self, subgraph: Subgraph) -> set[str]:
+        return {name for name, read in readings(self.graph, subgraph).items() if read.role == "gradient"}
 
-    def nodes_in(self, piece: Piece) -> list[int]:
-        return [index for index in piece.ops if index in self.needs]
+    def nodes_in(self, subgraph: Subgraph) -> list[int]:
+        return [index for index in subgraph.ops if index in self.needs]
 
     def used_results(self, node: int) -> list[int]:
         return [value for value in self.gives[node] if self._is_used(value)]
@@ -169,18 +169,18 @@ class Cutter:
     def _closure(self, nodes: Iterable[int]) -> list[int]:
         return sorted({index for node in nodes for index in self._support[node]})
 
-    def _piece(self, indices: list[int], outputs: list[int]) -> Piece:
+    def _subgraph(self, indices: list[int], outputs: list[int]) -> Subgraph:
         ops = [self.graph.ops[index] for index in indices]
         made = {value for op in ops for value in op.outputs}
         read = dict.fromkeys([*(value for op in ops for value in op.inputs), *outputs])
         inputs = tuple(value for value in read if value not in made)
-        piece = Piece(tuple(indices), inputs, tuple(outputs))
+        subgraph = Subgraph(tuple(indices), inputs, tuple(outputs))
         if not self.training:
-            return piece
+            return subgraph
         values = self.graph.values
         overwritten = {value for op in ops for value in op.mutates}
         return replace(
-            piece,
+            subgraph,
             gradients=tuple(value for value in inputs if values[value].differentiable)
             if any(values[value].differentiable for value in outputs)
             else (),
@@ -188,7 +188,7 @@ class Cutter:
         )
 
 
-def live_piece(graph: Graph, training: bool) -> Piece:
+def live_subgraph(graph: Graph, training: bool) -> Subgraph:
     """The program as it really runs, with its random ops and its collectives."""
     ops = [
         at
@@ -196,46 +196,46 @@ def live_piece(graph: Graph, training: bool) -> Piece:
         if op.draws or op.collective or op.role not in ("source", "sink")
     ]
     outputs = [value for value in graph.returned if graph.values[value].dtype]
-    piece = Cutter(graph, training)._piece(ops, outputs)
-    return replace(piece, inputs=tuple(value for value in piece.inputs if value not in graph.draws))
+    subgraph = Extractor(graph, training)._subgraph(ops, outputs)
+    return replace(subgraph, inputs=tuple(value for value in subgraph.inputs if value not in graph.draws))
 
 
-def drawing_piece(cutter: Cutter, inputs: Iterable[int]) -> Piece:
+def drawing_subgraph(extractor: Extractor, inputs: Iterable[int]) -> Subgraph:
     """Return the whole graph with its random ops, whose draws are to be recorded."""
-    whole = cutter.whole()
-    ops = {*whole.ops, *(index for index, op in enumerate(cutter.graph.ops) if op.draws)}
-    return Piece(tuple(sorted(ops)), tuple(inputs), whole.outputs)
+    whole = extractor.whole()
+    ops = {*whole.ops, *(index for index, op in enumerate(extractor.graph.ops) if op.draws)}
+    return Subgraph(tuple(sorted(ops)), tuple(inputs), whole.outputs)
 
 
-def structure(graph: Graph, piece: Piece) -> tuple[object, ...]:
-    """Equal for two pieces that are the same program, wherever they were cut from."""
-    made = [value for index in piece.ops for value in graph.ops[index].outputs]
-    position = {value: place for place, value in enumerate((*piece.inputs, *made))}
+def structure(graph: Graph, subgraph: Subgraph) -> tuple[object, ...]:
+    """Equal for two subgraphs that are the same program, wherever they were cut from."""
+    made = [value for index in subgraph.ops for value in graph.ops[index].outputs]
+    position = {value: place for place, value in enumerate((*subgraph.inputs, *made))}
 
     def places(values: Iterable[int]) -> tuple[int, ...]:
         return tuple(position[value] for value in values)
 
-    fed = [graph.values[value] for value in piece.inputs]
+    fed = [graph.values[value] for value in subgraph.inputs]
     return (
         tuple((tuple(value.shape), value.stop_gradient, value.parameter) for value in fed),
-        tuple((graph.ops[index].fingerprint, places(graph.ops[index].inputs)) for index in piece.ops),
-        places(piece.outputs),
-        places(piece.gradients),
-        places(piece.updated),
+        tuple((graph.ops[index].fingerprint, places(graph.ops[index].inputs)) for index in subgraph.ops),
+        places(subgraph.outputs),
+        places(subgraph.gradients),
+        places(subgraph.updated),
     )
 
 
-def repeated_outputs(graph: Graph, piece: Piece) -> dict[int, int]:
+def repeated_outputs(graph: Graph, subgraph: Subgraph) -> dict[int, int]:
     """For each output at a cut: how many other outputs before it are computed in the very same way."""
     numbers: dict[object, int] = {}
-    number = {value: -1 - place for place, value in enumerate(piece.inputs)}
-    for op in (graph.ops[index] for index in piece.ops):
+    number = {value: -1 - place for place, value in enumerate(subgraph.inputs)}
+    for op in (graph.ops[index] for index in subgraph.ops):
         for place, value in enumerate(op.outputs):
             recipe = (op.fingerprint, place, *(number[read] for read in op.inputs))
             number[value] = numbers.setdefault(recipe, len(numbers))
-    seen = Counter(number[value] for value in piece.outputs if value in graph.outputs)
+    seen = Counter(number[value] for value in subgraph.outputs if value in graph.outputs)
     repeats = {}
-    for value in (value for value in piece.outputs if value not in graph.outputs):
+    for value in (value for value in subgraph.outputs if value not in graph.outputs):
         repeats[value] = seen[number[value]]
         seen[number[value]] += 1
     return repeats

@@ -43,7 +43,7 @@ DEFAULT_TOLERANCES = {
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TensorComparison:
     tensor: str
     mismatch: Mismatch | None
     # Over finite elements; None when the shapes or dtypes differ.
@@ -78,14 +78,14 @@ def tolerance_for(array: Array, tolerances: Mapping[str, Tolerance]) -> Toleranc
 
 def compare_tensors(
     name: str, baseline: Array, candidate: Array, tolerance: Tolerance, detailed: bool = True
-) -> Comparison:
+) -> TensorComparison:
     """Shapes, dtypes, NaNs and signed infinities must agree; integers and booleans are exact.
 
     Unless `detailed`, a mismatch may lack its counts and worst elements, which cost most of the time.
     """
     informative = has_number(baseline)
     if mismatch := unlike(name, baseline, candidate):
-        return Comparison(name, mismatch, None, None, informative)
+        return TensorComparison(name, mismatch, None, None, informative)
     pairs = enumerate(zip(chunks(baseline), chunks(candidate), strict=True))
     changed = {number * CHUNK: (b, c) for number, (b, c) in pairs if b.tobytes() != c.tobytes()}
     unit = tolerance.unit(baseline) if changed else 1.0
@@ -108,7 +108,7 @@ def compare_all(
     candidate: Mapping[str, Array],
     tolerances: Mapping[str, Tolerance],
     detailed: bool = True,
-) -> list[Comparison]:
+) -> list[TensorComparison]:
     """One comparison for each name on either side. A tensor that one side lacks is a mismatch."""
     found = []
     for name in {**dict.fromkeys(baseline), **dict.fromkeys(candidate)}:
@@ -121,7 +121,7 @@ def compare_all(
             )
         else:
             detail = f"only the {'baseline' if name in baseline else 'candidate'} gave this tensor"
-            found.append(Comparison(name, Mismatch(name, "shape", detail=detail), None, None, False))
+            found.append(TensorComparison(name, Mismatch(name, "shape", detail=detail), None, None, False))
     return found
 
 
@@ -135,7 +135,7 @@ def chunk_errors(
 
 def join_chunks(
     name: str, shape: tuple[int, ...], errors: Mapping[int, ChunkErrors], informative: bool
-) -> Comparison:
+) -> TensorComparison:
     """`errors` holds the chunks whose bits differ, by the place where each starts."""
     parts, mismatch = errors.values(), None
     if any(part.wrong for part in parts):
@@ -159,10 +159,12 @@ def join_chunks(
     max_abs = max((part.max_abs for part in parts), default=0.0)
     max_rel = max((part.max_rel for part in parts), default=0.0)
     used = max((part.used for part in parts), default=0.0)
-    return Comparison(name, mismatch, max_abs, max_rel, informative, used if math.isfinite(used) else None)
+    return TensorComparison(
+        name, mismatch, max_abs, max_rel, informative, used if math.isfinite(used) else None
+    )
 
 
-def tolerance_used(comparisons: Iterable[Comparison]) -> float | None:
+def tolerance_used(comparisons: Iterable[TensorComparison]) -> float | None:
     """None when no share tells the worst: a shape, an integer or a NaN differs, or nothing was compared."""
     found = list(comparisons)
     shares = [it.used for it in found if it.used is not None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 SHOWN_FRAMES = 12
-LONGEST_CAUSE = 300
+MAX_CAUSE_LENGTH = 300
 # Paddle prints the innermost frame last.
 STACK = re.compile(r"^(?:\d+ +\S.*\n)+", re.MULTILINE)
 STACK_TITLE = re.compile(r"^-+\nC\+\+ Traceback \(most recent call last\):\n-+\n", re.MULTILINE)
@@ -48,7 +48,7 @@ def how_it_died(text: str) -> list[str]:
     frames = [name for rest in STACK_TITLE.split(text)[1:][-1:] for name in _frames(rest)]
     telling = [name for name in frames if PADDLES_OWN.match(name) and not MERELY_PASSING.search(name)]
     return [
-        *(f"Its last words: {words[:LONGEST_CAUSE].rstrip('.')}." for words in said[-1:]),
+        *(f"Its last words: {words[:MAX_CAUSE_LENGTH].rstrip('.')}." for words in said[-1:]),
         *(f"It was in {name}." for name in telling[-1:]),
     ]
 
@@ -56,7 +56,7 @@ def how_it_died(text: str) -> list[str]:
 def compile_error(text: str) -> str | None:
     found = COMPILE_ERROR.search(text)
     return (
-        " ".join(found[1].rpartition("Error Message Summary:")[2].split()).strip("- ")[: 2 * LONGEST_CAUSE]
+        " ".join(found[1].rpartition("Error Message Summary:")[2].split()).strip("- ")[: 2 * MAX_CAUSE_LENGTH]
         if found
         else None
     )

@@ -1,4 +1,4 @@
-"""Noise can hide a real fault, so a graph that needs it excused must also pass in parts.
+"""Noise can hide a real fault, so a graph that needs it tolerated must also pass in parts.
 
 A *window* is a short run of nodes, fed with the baseline's values, in which little noise can build up.
 """
@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..graphs.cut import structure
 from ..graphs.discrete import is_discrete
+from ..graphs.subgraphs import structure
 from .probe import Prober, WindowCheck
 
-# The first is long enough for the patterns that compilers fuse. A window that needs its noise excused is
+# The first is long enough for the patterns that compilers fuse. A window that needs its noise tolerated is
 # checked again in windows of the next size, in which less builds up.
 WINDOW_SIZES = (24, 8, 2)
 
@@ -50,7 +50,7 @@ def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
     No window holds a discrete op, since only alone may nothing flip.
     """
     found = WindowCheck(set(nodes))
-    smooth = [node for node in nodes if not is_discrete(prober.cutter, node)]
+    smooth = [node for node in nodes if not is_discrete(prober.extractor, node)]
     alone = sorted({*_one_of_each_kind(prober, smooth), *set(nodes).difference(smooth)})
     noisy = _check(prober, [*((node,) for node in alone), *windows(smooth)], found)
     for size in WINDOW_SIZES[1:]:
@@ -61,18 +61,20 @@ def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
 
 def _one_of_each_kind(prober: Prober, nodes: Sequence[int]) -> list[int]:
     """Return the first node with each op, attributes and shapes."""
-    cutter = prober.cutter
-    return sorted({structure(cutter.graph, cutter.cut([node])): node for node in reversed(nodes)}.values())
+    extractor = prober.extractor
+    return sorted(
+        {structure(extractor.graph, extractor.cut([node])): node for node in reversed(nodes)}.values()
+    )
 
 
 def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck) -> list[tuple[int, ...]]:
-    """Returns the windows that needed their noise excused. It stops at the first that is wrong."""
-    by_piece = {prober.cutter.cut(window): window for window in wanted if window and not found.wrong}
+    """Returns the windows that needed their noise tolerated. It stops at the first that is wrong."""
+    by_subgraph = {prober.extractor.cut(window): window for window in wanted if window and not found.wrong}
     noisy = []
-    for piece, probe in prober.probe_together(list(by_piece)):
-        window = by_piece[piece]
+    for subgraph, probe in prober.probe_together(list(by_subgraph)):
+        window = by_subgraph[subgraph]
         if probe.outcome != "good" and not probe.mismatch:
-            probe = prober.retry_with_concrete_shapes(piece) or probe
+            probe = prober.retry_with_concrete_shapes(subgraph) or probe
         if probe.outcome == "bad":
             found.wrong = window, probe
             break
@@ -80,6 +82,6 @@ def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck
             found.uncovered.difference_update(window)
             found.passed += len(window) > 1
             found.blank |= probe.blank
-            noisy += [window] if probe.excused and len(window) > WINDOW_SIZES[-1] else []
+            noisy += [window] if probe.tolerated and len(window) > WINDOW_SIZES[-1] else []
         found.failure = probe.failure or found.failure
     return noisy

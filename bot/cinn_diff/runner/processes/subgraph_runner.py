@@ -1,4 +1,4 @@
-"""Runs pieces of one captured call in a pool's workers."""
+"""Runs subgraphs of one captured call in a pool's workers."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...core.arrays import Array, dtype_name, widen
-from ...core.graphs.cut import Cutter, Piece, drawing_piece, readings
+from ...core.compare.runs import NARROWER, Failure, Perturbation, Run, WideType
 from ...core.graphs.packing import pack
-from ...core.judge.runs import NARROWER, Failure, Jitter, Run, WideType
+from ...core.graphs.subgraphs import Extractor, Subgraph, drawing_subgraph, readings
 from ...core.pipelines import STATIC, Pipeline
 from ...wire.address_space import address_space_left
 from ...wire.capture_files import TENSORS, Call
-from ...wire.requests import COMPILE_LOG, Answer, Draws, RecordDraws, Replay, Request, Workload
+from ...wire.requests import COMPILE_LOG, Answer, Draws, RecordDraws, ReplayRequest, Request, Workload
 from ...wire.tensors import Stored, StoredTensors, append_tensor
 from .worker_client import Deadlines
 from .worker_pool import Role, WorkerPool
@@ -52,14 +52,14 @@ class _Results(StoredTensors):
         self._scratch = scratch
 
 
-class WorkerPieceRunner:
+class WorkerSubgraphRunner:
     def __init__(
         self,
         pool: WorkerPool,
         setup: Setup,
-        cutter: Cutter,
+        extractor: Extractor,
         call: Call,
-        first_set: WorkerPieceRunner | None = None,
+        first_set: WorkerSubgraphRunner | None = None,
         is_expected: Callable[[Failure], bool] = lambda failure: False,
     ) -> None:
         """`first_set` is given for a call on the second input set.
@@ -68,13 +68,13 @@ class WorkerPieceRunner:
         """
         self.pool = pool
         self.setup = setup
-        self.cutter = cutter
+        self.extractor = extractor
         self.call = call
         self.first_set = first_set
         self._values = dict(call.feeds)
         self._draws: list[Draws | Failure] = []
         # These are set in a twin that runs in a wider type, and is fed the same values.
-        self._twin_of: WorkerPieceRunner | None = None
+        self._twin_of: WorkerSubgraphRunner | None = None
         self._wide_type: WideType | None = None
         self._concrete_shapes = False
         self._traces: list[Run] = []
@@ -92,70 +92,75 @@ class WorkerPieceRunner:
         found = self.feeds([value])
         return None if isinstance(found, Failure) else found[value].read()
 
-    def widened_to(self, dtype: WideType) -> WorkerPieceRunner:
+    def widened_to(self, dtype: WideType) -> WorkerSubgraphRunner:
         twin = copy.copy(self)
         twin._twin_of = self
         twin._wide_type = dtype
         return twin
 
-    def with_concrete_shapes(self) -> WorkerPieceRunner:
+    def with_concrete_shapes(self) -> WorkerSubgraphRunner:
         twin = copy.copy(self)
         twin._concrete_shapes = True
         return twin
 
-    def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
-        graph, packed = self.cutter.graph, pack(self.cutter.graph, pieces)
+    def run_together(self, subgraphs: Sequence[Subgraph], candidate: Pipeline | None) -> list[Run]:
+        graph, packed = self.extractor.graph, pack(self.extractor.graph, subgraphs)
         scratch = _Scratch(self.pool.new_folder())
-        fed = Piece((), tuple(packed.value_origins[value] for value in packed.piece.inputs), ())
+        fed = Subgraph((), tuple(packed.value_origins[value] for value in packed.subgraph.inputs), ())
         workload = self.workload(fed, candidate or self.setup.baseline, scratch.path)
         if isinstance(workload, Failure):
-            return [Run(failure=workload)] * len(pieces)
+            return [Run(failure=workload)] * len(subgraphs)
         workload = self._widened(workload)
-        origins = dict(zip(packed.piece.inputs, fed.inputs, strict=True))
+        origins = dict(zip(packed.subgraph.inputs, fed.inputs, strict=True))
         workload = replace(
             workload,
-            piece=packed.piece,
+            subgraph=packed.subgraph,
             feeds={new: workload.feeds[old] for new, old in origins.items()},
             at_cuts=frozenset(new for new, old in origins.items() if old in workload.at_cuts),
-            packed=tuple(pieces),
+            packed=tuple(subgraphs),
         )
-        answer = self.ask("candidate" if candidate else "baseline", workload.pipeline, Replay(workload))
+        answer = self.ask(
+            "candidate" if candidate else "baseline", workload.pipeline, ReplayRequest(workload)
+        )
         if isinstance(answer, Failure):
-            return [Run(failure=answer)] * len(pieces)
+            return [Run(failure=answer)] * len(subgraphs)
         runs = []
-        for piece, part in zip(pieces, packed.parts, strict=True):
-            names = zip(readings(graph, piece), readings(packed.graph, part), strict=True)
+        for subgraph, part in zip(subgraphs, packed.parts, strict=True):
+            names = zip(readings(graph, subgraph), readings(packed.graph, part), strict=True)
             tensors = {own: answer.tensors[name] for own, name in names if name in answer.tensors}
-            runs.append(Run(_Results(tensors, scratch), None, answer.engagement, compiled=answer.compiled))
+            runs.append(Run(_Results(tensors, scratch), None, answer.compile_stats, compiled=answer.compiled))
         return runs
 
     def run_baseline(
-        self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None
+        self,
+        subgraph: Subgraph,
+        perturbation: Perturbation | None = None,
+        given: Mapping[int, Array] | None = None,
     ) -> Run:
         start = time.monotonic()
-        run = self._run("baseline", piece, self.setup.baseline, jitter=jitter, given=given)
+        run = self._run("baseline", subgraph, self.setup.baseline, perturbation=perturbation, given=given)
         self._slowest_baseline = max(self._slowest_baseline, time.monotonic() - start)
         return run
 
-    def run_baseline_filled(self, piece: Piece, byte: int) -> Run:
-        return self._run("baseline", piece, self.setup.baseline, fill=byte)
+    def run_baseline_filled(self, subgraph: Subgraph, byte: int) -> Run:
+        return self._run("baseline", subgraph, self.setup.baseline, fill=byte)
 
-    def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run:
-        key = (piece, pipeline, self._concrete_shapes, self._wide_type)
+    def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run:
+        key = (subgraph, pipeline, self._concrete_shapes, self._wide_type)
         if key in self._expected_failures:
             return self._expected_failures[key]
         # The first set has shown whether a build repeats itself.
-        run = self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
+        run = self._run("candidate", subgraph, pipeline, twice=twice and not self.first_set)
         if self._asked_for_too_much(run.failure) and not self._refusal_repeats:
-            run = self._run("candidate", piece, pipeline, twice=twice and not self.first_set)
+            run = self._run("candidate", subgraph, pipeline, twice=twice and not self.first_set)
         if run.failure and self._asked_for_too_much(run.failure):
             run.failure, self._refusal_repeats = replace(run.failure, kind="crash"), True
         if run.failure and self.is_expected(run.failure):
             self._expected_failures[key] = run
         return run
 
-    def save_ir(self, piece: Piece, pipeline: Pipeline, folder: Path, around_pass: str | None) -> None:
-        self._run("candidate", piece, pipeline, ir_folder=folder, ir_pass=around_pass)
+    def save_ir(self, subgraph: Subgraph, pipeline: Pipeline, folder: Path, around_pass: str | None) -> None:
+        self._run("candidate", subgraph, pipeline, ir_folder=folder, ir_pass=around_pass)
 
     def shorten_deadlines(self) -> None:
         """For finding a hang, where every failing probe lasts as long as its deadline."""
@@ -175,16 +180,16 @@ class WorkerPieceRunner:
         return self._draws[0]
 
     def _draw(self) -> Draws | Failure:
-        piece = drawing_piece(self.cutter, self.call.feeds)
+        subgraph = drawing_subgraph(self.extractor, self.call.feeds)
         plain = Pipeline(STATIC.name, env=self.setup.baseline.env)
         workload = Workload(
-            str(self.call.folder), piece, self.call.feeds, plain, self.call.seed, str(self.new_scratch())
+            str(self.call.folder), subgraph, self.call.feeds, plain, self.call.seed, str(self.new_scratch())
         )
         return self.ask("baseline", plain, RecordDraws(workload))
 
     def feeds(self, values: Sequence[int]) -> dict[int, Stored] | Failure:
         """Return the baseline's values, traced as far as they are needed."""
-        if drawn := set(self.cutter.graph.draws).intersection(values).difference(self._values):
+        if drawn := set(self.extractor.graph.draws).intersection(values).difference(self._values):
             if isinstance(draws := self.record_draws(), Failure):
                 return draws
             self._values.update({value: draws.values[value] for value in drawn})
@@ -196,21 +201,21 @@ class WorkerPieceRunner:
                     )
         return {value: self._values[value] for value in values}
 
-    def workload(self, piece: Piece, pipeline: Pipeline, out: Path) -> Workload | Failure:
-        """The piece with the baseline's values at its cuts."""
-        feeds = self.feeds(piece.inputs)
+    def workload(self, subgraph: Subgraph, pipeline: Pipeline, out: Path) -> Workload | Failure:
+        """The subgraph with the baseline's values at its cuts."""
+        feeds = self.feeds(subgraph.inputs)
         # A build that keeps its first input is wrong only on a later one. Weights may be compiled in.
-        data = [v for v in piece.inputs if piece.ops and not self.cutter.graph.values[v].parameter]
+        data = [v for v in subgraph.inputs if subgraph.ops and not self.extractor.graph.values[v].parameter]
         earlier = self.first_set.feeds(data) if self.first_set and pipeline != self.setup.baseline else {}
         if isinstance(feeds, Failure):
             return feeds
         if isinstance(earlier, Failure):
             return earlier
         earlier = {value: at for value, at in earlier.items() if at.shape == feeds[value].shape}
-        at_cuts = frozenset(value for value in piece.inputs if self.cutter.owner(value) is not None)
+        at_cuts = frozenset(value for value in subgraph.inputs if self.extractor.owner(value) is not None)
         return Workload(
             str(self.call.folder),
-            piece,
+            subgraph,
             feeds,
             pipeline,
             self.call.seed,
@@ -228,7 +233,7 @@ class WorkerPieceRunner:
         """A wrong size makes a compiler ask for terabytes. No machine lacks room for so small a graph."""
         if not (failure and failure.kind == "memory" and REFUSED.search(f"{failure.message} {failure.log}")):
             return False
-        elements = sum(math.prod(map(abs, value.shape)) for value in self.cutter.graph.values)
+        elements = sum(math.prod(map(abs, value.shape)) for value in self.extractor.graph.values)
         fed = sum(math.prod(at.shape) for at in self.call.feeds.values())
         return elements + fed < SMALL_ELEMENTS and address_space_left(os.getpid()) == math.inf
 
@@ -236,23 +241,23 @@ class WorkerPieceRunner:
         if self._traces and self._traces[-1].failure:
             return self._traces[-1].failure
         start = len(self._traces) * TRACE_NODES
-        if start >= len(self.cutter.nodes):
+        if start >= len(self.extractor.nodes):
             return Failure("config", "no op of the graph gives one of them.")
-        piece = self.cutter.tap(self.cutter.nodes[start : start + TRACE_NODES])
-        run = (self._twin_of or self).run_baseline(piece) if piece.outputs else Run()
+        subgraph = self.extractor.tap(self.extractor.nodes[start : start + TRACE_NODES])
+        run = (self._twin_of or self).run_baseline(subgraph) if subgraph.outputs else Run()
         self._traces.append(run)
         if isinstance(run.tensors, StoredTensors):
-            traced = zip(piece.outputs, run.tensors.stored.values(), strict=True)
+            traced = zip(subgraph.outputs, run.tensors.stored.values(), strict=True)
             self._values.update((value, at) for value, at in traced if value not in self.call.feeds)
         return run.failure
 
     def _run(
         self,
         role: Role,
-        piece: Piece,
+        subgraph: Subgraph,
         pipeline: Pipeline,
         *,
-        jitter: Jitter | None = None,
+        perturbation: Perturbation | None = None,
         given: Mapping[int, Array] | None = None,
         twice: bool = False,
         ir_folder: Path | None = None,
@@ -260,20 +265,22 @@ class WorkerPieceRunner:
         fill: int | None = None,
     ) -> Run:
         scratch = _Scratch(self.pool.new_folder())
-        workload = self.workload(piece, pipeline, scratch.path)
+        workload = self.workload(subgraph, pipeline, scratch.path)
         if isinstance(workload, Failure):
             return Run(failure=workload)
         for value, array in (given or {}).items():
             workload.feeds[value] = append_tensor(scratch.path / TENSORS, array)
         workload = self._widened(workload)
-        request = Replay(workload, jitter, twice, str(ir_folder) if ir_folder else None, ir_pass, fill)
+        request = ReplayRequest(
+            workload, perturbation, twice, str(ir_folder) if ir_folder else None, ir_pass, fill
+        )
         answer = self.ask(role, pipeline, request)
         if isinstance(answer, Failure):
             return Run(failure=self._with_compile_log(answer, scratch.path / COMPILE_LOG))
         return Run(
             _Results(answer.tensors, scratch),
             None,
-            answer.engagement,
+            answer.compile_stats,
             _Results(answer.varied, scratch),
             answer.compiled,
         )

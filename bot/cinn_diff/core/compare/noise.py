@@ -1,7 +1,7 @@
 """A result's *noise* is how far the baseline's moves when its floats move by a few ulps.
 
-An ulp is a unit in the last place, and such a move is a *jitter*. An error of the size of the noise could be
-rounding, and is *excused*.
+An ulp is a unit in the last place, and such a move is a *perturbation*. An error of the size of the noise could be
+rounding, and is *tolerated*.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ from ..arrays import (
     sum_of_squares,
     widen,
 )
-from .compare import Tolerance, compare_tensors, tolerance_for
-from .runs import Jitter
+from .runs import Perturbation
+from .tensors import Tolerance, compare_tensors, tolerance_for
 
 # An error may be this many times its noise. docs/verdict.md says how the figure was chosen.
 NOISE_LIMIT = 10.0
 # Each size is drawn in both directions, so that a value beside a kink, such as ReLU's, crosses it in one.
 # The large sizes are there only to cross kinks; see Rerun.
-JITTER_ULPS = (8, 32, 128, 256, 256)
+PERTURBATION_ULPS = (8, 32, 128, 256, 256)
 # Rounding inside an op scales with its operands, even where its result cancels or its inputs are all equal.
 # Moving values apart shows that. It also breaks ties, so it is made large and its effect is scaled far back.
 APART_ULPS = 512
@@ -52,7 +52,7 @@ _FLOAT32_ULPS_PER_ULP = {"float16": 1 << 13, "bfloat16": 1 << 16}
 
 @dataclass(frozen=True)
 class Rerun:
-    """The baseline's result under a jitter."""
+    """The baseline's result under a perturbation."""
 
     moved: Array
     ulps: int
@@ -60,9 +60,9 @@ class Rerun:
 
     @property
     def weight(self) -> float:
-        """Scales a large jitter's smooth effect back down, but never so far that the jump at a kink,
-        which is the same size under any jitter, would come near the limit."""
-        return max(JITTER_ULPS[0] / abs(self.ulps), 0.0 if self.apart else 2.5 / NOISE_LIMIT)
+        """Scales a large perturbation's smooth effect back down, but never so far that the jump at a kink,
+        which is the same size under any perturbation, would come near the limit."""
+        return max(PERTURBATION_ULPS[0] / abs(self.ulps), 0.0 if self.apart else 2.5 / NOISE_LIMIT)
 
 
 @dataclass(frozen=True)
@@ -79,21 +79,21 @@ class NoiseRatio:
         return min(self.by_element, self.error_rms / self.noise_rms) if self.noise_rms else self.by_element
 
 
-def jittered(array: Array, jitter: Jitter) -> Array:
+def perturbed(array: Array, perturbation: Perturbation) -> Array:
     """Equal values move alike and whole numbers stay, so that ties, masks and counts keep their meaning."""
     dtype = dtype_name(array)
     if dtype.startswith("complex"):
         parts = np.ascontiguousarray(array).reshape(-1).view(array.real.dtype)
-        return jittered(parts, jitter).view(array.dtype).reshape(array.shape)
+        return perturbed(parts, perturbation).view(array.dtype).reshape(array.shape)
     if dtype not in _BITS:
         return array
-    if jitter.apart:
-        return _moved_apart(array, jitter) if dtype in ("float32", "float64") else array
-    span = abs(jitter.ulps)
+    if perturbation.apart:
+        return _moved_apart(array, perturbation) if dtype in ("float32", "float64") else array
+    span = abs(perturbation.ulps)
     if dtype in _FLOAT32_ULPS_PER_ULP:
         span = max(1, span // HALF_PRECISION_DIVISOR)
-    elif dtype == "float32" and jitter.coarse:
-        span = max(1, span // HALF_PRECISION_DIVISOR) * _FLOAT32_ULPS_PER_ULP[jitter.coarse]
+    elif dtype == "float32" and perturbation.coarse:
+        span = max(1, span // HALF_PRECISION_DIVISOR) * _FLOAT32_ULPS_PER_ULP[perturbation.coarse]
 
     moved = np.array(array, order="C")
     unsigned = _BITS[dtype]
@@ -101,31 +101,33 @@ def jittered(array: Array, jitter: Jitter) -> Array:
         bits = chunk.view(unsigned)
         size = bits & unsigned(np.iinfo(unsigned).max >> 1)
         # Wrapping arithmetic makes adding a "negative" unsigned step a subtraction.
-        step = (_scramble(size, jitter.seed) % np.uint32(2 * span + 1)).astype(unsigned) - unsigned(span)
+        step = (_scramble(size, perturbation.seed) % np.uint32(2 * span + 1)).astype(unsigned) - unsigned(
+            span
+        )
         numbers = widen(chunk) if dtype == "bfloat16" else chunk
         with np.errstate(invalid="ignore"):
             step *= (np.abs(numbers - np.rint(numbers)) > 0) & (size > span)
-        if jitter.ulps > 0:
+        if perturbation.ulps > 0:
             bits += step
         else:
             bits -= step
     return moved
 
 
-def _moved_apart(array: Array, jitter: Jitter) -> Array:
-    random = np.random.default_rng([jitter.seed, array.size])
-    share = random.random(array.shape, np.float32) * (2 * jitter.ulps * EPSILON[array.dtype.name])
+def _moved_apart(array: Array, perturbation: Perturbation) -> Array:
+    random = np.random.default_rng([perturbation.seed, array.size])
+    share = random.random(array.shape, np.float32) * (2 * perturbation.ulps * EPSILON[array.dtype.name])
     with np.errstate(all="ignore"):
-        movable = np.isfinite(array) if jitter.whole_numbers else np.abs(array - np.rint(array)) > 0
+        movable = np.isfinite(array) if perturbation.whole_numbers else np.abs(array - np.rint(array)) > 0
         return np.asarray(np.where(movable, array + np.abs(array) * share, array), array.dtype)
 
 
 @dataclass(frozen=True)
 class NoiseSource:
-    """What is known of where a piece's rounding can come from."""
+    """What is known of where a subgraph's rounding can come from."""
 
-    # Gives the baseline's results under a jitter, or under none.
-    rerun: Callable[[Jitter | None], Mapping[str, Array]]
+    # Gives the baseline's results under a perturbation, or under none.
+    rerun: Callable[[Perturbation | None], Mapping[str, Array]]
     gradients: Collection[str]
     # The gradients that are long sums, as those of weights are.
     summed: Collection[str]
@@ -133,7 +135,7 @@ class NoiseSource:
     coarse: str | None = None
     # One op gets equal inputs on both sides, so it has no kink to cross.
     one_op: bool = False
-    # A discrete op reads floats that the piece computed, so that outputs can jump as gradients do.
+    # A discrete op reads floats that the subgraph computed, so that outputs can jump as gradients do.
     can_flip: bool = True
     inputs: Callable[[], Iterable[Array]] = tuple
     # Gives the baseline's results in the next wider type, where it can be run so.
@@ -141,15 +143,17 @@ class NoiseSource:
     # The same for the other side.
     other_exact: Callable[[], Mapping[str, Array]] = dict
 
-    def jitters(self, wanted: Callable[[], Collection[str]]) -> Iterator[Jitter]:
+    def perturbations(self, wanted: Callable[[], Collection[str]]) -> Iterator[Perturbation]:
         """The cheapest first, and only those that could explain a tensor which is still `wanted`."""
-        for seed, ulps in enumerate(JITTER_ULPS):
+        for seed, ulps in enumerate(PERTURBATION_ULPS):
             has_kinks = not self.one_op and (
                 self.can_flip or any(name in self.gradients for name in wanted())
             )
             if seed == 0 or has_kinks:
-                yield from (Jitter(seed, ulps, self.coarse), Jitter(seed, -ulps, self.coarse))
-        yield from (Jitter(seed, APART_ULPS, apart=True, whole_numbers=self.one_op) for seed in range(2))
+                yield from (Perturbation(seed, ulps, self.coarse), Perturbation(seed, -ulps, self.coarse))
+        yield from (
+            Perturbation(seed, APART_ULPS, apart=True, whole_numbers=self.one_op) for seed in range(2)
+        )
 
 
 def within_noise(
@@ -163,26 +167,30 @@ def within_noise(
     """The named tensors whose errors the noise explains. It takes no more reruns than it needs."""
     explained: dict[str, NoiseRatio] = {}
     floors = _floors(names, baseline, source)
-    done: list[tuple[Jitter, Mapping[str, Array]]] = []
+    done: list[tuple[Perturbation, Mapping[str, Array]]] = []
 
     def left() -> list[str]:
         return [name for name in names if name not in explained]
 
-    def reruns() -> Iterator[tuple[Jitter, Mapping[str, Array]]]:
+    def reruns() -> Iterator[tuple[Perturbation, Mapping[str, Array]]]:
         # The baseline's distance from a wider type is its own rounding, at every op and however magnified.
-        as_jitter = Jitter(0, JITTER_ULPS[0])
+        as_perturbation = Perturbation(0, PERTURBATION_ULPS[0])
         if source.coarse:
             # The float32 reference of a half type has been run already.
-            yield as_jitter, source.exact()
-        yield from ((jitter, source.rerun(jitter)) for jitter in source.jitters(left))
+            yield as_perturbation, source.exact()
+        yield from ((perturbation, source.rerun(perturbation)) for perturbation in source.perturbations(left))
         if not source.coarse and any(_is_small_error(baseline[name], other[name]) for name in left()):
-            yield as_jitter, source.exact()
+            yield as_perturbation, source.exact()
 
     for latest in reruns():
         done.append(latest)
         for name in left():
             expected, floor = baseline[name], floors.get(name, 0.0)
-            moved = [Rerun(run[name], jitter.ulps, jitter.apart) for jitter, run in done if name in run]
+            moved = [
+                Rerun(run[name], perturbation.ulps, perturbation.apart)
+                for perturbation, run in done
+                if name in run
+            ]
             if expected.shape != other[name].shape:
                 found = _count_ratio(name, expected, other[name], moved)
             else:
@@ -191,7 +199,7 @@ def within_noise(
                 )
             # Which of many near-equal floats flip is chance, so discrete results are weighed as a whole.
             ratio = found.by_element if by_element and precision(dtype_name(expected)) else found.ratio
-            # With no noise at all nothing is excused, even if doubles cannot show the error.
+            # With no noise at all nothing is tolerated, even if doubles cannot show the error.
             if ratio <= NOISE_LIMIT and (found.noise_rms or floor):
                 explained[name] = found
         if not left():
@@ -242,7 +250,7 @@ def _is_small_error(baseline: Array, other: Array) -> bool:
 def _count_ratio(name: str, baseline: Array, candidate: Array, reruns: Sequence[Rerun]) -> NoiseRatio:
     """For a result such as `unique`'s, whose length is itself discrete."""
     error = abs(candidate.size - baseline.size)
-    noise = max((abs(it.moved.size - baseline.size) * it.weight for it in reruns), default=0.0)
+    noise = max((abs(rerun.moved.size - baseline.size) * rerun.weight for rerun in reruns), default=0.0)
     alike = error and noise and baseline.ndim == candidate.ndim
     return NoiseRatio(name, error / noise if alike else np.inf, error, noise)
 
@@ -250,7 +258,7 @@ def _count_ratio(name: str, baseline: Array, candidate: Array, reruns: Sequence[
 def _floors(names: Collection[str], baseline: Mapping[str, Array], source: NoiseSource) -> dict[str, float]:
     """A gradient that is a sum, or that cancels exactly, gets at least the rounding of the largest gradient.
 
-    Its terms are as large as that one's, however little is left of them, and no jitter shows how they round.
+    Its terms are as large as that one's, however little is left of them, and no perturbation shows how they round.
     """
     wanted = [
         name
@@ -269,7 +277,11 @@ def _floors(names: Collection[str], baseline: Mapping[str, Array], source: Noise
 
 
 def _rounding(kind: str) -> float:
-    return EPSILON[kind] * JITTER_ULPS[0] / (HALF_PRECISION_DIVISOR if kind in _FLOAT32_ULPS_PER_ULP else 1)
+    return (
+        EPSILON[kind]
+        * PERTURBATION_ULPS[0]
+        / (HALF_PRECISION_DIVISOR if kind in _FLOAT32_ULPS_PER_ULP else 1)
+    )
 
 
 def _scramble(bits: Array, seed: int) -> Array:

@@ -32,7 +32,7 @@ CASES_PER_FUSION = 64
 
 
 @dataclass
-class CaseSupply:
+class CaseQueue:
     batches: Iterator[Sequence[Plan]]
     # All the model's cases, and this run's share. None while only the clock will tell.
     total: int | None
@@ -48,20 +48,20 @@ class CaseSupply:
     selected_here: int = 0
 
     @property
-    def most_jobs(self) -> int:
+    def max_jobs(self) -> int:
         return sys.maxsize if self.planned is None else math.ceil(self.planned / BATCH)
 
 
-def supply_for(
+def queue_for(
     model: ModelConfig, path: Path, changed_ops: Sequence[str] | None, areas: Sequence[str] = ()
-) -> CaseSupply:
+) -> CaseQueue:
     own, problem = traced_plans(model, path) if model.calls else (_drawn(model, changed_ops), None)
     added = plans_for_areas(areas, model.swept_ops(changed_ops), model.seed) if model.ops == "changed" else {}
     # A case that is there already runs once.
     plans = list(dict.fromkeys(itertools.chain(own, *added.values()))) if added else own
     if model.dtype:
         plans = [in_half(plan, model.dtype) for plan in plans]
-    return CaseSupply(
+    return CaseQueue(
         in_batches(plans),
         len(plans),
         len(plans),

@@ -10,15 +10,15 @@ from ...core.results import SKIPPED, Fault, ModelResult, Results
 from ...formats.config import Config, ModelConfig
 
 
-def differs_in_unused_excuses(results: Results, config: Config) -> bool:
+def differs_in_unused_known_failures(results: Results, config: Config) -> bool:
     """The run measured what `config` measures, and relied on no excuse that `config` lacks."""
     if config.measuring_digest not in (results.measuring_digest, results.config_digest):
         return False
     models = {model.name: model for model in config.models}
-    return all(_still_excused(row, models.get(row.model or row.name), config) for row in results.models)
+    return all(_still_expected(row, models.get(row.model or row.name), config) for row in results.models)
 
 
-def _still_excused(row: ModelResult, model: ModelConfig | None, config: Config) -> bool:
+def _still_expected(row: ModelResult, model: ModelConfig | None, config: Config) -> bool:
     skip = model.skip if model else None
     allowed = set(skip.values()) if isinstance(skip, dict) else {skip}
     set_aside = [one.reason for one in row.cases.set_aside] if row.cases else []

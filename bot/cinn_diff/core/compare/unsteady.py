@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array, widen
 from .agreement import Rules, Tensors, comparisons_of
-from .compare import tolerance_for
+from .tensors import tolerance_for
 
 
 @dataclass

@@ -1,6 +1,6 @@
-"""What the core asks of the outside world: run this piece under that pipeline.
+"""What the core asks of the outside world: run this subgraph under that pipeline.
 
-A *run* is what came back: the tensors by name, or a failure. *Engagement* is the evidence that a compiler was
+A *run* is what came back: the tensors by name, or a failure. *CompileStats* is the evidence that a compiler was
 at work in it.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from ..arrays import HALF_PRECISION, Array
-from ..graphs.cut import Piece
+from ..graphs.subgraphs import Subgraph
 from ..names import words_of
 from ..pipelines import Pipeline
 
@@ -43,7 +43,7 @@ class Failure:
 
     @property
     def signature(self) -> str:
-        """Equal for the same failure in a larger or a smaller piece."""
+        """Equal for the same failure in a larger or a smaller subgraph."""
         return error_signature(self.message) if self.kind == "crash" else self.kind
 
     @property
@@ -60,7 +60,7 @@ def error_signature(message: str) -> str:
 
 
 @dataclass(frozen=True)
-class Engagement:
+class CompileStats:
     """The evidence that a compiler was at work."""
 
     switched_on: bool = False
@@ -84,7 +84,7 @@ class Run:
     # A gradient that the pipeline does not define is left out.
     tensors: Mapping[str, Array] = field(default_factory=dict)
     failure: Failure | None = None
-    engagement: Engagement = Engagement()
+    compile_stats: CompileStats = CompileStats()
     # The tensors whose bits changed on a second run, when one was asked for.
     varied: Mapping[str, Array] = field(default_factory=dict)
     # False when an earlier build of the same structure served.
@@ -92,12 +92,12 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Jitter:
+class Perturbation:
     """Moves each float by up to `ulps` units in the last place. The opposite sign mirrors the moves."""
 
     seed: int
     ulps: int
-    # The half type in which the piece computes, whose units apply to its float32 inputs too.
+    # The half type in which the subgraph computes, whose units apply to its float32 inputs too.
     coarse: str | None = None
     # Equal values move apart, most of them upwards, and so does the result of every op.
     apart: bool = False
@@ -105,8 +105,8 @@ class Jitter:
     whole_numbers: bool = False
 
 
-class PieceRunner(Protocol):
-    """Runs pieces of one graph on one set of inputs, feeding the baseline's values at each cut."""
+class SubgraphRunner(Protocol):
+    """Runs subgraphs of one graph on one set of inputs, feeding the baseline's values at each cut."""
 
     @property
     def seed(self) -> int:
@@ -115,21 +115,24 @@ class PieceRunner(Protocol):
     def read(self, value: int) -> Array | None:
         """The baseline's value, if it can be had."""
 
-    def widened_to(self, dtype: WideType) -> PieceRunner:
+    def widened_to(self, dtype: WideType) -> SubgraphRunner:
         """The same graph and data, with this dtype for those that `NARROWER` lists."""
 
-    def with_concrete_shapes(self) -> PieceRunner:
-        """The same, with no unknown dimension in the inputs of a piece."""
+    def with_concrete_shapes(self) -> SubgraphRunner:
+        """The same, with no unknown dimension in the inputs of a subgraph."""
 
-    def run_together(self, pieces: Sequence[Piece], candidate: Pipeline | None) -> list[Run]:
+    def run_together(self, subgraphs: Sequence[Subgraph], candidate: Pipeline | None) -> list[Run]:
         """Runs them as one program, under the baseline when no candidate is given."""
 
     def run_baseline(
-        self, piece: Piece, jitter: Jitter | None = None, given: Mapping[int, Array] | None = None
+        self,
+        subgraph: Subgraph,
+        perturbation: Perturbation | None = None,
+        given: Mapping[int, Array] | None = None,
     ) -> Run:
         """`given` replaces some of the inputs."""
 
-    def run_baseline_filled(self, piece: Piece, byte: int) -> Run:
+    def run_baseline_filled(self, subgraph: Subgraph, byte: int) -> Run:
         """With all fresh memory holding this byte, which shows what a kernel leaves uninitialised."""
 
-    def run_candidate(self, piece: Piece, pipeline: Pipeline, twice: bool = False) -> Run: ...
+    def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run: ...

@@ -11,16 +11,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ..graphs.cut import Cutter, Piece, readings
 from ..graphs.discrete import hiding_nodes
 from ..graphs.half_paths import has_half_precision
+from ..graphs.subgraphs import Extractor, Subgraph, readings
 from ..results import Side
 from .agreement import Agreement
-from .compare import Comparison, tolerance_used
-from .judgement import Evidence, Original, evidence_in, lack_of_evidence, no_longer_finite
+from .comparison import EagerReference, Evidence, evidence_in, lack_of_evidence, no_longer_finite
 from .probe import Prober
-from .runs import Engagement, Failure, Run
-from .verdict import compare_original, gradients_vanish, is_suspicious
+from .runs import CompileStats, Failure, Run
+from .tensors import TensorComparison, tolerance_used
+from .verdict import compare_with_reference, gradients_vanish, is_suspicious
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Part:
     # The values that it is fed and that it gives.
     values: set[int]
     # Of the candidate with the baseline.
-    comparisons: list[Comparison] = field(default_factory=list)
+    comparisons: list[TensorComparison] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)
     # The verdict would go on to further checks.
     in_doubt: bool = False
@@ -56,52 +56,58 @@ class Part:
 @dataclass
 class PackCheck:
     parts: list[Part]
-    engagement: Engagement = field(default_factory=Engagement)
+    compile_stats: CompileStats = field(default_factory=CompileStats)
     # What kept it from running to its end. Then no part is proven.
     failure: Failure | None = None
     side: Side = "baseline"
 
 
-def check_pack(sets: Sequence[tuple[Prober, Original]], outputs: Sequence[Sequence[int]]) -> PackCheck:
+def check_pack(sets: Sequence[tuple[Prober, EagerReference]], outputs: Sequence[Sequence[int]]) -> PackCheck:
     """`sets` has an entry for each set of data, and `outputs` one for each part."""
-    cutter = sets[0][0].cutter
-    whole, found = cutter.whole(), PackCheck([part_of(cutter, values) for values in outputs])
-    hiding = hiding_nodes(cutter, cutter.nodes, whole.outputs)
+    extractor = sets[0][0].extractor
+    whole, found = extractor.whole(), PackCheck([part_of(extractor, values) for values in outputs])
+    hiding = hiding_nodes(extractor, extractor.nodes, whole.outputs)
     exposed = [node for part in found.parts if part.nodes & hiding for node in part.nodes - hiding]
     for part in found.parts:
         part.hides_floats = bool(part.nodes & hiding)
-    first_set: dict[Piece, Run] = {}
+    first_set: dict[Subgraph, Run] = {}
     for prober, original in sets:
-        for piece in (whole, cutter.cut(exposed)) if exposed else (whole,):
-            baseline = prober.runner.run_baseline(piece)
-            if baseline.failure or not baseline.engagement.is_plain:
+        for subgraph in (whole, extractor.cut(exposed)) if exposed else (whole,):
+            baseline = prober.runner.run_baseline(subgraph)
+            if baseline.failure or not baseline.compile_stats.is_plain:
                 return replace(
                     found, failure=baseline.failure or Failure("unavailable", "It is no baseline.")
                 )
-            candidate = prober.runner.run_candidate(piece, prober.candidate, twice=True)
-            if shared := prober.baseline_fails_alike(piece, candidate.failure):
+            candidate = prober.runner.run_candidate(subgraph, prober.candidate, twice=True)
+            if shared := prober.baseline_fails_alike(subgraph, candidate.failure):
                 return replace(found, failure=shared)
-            if candidate.failure or not candidate.engagement.switched_on:
+            if candidate.failure or not candidate.compile_stats.switched_on:
                 failure = candidate.failure or Failure("unavailable", "It was not switched on.")
                 return replace(found, failure=failure, side="candidate")
-            if piece is whole:
-                found.engagement = candidate.engagement
-            runs = first_set.setdefault(piece, baseline), baseline, candidate
-            _compare(found.parts, prober, piece, runs, original if piece is whole else None)
+            if subgraph is whole:
+                found.compile_stats = candidate.compile_stats
+            runs = first_set.setdefault(subgraph, baseline), baseline, candidate
+            _compare(found.parts, prober, subgraph, runs, original if subgraph is whole else None)
     return found
 
 
 def _compare(
-    parts: Sequence[Part], prober: Prober, piece: Piece, runs: tuple[Run, Run, Run], original: Original | None
+    parts: Sequence[Part],
+    prober: Prober,
+    subgraph: Subgraph,
+    runs: tuple[Run, Run, Run],
+    original: EagerReference | None,
 ) -> None:
     """`runs` are the baseline's on the first set of data, and then each side's on this one.
 
-    With no `original`, the piece is there to expose the floats that discrete ops hide.
+    With no `original`, the subgraph is there to expose the floats that discrete ops hide.
     """
-    graph, (first, baseline, candidate) = prober.cutter.graph, runs
-    rules, reads = replace(prober.rules, noise=False), readings(graph, piece)
-    compared = prober.noise_check.compare_runs(piece, baseline, candidate, rules).comparisons
-    unlike = compare_original(prober, piece, baseline, original, rules).mismatches if original else []
+    graph, (first, baseline, candidate) = prober.extractor.graph, runs
+    rules, reads = replace(prober.rules, noise=False), readings(graph, subgraph)
+    compared = prober.noise_check.compare_runs(subgraph, baseline, candidate, rules).comparisons
+    unlike = (
+        compare_with_reference(prober, subgraph, baseline, original, rules).mismatches if original else []
+    )
     owned = set[int]().union(*(part.values for part in parts))
     unowned = any(found.mismatch and reads[found.tensor].value not in owned for found in compared)
     for part in parts:
@@ -118,9 +124,13 @@ def _compare(
         if differs:
             sides = _only(baseline, own), _only(candidate, own)
             as_a_model = replace(prober.rules, by_element=False)
-            part.differences.append(partial(prober.noise_check.compare_runs, piece, *sides, as_a_model))
+            part.differences.append(partial(prober.noise_check.compare_runs, subgraph, *sides, as_a_model))
         part.evidence.append(held if original else Evidence(held.floats))
-        outputs = [it for it in comparisons if own[it.tensor].role == "output" and not it.mismatch]
+        outputs = [
+            comparison
+            for comparison in comparisons
+            if own[comparison.tensor].role == "output" and not comparison.mismatch
+        ]
         has_epsilon = any(graph.ops[node].epsilon_size for node in part.nodes)
         gradients = [name for name, read in own.items() if read.role == "gradient"]
         part.in_doubt |= (
@@ -139,11 +149,11 @@ def _only(run: Run, names: Collection[str]) -> Run:
     return replace(run, tensors=tensors, varied=varied)
 
 
-def part_of(cutter: Cutter, outputs: Sequence[int]) -> Part:
-    part, pending = Part(set(), set(outputs)), [cutter.owner(value) for value in outputs]
+def part_of(extractor: Extractor, outputs: Sequence[int]) -> Part:
+    part, pending = Part(set(), set(outputs)), [extractor.owner(value) for value in outputs]
     while pending:
         if (node := pending.pop()) is not None and node not in part.nodes:
             part.nodes.add(node)
-            part.values.update(cutter.needs[node], cutter.gives[node])
-            pending += cutter.producers(node)
+            part.values.update(extractor.needs[node], extractor.gives[node])
+            pending += extractor.producers(node)
     return part

@@ -1,6 +1,6 @@
 """What a failure says of a worker that died. The crashes are real; CINN's logs are in test_cinn_route.py."""
 
-from cinn_diff.runner.processes.last_words import how_it_died
+from cinn_diff.runner.processes.crash_log import how_it_died
 from cinn_diff.runner.processes.worker_log import Log
 from tests.engine.support import write_model
 

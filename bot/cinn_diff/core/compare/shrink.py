@@ -14,7 +14,7 @@ CONTEXT_DEPTH = 4
 # Paddle's time to build a program grows faster than its size, so a large graph is walked in parts of this
 # many nodes, or in this many parts, before the failing one is halved.
 PART_NODES = 512
-MOST_PARTS = 8
+MAX_PARTS = 8
 NEIGHBOURHOOD_SIZES = (1, 2, 4, 8, 16, 32)
 # From this size down, dropping one at a time costs fewer probes than dropping halves.
 DROP_SINGLY = 8
@@ -86,7 +86,7 @@ def _find_end(
     failing = allowed
     # No fault ends within nodes[:low], as far as the probes can tell; one ends within nodes[:high].
     low, high = 0, len(nodes)
-    longest = max(PART_NODES, len(nodes) // MOST_PARTS)
+    longest = max(PART_NODES, len(nodes) // MAX_PARTS)
     while high - low > 1:
         middle = low + min((high - low) // 2, longest)
         part = set(nodes[low:middle])

@@ -1,4 +1,4 @@
-"""The *judgement* on one call of a graph: whether the two sides agree, and where to search if they do not."""
+"""The *comparison* on one call of a graph: whether the two sides agree, and where to search if they do not."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..arrays import Array, all_finite, has_number, has_signal, is_float
-from ..graphs.cut import Reading
+from ..graphs.subgraphs import Reading
 from ..results import Mismatch, NoiseEvidence, Status, status_of
-from .compare import Comparison
 from .probe import Probe
-from .runs import Engagement, Failure
+from .runs import CompileStats, Failure
+from .tensors import TensorComparison
 
 NOTHING_COMPARED = (
     "Nothing could be compared: the model has no outputs, or the baseline's are empty, NaN or zero. "
@@ -28,7 +28,7 @@ NO_GRADIENT = (
 
 
 @dataclass(frozen=True)
-class Original:
+class EagerReference:
     """What the model itself gave. A fault that both replays share would otherwise cancel out."""
 
     tensors: Mapping[str, Array] = field(default_factory=dict)
@@ -88,12 +88,12 @@ def lack_of_evidence(held: Sequence[Evidence]) -> str | None:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Comparison:
     """Agreement alone is no pass: a row also needs evidence, on one input set or the other."""
 
     status: Status
-    comparisons: Sequence[Comparison] = ()
-    engagement: Engagement = field(default_factory=Engagement)
+    tensors: Sequence[TensorComparison] = ()
+    compile_stats: CompileStats = field(default_factory=CompileStats)
     noise: NoiseEvidence | None = None
     message: str | None = None
     failure: Failure | None = None
@@ -103,8 +103,8 @@ class Judgement:
     evidence: Evidence = field(default_factory=Evidence)
     notes: Sequence[str] = ()
     # How the replay differs from the original, which stands in the baseline's place.
-    against_original: Mismatch | None = None
-    # For each tensor that noise excused: its error as a multiple of that noise.
+    reference_mismatch: Mismatch | None = None
+    # For each tensor that noise tolerated: its error as a multiple of that noise.
     noise_ratios: Mapping[str, float] = field(default_factory=dict)
     # The sides drew different random numbers in an op, so the graph was compared without that op.
     skipped_random_ops: bool = False
@@ -116,15 +116,15 @@ class Judgement:
     further: Sequence[tuple[Literal["windows", "hidden_floats"], Status]] = ()
 
 
-def error(what: str, failure: Failure, by_reference: bool = False) -> Judgement:
-    return Judgement(
+def error(what: str, failure: Failure, by_reference: bool = False) -> Comparison:
+    return Comparison(
         "error", message=f"{what}: {failure.message}", failure=failure, by_reference=by_reference
     )
 
 
-def fault_in(nodes: Sequence[int], probe: Probe, message: str) -> Judgement:
+def fault_in(nodes: Sequence[int], probe: Probe, message: str) -> Comparison:
     """For a part of the graph that fails, although the whole does not."""
     message += f" {probe.failure.message}" if probe.failure else ""
-    return Judgement(
+    return Comparison(
         status_of(probe.symptom), message=message, failure=probe.failure, suspects=nodes, probe=probe
     )

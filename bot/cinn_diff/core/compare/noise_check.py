@@ -1,4 +1,4 @@
-"""Compares two runs of a piece, with what its graph tells of where their rounding comes from."""
+"""Compares two runs of a subgraph, with what its graph tells of where their rounding comes from."""
 
 from __future__ import annotations
 
@@ -9,25 +9,25 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from ..arrays import HALF_PRECISION, is_float, same_bits, widen
-from ..graphs.cut import Cutter, Piece, Reading, readings
 from ..graphs.discrete import is_discrete
 from ..graphs.graph import Graph
 from ..graphs.half_paths import HalfPath, half_paths
+from ..graphs.subgraphs import Extractor, Reading, Subgraph, readings
 from ..graphs.views import written_values
 from ..pipelines import Pipeline
 from .agreement import Agreement, Tensors, agreement_of, comparisons_of
 from .agreement import Rules as Rules
-from .compare import Comparison, compare_tensors, tolerance_for, unlike
 from .half import loses_precision, one_ulp, without_gains
-from .noise import JITTER_ULPS, NoiseSource
-from .runs import Jitter, PieceRunner, Run
+from .noise import PERTURBATION_ULPS, NoiseSource
+from .runs import Perturbation, Run, SubgraphRunner
+from .tensors import TensorComparison, compare_tensors, tolerance_for, unlike
 
-# A gradient counts as a sum when it has this many times fewer elements than a result of its piece.
+# A gradient counts as a sum when it has this many times fewer elements than a result of its subgraph.
 LONG_SUM = 16
-# Jittering a value adds a dozen ops, and Paddle's time to start a program grows with the square of its ops.
-MOST_JITTERED = 256
+# Perturbing a value adds a dozen ops, and Paddle's time to start a program grows with the square of its ops.
+MAX_JITTERED = 256
 # How many moves of the inputs may explain a loss of precision.
-PRECISION_JITTERS = 3
+PRECISION_PERTURBATIONS = 3
 
 # The results of the baseline and of the other side in a wider type.
 ExactRuns = tuple[Callable[[], Tensors], Callable[[], Tensors]]
@@ -37,69 +37,82 @@ UNBIASED_VARIANCE = (
 )
 
 
-def values_to_jitter(graph: Graph, piece: Piece) -> set[int]:
+def values_to_perturb(graph: Graph, subgraph: Subgraph) -> set[int]:
     """Return floats that an op gives and another reads. A copy would cut a write off from its views."""
-    ops = [graph.ops[index] for index in piece.ops]
+    ops = [graph.ops[index] for index in subgraph.ops]
     made = {value for op in ops if op.role in ("compute", "unpack") for value in op.outputs}
     read = made.intersection(value for op in ops for value in op.inputs) - written_values(ops)
     floats = sorted(value for value in read if graph.values[value].dtype in ("float32", "float64"))
     # A regular choice could miss the same op in every block of a model.
-    return set(random.Random(0).sample(floats, min(len(floats), MOST_JITTERED)))
+    return set(random.Random(0).sample(floats, min(len(floats), MAX_JITTERED)))
 
 
 @dataclass(frozen=True)
 class NoiseCheck:
-    runner: PieceRunner
-    cutter: Cutter
-    # Gives a piece's float32 reference if that has been run in a pack.
-    packed_reference: Callable[[Piece], Tensors] = lambda piece: {}
+    runner: SubgraphRunner
+    extractor: Extractor
+    # Gives a subgraph's float32 reference if that has been run in a pack.
+    packed_reference: Callable[[Subgraph], Tensors] = lambda subgraph: {}
 
     def compare_runs(
-        self, piece: Piece, baseline: Run, candidate: Run, rules: Rules, pipeline: Pipeline | None = None
+        self,
+        subgraph: Subgraph,
+        baseline: Run,
+        candidate: Run,
+        rules: Rules,
+        pipeline: Pipeline | None = None,
     ) -> Agreement:
         """Return the worse of the candidate's two runs. With its `pipeline`, it can be rerun in float64."""
-        first = self.compare(piece, baseline.tensors, candidate.tensors, rules, pipeline)
+        first = self.compare(subgraph, baseline.tensors, candidate.tensors, rules, pipeline)
         varied = {name: array for name, array in candidate.varied.items() if name in baseline.tensors}
         if not varied:
             return first
-        again = self.compare(piece, baseline.tensors, {**baseline.tensors, **varied}, rules)
+        again = self.compare(subgraph, baseline.tensors, {**baseline.tensors, **varied}, rules)
         # The second run is on filled memory, so a result that was left unwritten shows alike each time.
         wrong = {found.tensor: found for found in (*first.mismatches, *again.mismatches)}
         return Agreement(
             first.comparisons + [found for found in again.comparisons if found.tensor in varied],
             list(wrong.values()),
-            first.excused or again.excused,
+            first.tolerated or again.tolerated,
             first.cancelled or again.cancelled,
             list(dict.fromkeys(first.lost_in_noise + again.lost_in_noise)),
             first.notes + again.notes,
         )
 
     def compare(
-        self, piece: Piece, baseline: Tensors, other: Tensors, rules: Rules, pipeline: Pipeline | None = None
+        self,
+        subgraph: Subgraph,
+        baseline: Tensors,
+        other: Tensors,
+        rules: Rules,
+        pipeline: Pipeline | None = None,
     ) -> Agreement:
         """Compare each tensor at the precision in which it was computed."""
-        paths = half_paths(self.cutter, piece)
+        paths = half_paths(self.extractor, subgraph)
         if not paths:
-            return self._compare(piece, baseline, other, rules, self._exact(piece, pipeline))
-        reference = cache(lambda: self.reference(piece))
+            return self._compare(subgraph, baseline, other, rules, self._exact(subgraph, pipeline))
+        reference = cache(lambda: self.reference(subgraph))
         names = list({**dict.fromkeys(baseline), **dict.fromkeys(other)})
         parts = []
         for dtype in (None, *HALF_PRECISION):
             group = [name for name in names if paths.get(name, HalfPath()).dtype == dtype]
             old, new = ({name: side[name] for name in group if name in side} for side in (baseline, other))
             if dtype:
-                parts.append(self._compare_half(piece, old, new, rules.in_half(dtype), reference, paths))
+                parts.append(self._compare_half(subgraph, old, new, rules.in_half(dtype), reference, paths))
             else:
-                parts.append(self._compare(piece, old, new, rules, self._exact(piece, pipeline)))
-        return _joined(parts, names, self.cutter.gradient_names(piece))
+                parts.append(self._compare(subgraph, old, new, rules, self._exact(subgraph, pipeline)))
+        return _joined(parts, names, self.extractor.gradient_names(subgraph))
 
-    def reference(self, piece: Piece) -> Tensors:
+    def reference(self, subgraph: Subgraph) -> Tensors:
         """Return the baseline's results with float32 for each half type, or none if it cannot run so."""
-        return self.packed_reference(piece) or self.runner.widened_to("float32").run_baseline(piece).tensors
+        return (
+            self.packed_reference(subgraph)
+            or self.runner.widened_to("float32").run_baseline(subgraph).tensors
+        )
 
     def _compare_half(
         self,
-        piece: Piece,
+        subgraph: Subgraph,
         baseline: Tensors,
         other: Tensors,
         rules: Rules,
@@ -119,38 +132,42 @@ class NoiseCheck:
             tolerance = tolerance_for(baseline[name], rules.tolerances)
             if compare_tensors(name, baseline[name], other[name], tolerance, detailed=False).mismatch:
                 settled[name] = without_gains(baseline[name], other[name], reference()[name], tolerance)
-        agreement = self._compare(piece, baseline, settled, rules, (reference, dict))
+        agreement = self._compare(subgraph, baseline, settled, rules, (reference, dict))
         if agreement.mismatches or not rules.precision:
             return agreement
 
-        source = self._source(piece, baseline, rules, (reference, dict))
+        source = self._source(subgraph, baseline, rules, (reference, dict))
         rerun = cache(source.rerun)
-        jitters = [Jitter(seed, JITTER_ULPS[0], rules.coarse) for seed in range(PRECISION_JITTERS)]
+        perturbations = [
+            Perturbation(seed, PERTURBATION_ULPS[0], rules.coarse) for seed in range(PRECISION_PERTURBATIONS)
+        ]
         for name in changed:
             # A ReLU that flips moves the gradients behind it far, and so does a discrete op its outputs.
             may_jump = name in source.gradients or (source.can_flip and name in agreement.rounding)
             if not is_float(baseline[name]) or (may_jump and not paths[name].is_one_op):
                 continue
-            moved = (rerun(jitter)[name] for jitter in jitters if name in rerun(jitter))
+            moved = (
+                rerun(perturbation)[name] for perturbation in perturbations if name in rerun(perturbation)
+            )
             if loses_precision(baseline[name], other[name], reference()[name], paths[name], moved):
                 found = compare_tensors(name, baseline[name], other[name], one_ulp(str(rules.coarse)))
                 agreement = _with_mismatch(agreement, found)
         return agreement
 
     def _compare(
-        self, piece: Piece, baseline: Tensors, other: Tensors, rules: Rules, exact: ExactRuns
+        self, subgraph: Subgraph, baseline: Tensors, other: Tensors, rules: Rules, exact: ExactRuns
     ) -> Agreement:
-        reads = readings(self.cutter.graph, piece)
-        gradients = self.cutter.gradient_names(piece)
+        reads = readings(self.extractor.graph, subgraph)
+        gradients = self.extractor.gradient_names(subgraph)
         comparisons = []
         notes = []
         for found in comparisons_of(baseline, other, gradients, rules):
             name, read = found.tensor, reads[found.tensor]
-            is_extra = name in gradients and name not in baseline and read.value not in self.cutter.learnt
+            is_extra = name in gradients and name not in baseline and read.value not in self.extractor.learnt
             if is_extra and rules.extra_data_gradients:
                 notes.append(f"The baseline defines no {name}, so it was not compared.")
             elif found.mismatch and (
-                accepted := self._as_other_variance(piece, read, found, baseline, other, rules)
+                accepted := self._as_other_variance(subgraph, read, found, baseline, other, rules)
             ):
                 comparisons.append(accepted)
                 notes.append(UNBIASED_VARIANCE)
@@ -161,49 +178,51 @@ class NoiseCheck:
             baseline,
             other,
             gradients,
-            lambda: self._source(piece, baseline, rules, exact),
+            lambda: self._source(subgraph, baseline, rules, exact),
             rules,
         )
         agreement.notes = notes
         return agreement
 
-    def _exact(self, piece: Piece, pipeline: Pipeline | None) -> ExactRuns:
+    def _exact(self, subgraph: Subgraph, pipeline: Pipeline | None) -> ExactRuns:
         """Run both sides in float64, when and if that is asked for."""
         wide = self.runner.widened_to("float64")
         return (
-            cache(lambda: wide.run_baseline(piece).tensors),
-            cache(lambda: wide.run_candidate(piece, pipeline).tensors if pipeline else {}),
+            cache(lambda: wide.run_baseline(subgraph).tensors),
+            cache(lambda: wide.run_candidate(subgraph, pipeline).tensors if pipeline else {}),
         )
 
-    def _source(self, piece: Piece, baseline: Tensors, rules: Rules, exact: ExactRuns) -> NoiseSource:
-        cutter, runner = self.cutter, self.runner
-        nodes, gradients = set(cutter.nodes_in(piece)), cutter.gradient_names(piece)
-        results = (cutter.graph.values[value] for node in nodes for value in cutter.gives[node])
+    def _source(self, subgraph: Subgraph, baseline: Tensors, rules: Rules, exact: ExactRuns) -> NoiseSource:
+        extractor, runner = self.extractor, self.runner
+        nodes, gradients = set(extractor.nodes_in(subgraph)), extractor.gradient_names(subgraph)
+        results = (extractor.graph.values[value] for node in nodes for value in extractor.gives[node])
         widest = max((math.prod(map(abs, value.shape)) for value in results), default=0)
         return NoiseSource(
-            lambda jitter: runner.run_baseline(piece, jitter).tensors,
+            lambda perturbation: runner.run_baseline(subgraph, perturbation).tensors,
             gradients,
             [name for name in gradients if name in baseline and baseline[name].size * LONG_SUM <= widest],
             rules.coarse,
             one_op=len(nodes) == 1,
-            can_flip=any(is_discrete(cutter, n) and nodes.intersection(cutter.producers(n)) for n in nodes),
-            inputs=lambda: (array for value in piece.inputs if (array := runner.read(value)) is not None),
+            can_flip=any(
+                is_discrete(extractor, n) and nodes.intersection(extractor.producers(n)) for n in nodes
+            ),
+            inputs=lambda: (array for value in subgraph.inputs if (array := runner.read(value)) is not None),
             exact=exact[0],
             other_exact=exact[1],
         )
 
     def _as_other_variance(
         self,
-        piece: Piece,
+        subgraph: Subgraph,
         read: Reading,
-        found: Comparison,
+        found: TensorComparison,
         baseline: Tensors,
         other: Tensors,
         rules: Rules,
-    ) -> Comparison | None:
+    ) -> TensorComparison | None:
         """The comparison of a running variance once both sides use one estimate, if they then agree."""
-        graph, name = self.cutter.graph, found.tensor
-        writers = [graph.ops[index] for index in piece.ops if read.value in graph.ops[index].mutates]
+        graph, name = self.extractor.graph, found.tensor
+        writers = [graph.ops[index] for index in subgraph.ops if read.value in graph.ops[index].mutates]
         if read.role != "updated" or len(writers) != 1 or found.max_abs_error is None:
             return None
         (norm,) = writers
@@ -226,7 +245,7 @@ class NoiseCheck:
         return None
 
 
-def _with_mismatch(agreement: Agreement, wrong: Comparison) -> Agreement:
+def _with_mismatch(agreement: Agreement, wrong: TensorComparison) -> Agreement:
     """Fail a tensor that had passed, unless it is within one ulp of the baseline's in every element."""
     if not wrong.mismatch:
         return agreement
@@ -234,7 +253,7 @@ def _with_mismatch(agreement: Agreement, wrong: Comparison) -> Agreement:
         agreement,
         comparisons=[wrong if found.tensor == wrong.tensor else found for found in agreement.comparisons],
         mismatches=[*agreement.mismatches, wrong.mismatch],
-        excused=[found for found in agreement.excused if found.tensor != wrong.tensor],
+        tolerated=[found for found in agreement.tolerated if found.tensor != wrong.tensor],
     )
 
 
@@ -245,7 +264,7 @@ def _joined(parts: Sequence[Agreement], order: Sequence[str], gradients: Collect
     return Agreement(
         sorted(comparisons, key=lambda found: places[found.tensor]),
         sorted(mismatches, key=lambda found: found.tensor in gradients),
-        [found for part in parts for found in part.excused],
+        [found for part in parts for found in part.tolerated],
         [name for part in parts for name in part.cancelled],
         [name for part in parts for name in part.lost_in_noise],
         [note for part in parts for note in part.notes],

@@ -11,8 +11,15 @@ from dataclasses import dataclass, field, replace
 
 from ..arrays import Array, difference_rms, has_signal, is_float, rms, same_bits, typical_size
 from ..results import Mismatch
-from .compare import DEFAULT_TOLERANCES, Comparison, Tolerance, compare_all, compare_tensors, tolerance_for
 from .noise import GROSS_SHARE, NoiseRatio, NoiseSource, rounded_alike, within_noise
+from .tensors import (
+    DEFAULT_TOLERANCES,
+    TensorComparison,
+    Tolerance,
+    compare_all,
+    compare_tensors,
+    tolerance_for,
+)
 
 Tensors = Mapping[str, Array]
 
@@ -47,10 +54,10 @@ class Rules:
 
 @dataclass
 class Agreement:
-    comparisons: list[Comparison]
+    comparisons: list[TensorComparison]
     # What neither the tolerance nor the noise explains, outputs before gradients.
     mismatches: list[Mismatch] = field(default_factory=list)
-    excused: list[NoiseRatio] = field(default_factory=list)
+    tolerated: list[NoiseRatio] = field(default_factory=list)
     # Tensors of which float64 leaves nothing. They were held to the tolerance of the numbers around them.
     cancelled: list[str] = field(default_factory=list)
     # Tensors that rounding alone moves by their own size. They show neither a fault nor agreement.
@@ -60,12 +67,12 @@ class Agreement:
     @property
     def rounding(self) -> list[str]:
         """The tensors that are out of tolerance, but not wrong."""
-        return [*(found.tensor for found in self.excused), *self.cancelled, *self.lost_in_noise]
+        return [*(found.tensor for found in self.tolerated), *self.cancelled, *self.lost_in_noise]
 
 
 def comparisons_of(
     baseline: Tensors, other: Tensors, gradients: Collection[str], rules: Rules
-) -> list[Comparison]:
+) -> list[TensorComparison]:
     """Without the details, which cost most of the time. A gradient of zeros is as good as none."""
     one_sided = (name for name in gradients if (name in baseline) != (name in other))
     idle = {name for name in one_sided if not has_signal((baseline if name in baseline else other)[name])}
@@ -74,7 +81,7 @@ def comparisons_of(
 
 
 def agreement_of(
-    comparisons: list[Comparison],
+    comparisons: list[TensorComparison],
     baseline: Tensors,
     other: Tensors,
     gradients: Collection[str],
@@ -86,7 +93,7 @@ def agreement_of(
     if wrong and rules.noise and all(name in baseline and name in other for name in wrong):
         source = noise_source()
         if all(_may_be_noise(it, baseline[name], source) for name, it in wrong.items()):
-            _excuse(agreement, list(wrong), baseline, other, source, rules)
+            _tolerate(agreement, list(wrong), baseline, other, source, rules)
     for name in agreement.rounding:
         del wrong[name]
     # A failing model has hundreds of wrong gradients, and a wrong output says more than any of them.
@@ -106,7 +113,7 @@ def _may_be_noise(mismatch: Mismatch, expected: Array, source: NoiseSource) -> b
     return source.can_flip and mismatch.symptom in ("values", "shape")
 
 
-def _excuse(
+def _tolerate(
     agreement: Agreement,
     names: list[str],
     baseline: Tensors,
@@ -131,7 +138,7 @@ def _excuse(
         if len(explained) + len(unexplained) == len(names):
             cancelled = _cancelled(unexplained, baseline, around, source, rules)
         lost = [n for n in (*explained, *cancelled) if gross.get(n, 0.0) > RESIDUE_SHARE * around]
-    agreement.excused = [found for name, found in explained.items() if name not in lost]
+    agreement.tolerated = [found for name, found in explained.items() if name not in lost]
     agreement.cancelled = [name for name in cancelled if name not in lost]
     if lost and source.one_op:
         # On equal inputs an op has one right result, unless the baseline itself does not repeat.
@@ -143,7 +150,7 @@ def _excuse(
 def _cancelled(
     errors: Mapping[str, float], baseline: Tensors, around: float, source: NoiseSource, rules: Rules
 ) -> list[str]:
-    """A long sum rounds alike under every jitter, so only float64 shows that it is mere rounding."""
+    """A long sum rounds alike under every perturbation, so only float64 shows that it is mere rounding."""
     if not errors or not all(
         rms(baseline[name]) > 0 and error <= tolerance_for(baseline[name], rules.tolerances).atol * around
         for name, error in errors.items()

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import EPSILON, Array, chunks, difference_rms, dtype_name, is_float, narrow, rms, widen
 from ..graphs.half_paths import HalfPath
-from .compare import Tolerance
+from .tensors import Tolerance
 
 # The candidate may be this many times as far from the reference as the baseline is.
 PRECISION_LIMIT = 3.0
@@ -23,7 +23,7 @@ LEAST_ERROR = 1 / 8
 # The errors of a few elements vary more by chance, so with this many the limit is doubled.
 FEW_ELEMENTS = 6
 # A formula that cancels may be off by this many times what moving its inputs by one ulp does.
-JITTER_LIMIT = 1.5
+PERTURBATION_LIMIT = 1.5
 
 
 def one_ulp(dtype: str) -> Tolerance:
@@ -38,11 +38,11 @@ def precision_ratio(baseline: Array, candidate: Array, reference: Array, dtype: 
 
 
 def loses_precision(
-    baseline: Array, candidate: Array, reference: Array, path: HalfPath, jittered: Iterable[Array]
+    baseline: Array, candidate: Array, reference: Array, path: HalfPath, perturbed: Iterable[Array]
 ) -> bool:
     """Whether the candidate is too far from the reference for any way of rounding.
 
-    `jittered` gives the baseline's result on inputs that were moved. It is read only as far as is needed.
+    `perturbed` gives the baseline's result on inputs that were moved. It is read only as far as is needed.
     """
     assert path.dtype
     margin = 1 + FEW_ELEMENTS / _weighty_elements(reference)
@@ -50,8 +50,8 @@ def loses_precision(
     if precision_ratio(baseline, candidate, reference, path.dtype) <= margin * limit:
         return False
     error = difference_rms(candidate, reference)
-    moves = (difference_rms(baseline, moved) for moved in jittered if moved.shape == baseline.shape)
-    return not any(error <= margin * JITTER_LIMIT * move for move in moves)
+    moves = (difference_rms(baseline, moved) for moved in perturbed if moved.shape == baseline.shape)
+    return not any(error <= margin * PERTURBATION_LIMIT * move for move in moves)
 
 
 def without_gains(baseline: Array, candidate: Array, reference: Array, tolerance: Tolerance) -> Array:
