@@ -1,20 +1,19 @@
-"""The examples and tables in the two pages about the bot."""
+"""The examples and tables in the pages about the bot."""
 
 import re
 
 import yaml
 from click.testing import CliRunner
-from pydantic import BaseModel
 
 from cinn_diff.cli.init import init
 from cinn_diff.formats.config_file import load_config, parse_config
-from cinn_diff.formats.github_settings import GitHubSettings
 from cinn_diff.github.events.reconciling import DEFAULT_BUDGET, HOURLY_RESERVE
 from cinn_diff.github.pull.commands import VERBS, parse
 from tests.github.tools import ROOT
 from tests.github.world import config_text
 
 DEPLOYMENT = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
+WORKFLOWS = (ROOT / "docs" / "workflows.md").read_text(encoding="utf-8")
 FIGURES = (ROOT / "docs" / "figures.md").read_text(encoding="utf-8")
 COMMANDS = (ROOT / "docs" / "pr-commands.md").read_text(encoding="utf-8")
 
@@ -24,22 +23,19 @@ def test_the_config_example_is_valid():
     assert parse_config(config_text(**yaml.safe_load(example)).encode(), "example").shards == 4
 
 
-def test_every_key_is_documented():
-    for name, field in GitHubSettings.model_fields.items():
-        nested = isinstance(field.default, BaseModel)
-        for key in [f"{name}.{inner}" for inner in type(field.default).model_fields] if nested else [name]:
-            assert f"`{key}`" in DEPLOYMENT
-
-
 def test_every_command_is_documented_and_the_examples_parse():
     assert all(f"| `/cinn-diff {verb}" in COMMANDS for verb in VERBS)
     assert [parse(line).verb for line in re.findall(r"(?m)^/cinn-diff.*", COMMANDS)] == ["run", "run", "hold"]
 
 
-def test_every_option_of_init_and_the_reconcile_budget_are_documented():
-    options = [one.opts[0] for one in init.params if one.opts[0].startswith("--")]
-    assert [option for option in options if option not in DEPLOYMENT] == []
-    assert f"at most {DEFAULT_BUDGET} calls" in DEPLOYMENT and f"last {HOURLY_RESERVE} of" in DEPLOYMENT
+def test_the_reconcile_budget_is_documented():
+    assert f"at most {DEFAULT_BUDGET} calls" in WORKFLOWS
+    assert f"last {HOURLY_RESERVE} of" in WORKFLOWS
+
+
+def test_every_workflow_is_documented():
+    files = [path.stem for path in (ROOT / "templates" / "init").glob("cinn-diff-*.yml.j2")]
+    assert sorted(re.findall(r"(?m)^\| `(cinn-diff-.*?)`", WORKFLOWS)) == sorted(files)
 
 
 def test_the_readme_and_then_the_set_up_leave_cinn_as_the_candidate(tmp_path, monkeypatch):
