@@ -1,1 +1,1 @@
-"""Pure logic: results, comparing, judging and locating. Needs NumPy and nothing else."""
+"""Pure logic: results, comparison, verdicts and fault search. It needs only NumPy."""

@@ -19,7 +19,8 @@ EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float
 # The finer type comes first.
 HALF_PRECISION = ("float16", "bfloat16")
 OUTLIER_GAP = 1000.0
-# Below this share of such elements, or of 1, the others are as good as zero, as a softmax's losers are.
+# An element that is smaller than this share of the outliers, or of 1, counts as zero. The small results of a
+# softmax are an example.
 NEGLIGIBLE_SHARE = 1e-14
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
@@ -40,7 +41,7 @@ def dtype_name(array: Shaped) -> str:
 
 
 def precision(dtype: str) -> str | None:
-    """The float type that a dtype is made of; None for integers and booleans."""
+    """Return the float type that a dtype is made of, or None for integers and booleans."""
     return dtype if dtype in EPSILON else _PARTS.get(dtype)
 
 
@@ -49,7 +50,7 @@ def is_float(array: Shaped) -> bool:
 
 
 def widen(array: Array) -> Array:
-    """The same numbers in double precision."""
+    """Return the same numbers in double precision."""
     if array.dtype == np.uint16:
         array = (array.astype(np.uint32) << np.uint32(16)).view(np.float32)
     with np.errstate(invalid="ignore"):
@@ -57,7 +58,7 @@ def widen(array: Array) -> Array:
 
 
 def narrow(numbers: Array, dtype: str) -> Array:
-    """Rounds numbers to a dtype."""
+    """Round numbers to a dtype."""
     if dtype != "bfloat16":
         return np.asarray(numbers, dtype=dtype)
     bits = np.asarray(numbers, dtype=np.float32).view(np.uint32).astype(np.uint64)
@@ -87,8 +88,9 @@ def digest_of(arrays: Iterable[Array]) -> str:
 
 
 def rms(array: Array, limit: float = math.inf) -> float:
-    """The root mean square of the finite elements that are at most `limit` in size."""
-    total, count = 0.0, 0
+    """Return the root mean square of the finite elements whose magnitude is at most `limit`."""
+    total = 0.0
+    count = 0
     for chunk in chunks(array):
         numbers = chunk if chunk.dtype == np.float32 else widen(chunk)
         # Single precision is much quicker, and enough unless the squares overflow or vanish.
@@ -124,7 +126,10 @@ def has_number(array: Array) -> bool:
 
 
 def has_signal(array: Array) -> bool:
-    """Whether it holds a finite number other than zero. Agreement on anything less proves nothing."""
+    """Return whether the array holds a finite number other than zero.
+
+    Agreement on other arrays proves nothing.
+    """
     parts = (widen(part) for chunk in chunks(array) for part in (chunk[:64], chunk))
     return any((np.isfinite(numbers) & (numbers != 0)).any() for numbers in parts)
 
@@ -138,29 +143,29 @@ def nan_count(array: Array) -> int:
 
 
 def all_nan(arrays: Iterable[Array]) -> bool:
-    """Whether the arrays hold some element, and nothing but NaNs."""
+    """Return whether the arrays hold at least one element, and every element is NaN."""
     filled = [array for array in arrays if array.size]
     return bool(filled) and all(nan_count(array) == array.size for array in filled)
 
 
 def sample(array: Array) -> Array:
-    """At most about a chunk of evenly spread elements."""
+    """Return evenly spread elements of the array, at most about one chunk of them."""
     return array.reshape(-1)[:: max(1, array.size // CHUNK) | 1]
 
 
 def typical_size(array: Array) -> float:
-    """The rms, without a minority of elements that dwarf all the others, as a mask's fill value does."""
+    """Return the rms without the few elements that are far larger than the rest, such as a mask's fill."""
     size = rms(array)
-    some = np.abs(widen(sample(array)))
-    some = some[np.isfinite(some) & (some > 0)]
+    magnitudes = np.abs(widen(sample(array)))
+    magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     # Most tensors have nothing that large, and need no sorting.
     if (
-        not some.size
-        or max(size, some.max()) / OUTLIER_GAP
-        <= np.partition(some, (some.size - 1) // 2)[(some.size - 1) // 2]
+        not magnitudes.size
+        or max(size, magnitudes.max()) / OUTLIER_GAP
+        <= np.partition(magnitudes, (magnitudes.size - 1) // 2)[(magnitudes.size - 1) // 2]
     ):
         return size
-    ordered = np.sort(some)
+    ordered = np.sort(magnitudes)
     gaps = np.flatnonzero(ordered[1:] / OUTLIER_GAP > ordered[:-1]) + 1
     gaps = gaps[2 * gaps >= ordered.size]
     # The sample may have missed the largest elements.

@@ -1,4 +1,4 @@
-"""A row's ledger: each check ends in one of four outcomes, and `decide` folds them into the status."""
+"""Decides a row's status from its *ledger*, which lists its checks and the outcome of each."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ MODEL_CHECKS: tuple[CheckName, ...] = tuple(
 # The only reasons for which a check that was not made lets a row pass. docs/verdict.md explains each.
 Exemption = Literal["switched_off", "nothing_to_check", "no_eager_model", "no_right_value", "invalid_input"]
 
-# When one check was made several times, the last of these that occurs is its outcome.
+# When a check was made several times, its outcome is the one that comes last in this list.
 OUTCOMES: tuple[Outcome, ...] = ("not_applicable", "passed", "unresolved", "failed")
 
 
@@ -59,7 +59,8 @@ class Check:
     # The check failed, and all of its faults are known failures or allowed as pre-existing.
     expected: bool = False
     failure: Failure | None = None
-    # It is unresolved because the model or the baseline gives no reference, whatever the candidate does.
+    # The check is unresolved because the model or the baseline gives no reference, whatever the candidate
+    # does.
     by_reference: bool = False
 
 
@@ -91,7 +92,10 @@ def decide(checks: Sequence[Check]) -> Check:
 
 
 def severity(check: Check) -> int:
-    """An expected failure lets a row pass, so it ranks below a check that could not be made."""
+    """Return a rank that is higher for a worse outcome.
+
+    An expected failure lets a row pass, so it ranks below a check that could not be made.
+    """
     if check.outcome == "failed":
         return 2 if check.expected else 4
     if check.outcome == "unresolved":

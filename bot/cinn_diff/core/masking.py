@@ -1,7 +1,7 @@
 """Finds the secrets among environment variables, and masks them in text.
 
-No list of names holds every secret. So each value of the shell counts as one, unless its form shows that it
-is harmless, as that of a path, a number or an ordinary word does.
+No list of names covers every secret. So each value in the shell counts as a secret, unless its form shows
+that it is harmless, like a path, a number or an ordinary word.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ PUBLIC_NAME = re.compile(
     r"|RUNNER_(NAME|OS|ARCH)|GITHUB_(SHA|JOB|WORKFLOW|ACTOR|EVENT_NAME|RUN_ID|\w*REF(_NAME)?|REPOSITORY\w*)"
 )
 URL = re.compile(r"(?<=://)(?:(?P<login>[^\s/@:]*(?::\S*)?)@)?[\w.\[\]:-]*")
-# Also where no variable holds the URL, as when it comes from pip.conf.
+# Matches a password even if no variable holds the URL, as when the URL comes from pip.conf.
 URL_PASSWORD = re.compile(r"://[^\s/@:]{0,200}:([^\s/]{1,1000})@")
 SETTING = re.compile(r"""([\w-]+)["']?\s*[=:]\s*["']?([^\s"',;&]+)""")
 SEPARATORS = re.compile(r"""[\s,;:=&?#@"'{}\[\]()]+""")
@@ -68,13 +68,13 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         """Return the text without any secret."""
-        subgraphs = []
+        parts = []
         done = 0
         for start, end, label in sorted(self._spans(text), key=lambda span: (span[0], -span[1])):
             if start >= done:
-                subgraphs += [text[done:start], label]
+                parts += [text[done:start], label]
             done = max(done, end)
-        return "".join([*subgraphs, text[done:]])
+        return "".join([*parts, text[done:]])
 
     def _add(self, name: str, secret: str) -> None:
         for spelling in _spellings(secret):

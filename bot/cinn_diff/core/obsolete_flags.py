@@ -1,4 +1,4 @@
-"""Flags that older instructions name and Paddle 3 ignores without a word."""
+"""Warns of flags that older instructions name, and that Paddle 3 silently ignores."""
 
 from __future__ import annotations
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Overrides:
-    # Patterns for the names of models or rows; each may be several, joined by commas. With none, all run.
+    # Patterns for the names of models or rows. An entry may hold several, joined by commas. With no pattern,
+    # all models run.
     models: tuple[str, ...] = ()
     rtol: float | None = None
     atol: float | None = None

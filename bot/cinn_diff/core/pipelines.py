@@ -1,8 +1,8 @@
 """The pipelines, and all that the rest of the program knows of each.
 
-A *pipeline* is a way to compile and run a subgraph of a graph. A row compares two of them: the *baseline*, which
-is taken as the reference, and the *candidate*, which is under test. Other code asks for a pipeline's traits
-and never tests its name.
+A *pipeline* is a way to compile and run a subgraph. A row compares two of them: the *baseline*, which is
+taken as the reference, and the *candidate*, which is under test. Other code asks for a pipeline's traits and
+never tests its name.
 """
 
 from __future__ import annotations
@@ -14,35 +14,36 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class PipelineKind:
-    """The defaults are the strict ones, so that a new compiler has to prove itself."""
+    """The traits of a pipeline. The defaults are strict, so that a new compiler gets every check."""
 
     name: str
     # Its Build class, as "module.Class" under worker/pipelines.
     build: str
     # False for plain kernels.
     compiles: bool = True
-    # Agreement proves nothing unless it made a kernel or rewrote an op.
+    # Agreement proves nothing unless the pipeline made a kernel or rewrote an op.
     must_rewrite: bool = True
     trains: bool = True
     may_be_baseline: bool = True
-    # It stands for the model run eagerly, which has no subgraphs. Its build serves only to locate faults.
+    # The pipeline stands for the model in eager mode, which has no subgraphs. Its build serves only to locate
+    # faults.
     is_eager: bool = False
-    # It decomposes ops, and so also the gradients that a model takes while it is traced.
+    # The pipeline decomposes ops, and so also the gradients that a model takes while it is traced.
     decomposes: bool = False
-    # It gets a program as paddle.jit.save exports it.
+    # The pipeline gets a program as paddle.jit.save exports it.
     exports: bool = False
-    # False for one that only the engine uses.
+    # False for a pipeline that only cinn-diff itself uses, and that a config cannot name.
     in_config: bool = True
     takes_passes: bool = False
     # The only device that it runs on.
     device: Literal["cpu", "gpu"] | None = None
-    # The same route with the compiler off, where the baseline is not that.
+    # The pipeline that runs in the same way with the compiler off, if that is not the baseline.
     control: str | None = None
     # How a fault is narrowed down inside it: by switching off its passes, CINN's stages, or its front end's.
     blame: Literal["passes", "stages", "front end"] | None = None
     # Its process serves kernels that an earlier model compiled.
     caches_kernels: bool = False
-    # The most cases that it takes in one program, if it has a limit of its own.
+    # The maximum number of cases in one program, if the pipeline has a limit of its own.
     max_packed: int | None = None
     # Variables that Paddle reads on import. A config cannot change them.
     env: Mapping[str, str] = field(default_factory=dict)
@@ -63,7 +64,7 @@ FRONTEND = replace(
     blame="front end",
     max_packed=16,
 )
-# The flag that switches each optional one off.
+# The flag that switches each optional stage off.
 STAGE_FLAGS = {
     "auto-layout": "FLAGS_enable_auto_layout_pass",
     "auto-recompute": "FLAGS_enable_auto_recompute",

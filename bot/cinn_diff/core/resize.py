@@ -17,17 +17,25 @@ Size = int | tuple[Shape, ...] | dict[str, Shape]
 def resize_inputs(inputs: Sequence[Array], names: Sequence[str], size: Size, seed: int) -> list[Array]:
     shapes = _by_name(inputs, names, size) if isinstance(size, dict) else _by_place(inputs, names, size)
     random = np.random.default_rng(seed)
-    return [_resized(*each, random) for each in zip(inputs, names, shapes, strict=True)]
+    return [
+        _resized(array, name, shape, random) for array, name, shape in zip(inputs, names, shapes, strict=True)
+    ]
 
 
 def _by_name(inputs: Sequence[Array], names: Sequence[str], size: dict[str, Shape]) -> list[Shape]:
-    """A name also stands for every tensor inside its argument, and the longest that fits counts."""
+    """Return the new shape of each input, from shapes that are given by name.
+
+    A name also applies to every tensor inside that argument. The longest name that matches is used.
+    """
 
     def keys_for(name: str) -> list[str]:
         return [key for key in size if name == key or name.startswith(f"{key}.")]
 
     if unknown := [key for key in size if not any(key in keys_for(name) for name in names)]:
-        raise CannotJudge(f"shapes names {unknown[0]}, but the model's inputs are {', '.join(names)}.")
+        raise CannotJudge(
+            f"shapes names {unknown[0]}, but the model's inputs are {', '.join(names)}. "
+            "Use one of those names."
+        )
     return [
         size[max(keys, key=len)] if (keys := keys_for(name)) else array.shape
         for name, array in zip(names, inputs, strict=True)
@@ -56,14 +64,15 @@ def _by_place(inputs: Sequence[Array], names: Sequence[str], size: int | tuple[S
 
 
 def common_shape(shapes: Sequence[Sequence[int]]) -> list[int]:
-    """-1 for each dimension that differs between the shapes."""
+    """Return the shape that these shapes share, with -1 for each dimension in which they differ."""
     return [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=True)]
 
 
 def _resized(array: Array, name: str, shape: Shape, random: np.random.Generator) -> Array:
     if len(shape) != array.ndim:
         raise CannotJudge(
-            f"shapes gives {list(shape)} for {name}, whose shape is {list(array.shape)}; keep its rank."
+            f"shapes gives {list(shape)} for {name}, whose shape is {list(array.shape)}. "
+            "Keep the number of dimensions."
         )
     if shape == array.shape:
         return array

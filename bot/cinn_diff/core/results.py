@@ -81,7 +81,7 @@ class Mismatch:
     passing_tolerance: float | None = None
     # For a wrong shape or dtype: what each side gave.
     detail: str | None = None
-    # Whose the two values of each element are, when that is not the row's baseline and candidate.
+    # The names of the two sides in `worst`, when they are not the row's baseline and candidate.
     sides: list[str] | None = None
 
 
@@ -119,7 +119,7 @@ class SliceOp:
 @dataclass
 class CallInput:
     name: str
-    # -1 is a size that the compiler is not told.
+    # -1 is a size that the compiler does not know.
     shape: list[int]
     dtype: str
     # A NumPy expression for its numbers. Empty when they come from a file.
@@ -177,7 +177,7 @@ class Code:
 
 @dataclass
 class SliceIr:
-    """The ops of a failing slice, before and after the compiler or its guilty pass."""
+    """The ops of a failing slice, before and after the compiler or its failing pass."""
 
     before: list[str]
     after: list[str]
@@ -214,12 +214,13 @@ class Fault:
     graph: list[SliceOp] = field(default_factory=list)
     # IR, fusion groups and generated code, relative to the output folder.
     files: list[str] = field(default_factory=list)
-    # Set only where evidence tells. That evidence is a sentence, which may also say why it cannot.
+    # `wrong_side` is set only if evidence shows it. `side_evidence` is a sentence that gives the evidence, or
+    # says why there is none.
     wrong_side: Side | None = None
     side_evidence: str | None = None
-    # Among several ranks, the one that showed it.
+    # In a model with several ranks, the rank that showed the fault.
     rank: int | None = None
-    # The model's own data does not show it; the second set does.
+    # Only the second input set shows the fault, and the model's own data does not.
     second_set: bool = False
     # In a row of cases: the smallest case that shows it, as lines of Paddle calls, and which case that is.
     case: list[str] = field(default_factory=list)
@@ -231,11 +232,11 @@ class Fault:
     code: Code | None = None
     # The greatest `passing_tolerance` among its places or cases.
     largest_error: float | None = None
-    # For a crash: the stack and the last words of its process.
+    # For a crash: the stack and the end of the crash log.
     log_tail: str | None = None
     # The candidate's results varied from one run to the next, and the baseline's did not.
     unstable: bool = False
-    # It showed in several cases together, and in none of them alone.
+    # The fault showed in several cases together, and in none of them alone.
     in_a_pack: bool = False
     # For a case that was shrunk in size: where it starts to fail.
     edge: str | None = None
@@ -263,7 +264,7 @@ class Fault:
 
 @dataclass
 class NoiseEvidence:
-    """The figures that excused a result outside the tolerance."""
+    """The figures by which a result outside the tolerance was tolerated as noise."""
 
     tensors: int
     worst_tensor: str
@@ -305,9 +306,9 @@ class LossCurve:
 
     baseline: list[float | None]
     candidate: list[float | None]
-    # Counted from 0. None when every step that was judged is right.
+    # Counted from 0. None when every step that was checked is right.
     first_wrong_step: int | None = None
-    # The script would have trained on.
+    # The run was stopped before the script finished training.
     stopped: bool = False
 
 
@@ -325,7 +326,7 @@ class Speed:
     baseline_ms: float | None = None
     candidate_ms: float | None = None
     relative: Ratio | None = None
-    # Tracing, compiling and the first run.
+    # The time for tracing, compiling and the first run.
     baseline_first_s: float | None = None
     candidate_first_s: float | None = None
     rounds: int = 0
@@ -338,7 +339,7 @@ class Speed:
     failed_gates: list[str] = field(default_factory=list)
     # How many processes took part in a step.
     ranks: int = 1
-    # The same for each gate that was not shown to hold, nor to fail.
+    # One sentence for each gate that was shown neither to hold nor to fail.
     unchecked_gates: list[str] = field(default_factory=list)
     # The base's candidate: its speed against the baseline, and its first call.
     base_relative: Ratio | None = None
@@ -358,7 +359,7 @@ class UnsupportedCases:
 
     reason: str
     count: int
-    # The first of them.
+    # The label of the first of these cases.
     example: str
 
 
@@ -368,7 +369,7 @@ class Series:
 
     drawn: int = 0
     judged: int = 0
-    # Those that eager mode runs, and that were set aside because the baseline fails on them.
+    # How many cases run in eager mode, but are unsupported because the baseline fails on them.
     broken: int = 0
 
 
@@ -386,7 +387,7 @@ class CaseCounts:
     again: dict[str, Verdict] = field(default_factory=dict)
     # What keeps the row from passing whatever its cases do, such as a missing pipeline or a bad line.
     halted: str | None = None
-    # By what their labels share, such as `lerp 0`.
+    # Each series by the part that its labels share, such as `lerp 0`.
     series: dict[str, Series] = field(default_factory=dict)
     # How many of `total` only this shard has, since its share of the code diff selected them.
     selected_here: int = 0
@@ -429,7 +430,7 @@ class ModelResult:
     mismatch: Mismatch | None = None
     noise: NoiseEvidence | None = None
     speed: Speed | None = None
-    # Why the row is not a pass, and the way out.
+    # Why the row is not a pass, and what to do about it.
     message: str | None = None
     log_tail: str | None = None
     # Whole sentences that the reader should see, such as "dropout used recorded draws".
@@ -467,12 +468,15 @@ class ModelResult:
 
     @property
     def compared_something(self) -> bool:
-        """Another program may write a row without the count; a measured error then shows it."""
+        """Return whether any tensor was compared.
+
+        Another program may write a row without `tensors`. A measured error then counts as proof.
+        """
         return self.max_abs_error is not None if self.tensors is None else self.tensors > 0
 
     @property
     def verdict(self) -> Verdict:
-        """Another program may have written the row, so its status alone is not taken for a pass."""
+        """Return the row's verdict. Another program may have written the row, so its status is not enough."""
         if self.speed and self.speed.failed_gates:
             return "fail"
         is_wrong = self.status in CANDIDATE_WRONG
@@ -565,7 +569,7 @@ class BaseDiff:
     compared: int = 0
     code_changed: int = 0
     results_changed: int = 0
-    # Those whose code changed.
+    # The ops whose code changed.
     ops: list[str] = field(default_factory=list)
     file: str | None = None
     # The programs whose code differs even between two compiles by one Paddle.
@@ -587,7 +591,7 @@ class Results:
     models: list[ModelResult]
     environment: Environment = field(default_factory=Environment)
     base_environment: Environment | None = None
-    # A shard, a subset or a run with overrides: it never publishes as a pass.
+    # The run is a shard, a subset or a run with overrides. It is never published as a pass.
     partial: bool = False
     # "K/N", for a shard.
     shard: str | None = None
@@ -596,21 +600,21 @@ class Results:
     # The options that departed from the config: models, rtol, atol, deny_ops.
     overrides: dict[str, str] = field(default_factory=dict)
     config_digest: str | None = None
-    # What the workflow said of this run with --origin, such as the head that it measured.
+    # The values that the workflow passed with --origin, such as the head that the run measured.
     origin: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     coverage: Coverage | None = None
-    # As `config_digest`, without the known failures and `skip`.
+    # The same digest as `config_digest`, but without the known failures and `skip`.
     measuring_digest: str | None = None
-    # Of the files that the selected models name, by the first row of each.
+    # The digests of the files that the selected models name, by the first row of each model.
     file_digests: dict[str, str] = field(default_factory=dict)
-    # None with no base Paddle, or with one that could compile nothing.
+    # None if there was no base Paddle, or if it could compile nothing.
     base_diff: BaseDiff | None = None
 
     @property
     def measured(self) -> list[ModelResult]:
-        """A skipped row is no evidence for or against."""
+        """Return the rows that were not skipped. A skipped row does not affect the verdict."""
         return [row for row in self.models if row.status != "skipped"]
 
     @property

@@ -1,7 +1,8 @@
 """Checks the shapes that Paddle infers symbolically against those of a real run.
 
 CINN sizes its buffers and loops by them. Paddle prints each as `shape[2, Add(S0, -1)], data[NULL]`, where
-`data` is the value of a small integer tensor. A *symbol*, such as `S0`, is a size that only a run can tell.
+`data` is the value of a small integer tensor. A *symbol*, such as `S0`, is a size that is known only at run
+time.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ class Observed:
 
     @property
     def parts(self) -> list[tuple[str, str, Sequence[int]]]:
-        """What is compared: its name, its expressions and its real numbers."""
+        """Return the parts to compare, each with its name, its expressions and its real numbers."""
         found = [("shape", self.inferred.shape, self.shape)]
         if self.inferred.data is not None and self.data is not None:
             found.append(("data", self.inferred.data, self.data))
@@ -52,13 +53,13 @@ class Observed:
 
 
 def read_inferred(text: str) -> list[Inferred]:
-    """A list of tensors is printed as one string."""
+    """Parse what Paddle printed for one value. A list of tensors gives several entries."""
     return [Inferred(shape, None if data == "NULL" else data) for shape, data in PRINTED.findall(text)]
 
 
 def check_shapes(values: Sequence[Observed]) -> list[Observed]:
-    """Raises for the first value that is wrong. Gives those whose expressions could not be read."""
-    # All first, because inference may write an earlier size in terms of a later symbol.
+    """Raise for the first value that is wrong. Return the values whose expressions could not be read."""
+    # Bind all symbols first, because inference may write an earlier size in terms of a later symbol.
     bound: dict[str, int] = {}
     for _, text, real in (part for value in values for part in value.parts):
         for written, number in zip(_items(text), real, strict=False):
@@ -74,7 +75,7 @@ def check_shapes(values: Sequence[Observed]) -> list[Observed]:
 
 
 def evaluate(expression: str, bound: Mapping[str, int]) -> int:
-    """The expression is parsed, and never run."""
+    """Return the value of an expression. The expression is parsed, and never run as code."""
     try:
         return _value(ast.parse(expression, mode="eval").body, bound)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -98,14 +99,15 @@ def _check(value: Observed, bound: Mapping[str, int]) -> None:
 
 
 def _listed(items: Sequence[object]) -> str:
-    """With no spaces, so that a report shows it as one subgraph of code."""
+    """Format a list with no spaces, so that a report shows it as one piece of code."""
     text = ",".join(map(str, items)).replace(" ", "")
     return f"[{text[:MAX_EXPRESSION_LENGTH]}{'...' * (len(text) > MAX_EXPRESSION_LENGTH)}]"
 
 
 def _items(text: str) -> list[str]:
     """Split at the commas that are outside all brackets."""
-    items, depth = [""], 0
+    items = [""]
+    depth = 0
     for part in re.split(r"([(),])", text):
         depth += (part == "(") - (part == ")")
         if part == "," and not depth:
@@ -116,7 +118,7 @@ def _items(text: str) -> list[str]:
 
 
 def _quotient(numbers: Sequence[int]) -> int:
-    """Towards zero, as in the C++ that CINN generates."""
+    """Divide, and round towards zero as the C++ that CINN generates does."""
     above, below = numbers
     return abs(above) // abs(below) * (1 if (above < 0) == (below < 0) else -1)
 

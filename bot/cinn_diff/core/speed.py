@@ -15,14 +15,16 @@ from .results import Ratio, Speed
 TAIL = 0.005
 # Two processes that run the same program differ by a steady few percent, which no number of rounds removes.
 PROCESS_BIAS = 1.03
-# A few noisy rounds can look fine by luck, so a gate is not left while it could be missed by this factor.
+# A few noisy rounds can look fine by luck. So a gate stays undecided while the candidate could still miss it
+# by this factor.
 MATERIAL_SLOWDOWN = 1.1
 BASE = "the base branch"
 
 
 @dataclass(frozen=True)
 class SpeedGates:
-    # Against the baseline and, unless the next is given, against the base's Paddle too.
+    # Applies against the baseline and, unless `min_speed_against_base` is given, against the base's Paddle
+    # too.
     min_relative_speed: float | None = None
     max_first_call: float | None = None
     no_recompiles: bool = False
@@ -33,6 +35,7 @@ class SpeedGates:
 
     @property
     def any(self) -> bool:
+        """Return whether at least one gate is set."""
         return replace(self, allow_old_failures=False) != SpeedGates()
 
     @property
@@ -40,20 +43,33 @@ class SpeedGates:
         return self.min_speed_against_base or self.min_relative_speed
 
     def applied_to(self, speed: Speed, has_base: bool) -> Speed:
-        """A gate that the base's Paddle fails too is old. One against the base can only be new."""
+        """Return `speed` with the outcome of each gate.
+
+        A gate that the base's Paddle fails too is a pre-existing failure. A gate against the base can only be
+        a new failure.
+        """
         on_base = Speed(relative=speed.base_relative, candidate_first_s=speed.base_first_s)
-        failed, before = self._failed(speed), self._failed(on_base)
-        old = [sentence for gate, sentence in failed.items() if gate in before]
+        failed = self._failed(speed)
+        before = self._failed(on_base)
+        pre_existing = [sentence for gate, sentence in failed.items() if gate in before]
         return replace(
             speed,
-            failed_gates=[it for it in failed.values() if not (self.allow_old_failures and it in old)],
-            old_gates=old,
+            failed_gates=[
+                sentence
+                for sentence in failed.values()
+                if not (self.allow_old_failures and sentence in pre_existing)
+            ],
+            old_gates=pre_existing,
             fixed_gates=[gate[0] for gate in before if gate not in failed],
             unchecked_gates=self._unchecked(speed, has_base),
         )
 
     def check_of(self, speed: Speed, base_should_run: bool) -> Check:
-        """`speed` has these gates applied. `base_should_run` if the base's Paddle had trouble of its own."""
+        """Return the speed check of a row. `speed` must have these gates applied.
+
+        `base_should_run` says that the base's Paddle had a problem of its own. A gate that could not be
+        checked against the base is then unresolved.
+        """
         if speed.failed_gates:
             return Check("speed", "failed", speed.failed_gates[0])
         if not self.any:
@@ -71,23 +87,28 @@ class SpeedGates:
         allowed = speed.old_gates if self.allow_old_failures else []
         return [
             *speed.unchecked_gates,
-            *(f"Allowed, since the base fails it too: {gate}" for gate in allowed),
-            *(f"It now meets {gate}, which the base does not." for gate in speed.fixed_gates),
+            *(f"This gate is allowed to fail, since the base fails it too: {gate}" for gate in allowed),
+            *(f"The candidate now meets {gate}, which the base does not." for gate in speed.fixed_gates),
         ]
 
     def _failed(self, speed: Speed) -> dict[tuple[str, str], str]:
-        """By its key and by what it is held against, a sentence that starts with that key."""
+        """Return a sentence for each failed gate, by its config key and the side that it is measured against.
+
+        Each sentence starts with the config key.
+        """
         failed = {
             (key, other): f"{key}: {_pace(ratio, other)}, below {least:g}."
             for key, least, ratio, other in self._paces(speed)
             if ratio.high < least
         }
-        first, most = speed.candidate_first_s or 0.0, self.max_first_call
-        if most is not None and first > most:
+        first = speed.candidate_first_s or 0.0
+        max_seconds = self.max_first_call
+        if max_seconds is not None and first > max_seconds:
             failed["max_first_call", ""] = (
-                f"max_first_call: the first call took {first:.2f} s, over {most:g} s."
+                f"max_first_call: the first call took {first:.2f} s, over {max_seconds:g} s."
             )
-        times, before = self.max_first_call_against_base, speed.base_first_s
+        times = self.max_first_call_against_base
+        before = speed.base_first_s
         if times and before and first > times * before:
             failed["max_first_call_against_base", BASE] = (
                 f"max_first_call_against_base: the first call took {first:.2f} s, over {times:g} times the "
@@ -108,7 +129,10 @@ class SpeedGates:
         return [(key, least, ratio, other) for key, least, ratio, other in gates if least and ratio]
 
     def _unchecked(self, speed: Speed, has_base: bool) -> list[str]:
-        """Only a shown slowdown fails, so a reader must be told when the timing showed neither."""
+        """Return a sentence for each gate that was undecided or could not be checked.
+
+        Only a proven slowdown fails a row, so the report must say when the timing proved nothing.
+        """
         found = [
             f"{key} is undecided after {speed.rounds} rounds: {_pace(ratio, other)}."
             for key, least, ratio, other in self._paces(speed)
@@ -129,7 +153,10 @@ class SpeedGates:
 
 
 def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Ratio:
-    """The median ratio of paired step times, with a sign-test interval, which a stalled round cannot move."""
+    """Return the median ratio of paired step times, with a sign-test interval.
+
+    One stalled round cannot move either of them.
+    """
     ratios = sorted(first / second for first, second in zip(reference, measured, strict=True))
     count = len(ratios)
     tails = itertools.accumulate(math.comb(count, heads) for heads in range(count))
@@ -140,7 +167,7 @@ def relative_speed(reference: Sequence[float], measured: Sequence[float]) -> Rat
 
 
 def is_undecided(ratio: Ratio, least: float) -> bool:
-    """It is not yet shown to be too slow, but it looks so, or could still be by much."""
+    """Return whether the candidate is not proven too slow, but looks so or could still be much too slow."""
     return least <= ratio.high and (ratio.value < least or ratio.low * MATERIAL_SLOWDOWN < least)
 
 

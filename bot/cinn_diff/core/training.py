@@ -1,7 +1,7 @@
-"""Compares two training runs, to choose the steps that are judged.
+"""Compares two training runs, to choose the steps that are checked.
 
 The gap between two loss curves is no verdict, since rounding alone can grow to several percent in two steps.
-A step is judged by replaying it on both sides, with equal weights and inputs.
+A step is checked by replaying it on both sides, with equal weights and inputs.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 # A smaller gap cannot come from a result that is out of tolerance.
 SMALLEST_GAP = 3e-4
-# Rounding widens the gap step by step. A step that widens it this many times is judged.
+# Rounding widens the gap step by step. A step that widens it this many times is checked.
 JUMP = 10
 # A gradient below this share of the largest may be nothing but rounding.
 NEGLIGIBLE_SHARE = 1e-3
@@ -71,9 +71,9 @@ def first_nan_loss(baseline: Curve, candidate: Curve) -> int | None:
 
 
 def first_wrong_step(right: int, wrong: int, is_wrong: Callable[[int], bool]) -> int:
-    """Search between a step that is right and a later step that is wrong.
+    """Return the first wrong step between a step that is right and a later step that is wrong.
 
-    The step before `wrong` is tried first, since the curves have most often pointed at the first wrong step.
+    The step before `wrong` is tried first, since the curves most often point at the first wrong step.
     """
     step = wrong - 1
     while step > right:

@@ -1,8 +1,8 @@
-"""Turns CINN's dumps of one program into text that is the same whenever its code is.
+"""Turns CINN's dumps of one program into text that changes only when the generated code changes.
 
-Their names hold counters of the process, and threads write the kernels as they finish. The formats are those
-of pir_to_py_code_converter.cc and codegen_gpu_dev.cc in Paddle's source of January 2025, and of published
-dumps from later builds.
+Raw dumps vary, because their names hold counters of the process, and threads write the kernels as they
+finish. The formats are those of pir_to_py_code_converter.cc and codegen_gpu_dev.cc in Paddle's source of
+January 2025, and of published dumps from later builds.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ COUNTED = re.compile(r"\b(?!fn)[A-Za-z_]\w*?_\d\w*")
 
 
 def fusion_groups(programs: str) -> list[str]:
-    """From fusion_op_programs.py: the ops of each group, with their types. Sorted."""
+    """Return the fusion groups in fusion_op_programs.py, sorted. Each lists its ops and their types."""
     ops = {key: f"  {name} {types.replace('self.', '')}" for key, name, types in OP.findall(programs)}
     groups = ([ops.get(key, "  ?") for key in CALL.findall(group)] for group in FUSION.findall(programs))
     return sorted("\n".join(["fusion:", *group]) for group in groups)
 
 
 def kernels(source: str) -> list[str]:
-    """From the generated CUDA: each distinct kernel, with its variables numbered by first use. Sorted."""
+    """Return the distinct kernels in generated CUDA, sorted, with variables numbered by first use."""
     return sorted({_renumbered(KERNEL_NAME.sub("fn", kernel)) for kernel in KERNEL.findall(source)})
 
 

@@ -1,4 +1,4 @@
-"""Compares the code that two Paddles make of the same programs, and their results bit for bit."""
+"""Compares the code that two Paddles compile from the same programs, and their results bit for bit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..results import BaseDiff, CodeChange
 FILE = "base.diff"
 SHOWN_LINES = 40
 MAX_LINE_LENGTH = 240
-# What says where an op came from or counts things in its process, and not what it computes.
+# These attributes say where an op came from, or count things in its process. They do not change its result.
 PROVENANCE = re.compile(
     r" \[id:\d+\]|\b(origin_id|struct_name|op_callstack|comp_op_name|stop_gradient|persistable|kernel_key"
     r"|kernel_name|op_name|is_inplace|name|output_name|parameter_name|trainable|need_clip|is_distributed|is_parameter"
@@ -24,35 +24,41 @@ VALUE = re.compile(r"%(arg_?|kwarg__eager_param_base_)?\d+")
 # The backward program declares its arguments in any order.
 DECLARATIONS = re.compile(r"^ *(\^kw:|%kwarg_).*", re.MULTILINE)
 KERNEL = "__global__"
-# One program in a log.
+# Matches one program in a log.
 IR_PROGRAM = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Compiled:
-    # In its stable form.
+    # The code as `stable_form` returns it.
     code: str
-    # A digest of its results, or the signature of what kept it from giving any.
+    # A digest of the program's results or, if it failed, the signature of the failure.
     results: str
     failed: bool = False
 
 
 def stable_form(raw: str) -> str:
-    """Values are numbered in the order in which they appear."""
+    """Return the IR without what varies between processes, with values numbered in order of appearance."""
     numbers: dict[str, int] = {}
     text = VALUE.sub(
         lambda found: f"%{numbers.setdefault(found[0], len(numbers))}",
         PROVENANCE.sub("", DECLARATIONS.sub("", raw)),
     )
     text = re.sub(
-        r",}| {}|(builtin|pd_op)\.(?=tensor|vec)| : \(.*\)(?= -> )", lambda it: "}" * (it[0] == ",}"), text
+        r",}| {}|(builtin|pd_op)\.(?=tensor|vec)| : \(.*\)(?= -> )",
+        lambda found: "}" if found[0] == ",}" else "",
+        text,
     )
     return "\n".join(line.strip() for line in text.splitlines() if line.strip("{} "))
 
 
 def unified_diff(before: str, after: str) -> list[str]:
-    """One new op renumbers every later value, so lines that differ only in those numbers count as equal."""
-    old, new = before.splitlines(), after.splitlines()
+    """Return the lines of a unified diff of two programs.
+
+    One new op renumbers every later value, so lines that differ only in those numbers count as equal.
+    """
+    old = before.splitlines()
+    new = after.splitlines()
     matcher = difflib.SequenceMatcher(
         None, VALUE.sub("%", before).splitlines(), VALUE.sub("%", after).splitlines()
     )
@@ -61,12 +67,18 @@ def unified_diff(before: str, after: str) -> list[str]:
     ).get_grouped_opcodes(2)
     lines = []
     for group in groups:
-        (_, a, _, b, _), (_, _, a_end, _, b_end) = group[0], group[-1]
-        lines.append(f"@@ -{a + 1},{a_end - a} +{b + 1},{b_end - b} @@")
-        for tag, i, j, k, m in group:
-            same = [f" {line}" for line in new[k:m]]
+        _, old_start, _, new_start, _ = group[0]
+        _, _, old_end, _, new_end = group[-1]
+        lines.append(f"@@ -{old_start + 1},{old_end - old_start} +{new_start + 1},{new_end - new_start} @@")
+        for tag, old_from, old_to, new_from, new_to in group:
+            same = [f" {line}" for line in new[new_from:new_to]]
             lines += (
-                same if tag == "equal" else [*(f"-{it}" for it in old[i:j]), *(f"+{it}" for it in new[k:m])]
+                same
+                if tag == "equal"
+                else [
+                    *(f"-{line}" for line in old[old_from:old_to]),
+                    *(f"+{line}" for line in new[new_from:new_to]),
+                ]
             )
     return lines
 
@@ -82,17 +94,19 @@ class ProgramDiff:
 
     label: str
     pipeline: str
-    # Those that a case is about. A pack or a row has none.
+    # The ops that a case tests. A pack or a row has none.
     ops: tuple[str, ...]
     base: Sequence[Compiled]
     head: Sequence[Compiled]
-    # A row has none, and a pack several.
+    # How many cases the program holds: none for a row, and several for a pack.
     cases: int = 0
 
     def _changed(self, part: str) -> bool | None:
-        """None where a Paddle differs from itself."""
-        before, after = ({getattr(it, part) for it in side} for side in (self.base, self.head))
-        return False if before == after else None if len(before) + len(after) > 2 else True
+        """Return whether `part` differs between the Paddles, or None if one Paddle's two compiles differ."""
+        before, after = ({getattr(compiled, part) for compiled in side} for side in (self.base, self.head))
+        if before == after:
+            return False
+        return None if len(before) + len(after) > 2 else True
 
     @property
     def code_changed(self) -> bool | None:
@@ -108,8 +122,8 @@ class ProgramDiff:
 
     @property
     def shows_nothing(self) -> bool:
-        """The code is the same, and the base's own results vary, so the results cannot be compared."""
-        return self.code_changed is False and len({each.results for each in self.base}) > 1
+        """Return whether the code is the same, but the base's results vary and so cannot be compared."""
+        return self.code_changed is False and len({compiled.results for compiled in self.base}) > 1
 
     @property
     def lines(self) -> list[str]:
@@ -117,15 +131,18 @@ class ProgramDiff:
 
 
 def ops_to_test(diffs: Sequence[ProgramDiff]) -> set[str]:
-    """Return the ops that were not shown to be unchanged: by some program, and with none against that."""
-    telling = [diff for diff in diffs if not diff.shows_nothing]
-    changed = {op for diff in telling if not diff.is_unchanged for op in diff.ops}
-    unchanged = {op for diff in telling for op in diff.ops} - changed
+    """Return the ops that may have changed.
+
+    An op counts as unchanged if some program shows that, and no program shows a change.
+    """
+    informative = [diff for diff in diffs if not diff.shows_nothing]
+    changed = {op for diff in informative if not diff.is_unchanged for op in diff.ops}
+    unchanged = {op for diff in informative for op in diff.ops} - changed
     return {op for diff in diffs for op in diff.ops} - unchanged
 
 
 def diff_text(diffs: Iterable[ProgramDiff]) -> str:
-    """For base.diff."""
+    """Return the text of base.diff."""
     files = (
         (f"--- base/{diff.pipeline}/{diff.label}", f"+++ head/{diff.pipeline}/{diff.label}", *diff.lines)
         for diff in diffs
@@ -141,26 +158,28 @@ def summary_of(diffs: Sequence[ProgramDiff]) -> BaseDiff:
         len(diffs),
         len(changed),
         len(moved),
-        sorted({op for it in changed for op in it.ops}),
+        sorted({op for diff in changed for op in diff.ops}),
         FILE,
         sum(diff.code_changed is None for diff in diffs),
-        sorted({name for it in moved for name in it.ops or (it.label,)}),
+        sorted({name for diff in moved for name in diff.ops or (diff.label,)}),
         sum(not diff.cases for diff in diffs),
         sorted({diff.pipeline for diff in diffs}),
-        _by_name(_change(name, it) for it in changed for name in it.ops or (it.label,)),
+        _by_name(_change(name, diff) for diff in changed for name in diff.ops or (diff.label,)),
         sum(diff.cases > 1 for diff in diffs),
     )
 
 
 def join_diffs(parts: Iterable[BaseDiff | None]) -> BaseDiff | None:
-    """Of different programs."""
+    """Join the summaries of different programs. Return None if there is no summary."""
     if not (given := [part for part in parts if part]):
         return None
     counts = ("compared", "code_changed", "results_changed", "unknown", "rows", "packs")
     lists = ("ops", "results_changed_in", "pipelines")
     joined = BaseDiff(file=FILE, changes=_by_name(change for part in given for change in part.changes))
     vars(joined).update({key: sum(getattr(part, key) for part in given) for key in counts})
-    vars(joined).update({key: sorted({it for part in given for it in getattr(part, key)}) for key in lists})
+    vars(joined).update(
+        {key: sorted({name for part in given for name in getattr(part, key)}) for key in lists}
+    )
     return joined
 
 
@@ -179,8 +198,8 @@ def _by_name(changes: Iterable[CodeChange]) -> list[CodeChange]:
         found[change.name].append(change)
     return [
         replace(
-            min(alike, key=lambda it: (it.before + it.after, it.example)),
-            programs=sum(it.programs for it in alike),
+            min(alike, key=lambda change: (change.before + change.after, change.example)),
+            programs=sum(change.programs for change in alike),
         )
         for _, alike in sorted(found.items())
     ]

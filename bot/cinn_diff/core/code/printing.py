@@ -1,4 +1,4 @@
-"""Prints a fault's Paddle calls. They may come from a stranger, so each word is checked first."""
+"""Prints a fault's Paddle calls. They may come from an untrusted source, so each word is checked first."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ CPU = "paddle.CPUPlace()"
 C_OPS = "_C_ops"
 PUBLIC_MODULES = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft")
 WIDTH = 110
-# By whether a result may be bfloat16, which Paddle hands to NumPy as its bit patterns.
+# The key says whether a result may be bfloat16, which Paddle hands to NumPy as its bit patterns.
 TO_NUMPY = {False: ".numpy()", True: '.astype("float32").numpy()'}
 
 _NAME = r"(self\.)?[xyw]\d{1,5}(\[\d{1,5}\])?"
@@ -25,7 +25,7 @@ _ARGUMENT = re.compile(rf"{_ITEM}|\[({_ITEM}(, {_ITEM}){{0,255}})?\]", re.ASCII)
 _RESULT = re.compile(rf"{_NAME}|\*?_", re.ASCII)
 _WORD = re.compile(r"[A-Za-z]\w{0,63}", re.ASCII)
 _MODULE = re.compile("|".join(map(re.escape, (C_OPS, *PUBLIC_MODULES))))
-# Any text of these words and single characters can do nothing but make an array.
+# Text that consists of these words and single characters can only make an array.
 _DATA_WORD = (
     r"np\.(array|full|inf|nan|random\.default_rng)|astype|choice|integers|uniform|endpoint=|True|False"
 )
@@ -34,7 +34,7 @@ _VARIABLE = re.compile(r"(FLAGS_\w{1,80}|ENABLE_CINN_IN_DY2ST)=[\w.,;-]{0,200}",
 
 
 def is_plain(code: Code) -> bool:
-    """Whether the code holds nothing but calls of Paddle's ops on names and literals."""
+    """Return whether the code holds only calls of Paddle's ops on names and literals."""
     checks = [
         (_RESULT, [given.name for given in code.inputs]),
         (_WORD, [given.dtype for given in code.inputs]),
@@ -52,7 +52,7 @@ def is_plain(code: Code) -> bool:
 
 
 def is_runnable(code: Code, assertion: Assertion) -> bool:
-    """Whether the calls, their data and their comparison are all plain enough to be offered for pasting."""
+    """Return whether the calls, their data and their comparison are all safe to offer for pasting."""
     checks = [
         (_DATA, [given.data for given in code.inputs]),
         (_WORD, assertion.passes),
@@ -76,7 +76,7 @@ def call_text(call: PaddleCall) -> str:
 
 
 def call_lines(call: PaddleCall, width: int = WIDTH) -> list[str]:
-    """Return the call. A function of `_C_ops` takes no keywords, so a comment names its arguments."""
+    """Return the call's lines. A function of `_C_ops` takes no keywords, so a comment names its arguments."""
     line = call_text(call)
     if call.module in PUBLIC_MODULES or all(map(is_name, call.arguments)):
         return [line]

@@ -1,6 +1,6 @@
 """A *snippet* is what a one-file test holds: some Paddle calls, and the data that they run on.
 
-Each simpler snippet is only a guess. Whoever asks for one must run it, and keep it only if the fault stays.
+A simplified snippet may lose the fault. The caller must run it, and keep it only if it still fails.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ..results import CallInput, Code, PaddleCall
 
 # How many numbers a file may hold inline, in all.
 MAX_INLINE = 64
-# The same for data that fails only with its very numbers.
+# The same limit, for a fault that shows only with its exact numbers.
 MAX_INLINE_IF_NEEDED = 320
 MAX_CHOICES = 8
 DIGITS = 3
@@ -41,7 +41,7 @@ class Datum:
 
     @property
     def variable(self) -> str:
-        """Its name inside `forward`."""
+        """Return the tensor's name inside `forward`."""
         return f"self.{self.name}" if self.is_weight else self.name
 
     @property
@@ -53,7 +53,7 @@ class Datum:
 class Snippet:
     data: tuple[Datum, ...]
     calls: tuple[PaddleCall, ...]
-    # When given, the data that is too large to hold inline is drawn from it, and not read from a file.
+    # With a seed, data that is too large to hold inline is drawn at random, and not read from a file.
     seed: int | None = None
     max_inline: int = MAX_INLINE
 
@@ -73,11 +73,11 @@ class Snippet:
 
     @property
     def large(self) -> dict[str, Array]:
-        """What does not fit inline, once the smaller tensors have taken their room."""
-        room = self.max_inline
+        """Return the tensors that do not fit inline. The smallest tensors are placed first."""
+        free = self.max_inline
         found = {}
-        for datum in sorted(self.data, key=lambda it: it.array.size):
-            if not _is_constant(datum.array) and (room := room - datum.array.size) < 0:
+        for datum in sorted(self.data, key=lambda datum: datum.array.size):
+            if not _is_constant(datum.array) and (free := free - datum.array.size) < 0:
                 found[datum.name] = datum.array
         return found
 
@@ -86,8 +86,10 @@ class Snippet:
         return sorted({size for datum in self.data for size in datum.array.shape}, reverse=True)
 
     def expression(self, datum: Datum) -> str:
-        """NumPy code for it. `saved` is the open .npz file."""
-        array, dtype, shape = datum.array, f'"{datum.array.dtype.name}"', list(datum.array.shape)
+        """Return NumPy code that makes the tensor. In that code, `saved` is the open .npz file."""
+        array = datum.array
+        dtype = f'"{datum.array.dtype.name}"'
+        shape = list(datum.array.shape)
         if _is_constant(array):
             return f"np.full({shape}, {_as_list(array.reshape(-1)[:1])[1:-1] or 0}, {dtype})"
         if datum.name not in self.large:
@@ -110,12 +112,13 @@ class Snippet:
         return f"{drawn}.astype({dtype})"
 
     def rounded(self) -> Snippet:
-        return replace(self, data=tuple(replace(it, array=_rounded(it.array)) for it in self.data))
+        return replace(self, data=tuple(replace(datum, array=_rounded(datum.array)) for datum in self.data))
 
     def cropped(self, sizes: Mapping[int, int], around: Mapping[int, int]) -> Snippet:
-        """Axes of one size most likely belong together, so all get its new size, and so does a `shape`.
+        """Return the snippet with each axis size replaced as `sizes` says, also in `shape` arguments.
 
-        `around` gives, by size, an index that must stay.
+        Axes of one size most likely belong together, so they all get the same new size. `around` gives, by
+        size, an index that must stay.
         """
 
         def window(size: int) -> slice:
@@ -124,15 +127,16 @@ class Snippet:
 
         def resized(call: PaddleCall) -> PaddleCall:
             arguments = [
-                re.sub(r"(?<=[\[ ])\d+\b", lambda n: str(sizes.get(int(n[0]), n[0])), it)
+                re.sub(r"(?<=[\[ ])\d+\b", lambda n: str(sizes.get(int(n[0]), n[0])), argument)
                 if name == "shape"
-                else it
-                for name, it in zip(call.parameters, call.arguments, strict=True)
+                else argument
+                for name, argument in zip(call.parameters, call.arguments, strict=True)
             ]
             return replace(call, arguments=arguments)
 
         data = (
-            replace(it, array=np.asarray(it.array[tuple(map(window, it.array.shape))])) for it in self.data
+            replace(datum, array=np.asarray(datum.array[tuple(map(window, datum.array.shape))]))
+            for datum in self.data
         )
         return replace(self, data=tuple(data), calls=tuple(map(resized, self.calls)))
 
@@ -158,7 +162,7 @@ class Snippet:
 
 
 def croppings(sizes: Sequence[int]) -> Iterator[dict[int, int]]:
-    """The boldest first: every axis at once, and then each size alone, the largest first."""
+    """Yield new sizes to try: first for every axis at once, then for each size alone, the largest first."""
     for small in SMALL_SIZES:
         if len(large := [size for size in sizes if size > small]) > 1:
             yield dict.fromkeys(large, small)

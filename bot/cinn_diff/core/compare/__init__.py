@@ -1,1 +1,1 @@
-"""Whether two runs agree: tolerance, noise, probes and windows."""
+"""Decides whether two runs agree, with tolerances, noise, probes and windows."""

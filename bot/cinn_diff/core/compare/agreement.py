@@ -1,6 +1,6 @@
-"""The one rule on whether two sets of tensors agree: what differs, and which of that is only rounding.
+"""Decides whether two sets of tensors agree: which tensors differ, and which differ only by rounding.
 
-It knows nothing of graphs, so it serves a replay and a model that runs eagerly alike.
+This module knows nothing of graphs, so it serves both a replay and a model that runs eagerly.
 """
 
 from __future__ import annotations
@@ -23,9 +23,9 @@ from .tensors import (
 
 Tensors = Mapping[str, Array]
 
-# A tensor is what rounding left of a cancellation when it is this much smaller than the numbers around it.
+# A tensor that is below this share of the numbers around it is the rounding residue of a cancellation.
 RESIDUE_SHARE = 0.01
-# It cancels when float64 gives less than this share of what float32 does.
+# A tensor is a cancellation when float64 gives less than this share of what float32 gives.
 CANCELLED_SHARE = 0.1
 
 
@@ -58,7 +58,8 @@ class Agreement:
     # What neither the tolerance nor the noise explains, outputs before gradients.
     mismatches: list[Mismatch] = field(default_factory=list)
     tolerated: list[NoiseRatio] = field(default_factory=list)
-    # Tensors of which float64 leaves nothing. They were held to the tolerance of the numbers around them.
+    # Tensors that cancel to nearly zero in float64. They were compared at the tolerance of the numbers around
+    # them.
     cancelled: list[str] = field(default_factory=list)
     # Tensors that rounding alone moves by their own size. They show neither a fault nor agreement.
     lost_in_noise: list[str] = field(default_factory=list)
@@ -66,14 +67,17 @@ class Agreement:
 
     @property
     def rounding(self) -> list[str]:
-        """The tensors that are out of tolerance, but not wrong."""
+        """Return the names of the tensors that are out of tolerance only because of rounding."""
         return [*(found.tensor for found in self.tolerated), *self.cancelled, *self.lost_in_noise]
 
 
 def comparisons_of(
     baseline: Tensors, other: Tensors, gradients: Collection[str], rules: Rules
 ) -> list[TensorComparison]:
-    """Without the details, which cost most of the time. A gradient of zeros is as good as none."""
+    """Compare each tensor, without the details, which cost most of the time.
+
+    A gradient that only one side gives is skipped if it holds no finite number other than zero.
+    """
     one_sided = (name for name in gradients if (name in baseline) != (name in other))
     idle = {name for name in one_sided if not has_signal((baseline if name in baseline else other)[name])}
     found = compare_all(baseline, other, rules.tolerances, detailed=False)
@@ -92,7 +96,7 @@ def agreement_of(
     wrong = {found.tensor: found.mismatch for found in comparisons if found.mismatch}
     if wrong and rules.noise and all(name in baseline and name in other for name in wrong):
         source = noise_source()
-        if all(_may_be_noise(it, baseline[name], source) for name, it in wrong.items()):
+        if all(_may_be_noise(mismatch, baseline[name], source) for name, mismatch in wrong.items()):
             _tolerate(agreement, list(wrong), baseline, other, source, rules)
     for name in agreement.rounding:
         del wrong[name]
@@ -102,7 +106,8 @@ def agreement_of(
         tolerance = tolerance_for(baseline[name], rules.tolerances)
         wrong[name] = compare_tensors(name, baseline[name], other[name], tolerance).mismatch or wrong[name]
     agreement.mismatches = sorted(
-        wrong.values(), key=lambda it: (it.tensor not in shown, -(it.passing_tolerance or math.inf))
+        wrong.values(),
+        key=lambda mismatch: (mismatch.tensor not in shown, -(mismatch.passing_tolerance or math.inf)),
     )
     return agreement
 
@@ -130,14 +135,15 @@ def _tolerate(
         if is_float(baseline[name]) and baseline[name].shape == other[name].shape
     }
     gross = {name: error for name, error in errors.items() if error >= GROSS_SHARE * rms(baseline[name])}
-    lost, cancelled = [], []
+    lost = []
+    cancelled = []
     if gross:
         sizes = (typical_size(array) for array in (*baseline.values(), *source.inputs()) if is_float(array))
         around = max(1.0 if source.gradients else 0.0, *sizes)
         unexplained = {name: error for name, error in gross.items() if name not in explained}
         if len(explained) + len(unexplained) == len(names):
             cancelled = _cancelled(unexplained, baseline, around, source, rules)
-        lost = [n for n in (*explained, *cancelled) if gross.get(n, 0.0) > RESIDUE_SHARE * around]
+        lost = [name for name in (*explained, *cancelled) if gross.get(name, 0.0) > RESIDUE_SHARE * around]
     agreement.tolerated = [found for name, found in explained.items() if name not in lost]
     agreement.cancelled = [name for name in cancelled if name not in lost]
     if lost and source.one_op:
@@ -150,11 +156,17 @@ def _tolerate(
 def _cancelled(
     errors: Mapping[str, float], baseline: Tensors, around: float, source: NoiseSource, rules: Rules
 ) -> list[str]:
-    """A long sum rounds alike under every perturbation, so only float64 shows that it is mere rounding."""
+    """Return the tensors that cancel to nearly zero in float64.
+
+    A long sum rounds in the same way under every perturbation, so only float64 shows that its error is
+    rounding.
+    """
     if not errors or not all(
         rms(baseline[name]) > 0 and error <= tolerance_for(baseline[name], rules.tolerances).atol * around
         for name, error in errors.items()
     ):
         return []
     exact = source.exact()
-    return [n for n in errors if n in exact and rms(exact[n]) < CANCELLED_SHARE * rms(baseline[n])]
+    return [
+        name for name in errors if name in exact and rms(exact[name]) < CANCELLED_SHARE * rms(baseline[name])
+    ]

@@ -1,4 +1,4 @@
-"""The *comparison* on one call of a graph: whether the two sides agree, and where to search if they do not."""
+"""The *comparison* of one call of a graph: whether the two sides agree and, if not, where to search."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ NOTHING_COMPARED = (
 )
 LOST_IN_NOISE = (
     "Nothing could be compared: the model magnifies rounding until it is as large as the outputs. "
-    "Give it tamer inputs or weights."
+    "Give it inputs or weights on which it is numerically stable."
 )
 NO_GRADIENT = (
     "Nothing could be compared in the backward pass: every gradient is NaN or lost in noise. "
@@ -29,23 +29,23 @@ NO_GRADIENT = (
 
 @dataclass(frozen=True)
 class EagerReference:
-    """What the model itself gave. A fault that both replays share would otherwise cancel out."""
+    """The results of the model itself. Without them, a fault that both replays share would go unseen."""
 
     tensors: Mapping[str, Array] = field(default_factory=dict)
-    # Whether gradients were taken too, so that one which is not there is not defined.
+    # Whether gradients were taken too. If so, a missing gradient is one that the model does not define.
     has_gradients: bool = False
-    # A disagreement with it is the candidate's fault, and not a reason to distrust the baseline.
+    # A difference from these tensors is the candidate's fault, and not a reason to distrust the baseline.
     is_the_reference: bool = False
 
 
 @dataclass
 class Evidence:
-    """By name, whether each tensor held anything on which agreement means something."""
+    """Says for each tensor, by name, whether it held numbers on which agreement proves something."""
 
     floats: dict[str, bool] = field(default_factory=dict)
     integers: dict[str, bool] = field(default_factory=dict)
     gradients: dict[str, bool] = field(default_factory=dict)
-    # Those that were empty, all NaN or lost in noise.
+    # The tensors that were empty, all NaN or lost in noise.
     uncompared: list[str] = field(default_factory=list)
     lost_in_noise: bool = False
 
@@ -56,7 +56,8 @@ def evidence_in(
     found = Evidence(lost_in_noise=bool(lost_in_noise))
     has_outputs = any(read.role == "output" for read in reads.values())
     for name in (name for name in reads if name in baseline):
-        array, role = baseline[name], reads[name].role
+        array = baseline[name]
+        role = reads[name].role
         signal = name not in lost_in_noise and has_signal(array)
         if not signal and (name in lost_in_noise or not has_number(array)):
             found.uncompared.append(name)
@@ -73,13 +74,16 @@ def evidence_in(
 
 
 def no_longer_finite(first_set: Mapping[str, Array], second_set: Mapping[str, Array]) -> list[str]:
-    """Name the baseline's tensors which show that the second input set is outside what the program takes."""
+    """Return the baseline's tensors that are finite on the first input set but not on the second.
+
+    They show that the second input set is not valid for the program.
+    """
     shared = (name for name in second_set if name in first_set)
     return [name for name in shared if not all_finite(second_set[name]) and all_finite(first_set[name])]
 
 
 def lack_of_evidence(held: Sequence[Evidence]) -> str | None:
-    """Say why agreement on these calls proves nothing, if it does not."""
+    """Return why agreement on these calls proves nothing, or None if it proves something."""
     floats = [signal for found in held for signal in found.floats.values()]
     gradients = [signal for found in held for signal in found.gradients.values()]
     if not any(floats or [bool(found.integers) for found in held]):
@@ -89,7 +93,7 @@ def lack_of_evidence(held: Sequence[Evidence]) -> str | None:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Agreement alone is no pass: a row also needs evidence, on one input set or the other."""
+    """The result of comparing one call. To pass, a row also needs evidence from one of its input sets."""
 
     status: Status
     tensors: Sequence[TensorComparison] = ()
@@ -97,20 +101,21 @@ class Comparison:
     noise: NoiseEvidence | None = None
     message: str | None = None
     failure: Failure | None = None
-    # Where a search should start, and what it should hold on to.
+    # The nodes among which a search starts, and the failure that the search must keep.
     suspects: Sequence[int] = ()
     probe: Probe | None = None
     evidence: Evidence = field(default_factory=Evidence)
     notes: Sequence[str] = ()
-    # How the replay differs from the original, which stands in the baseline's place.
+    # How the replay differs from the eager reference, which takes the baseline's place in the mismatch.
     reference_mismatch: Mismatch | None = None
-    # For each tensor that noise tolerated: its error as a multiple of that noise.
+    # For each tensor that was tolerated as noise: its error as a multiple of that noise.
     noise_ratios: Mapping[str, float] = field(default_factory=dict)
     # The sides drew different random numbers in an op, so the graph was compared without that op.
     skipped_random_ops: bool = False
-    # For an error: the reference cannot judge this program, whatever the candidate does.
+    # For an error: there is no usable reference for this program, whatever the candidate does.
     by_reference: bool = False
-    # For a mismatch: equal for two Paddles that give the same bits on both sides.
+    # For a mismatch: a digest of both sides' results. Two Paddles that give the same bits have the same
+    # digest.
     digest: str | None = None
     # The further checks that this graph needed, each with its own status.
     further: Sequence[tuple[Literal["windows", "hidden_floats"], Status]] = ()
@@ -123,7 +128,7 @@ def error(what: str, failure: Failure, by_reference: bool = False) -> Comparison
 
 
 def fault_in(nodes: Sequence[int], probe: Probe, message: str) -> Comparison:
-    """For a part of the graph that fails, although the whole does not."""
+    """Return the comparison for a part of the graph that fails, although the whole graph does not."""
     message += f" {probe.failure.message}" if probe.failure else ""
     return Comparison(
         status_of(probe.symptom), message=message, failure=probe.failure, suspects=nodes, probe=probe

@@ -14,7 +14,7 @@ class Difference:
     gradient: bool
     # The path of the first sublayer that differs on equal inputs, where that could be found.
     layer: str | None = None
-    # The call of a live model on which it began, counted from 1.
+    # The call of a live model on which the difference began, counted from 1.
     call: int | None = None
     # The plain attributes that eager mode had changed by then.
     attributes: list[str] = field(default_factory=list)
@@ -22,9 +22,10 @@ class Difference:
     message: str | None = None
     source: str | None = None
     op: str | None = None
-    # The output from which backward started alone, when only that shows it.
+    # The output from which backward started, when the difference shows only if it starts from that output
+    # alone.
     loss: int | None = None
-    # For a script: the to_static function that it called.
+    # For a script: the to_static function that the script called.
     function: str | None = None
     # Sentences on what to_static did, where that could be found.
     causes: list[str] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """A *pack* is several programs side by side in one, because a compile costs far more than a small program.
 
-It is only a cache. It proves a part right where the verdict on that part alone would look no further: both
-sides agree within tolerance on each set of data, on results that hold a number. It never fails one.
+A pack is only a shortcut, and never fails a part. It proves a part right only where checking that part alone
+would look no further: both sides agree within tolerance on each input set, on results that hold a number.
 """
 
 from __future__ import annotations
@@ -26,20 +26,24 @@ from .verdict import compare_with_reference, gradients_vanish, is_suspicious
 @dataclass
 class Part:
     nodes: set[int]
-    # The values that it is fed and that it gives.
+    # The ids of the values that the part reads and computes.
     values: set[int]
-    # Of the candidate with the baseline.
+    # The comparisons of the candidate's tensors with the baseline's.
     comparisons: list[TensorComparison] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)
-    # The verdict would go on to further checks.
+    # Run alone, the part would need further checks.
     in_doubt: bool = False
     # The floats behind its discrete ops were compared too.
     hides_floats: bool = False
-    # For each run in which it differs: weighs that against its noise, while the pack's capture lasts.
+    # For each run in which the part differs: a function that compares the error with the noise. It works only
+    # while the pack's capture exists.
     differences: list[Callable[[], Agreement]] = field(default_factory=list)
 
     def differs_beyond_noise(self) -> bool:
-        """Rounding is not what it is alone, since a pack's output gradients are other draws."""
+        """Return whether some difference is larger than the part's noise.
+
+        The part rounds differently when it runs alone, since a pack draws other output gradients.
+        """
         return any(weigh().mismatches for weigh in self.differences)
 
     @property
@@ -48,7 +52,7 @@ class Part:
 
     @property
     def error(self) -> float:
-        """As a multiple of the tolerance; 0 within it."""
+        """Return the error as a multiple of the tolerance, or 0 if it is within tolerance."""
         differs = any(found.mismatch for found in self.comparisons)
         return (tolerance_used(self.comparisons) or math.inf) if differs else 0.0
 
@@ -57,37 +61,43 @@ class Part:
 class PackCheck:
     parts: list[Part]
     compile_stats: CompileStats = field(default_factory=CompileStats)
-    # What kept it from running to its end. Then no part is proven.
+    # What kept the pack from running to its end. If this is set, no part is proven.
     failure: Failure | None = None
     side: Side = "baseline"
 
 
 def check_pack(sets: Sequence[tuple[Prober, EagerReference]], outputs: Sequence[Sequence[int]]) -> PackCheck:
-    """`sets` has an entry for each set of data, and `outputs` one for each part."""
+    """Run a pack on both sides, and compare each of its parts.
+
+    `sets` has an entry for each input set, and `outputs` has an entry for each part.
+    """
     extractor = sets[0][0].extractor
-    whole, found = extractor.whole(), PackCheck([part_of(extractor, values) for values in outputs])
+    whole = extractor.whole()
+    found = PackCheck([part_of(extractor, values) for values in outputs])
     hiding = hiding_nodes(extractor, extractor.nodes, whole.outputs)
     exposed = [node for part in found.parts if part.nodes & hiding for node in part.nodes - hiding]
     for part in found.parts:
         part.hides_floats = bool(part.nodes & hiding)
     first_set: dict[Subgraph, Run] = {}
-    for prober, original in sets:
+    for prober, eager_reference in sets:
         for subgraph in (whole, extractor.cut(exposed)) if exposed else (whole,):
             baseline = prober.runner.run_baseline(subgraph)
             if baseline.failure or not baseline.compile_stats.is_plain:
                 return replace(
-                    found, failure=baseline.failure or Failure("unavailable", "It is no baseline.")
+                    found,
+                    failure=baseline.failure
+                    or Failure("unavailable", "The baseline did not run as configured."),
                 )
             candidate = prober.runner.run_candidate(subgraph, prober.candidate, twice=True)
             if shared := prober.baseline_fails_alike(subgraph, candidate.failure):
                 return replace(found, failure=shared)
             if candidate.failure or not candidate.compile_stats.switched_on:
-                failure = candidate.failure or Failure("unavailable", "It was not switched on.")
+                failure = candidate.failure or Failure("unavailable", "The candidate was not switched on.")
                 return replace(found, failure=failure, side="candidate")
             if subgraph is whole:
                 found.compile_stats = candidate.compile_stats
             runs = first_set.setdefault(subgraph, baseline), baseline, candidate
-            _compare(found.parts, prober, subgraph, runs, original if subgraph is whole else None)
+            _compare(found.parts, prober, subgraph, runs, eager_reference if subgraph is whole else None)
     return found
 
 
@@ -96,17 +106,22 @@ def _compare(
     prober: Prober,
     subgraph: Subgraph,
     runs: tuple[Run, Run, Run],
-    original: EagerReference | None,
+    eager_reference: EagerReference | None,
 ) -> None:
-    """`runs` are the baseline's on the first set of data, and then each side's on this one.
+    """Add the comparisons and the evidence of one subgraph to each part.
 
-    With no `original`, the subgraph is there to expose the floats that discrete ops hide.
+    `runs` are the baseline's run on the first input set, and then each side's run on this input set. With no
+    `eager_reference`, the subgraph serves to expose the floats that discrete ops hide.
     """
-    graph, (first, baseline, candidate) = prober.extractor.graph, runs
-    rules, reads = replace(prober.rules, noise=False), readings(graph, subgraph)
+    graph = prober.extractor.graph
+    first, baseline, candidate = runs
+    rules = replace(prober.rules, noise=False)
+    reads = readings(graph, subgraph)
     compared = prober.noise_check.compare_runs(subgraph, baseline, candidate, rules).comparisons
-    unlike = (
-        compare_with_reference(prober, subgraph, baseline, original, rules).mismatches if original else []
+    reference_mismatches = (
+        compare_with_reference(prober, subgraph, baseline, eager_reference, rules).mismatches
+        if eager_reference
+        else []
     )
     owned = set[int]().union(*(part.values for part in parts))
     unowned = any(found.mismatch and reads[found.tensor].value not in owned for found in compared)
@@ -125,7 +140,7 @@ def _compare(
             sides = _only(baseline, own), _only(candidate, own)
             as_a_model = replace(prober.rules, by_element=False)
             part.differences.append(partial(prober.noise_check.compare_runs, subgraph, *sides, as_a_model))
-        part.evidence.append(held if original else Evidence(held.floats))
+        part.evidence.append(held if eager_reference else Evidence(held.floats))
         outputs = [
             comparison
             for comparison in comparisons
@@ -137,7 +152,7 @@ def _compare(
             unowned
             or any(graph.ops[node].nested for node in part.nodes)
             or (len(part.nodes) > 1 and gradients_vanish(gradients, baseline))
-            or any(found.tensor in own for found in unlike)
+            or any(found.tensor in own for found in reference_mismatches)
             or (len(part.nodes) > 1 and is_suspicious(outputs))
             or has_epsilon
             or (len(part.nodes) > 1 and has_half_precision(graph, part.nodes))
@@ -145,12 +160,15 @@ def _compare(
 
 
 def _only(run: Run, names: Collection[str]) -> Run:
-    tensors, varied = ({name: it[name] for name in names if name in it} for it in (run.tensors, run.varied))
+    tensors, varied = (
+        {name: arrays[name] for name in names if name in arrays} for arrays in (run.tensors, run.varied)
+    )
     return replace(run, tensors=tensors, varied=varied)
 
 
 def part_of(extractor: Extractor, outputs: Sequence[int]) -> Part:
-    part, pending = Part(set(), set(outputs)), [extractor.owner(value) for value in outputs]
+    part = Part(set(), set(outputs))
+    pending = [extractor.owner(value) for value in outputs]
     while pending:
         if (node := pending.pop()) is not None and node not in part.nodes:
             part.nodes.add(node)

@@ -1,6 +1,7 @@
 """A *probe* runs one subgraph on both sides, fed with the baseline's values, and says whether they agree.
 
-It is good, bad, or unusable when the subgraph cannot be judged. The verdict, the search and repro.py share it.
+The outcome is good, bad, or unusable if the sides cannot be compared. The verdict, the search and repro.py
+all use probes.
 """
 
 from __future__ import annotations
@@ -32,11 +33,11 @@ class Probe:
     outcome: Literal["good", "bad", "unusable"]
     mismatch: Mismatch | None = None
     failure: Failure | None = None
-    # It is good only because noise was tolerated.
+    # The probe is good only because noise was tolerated.
     tolerated: bool = False
-    # Some tensor of it holds no number.
+    # Some tensor of the subgraph holds no finite number.
     blank: bool = False
-    # Every tensor of it is all NaN, so that the agreement shows nothing.
+    # Every tensor of the subgraph is all NaN, so the agreement shows nothing.
     all_nan: bool = False
 
     @property
@@ -49,7 +50,10 @@ class Probe:
 
     @property
     def kind(self) -> str | None:
-        """What a search holds on to, so that it cannot drift into a failure that only a slice has."""
+        """Return the kind of failure.
+
+        A search keeps to one kind, so that it does not drift to another fault.
+        """
         if self.outcome != "bad":
             return None
         return self.failure.signature if self.failure else "mismatch"
@@ -94,7 +98,7 @@ class Prober:
         rules: Rules,
         second_set: Prober | None = None,
     ) -> None:
-        """`second_set` is the prober of the same graph on the second input set."""
+        """Set up probes of one graph. `second_set` is the prober of that graph on the second input set."""
         self.runner = runner
         self.extractor = extractor
         self.candidate = candidate
@@ -105,7 +109,7 @@ class Prober:
         self._seen: dict[tuple[Subgraph, Pipeline], Probe] = {}
         # What the windows over some nodes showed.
         self.windows: dict[tuple[int, ...], WindowCheck] = {}
-        # The same where each kind of op ran only alone.
+        # The same, for checks in which each kind of op ran only alone.
         self.ops_alone: dict[tuple[int, ...], WindowCheck] = {}
         self.second_set = second_set
         # The error of each subgraph that the candidate has run, which the full report plots.
@@ -124,12 +128,15 @@ class Prober:
         return self._seen[key]
 
     def probe_together(self, subgraphs: Sequence[Subgraph]) -> Iterator[tuple[Subgraph, Probe]]:
-        """Gives what probing each would, in another order and for a few compiles."""
+        """Probe the subgraphs in packs, which takes few compiles. The results come in another order."""
         for pack in plan_packs(self.extractor.graph, subgraphs):
             yield from self._probe_pack(pack)
 
     def retry_with_concrete_shapes(self, subgraph: Subgraph) -> Probe | None:
-        """A cut may lose what made an unknown dimension compilable. Returns a good probe, or nothing."""
+        """Probe again with all sizes known. Return the probe if it is good, or else None.
+
+        Cutting out a subgraph may lose what made an unknown dimension compilable.
+        """
         if not any(-1 in self.extractor.graph.values[value].shape for value in subgraph.inputs):
             return None
         concrete = Prober(self.runner.with_concrete_shapes(), self.extractor, self.candidate, self.rules)
@@ -143,16 +150,19 @@ class Prober:
         return run
 
     def spoils(self, first: Collection[int], rest: Collection[int]) -> bool:
-        """True when the candidate's results for `first` are wrong, or make the baseline's `rest` go wrong.
+        """Return whether the candidate's results for `first` are wrong, or make the baseline's `rest` wrong.
 
-        The second catches an error that is within tolerance until an innocent op magnifies it.
+        The second test catches an error that is within tolerance until a correct op magnifies it.
         """
-        head, tail = self.extractor.cut(first).forward_only(), self.extractor.cut(rest)
+        head = self.extractor.cut(first).forward_only()
+        tail = self.extractor.cut(rest)
         if (outcome := self.probe_subgraph(head).outcome) != "good":
             return outcome == "bad"
-        made, name = self.run_candidate(head).tensors, self.extractor.graph.name
+        made = self.run_candidate(head).tensors
+        name = self.extractor.graph.name
         given = {value: made[name(value)] for value in tail.inputs if name(value) in made}
-        clean, fed = self.runner.run_baseline(tail), self.runner.run_baseline(tail, given=given)
+        clean = self.runner.run_baseline(tail)
+        fed = self.runner.run_baseline(tail, given=given)
         return not (clean.failure or fed.failure) and bool(
             self.noise_check.compare(tail, clean.tensors, fed.tensors, self.rules).mismatches
         )
@@ -199,7 +209,7 @@ class Prober:
     def control_failure(
         self, subgraph: Subgraph, baseline: Run, pipeline: Pipeline, rules: Rules
     ) -> Failure | None:
-        """Why the subgraph fails even with the compiler off, if it does."""
+        """Return how the subgraph fails even with the compiler off, or None if it then passes."""
         if pipeline.control is None:
             return None
         control = self.runner.run_candidate(subgraph, pipeline.control, twice=True)
@@ -210,9 +220,10 @@ class Prober:
         return None
 
     def uninitialised(self, subgraph: Subgraph, mismatches: Sequence[Mismatch]) -> Failure | None:
-        """Says so if the baseline makes every tensor that differs out of whatever fresh memory holds.
+        """Return a failure if every tensor that differs depends on uninitialised memory in the baseline.
 
-        A float whose bits are all set is NaN, so such a tensor has NaNs that zeroed memory does not give.
+        A float whose bits are all set is NaN. So such a tensor has more NaNs when fresh memory is filled with
+        set bits than when it is zeroed.
         """
         if any(found.symptom not in ("values", "nan") for found in mismatches):
             return None
@@ -223,7 +234,7 @@ class Prober:
         zeros = self.runner.run_baseline_filled(subgraph, 0).tensors
         if not all(name in zeros and nan_count(ones[name]) > nan_count(zeros[name]) for name in names):
             return None
-        message = f"The baseline's {names[0]} is uninitialised memory, so the candidate cannot be held to it."
+        message = f"The baseline's {names[0]} is uninitialised memory, so it cannot be compared."
         return Failure("crash", message)
 
     def _probe_pack(self, pack: Sequence[Subgraph]) -> Iterator[tuple[Subgraph, Probe]]:
@@ -268,11 +279,12 @@ class Prober:
         )
         if agreement.mismatches:
             return Probe("bad", mismatch=agreement.mismatches[0])
-        # What is left of a cancellation needs excusing in any window, and is too small to hide anything.
+        # The residue of a cancellation is out of tolerance in any window, and is too small to hide a fault.
         outputs = set(map(self.extractor.graph.name, subgraph.outputs))
         around = max(map(rms, baseline.tensors.values())) if agreement.tolerated else 0.0
         tolerated = any(
-            it.tensor in outputs or it.error_rms > ROUNDING_SHARE * around for it in agreement.tolerated
+            noise.tensor in outputs or noise.error_rms > ROUNDING_SHARE * around
+            for noise in agreement.tolerated
         )
         blank = not all(found.informative for found in agreement.comparisons)
         is_tolerated = tolerated or bool(agreement.lost_in_noise)

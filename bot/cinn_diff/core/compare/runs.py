@@ -1,7 +1,7 @@
-"""What the core asks of the outside world: run this subgraph under that pipeline.
+"""The interface through which the core runs a subgraph under a pipeline.
 
-A *run* is what came back: the tensors by name, or a failure. *CompileStats* is the evidence that a compiler was
-at work in it.
+A *run* is the result: the tensors by name, or a failure. Its `CompileStats` show whether a compiler was at
+work.
 """
 
 from __future__ import annotations
@@ -31,7 +31,11 @@ OUT_OF_MEMORY = re.compile(
 
 @dataclass(frozen=True)
 class Failure:
-    """`unavailable`: this Paddle lacks the pipeline. `memory` and `machine`: the runner's own trouble."""
+    """Why a run gave no result.
+
+    The kind `unavailable` means that this Paddle lacks the pipeline. `memory` and `machine` mean that the
+    runner itself had a problem.
+    """
 
     kind: Literal["crash", "timeout", "inferred_shape", "unavailable", "memory", "machine", "config"]
     message: str
@@ -43,17 +47,20 @@ class Failure:
 
     @property
     def signature(self) -> str:
-        """Equal for the same failure in a larger or a smaller subgraph."""
+        """Return a text that is equal for the same failure in a larger or a smaller subgraph."""
         return error_signature(self.message) if self.kind == "crash" else self.kind
 
     @property
     def is_expensive(self) -> bool:
-        """It costs a new process."""
+        """Return whether the failure ends the worker, so that a new process must be started."""
         return self.kind in ("timeout", "memory") or self.message.startswith(PROCESS_ENDED)
 
 
 def error_signature(message: str) -> str:
-    """Of a crash. One bug may raise any signal."""
+    """Return the words that identify a crash.
+
+    All crashes that end the process get the same signature, because one bug may raise any signal.
+    """
     return (
         PROCESS_ENDED if message.startswith(PROCESS_ENDED) else words_of(message)[:SIGNATURE_LENGTH].strip()
     )
@@ -70,12 +77,12 @@ class CompileStats:
     switches: tuple[str, ...] = ()
     # Sentences for the reader, on what the pipeline could not check.
     notes: tuple[str, ...] = ()
-    # Under a pipeline that makes kernels: the ops that it left to plain ones.
+    # Under a pipeline that generates kernels: the ops that it left to plain kernels.
     plain_ops: tuple[str, ...] = ()
 
     @property
     def is_plain(self) -> bool:
-        """As a baseline's must be."""
+        """Return whether the pipeline was switched on and made no CINN kernel, as a baseline must."""
         return self.switched_on and not self.cinn_kernels
 
 
@@ -87,7 +94,7 @@ class Run:
     compile_stats: CompileStats = CompileStats()
     # The tensors whose bits changed on a second run, when one was asked for.
     varied: Mapping[str, Array] = field(default_factory=dict)
-    # False when an earlier build of the same structure served.
+    # False when an earlier build of the same structure was reused.
     compiled: bool = True
 
 
@@ -101,7 +108,8 @@ class Perturbation:
     coarse: str | None = None
     # Equal values move apart, most of them upwards, and so does the result of every op.
     apart: bool = False
-    # Whole numbers move too. Within one op they cannot be a mask that a later op magnifies.
+    # Whole numbers move too. This is safe for a single op, where they cannot be a mask whose change a later
+    # op magnifies.
     whole_numbers: bool = False
 
 
@@ -110,19 +118,19 @@ class SubgraphRunner(Protocol):
 
     @property
     def seed(self) -> int:
-        """That of the output gradients."""
+        """Return the seed of the output gradients."""
 
     def read(self, value: int) -> Array | None:
-        """The baseline's value, if it can be had."""
+        """Return the baseline's array for a value, or None if it is not available."""
 
     def widened_to(self, dtype: WideType) -> SubgraphRunner:
-        """The same graph and data, with this dtype for those that `NARROWER` lists."""
+        """Return a runner of the same graph and data, in which this dtype replaces those in `NARROWER`."""
 
     def with_concrete_shapes(self) -> SubgraphRunner:
-        """The same, with no unknown dimension in the inputs of a subgraph."""
+        """Return a runner of the same graph whose subgraph inputs have no unknown dimension."""
 
     def run_together(self, subgraphs: Sequence[Subgraph], candidate: Pipeline | None) -> list[Run]:
-        """Runs them as one program, under the baseline when no candidate is given."""
+        """Run the subgraphs as one program, under the baseline when no candidate is given."""
 
     def run_baseline(
         self,
@@ -130,9 +138,9 @@ class SubgraphRunner(Protocol):
         perturbation: Perturbation | None = None,
         given: Mapping[int, Array] | None = None,
     ) -> Run:
-        """`given` replaces some of the inputs."""
+        """Run the subgraph under the baseline. `given` replaces some of the inputs."""
 
     def run_baseline_filled(self, subgraph: Subgraph, byte: int) -> Run:
-        """With all fresh memory holding this byte, which shows what a kernel leaves uninitialised."""
+        """Run the baseline with fresh memory set to this byte, to show what a kernel leaves uninitialised."""
 
     def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run: ...

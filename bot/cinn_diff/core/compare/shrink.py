@@ -39,10 +39,10 @@ class Shrunk:
 
 
 def shrink(flow: Dataflow, failing: Sequence[int], fails: Callable[[tuple[int, ...]], bool]) -> Shrunk:
-    """Returns `failing` or a subset that `fails` accepted, from which no single node could be dropped.
+    """Return `failing`, or a subset of it that still fails, from which no single node could be dropped.
 
-    A fault among a few connected nodes costs at most 2·log2(n) + 10 probes. They walk a large graph once and
-    then shrink by halves, so that the work is linear in n.
+    A fault among a few connected nodes costs at most 2·log2(n) + 10 probes. The probes walk a large graph
+    once and then shrink by halves, so that the work is linear in n.
     """
     smallest = tuple(failing)
 
@@ -66,7 +66,7 @@ def shrink(flow: Dataflow, failing: Sequence[int], fails: Callable[[tuple[int, .
 
 
 def drop_unneeded(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
-    """Drops items, last first, while `holds` stays true. Keeps at least one."""
+    """Return the items that are needed for `holds` to stay true, and at least one. The last go first."""
     kept = list(items)
     step = len(kept)
     while step > 1:
@@ -81,30 +81,33 @@ def drop_unneeded(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[
 def _find_end(
     flow: Dataflow, nodes: Sequence[int], attempt: Callable[[Iterable[int]], bool]
 ) -> tuple[int, set[int]]:
-    """The node that completes the earliest fault, and a failing set that ends with it."""
+    """Return the node that completes the earliest fault, and a failing set that ends with that node."""
     allowed = set(nodes)
     failing = allowed
-    # No fault ends within nodes[:low], as far as the probes can tell; one ends within nodes[:high].
-    low, high = 0, len(nodes)
-    longest = max(PART_NODES, len(nodes) // MAX_PARTS)
+    # As far as the probes show, no fault ends within nodes[:low]. Some fault ends within nodes[:high].
+    low = 0
+    high = len(nodes)
+    max_step = max(PART_NODES, len(nodes) // MAX_PARTS)
     while high - low > 1:
-        middle = low + min((high - low) // 2, longest)
+        middle = low + min((high - low) // 2, max_step)
         part = set(nodes[low:middle])
         for _ in range(CONTEXT_DEPTH):
             part |= {producer for node in part for producer in flow.producers(node)} & allowed
         part.update(nodes[max(0, low - CONTEXT_NODES) : low])
         if attempt(part):
-            high, failing = middle, part
+            high = middle
+            failing = part
         else:
             low = middle
     return nodes[high - 1], failing
 
 
 def _by_distance(flow: Dataflow, start: int, nodes: set[int]) -> list[int]:
-    order, left = [start], nodes - {start}
-    for node in order:
+    nearest_first = [start]
+    left = nodes - {start}
+    for node in nearest_first:
         for neighbour in (*flow.producers(node), *flow.consumers(node), *flow.siblings(node)):
             if neighbour in left:
                 left.remove(neighbour)
-                order.append(neighbour)
-    return order + sorted(left, reverse=True)
+                nearest_first.append(neighbour)
+    return nearest_first + sorted(left, reverse=True)

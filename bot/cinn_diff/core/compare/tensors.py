@@ -1,4 +1,4 @@
-"""Is each element of a tensor within tolerance?
+"""Checks whether each element of a tensor is within tolerance.
 
 Tensors are compared a chunk at a time, so that their size costs no memory. Replays and dump files share this.
 """
@@ -15,7 +15,7 @@ from ..arrays import CHUNK, Array, Shaped, chunks, dtype_name, has_number, preci
 from ..results import Element, Mismatch
 
 WORST_SHOWN = 3
-# Far more than float32 arithmetic can be off by, and far less than any tolerance means.
+# This margin is far above the rounding of float32 arithmetic, and far below any meaningful tolerance.
 MARGIN = 1e-5
 # Below this a float32 loses digits.
 SMALLEST_BOUND = 1e-30
@@ -25,11 +25,12 @@ SMALLEST_BOUND = 1e-30
 class Tolerance:
     rtol: float
     atol: float
-    # Shrinks atol for a tensor of small values, which would otherwise always pass. Off, this is NumPy's rule.
+    # Shrinks atol for a tensor of small values, which would otherwise always pass. When off, NumPy's rule
+    # applies.
     scaled: bool = True
 
     def unit(self, baseline: Array) -> float:
-        """What atol is multiplied by for this tensor."""
+        """Return the factor by which atol is multiplied for this tensor."""
         return min(1.0, typical_size(baseline)) if self.scaled else 1.0
 
 
@@ -46,12 +47,12 @@ DEFAULT_TOLERANCES = {
 class TensorComparison:
     tensor: str
     mismatch: Mismatch | None
-    # Over finite elements; None when the shapes or dtypes differ.
+    # Both errors cover the finite elements. They are None when the shapes or dtypes differ.
     max_abs_error: float | None
     max_rel_error: float | None
     # False for an empty tensor, or one whose baseline holds no finite number: agreement there proves nothing.
     informative: bool
-    # The largest share of its allowance that a finite element used; None where none is allowed.
+    # The largest error of a finite element, as a share of its tolerance. None if the tolerance is zero.
     used: float | None = None
 
 
@@ -63,7 +64,7 @@ class ChunkErrors:
     used: float
     # The rest is known only when the details were asked for.
     differing: int = 0
-    # Where a NaN or an infinity is on one side only.
+    # How many elements are NaN or infinite on one side only.
     misplaced: int = 0
     # The least tolerance that would pass.
     needed: float = math.inf
@@ -79,7 +80,7 @@ def tolerance_for(array: Array, tolerances: Mapping[str, Tolerance]) -> Toleranc
 def compare_tensors(
     name: str, baseline: Array, candidate: Array, tolerance: Tolerance, detailed: bool = True
 ) -> TensorComparison:
-    """Shapes, dtypes, NaNs and signed infinities must agree; integers and booleans are exact.
+    """Compare two tensors. Shapes, dtypes, NaNs, signed infinities, integers and booleans must be equal.
 
     Unless `detailed`, a mismatch may lack its counts and worst elements, which cost most of the time.
     """
@@ -109,7 +110,7 @@ def compare_all(
     tolerances: Mapping[str, Tolerance],
     detailed: bool = True,
 ) -> list[TensorComparison]:
-    """One comparison for each name on either side. A tensor that one side lacks is a mismatch."""
+    """Return one comparison for each name on either side. A tensor that one side lacks is a mismatch."""
     found = []
     for name in {**dict.fromkeys(baseline), **dict.fromkeys(candidate)}:
         if name in baseline and name in candidate:
@@ -136,8 +137,9 @@ def chunk_errors(
 def join_chunks(
     name: str, shape: tuple[int, ...], errors: Mapping[int, ChunkErrors], informative: bool
 ) -> TensorComparison:
-    """`errors` holds the chunks whose bits differ, by the place where each starts."""
-    parts, mismatch = errors.values(), None
+    """Join the errors of a tensor's chunks. `errors` holds the chunks whose bits differ, by their start."""
+    parts = errors.values()
+    mismatch = None
     if any(part.wrong for part in parts):
         ranked = sorted(
             (-error, start + place, b, c)
@@ -165,22 +167,30 @@ def join_chunks(
 
 
 def tolerance_used(comparisons: Iterable[TensorComparison]) -> float | None:
-    """None when no share tells the worst: a shape, an integer or a NaN differs, or nothing was compared."""
+    """Return the largest error as a share of the tolerance.
+
+    Return None if no share describes the worst error: a shape, an integer or a NaN differs, or nothing was
+    compared.
+    """
     found = list(comparisons)
-    shares = [it.used for it in found if it.used is not None]
-    beyond = any(it.mismatch and (it.used is None or it.mismatch.symptom != "values") for it in found)
+    shares = [comparison.used for comparison in found if comparison.used is not None]
+    beyond = any(
+        comparison.mismatch and (comparison.used is None or comparison.mismatch.symptom != "values")
+        for comparison in found
+    )
     return None if beyond else max(shares, default=None)
 
 
 def screen(expected: Array, actual: Array, rtol: float, atol: float) -> ChunkErrors | None:
-    """The answer from a few passes in float32; None where those cannot be sure of it."""
-    if expected.dtype != np.float32 or not all(it == 0 or 1e-15 < it < 1e15 for it in (rtol, atol)):
+    """Return the errors from a quick computation in float32, or None if float32 cannot be sure of them."""
+    if expected.dtype != np.float32 or not all(bound == 0 or 1e-15 < bound < 1e15 for bound in (rtol, atol)):
         return None
-    error, size = np.subtract(actual, expected), np.abs(expected)
+    error = np.subtract(actual, expected)
+    size = np.abs(expected)
     max_abs = float(np.abs(error, out=error).max())
     if not SMALLEST_BOUND < max_abs < 1 / SMALLEST_BOUND:
         return None
-    # A zero of the baseline gives NaN or infinity. fmax skips NaN, and infinity less itself is NaN.
+    # A zero of the baseline gives NaN or infinity. fmax skips NaN, and infinity minus itself is NaN.
     relative = np.divide(error, size)
     max_rel = float(np.fmax.reduce(relative, initial=0.0))
     if max_rel == math.inf:
@@ -200,11 +210,14 @@ def screen(expected: Array, actual: Array, rtol: float, atol: float) -> ChunkErr
 
 def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: float) -> ChunkErrors:
     exact = precision(dtype_name(expected)) is None
-    b, c = widen(expected), widen(actual)
-    error, size = np.abs(c - b), np.abs(b)
+    b = widen(expected)
+    c = widen(actual)
+    error = np.abs(c - b)
+    size = np.abs(b)
     odd = ~np.isfinite(error)
     misplaced = odd & ~((b == c) | (np.isnan(b) & np.isnan(c))) if odd.any() else odd
-    error[odd], size[odd] = 0.0, 0.0
+    error[odd] = 0.0
+    size[odd] = 0.0
     max_abs = float(error.max())
     relative = float(np.divide(error, size, out=np.zeros_like(error), where=size > 0).max())
     needed = float(np.divide(error, unit + size, out=np.zeros_like(error), where=error > 0).max())
@@ -234,6 +247,6 @@ def _show(element: np.generic) -> str:
 
 
 def _round_up(value: float) -> float:
-    """To two significant digits, so that the figure passes when it is typed into a config."""
+    """Round up to two significant digits, so that the figure passes when it is typed into a config."""
     mantissa, exponent = f"{value:.8e}".split("e")
     return float(f"{math.floor(float(mantissa) * 10) + 1}e{int(exponent) - 1}")

@@ -1,4 +1,4 @@
-"""Leaves out what has no right value: the reference itself gives something else there on each run."""
+"""Leaves out results that have no right value, because the reference gives another value on each run."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ from .tensors import tolerance_for
 @dataclass
 class Unsteady:
     rules: Rules
-    # The tensors that depend on random draws. Two draws may agree in an element by chance, so none counts.
+    # The tensors that depend on random draws. Two draws may agree in an element by chance, so the whole
+    # tensor is left out.
     random: set[str] = field(default_factory=set)
     # By tensor: the elements that depend on what fresh memory holds.
     unwritten: dict[str, Array] = field(default_factory=dict)
 
     def add_random(self, first: Tensors, second: Tensors) -> None:
-        """Take note of two runs that had other draws."""
+        """Record the tensors that differ between two runs with different random draws."""
         self.random.update(self._differing(self.removed_from(first), self.removed_from(second)))
 
     def add_unwritten(self, first: Tensors, second: Tensors) -> None:
-        """Take note of two runs whose fresh memory held other bytes."""
+        """Record the elements that differ between two runs whose fresh memory held different bytes."""
         for name in self._differing(first, second):
             if name in self.random:
                 continue
@@ -46,7 +47,7 @@ class Unsteady:
         return kept
 
     def covers(self, name: str) -> bool:
-        """Return whether no element of a tensor is left."""
+        """Return whether every element of a tensor is left out."""
         return name in self.random or (name in self.unwritten and bool(self.unwritten[name].all()))
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:

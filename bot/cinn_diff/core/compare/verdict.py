@@ -1,4 +1,4 @@
-"""Judges one call of a graph.
+"""Decides the verdict on one call of a graph.
 
 The comparison comes from the whole, untouched graph, because reading intermediate values stops the fusions
 under test.
@@ -27,32 +27,32 @@ from .windows import check_windows
 
 # A healthy forward pass uses less than this share of the default tolerance.
 SUSPICIOUS_SHARE = 0.01
-NO_BASELINE = "The baseline did not run as configured, so it is no baseline."
+NO_BASELINE = "The baseline did not run as configured, so its results cannot serve as the reference."
 PROOF_REUSED = (
     "A proof was reused: an earlier run on this runner gave the same results on both sides, bit for bit, "
     "and passed its windows."
 )
 CANCELLED = (
-    "Some tensors hold only what rounding left of a cancellation, as float64 shows. They were held to the "
-    "tolerance of the numbers around them."
+    "Some tensors hold only the rounding error of a cancellation, as float64 shows. They were compared at "
+    "the tolerance of the numbers around them."
 )
 
 
 def compare_whole(prober: Prober, baseline: Run) -> Comparison:
     """Compare the candidate with a run of the baseline that was validated."""
-    return _judge(
+    return _compare_sides(
         prober, prober.extractor.whole(), prober.extractor.nodes, baseline, prober.whole.candidate()
     )
 
 
 def compare_rest(prober: Prober, nodes: Sequence[int]) -> Comparison:
-    """Judges a graph with some nodes bypassed: their results come from the baseline."""
+    """Compare only these nodes of the graph. The results of the other nodes come from the baseline."""
     subgraph = prober.extractor.cut(nodes)
     baseline = prober.runner.run_baseline(subgraph)
     if baseline.failure:
         return error("The baseline could not run", baseline.failure, by_reference=True)
     candidate = prober.run_candidate(subgraph, twice=True)
-    return _judge(prober, subgraph, nodes, baseline, candidate)
+    return _compare_sides(prober, subgraph, nodes, baseline, candidate)
 
 
 def compare_alone(prober: Prober, nodes: Sequence[int], with_gradients: bool) -> Comparison:
@@ -66,20 +66,24 @@ def compare_alone(prober: Prober, nodes: Sequence[int], with_gradients: bool) ->
         name = prober.extractor.graph.ops[by_subgraph[subgraph]].name
         if probe.outcome == "bad":
             return fault_in(
-                [by_subgraph[subgraph]], probe, f"{name} is wrong on an input that was made up for it."
+                [by_subgraph[subgraph]], probe, f"{name} is wrong on a test input that cinn-diff made for it."
             )
         if probe.outcome == "unusable":
-            failure = probe.failure or Failure("crash", "It gives no tensor.")
-            return error(f"{name} could not run on a made-up input", failure, failure.blames_pipeline)
+            failure = probe.failure or Failure("crash", "The op returns no tensor.")
+            return error(
+                f"{name} could not run on a test input that cinn-diff made", failure, failure.blames_pipeline
+            )
         if probe.all_nan:
             return Comparison(
-                "error", message=f"{name} gives only NaNs on a made-up input.", by_reference=True
+                "error",
+                message=f"{name} gives only NaNs on a test input that cinn-diff made.",
+                by_reference=True,
             )
     return Comparison("pass")
 
 
 def is_suspicious(outputs: Sequence[TensorComparison]) -> bool:
-    """Whether outputs that pass are far enough off for the model to be damping a wrong op."""
+    """Return whether passing outputs have an error so large that the model may be damping a wrong op."""
     return any((found.used or 0.0) > SUSPICIOUS_SHARE for found in outputs)
 
 
@@ -88,16 +92,18 @@ def whole_graph_rules(prober: Prober) -> Rules:
 
 
 def compare_with_reference(
-    prober: Prober, subgraph: Subgraph, replay: Run, original: EagerReference, rules: Rules
+    prober: Prober, subgraph: Subgraph, replay: Run, eager_reference: EagerReference, rules: Rules
 ) -> Agreement:
-    gradients = prober.extractor.gradient_names(subgraph) if original.has_gradients else set()
+    gradients = prober.extractor.gradient_names(subgraph) if eager_reference.has_gradients else set()
     replayed = {
-        name: replay.tensors[name] for name in replay.tensors if name in original.tensors or name in gradients
+        name: replay.tensors[name]
+        for name in replay.tensors
+        if name in eager_reference.tensors or name in gradients
     }
     wanted = {
-        name: original.tensors[name]
+        name: eager_reference.tensors[name]
         for name in readings(prober.extractor.graph, subgraph)
-        if name in original.tensors
+        if name in eager_reference.tensors
     }
     return prober.noise_check.compare(
         subgraph, replayed, wanted, replace(rules, extra_data_gradients=False, precision=False)
@@ -105,33 +111,43 @@ def compare_with_reference(
 
 
 def mismatch_with_reference(
-    check: Agreement, original: EagerReference, replay: Run, rules: Rules
+    check: Agreement, eager_reference: EagerReference, replay: Run, rules: Rules
 ) -> Mismatch:
-    """The first mismatch again, with the original in the baseline's place."""
+    """Return the first mismatch, with the eager reference in the baseline's place."""
     names = [found.tensor for found in check.mismatches]
-    name = next((name for name in names if name in original.tensors and name in replay.tensors), names[0])
-    if name not in replay.tensors or name not in original.tensors:
-        side = "original" if name in original.tensors else "replay"
+    name = next(
+        (name for name in names if name in eager_reference.tensors and name in replay.tensors), names[0]
+    )
+    if name not in replay.tensors or name not in eager_reference.tensors:
+        side = "original" if name in eager_reference.tensors else "replay"
         return Mismatch(name, "shape", detail=f"only the {side} gives one")
-    (found,) = compare_all({name: original.tensors[name]}, {name: replay.tensors[name]}, rules.tolerances)
+    (found,) = compare_all(
+        {name: eager_reference.tensors[name]}, {name: replay.tensors[name]}, rules.tolerances
+    )
     return found.mismatch or check.mismatches[0]
 
 
 def verdict_by_reference(
-    prober: Prober, candidate: Run, original: EagerReference, agreement: Agreement
+    prober: Prober, candidate: Run, eager_reference: EagerReference, agreement: Agreement
 ) -> Comparison:
-    """Plain kernels disagree with the reference, so they supply neither noise nor values to search with."""
-    evidence = evidence_in(readings(prober.extractor.graph, prober.extractor.whole()), original.tensors)
+    """Return the verdict on the candidate against the eager reference alone.
+
+    Plain kernels disagree with that reference, so they can give neither the noise nor the values for a
+    search.
+    """
+    evidence = evidence_in(
+        readings(prober.extractor.graph, prober.extractor.whole()), eager_reference.tensors
+    )
     comparison = Comparison("pass", agreement.comparisons, candidate.compile_stats, evidence=evidence)
     if agreement.mismatches:
-        digest = digest_of([*original.tensors.values(), *candidate.tensors.values()])
+        digest = digest_of([*eager_reference.tensors.values(), *candidate.tensors.values()])
         return replace(comparison, status="mismatch", digest=digest)
     return replace(
         comparison, notes=["Plain to_static disagrees with eager mode here, but the candidate agrees."]
     )
 
 
-def _judge(
+def _compare_sides(
     prober: Prober, subgraph: Subgraph, nodes: Sequence[int], baseline: Run, candidate: Run
 ) -> Comparison:
     reads = readings(prober.extractor.graph, subgraph)
@@ -173,7 +189,7 @@ def _with_hidden_floats(prober: Prober, whole: Comparison, nodes: Sequence[int])
     exposed = compare_rest(prober, nodes)
     is_blank = exposed.status in WITHIN_TOLERANCE and not any(found.informative for found in exposed.tensors)
     if exposed.by_reference or is_blank:
-        # The baseline gives nothing for them as one subgraph, but it may in parts.
+        # The baseline gives no usable result for these nodes as one subgraph, but it may for parts of them.
         exposed = _compare_windows(prober, nodes, "A discrete op hides floats")
     further = [*whole.further, *exposed.further, ("hidden_floats", exposed.status)]
     comparisons = [*whole.tensors, *exposed.tensors]
@@ -194,16 +210,16 @@ def _comparison_of_failure(prober: Prober, subgraph: Subgraph, failure: Failure)
     if failure.kind == "unavailable":
         return Comparison("not_compiled", message=failure.message, failure=failure)
     if not failure.blames_pipeline:
-        return error("The candidate could not be judged", failure)
+        return error("The candidate could not be checked", failure)
     if shared := prober.baseline_fails_alike(subgraph, failure):
-        return error("The baseline fails in the same way now and then", shared, by_reference=True)
+        return error("The baseline sometimes fails in the same way", shared, by_reference=True)
     evidence = Probe("bad", failure=failure)
     again = prober.runner.run_candidate(subgraph, prober.candidate, twice=True).failure
     if again is None:
         message = f"The candidate failed once and then ran. The failure: {failure.message}"
         return Comparison("unstable", message=message, failure=failure)
     if not again.blames_pipeline:
-        return error("The candidate could not be judged", again)
+        return error("The candidate could not be checked", again)
     return Comparison(status_of(evidence.symptom), message=failure.message, failure=failure, probe=evidence)
 
 
@@ -224,13 +240,11 @@ def _comparison_of_tensors(
         if failure := prober.uninitialised(subgraph, agreement.mismatches):
             return Comparison("error", message=failure.message, by_reference=True)
         if name := _unsteady_tensor(prober, subgraph, baseline, candidate, agreement.mismatches):
-            message = (
-                f"The candidate gave two different results for {name}, while the baseline repeated itself."
-            )
+            message = f"The candidate gave two different results for {name}, while the baseline's were equal."
             return Comparison("unstable", message=message, probe=probe)
         return Comparison("mismatch", probe=probe)
     outputs = [found for found in agreement.comparisons if found.tensor in names]
-    # The first input set may have had its windows run on this one.
+    # The check of the first input set may have run its windows on this input set.
     if agreement.rounding or tuple(nodes) in prober.windows:
         return _check_noise(prober, nodes, agreement)
     is_half = len(nodes) > 1 and has_half_precision(prober.extractor.graph, nodes)
@@ -247,7 +261,7 @@ def _comparison_of_tensors(
 
 
 def gradients_vanish(gradients: Collection[str], baseline: Run) -> bool:
-    """Whether the backward pass ran and left nothing, so that a wrong op in it would not show."""
+    """Return whether every gradient is zero or not finite, so that a wrong backward op would not show."""
     arrays = [baseline.tensors[name] for name in gradients if name in baseline.tensors]
     return any(array.size for array in arrays) and not any(map(has_signal, arrays))
 
@@ -260,9 +274,9 @@ def _damped_fault(
     baseline: Run,
     candidate: Run,
 ) -> tuple[int, ...]:
-    """When outputs pass but are further off than rounding explains, finds the ops that they are off by.
+    """Return the ops that are out of tolerance alone, although the outputs of the graph pass.
 
-    Returns those ops if they are themselves out of tolerance.
+    The search runs only if the outputs have a larger error than rounding explains.
     """
     rules = prober.rules
     if not (is_suspicious(outputs) and rules.precision):
@@ -287,7 +301,11 @@ def _damped_fault(
 def _unsteady_tensor(
     prober: Prober, subgraph: Subgraph, baseline: Run, candidate: Run, mismatches: Sequence[Mismatch]
 ) -> str | None:
-    """Only among the tensors that noise does not explain: sums in any order may vary within it."""
+    """Return a tensor that varies between the candidate's runs, but not between the baseline's.
+
+    Only tensors that noise does not explain count, because a sum whose order varies may vary within the
+    noise.
+    """
     names = [found.tensor for found in mismatches if found.tensor in candidate.varied]
     first, second = ({name: side[name] for name in names} for side in (candidate.tensors, candidate.varied))
     varied = [
@@ -296,13 +314,13 @@ def _unsteady_tensor(
     if not varied:
         return None
     again = prober.runner.run_baseline(subgraph).tensors
-    steady = (n for n in varied if n in again and same_bits(baseline.tensors[n], again[n]))
+    steady = (name for name in varied if name in again and same_bits(baseline.tensors[name], again[name]))
     return next(steady, None)
 
 
 def _check_noise(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> Comparison:
-    """Noise can hide a fault, so an error is noise only if the windows pass too."""
-    # A proof goes by the results of the whole graph, so it says nothing about a part of the graph.
+    """Check the windows, and return the verdict. Noise can hide a fault, so the windows must pass too."""
+    # A proof is keyed by the results of the whole graph, so it says nothing about a part of the graph.
     proof = prober.proof if list(nodes) == list(prober.extractor.nodes) else None
     passed = proof.read() if proof else None
     if passed is not None:
@@ -340,7 +358,10 @@ def _with_noise(comparison: Comparison, agreement: Agreement, windows: int, ops:
 
 
 def _compare_windows(prober: Prober, nodes: Sequence[int], why: str, alone_only: bool = False) -> Comparison:
-    """`why` starts a sentence, and says what keeps the whole graph from showing a fault."""
+    """Compare the nodes in windows.
+
+    `why` starts the message, and says what keeps the whole graph from showing a fault.
+    """
     checked = check_windows(prober, nodes, alone_only)
     comparison = Comparison("pass")
     if checked.wrong:

@@ -1,4 +1,4 @@
-"""Noise can hide a real fault, so a graph that needs it tolerated must also pass in parts.
+"""Checks a graph in parts. Noise can hide a fault, so a graph whose noise is tolerated needs this too.
 
 A *window* is a short run of nodes, fed with the baseline's values, in which little noise can build up.
 """
@@ -11,13 +11,13 @@ from ..graphs.discrete import is_discrete
 from ..graphs.subgraphs import structure
 from .probe import Prober, WindowCheck
 
-# The first is long enough for the patterns that compilers fuse. A window that needs its noise tolerated is
-# checked again in windows of the next size, in which less builds up.
+# The first size is long enough for the patterns that compilers fuse. A window that passes only because noise
+# was tolerated is checked again in windows of the next size, in which less noise builds up.
 WINDOW_SIZES = (24, 8, 2)
 
 
 def windows(nodes: Sequence[int], size: int = WINDOW_SIZES[0]) -> Iterator[tuple[int, ...]]:
-    """Runs of nodes that overlap by a quarter, so that no short pattern is cut in all of them."""
+    """Return runs of nodes that overlap by a quarter, so that each short pattern is whole in some run."""
     last = max(0, len(nodes) - size)
     return (tuple(nodes[start : start + size]) for start in (*range(0, last, size * 3 // 4), last))
 
@@ -25,7 +25,8 @@ def windows(nodes: Sequence[int], size: int = WINDOW_SIZES[0]) -> Iterator[tuple
 def check_windows(prober: Prober, nodes: Sequence[int], alone_only: bool = False) -> WindowCheck:
     """Check the windows once for both input sets. With `alone_only`, just run each kind of op alone.
 
-    The second set shows more, with its gates open, unless it holds no numbers.
+    The second input set is tried first. Its zero weights are moved, so they cannot hide a wrong op. The first
+    input set is used if the second finds a fault, leaves nodes unchecked or gives no numbers.
     """
     if second := prober.second_set:
         found = check_windows(second, nodes, alone_only)
@@ -45,9 +46,10 @@ def _check_ops_alone(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
 
 
 def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
-    """A window may damp a wrong op, so one of each kind also runs alone, as does any that no window covers.
+    """Check the nodes in windows, and some of them alone.
 
-    No window holds a discrete op, since only alone may nothing flip.
+    A window may damp a wrong op, so one op of each kind also runs alone, as does any op that no window
+    covers. A discrete op runs only alone, because inside a window noise could flip its result.
     """
     found = WindowCheck(set(nodes))
     smooth = [node for node in nodes if not is_discrete(prober.extractor, node)]
@@ -60,7 +62,7 @@ def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
 
 
 def _one_of_each_kind(prober: Prober, nodes: Sequence[int]) -> list[int]:
-    """Return the first node with each op, attributes and shapes."""
+    """Return the first node of each combination of op, attributes and shapes."""
     extractor = prober.extractor
     return sorted(
         {structure(extractor.graph, extractor.cut([node])): node for node in reversed(nodes)}.values()
@@ -68,7 +70,7 @@ def _one_of_each_kind(prober: Prober, nodes: Sequence[int]) -> list[int]:
 
 
 def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck) -> list[tuple[int, ...]]:
-    """Returns the windows that needed their noise tolerated. It stops at the first that is wrong."""
+    """Probe windows until one is wrong. Return those that passed only because noise was tolerated."""
     by_subgraph = {prober.extractor.cut(window): window for window in wanted if window and not found.wrong}
     noisy = []
     for subgraph, probe in prober.probe_together(list(by_subgraph)):

@@ -1,1 +1,1 @@
-"""When two faults are the same, and which are known failures."""
+"""Decides when two faults are the same, and which faults are known failures."""

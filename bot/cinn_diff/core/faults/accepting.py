@@ -1,7 +1,7 @@
 """To *accept* a run is to bring a list of known failures up to date with it.
 
 Each new located fault gets an entry for just the rows or cases that show it. An entry loses a row or a case
-only on evidence: that was judged, and the fault was not in it.
+only if that row or case was checked and did not have the fault.
 """
 
 from __future__ import annotations
@@ -25,15 +25,18 @@ Seen = tuple[ModelResult, Fault]
 def accepted(
     entries: Sequence[KnownFault], results: Results
 ) -> tuple[list[KnownFault | None], list[KnownFault]]:
-    """What becomes of each entry, None for one that goes; and the entries to add."""
+    """Return the updated entries, with None for each that is to be removed, and the entries to add."""
     models = {*results.selected, *(row.model or row.name for row in results.models)}
     kept = [_updated(entry, results, models) for entry in entries]
     by_kind = {_kind(entry): place for place, entry in enumerate(kept) if entry and entry.rows}
-    # An entry of a row that this run lacks may be another config's, so it does not stand for this run's row.
+    # An entry for a row that this run lacks may belong to another config, so it does not cover this run's
+    # rows.
     listed = [entry for entry in kept if entry]
     seen = ((row, fault) for row in results.models for fault in row.faults if fault.known_reason is None)
     added = []
-    for new in _entries([it for it in seen if not any(covers(entry, *it) for entry in listed)], results):
+    for new in _entries(
+        [pair for pair in seen if not any(covers(entry, *pair) for entry in listed)], results
+    ):
         if (place := by_kind.get(_kind(new))) is not None and (old := kept[place]):
             kept[place] = _joined(old, new)
         else:
@@ -42,18 +45,18 @@ def accepted(
 
 
 def new_entries(rows: Iterable[ModelResult], results: Results) -> list[KnownFault]:
-    """For the located faults that nothing excused."""
+    """Return entries for the located faults that are not expected failures."""
     return _entries(
         [(row, fault) for row in rows for fault in row.faults if fault.known_reason is None], results
     )
 
 
 def _entries(seen: Iterable[Seen], results: Results) -> list[KnownFault]:
-    """Rows that fail in the same way share an entry."""
+    """Return entries for the located faults. Rows that fail in the same way share an entry."""
     found: dict[KnownFault, list[KnownFault]] = {}
     for entry in (_entry(row, fault, results) for row, fault in seen if fault.op):
         found.setdefault(_kind(entry), []).append(entry)
-    return sorted((_joined(*alike) for alike in found.values()), key=lambda it: (it.op, it.reason))
+    return sorted((_joined(*alike) for alike in found.values()), key=lambda entry: (entry.op, entry.reason))
 
 
 def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
@@ -62,9 +65,11 @@ def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
     entry = replace(entry, rows=frozenset([row.name]), example=tuple(example.items()))
     if not (row.cases and fault.case_labels):
         return replace(entry, slice=tuple(fault.slice), places=fault.occurrences)
-    series = {place_in_series(label)[0] for label in fault.case_labels}
+    series_names = {place_in_series(label)[0] for label in fault.case_labels}
     drawn = frozenset(
-        (name, it.drawn) for name, it in row.cases.series.items() if name in series and it.drawn
+        (name, series.drawn)
+        for name, series in row.cases.series.items()
+        if name in series_names and series.drawn
     )
     cases = frozenset(fault.case_labels)
     return replace(entry, candidate=row.candidate, cases=cases, drawn=drawn, in_a_pack=fault.in_a_pack)
@@ -88,7 +93,8 @@ def _example(fault: Fault) -> dict[str, str]:
 
 
 def _reason(row: ModelResult, fault: Fault, example: dict[str, str], paddle: str | None) -> str:
-    baseline, candidate = row.baseline or "the baseline", row.candidate or "the candidate"
+    baseline = row.baseline or "the baseline"
+    candidate = row.candidate or "the candidate"
     if "candidate" in example:
         what = f"{candidate} gives {example['candidate']} where {baseline} gives {example['baseline']}"
     else:
@@ -99,7 +105,7 @@ def _reason(row: ModelResult, fault: Fault, example: dict[str, str], paddle: str
 
 
 def covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
-    """Whether one that was written after the run already excuses it."""
+    """Return whether an entry makes this fault an expected failure. The entry may be newer than the run."""
     holding = entry.for_cases([[label] for label in fault.case_labels])
     return bool(
         holding
@@ -125,40 +131,48 @@ def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFaul
         is_suite = not results.partial and (results.config_digest or not results.selected)
         is_gone = is_suite and rows and not seen and all(_is_settled(row, results) for row in rows)
         return None if is_gone else entry
-    excused = [_entry(row, fault, results) for row, fault in seen if fault.known_reason == entry.reason]
-    return _tightened(_completed(left, excused), excused) if left else None
+    expected = [_entry(row, fault, results) for row, fault in seen if fault.known_reason == entry.reason]
+    return _tightened(_completed(left, expected), expected) if left else None
 
 
 def _with_cases_left(
     entry: KnownFault, rows: Sequence[ModelResult], seen: Sequence[Seen]
 ) -> KnownFault | None:
-    """A case that it excused under another name, or as one that was drawn later, is listed by its label."""
+    """Return the entry without the cases that no longer have its fault, or None if no case is left.
+
+    A case that the entry matched under another name, or as a case that was drawn later, is added by its
+    label.
+    """
     verdicts = [row.cases.again if row.cases else {} for row in rows]
-    judged = {case for case in entry.cases if rows and all(v.get(case) in ("pass", "fail") for v in verdicts)}
+    checked = {
+        case
+        for case in entry.cases
+        if rows and all(by_label.get(case) in ("pass", "fail") for by_label in verdicts)
+    }
     failing = {label for _, fault in seen for label in fault.case_labels}
-    excused = {
+    expected = {
         label for _, fault in seen if fault.known_reason == entry.reason for label in fault.case_labels
     }
-    cases = entry.cases - (judged - failing) | excused
+    cases = entry.cases - (checked - failing) | expected
     return replace(entry, cases=cases) if cases else None
 
 
-def _completed(entry: KnownFault, excused: Sequence[KnownFault]) -> KnownFault:
-    """An entry that an earlier `accept` wrote is brought up to date. One written by hand stays so."""
-    if entry.example or not (excused and _is_from_accept(entry)):
+def _completed(entry: KnownFault, expected: Sequence[KnownFault]) -> KnownFault:
+    """Add the fields that an entry from an earlier `accept` lacks. A hand-written entry is not changed."""
+    if entry.example or not (expected and _is_from_accept(entry)):
         return entry
-    new = _joined(*excused)
+    new = _joined(*expected)
     message, signal = (None, new.signal) if entry.message == PROCESS_ENDED else (entry.message, None)
     more = {key: getattr(new, key) for key in ("max_error", "candidate", "drawn", "example")}
     return replace(entry, message=message, signal=signal, **more)
 
 
-def _tightened(entry: KnownFault, excused: Sequence[KnownFault]) -> KnownFault:
+def _tightened(entry: KnownFault, expected: Sequence[KnownFault]) -> KnownFault:
     """Give the entry the sizes that this run measured, and drop those of places outside its scope."""
     if not (entry.sizes or _is_from_accept(entry)):
         return entry
-    measured = largest_by_place(each.sizes for each in excused)
-    unmeasured_rows = entry.rows.difference(row for each in excused for row in each.rows)
+    measured = largest_by_place(current.sizes for current in expected)
+    unmeasured_rows = entry.rows.difference(row for current in expected for row in current.rows)
 
     def still_holds(place: str) -> bool:
         if entry.cases:
@@ -178,12 +192,12 @@ def _is_from_accept(entry: KnownFault) -> bool:
 
 
 def _is_settled(row: ModelResult, results: Results) -> bool:
-    """Whether a fault that the row does not show is not in it."""
+    """Return whether the row was checked so fully that it cannot have a fault that it does not list."""
     if not row.cases:
         return row.verdict == "pass"
     follows_a_change = results.coverage is not None and results.coverage.changed is not None
     is_whole = row.cases.finished >= row.cases.total and not any(
-        it.reason.startswith(SKIPPED) for it in row.cases.set_aside
+        unsupported.reason.startswith(SKIPPED) for unsupported in row.cases.set_aside
     )
     return (
         is_whole and row.verdict != "error" and all(fault.op for fault in row.faults) and not follows_a_change
@@ -191,7 +205,10 @@ def _is_settled(row: ModelResult, results: Results) -> bool:
 
 
 def _kind(entry: KnownFault) -> KnownFault:
-    """Equal for entries that can be joined. A case's label holds in one row only."""
+    """Return a value that is equal for entries that can be joined.
+
+    A case's label is valid in one row only.
+    """
     entry = replace(
         entry,
         reason="",

@@ -1,4 +1,4 @@
-"""The one rule on whether a failure is new, known, pre-existing or fixed. Every reader asks here."""
+"""Decides whether a failure is new, known, pre-existing or fixed. All other code uses this rule."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .known_failures import KnownFault
 Category = Literal["new", "known", "pre-existing", "fixed"]
 OnBase = Literal["pass", "fail"] | None
 
-# A row is in the first of these that any of its failures is in.
+# A row gets the first of these categories that any of its failures has.
 CATEGORIES: tuple[Category, ...] = ("new", "known", "pre-existing", "fixed")
 ALSO_ON_BASE = "The base branch's Paddle has it too."
 
@@ -37,7 +37,7 @@ def expected_because(fault: Fault, entry: KnownFault | None, excuse_base_faults:
 
 
 def status_on_base(base_status: Status | None) -> OnBase:
-    """Return how a whole row did on the base. An error there says nothing."""
+    """Return whether a whole row passed or failed on the base, or None if it had no verdict there."""
     if base_status in WITHIN_TOLERANCE:
         return "pass"
     return "fail" if base_status in CANDIDATE_WRONG else None

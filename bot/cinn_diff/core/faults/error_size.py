@@ -1,4 +1,4 @@
-"""Measures how wrong a result is, so that an old fault can be told from a worse one."""
+"""Measures how wrong a result is, to notice when a known or pre-existing failure gets worse."""
 
 from __future__ import annotations
 
@@ -23,13 +23,14 @@ def sizes_of(
     candidate: Mapping[str, Array],
     tolerances: Mapping[str, Tolerance],
 ) -> dict[str, ErrorSize]:
-    """Measure the tensors that `wrong` names. It gives the kind of each."""
+    """Measure the errors by kind of tensor. `wrong` maps the name of each wrong tensor to its kind."""
     sizes: dict[str, ErrorSize] = {}
     expected, actual = (
         {name: side[name] for name in wrong if name in side} for side in (baseline, candidate)
     )
     for found in compare_all(expected, actual, tolerances):
-        name, mismatch = found.tensor, found.mismatch
+        name = found.tensor
+        mismatch = found.mismatch
         if not mismatch:
             continue
         size = ErrorSize(detail=mismatch.detail or "")
@@ -46,7 +47,7 @@ def sizes_of(
 
 
 def is_within(sizes: Sizes, bounds: Sizes, growth: float = MAX_GROWTH) -> bool:
-    """Whether no kind of tensor is wrong in a new way, in more elements or by more."""
+    """Return whether no kind of tensor is wrong in a new way, in more elements or by a larger error."""
     return all(role in bounds and _is_within(size, bounds[role], growth) for role, size in sizes.items())
 
 
@@ -80,7 +81,7 @@ def _larger(first: ErrorSize, second: ErrorSize) -> ErrorSize:
 
 
 def _together(first: ErrorSize, second: ErrorSize) -> ErrorSize:
-    """Return the size of two different tensors."""
+    """Return the combined error size of two different tensors."""
     larger = _larger(first, second)
     return ErrorSize(
         first.wrong + second.wrong,

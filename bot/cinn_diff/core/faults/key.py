@@ -1,6 +1,7 @@
-"""The one answer to whether two faults are the same.
+"""Decides whether two faults are the same.
 
-A fault's *key* leaves out where it was seen and the slice that led to it: many lead into one faulty rewrite.
+A fault's *key* leaves out where the fault was seen and its failing subgraph, because many subgraphs can lead
+to one faulty rewrite.
 """
 
 from __future__ import annotations
@@ -17,11 +18,11 @@ class FaultKey(NamedTuple):
     symptom: str | None
     # The signature of a crash.
     error: str | None
-    # The guilty pass or stage. It is found last, and only while there is time.
+    # The failing pass or stage. It is found last, and only if the search has time left.
     blame: str | None
 
     def matches(self, other: FaultKey) -> bool:
-        """Equal, but for an error or a blame that one of them does not know."""
+        """Return whether two keys are equal, ignoring an error or a blame that one of them lacks."""
         learnt = zip(self[3:], other[3:], strict=True)
         return self[:3] == other[:3] and all(a == b or not (a and b) for a, b in learnt)
 

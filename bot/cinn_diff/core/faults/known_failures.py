@@ -1,7 +1,7 @@
-"""A *known failure* excuses a located fault that matches all that it gives, and nothing else.
+"""A *known failure* makes a located fault expected, if the fault matches every field that it gives.
 
-It gives some of a fault's key, and a *scope*: the rows, and the cases of a row, in which it holds. One with
-no scope holds everywhere.
+It gives some parts of a fault's key, and a *scope*: the rows, and the cases of a row, in which it holds. An
+entry with no scope holds everywhere.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ NUMBERED = re.compile(r"(.+ \d+)/(\d+)((?:/\w+)+)?")
 
 
 def place_in_series(label: str) -> tuple[str | None, int]:
-    """`lerp 0/17` is case 17 of the series `lerp 0`. A traced call is in none."""
+    """Return a case's series and number: `lerp 0/17` is case 17 of `lerp 0`. A traced call has no series."""
     found = NUMBERED.fullmatch(label)
     return (found[1] + (found[3] or ""), int(found[2])) if found else (None, 0)
 
@@ -47,25 +47,29 @@ class KnownFault:
     message: str | None = None
     # What ended the process. Any other end matches too, since one bug may raise any signal.
     signal: str | None = None
-    # The most places of one model at which it is excused, and its largest error when it was accepted.
+    # At how many places of one model the fault is expected, and its largest error when it was accepted.
     places: int | None = None
     max_error: float | None = None
-    # Without it, the fault is new once the candidate's results vary.
+    # Unless this is set, the fault counts as new once the candidate's results vary.
     unstable: bool = False
     candidate: str | None = None
     rows: frozenset[str] = frozenset()
     cases: frozenset[str] = frozenset()
     # How many cases each series had when it was accepted. Those drawn since may have this fault too.
     drawn: frozenset[tuple[str, int]] = frozenset()
-    # It took several cases in one program. Which cases meet there is chance, so it holds for any that do.
+    # The fault needed several cases in one program. Which cases share a program is chance, so the entry holds
+    # for any program of several cases.
     in_a_pack: bool = False
     # How wrong each case or place was when it was accepted.
     sizes: Mapping[str, Sizes] = field(default_factory=dict, hash=False)
-    # For people to read.
+    # An example of the fault, only for people to read.
     example: tuple[tuple[str, str], ...] = ()
 
     def among(self, models: Collection[str]) -> KnownFault:
-        """An entry for cases outlives the name of its row, and then holds for its candidate in any."""
+        """Return the entry as it applies to a run of these models.
+
+        An entry for cases whose rows no longer exist holds for its candidate in any row.
+        """
         is_orphan = self.candidate and self.cases and self.rows.isdisjoint(models)
         return replace(self, rows=frozenset()) if is_orphan else self
 
@@ -73,7 +77,10 @@ class KnownFault:
         return self.candidate in (None, candidate) and (not self.rows or self.rows.issuperset(rows))
 
     def for_cases(self, cases: Collection[Collection[str]]) -> KnownFault | None:
-        """As it holds in each of these cases, which are given by their names; None if it does not."""
+        """Return the entry as it applies to all these cases, or None if it does not.
+
+        Each case is given as the collection of its names.
+        """
         unlisted = [names for names in cases if self.cases.isdisjoint(names)]
         if not self.cases or (cases and not unlisted):
             return self
@@ -82,7 +89,7 @@ class KnownFault:
         return replace(self, max_error=None) if is_later else None
 
     def for_program(self, cases: Collection[Collection[str]]) -> KnownFault | None:
-        """As it holds in one program of these cases; None if it does not."""
+        """Return the entry as it applies to one program of these cases, or None if it does not."""
         in_any = replace(self, max_error=None) if self.in_a_pack and len(cases) > 1 else None
         return self.for_cases(cases) or in_any
 
@@ -102,7 +109,10 @@ class KnownFault:
         )
 
     def allows(self, fault: Fault) -> bool:
-        """In a row of cases the occurrences count cases, and not places."""
+        """Return whether the fault is no worse than it was when the entry was accepted.
+
+        In a row of cases, `occurrences` counts cases and not places, so `places` does not limit it.
+        """
         too_many = self.places and not fault.case_labels and fault.occurrences > self.places
         too_large = (fault.largest_error or 0) > MAX_ERROR_GROWTH * (self.max_error or math.inf)
         is_as_accepted = all(self._allows_at(place, sizes) for place, sizes in fault.sizes.items())
@@ -110,7 +120,7 @@ class KnownFault:
 
     def _allows_at(self, place: str, sizes: Sizes) -> bool:
         if place not in self.sizes:
-            # The scope says which cases it holds in. In a model, only `sizes` lists the places.
+            # For cases, the scope says where the entry holds. For a model, only `sizes` lists the places.
             return bool(self.cases) or not self.sizes
         # Results that vary from run to run have no one size.
         return self.unstable or is_within(sizes, self.sizes[place])
@@ -123,17 +133,17 @@ class KnownFault:
 
 
 def first_match(known: Iterable[KnownFault], fault: Fault) -> KnownFault | None:
-    """Of several, one that excuses it, and then the one that allows the most places."""
+    """Return the entry that matches a fault. Prefer one that allows it, then one that allows more places."""
     matching = (entry for entry in known if entry.matches(fault))
     return min(
         matching,
-        key=lambda it: (not it.allows(fault), it.places is not None, -(it.places or 0)),
+        key=lambda entry: (not entry.allows(fault), entry.places is not None, -(entry.places or 0)),
         default=None,
     )
 
 
 def entry_for(fault: Fault, reason: str) -> KnownFault:
-    """Its key and its size, with no scope."""
+    """Return an entry with the fault's key and size, and with no scope."""
     key = key_of(fault)
     assert key.op
     entry = KnownFault(

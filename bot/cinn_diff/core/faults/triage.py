@@ -1,4 +1,4 @@
-"""The one order in which faults are told, and which of them probably have one cause."""
+"""Decides the order in which faults are reported, and which of them probably share a cause."""
 
 from __future__ import annotations
 
@@ -17,18 +17,26 @@ RAISED_AT = re.compile(r"\(at \S*?([\w.]+:\d+)\)")
 
 
 def rank(fault: Fault) -> tuple[int, ...]:
-    """Unexcused before known, new before old, the candidate's before the baseline's, then by harm."""
-    known, age = fault.known_reason is not None, AGES.index(fault.on_base)
+    """Return the sort key of a fault.
+
+    Unexpected faults come before expected ones, new before pre-existing, the candidate's before the
+    baseline's, and located before unlocated. The rest is ordered by harm.
+    """
+    known = fault.known_reason is not None
+    age = AGES.index(fault.on_base)
     return known, age, SIDES.index(fault.wrong_side), fault.op is None, DAMAGE.get(fault.symptom or "", 0)
 
 
 def ranked(faults: Iterable[Fault]) -> list[Fault]:
-    """Equals keep their order, which in a model is that of its ops."""
+    """Sort the faults by `rank`.
+
+    Faults of equal rank keep their order, which in a model is that of its ops.
+    """
     return sorted(faults, key=rank)
 
 
 def probable_cause(fault: Fault) -> Hashable:
-    """Equal for faults that one fix is likely to mend. It is a guess, and changes no key."""
+    """Return a value that is equal for faults that probably need the same fix. This guess changes no key."""
     key = key_of(fault)
     if raised := RAISED_AT.search(fault.message or ""):
         return "error", raised[1], key.error

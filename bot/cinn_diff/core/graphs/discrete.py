@@ -1,7 +1,7 @@
 """Finds the ops that turn floats into something *discrete*: an argmax, a rank, a comparison, a cast.
 
 Such a result may flip where two floats are within their noise, and may hide floats that are far off. So the
-floats that feed it are judged, and the op itself is judged on equal inputs.
+floats that feed it are compared, and the op itself is checked on equal inputs.
 """
 
 from __future__ import annotations
@@ -10,29 +10,32 @@ from collections.abc import Sequence
 
 from .subgraphs import Extractor
 
-# They give floats, but in steps.
+# These ops give floats, but in steps.
 STEPPED = ("ceil", "floor", "floor_divide", "round", "sign", "trunc", "unique", "unique_consecutive")
-# They read a tensor's form and not its values.
+# These ops read a tensor's shape and dtype, and not its values.
 FORM_ONLY = ("empty_like", "full_like", "is_empty", "numel", "shape", "shape64")
 
 
 def is_discrete(extractor: Extractor, node: int) -> bool:
-    values, name = extractor.graph.values, _name(extractor, node)
+    values = extractor.graph.values
+    name = _name(extractor, node)
     if name in FORM_ONLY or not any(values[value].is_float for value in extractor.needs[node]):
         return False
     return name in STEPPED or not all(values[value].is_float for value in extractor.used_results(node))
 
 
 def hiding_nodes(extractor: Extractor, nodes: Sequence[int], outputs: Sequence[int]) -> set[int]:
-    """The discrete nodes whose computed floats reach no output in any other way."""
-    values, chosen = extractor.graph.values, set(nodes)
+    """Return the discrete nodes whose computed float inputs reach no output in any other way."""
+    values = extractor.graph.values
+    chosen = set(nodes)
     # Floats made from sizes and constants alone are left out, as they cost a compile and hold no data.
     from_data: set[int] = set()
     for node in nodes:
         fed = (v for v in extractor.needs[node] if v in from_data or extractor.owner(v) not in chosen)
         if _name(extractor, node) not in FORM_ONLY and any(values[value].is_float for value in fed):
             from_data.update(value for value in extractor.gives[node] if values[value].is_float)
-    seen, hiding = set(outputs), set()
+    seen = set(outputs)
+    hiding = set()
     for node in reversed(nodes):
         if _name(extractor, node) in FORM_ONLY:
             continue

@@ -15,7 +15,7 @@ from ..arrays import precision
 # source: an input, a weight, or what a random op or a collective was recorded to give. constant, pack,
 # unpack: plumbing that follows its users or its producer into a slice. sink: marks an output.
 Role = Literal["source", "constant", "pack", "unpack", "compute", "sink"]
-# Their results have no right value. They are recorded as draws, of zeros.
+# The results of these ops have no right value. They are recorded as random draws that are all zero.
 UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
 # The ops that talk to other ranks, forward or backward.
 COLLECTIVE = re.compile(
@@ -26,9 +26,9 @@ COLLECTIVE = re.compile(
 
 
 class Backward(TypedDict):
-    """A PyLayer's. Numbers are places among the results of ops, in order."""
+    """The backward of a PyLayer. Its numbers are positions among the results of the ops, in order."""
 
-    # Serialised.
+    # The serialised program.
     program: str
     # The place in the forward block of each op that saves tensors, and what it saves. Those are counted
     # from the inputs of the outermost op, on through the results inside it.
@@ -78,24 +78,25 @@ class Op:
     draws: list[int] = field(default_factory=list)
     # The name of each op inside its regions.
     nested: list[str] = field(default_factory=list)
-    # It is random, and its draws cannot be recorded.
+    # The op is random, and its draws cannot be recorded.
     unrecorded: bool = False
     # For a batch norm that updates its running statistics.
     momentum: float | None = None
-    # For an op with an epsilon: how small its first input must be for that to matter.
+    # For an op with an epsilon: how small its first input must be for the epsilon to matter.
     epsilon_size: float | None = None
-    # For each PyLayer that it is or holds, in training. None for a backward that could not be traced.
+    # In training, one entry for each PyLayer that the op is or holds. None is a backward that could not be
+    # traced.
     backwards: list[Backward | None] = field(default_factory=list)
 
     @property
     def branch_count(self) -> int:
-        """How many arms of an `if` and bodies of a `while` it is or holds."""
+        """Return how many `if` arms and `while` bodies the op has, nested ones included."""
         names = [self.name, *self.nested]
         return 2 * names.count("pd_op.if") + names.count("pd_op.while")
 
     @property
     def collective(self) -> str | None:
-        """The name of the collective that it is or holds."""
+        """Return the name of the collective that the op is or holds, if there is one."""
         inside = (name for backward in self.backwards if backward for name in backward["ops"])
         return next(filter(COLLECTIVE.match, (self.name, *self.nested, *inside)), None)
 
@@ -109,18 +110,19 @@ class Graph:
     least_size: int | None = None
     # The files that define its custom C++ ops.
     libraries: list[str] = field(default_factory=list)
-    # The values that collectives give, which are fed as inputs are. What they are sent are the last outputs.
+    # `received` are the results of collectives, which are fed like inputs. The last `sent` outputs are the
+    # values that the program sends to collectives.
     received: list[int] = field(default_factory=list)
     sent: int = 0
 
     @property
     def returned(self) -> list[int]:
-        """The program's own outputs."""
+        """Return the program's own outputs, without those that it sends to collectives."""
         return self.outputs[: len(self.outputs) - self.sent]
 
     @property
     def collectives(self) -> list[int]:
-        """The ops whose results were recorded."""
+        """Return the collective ops whose results were recorded."""
         return [index for index, op in enumerate(self.ops) if op.role == "source" and op.collective]
 
     def name(self, value: int) -> str:

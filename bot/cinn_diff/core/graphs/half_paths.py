@@ -21,12 +21,12 @@ SUMS = frozenset(
 
 @dataclass(frozen=True)
 class HalfPath:
-    """What lies between a subgraph's inputs and one of its tensors."""
+    """Describes the ops between a subgraph's inputs and one of its tensors."""
 
     # The coarsest half type in which an op computes there, if any.
     dtype: str | None = None
     has_sum: bool = False
-    # Up to two of its nodes, which is enough to know whether there is only one.
+    # Up to two nodes of the path, which is enough to know whether it has only one.
     nodes: frozenset[int] = frozenset()
 
     @property
@@ -39,7 +39,7 @@ def has_half_precision(graph: Graph, ops: Iterable[int]) -> bool:
 
 
 def half_paths(extractor: Extractor, subgraph: Subgraph) -> dict[str, HalfPath]:
-    """Return the path of each such result, by its name."""
+    """Return the path of each result that has passed through half precision, by the result's name."""
     graph = extractor.graph
     if not any(value.dtype in HALF_PRECISION for value in graph.values):
         return {}

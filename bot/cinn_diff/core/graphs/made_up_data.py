@@ -1,8 +1,8 @@
-"""Data that the model did not bring: output gradients, and the second set.
+"""Makes the data that a model does not bring: output gradients, and the second input set.
 
 One input at initial weights shows little. A zero gate or an identity norm hides a wrong op, and a build that
-keeps its first input is right on any number of equal runs. So each build also runs on a *second set* of data.
-Nothing is known of what the tensors mean, so each change keeps as much as it can of their range and form.
+keeps its first input is right on any number of equal runs. So each build also runs on a *second input set*.
+The meaning of the tensors is unknown, so each change keeps as much as it can of their range and form.
 """
 
 from __future__ import annotations
@@ -21,13 +21,16 @@ SMALLEST_FLOAT16 = 2.0**-14
 
 
 def output_gradient(seed: int, value: int, shape: list[int], dtype: str) -> Array:
-    """Random, because backward from a plain sum hides indexing faults."""
+    """Return a random gradient for an output, because backward from a plain sum hides indexing faults."""
     numbers = np.random.default_rng([seed, value]).standard_normal(shape, np.float32)
     return narrow(numbers, "bfloat16" if dtype == "uint16" else dtype)
 
 
 def other_inputs(inputs: Mapping[int, Array], seed: int) -> dict[int, Array]:
-    """Those that can change. Whole numbers may be masks or sizes, so they move only as a last resort."""
+    """Return new values for the inputs that can be changed.
+
+    Whole numbers may be masks or sizes, so their values change only if no other input can change.
+    """
     random = np.random.default_rng([seed, 1])
     others = {key: other for key, array in inputs.items() if (other := _mixed(array, random)) is not None}
     if others or not all(map(is_float, inputs.values())):
@@ -36,14 +39,17 @@ def other_inputs(inputs: Mapping[int, Array], seed: int) -> dict[int, Array]:
 
 
 def moved_weight(array: Array, seed: int, key: int) -> Array | None:
-    """For a weight whose elements are all equal. Any other has been trained or drawn, and stays."""
+    """Return new values for a float weight whose elements are all equal.
+
+    Return None for any other weight, which has already been trained or drawn at random.
+    """
     if not (is_float(array) and _is_constant(array)):
         return None
     return _constant_moved(array, np.random.default_rng([seed, 2, key]))
 
 
 def scaled_down(array: Array) -> Array | None:
-    """Return the nearest other input, for a model that takes no blend. Whole numbers have none."""
+    """Return a slightly smaller input, for a model that rejects a blend. Return None for whole numbers."""
     numbers = widen(array)
     if not is_float(array) or (numbers == np.rint(numbers)).all():
         return None
@@ -75,7 +81,10 @@ def small_inputs(
 
 
 def _mixed(array: Array, random: np.random.Generator) -> Array | None:
-    """A blend of each sample with its neighbour, which keeps ranges, sums along a row and a box's order."""
+    """Blend each sample with its neighbour, or return None if the array cannot be changed.
+
+    A blend keeps ranges, sums along a row and the order of a box's corners.
+    """
     numbers = widen(array)
     if not is_float(array) or (numbers == np.rint(numbers)).all():
         # Ids, labels and masks cannot be blended, but the samples of a batch can change places.

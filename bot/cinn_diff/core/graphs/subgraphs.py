@@ -1,8 +1,8 @@
 """Cuts runnable subgraphs out of a graph.
 
 A *node* is an op that computes a tensor which something uses. Searches choose nodes; the constants and
-plumbing that a node needs come with it. A *subgraph* is some nodes made runnable: the whole graph, a window that
-checks a part of it, or a slice that holds a fault.
+plumbing that a node needs come with it. A *subgraph* is some nodes made runnable: the whole graph, a window
+that checks a part of it, or a slice that holds a fault.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class Reading:
 
 
 def readings(graph: Graph, subgraph: Subgraph) -> dict[str, Reading]:
-    """By the names that people see, in the order in which a build gives them."""
+    """Return the tensors that a subgraph gives, by the names that users see, in the order of a build."""
     return {
         **{graph.name(value): Reading("output", value) for value in subgraph.outputs},
         **{f"gradient of {graph.name(value)}": Reading("gradient", value) for value in subgraph.gradients},
@@ -66,13 +66,17 @@ class Extractor:
         self.nodes = self._find_live_nodes()
 
     def whole(self) -> Subgraph:
-        """The untouched graph, dead ops included."""
+        """Return the whole, untouched graph, dead ops included."""
         ops = [index for index, op in enumerate(self.graph.ops) if op.role not in ("source", "sink")]
         outputs = [value for value in self.graph.outputs if self.graph.values[value].dtype]
         return self._subgraph(ops, outputs)
 
     def cut(self, nodes: Collection[int]) -> Subgraph:
-        """Reads only what the rest of the graph reads, because reading more would stop fusion."""
+        """Return the subgraph of these nodes.
+
+        Its outputs are only the values that the rest of the graph reads, because more outputs would stop
+        fusion.
+        """
         chosen = set(nodes)
         outputs = []
         for node in sorted(chosen):
@@ -83,12 +87,12 @@ class Extractor:
                 if value in self.graph.outputs or not chosen.issuperset(self._readers[value])
             ]
             if not used:
-                # Kept for what it overwrites; its first result holds that.
+                # The node is live only because it overwrites an input. Its first result holds the new value.
                 outputs.append(self.gives[node][0])
         return self._subgraph(self._closure(chosen), outputs)
 
     def tap(self, nodes: Collection[int]) -> Subgraph:
-        """Reads every value that another node needs."""
+        """Return a subgraph of these nodes whose outputs are all their values that some node reads."""
         outputs = [value for node in nodes for value in self.gives[node] if self._readers[value]]
         subgraph = self._subgraph(self._closure(nodes), outputs)
         return replace(subgraph, gradients=(), updated=())
@@ -104,7 +108,7 @@ class Extractor:
 
     @cached_property
     def learnt(self) -> set[int]:
-        """The values that depend on a trainable weight. The others are data."""
+        """Return the values that depend on a trainable weight. The other values are data."""
         found = {place for place, v in enumerate(self.graph.values) if v.parameter and v.differentiable}
         for op in self.graph.ops:
             if not found.isdisjoint(op.inputs):
@@ -152,7 +156,9 @@ class Extractor:
         return live[::-1]
 
     def _trace_support(self, node: int) -> None:
-        support, needs, pending = {node, *self._unpackers[node]}, [], [node]
+        support = {node, *self._unpackers[node]}
+        needs = []
+        pending = [node]
         while pending:
             for value in self.graph.ops[pending.pop()].inputs:
                 producer = self._producer.get(value)
@@ -189,7 +195,7 @@ class Extractor:
 
 
 def live_subgraph(graph: Graph, training: bool) -> Subgraph:
-    """The program as it really runs, with its random ops and its collectives."""
+    """Return the program as it really runs, with its random ops and its collectives."""
     ops = [
         at
         for at, op in enumerate(graph.ops)
@@ -208,7 +214,7 @@ def drawing_subgraph(extractor: Extractor, inputs: Iterable[int]) -> Subgraph:
 
 
 def structure(graph: Graph, subgraph: Subgraph) -> tuple[object, ...]:
-    """Equal for two subgraphs that are the same program, wherever they were cut from."""
+    """Return a value that is equal for two subgraphs that are the same program, wherever they were cut."""
     made = [value for index in subgraph.ops for value in graph.ops[index].outputs]
     position = {value: place for place, value in enumerate((*subgraph.inputs, *made))}
 
@@ -226,7 +232,7 @@ def structure(graph: Graph, subgraph: Subgraph) -> tuple[object, ...]:
 
 
 def repeated_outputs(graph: Graph, subgraph: Subgraph) -> dict[int, int]:
-    """For each output at a cut: how many other outputs before it are computed in the very same way."""
+    """Count, for each output that only the cut adds, the other outputs before it that are computed alike."""
     numbers: dict[object, int] = {}
     number = {value: -1 - place for place, value in enumerate(subgraph.inputs)}
     for op in (graph.ops[index] for index in subgraph.ops):

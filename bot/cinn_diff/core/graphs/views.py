@@ -15,7 +15,10 @@ VIEW = re.compile(
 
 
 def written_values(ops: Sequence[Op]) -> set[int]:
-    """A block may write into anything that it reads, and a `while` keeps its variables in place."""
+    """Return the values whose memory some op may overwrite.
+
+    A block may write into anything that it reads, and a `while` keeps its variables in place.
+    """
     written = {value for op in ops if op.momentum is None for value in op.mutates}
     written.update(value for op in ops if _writes_inside(op) for value in op.inputs)
     groups = [{*op.inputs, *op.outputs} for op in ops if op.nested or VIEW.match(op.name)]

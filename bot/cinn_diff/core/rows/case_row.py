@@ -24,10 +24,11 @@ from ..results import CaseCounts, Fault, ModelResult, Outcome, Series, Unsupport
 from .model_row import CallResult, RowSpec
 from .row_result import unresolved_row, with_new_errors
 
-# Past this share, the unsupported cases say that something else is wrong.
+# If a larger share of the cases is unsupported, something else is wrong, and the row cannot pass.
 MAX_UNSUPPORTED = 0.5
-# The baseline has faults on odd cases. On this many of an op, and with none to compare, it has lost the op.
-FEWEST_BROKEN = 3
+# The baseline may fail on a few unusual cases. If it fails on this many cases of an op, and no case of that
+# op was compared, the op is broken in the baseline.
+MIN_BROKEN = 3
 MAX_REASONS = 40
 MAX_REASON_LENGTH = 160
 OTHER_REASONS = "other reasons"
@@ -39,7 +40,7 @@ ROW_CHECKS = ("compiled", "speed", "cases")
 class CaseResult:
     """A case is `unsupported` when plain Paddle gives no reference. It then neither passes nor fails."""
 
-    # The first is its label.
+    # The names of the case. The first name is its label.
     names: Sequence[str]
     outcome: Literal["passed", "failed", "unsupported", "unresolved"]
     faults: Sequence[Fault] = ()
@@ -71,7 +72,10 @@ def outcome_of(
 
 
 def unlocated_faults(calls: Sequence[CallResult], row: ModelResult) -> Iterator[Fault]:
-    """A case that fails for more than what was located gets one more fault, so it cannot pass as known."""
+    """Yield one more fault for each call whose located faults do not explain its failure.
+
+    This keeps such a case from passing as a known failure.
+    """
     on_base: Literal["pass"] | None = "pass" if status_on_base(row.base_status) == "pass" else None
     for call in calls:
         is_explained = call.agrees or call.findings.rest_passes or call.comparison.by_reference
@@ -94,7 +98,7 @@ def part_of_row(spec: RowSpec, results: Sequence[CaseResult], watched: Collectio
             series.judged += result.verdict != "error"
             series.broken += result.breaks_baseline
     comparisons = [found for result in results for found in result.comparisons]
-    # A failed case stops at its fault, and the checks that it did not get to say nothing of the row.
+    # A failed case stops at its fault. The checks that it did not reach must not make the row unresolved.
     made = (entry for result in results for entry in result.checks.items() if entry[1] != "unresolved")
     return replace(
         unresolved_row(spec, "missing", ""),
@@ -117,7 +121,7 @@ def case_size(fault: Fault) -> tuple[int, int, list[str]]:
 
 
 def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
-    """The row so far, with no status yet: `settle` gives it one."""
+    """Join the parts of a row. The result has no final status until `settle` gives it one."""
     counts = [part.cases for part in parts if part.cases]
     faults = _distinct(fault for part in parts for fault in part.faults)
     halted = next((part for part in parts if part.cases and part.cases.halted), None)
@@ -156,7 +160,7 @@ def join_parts(parts: Sequence[ModelResult]) -> ModelResult:
 
 
 def join_shards(parts: Sequence[ModelResult]) -> ModelResult:
-    """All the model's cases are now due, so those of a lost shard are missed."""
+    """Join the shards of a row, and give it its status. The cases of a lost shard count as missing."""
     row = join_parts(parts)
     assert row.cases
     everywhere = [op for op in row.fixed_known_failures if all(op in p.fixed_known_failures for p in parts)]
@@ -194,13 +198,16 @@ def settle(row: ModelResult, unseen_known: Sequence[str] = ()) -> ModelResult:
 
 
 def _failed_check(first: Fault) -> Check:
-    """A row lists its new faults first, so the first fault is expected only if they all are."""
+    """Return the failed check of a row, from its first fault.
+
+    A row lists its new faults first, so the first fault is expected only if all of them are.
+    """
     status = "unstable" if first.unstable else status_of(first.symptom)
     return Check("results", "failed", None, status, expected=first.known_reason is not None)
 
 
 def _cases_check(row: ModelResult) -> Check:
-    """Say whether the cases that were compared are enough for a pass."""
+    """Return the check on whether enough cases were compared for a pass."""
     cases = row.cases
     assert cases
     if cases.halted:
@@ -215,16 +222,16 @@ def _cases_check(row: ModelResult) -> Check:
     if cases.unresolved == cases.finished or (
         is_whole and cases.unresolved > MAX_UNSUPPORTED * cases.finished
     ):
-        commonest = f" The commonest reason: {cases.set_aside[0].reason}" if cases.set_aside else ""
-        message = f"{cases.unresolved:,} of its {cases.finished:,} cases could not be judged.{commonest}"
+        most_common = f" The most common reason: {cases.set_aside[0].reason}" if cases.set_aside else ""
+        message = f"{cases.unresolved:,} of its {cases.finished:,} cases could not be compared.{most_common}"
         return unresolved("cases", message)
     lost = [
-        name for name, series in cases.series.items() if series.broken >= FEWEST_BROKEN and not series.judged
+        name for name, series in cases.series.items() if series.broken >= MIN_BROKEN and not series.judged
     ]
     if lost and is_whole:
         return unresolved(
             "cases",
-            f"Eager mode runs the cases `{lost[0]}/*`, but the baseline fails on them, so none was judged. "
+            f"Eager mode runs the cases `{lost[0]}/*`, but the baseline fails on them, so none was compared. "
             "Give the run a base Paddle to see whether the change broke them, or name them under `skip`.",
         )
     return passed("cases")
@@ -239,12 +246,12 @@ def _compiled_check(row: ModelResult) -> Check:
 
 
 def _distinct(faults: Iterable[Fault]) -> list[Fault]:
-    """Each with its smallest case."""
+    """Return each distinct fault once, with its smallest case, in the order of the report."""
     found: dict[Hashable, Fault] = {}
     for fault in faults:
         if earlier := found.get(dedup_key(fault)):
             fault = replace(
-                min(earlier, fault, key=lambda it: (not it.paths, case_size(it))),
+                min(earlier, fault, key=lambda copy: (not copy.paths, case_size(copy))),
                 occurrences=earlier.occurrences + fault.occurrences,
                 case_labels=list(dict.fromkeys([*earlier.case_labels, *fault.case_labels])),
                 edge=earlier.edge or fault.edge,
@@ -254,7 +261,9 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
                 largest_error=greatest(earlier.largest_error, fault.largest_error),
             )
         found[dedup_key(fault)] = fault
-    return ranked(sorted(found.values(), key=lambda it: (-(it.largest_error or 0), repr(key_of(it)))))
+    return ranked(
+        sorted(found.values(), key=lambda fault: (-(fault.largest_error or 0), repr(key_of(fault))))
+    )
 
 
 def _joined_series(counts: Iterable[CaseCounts]) -> dict[str, Series]:

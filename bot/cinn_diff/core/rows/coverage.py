@@ -1,4 +1,4 @@
-"""How much of the compiler a run exercised.
+"""Measures how much of the compiler a run exercised.
 
 An op is *exercised* when it was in a graph whose results were compared. Coverage asks this of the ops that
 have a decomposition rule in the Paddle under test, and of the ops that the change under test touches.
@@ -19,12 +19,18 @@ PLUMBING = frozenset({"data", "feed", "fetch", "full", "full_int_array", "shadow
 
 
 def bare_name(op: str) -> str:
-    """One name for an op, its gradients and its in-place form: `pd_op.relu_grad_` is `relu`."""
+    """Return the name that an op shares with its gradients and in-place form.
+
+    For example, `pd_op.relu_grad_` gives `relu`.
+    """
     return re.sub(r"((_double|_triple)?_grad)*$", "", op.rpartition(".")[2].rstrip("_"))
 
 
 def exercised_ops(extractor: Extractor, result: CallResult) -> set[str]:
-    """A dead op was not compared, nor was a random one, whose draws were fed in its place."""
+    """Return the bare names of the ops that a call compared.
+
+    Dead ops do not count. Random ops do not either, because their recorded draws were fed in their place.
+    """
     names = [located.fault.op for located in result.findings.located if located.fault.op]
     if result.comparison.tensors and (result.agrees or result.is_wrong):
         live = (extractor.graph.ops[index] for index in extractor.cut(extractor.nodes).ops)
@@ -41,7 +47,10 @@ def coverage_of(
     added: Mapping[str, int] | None = None,
     found: Collection[str] = (),
 ) -> Coverage:
-    """All are bare names, and `found` are among `changed`. What is None is not known, and stays so."""
+    """Return the coverage of a run. An argument that is None is unknown, and is None in the result too.
+
+    All ops are given by bare name. `found` are the ops in `changed` that only the code diff found.
+    """
     rules = None
     if with_rules is not None:
         rules = _rule_coverage(len(with_rules), {op for op in with_rules if op not in exercised})
@@ -55,7 +64,7 @@ def coverage_of(
 
 
 def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
-    """The coverage of several parts of one run together."""
+    """Return the joint coverage of several parts of one run."""
     given = [part for part in parts if part]
     rules = [part.rules for part in given if part.rules]
     changed = [part.changed for part in given if part.changed is not None]
@@ -68,13 +77,13 @@ def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
         [replace(entry, covered=entry.op in covered) for entry in every] if changed else None,
         next((part.areas for part in given if part.areas is not None), None),
         _joined_schedules([part.schedules for part in given if part.schedules]),
-        # Each part counts the cases of all, but one with no share of them has no count.
+        # Each part counts the added cases of the whole run, except a part that got none of them.
         next((part.added for part in given if part.added), {}),
     )
 
 
 def changed_ops_of(results: Results) -> list[str] | None:
-    """The ops that the run took the change to touch; None when it was given no change."""
+    """Return the ops that the change touches according to the run, or None if it was given no change."""
     changed = results.coverage.changed if results.coverage else None
     return None if changed is None else [entry.op for entry in changed]
 
@@ -86,7 +95,7 @@ def named_change_of(results: Results) -> tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def areas_of(results: Results) -> list[str] | None:
-    """The areas of the compiler that the run took the change to touch; None when it was given no change."""
+    """Return the areas of the compiler that the change touches, or None if the run was given no change."""
     return results.coverage.areas if results.coverage else None
 
 

@@ -32,7 +32,8 @@ class RowSpec:
     gates: SpeedGates = field(default_factory=SpeedGates)
     must_train: bool = False
     min_compiled_share: float = 0.0
-    # False for a case, since a compiler leaves many ops alone. Its row then needs a kernel.
+    # False for a case, since a compiler leaves many ops unchanged. The case's row as a whole then needs a
+    # kernel.
     must_rewrite: bool = True
     excuse_base_faults: bool = False
 
@@ -48,7 +49,8 @@ class CaptureResult:
     skip_reason: str | None = None
     # The shapes of the inputs of each captured call.
     input_shapes: Sequence[list[list[int]]] = ()
-    # An input is empty here and not at the model's other sizes, whose rows must then show the numbers.
+    # An input is empty at this size but not at the model's other sizes, whose rows must then compare the
+    # numbers.
     is_empty_size: bool = False
     training: bool = False
     half_precision: bool = False
@@ -69,7 +71,7 @@ class CallResult:
     # Why the check does not apply. The comparison is then empty.
     exemption: Exemption | None = None
     findings: SearchResult = field(default_factory=SearchResult)
-    # The training step that was judged, in a row with a loss curve.
+    # The training step that was checked, in a row with a loss curve.
     step: int | None = None
 
     @property
@@ -81,9 +83,9 @@ class CallResult:
         return self.comparison.status in CANDIDATE_WRONG
 
     def is_expected(self, spec: RowSpec) -> bool:
-        """Whether the check fails for expected faults alone."""
+        """Return whether the check fails only because of expected failures."""
         located = self.findings.located
-        reasons = (expected_because(each.fault, each.matched, spec.excuse_base_faults) for each in located)
+        reasons = (expected_because(found.fault, found.matched, spec.excuse_base_faults) for found in located)
         return bool(located) and self.findings.rest_passes and None not in reasons
 
 
@@ -175,7 +177,10 @@ def failed_capture(failure: Failure) -> Check:
 
 
 def _evidence(captured: CaptureResult, calls: Sequence[CallResult]) -> Iterator[Check]:
-    """Agreement on nothing but zeros, NaNs or noise is no pass. An empty batch has only shapes to show."""
+    """Yield an unresolved check if the sides agree only on zeros, NaNs or noise.
+
+    A row with an empty batch is exempt, because it has only shapes to compare.
+    """
     lack = lack_of_evidence([call.comparison.evidence for call in calls])
     if lack and not captured.is_empty_size:
         yield unresolved("results", lack)
@@ -205,7 +210,7 @@ def _compiled_check(captured: CaptureResult, calls: Sequence[CallResult]) -> Che
         )
     # A candidate that failed has run too.
     if not any(call.check == "results" and (call.agrees or call.is_wrong) for call in calls):
-        return _not_compiled(f"{spec.candidate} ran no graph to its end.")
+        return _not_compiled(f"{spec.candidate} did not finish running any graph.")
     rewrote = any(call.comparison.compile_stats.rewrites or call.findings.rest_rewrites for call in calls)
     if spec.must_rewrite and PIPELINES[spec.candidate].must_rewrite and not rewrote:
         return _not_compiled(

@@ -10,7 +10,7 @@ from ..compare.comparison import Comparison
 from ..compare.tensors import tolerance_used
 from ..results import SubgraphError, TensorError
 
-# More points than this cannot be told apart in a plot.
+# A plot cannot show more points than this separately.
 MAX_POINTS = 400
 Point = TypeVar("Point", TensorError, SubgraphError)
 
@@ -34,12 +34,12 @@ def subgraph_errors(measured: Iterable[SubgraphError]) -> list[SubgraphError]:
     for found in measured:
         span = found.first, found.last
         point = SubgraphError(*span, _rounded(found.error), found.fails)
-        worst[span] = max(worst.get(span, point), point, key=lambda each: (each.fails, _height(each)))
+        worst[span] = max(worst.get(span, point), point, key=lambda error: (error.fails, _height(error)))
     return _thinned([worst[span] for span in sorted(worst)])
 
 
 def _thinned(points: Sequence[Point]) -> list[Point]:
-    """Keep the worst point of each few neighbours."""
+    """Reduce the points to at most `MAX_POINTS`, by keeping the worst of each group of neighbours."""
     step = math.ceil(len(points) / MAX_POINTS) or 1
     return [max(points[start : start + step], key=_height) for start in range(0, len(points), step)]
 

@@ -25,7 +25,10 @@ def build_row(
     faults: Sequence[Fault] = (),
     base: ModelResult | None = None,
 ) -> ModelResult:
-    """`base` is the same row on the base's Paddle, if it ran there."""
+    """Build a row from its checks and faults.
+
+    `base` is the same row on the base's Paddle, if it ran there.
+    """
     spec = captured.spec
     if captured.skip_reason:
         return unresolved_row(spec, "skipped", captured.skip_reason)
@@ -33,7 +36,7 @@ def build_row(
     status = deciding.status or "error"
     own = [call.comparison for call in calls if call.check == "results"]
     comparisons = [tensor_comparison for call in calls for tensor_comparison in call.comparison.tensors]
-    # A row that fails for something else than these errors must not look as if it were within tolerance.
+    # A row that fails for another reason than these errors must not look as if it were within tolerance.
     used = tolerance_used(comparisons)
     shown = _deciding_call(calls, deciding, spec).comparison
     row = ModelResult(
@@ -48,8 +51,10 @@ def build_row(
         baseline=spec.baseline,
         candidate=spec.candidate,
         input_shapes=next(iter(captured.input_shapes), []),
-        tensors=sum(len({found.tensor for found in each.tensors}) for each in own) if calls else None,
-        rewrites=sum(each.compile_stats.rewrites for each in own) if comparisons else None,
+        tensors=sum(len({found.tensor for found in comparison.tensors}) for comparison in own)
+        if calls
+        else None,
+        rewrites=sum(comparison.compile_stats.rewrites for comparison in own) if comparisons else None,
         compiled_share=captured.compiled_share,
         mismatch=shown.probe.mismatch if shown.probe else shown.reference_mismatch,
         noise=shown.noise,
@@ -80,20 +85,24 @@ def unresolved_row(
 
 
 def with_fixed_known_failures(rows: Sequence[ModelResult], specs: Sequence[RowSpec]) -> list[ModelResult]:
-    """`rows` are the sizes of one model. A known failure that shows at one is not fixed at the others."""
+    """Return the rows, each with the known failures that no fault matches any more.
+
+    `rows` are the sizes of one model. A known failure that shows at one size is not fixed at the others.
+    """
     if not all(row.known or row.status in WITHIN_TOLERANCE for row in rows):
         return list(rows)
     faults = [fault for row in rows for fault in row.faults]
     return [
         replace(
-            row, fixed_known_failures=[each.op for each in spec.known if not any(map(each.matches, faults))]
+            row,
+            fixed_known_failures=[entry.op for entry in spec.known if not any(map(entry.matches, faults))],
         )
         for row, spec in zip(rows, specs, strict=True)
     ]
 
 
 def with_new_errors(row: ModelResult) -> ModelResult:
-    """Beside pre-existing faults, the errors that a row gives are those of its new ones."""
+    """Return the row with only the errors of its new faults, if it also has pre-existing failures."""
     new = [fault for fault in row.faults if fault.on_base == "pass"]
     if not (new and any(classify_fault(row, fault) == "pre-existing" for fault in row.faults)):
         return row
@@ -121,7 +130,7 @@ def _with_base(row: ModelResult, base: ModelResult) -> ModelResult:
     on_base = status_on_base(base.status)
     notes = []
     if on_base is None:
-        notes.append(f"The base branch's Paddle could not judge it. {base.message}")
+        notes.append(f"The base branch's Paddle gave no verdict on this row. {base.message}")
     elif any(fault.on_base is None for fault in row.faults):
         notes.append("The base branch's Paddle fails too, but not every fault could be compared with it.")
     if row.first_failing_op:
@@ -133,7 +142,7 @@ def _with_base(row: ModelResult, base: ModelResult) -> ModelResult:
 
 
 def _uncompared(calls: Sequence[CallResult]) -> list[str]:
-    """A tensor that the second input set brought to life was compared after all."""
+    """Return the tensors that held nothing to compare, on the first input set or on the second."""
     names: list[list[str]] = []
     for call in calls:
         uncompared = call.comparison.evidence.uncompared
@@ -150,9 +159,9 @@ def _notes(captured: CaptureResult, calls: Sequence[CallResult], deciding: Check
         if not (call.agrees or call.is_wrong) and call.comparison.message not in (None, deciding.reason):
             yield f"The check `{call.check}` is unresolved. {call.comparison.message}"
     if deciding.name == "second_inputs" and deciding.outcome == "failed" and not deciding.expected:
-        yield "It fails on the second set of data: other inputs, and constant weights moved."
+        yield "It fails on the second input set, which has other values for the inputs and constant weights."
     if uncompared := _uncompared(calls):
-        yield f"Not compared, being empty, all NaN or lost in noise: {some_of(uncompared)}."
+        yield f"Not compared, because they are empty, all NaN or lost in noise: {some_of(uncompared)}."
     has_gradients = any(call.comparison.evidence.gradients for call in calls)
     if captured.training and lets_pass(deciding) and not (deciding.expected or has_gradients):
         yield "No output is differentiable, so no gradient was compared."

@@ -1,1 +1,1 @@
-"""From a failing graph to its faults, with the guilty pass and the wrong side of each."""
+"""Finds the faults of a failing graph, with the failing pass and the wrong side of each."""

@@ -27,7 +27,7 @@ REPEATS = 3
 
 @dataclass(frozen=True)
 class Blame:
-    """What no probe shows stays None."""
+    """The part of the compiler that causes a fault. A field stays None unless a probe shows its value."""
 
     guilty_pass: str | None = None
     stage: Stage | None = None
@@ -38,7 +38,7 @@ class Blame:
 def blame(
     prober: Prober, nodes: Sequence[int], baseline: Pipeline, has_time: Callable[[], bool] = lambda: True
 ) -> Blame:
-    """When time runs out, it gives what it has found so far."""
+    """Find the part of the compiler that causes a fault. If time runs out, return what was found so far."""
     trial = _Trial(prober, prober.extractor.cut(nodes), has_time)
     with suppress(OutOfTime):
         match prober.candidate.kind.blame:
@@ -55,7 +55,10 @@ def blame(
 
 
 def accuracy_check(prober: Prober) -> Pipeline:
-    """At the row's own tolerance. Paddle's is so tight that the first healthy kernel would be named."""
+    """Return the candidate with CINN's accuracy check switched on, at the row's tolerance.
+
+    Paddle's default tolerance is so tight that the check would name the first healthy kernel.
+    """
     bounds = {
         f"FLAGS_accuracy_check_{bound}_{short}": f"{getattr(prober.rules.tolerances[dtype], bound):g}"
         for dtype, short in (("float32", "fp32"), ("float16", "fp16"), ("bfloat16", "bf16"))
@@ -74,7 +77,11 @@ class _Trial:
         self.found = Blame()
 
     def under(self, pipeline: Pipeline, afresh: bool = False) -> Literal["cured", "same", "other"]:
-        """A probe that fails in another way, as by a crash of its own, says nothing of this fault."""
+        """Probe the subgraph under a pipeline, and return what became of the fault.
+
+        `other` means that the probe failed in another way, such as a crash, which says nothing about this
+        fault.
+        """
         if not self.has_time():
             raise OutOfTime
         probe = (self.prober.probe_afresh if afresh else self.prober.probe_subgraph)(self.subgraph, pipeline)
@@ -85,7 +92,10 @@ class _Trial:
         )
 
     def find_pass(self) -> None:
-        """The pass that completes the fault. Earlier passes that only prepare its pattern are innocent."""
+        """Find the pass that completes the fault.
+
+        Earlier passes that only prepare its pattern are not blamed.
+        """
         # A compile that crashes lists no passes, but every graph gets the same ones.
         fed = self.subgraph.inputs[:1] or self.prober.extractor.whole().inputs[:1]
         passes = tuple(
@@ -98,11 +108,12 @@ class _Trial:
         if not passes or with_first(0) != "cured":
             return
         # The slice is good with the first `low` passes alone, and not with the first `high`.
-        low, high = 0, len(passes)
+        low = 0
+        high = len(passes)
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (middle, high) if with_first(middle) == "cured" else (low, middle)
-        # A fault that comes and goes would lead the bisection to any pass at all.
+        # A flaky fault would lead the bisection to any pass at all.
         if all(with_first(low, True) == "cured" and with_first(high, True) == "same" for _ in range(REPEATS)):
             self.found = Blame(guilty_pass=passes[low])
 
@@ -126,7 +137,7 @@ class _Trial:
             and self.prober.probe_subgraph(self.subgraph).failure
             and "other" not in without.values()
         ):
-            # It is the one stage that is left, and it can end a process but not change a number.
+            # Shape inference is the only stage left. It can end a process, but cannot change a number.
             self.found = Blame(stage="shape inference")
 
     def find_stage(self) -> None:
@@ -134,7 +145,7 @@ class _Trial:
         if unfused == "cured":
             self.found = Blame(stage="generated code")
         elif unfused == "same" and self.under(self.front_end) == "cured":
-            # Only now, because switching one of these off also changes the kernels.
+            # The optional stages are tried last, because switching one of them off also changes the kernels.
             cures = (
                 stage
                 for stage, off in OPTIONAL_STAGES.items()
@@ -143,7 +154,10 @@ class _Trial:
             self.found = Blame(stage=next(cures, "graph passes"))
 
     def _holds_nan(self) -> bool:
-        """The accuracy check fails on any NaN, so it would name the first kernel that meets one."""
+        """Return whether the subgraph's inputs or the baseline's results hold a NaN.
+
+        The accuracy check fails on any NaN, so it would name the first kernel that meets one.
+        """
         runner = self.prober.runner
         arrays = [
             *map(runner.read, self.subgraph.inputs),

@@ -11,7 +11,7 @@ from .wrong_side import SideEvidence
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Paths are relative to the output folder."""
+    """The details of a located fault. Paths are relative to the output folder."""
 
     blame: Blame = field(default_factory=Blame)
     files: tuple[str, ...] = ()

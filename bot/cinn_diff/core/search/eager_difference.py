@@ -1,4 +1,4 @@
-"""Describes a program that differs from the original model: which tensor, by how much, and where."""
+"""Describes a program that differs from its eager reference: which tensor, by how much, and where."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ def explained(
 ) -> Comparison:
     mismatch = replace(difference.mismatch, sides=["eager" if eager else "original", _side(replayed_by)])
     subject = replayed_by.name if replayed_by.kind.compiles else "to_static"
-    original = "the original model, run eagerly," if eager else "the original model"
+    reference = "the model itself, run eagerly," if eager else "the model itself"
     if difference.message:
         sentences = [f"{subject} fails where eager mode runs: {difference.message.rstrip('.')}."]
         comparison = replace(comparison, probe=_probe(difference))
     else:
         size = mismatch.detail or f"{mismatch.differing:,} of {mismatch.total:,} values differ"
         size += f", by up to {difference.max_abs_error:.3g}" if difference.max_abs_error else ""
-        sentences = [f"{subject} disagrees with {original} on {mismatch.tensor}: {size}."]
+        sentences = [f"{subject} disagrees with {reference} on {mismatch.tensor}: {size}."]
         for worst in mismatch.worst[:1] if eager else ():
             sentences.append(
                 f"At {worst.index}: eager {worst.baseline}, {_side(replayed_by)} {worst.candidate}."
@@ -64,7 +64,7 @@ def _side(replayed_by: Pipeline) -> str:
 
 
 def _advice(difference: Difference, replayed_by: Pipeline, eager_can_be_baseline: bool) -> Iterator[str]:
-    yield "So the baseline cannot judge the candidate."
+    yield "So the baseline cannot serve as the reference for the candidate."
     if replayed_by.kind.compiles:
         yield "Check the model for Python state or side effects. If it has none, use baseline: static."
         return
@@ -78,9 +78,9 @@ def _where(difference: Difference) -> Iterator[str]:
     if difference.function:
         yield f"The script called {difference.function}."
     if difference.loss is not None:
-        yield f"It shows when backward starts from output {difference.loss} alone, as it does from a loss."
+        yield f"It shows when backward starts from output {difference.loss} alone, as if that were the loss."
     elif difference.call and (difference.call > 1 or not difference.function):
-        yield f"It begins on call {difference.call} of {CALLS}."
+        yield f"The difference begins on call {difference.call} of {CALLS}."
     if difference.attributes:
         yield f"By then eager mode had changed {', '.join(difference.attributes[:MAX_NAMED])}."
     yield from difference.causes

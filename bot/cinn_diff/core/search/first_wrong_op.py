@@ -1,4 +1,4 @@
-"""Finds the op at which a traced program leaves what eager mode computed, by matching their values."""
+"""Finds the first op at which a traced program differs from eager mode, by matching their values."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class TensorSample:
 
 @dataclass(frozen=True)
 class OpResult:
-    """What an op gave when nothing could overwrite it."""
+    """The result of an op, sampled before anything could overwrite it."""
 
     op: Op
     value: TensorSample
@@ -113,7 +113,7 @@ class ValueMatcher:
         return any(self._alike(wanted, value) for value in values)
 
     def _overwriter(self, victim: TensorSample, content: TensorSample) -> Op | None:
-        """Return the op that reads the victim and gives what it then holds, or starts a chain that does."""
+        """Return the op that reads `victim` and computes `content`, or starts a chain that computes it."""
         for result in reversed(self.static):
             if not self._alike(content, result.value):
                 continue
@@ -170,7 +170,7 @@ class GradientMatcher:
             has_gradient = not self.gradients.keys().isdisjoint(op.outputs)
             if op.role != "compute" or not has_gradient or not all(map(is_finite, op.outputs)):
                 continue
-            # The gradient of a value with several readers is a sum, which does not tell whose part is NaN.
+            # The gradient of a value with several readers is a sum, which does not show whose part is NaN.
             if any(not is_finite(value) and self._readers_of(value) == 1 for value in op.inputs):
                 return op
         return None

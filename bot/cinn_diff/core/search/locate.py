@@ -1,7 +1,8 @@
-"""From a failing graph to its faults.
+"""Finds the faults of a failing graph.
 
-A *fault* is a smallest set of nodes on which the two sides disagree, its *slice*, with the first of them to
-go wrong, its *culprit*. To *bypass* a culprit is to take its result from the baseline.
+A fault's *slice*, or failing subgraph, is a smallest set of nodes on which the two sides disagree. Its
+*culprit* is the first of those nodes to go wrong. To *bypass* a culprit is to take its result from the
+baseline.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from .on_base import BaseCall, measure, place_of
 from .patterns import FaultPattern, confirmed_place, match_pattern, pattern_of
 from .tensor_names import describe_tensor
 
-# Past this many, a model is broken enough that more would cost GPU time and tell little.
+# The search stops at this many new faults. Finding more would cost GPU time and add little.
 MAX_NEW_FAULTS = 3
 MAX_OPS_DRAWN = 12
 
@@ -42,9 +43,13 @@ class Located:
     pattern: FaultPattern | None = None
 
     def is_same(self, other: Located) -> bool:
-        """Until they are blamed, their slices are all that tells two faults of one op apart."""
+        """Return whether two located faults are the same.
+
+        The failing pass is not known yet, so only their slices distinguish two faults of one op.
+        """
         ours, theirs = (
-            (key_of(each.fault), each.fault.slice, each.fault.on_base, each.matched) for each in (self, other)
+            (key_of(located.fault), located.fault.slice, located.fault.on_base, located.matched)
+            for located in (self, other)
         )
         return ours == theirs and (self.fault.op is not None or self.fault.on_base == "fail")
 
@@ -74,7 +79,7 @@ class Search:
     has_time: Callable[[], bool] = lambda: True
     known: Sequence[KnownFault] = ()
     excuse_base_faults: bool = False
-    # Those of faults that were located before. They are tried before any search.
+    # The patterns of faults that were located before. They are tried before any search.
     patterns: Collection[FaultPattern] = ()
     # The search goes on past any number of new faults.
     exhaustive: bool = False
@@ -102,11 +107,11 @@ class Reducer:
         return self._may_be_expected or self.search.has_time()
 
     def find_faults(
-        self, comparison: Comparison, judge_without: Callable[[Collection[int]], Comparison] | None = None
+        self, comparison: Comparison, compare_without: Callable[[Collection[int]], Comparison] | None = None
     ) -> SearchResult:
         """Locate a fault, bypass it and compare the rest, until the rest passes.
 
-        `judge_without` compares what is left without some nodes. By default that is the rest of the graph.
+        `compare_without` compares what is left without some nodes. By default that is the rest of the graph.
         """
         faults: list[Located] = []
         culprits: list[int] = []
@@ -122,16 +127,18 @@ class Reducer:
             self._may_be_expected &= all(map(self.search.expects, faults))
             if reason := self._reason_to_stop(faults):
                 return SearchResult(faults, notes=[reason])
-            comparison = (judge_without or self._compare_without)(culprits)
+            comparison = (compare_without or self._compare_without)(culprits)
         # A later op may magnify an earlier one's error, and so be found first.
         faults.sort(key=lambda located: (located.fault.phase == "backward", located.culprit or 0))
         rewrites = comparison.compile_stats.rewrites
         if comparison.status not in WITHIN_TOLERANCE:
-            note = f"With its faults bypassed, the rest does not pass. {comparison.message}"
+            note = (
+                f"The rest of the graph does not pass, even without the located faults. {comparison.message}"
+            )
             return SearchResult(faults, False, rewrites, [note] if faults else [])
-        if not judge_without and self._is_worse_than_on_base(faults, culprits):
+        if not compare_without and self._is_worse_than_on_base(faults, culprits):
             faults = [replace(fault, fault=replace(fault.fault, on_base="pass")) for fault in faults]
-            note = "These ops are as wrong on the base when they run alone, but the whole graph is now worse."
+            note = "Run alone, these ops are equally wrong on the base, but the whole graph is now worse."
             return SearchResult(faults, True, rewrites, [note])
         return SearchResult(faults, True, rewrites)
 
@@ -152,7 +159,7 @@ class Reducer:
         if not self.has_time():
             return "The search ran out of time; raise search_budget to let it finish."
         if faults[-1].culprit is None:
-            return "The search lost the fault: it did not come back in a slice."
+            return "The search could not locate the fault, because it did not come back in a subgraph."
         if sum(not self.search.expects(located) for located in faults) >= self._max_new:
             return "The rest of the model was not checked, so it may hold more faults."
         return None
@@ -194,7 +201,10 @@ class Reducer:
         return self._describe(nodes, probe, culprit, phase)
 
     def _first_to_go_wrong(self, nodes: tuple[int, ...], probe: Probe) -> tuple[int, Phase]:
-        """A slice may end in an innocent op that only magnifies the error, or crashes on it."""
+        """Return the culprit of a slice, and the phase in which it goes wrong.
+
+        The culprit need not be the last op, which may only magnify the error or crash on it.
+        """
         for count in range(1, len(nodes)):
             if self.prober.spoils(nodes[:count], nodes[count:]):
                 return nodes[count - 1], "forward"
@@ -203,7 +213,8 @@ class Reducer:
             readings(self.extractor.graph, subgraph).get(probe.mismatch.tensor) if probe.mismatch else None
         )
         if wrong and wrong.role == "output" and (maker := self.extractor.owner(wrong.value)) in nodes:
-            # It was right before the last op came. If that op reads it, it has overwritten it.
+            # The output was right before the last op was added. If that op reads the output, it has
+            # overwritten it.
             return (nodes[-1] if maker in self.extractor.producers(nodes[-1]) else maker), "forward"
         if not subgraph.gradients or (wrong and wrong.role != "gradient"):
             return nodes[-1], "forward"
@@ -215,7 +226,10 @@ class Reducer:
         return nodes[0] if probe.mismatch else nodes[-1], "backward"
 
     def _failing_twins(self, located: Located, remaining: Sequence[int]) -> Iterator[Located]:
-        """A compiler's fault recurs wherever its pattern does; each place costs one probe, not a search."""
+        """Yield the other places among `remaining` that have the same fault.
+
+        A compiler's fault recurs wherever its pattern does, so each place costs one probe and not a search.
+        """
         allowed = set(remaining)
         assert located.culprit is not None
         for node in remaining:
@@ -235,7 +249,8 @@ class Reducer:
         phase: Phase | None,
         cause: Probe | None = None,
     ) -> Located:
-        ops, mismatch = self.extractor.graph.ops, (cause or probe).mismatch
+        ops = self.extractor.graph.ops
+        mismatch = (cause or probe).mismatch
         shown = [node for node in nodes if node == culprit or self.extractor.needs[node]]
         fault = Fault(
             op=None,

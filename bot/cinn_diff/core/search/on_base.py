@@ -1,4 +1,4 @@
-"""Finds out whether the base's Paddle has a fault too. An old fault excuses only itself.
+"""Finds out whether the base's Paddle has a fault too. A pre-existing failure must not hide a new one.
 
 The same ops run on both Paddles. The fault is the base's too if each element that is wrong on the head is
 wrong in the same way on the base.
@@ -38,7 +38,7 @@ class BaseCall:
     restart: Callable[[], None] = lambda: None
 
     def has_fault(self, head: Prober, nodes: Sequence[int]) -> OnBase:
-        """Say whether the base has the fault that these nodes have on the head."""
+        """Return whether the base has the fault that these nodes have on the head. None means unknown."""
         whole_call = status_on_base(self.comparison.status)
         if whole_call != "fail":
             return whole_call
@@ -48,9 +48,10 @@ class BaseCall:
         return self._compare(head, head.extractor.cut(nodes), self.prober.extractor.cut(twins), head.rules)
 
     def explains_whole_graph(self, head: Prober, culprits: Sequence[int]) -> bool:
-        """An op with an old fault may have a new one where it is fused with its neighbours.
+        """Return whether pre-existing failures explain the error of the whole graph.
 
-        The whole graph shows that, unless the base has further faults, which the head has fixed.
+        An op with a pre-existing failure may have a new fault where it is fused with its neighbours. The
+        whole graph shows that, unless the base has further faults, which the head has fixed.
         """
         extractor = self.prober.extractor
         if self._compare(head, head.extractor.whole(), extractor.whole(), whole_graph_rules(head)) == "fail":
@@ -60,12 +61,14 @@ class BaseCall:
         return bool(rest) and compare_rest(self.prober, rest).status in CANDIDATE_WRONG
 
     def _compare(self, head: Prober, subgraph: Subgraph, base_subgraph: Subgraph, rules: Rules) -> OnBase:
-        old = _Runs.of(self.prober, base_subgraph)
-        found = _same_fault(_Runs.of(head, subgraph), [old], rules)
-        if found == "pass" and not old.candidate.failure and old.sizes(rules):
+        base_runs = _Runs.of(self.prober, base_subgraph)
+        found = _same_fault(_Runs.of(head, subgraph), [base_runs], rules)
+        if found == "pass" and not base_runs.candidate.failure and base_runs.sizes(rules):
             # A kernel that reads stale memory gives other values in each process.
             self.restart()
-            return _same_fault(_Runs.of(head, subgraph), [old, _Runs.of(self.prober, base_subgraph)], rules)
+            return _same_fault(
+                _Runs.of(head, subgraph), [base_runs, _Runs.of(self.prober, base_subgraph)], rules
+            )
         return found
 
 
@@ -89,15 +92,19 @@ class _Runs:
 
     @property
     def results(self) -> list[Mapping[str, Array]]:
-        """The candidate's first run, and its second if that differs."""
-        first, varied = self.candidate.tensors, self.candidate.varied
+        """Return the tensors of the candidate's first run, and of its second run if that differs."""
+        first = self.candidate.tensors
+        varied = self.candidate.varied
         return [first, {**first, **varied}] if varied else [first]
 
     def sizes(self, rules: Rules) -> dict[str, ErrorSize]:
         return measure(self.prober, self.subgraph, self.baseline, self.candidate, rules)
 
     def named_as(self, other: _Runs, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        """Tensors are named by their place in a graph, which two Paddles may trace differently."""
+        """Return the tensors under the names that `other` uses.
+
+        Tensors are named by their place in a graph, which two Paddles may trace differently.
+        """
         own, others = (readings(runs.prober.extractor.graph, runs.subgraph) for runs in (self, other))
         return {new: tensors[old] for old, new in zip(own, others, strict=False) if old in tensors}
 
@@ -122,22 +129,28 @@ def crash_on_base(on_head: Failure | None, on_base: Failure | None) -> OnBase:
 
 
 def _same_fault(head: _Runs, bases: Sequence[_Runs], rules: Rules) -> OnBase:
-    """`bases` are runs of the same subgraph on the base, each in a process of its own."""
+    """Return `fail` if the base has the head's fault, `pass` if it does not, or None if that is unknown.
+
+    `bases` are runs of the same subgraph on the base, each in a process of its own.
+    """
     base = bases[-1]
-    failure, old_failure = head.candidate.failure, base.candidate.failure
-    if head.baseline.failure or base.baseline.failure or (old_failure and not old_failure.blames_pipeline):
+    failure = head.candidate.failure
+    base_failure = base.candidate.failure
+    if head.baseline.failure or base.baseline.failure or (base_failure and not base_failure.blames_pipeline):
         return None
-    if failure or old_failure:
-        return crash_on_base(failure, old_failure)
+    if failure or base_failure:
+        return crash_on_base(failure, base_failure)
     expected = head.baseline.tensors
-    old_expected = base.named_as(head, base.baseline.tensors)
-    if any(found.mismatch for found in compare_all(expected, old_expected, rules.tolerances, detailed=False)):
+    base_expected = base.named_as(head, base.baseline.tensors)
+    if any(
+        found.mismatch for found in compare_all(expected, base_expected, rules.tolerances, detailed=False)
+    ):
         is_alike = is_within(head.sizes(rules), base.sizes(rules), MAX_GROWTH_ON_OTHER_DATA)
         return "fail" if is_alike else "pass"
-    olds = [base.named_as(head, tensors) for runs in bases for tensors in runs.results]
+    base_results = [base.named_as(head, tensors) for runs in bases for tensors in runs.results]
     for results in head.results:
-        without_old = _without_base_errors(expected, results, olds)
-        if head.prober.noise_check.compare(head.subgraph, expected, without_old, rules).mismatches:
+        without_base_errors = _without_base_errors(expected, results, base_results)
+        if head.prober.noise_check.compare(head.subgraph, expected, without_base_errors, rules).mismatches:
             return "pass"
     return "fail"
 
@@ -148,10 +161,10 @@ def _without_base_errors(
     """Return the head's results with the errors taken out that the base's results have too."""
     found = {}
     for name in {**baseline, **head}:
-        olds = [base[name] for base in bases if name in base]
-        if name in baseline and name in head and olds:
-            found[name] = without_base_error(baseline[name], head[name], olds)
-        elif (name in head) == bool(olds):
+        base_results = [base[name] for base in bases if name in base]
+        if name in baseline and name in head and base_results:
+            found[name] = without_base_error(baseline[name], head[name], base_results)
+        elif (name in head) == bool(base_results):
             # The same tensor is missing, or extra, on both Paddles.
             found |= {name: baseline[name]} if name in baseline else {}
         elif name in head:
@@ -159,23 +172,25 @@ def _without_base_errors(
     return found
 
 
-def without_base_error(baseline: Array, head: Array, olds: Sequence[Array]) -> Array:
+def without_base_error(baseline: Array, head: Array, base_results: Sequence[Array]) -> Array:
     """Take the base's error out of each element, unless the element is nearer to the baseline as it is.
 
-    `olds` are the base's results in several runs. An element in which they differ may hold anything.
+    `base_results` are the base's results in several runs. An element in which they differ may hold anything.
     """
-    old = olds[-1]
-    if _form(head) != _form(old):
+    base = base_results[-1]
+    if _form(head) != _form(base):
         return head
     if _form(head) != _form(baseline):
-        # Results of a wrong shape or dtype cannot be held to the baseline, only to each other.
-        return baseline if np.allclose(widen(head), widen(old), rtol=1e-3, equal_nan=True) else head
-    is_pre_existing = _equal(head, old)
-    for other in (other for other in olds[:-1] if _form(other) == _form(old)):
-        is_pre_existing |= ~_equal(other, old)
+        # Results of a wrong shape or dtype cannot be compared with the baseline, only with each other.
+        return baseline if np.allclose(widen(head), widen(base), rtol=1e-3, equal_nan=True) else head
+    is_pre_existing = _equal(head, base)
+    for other in (other for other in base_results[:-1] if _form(other) == _form(base)):
+        is_pre_existing |= ~_equal(other, base)
     if not is_float(head):
         return np.where(is_pre_existing, baseline, head)
-    right, now, before = widen(baseline), widen(head), widen(old)
+    right = widen(baseline)
+    now = widen(head)
+    before = widen(base)
     with np.errstate(all="ignore"):
         # A wrong result may be far larger than the right one, and then has its own rounding.
         is_pre_existing |= np.isclose(now, before, rtol=1e-5, atol=0)

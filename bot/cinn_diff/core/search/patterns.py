@@ -27,7 +27,7 @@ class FaultPattern:
     culprit: int
     phase: Phase | None
     symptom: Symptom | None
-    # For a crash, its signature; for a mismatch, whether it is in a gradient.
+    # For a crash, its signature. For a mismatch, whether it is in a gradient.
     sign: str | bool
 
 
@@ -36,14 +36,18 @@ def pattern_of(
 ) -> FaultPattern | None:
     if len(nodes) > MAX_PATTERN_LENGTH:
         return None
-    names, sign = tuple(extractor.graph.ops[node].name for node in nodes), _sign(extractor, nodes, probe)
+    names = tuple(extractor.graph.ops[node].name for node in nodes)
+    sign = _sign(extractor, nodes, probe)
     return FaultPattern(names, _wiring(extractor, nodes), nodes.index(culprit), phase, probe.symptom, sign)
 
 
 def confirmed_place(
     patterns: Iterable[FaultPattern], prober: Prober, suspects: Sequence[int], seen: Probe
 ) -> tuple[FaultPattern, tuple[int, ...]] | None:
-    """Nodes that hold one of the patterns and, run alone, fail as it did."""
+    """Return a pattern and nodes that match it and, run alone, fail in the same way.
+
+    Return None otherwise.
+    """
     signs = (seen.failure.signature,) if seen.failure else (False, True)
     alike = (pattern for pattern in patterns if pattern.sign in signs)
     places = ((pattern, nodes) for pattern in alike for nodes in _places(prober.extractor, pattern, suspects))
@@ -55,7 +59,7 @@ def confirmed_place(
 
 
 def has_failed_before(patterns: Iterable[FaultPattern], extractor: Extractor, failure: Failure) -> bool:
-    """Whether the graph holds a pattern that has failed in this way."""
+    """Return whether the graph holds a pattern that has failed in this way."""
     alike = (pattern for pattern in patterns if pattern.sign == failure.signature)
     return any(next(_places(extractor, pattern, extractor.nodes), None) for pattern in alike)
 
@@ -63,7 +67,7 @@ def has_failed_before(patterns: Iterable[FaultPattern], extractor: Extractor, fa
 def match_pattern(
     extractor: Extractor, pattern: Sequence[int], anchor: int, start: int
 ) -> tuple[int, ...] | None:
-    """The nodes around `start` that are named and wired as `pattern` is around `anchor`."""
+    """Return the nodes around `start` that are named and wired as `pattern` is around `anchor`, or None."""
     ops = extractor.graph.ops
     if ops[start].name != ops[anchor].name:
         return None

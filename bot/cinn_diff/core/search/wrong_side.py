@@ -1,4 +1,4 @@
-"""Says which side of a located fault is wrong, where evidence can. The baseline has faults of its own."""
+"""Finds which side of a located fault is wrong, if evidence shows it. The baseline has faults too."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from .locate import Located
 
 # The step of a finite difference in float64, relative to the element.
 STEP = 1e-6
-# A gradient is the derivative when it is this much nearer to it than the other side's is.
+# A side's gradient counts as right if its distance from the finite difference is at most this share of the
+# other side's distance.
 NEARER = 0.05
 
 
@@ -30,28 +31,35 @@ class SideEvidence:
 
 
 def wrong_side(
-    prober: Prober, located: Located, guilty_pass: str | None, eager_agrees: bool = False
+    prober: Prober, located: Located, failing_pass: str | None, eager_agrees: bool = False
 ) -> SideEvidence:
-    """`eager_agrees` says that the baseline gave what the model gives in eager mode, on these inputs."""
-    evidence = _evidence(prober, located, guilty_pass)
+    """Return which side is wrong, and the evidence.
+
+    `eager_agrees` says that the baseline gave what the model gives in eager mode, on these inputs.
+    """
+    evidence = _evidence(prober, located, failing_pass)
     if evidence.wrong or not eager_agrees:
         return evidence
-    # Eager mode has the baseline's kernels, and so any fault of those. It shows only which side has moved.
+    # Eager mode uses the baseline's kernels, and so shares their faults. It shows only which side changed the
+    # result.
     return SideEvidence(
-        None, f"Eager mode agrees with the baseline, so {prober.candidate.name} has changed it."
+        None, f"Eager mode agrees with the baseline, so {prober.candidate.name} has changed the result."
     )
 
 
-def _evidence(prober: Prober, located: Located, guilty_pass: str | None) -> SideEvidence:
+def _evidence(prober: Prober, located: Located, failing_pass: str | None) -> SideEvidence:
     if located.probe.failure:
         return SideEvidence("candidate", "The baseline runs the same ops on the same inputs.")
     if located.fault.unstable:
-        return SideEvidence("candidate", "It differs from itself, and the baseline does not.")
-    if guilty_pass:
         return SideEvidence(
-            "candidate", f"With only the passes before {guilty_pass}, it agrees with the baseline."
+            "candidate", "The candidate's results vary between runs, and the baseline's do not."
         )
-    mismatch, subgraph = located.probe.mismatch, prober.extractor.cut(located.nodes)
+    if failing_pass:
+        return SideEvidence(
+            "candidate", f"With only the passes before {failing_pass}, it agrees with the baseline."
+        )
+    mismatch = located.probe.mismatch
+    subgraph = prober.extractor.cut(located.nodes)
     if (
         not mismatch
         or not mismatch.worst
@@ -81,7 +89,8 @@ def _by_float32(prober: Prober, subgraph: Subgraph, name: str, half: str) -> Sid
 
 
 def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideEvidence:
-    narrow, wide = prober.runner, prober.runner.widened_to("float64")
+    narrow = prober.runner
+    wide = prober.runner.widened_to("float64")
     runs = [
         run.tensors.get(name)
         for runner in (narrow, wide)
@@ -96,7 +105,7 @@ def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideE
         or exact.dtype == baseline.dtype
     ):
         return SideEvidence()
-    # Sized by the float32 result, because what cancels in float64 would leave no tolerance at all.
+    # The float32 result sizes the tolerance too, because a result that cancels in float64 would leave none.
     usual = tolerance_for(baseline, prober.rules.tolerances)
     tolerance = Tolerance(usual.rtol, usual.atol * max(usual.unit(baseline), usual.unit(exact)), scaled=False)
 
@@ -105,7 +114,7 @@ def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideE
 
     if is_off(other):
         return SideEvidence(
-            None, "The two differ in float64 too, so it is their logic and not lost precision."
+            None, "The two differ in float64 too, so the cause is their logic and not lost precision."
         )
     if is_off(baseline) == is_off(candidate):
         return SideEvidence(
@@ -138,8 +147,9 @@ def _by_finite_differences(prober: Prober, subgraph: Subgraph, mismatch: Mismatc
 def _slope(
     prober: Prober, subgraph: Subgraph, value: int, fed: Array, index: tuple[int, ...]
 ) -> float | None:
-    """The derivative of the outputs, weighted by their gradients. None at a kink, where there is none."""
-    graph, runner = prober.extractor.graph, prober.runner.widened_to("float64")
+    """Return the derivative of the outputs, weighted by their gradients. Return None at a kink."""
+    graph = prober.extractor.graph
+    runner = prober.runner.widened_to("float64")
     if not np.isfinite(fed[index]):
         return None
     step = STEP * max(1e-3, abs(float(fed[index])))
