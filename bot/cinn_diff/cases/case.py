@@ -26,13 +26,16 @@ class Input:
     fill: Fill
     # A parameter. Many passes rewrite an op only when its weights are parameters.
     weight: bool = False
-    # No gradient is asked of it.
+    # No gradient is computed for this input.
     frozen: bool = False
-    # The axes whose sizes the compiler is not told.
+    # The axes whose sizes the compiler does not know.
     unknown: tuple[int, ...] = ()
 
     def array(self, data_set: int = 0) -> Array:
-        """Weights are the same in every data set, because a compiler may fold them in."""
+        """Return the input's numbers.
+
+        Weights are the same in every data set, as a compiler may fold them in.
+        """
         return self.fill.array(self.shape, self.dtype, 0 if self.weight else data_set)
 
     @property
@@ -57,11 +60,11 @@ class Dtype:
 
 @dataclass(frozen=True)
 class Step:
-    # Its path below `paddle`, such as `nn.functional.relu` or `Tensor.__add__`.
+    # The function's path below `paddle`, such as `nn.functional.relu` or `Tensor.__add__`.
     api: str
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
-    # How many tensors it returns. They are numbered on from those of the steps before it.
+    # How many tensors the call returns. Their numbers continue from those of the earlier steps.
     results: int = 1
     packaging: Packaging = "bare"
 
@@ -74,7 +77,7 @@ class Step:
 class Case:
     inputs: tuple[Input, ...]
     steps: tuple[Step, ...]
-    # The numbers of the results that it returns.
+    # The numbers of the results that the case returns.
     outputs: tuple[int, ...]
 
     @property
@@ -82,7 +85,7 @@ class Case:
         return sum(math.prod(given.shape) for given in self.inputs)
 
     def first_steps(self, count: int) -> Case:
-        """It returns what the last of them gives."""
+        """Return the case cut after `count` steps. It then returns the results of its last step."""
         if count == len(self.steps):
             return self
         made = sum(step.results for step in self.steps[:count])
@@ -99,14 +102,14 @@ class BuiltCase:
 
 
 class Rejected(Exception):
-    """Plain Paddle cannot run a case, so it can say nothing about a compiler. The message is the reason."""
+    """Plain Paddle cannot run the case, so the case cannot test a compiler. The message is the reason."""
 
-    # Eager mode ran it, and then tracing failed.
+    # Whether eager mode ran the case, and only tracing failed.
     ran_eagerly = False
 
 
 class NoSuchFunction(Rejected):
-    """A traced call names what is no tensor function. That is a mistake in its file."""
+    """A traced call names something that is not a tensor function. That is a mistake in the calls file."""
 
 
 def replace_leaves(argument: Any, change: Callable[[Any], Any]) -> Any:

@@ -1,6 +1,6 @@
 """Draws an op's *corner cases*: calls at the limits of what its kernel accepts.
 
-The same recipe makes them as makes the op's usual cases. This draw answers it differently: it goes through
+They come from the same recipe as the op's usual cases, but this draw makes other choices. It goes through
 every rank, gives each input special values of its own, and makes sizes coincide.
 """
 
@@ -36,7 +36,7 @@ class CornerDraw(Draw):
         return options
 
     def between(self, low: int, high: int) -> int:
-        """Favour the two ends."""
+        """Return a number from `low` to `high`, with a higher chance for the two ends."""
         inside = super().between(low, high)
         return self._random.choice((low, high, inside, inside))
 
@@ -47,8 +47,8 @@ class CornerDraw(Draw):
 
     def shape(self, ranks: Sequence[int], least: int = 1) -> Shape:
         if self._sizes == "equal" and not self.inputs:
-            most = MAX_EQUAL_SIZE[max(ranks)]
-            self._equal_size = self.between(most - 1, most)
+            max_size = MAX_EQUAL_SIZE[max(ranks)]
+            self._equal_size = self.between(max_size - 1, max_size)
         return super().shape(ranks, least)
 
     def tensor(

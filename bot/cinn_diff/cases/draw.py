@@ -36,7 +36,7 @@ NUMBERS = (*FLOATS, *INTEGERS * 2)
 EVERY_DTYPE = (*NUMBERS, "bool", "bool")
 RANKS = (0, 1, 2, 2, 3, 3, 4, 5)
 SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
-# Past the width of a vector register or of a warp, on it and just off it.
+# Sizes at the width of a vector register or of a warp, and just past it.
 LONG_SIZES = (16, 17, 33, 64, 130)
 MAX_CASE_LENGTH = 4096
 MAINSTREAM_ODDS = 5
@@ -74,7 +74,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Traits:
-    """What holds for all the tensors of one case."""
+    """The properties that all the tensors of one case share."""
 
     style: Style = "normal"
     # The first tensor has an axis of size 0.
@@ -82,7 +82,7 @@ class Traits:
     dynamic: bool = False
     channels_last: bool = False
     half_precision: bool = True
-    # Keeps mostly to the forms that passes look for. The sweep of each op alone has tried the rare ones.
+    # The case mostly uses the forms that passes look for. The sweep of each op alone covers the rare forms.
     mainstream: bool = False
 
 
@@ -91,14 +91,19 @@ class Draw:
     corners = False
 
     def __init__(self, evaluate: Evaluate, series: str, index: int, *, balanced: bool) -> None:
-        """With `balanced`, the cases of a series take each choice's options in turn, so none is missed."""
+        """Start an empty case.
+
+        With `balanced`, a series uses each option of a choice in turn, so none is missed.
+        """
         self.traits = Traits()
         self.focus: Tensor | None = None
         self.inputs: list[Input] = []
         self.steps: list[Step] = []
         self.results: list[Tensor] = []
         self._evaluate = evaluate
-        self._series, self._index, self._balanced = series, index, balanced
+        self._series = series
+        self._index = index
+        self._balanced = balanced
         self._random = random.Random(f"{series}/{index}")
         self._asked: Counter[str] = Counter()
         self._given: list[Tensor] = []
@@ -108,7 +113,7 @@ class Draw:
             raise Unfit
         if not self._balanced:
             return self._random.choice(options)
-        # An option that holds a function shows its address, which is another in every process.
+        # An option that holds a function shows its address, which differs in every process.
         self._asked[question := re.sub(r" at 0x\w+", "", repr(options))] += 1
         lap, place = divmod(self._index, len(options))
         order = random.Random(f"{self._series}/{question}/{self._asked[question]}/{lap}")
@@ -122,7 +127,10 @@ class Draw:
         return not self.pick(*range(count))
 
     def rarely(self, count: int) -> bool:
-        """For a form that would stop most rewrites."""
+        """Return True once in `count` draws, or less often in a mainstream case.
+
+        Recipes use this for a form that would stop most rewrites.
+        """
         return self.one_in(count * MAINSTREAM_ODDS if self.traits.mainstream else count)
 
     def flag(self) -> bool:
@@ -140,17 +148,17 @@ class Draw:
         return self._random.choice(SIZES)
 
     def axis(self, x: Tensor | int) -> int:
-        """Counted from either end. As in Paddle, a 0-D tensor has the axes 0 and -1."""
+        """Return an axis, counted from either end. As in Paddle, a 0-D tensor has the axes 0 and -1."""
         rank = max(1, x if isinstance(x, int) else x.rank)
         return int(self.pick(*range(-rank, rank)))
 
     def axes(self, x: Tensor) -> list[int]:
-        """One or more, in any order, each counted from either end."""
+        """Return some axes of the tensor, in any order, each counted from either end."""
         chosen = self.shuffled(range(x.rank))[: self.between(1, max(1, x.rank))]
         return [axis - x.rank * self.between(0, 1) for axis in chosen]
 
     def scalar(self) -> float:
-        """A constant of the size of the case's numbers, or one that a pass may take for nothing."""
+        """Return a constant of the size of the case's numbers, or one that a pass may treat as a no-op."""
         if self.traits.style == "tiny":
             return self.pick(1e-9, 1e-7, 1e-6, 1e-5, -1e-7, 0.0)
         return self.pick(0.0, 0.0, 1.0, -1.0, 0.5, 2.0, -2.5, 1e-6)
@@ -175,7 +183,10 @@ class Draw:
         *,
         least: int = 0,
     ) -> Tensor:
-        """A recipe's first operand: the focus, or else a new input. `least` bounds the size of every axis."""
+        """Return a recipe's first operand: the focus, or else a new input.
+
+        `least` is each axis's minimum size.
+        """
         if (x := self.focus) is not None:
             self.focus = None
             if (
@@ -205,7 +216,7 @@ class Draw:
         weight: bool = False,
     ) -> Tensor:
         fill = Fill(style or self.traits.style, domain, self._random.getrandbits(31))
-        # A rule takes another path for each gradient that is not asked for.
+        # A decomposition rule takes another path for each gradient that is not needed.
         frozen = bool(self.inputs) and self.one_in(6)
         unknown = self._unknown_axes(len(shape)) if self.traits.dynamic and not weight else ()
         return self.add(Input(tuple(shape), dtype, fill, weight, frozen, unknown))
@@ -217,7 +228,7 @@ class Draw:
         return self._given[-1]
 
     def weight(self, x: Tensor, shape: Sequence[int], domain: Domain = ANY) -> Tensor:
-        """A parameter for an op on `x`, and now and then an ordinary input in its place."""
+        """Return a new parameter for an op on `x`, or sometimes an ordinary input in its place."""
         style: Style = "tiny" if self.traits.style == "tiny" and self.flag() else "normal"
         return self.new(shape, x.dtype, domain, style, weight=not self.rarely(6))
 
@@ -225,12 +236,15 @@ class Draw:
         return None if self.rarely(3) else self.weight(x, shape)
 
     def statistic(self, shape: Sequence[int], dtype: str, domain: Domain = ANY) -> Tensor:
-        """A parameter that is not trained, such as a running mean."""
+        """Return a new parameter that is not trained, such as a running mean."""
         fill = Fill("normal", domain, self._random.getrandbits(31))
         return self.add(Input(tuple(shape), dtype, fill, weight=True, frozen=True))
 
     def like(self, x: Tensor, domain: Domain = ANY) -> Tensor:
-        """Another operand of the same shape and dtype. It may be an earlier tensor, or `x` itself."""
+        """Return an operand of the same shape and dtype as `x`.
+
+        It may be an earlier tensor, or `x` itself.
+        """
         earlier = [
             other
             for other in (*self._given, *self.results)
@@ -242,7 +256,7 @@ class Draw:
         return self.new(x.shape, x.dtype, domain)
 
     def partner(self, x: Tensor, domain: Domain = ANY) -> Tensor:
-        """An operand that broadcasts with `x`: either may be the one that is stretched, or both."""
+        """Return an operand that broadcasts with `x`. Either of the two may be stretched, or both."""
         way = self.pick("same", "same", "narrower", "narrower", "wider", "both", "scalar")
         if way == "same":
             return self.like(x, domain)
@@ -254,36 +268,41 @@ class Draw:
         return self.new(shape, x.dtype, domain, weight=self.one_in(4))
 
     def narrower(self, shape: Shape) -> Shape:
-        """A shape that broadcasts to `shape`."""
+        """Return a shape that broadcasts to `shape`."""
         kept = shape[self.between(0, max(0, len(shape) - 1)) :]
         return tuple(1 if self.between(0, 2) == 0 else size for size in kept)
 
     def indices(self, shape: Sequence[int], size: int, *, negative: bool = False) -> Tensor:
-        """Positions along an axis of `size`. They repeat."""
+        """Return a tensor of positions along an axis of `size`. Positions may repeat."""
         if not size and 0 not in shape:
             raise Unfit
         domain = Domain(-size if negative and self.one_in(3) else 0, max(0, size - 1))
         return self.new(shape, self.pick("int64", "int64", "int32"), domain)
 
     def distinct_indices(self, size: int) -> Tensor:
-        """For a write, whose result is not defined where two of them meet."""
+        """Return positions that do not repeat, since a write to a repeated position has no defined result."""
         return self.new([self.between(1, size)], "int64", Domain(0, size - 1), "distinct")
 
     def make_known(self, x: Tensor, axis: int) -> None:
-        """Tells the compiler the size of an axis. For a result, that takes all the sizes before it."""
+        """Make the size of an axis known to the compiler.
+
+        If `x` is a result, all input sizes become known.
+        """
         for index in [x.ref.index] if x.ref.is_input else range(len(self.inputs)):
             unknown = set(self.inputs[index].unknown) - {axis % x.rank} if x.ref.is_input else set()
             self.inputs[index] = replace(self.inputs[index], unknown=tuple(sorted(unknown)))
 
     def ask_for_gradients(self, wanted: bool) -> None:
-        """Of all the inputs so far, or of none."""
+        """Request the gradients of all the inputs so far, or of none of them."""
         self.inputs[:] = [
             given if wanted and given.weight else replace(given, frozen=not wanted) for given in self.inputs
         ]
 
     def call(self, api: str, *args: Any, **kwargs: Any) -> Tensor:
-        """Adds a call of `paddle.<api>`, and gives its first result."""
-        args, kwargs = replace_leaves((args, kwargs), lambda it: it.ref if isinstance(it, Tensor) else it)
+        """Add a call of `paddle.<api>`, and return its first result."""
+        args, kwargs = replace_leaves(
+            (args, kwargs), lambda leaf: leaf.ref if isinstance(leaf, Tensor) else leaf
+        )
         step = Step(api, args, kwargs)
         runs, packagings = zip(*(self._run(step, number) for number in range(DATA_SETS)), strict=True)
         if len({len(run) for run in runs}) > 1:
@@ -296,9 +315,10 @@ class Draw:
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
-        """Takes back what the block added, if it raises.
+        """Undo what the block added to the case, if the block raises.
 
-        Each attempt has its own random numbers, so one that only some Paddle refuses does not shift the rest.
+        Each attempt has its own random numbers. So if only some Paddle versions reject an attempt, the later
+        attempts still draw the same numbers.
         """
         lists: tuple[list[Any], ...] = (self.inputs, self._given, self.steps, self.results)
         lengths = [len(items) for items in lists]
@@ -313,7 +333,7 @@ class Draw:
             self.focus = None
 
     def finish(self, also: Sequence[Tensor] = ()) -> Case:
-        """The case returns every result that no call reads, and those in `also`."""
+        """Return the case. Its outputs are the results that no call reads, and those in `also`."""
         read = {ref for step in self.steps for ref in step.operands}
         outputs = [result.ref.index for result in self.results if result.ref not in read or result in also]
         inputs = [given if precision(given.dtype) else replace(given, frozen=True) for given in self.inputs]

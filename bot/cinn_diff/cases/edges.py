@@ -15,7 +15,11 @@ from .schedules import MEASURES, REGIMES
 def find_edge(
     plan: SchedulePlan, case: Case, fails: Callable[[SchedulePlan], bool]
 ) -> tuple[SchedulePlan, str]:
-    """`case` is the plan as it was built, since some sizes depend on the GPU. Each probe costs a compile."""
+    """Return the smallest failing plan that was found, and a sentence that describes its edge.
+
+    `case` is the plan as it was built, since some sizes depend on the GPU. Each call of `fails` costs a
+    compile.
+    """
     work = REGIMES[plan.regime].work
     start = _sizes_of(plan, case)
 
@@ -27,7 +31,7 @@ def find_edge(
     for place in range(len(sizes)):
         sizes = _least(sizes, place, fails_at)
     smallest = plan if sizes == start else replace(plan, size=sizes)
-    # The last size decides most schedules. A smaller one may have moved an earlier size's edge.
+    # The last size decides most schedules. Shrinking it may have moved the edge of an earlier size.
     for place in reversed(range(len(sizes))):
         if (size := sizes[place]) > 1 and not fails_at(_with(sizes, place, size - 1)):
             return smallest, f"fails from {size:,} {MEASURES[work][place]}; passes at {size - 1:,}"
@@ -43,7 +47,10 @@ def _sizes_of(plan: SchedulePlan, case: Case) -> Shape:
 
 
 def _least(sizes: Shape, place: int, fails_at: Callable[[Shape], bool]) -> Shape:
-    """Schedules change just past a power of two, where there is always a tail, so those sizes come first."""
+    """Return `sizes` with the size at `place` shrunk to the smallest that is found to fail.
+
+    Schedules change just past a power of two, where there is always a tail, so those sizes are tried first.
+    """
 
     def fails(size: int) -> bool:
         return fails_at(_with(sizes, place, size))

@@ -2,7 +2,7 @@
 
 A graph grows by *motifs*, each a shape that compilers rewrite: an op with one that usually follows it, the
 same op twice, a value with two readers, a reduction that is broadcast back, and a change of layout or dtype
-that is undone later. A motif that does not fit the tensor at hand is taken back, so every graph is valid as
+that is undone later. A motif that does not fit the tensor at hand is undone, so every graph is valid as
 built.
 """
 
@@ -25,7 +25,7 @@ MAX_ELEMENTS = 16_384
 TAME = Domain(-3e3, 3e3)
 STYLES: tuple[Style, ...] = (*ORDINARY * 6, "ties", "zeros", "large", "tiny", "tiny", "tiny")
 
-# In these lists, a name is a family, one op, `folded` or `bias`, and one that is listed twice is twice as
+# In these lists, a name is a family, one op, `folded` or `bias`. A name that is listed twice is twice as
 # likely.
 FIRST = (
     *("matmul", "convolution") * 4,
@@ -62,10 +62,9 @@ FOLLOWERS: dict[Family, tuple[str, ...]] = {
     "logic": ("cast", "logic", "any", "all", "sum"),
 }
 
-# What Paddle's passes match, as the calls that make it. `a|b` is either, and `a?` may be left out. Chance
-# would
-# take thousands of graphs to try each with all its activations and attributes, so the sweep goes through
-# them.
+# The patterns that Paddle's passes match, as the calls that make them. `a|b` is either call, and `a?` may be
+# left out. It would take thousands of random graphs to try each pattern with all its activations and
+# attributes, so the sweep goes through this list.
 FUSIONS = {
     "conv_activation": "conv2d folded",
     "conv_norm": "conv2d|conv2d|depthwise_conv2d|conv2d_transpose batch_norm folded?",
@@ -98,7 +97,7 @@ class Generator:
         self._attempts = 0
 
     def graph(self, centre: Recipe | None) -> Case:
-        """With a `centre`, the graph holds that op: first, or after a few others."""
+        """Generate a graph. If `centre` is given, the graph holds that op, first or after a few others."""
         d = self.d
         if centre:
             self._try(lambda: self._lead_up_to(centre), times=d.pick(0, 6))
@@ -154,7 +153,8 @@ class Generator:
         )
 
     def _apply(self, recipe: Recipe, x: Tensor | None) -> Tensor:
-        d, made = self.d, len(self.d.results)
+        d = self.d
+        made = len(self.d.results)
         d.focus = x
         result = recipe.make(d)
         if d.focus is not None:
@@ -169,7 +169,8 @@ class Generator:
         for new in self.d.results[made:]:
             if new.dtype.startswith("complex") or not (0 < new.size <= MAX_ELEMENTS and new.within(TAME)):
                 raise Unfit
-        self.tip, self.last = result, recipe
+        self.tip = result
+        self.last = recipe
         return result
 
     def _lead_up_to(self, centre: Recipe) -> None:
@@ -196,7 +197,8 @@ class Generator:
         self._call(self.d.pick("add", "add", "multiply", "subtract"), *self.d.shuffled([left, right]))
 
     def _broadcast_back(self) -> None:
-        d, x = self.d, self.tip
+        d = self.d
+        x = self.tip
         assert x
         reduced = self._call(d.pick("sum", "mean", "max", "min"), x, axis=d.axes(x), keepdim=True)
         if d.flag():
@@ -204,9 +206,11 @@ class Generator:
         self._call(d.pick("subtract", "multiply", "add"), x, reduced)
 
     def _there_and_back(self) -> None:
-        d, x = self.d, self.tip
+        d = self.d
+        x = self.tip
         assert x
-        op, order = d.pick("cast", "cast", "transpose", "reshape"), d.shuffled(range(x.rank))
+        op = d.pick("cast", "cast", "transpose", "reshape")
+        order = d.shuffled(range(x.rank))
         there = self._call(op, x, order) if op == "transpose" else self._apply(RECIPES[op], x)
         if d.one_in(3):
             there = self._apply(self._choose(POINTWISE), there)
@@ -220,13 +224,12 @@ def _bias(d: Draw) -> Tensor:
     return d.call("add", x, d.weight(x, [1, x.shape[1], *[1] * (x.rank - 2)] if by_channel else x.shape[-1:]))
 
 
-# What passes fold into the product before it. It is no op of its own, so it is not in the table.
+# A bias, which passes fold into the product before it. It is not an op of its own, so it is not in the table.
 BIAS = Recipe("add", "matmul", _bias)
 
 
 def new_generator(d: Draw) -> Generator:
-    # Half precision is left to the sweep of each op: along a chain, its rounding would hide what is looked
-    # for.
+    # Half precision is left to the sweep of each op, because its rounding along a chain would hide faults.
     d.traits = Traits(d.pick(*STYLES), False, d.one_in(4), d.one_in(3), half_precision=False, mainstream=True)
     return Generator(d)
 

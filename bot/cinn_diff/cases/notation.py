@@ -46,13 +46,16 @@ class BadLine(Exception):
 
 @dataclass(frozen=True)
 class TracedCall:
-    # Its Refs point into `tensors`.
+    # The Refs of the step point into `tensors`.
     step: Step
     tensors: tuple[tuple[Shape, str], ...]
 
     @property
     def digest(self) -> str:
-        """Equal for two spellings of one call. Labels hold it, so it must never change."""
+        """Return a digest that is equal for two spellings of a call.
+
+        Labels hold it, so it must never change.
+        """
 
         def plain(leaf: Any) -> Any:
             return self.tensors[leaf.index] if isinstance(leaf, Ref) else getattr(leaf, "name", leaf)
@@ -62,7 +65,10 @@ class TracedCall:
 
 
 def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, str | BadLine]]:
-    """The line of each different call, with its number. As text, millions of them fit in memory."""
+    """Yield the number and the text of each distinct call's line, or a `BadLine` for an invalid line.
+
+    The calls stay text, so that millions of them fit in memory.
+    """
     seen: set[str] = set()
     for number, line in enumerate(map(str.strip, lines), start=1):
         if not line or line.startswith("#"):
@@ -147,7 +153,7 @@ class _Reader:
 
 
 def _dotted(node: ast.expr) -> str:
-    """A name such as `paddle.nn.functional.relu`; empty for anything else."""
+    """Return a dotted name such as `paddle.nn.functional.relu`, or "" if the node is not a name."""
     if isinstance(node, ast.Attribute):
         owner = _dotted(node.value)
         return owner and f"{owner}.{node.attr}"

@@ -42,13 +42,13 @@ CONTEXT: dict[str, tuple[Any, ...]] = {
 MIXED_CASES = 6
 REDRAWS = 12
 
-# By the name of a stage and of its attribute, the place of a value.
+# Maps the names of a stage and of its attribute to the index of the chosen value.
 Setting = Mapping[tuple[str, str], int]
 
 
 @dataclass(frozen=True)
 class PassPattern:
-    # The passes that rewrite it, in the order in which they do.
+    # The passes that rewrite the pattern, in the order in which they do.
     passes: str
     shapes: Shapes
     stages: tuple[Stage, ...]
@@ -211,7 +211,7 @@ class PatternPlan:
             for stage in pattern.stages:
                 x = stage.build(d, x, **values.get(stage.name, {}))
             return d.finish(also=d.results if context["reader"] else ())
-        raise Rejected("its attributes do not go together")
+        raise Rejected("its attributes cannot be combined")
 
 
 class _PatternDraw(Draw):

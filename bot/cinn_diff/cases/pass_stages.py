@@ -24,9 +24,9 @@ Build = Callable[..., Tensor]
 @dataclass(frozen=True)
 class Stage:
     name: str
-    # The ops of the sweep that it may hold.
+    # The ops of the sweep that the stage may hold.
     ops: tuple[str, ...]
-    # It takes the draw, the tensor, and a value for each attribute.
+    # Adds the stage's calls. It takes the draw, the tensor, and a value for each attribute.
     build: Build
     attributes: Mapping[str, tuple[Any, ...]]
 
@@ -113,7 +113,7 @@ depthwise = replace(conv, ops=("depthwise_conv2d",)).varying(groups=("each",), m
 @stage("conv2d_transpose", **CONVOLVING, extra=(None, "output_padding", "output_size"))
 def conv_transpose(d: Draw, x: Tensor, extra: str | None, **given: Any) -> Tensor:
     if extra:
-        # Either one adds a row that a stride of 2 leaves open.
+        # Both attributes add the row that a stride of 2 leaves undecided.
         given |= {"stride": 2, "padding": 0}
         reach = given["dilation"] * (given["kernel"] - 1)
         sizes = x.shape[1:3] if d.traits.channels_last else x.shape[2:]
@@ -425,7 +425,7 @@ TWINS: tuple[tuple[str, dict[str, Any], dict[str, Any]], ...] = (
 
 @stage("scale sum cast full_like transpose", calls=TWINS)
 def twins(d: Draw, x: Tensor, calls: tuple[str, dict[str, Any], dict[str, Any]]) -> Tensor:
-    """Make two calls that a search for common subexpressions may take for one."""
+    """Make two calls that common subexpression elimination may treat as equal."""
     api, *both = calls
     # `copysign` shows the sign of a zero.
     results = [d.call("cast", d.call(api, x, **given), x.dtype) for given in both]

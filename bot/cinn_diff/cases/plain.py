@@ -17,7 +17,7 @@ from .recipes import RECIPES
 from .values import ANY, Domain
 
 USUAL_RANK = 3
-LEAST_SIZE = 3
+MIN_SIZE = 3
 # Some recipes choose their dtypes along with an attribute, so one case does not show them all.
 CASES_ASKED = 16
 
@@ -41,7 +41,7 @@ class PlainDraw(Draw):
         if self._dtype not in dtypes:
             raise Unfit
         rank = min(ranks, key=lambda rank: abs(rank - USUAL_RANK))
-        return super().tensor([self._dtype], [rank], domain, least=max(least, LEAST_SIZE))
+        return super().tensor([self._dtype], [rank], domain, least=max(least, MIN_SIZE))
 
     def add(self, given: Input) -> Tensor:
         # A running statistic is the one kind of input that can have no gradient.

@@ -1,6 +1,6 @@
 """A *plan* says which case to build, in a few numbers or one line of a file.
 
-Building needs eager mode, so the runner deals in plans and a worker turns each into a case. The same plan
+Building needs eager mode, so the runner handles only plans, and a worker turns each into a case. A plan
 always gives the same case. A plan offers its case in several forms, the most demanding first, and the worker
 takes the first that plain Paddle can run: a device may lack a half-precision kernel, and some functions need
 their sizes known.
@@ -47,7 +47,7 @@ class SweepPlan:
     op: str
     seed: int
     index: int
-    # The compiler is not told some of its sizes, whatever is drawn.
+    # Some sizes are always unknown to the compiler, and not only when the draw says so.
     unknown_sizes: bool = False
 
     @property
@@ -126,7 +126,7 @@ def _first_informative_case(op: str, draws: Iterable[Draw]) -> Case:
 
 
 def _shows_something(d: Draw) -> bool:
-    """Tell whether the last call gives a finite number other than zero."""
+    """Return whether the last call gives a finite number other than zero."""
     results = d.results[-d.steps[-1].results :]
     numbers = (widen(result.arrays[0]) for result in results)
     return any((np.isfinite(array) & (array != 0)).any() for array in numbers)
@@ -172,7 +172,7 @@ class GraphPlan:
         found = re.fullmatch(r"(?:graph )?(\d{1,10})/(\d{1,10})(?:/(\w+))?", label.strip())
         if not found or (found[3] and found[3] not in RECIPES):
             raise CannotJudge(
-                f"{label[:60]!r} is no graph's label. Copy one from a report, such as 'graph 0/17'."
+                f"{label[:60]!r} is not a graph's label. Copy a label from a report, such as 'graph 0/17'."
             )
         return cls(int(found[1]), int(found[2]), found[3])
 
@@ -186,7 +186,7 @@ class GraphPlan:
 
 @dataclass(frozen=True)
 class CallPlan:
-    """A traced call. The notation gives no values, so usual domains are tried until one gives numbers."""
+    """A traced call. The notation gives no values, so the usual domains are tried until one gives no NaN."""
 
     line: int
     text: str
@@ -195,7 +195,7 @@ class CallPlan:
 
     @cached_property
     def label(self) -> str:
-        """By what it calls, wherever in the file that stands."""
+        """Return a label that depends only on the call, and not on its line in the file."""
         call = parse_call(self.text)
         return f"{call.step.api[:80]} {call.digest[:10]}"
 
@@ -274,7 +274,7 @@ def in_half(plan: Plan, dtype: str) -> Plan:
 
 
 def names_of(plan: Plan) -> tuple[str, ...]:
-    """Its label first. `skip` and known failures may also name a traced call by its line."""
+    """Return a plan's names, label first. `skip` and known failures may name a traced call by its line."""
     return (plan.label, f"line {plan.line}") if isinstance(plan, CallPlan) else (plan.label,)
 
 

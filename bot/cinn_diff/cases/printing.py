@@ -1,4 +1,4 @@
-"""A case as text: a few lines to read, or a model file that runs without cinn-diff."""
+"""Prints a case as text: a few lines to read, or a model file that runs without cinn-diff."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ import numpy as np
 import paddle
 
 DATA = np.load(Path(__file__).with_name("{data}"))
-# -1 is a size that the compiler is not told.
+# -1 is a size that the compiler does not know.
 SHAPES = {shapes}
 
 
@@ -49,8 +49,14 @@ def input_name(case: Case, index: int) -> str:
 
 
 def case_lines(case: Case, data_set: int = 0) -> list[str]:
-    """They run after `import paddle`. A small input has the very numbers, and another is drawn like them."""
-    made = [f"{input_name(case, index)} = {_input(it, data_set)}" for index, it in enumerate(case.inputs)]
+    """Return the case as lines of Python that run after `import paddle`.
+
+    A small input is written with its own numbers, to three digits. A larger one is drawn from a similar
+    range.
+    """
+    made = [
+        f"{input_name(case, index)} = {_input(given, data_set)}" for index, given in enumerate(case.inputs)
+    ]
     return [*made, *_calls(case), f"print({_returned(case)})"]
 
 
@@ -80,20 +86,22 @@ def model_file(case: Case, title: str) -> str:
 
 
 def _input(given: Input, data_set: int) -> str:
-    shape, domain = list(given.shape), given.fill.domain
+    shape = list(given.shape)
+    domain = given.fill.domain
     if 0 < math.prod(shape) <= MAX_SPELT_OUT and not given.dtype.startswith("complex"):
         array = given.array(data_set)
-        numbers = np.vectorize(lambda it: float(f"{it:.3g}"))(widen(array)) if is_float(array) else array
+        numbers = (
+            np.vectorize(lambda number: float(f"{number:.3g}"))(widen(array)) if is_float(array) else array
+        )
         text = f'paddle.to_tensor({_value(None, numbers.tolist())}, "{given.dtype}")'
     else:
         high = min(domain.high, max(domain.low, 0) + 2) if math.isinf(domain.high) else domain.high
-        low = (
-            max(domain.low, domain.gap)
-            if domain.gap
-            else min(high, 0) - 2
-            if math.isinf(domain.low)
-            else domain.low
-        )
+        if domain.gap:
+            low = max(domain.low, domain.gap)
+        elif math.isinf(domain.low):
+            low = min(high, 0) - 2
+        else:
+            low = domain.low
         if precision(given.dtype):
             drawn = f"paddle.uniform({shape}, min={low:g}, max={high:g})"
         else:
@@ -110,7 +118,8 @@ def _returned(case: Case) -> str:
 
 
 def _calls(case: Case) -> list[str]:
-    lines, first = [], 0
+    lines = []
+    first = 0
     for step in case.steps:
         lines += _call(case, step, [f"y{first + place}" for place in range(step.results)])
         first += step.results

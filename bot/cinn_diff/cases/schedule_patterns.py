@@ -17,12 +17,15 @@ CLEAR_OF_ZERO = Domain(1, 3)
 
 
 class Sketch:
-    """A case in the making, of one regime's work at one size."""
+    """Builds a case for the work of one regime at one size."""
 
     def __init__(
         self, regime: Regime, sizes: Shape, seed: int, half_precision: bool, dtype: str | None
     ) -> None:
-        """`dtype` is the half type of every tensor. Without it, `half_precision` makes some float16."""
+        """Start a case.
+
+        `dtype` is the half type of every tensor. Without it, `half_precision` makes some float16.
+        """
         self.work = regime.work
         self._seed = seed
         self._dtype = dtype
@@ -53,7 +56,10 @@ class Sketch:
         return self.call(api, x, axis=self.axis, **kwargs)
 
     def split(self, axis: int) -> list[int]:
-        """Two sizes for `reshape` to make of this axis. An unknown one must not show in the program."""
+        """Return two sizes into which `reshape` can split an axis.
+
+        An unknown size must not show in the program.
+        """
         size = self.shape[axis]
         factors = (factor for factor in range(2, min(size, 64)) if size % factor == 0)
         return [1 if axis in self.unknown else next(factors, 1), -1]
@@ -77,7 +83,8 @@ def _reductions_of_one_input(s: Sketch) -> list[Ref]:
 
 
 def _reductions_side_by_side(s: Sketch) -> list[Ref]:
-    x, y = s.tensor(), s.tensor(s.half)
+    x = s.tensor()
+    y = s.tensor(s.half)
     return [s.reduce("sum", x), s.reduce("sum", y), s.reduce("max", y)]
 
 
@@ -136,11 +143,12 @@ def _broadcast_amid_work(s: Sketch) -> list[Ref]:
 
 
 def _broadcast_to_two_readers(s: Sketch) -> list[Ref]:
-    x, factor = s.tensor(), _by_channel(s)
+    x = s.tensor()
+    factor = _by_channel(s)
     return [s.call("multiply", x, factor), s.call("add", x, factor)]
 
 
-# The first two meet the sizes that have a tail, so `max`, `any` and half precision come there.
+# The first two patterns get the sizes that have a tail, so they hold `max`, `any` and half precision.
 _REDUCING: dict[str, Pattern] = {
     "shared": _reductions_of_one_input,
     "side-by-side": _reductions_side_by_side,
@@ -165,5 +173,6 @@ PATTERNS: dict[Work, dict[str, Pattern]] = {
         "alone": _broadcast_alone,
     },
 }
-# For a regime whose every case takes minutes: one reads a whole tensor, and one also writes one.
+# The patterns for a regime whose every case takes minutes. One reads a whole tensor, and the other also
+# writes one.
 FEWEST_PATTERNS = ("alone", "back")

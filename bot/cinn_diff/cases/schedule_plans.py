@@ -13,7 +13,7 @@ from .draw import Evaluate, Form
 from .schedule_patterns import FEWEST_PATTERNS, PATTERNS, Sketch
 from .schedules import REGIMES, USUAL_MULTIPROCESSORS, USUAL_REGIMES
 
-# Roughly the bytes that judging takes for each element of an input: in the host's memory, and in a GPU's.
+# Roughly the bytes that a check needs for each element of an input: in the host's memory, and in a GPU's.
 BYTES_PER_ELEMENT = (40, 16)
 
 
@@ -21,7 +21,7 @@ BYTES_PER_ELEMENT = (40, 16)
 class SchedulePlan:
     regime: str
     pattern: str
-    # The place of its sizes in the table, or sizes of its own.
+    # The index of the case's sizes in the regime's table, or the sizes themselves.
     size: int | Shape
     seed: int = 0
     multiprocessors: int = USUAL_MULTIPROCESSORS
@@ -40,11 +40,16 @@ class SchedulePlan:
         return self.size
 
     def sized_for(self, multiprocessors: int | None, free_bytes: tuple[int, ...]) -> SchedulePlan:
-        """`free_bytes` are the host's, and then the GPU's if there is one."""
+        """Return the plan for a GPU with this many multiprocessors. Raise `Rejected` if memory is too short.
+
+        `free_bytes` are the host's, and then the GPU's if there is one.
+        """
         plan = replace(self, multiprocessors=multiprocessors or USUAL_MULTIPROCESSORS)
-        for where, each, free in zip(("memory", "GPU memory"), BYTES_PER_ELEMENT, free_bytes, strict=False):
-            if REGIMES[self.regime].opt_in and (needed := each * math.prod(plan.sizes)) > free:
-                raise Rejected(f"it needs about {needed / 1e9:.0f} GB of {where}, which is not free")
+        for where, bytes_per_element, free in zip(
+            ("memory", "GPU memory"), BYTES_PER_ELEMENT, free_bytes, strict=False
+        ):
+            if REGIMES[self.regime].opt_in and (needed := bytes_per_element * math.prod(plan.sizes)) > free:
+                raise Rejected(f"it needs about {needed / 1e9:.0f} GB of {where}, and less than that is free")
         return plan
 
     def forms(self, on_gpu: bool) -> Iterator[Form]:
@@ -59,18 +64,18 @@ class SchedulePlan:
 
 
 def schedule_plans(names: Iterable[str], seed: int) -> list[SchedulePlan]:
-    """The fewest in which each regime meets every pattern, and has each of its sizes once."""
+    """Return the fewest plans in which each regime meets every pattern and has each of its sizes."""
     plans = []
     for regime in map(REGIMES.__getitem__, names):
         patterns = FEWEST_PATTERNS if regime.opt_in else tuple(PATTERNS[regime.work])
         sizes = len(regime.sizes(USUAL_MULTIPROCESSORS))
-        for turn in range(max(len(patterns), sizes)):
-            plans.append(SchedulePlan(regime.name, patterns[turn % len(patterns)], turn % sizes, seed))
+        for number in range(max(len(patterns), sizes)):
+            plans.append(SchedulePlan(regime.name, patterns[number % len(patterns)], number % sizes, seed))
     return plans
 
 
 def schedule_coverage(compared: Iterable[str]) -> ScheduleCoverage:
-    """From the labels of the cases that were compared, of whatever kind."""
+    """Return which regimes had a case, given the labels of all the cases that were compared."""
     met = {label.partition(" ")[0] for label in compared}
     missing = [name for name in USUAL_REGIMES if name not in met]
     return ScheduleCoverage(len(USUAL_REGIMES), len(USUAL_REGIMES) - len(missing), missing)

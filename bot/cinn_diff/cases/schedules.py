@@ -18,14 +18,15 @@ from .case import Shape
 # `rows` reduces the innermost axis, and `columns` the outer one.
 Work = Literal["rows", "columns", "elementwise", "broadcast"]
 # What each of a work's sizes counts.
-KEPT, REDUCED = "kept elements", "reduced elements"
+KEPT = "kept elements"
+REDUCED = "reduced elements"
 MEASURES: dict[Work, tuple[str, ...]] = {
     "rows": (KEPT, REDUCED),
     "columns": (KEPT, REDUCED),
     "elementwise": ("elements",),
     "broadcast": ("samples", "channels", "elements in a channel"),
 }
-# An A100's. It stands in where there is no GPU.
+# The count of an A100. It is used where there is no GPU.
 USUAL_MULTIPROCESSORS = 108
 
 
@@ -33,21 +34,21 @@ USUAL_MULTIPROCESSORS = 108
 class Regime:
     name: str
     work: Work
-    # From the GPU's number of multiprocessors.
+    # Gives the sizes to test, from the GPU's number of multiprocessors.
     sizes: Callable[[int], Sequence[Shape]]
-    # The places, in each of those, of the sizes that the compiler is not told.
+    # The positions, in each shape of `sizes`, of the sizes that the compiler does not know.
     unknown: tuple[int, ...] = ()
-    # It needs tens of gigabytes, so `all` leaves it out.
+    # The regime needs tens of gigabytes, so `all` leaves it out.
     opt_in: bool = False
 
 
 def _half(sm: int) -> int:
-    """Several blocks share a result only while there are at most this many results' worth of blocks."""
+    """Return the most blocks of results for which several blocks still share the work on one result."""
     return max(1, sm // 2)
 
 
 def _grid_from(sm: int, blocks: int, threads: int) -> int:
-    """Past this many reduced elements, a build that was not told their number uses several blocks."""
+    """Return the count of reduced elements past which a build for an unknown count uses several blocks."""
     return (1 << max(1, (sm // blocks).bit_length() - 1)) * 4 * threads
 
 
@@ -66,7 +67,7 @@ _TABLE = (
         "rows",
         lambda sm: [(9, 255), (1153, 257), (2, 256), (8, 32), (17, 33), (64 * sm - 8, 32)],
     ),
-    # As that, and each warp takes 2 or 4 short rows in turn.
+    # Like warp-reduce, but each warp takes 2 or 4 short rows, one after another.
     Regime(
         "warp-reduce-loop",
         "rows",
@@ -76,7 +77,7 @@ _TABLE = (
     Regime(
         "block-reduce", "rows", lambda sm: [(2, 257), (3, 1023), (1152, 257), (3, 1024), (1, 33), (1, 256)]
     ),
-    # As that, and each of its 1,024 threads loops.
+    # Like block-reduce, but each of the block's 1,024 threads loops.
     Regime(
         "block-reduce-loop",
         "rows",
@@ -119,8 +120,8 @@ _TABLE = (
     Regime("broadcast-small", "broadcast", lambda sm: [(5, 3, 256), (3, 2, 32), (8, 3, 256)]),
     Regime("broadcast-medium", "broadcast", lambda sm: [(2, 3, 288), (3, 2, 2016), (2, 3, 2048)]),
     Regime("broadcast-large", "broadcast", lambda sm: [(2, 3, 2080), (3, 2, 4128), (2, 3, 4096)]),
-    # A build that is not told a size holds a kernel for each range, and chooses at run time. Its ranges have
-    # the same known sizes here, so that one build runs in all. Up to 2024 there was also an end at 256.
+    # A build for an unknown size holds a kernel for each range, and chooses at run time. Its ranges have the
+    # same known sizes here, so that one build runs in all of them. Up to 2024, a range also ended at 256.
     Regime("unknown-row-short", "rows", lambda sm: [(4, 257), (4, 2047), (4, 2048), (4, 256), (4, 1)], (1,)),
     Regime(
         "unknown-row-long",

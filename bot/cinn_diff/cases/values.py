@@ -38,13 +38,14 @@ SPREAD: dict[Style, float] = {"large": 60.0, "tiny": 1e-4}
 SPECIAL: dict[Style, tuple[float, ...]] = {"nan": (math.nan,), "inf": (math.inf, -math.inf)}
 # The numbers at which ops change their formula, have a pole or round either way.
 EXACT = (0.0, 1.0, -1.0, -0.0, 0.5, -0.5, 2.0, -2.0, 1.5, 2.5, 3.0, -3.0, 6.0, 20.0)
-# A domain's bound that is this near to a whole number only keeps clear of a pole there.
+# A bound of a domain that is this near to a whole number is there only to avoid a pole at that number.
 MARGIN = 0.11
 # Each case runs on this many sets of numbers, so that a build which keeps its first input is seen.
 DATA_SETS = 2
-# The least that the largest number of a row can be, in the styles `rows` and `columns`.
+# The minimum of a row's largest number, in the styles `rows` and `columns`.
 PEAK = 3
-# After this many their rows repeat. It is prime, so no tile's size is a multiple of it.
+# In those styles, the rows repeat after this many. The number is prime, so no tile's size is a multiple of
+# it.
 DISTINCT_ROWS = 61
 # A sparse row has this many numbers at its start, at its end and between.
 SPARSE_ELEMENTS = 24
@@ -63,7 +64,7 @@ class Domain:
         return bool(((numbers >= self.low) & (numbers <= self.high) & (abs(numbers) >= self.gap)).all())
 
     def with_limits(self) -> Domain:
-        """Return the domain with the points that it keeps clear of, such as 0 for a logarithm."""
+        """Return the domain with the points that it avoids, such as 0 for a logarithm."""
 
         def limit(bound: float) -> float:
             return round(bound) if math.isfinite(bound) and abs(bound - round(bound)) < MARGIN else bound
@@ -76,7 +77,7 @@ POSITIVE = Domain(0.05)
 NOT_NEGATIVE = Domain(0)
 NOT_ZERO = Domain(gap=0.25)
 PROBABILITY = Domain(0.02, 0.98)
-# For what grows exponentially.
+# For ops that grow exponentially.
 MODERATE = Domain(-6, 6)
 
 
@@ -111,7 +112,8 @@ class Fill:
 
     def _integers(self, random: np.random.Generator, count: int, signed: bool) -> Array:
         reach = 100 if self.style == "large" else 2 if self.style == "ties" else 5
-        low, high = self.domain.low, self.domain.high
+        low = self.domain.low
+        high = self.domain.high
         low = math.ceil(low) if math.isfinite(low) else -reach
         high = math.floor(high) if math.isfinite(high) else max(low, 0) + reach
         choices = np.arange(low if signed else max(low, 0), high + 1)
@@ -119,7 +121,9 @@ class Fill:
         return np.sort(numbers) if self.style == "sorted" else numbers
 
     def _floats(self, random: np.random.Generator, count: int) -> Array:
-        style, low, high = self.style, self.domain.low, self.domain.high
+        style = self.style
+        low = self.domain.low
+        high = self.domain.high
         if style in ("exact", "nonfinite") and (exact := self._exact_numbers()):
             # Every number occurs once before any repeats. A short tensor gets those at the front of the list.
             front = exact[: max(count, 4)]
@@ -136,7 +140,7 @@ class Fill:
                 SPECIAL[style]
             )
         numbers = numbers + np.copysign(self.domain.gap, numbers)
-        # What falls outside is mirrored in, which keeps ties and puts a zero on the edge.
+        # Numbers outside the domain are mirrored into it, which keeps ties and puts a zero on the edge.
         if math.isfinite(low) and math.isfinite(high):
             inside = (numbers >= low) & (numbers <= high)
             numbers = np.where(inside, numbers, low + abs(numbers) % (high - low or 1.0))
@@ -155,18 +159,19 @@ class Fill:
 
 
 def _rows_to_reduce(random: np.random.Generator, rows: int, length: int, data_set: int) -> Array:
-    """Small whole numbers, none of them zero, which cancel but for one peak in each row.
+    """Return rows of small whole numbers, none of them zero, which cancel except for one peak in each row.
 
-    They add exactly in any order, even in float16, and to so little that one lost or doubled element shows.
-    A peak alone decides `max` and `any`. The first row's is last, and on the other set of data first.
+    They add exactly in any order, even in float16, and their sum is so small that one lost or doubled element
+    shows. The peak alone decides `max` and `any`. The first row's peak is its last element in the first data
+    set, and its first element in the second.
     """
     sizes = random.integers(1, PEAK, (min(rows, DISTINCT_ROWS), length // 2), np.int8)
     odd = np.ones((len(sizes), length % 2), np.int8)
     numbers = random.permuted(np.hstack([sizes, -sizes, odd]), axis=1)[np.arange(rows) % DISTINCT_ROWS]
-    turn = np.arange(rows) + data_set
-    places = np.select([turn % 4 == 0, turn % 4 == 1], [length - 1, 0], random.integers(0, length, rows))
-    # Every third is no more than PEAK, so that `any` can be false.
-    numbers[np.arange(rows), places] = np.where(turn % 3 == 2, PEAK, PEAK + 1 + turn % 5)
+    cycle = np.arange(rows) + data_set
+    places = np.select([cycle % 4 == 0, cycle % 4 == 1], [length - 1, 0], random.integers(0, length, rows))
+    # Every third peak is no more than PEAK, so that `any` can be false.
+    numbers[np.arange(rows), places] = np.where(cycle % 3 == 2, PEAK, PEAK + 1 + cycle % 5)
     return numbers
 
 

@@ -1,1 +1,1 @@
-"""Which ops a change to Paddle's source touches. It needs no Paddle."""
+"""Finds the ops that a change to Paddle's source touches. It needs no Paddle."""

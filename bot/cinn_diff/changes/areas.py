@@ -40,19 +40,15 @@ AREAS = {
     # How ops and programs are defined, built and saved.
     "ir": r"paddle/(fluid/)?pir/|paddle/fluid/pybind/pir",
 }
-# Code there serves one op at a time, so where the change names its ops, those say more.
+# Code in these areas serves one op at a time. So if the change names ops, they are used in place of the area.
 ONLY_WITHOUT_OPS = ("decomposition", "passes", "ir")
 # For a change to the compiler that names neither an op nor an area.
 OTHER = "other"
 
 
 def touched_areas(paths: Iterable[str], ops: Collection[str] = ()) -> list[str]:
-    """Sorted. `ops` are those that the same change touches."""
-    inside = [
-        path
-        for path in paths
-        if any(fnmatchcase(path, paddle_compiler_path) for paddle_compiler_path in PADDLE_COMPILER_PATHS)
-    ]
+    """Return the sorted areas that these paths touch. `ops` are the ops that the same change touches."""
+    inside = [path for path in paths if any(fnmatchcase(path, pattern) for pattern in PADDLE_COMPILER_PATHS)]
     found = {area for area in map(_area_of, inside) if area and not (ops and area in ONLY_WITHOUT_OPS)}
     return sorted(found) or ([OTHER] if inside and not ops else [])
 

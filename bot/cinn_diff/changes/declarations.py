@@ -12,7 +12,7 @@ from dataclasses import dataclass
 COMMENT_OR_STRING = re.compile(
     r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S
 )
-# These hold declarations, and are none themselves.
+# Matches lines that only enclose declarations, such as those of a namespace.
 WRAPPER = re.compile(r"\s*(inline\s+)?(namespace\b[\w:\s]*|extern\s*)\{|\s*\}")
 MACRO_CALL = re.compile(r"\s*[A-Z][A-Z0-9_]+\(\s*([\w:]*)")
 NOT_THE_NAME = re.compile(r"<[^<>]*>|\b(__launch_bounds__|__attribute__|alignas)\s*\([^)]*\)+")
@@ -38,7 +38,10 @@ def declarations(path: str, lines: Sequence[str]) -> list[Declaration]:
 
 
 def _indented(lines: Sequence[str], opening: re.Pattern[str]) -> Iterator[tuple[str, range]]:
-    """Each runs from a line that is not indented up to the next, with its decorators."""
+    """Yield the name and the lines of each declaration in an indented file.
+
+    A declaration runs from a line that is not indented up to the next such line, and includes its decorators.
+    """
     tops = [number for number, line in enumerate(lines) if re.match(r"[^\s#)]", line)]
     first = None
     for number, after in zip(tops, [*tops[1:], len(lines)], strict=False):
@@ -52,12 +55,14 @@ def _indented(lines: Sequence[str], opening: re.Pattern[str]) -> Iterator[tuple[
 
 def _braced(lines: Sequence[str]) -> Iterator[tuple[str, range]]:
     code = COMMENT_OR_STRING.sub(lambda found: "\n" * found[0].count("\n"), "\n".join(lines)).split("\n")
-    start, depth = None, 0
+    start = None
+    depth = 0
     for number, line in enumerate(map(str.rstrip, code)):
         if start is None:
             if not line or WRAPPER.match(line) or re.match(r"\s*#(?!\s*define)", line):
                 continue
-            start, depth = number, 0
+            start = number
+            depth = 0
         elif line.lstrip().startswith("#"):
             continue
         depth += sum(map(line.count, "({")) - sum(map(line.count, ")}"))
@@ -73,10 +78,11 @@ def _braced(lines: Sequence[str]) -> Iterator[tuple[str, range]]:
 
 
 def _name(code: str) -> str:
-    """What a declaration defines. A macro's call is named by its first argument."""
+    """Return the name that a declaration defines. A macro call is named by its first argument."""
     if found := re.match(r"\s*#\s*define\s+(\w+)", code) or MACRO_CALL.match(code):
         return found[1]
-    header, removed = code.partition("{")[0], 1
+    header = code.partition("{")[0]
+    removed = 1
     while removed:
         header, removed = NOT_THE_NAME.subn("", header)
     found = NAME.search(header)

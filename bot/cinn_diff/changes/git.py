@@ -19,12 +19,12 @@ DIFF = ("diff", "--no-color", "--no-ext-diff", "--no-textconv", "--no-relative",
 class Change:
     ops: list[str]
     areas: list[str]
-    # For each touched op and pass.
+    # The changed places, as `path:line`, of each touched op and pass.
     places: dict[str, list[str]]
 
 
 def change_since(ref: str, folder: Path) -> Change:
-    """What `git diff REF` touches, in the repository that holds `folder`."""
+    """Return what `git diff REF` touches, in the repository that holds `folder`."""
     if ref.startswith("-") or not ref.strip():
         raise CannotJudge(f"--since {ref!r}: give a commit or a branch, such as origin/develop.")
     top = Path(os.fsdecode(_git(folder, ref, "rev-parse", "--show-toplevel").rstrip(b"\n")))
@@ -43,15 +43,15 @@ def _changed_file(top: Path, ref: str, path: str) -> ChangedFile:
 
 def _git(folder: Path, ref: str, *arguments: str) -> bytes:
     command = ["git", "--literal-pathspecs", "-c", "diff.suppressBlankEmpty=false", *arguments]
-    # This variable would outrank --unified.
+    # This variable would override --unified.
     env = {name: value for name, value in os.environ.items() if name != "GIT_DIFF_OPTS"}
     try:
         return subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True).stdout
     except FileNotFoundError:
         raise CannotJudge("--since needs git. Install it, or put it on PATH.") from None
     except subprocess.CalledProcessError as problem:
-        said = problem.stderr.decode(errors="replace").strip().partition("\n")[0]
+        git_error = problem.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise CannotJudge(
-            f'--since {ref}: git says "{said}" in {folder}. '
+            f'--since {ref}: git says "{git_error}" in {folder}. '
             "Run it inside a checkout of Paddle, and fetch that commit first if the clone is shallow."
         ) from None

@@ -14,7 +14,7 @@ AFTER = re.compile(
     r"(decomp|vjp|(double|triple)?grad(d?x|d?y|xy)?|kernel|impl|raw|functor|function|infermeta|infersymbolicshape|symbolic"
     r"|helper|utils?|funcs?|pattern|op|cpu|gpu|cuda|cudnn|gpudnn|onednn|stride|strided|forward|backward)$"
 )
-# These say that the rest is an op, even one that is newer than the list.
+# These suffixes show that the rest of the name is an op, even one that is newer than the list.
 CERTAIN = re.compile(r"(\w+?)(?:_decomp|_?OpInferSymbolicShape)")
 # CINN's names, and the names of kernels that differ from their op's.
 ALIASES = {
@@ -30,7 +30,7 @@ ALIASES = {
 
 
 def op_named(name: str) -> str | None:
-    """None for a name that is no op's."""
+    """Return the op that a C++ name belongs to, or None if it belongs to no op."""
     owner = next((part for part in name.split("::") if part.endswith("Op")), name.rpartition("::")[2])
     word = owner.replace("_", "").lower()
     while word not in _ops():
@@ -46,7 +46,7 @@ def op_named(name: str) -> str | None:
 
 @cache
 def _ops() -> dict[str, str]:
-    """By their letters alone, because `TopK`, `Topk` and `top_k` are one op."""
+    """Return the ops by their names without underscores, because `TopK`, `Topk` and `top_k` are one op."""
     lines = files(__package__).joinpath("op_names.txt").read_text().splitlines()
     names = [name for line in lines if not line.startswith("#") for name in line.split()]
     return {name.replace("_", ""): name for name in names} | ALIASES

@@ -37,7 +37,7 @@ MENTION = re.compile(r'dialect::(\w+Op)\b|"(?:pd_op|onednn_op|cinn_op)\.(\w+)"')
 @dataclass(frozen=True)
 class ChangedFile:
     path: str
-    # Its unified diff. None when that is not to be had; the whole file then counts as changed.
+    # The file's unified diff. None if that is not available, and the whole file then counts as changed.
     patch: str | None
     # The file after the change; None when it was removed.
     text: str | None
@@ -49,12 +49,12 @@ def may_hold_ops(path: str) -> bool:
 
 
 def touched_ops(files: Iterable[ChangedFile]) -> list[str]:
-    """Sorted, without `pd_op.` or `_grad`."""
+    """Return the sorted names of the touched ops, without `pd_op.` or `_grad`."""
     return sorted({op for file in files for op, _ in _op_lines(file)})
 
 
 def changed_places(files: Iterable[ChangedFile]) -> dict[str, list[str]]:
-    """For each touched op and each touched pass, its first few changes as `path:line` in the new file."""
+    """Return the first few changes of each touched op and pass, as `path:line` in the new file."""
     found: dict[str, set[tuple[str, int]]] = defaultdict(set)
     for file in files:
         for name, line in (*_op_lines(file), *_pass_lines(file)):
@@ -71,14 +71,17 @@ def _op_lines(file: ChangedFile) -> Iterator[tuple[str, int]]:
 
 
 def _pass_lines(file: ChangedFile) -> Iterator[tuple[str, int]]:
-    """Any change to its file counts. A pass may be logged under another name than it is registered by."""
-    names = {it.replace("mkldnn", "onednn") for it in PASS_NAME.findall(file.text or "")}
+    """Yield each pass that a file defines, with the file's changed lines. Any change to the file counts.
+
+    A pass may be logged under another name than it is registered by, so every name is yielded.
+    """
+    names = {name.replace("mkldnn", "onednn") for name in PASS_NAME.findall(file.text or "")}
     for version in both_versions(file.patch, file.text) if names and PASSES.search(file.path) else ():
         yield from itertools.product(names, _run_starts(version, range(len(version.lines))))
 
 
 def _run_starts(version: Version, lines: range) -> list[int]:
-    """The first line of each run of changed ones."""
+    """Return the first line of each run of changed lines, up to `MAX_PLACES`."""
     changed = version.changed
     starts = (at for at in lines if at in changed and (at == lines.start or at - 1 not in changed))
     return [changed[at] for at in itertools.islice(starts, MAX_PLACES)]
@@ -89,13 +92,17 @@ def _touched_in(path: str, version: Version) -> Iterator[tuple[str, int]]:
     of_file = op_named(posixpath.basename(path).partition(".")[0]) if "/kernels/" in path else None
     own = [_own_ops(path, declaration, of_file) for declaration in everything]
     changes = [
-        (place, line) for place, it in enumerate(everything) for line in _run_starts(version, it.lines)
+        (place, line)
+        for place, declaration in enumerate(everything)
+        for line in _run_starts(version, declaration.lines)
     ]
     # A helper leads to its name, and a name to each declaration that uses it.
     onward: dict[Hashable, list[Hashable]] = defaultdict(list)
     back: dict[Hashable, list[Hashable]] = defaultdict(list)
     for place, declaration in enumerate(everything):
-        links: list[tuple[Hashable, Hashable]] = [(it, place) for it in set(WORD.findall(declaration.text))]
+        links: list[tuple[Hashable, Hashable]] = [
+            (word, place) for word in set(WORD.findall(declaration.text))
+        ]
         links += [] if own[place] else [(place, declaration.name.rpartition("::")[2])]
         for start, end in links:
             onward[start].append(end)
@@ -110,7 +117,10 @@ def _touched_in(path: str, version: Version) -> Iterator[tuple[str, int]]:
 def _spread(
     starts: Iterable[tuple[Hashable, int]], links: Mapping[Hashable, list[Hashable]]
 ) -> dict[Hashable, list[int]]:
-    """The lines that reach each node. It keeps the nearest few, so each link is followed only a few times."""
+    """Return the changed lines that reach each node through `links`.
+
+    Each node keeps only the nearest few, so each link is followed only a few times.
+    """
     found: dict[Hashable, list[int]] = defaultdict(list)
     queue = list(starts)
     for node, line in queue:

@@ -179,7 +179,7 @@ def power(d: Draw) -> Tensor:
 
 @recipe("elementwise_pow", "math")
 def elementwise_pow(d: Draw) -> Tensor:
-    # In the corners, a base of zero or below meets any exponent.
+    # In corner cases, a base of zero or below is combined with any exponent.
     base, exponent = d.pick(
         (Domain(0.2, 4), Domain(-3, 3)),
         (Domain(0, 4), Domain(1, 3)),

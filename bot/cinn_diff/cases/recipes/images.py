@@ -26,9 +26,10 @@ def pooling(dimensions: int) -> None:
         x = d.tensor(ranks=(dimensions + 2,), least=2)
         window = [d.between(1, min(3, size)) for size in extents(d, x)]
         kind = d.pick("max", "avg", "adaptive_avg")
-        api, layout = f"{F}{kind}_pool{dimensions}d", data_format(d, x)
+        api = f"{F}{kind}_pool{dimensions}d"
+        layout = data_format(d, x)
         if kind == "adaptive_avg":
-            # In the corners, the result may be as large as the input, or larger.
+            # In corner cases, the result may be as large as the input, or larger.
             sizes = [d.between(1, size + 1) for size in extents(d, x)] if d.corners else window
             return d.call(api, x, sizes, data_format=layout)
         chosen = options(d, stride=(None, 1, 2), padding=(0, "SAME", [size // 2 for size in window]))

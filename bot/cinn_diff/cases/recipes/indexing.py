@@ -19,14 +19,17 @@ def _with_size(x: Tensor, axis: int, size: int) -> list[int]:
 
 
 def _span(d: Draw, size: int) -> tuple[int, int]:
-    """A start and an end that keep something, each counted from either end or running past it."""
+    """Return the start and end of a span that is not empty. Each counts from either end, or runs past it."""
     start = d.between(0, max(0, size - 1))
     end = d.between(start + 1, max(1, size))
     return d.pick(start, start - size), d.pick(end, end - size if end < size else FAR)
 
 
 def _written(d: Draw, shape: Sequence[int], x: Tensor, may_collide: bool) -> Tensor:
-    """Draw the values of a write. Where two may land on one place, all are equal, so either may win."""
+    """Draw the values of a write.
+
+    If two may land on one position, all are equal, so the order is irrelevant.
+    """
     return d.new(shape, x.dtype, style="constant" if may_collide else None)
 
 
@@ -126,7 +129,8 @@ def put_along_axis(d: Draw) -> Tensor:
 @recipe("index_add", "indexing")
 def index_add(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS, NOT_0_D, least=1)
-    axis, count = d.axis(x), d.size()
+    axis = d.axis(x)
+    count = d.size()
     places = d.indices([count], x.shape[axis])
     return d.call("index_add", x, places, axis, d.new(_with_size(x, axis, count), x.dtype))
 
@@ -163,7 +167,8 @@ def scatter(d: Draw) -> Tensor:
 @recipe("scatter_nd_add", "indexing")
 def scatter_nd_add(d: Draw) -> Tensor:
     x = d.tensor(NUMBERS, NOT_0_D, least=1)
-    depth, count = d.between(1, x.rank), d.size()
+    depth = d.between(1, x.rank)
+    count = d.size()
     places = d.indices([count, depth], min(x.shape[:depth]))
     return d.call("scatter_nd_add", x, places, d.new([count, *x.shape[depth:]], x.dtype))
 

@@ -19,7 +19,8 @@ def divisors(number: int) -> list[int]:
 def reshape(d: Draw) -> Tensor:
     x = d.tensor(EVERY_DTYPE)
     way = d.pick("split", "merge", "any", "same")
-    shape, axis = list(x.shape), d.between(0, max(0, x.rank - 1))
+    shape = list(x.shape)
+    axis = d.between(0, max(0, x.rank - 1))
     if not x.size:
         return d.call("reshape", x, [-1, *(size for size in shape if size)])
     if way == "split" and 0 < x.rank < 6:
@@ -103,7 +104,8 @@ def tile(d: Draw) -> Tensor:
 @recipe("concat", "layout")
 def concat(d: Draw) -> Tensor:
     x = d.tensor(EVERY_DTYPE, NOT_0_D)
-    axis, parts = d.axis(x), [x]
+    axis = d.axis(x)
+    parts = [x]
     for _ in range(d.pick(0, 1, 1, 2, 3)):
         shape = list(x.shape)
         shape[axis] = d.size()
@@ -118,7 +120,7 @@ def stack(d: Draw) -> Tensor:
 
 
 def _short_axis(d: Draw, x: Tensor) -> int:
-    """An axis that gives one result for each of its positions."""
+    """Return a short axis, for an op that gives one result for each position along it."""
     chosen = d.pick(*(axis for axis in range(-x.rank, x.rank) if 0 < x.shape[axis] <= 8))
     d.make_known(x, chosen)
     return chosen

@@ -17,7 +17,8 @@ def matmul(d: Draw) -> Tensor:
     form = d.pick("dense", "dense", "dense", "matrix", "batched", "broadcast", "vector")
     if form == "dense":
         return d.call("matmul", x, d.weight(x, [x.shape[-1], d.size()]))
-    flip_x, flip_y = x.rank > 1 and d.one_in(3), form != "vector" and d.flag()
+    flip_x = x.rank > 1 and d.one_in(3)
+    flip_y = form != "vector" and d.flag()
     inner = x.shape[-2 if flip_x else -1]
     batch = {"batched": x.shape[:-2], "broadcast": d.pick(d.narrower(x.shape[:-2]), (2, *x.shape[:-2]))}
     matrix = (d.size(), inner) if flip_y else (inner, d.size())
@@ -27,13 +28,16 @@ def matmul(d: Draw) -> Tensor:
 
 @recipe("linear", "matmul")
 def linear(d: Draw) -> Tensor:
-    x, width = d.tensor(ranks=(1, 2, 2, 3, 4), least=1), d.size()
+    x = d.tensor(ranks=(1, 2, 2, 3, 4), least=1)
+    width = d.size()
     return d.call(F + "linear", x, d.weight(x, [x.shape[-1], width]), d.optional_weight(x, [width]))
 
 
 @recipe("linear_v2", "matmul")
 def linear_v2(d: Draw) -> Tensor:
-    x, width, transposed = d.tensor(ranks=(1, 2, 2, 3, 4), least=1), d.size(), d.flag()
+    x = d.tensor(ranks=(1, 2, 2, 3, 4), least=1)
+    width = d.size()
+    transposed = d.flag()
     weight = d.weight(x, [width, x.shape[-1]] if transposed else [x.shape[-1], width])
     return d.call("_C_ops.linear_v2", x, weight, d.weight(x, [d.pick(width, width, 1)]), transposed)
 
@@ -46,7 +50,8 @@ def bmm(d: Draw) -> Tensor:
 
 @recipe("addmm", "matmul")
 def addmm(d: Draw) -> Tensor:
-    x, width = d.tensor(ranks=(2,)), d.size()
+    x = d.tensor(ranks=(2,))
+    width = d.size()
     added = d.new(d.pick((x.shape[0], width), d.narrower((x.shape[0], width))), x.dtype)
     if added.rank == 1:
         # The gradient's kernel crashes on a vector that needs none.
@@ -58,7 +63,8 @@ def addmm(d: Draw) -> Tensor:
 
 @recipe("baddbmm", "matmul")
 def baddbmm(d: Draw) -> Tensor:
-    x, width = d.tensor(ranks=(3,), least=1), d.size()
+    x = d.tensor(ranks=(3,), least=1)
+    width = d.size()
     batch, rows, inner = x.shape
     added = d.new(d.pick((batch, rows, width), (batch, 1, width), (batch, 1, 1), (rows, width)), x.dtype)
     y = d.new([batch, inner, width], x.dtype)

@@ -37,7 +37,8 @@ def sigmoid_cross_entropy(d: Draw) -> Tensor:
     positive = d.new(x.shape, x.dtype, Domain(0.5, 3)) if d.one_in(3) else None
     if d.one_in(3):
         # The op's own attributes, which the public function never sets.
-        normalize, ignored = d.flag(), d.pick(-100, 0)
+        normalize = d.flag()
+        ignored = d.pick(-100, 0)
         return d.call("_C_ops.sigmoid_cross_entropy_with_logits", x, label, positive, normalize, ignored)
     reduction = d.pick(*REDUCTIONS)
     return d.call(F + "binary_cross_entropy_with_logits", x, label, reduction=reduction, pos_weight=positive)
@@ -46,14 +47,16 @@ def sigmoid_cross_entropy(d: Draw) -> Tensor:
 @recipe("cross_entropy_with_softmax", "loss")
 def cross_entropy(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2, 2, 3, 4), least=1)
-    axis, chosen = d.pick(-1, -1, 1, *d.in_corners(0)), options(d, reduction=REDUCTIONS)
+    axis = d.pick(-1, -1, 1, *d.in_corners(0))
+    chosen = options(d, reduction=REDUCTIONS)
     if axis >= x.rank:
         raise Unfit
     if d.one_in(3):
         label = d.call(F + "softmax", d.new(x.shape, x.dtype, style="normal"), axis)
         return d.call(F + "cross_entropy", x, label, soft_label=True, axis=axis, **chosen)
     shape = list(x.shape)
-    classes, shape[axis] = shape[axis], 1
+    classes = shape[axis]
+    shape[axis] = 1
     label = d.new(shape, "int64", Domain(0, classes - 1))
     if d.corners and axis == -1 and d.flag():
         chosen["weight"] = d.statistic([classes], x.dtype, POSITIVE)

@@ -16,7 +16,8 @@ EPSILONS = (1e-5, 1e-5, 1e-3, 1e-8)
 @recipe("batch_norm", "norm")
 def batch_norm(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2, 3, 4, 4, 4, 5), least=1)
-    shape, dtype = [channels(d, x)], x.dtype
+    shape = [channels(d, x)]
+    dtype = x.dtype
     mean = d.statistic(shape, dtype)
     variance = d.statistic(shape, dtype, POSITIVE)
     affine = (None, None) if d.rarely(5) else (d.weight(x, shape), d.weight(x, shape))
@@ -32,7 +33,8 @@ def layer_norm(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2, 2, 3, 4), least=1)
     shape = list(x.shape[d.pick(-1, d.between(1, x.rank - 1)) :])
     flat = [math.prod(shape)]
-    weight, bias = d.optional_weight(x, flat), d.optional_weight(x, flat)
+    weight = d.optional_weight(x, flat)
+    bias = d.optional_weight(x, flat)
     return d.call(F + "layer_norm", x, shape, weight, bias, d.pick(*EPSILONS))
 
 
@@ -60,9 +62,11 @@ def instance_norm(d: Draw) -> Tensor:
     return d.call(F + "instance_norm", x, weight=weight, bias=bias, eps=d.pick(*EPSILONS))
 
 
-# On a CPU its kernel needs AVX-512, and ends the process without it. So no graph draws it unasked.
+# On a CPU this kernel needs AVX-512, and ends the process without it. So a graph holds this op only on
+# request.
 @recipe("fused_rms_norm_quant", "fused")
 def fused_rms_norm(d: Draw) -> Tensor:
     x = d.tensor(ranks=(2, 3, 4), least=1)
-    weight, bias = d.weight(x, x.shape[-1:]), d.optional_weight(x, x.shape[-1:])
+    weight = d.weight(x, x.shape[-1:])
+    bias = d.optional_weight(x, x.shape[-1:])
     return d.call("incubate.nn.functional.fused_rms_norm", x, weight, bias, d.pick(*EPSILONS), x.rank - 1)

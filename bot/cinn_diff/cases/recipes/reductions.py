@@ -32,7 +32,8 @@ def reduction(
         x = d.tensor(dtypes, ranks, domain, least=least)
         axes = some_axes(d, x)
         if d.corners and op in EXTREMES and x.rank > 4 and isinstance(axes, list):
-            # Over several axes of so many, the plain kernel's gradient is wrong, and not the same twice.
+            # When it reduces several axes at this rank, the plain kernel gives a wrong gradient that varies
+            # between runs.
             d.ask_for_gradients(False)
         return d.call(op, x, axis=axes, keepdim=d.flag())
 
@@ -88,7 +89,7 @@ def squared_l2_norm(d: Draw) -> Tensor:
 def p_norm(d: Draw) -> Tensor:
     order = d.pick(2.0, 1.0, 0.0, 3.0, 0.5, -1.0, math.inf, -math.inf, *d.in_corners(1.5, 4.0))
     x = d.tensor(ranks=NOT_0_D, domain=Domain(gap=0.1) if order in (0.5, -1.0) else ANY)
-    # The public functions build some orders from other ops, and each of them another set.
+    # Each public function builds some orders from other ops, so the op is called directly.
     whole = d.one_in(4)
     return d.call("_C_ops.p_norm", x, order, -1 if whole else d.axis(x), 1e-12, d.flag(), whole)
 

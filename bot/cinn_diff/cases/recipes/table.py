@@ -35,7 +35,7 @@ Family = Literal[
 Make = Callable[[Draw], Tensor]
 F = "nn.functional."
 # Enough for each rank, and for each style of values in each input.
-FEWEST_CORNER_CASES = 8
+MIN_CORNER_CASES = 8
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ class Recipe:
     op: str
     family: Family
     make: Make
-    # How many cases it takes to try its choices together.
+    # How many cases are needed to try the combinations of the recipe's choices.
     cases: int = 48
 
     @property
     def corner_cases(self) -> int:
-        return max(FEWEST_CORNER_CASES, self.cases // 3)
+        return max(MIN_CORNER_CASES, self.cases // 3)
 
 
 RECIPES: dict[str, Recipe] = {}
@@ -65,5 +65,5 @@ def recipe(op: str, family: Family, cases: int = Recipe.cases) -> Callable[[Make
 
 
 def options(d: Draw, **choices: tuple[object, ...]) -> dict[str, object]:
-    """One value for each keyword argument."""
+    """Pick one value for each keyword argument."""
     return {name: d.pick(*values) for name, values in choices.items()}
