@@ -104,7 +104,7 @@ def failing(on_base=None, entry=None, rest_passes=True):
     return CallResult("results", WRONG, findings=SearchResult([located], rest_passes))
 
 
-EXCUSING = replace(CAPTURED, spec=replace(SPEC, excuse_base_faults=True))
+BASE_FAULTS_EXPECTED = replace(CAPTURED, spec=replace(SPEC, excuse_base_faults=True))
 MOSTLY_EAGER = replace(CAPTURED, spec=replace(SPEC, min_compiled_share=0.5), compiled_share=0.1)
 ENTRY = KnownFault("pd_op.tanh")
 GAVE_UP = CallResult("second_inputs", Comparison("error", message="It gave up."))
@@ -136,9 +136,9 @@ GAVE_UP = CallResult("second_inputs", Comparison("error", message="It gave up.")
         ({"results": failing(entry=ENTRY, rest_passes=False)}, "mismatch", "fail"),
         ({"results": failing(entry=ENTRY), "second_inputs": GAVE_UP}, "error", "error"),
         ({"results": failing("fail")}, "mismatch", "fail"),
-        ({"results": failing("fail"), "captured": EXCUSING}, "mismatch", "pass"),
-        ({"results": failing("pass"), "captured": EXCUSING}, "mismatch", "fail"),
-        ({"results": failing(None), "captured": EXCUSING}, "mismatch", "fail"),
+        ({"results": failing("fail"), "captured": BASE_FAULTS_EXPECTED}, "mismatch", "pass"),
+        ({"results": failing("pass"), "captured": BASE_FAULTS_EXPECTED}, "mismatch", "fail"),
+        ({"results": failing(None), "captured": BASE_FAULTS_EXPECTED}, "mismatch", "fail"),
     ],
 )
 def test_a_rows_status_follows_from_its_ledger(keys, status, verdict):
@@ -181,20 +181,22 @@ def test_one_rule_classifies_a_failure(fails, on_base, listed, category):
     assert classify(fails, on_base, listed) == category
 
 
-def test_a_fault_that_the_base_excuses_is_pre_existing_for_every_reader():
-    row = row_of(EXCUSING, results=failing("fail"))
+def test_a_fault_that_the_base_has_too_is_pre_existing_for_every_reader():
+    row = row_of(BASE_FAULTS_EXPECTED, results=failing("fail"))
     assert row.first_failing_op.known_reason == ALSO_ON_BASE
     # Results of 9e50bd9 could give that reason, and leave `on_base` out.
     stored = row.with_faults([replace(row.first_failing_op, on_base=None)])
-    for each in (row, stored):
-        assert classify_fault(each, each.first_failing_op) == classify_row(each) == "pre-existing"
-        assert [finding.mark for finding in findings(Results([each]))] == [mark(each)] == ["pre-existing"]
+    for variant in (row, stored):
+        assert classify_fault(variant, variant.first_failing_op) == "pre-existing"
+        assert classify_row(variant) == "pre-existing"
+        assert [finding.mark for finding in findings(Results([variant]))] == ["pre-existing"]
+        assert mark(variant) == "pre-existing"
 
 
 RIGHT = np.linspace(1, 2, 32, dtype="float32")
 LAST = np.arange(32) == 31
 ONE_NAN = np.where(LAST, np.float32("nan"), RIGHT)
-# Each has the old result, the new one, and whether the new one is no worse.
+# Each entry has the old result, the new result, and whether the new result is no worse.
 CHANGES = {
     "the same": (RIGHT * 1.01, RIGHT * 1.01, True),
     "rounded otherwise": (RIGHT * 1.01, np.nextafter(RIGHT * 1.01, 9), True),
@@ -209,7 +211,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("old", "new", "is_pre_existing"), CHANGES.values(), ids=CHANGES)
-def test_the_bases_error_excuses_only_itself(old, new, is_pre_existing):
+def test_an_error_is_pre_existing_only_if_it_is_no_worse_than_on_the_base(old, new, is_pre_existing):
     left = without_base_error(RIGHT, new.astype("float32"), [old.astype("float32")])
     assert np.allclose(left, RIGHT, rtol=1e-3) == is_pre_existing
 
@@ -221,19 +223,20 @@ def measured(result, role="output", place="net: tanh 1"):
 
 
 @pytest.mark.parametrize(("old", "new", "is_pre_existing"), CHANGES.values(), ids=CHANGES)
-def test_an_accepted_error_excuses_only_itself(old, new, is_pre_existing):
+def test_a_known_failure_allows_only_an_error_that_is_no_worse(old, new, is_pre_existing):
     assert entry_for(measured(old), "accepted").allows(measured(new)) == is_pre_existing
 
 
 @pytest.mark.parametrize("elsewhere", [{"role": "gradient"}, {"place": "net: tanh 2"}])
-def test_an_accepted_error_excuses_no_other_tensor_or_place(elsewhere):
+def test_a_known_failure_allows_no_error_in_another_tensor_or_place(elsewhere):
     entry = entry_for(measured(RIGHT * 1.01), "accepted")
     assert not entry.allows(measured(RIGHT * 1.01, **elsewhere))
     assert replace(entry, sizes={}).allows(measured(RIGHT * 1.01, **elsewhere))
 
 
 def test_integers_and_elements_that_vary_on_the_base():
-    right, old = np.arange(4), np.array([0, 1, 2, 9])
+    right = np.arange(4)
+    old = np.array([0, 1, 2, 9])
     assert without_base_error(right, old, [old]).tolist() == [0, 1, 2, 3]
     assert without_base_error(right, np.array([5, 1, 2, 7]), [old]).tolist() == [5, 1, 2, 7]
     assert without_base_error(right, np.array([5, 1, 2, 7]), [right, old]).tolist() == [5, 1, 2, 3]

@@ -35,7 +35,7 @@ def code(*ops):
 
 
 def compiler(*rounds, asked=None):
-    """Each round gives, by label, the ops of its code."""
+    """Return a fake compiler. Each round maps a program's label to the ops of its code."""
 
     def compile_programs(labels, again):
         if asked is not None:
@@ -132,7 +132,7 @@ def test_a_damaged_or_foreign_entry_is_a_miss(cache, tmp_path, damage):
     assert cache.read() is None
 
 
-def test_the_entry_that_was_used_longest_ago_makes_room(cache, tmp_path, monkeypatch):
+def test_the_least_recently_used_entry_is_evicted(cache, tmp_path, monkeypatch):
     cache.write({"a": Compiled("x", "y")})
     (first,) = tmp_path.iterdir()
     os.utime(first, (0, 0))

@@ -91,7 +91,10 @@ def test_the_worst_elements_and_errors_are_found_across_chunks():
     baseline = np.full((3, CHUNK), 2.0, "float32")
     baseline[0, 0] = 0.0
     candidate = baseline.copy()
-    candidate[0, 0], candidate[1, 5], candidate[2, -1], candidate[2, 0] = 0.25, 2.5, 3.0, 2.125
+    candidate[0, 0] = 0.25
+    candidate[1, 5] = 2.5
+    candidate[2, -1] = 3.0
+    candidate[2, 0] = 2.125
     found = compare_tensors("t", baseline, candidate, USUAL)
     assert (found.max_abs_error, found.max_rel_error, found.mismatch.differing) == (1.0, 0.5, 4)
     assert [element.index for element in found.mismatch.worst] == [[2, CHUNK - 1], [1, 5], [0, 0]]
@@ -129,7 +132,7 @@ def test_the_share_of_the_tolerance_is_that_of_the_worst_element(dtype):
     assert (used(1e-30, 3, 7), used(1e-30, 3, np.nan)) == (0, None)
 
 
-def test_what_a_softmax_leaves_its_losers_is_as_good_as_zero():
+def test_the_tiny_results_of_a_softmax_count_as_zero():
     clamped, exact = (np.array([1, tiny, tiny, 1, tiny, tiny], "float32") for tiny in (1.6e-28, 2e-44))
     assert compare_tensors("y", clamped, exact, USUAL).mismatch is None
     small = np.array([1, 1e-12, 1e-12, 1, 1e-12, 1e-12], "float32")

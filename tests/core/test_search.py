@@ -17,8 +17,10 @@ seeds = st.integers(0, 2**32)
 
 
 def random_graph(count, choose, skips=0.3):
-    """A chain with skip connections and constants, in which every op is live."""
-    ops, values, tensors = [Op("data", [], [0], "source")], [Value([2], "float32", False)], [0]
+    """Return a chain with skip connections and constants, in which every op is live."""
+    ops = [Op("data", [], [0], "source")]
+    values = [Value([2], "float32", False)]
+    tensors = [0]
 
     def add(name, inputs, role="compute"):
         values.append(Value([2], "float32", role != "compute"))
@@ -33,14 +35,14 @@ def random_graph(count, choose, skips=0.3):
     return Graph(ops, values, [tensors[-1]])
 
 
-def search(extractor, guilty, limit=math.inf):
+def search(extractor, faults, limit=math.inf):
     probes = set()
 
     def fails(nodes):
         if len(probes) >= limit:
             raise OutOfTime
         probes.add(nodes)
-        return any(fault <= set(nodes) for fault in guilty)
+        return any(fault <= set(nodes) for fault in faults)
 
     return shrink(extractor, extractor.nodes, fails), probes
 
@@ -65,8 +67,8 @@ def test_a_fault_among_connected_ops_is_found_exactly_within_the_probe_bound(see
 def test_any_faults_however_scattered_shrink_to_exactly_one_of_them(seed, count, size, how_many):
     choose = random.Random(seed)
     extractor = Extractor(random_graph(count, choose), training=False)
-    guilty = [set(choose.sample(extractor.nodes, min(size, count))) for _ in range(how_many)]
-    assert set(search(extractor, guilty)[0].nodes) in guilty
+    faults = [set(choose.sample(extractor.nodes, min(size, count))) for _ in range(how_many)]
+    assert set(search(extractor, faults)[0].nodes) in faults
 
 
 @seeded

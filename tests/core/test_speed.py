@@ -10,7 +10,7 @@ def failed_gates(speed, *gates):
 
 
 def trips(slowdown, least, trials=1000):
-    """Rounds with 3% perturbation, and one in twenty stalled."""
+    """Return how often the gate fails. Step times vary by 3%, and one round in twenty stalls."""
     random = np.random.default_rng(0)
     count = 0
     for _ in range(trials):
@@ -48,7 +48,7 @@ def test_the_interval_is_the_sign_tests_and_more_rounds_are_wanted_only_in_doubt
 
 
 def timed(relative, on_base, to_base, first=1.0):
-    ratios = (Ratio(it, it - 0.01, it + 0.01) for it in (relative, on_base, to_base))
+    ratios = (Ratio(ratio, ratio - 0.01, ratio + 0.01) for ratio in (relative, on_base, to_base))
     keys = dict(zip(("relative", "base_relative", "relative_to_base"), ratios, strict=True))
     return Speed(**keys, candidate_first_s=first, base_first_s=1.0)
 
@@ -57,20 +57,20 @@ def test_the_base_has_thresholds_of_its_own_for_speed_and_for_compile_time():
     gates = SpeedGates(min_speed_against_base=0.95, max_first_call_against_base=1.5)
     assert gates.applied_to(timed(0.58, 0.57, 1.01), True).failed_gates == []
     failed = gates.applied_to(timed(2.0, 3.0, 0.7, first=1.6), True).failed_gates
-    assert [it.partition(":")[0] for it in failed] == [
+    assert [sentence.partition(":")[0] for sentence in failed] == [
         "min_speed_against_base",
         "max_first_call_against_base",
     ]
     assert len(gates.applied_to(Speed(), False).unchecked_gates) == 2
 
 
-def test_a_speed_failure_is_new_old_or_fixed_and_an_old_one_can_be_allowed():
+def test_a_speed_failure_is_new_pre_existing_or_fixed_and_a_pre_existing_one_can_be_allowed():
     speeds = {"new": timed(0.5, 1.0, 0.5), "old": timed(0.58, 0.57, 1.01), "fixed": timed(1.0, 0.5, 2.0)}
 
     def rows(gates):
         return [
-            ModelResult(n, "pass", tensors=1, base_status="pass", speed=gates.applied_to(it, True))
-            for n, it in speeds.items()
+            ModelResult(name, "pass", tensors=1, base_status="pass", speed=gates.applied_to(speed, True))
+            for name, speed in speeds.items()
         ]
 
     since = changes(Results(rows(SpeedGates(0.9))))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cinn_diff.core.compare.noise_check import MAX_JITTERED, values_to_perturb
+from cinn_diff.core.compare.noise_check import MAX_PERTURBED, values_to_perturb
 from cinn_diff.core.compare.probe import Prober, Rules
 from cinn_diff.core.compare.runs import CompileStats, Failure, Run
 from cinn_diff.core.compare.verdict import compare_whole
@@ -27,7 +27,8 @@ class Scripted:
 
     def __init__(self, candidate, baseline=None):
         self.extractor = Extractor(random_graph(40, random.Random(0), skips=0), training=False)
-        self.candidate, self.baseline = candidate, baseline or result(1.0)
+        self.candidate = candidate
+        self.baseline = baseline or result(1.0)
 
     def run_baseline(self, subgraph, perturbation=None, given=None):
         return self.named(
@@ -54,7 +55,7 @@ class Scripted:
     def read(self, value):
         return np.ones(4, "float32")
 
-    def judge(self, pipeline="prim"):
+    def compare(self, pipeline="prim"):
         self.prober = Prober(self, self.extractor, Pipeline(pipeline), Rules())
         return compare_whole(self.prober, self.run_baseline(self.extractor.whole()))
 
@@ -72,19 +73,19 @@ def test_noise_needs_an_error_of_its_size_and_a_passing_window_over_every_op(who
     runner = Scripted(
         lambda ops, _: result(whole) if len(ops) == 40 else with_node_20 if 20 in ops else result(1.0)
     )
-    assert runner.judge().status == status
+    assert runner.compare().status == status
 
 
 def test_a_failure_that_the_control_shares_is_not_blamed_on_the_compiler():
-    assert Scripted(lambda ops, pipeline: CRASH).judge("onednn").status == "error"
+    assert Scripted(lambda ops, pipeline: CRASH).compare("onednn").status == "error"
     assert (
-        Scripted(lambda ops, name: CRASH if name == "onednn" else result(1.0)).judge("onednn").status
+        Scripted(lambda ops, name: CRASH if name == "onednn" else result(1.0)).compare("onednn").status
         == "crash"
     )
 
 
 def test_a_candidate_that_was_off_never_passes():
-    assert Scripted(lambda *_: Run(result(1.0).tensors)).judge().status == "not_compiled"
+    assert Scripted(lambda *_: Run(result(1.0).tensors)).compare().status == "not_compiled"
 
 
 def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
@@ -94,16 +95,16 @@ def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
         return CRASH if 10 in ops else result(1.0)
 
     runner = Scripted(candidate)
-    comparison = runner.judge()
+    comparison = runner.compare()
     located = Reducer(runner.prober, Search()).locate(comparison.suspects, comparison.probe)
     assert (located.nodes, located.fault.symptom) == ((29, 30), "values")
 
 
-def test_a_long_subgraph_is_jittered_at_a_sample_from_end_to_end_and_a_short_one_everywhere():
+def test_a_long_subgraph_is_perturbed_at_a_sample_from_end_to_end_and_a_short_one_everywhere():
     graph = random_graph(4000, random.Random(0), skips=0)
     extractor = Extractor(graph, training=False)
     results = [extractor.gives[node][0] for node in extractor.nodes]
     assert values_to_perturb(graph, extractor.cut(extractor.nodes[:200])) == set(results[:199])
     chosen = values_to_perturb(graph, extractor.whole())
-    assert len(chosen) == MAX_JITTERED
+    assert len(chosen) == MAX_PERTURBED
     assert all(chosen.intersection(results[start : start + 200]) for start in range(0, 4000, 200))

@@ -6,7 +6,7 @@ from tests.sweep.support import check_cases
 
 @pytest.fixture
 def sweep(job, task):  # noqa: F811
-    """The row of a model that is made of cases, given by its config keys."""
+    """Return a function that checks a model of cases, given by its config keys, and returns its row."""
     return lambda **keys: check_cases(job, task(**keys))
 
 

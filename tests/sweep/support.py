@@ -1,4 +1,4 @@
-"""A made-up subgraph of Paddle's source, and a way to check cases in workers that the tests share."""
+"""A made-up piece of Paddle's source, and a way to check cases in workers that the tests share."""
 
 import subprocess
 

@@ -16,8 +16,10 @@ from cinn_diff.runner.planning.shards import merge_results, shard_of
 from cinn_diff.runner.planning.tasks import OpSelection, tasks_for
 
 
-def part(*faults, candidate="prim", aside=0, **counts):
-    cases = CaseCounts(**counts, set_aside=[UnsupportedCases("it raised", aside, "line 3")] * bool(aside))
+def part(*faults, candidate="prim", unsupported=0, **counts):
+    cases = CaseCounts(
+        **counts, set_aside=[UnsupportedCases("it raised", unsupported, "line 3")] * bool(unsupported)
+    )
     row = ModelResult("sweep", "missing", "sweep", candidate=candidate, tensors=cases.passed, cases=cases)
     return replace(row, first_failing_op=faults[0] if faults else None, other_faults=list(faults[1:]))
 
@@ -35,8 +37,8 @@ def config(*models, **top):
 @pytest.mark.parametrize(
     ("row", "status", "verdict"),
     [
-        (part(planned=10, passed=5, aside=5), "pass", "pass"),
-        (part(planned=10, passed=4, aside=6), "error", "error"),
+        (part(planned=10, passed=5, unsupported=5), "pass", "pass"),
+        (part(planned=10, passed=4, unsupported=6), "error", "error"),
         (part(planned=10, passed=9), "missing", "error"),
         (part(), "error", "error"),
         (part(planned=10, passed=10, halted="line 4 is bad"), "error", "error"),
@@ -57,14 +59,16 @@ def test_a_bad_line_is_still_named_when_a_fault_fails_the_row():
     assert (row.verdict, row.notes) == ("fail", ["line 4 is bad"])
 
 
-def test_a_fault_is_told_once_with_its_count_its_smallest_case_and_its_reproducer():
+def test_a_fault_is_reported_once_with_its_count_its_smallest_case_and_its_reproducer():
     parts = [
         part(fault(lines=9, repro="a/repro.py")),
         part(fault(lines=2, repro="b/repro.py"), fault(on_base="pass")),
         part(fault()),
     ]
-    new, told = join_parts(parts).faults
-    assert (told.occurrences, len(told.case), told.repro) == (3, 2, "b/repro.py")
+    new, joined = join_parts(parts).faults
+    assert joined.occurrences == 3
+    assert len(joined.case) == 2
+    assert joined.repro == "b/repro.py"
     assert (new.occurrences, new.on_base) == (1, "pass")
 
 
@@ -75,10 +79,8 @@ def shard(label, exercised, **counts):
 
 
 def test_shards_join_into_one_row_and_one_coverage_and_a_lost_one_is_missed():
-    first, second = (
-        shard("1/2", {"abs"}, planned=64, passed=64),
-        shard("2/2", {"lerp"}, planned=36, passed=36),
-    )
+    first = shard("1/2", {"abs"}, planned=64, passed=64)
+    second = shard("2/2", {"lerp"}, planned=36, passed=36)
     whole = merge_results([first, second], None)
     assert (whole.verdict, [row.cases.passed for row in whole.models]) == ("pass", [100])
     assert whole.coverage == coverage_of({"abs", "lerp"}, ["abs", "lerp", "sin"], ["lerp", "tan"])

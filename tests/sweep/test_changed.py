@@ -68,7 +68,7 @@ SYMBOLIC = "paddle/fluid/pir/dialect/operator/interface/infer_symbolic_shape/una
 
 
 def edited(path, text):
-    """The change that added the line which says EDITED."""
+    """Return the change that added the line which says EDITED."""
     (number,) = [place for place, line in enumerate(text.split("\n"), 1) if "EDITED" in line]
     return ChangedFile(path, f"@@ -{number - 1},0 +{number} @@ void sum_grad(\n+EDITED", text)
 

@@ -30,8 +30,9 @@ SINES = [call("sin", size) for size in range(1, 25)]
 
 @pytest.fixture
 def candidate_runs(monkeypatch):
-    """The subgraphs that the candidate was given. Each different one is a compile."""
-    subgraphs, real = [], WorkerSubgraphRunner.run_candidate
+    """Collect the subgraphs that the candidate is given. Each distinct subgraph is a compile."""
+    subgraphs = []
+    real = WorkerSubgraphRunner.run_candidate
 
     def counted(self, subgraph, *more, **keys):
         subgraphs.append((self.call.folder, subgraph))
@@ -47,7 +48,7 @@ def test_passing_cases_share_one_compile_and_their_gradients_are_compared(calls,
     assert len(set(candidate_runs)) == 1
 
 
-def test_a_fault_in_many_cases_is_searched_once_and_told_with_a_case_that_runs_alone(
+def test_a_fault_in_many_cases_is_searched_once_and_reported_with_a_case_that_runs_alone(
     calls, plant, job, candidate_runs, check
 ):
     faulty = plant(kind="gradient", op="pd_op.tanh")
@@ -80,7 +81,7 @@ def test_a_crash_or_a_hang_loses_only_its_own_case(calls, plant, kind, status):
     )
 
 
-def test_an_op_whose_right_gradient_is_zero_is_judged_by_its_results(calls, plant):
+def test_an_op_whose_right_gradient_is_zero_is_checked_by_its_results(calls, plant):
     alone = calls(call("floor", 9))
     assert (alone.mode, alone.status, alone.cases.passed) == ("train", "pass", 1)
     packed = calls(
@@ -89,12 +90,15 @@ def test_an_op_whose_right_gradient_is_zero_is_judged_by_its_results(calls, plan
     assert (packed.first_failing_op.op, packed.cases.passed) == ("pd_op.floor", 2)
 
 
-def test_skipped_cases_are_set_aside_and_are_no_evidence(calls, plant):
-    lines, faulty = (*SINES[:2], call("tanh", 5)), plant(kind="gradient", op="pd_op.tanh")
+def test_skipped_cases_are_unsupported_and_are_no_evidence(calls, plant):
+    lines = (*SINES[:2], call("tanh", 5))
+    faulty = plant(kind="gradient", op="pd_op.tanh")
     row = calls(*lines, skip={"line 3": "it comes and goes"}, **faulty)
-    (aside,) = row.cases.set_aside
+    (skipped,) = row.cases.set_aside
     assert (row.status, row.cases.passed) == ("pass", 2)
-    assert (aside.reason, aside.count, aside.example) == ("skipped: it comes and goes", 1, label(lines[2]))
+    assert skipped.reason == "skipped: it comes and goes"
+    assert skipped.count == 1
+    assert skipped.example == label(lines[2])
     assert calls(*lines, skip={"line *": "all of them"}, **faulty).status == "error"
 
 
@@ -107,8 +111,9 @@ def test_accept_names_the_cases_to_skip_for_a_fault_that_was_not_located(calls, 
 
 
 @pytest.mark.slow(ci=True)
-def test_a_told_crash_costs_one_run_of_each_further_case(calls, monkeypatch):
-    runs, real = [], WorkerPool.ask
+def test_a_reported_crash_costs_one_run_of_each_further_case(calls, monkeypatch):
+    runs = []
+    real = WorkerPool.ask
 
     def counted(pool, role, *more):
         runs.append((role, answer := real(pool, role, *more)))
@@ -132,14 +137,14 @@ def test_a_told_crash_costs_one_run_of_each_further_case(calls, monkeypatch):
     assert failures(2, 3, 4, 5) == failures(2) + 3
 
 
-def test_a_known_failure_excuses_its_cases_and_no_others(sweep):
+def test_a_known_failure_covers_its_cases_and_no_others(sweep):
     keys = {"ops": ["any"], "cases_per_op": 8}
     assert sweep(**keys, known_failure={"op": "any"}).verdict == "pass"
     assert sweep(**keys, known_failure={"op": "any", "phase": "backward"}).verdict == "fail"
 
 
 def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
-    unresolved = {
+    unsupported = {
         "paddle.zeros(list[100000,100000,], )": "more than 1,000,000 elements",
         call("sin", 2000, 2000): "more than 1,000,000 elements",
         call("no_such_function", 2): "not one of this Paddle's tensor functions",
@@ -151,11 +156,11 @@ def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
         "paddle.rand(list[2,], )": "random",
         call("sin", 0): "empty",
     }
-    for line, reason in unresolved.items():
+    for line, reason in unsupported.items():
         row = calls(line)
         assert (row.verdict, row.cases.passed) == ("error", 0) and reason in row.message, line
-    mistakes = [line for line, reason in unresolved.items() if "not one" in reason or reason == "private"]
-    row = calls(*SINES, *(line for line in unresolved if line not in mistakes))
+    mistakes = [line for line, reason in unsupported.items() if "not one" in reason or reason == "private"]
+    row = calls(*SINES, *(line for line in unsupported if line not in mistakes))
     assert (row.verdict, row.cases.passed, row.cases.unresolved) == ("pass", 24, 5)
     row = calls(*SINES, *mistakes)
     assert (row.verdict, row.cases.passed, "calls.txt, line 25: " in row.message) == ("error", 24, True)

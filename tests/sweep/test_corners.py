@@ -40,8 +40,8 @@ def corners(cases):
     return of
 
 
-def plans_of(supply):
-    return [plan for batch in supply.batches for plan in batch]
+def plans_of(queue):
+    return [plan for batch in queue.batches for plan in batch]
 
 
 @pytest.mark.slow(ci=True)
@@ -55,7 +55,7 @@ def test_the_labels_of_the_last_release_name_the_same_cases(job, task):
             [GraphPlan(0, n) for n in range(40)] if name == "graph" else [kind(name, 0, n) for n in (0, 1)]
         )
         built = build_cases(plans, task(ops="all", mode="eval"), job.pool)
-        texts = [repr(astuple(one.case)) if isinstance(one, BuiltCase) else None for one in built]
+        texts = [repr(astuple(result.case)) if isinstance(result, BuiltCase) else None for result in built]
         digests[name] = hashlib.sha256(repr(texts).encode()).hexdigest()[:8]
     assert digests == stored
 

@@ -1,4 +1,4 @@
-"""A case is held to a model's verdict: alone, as a file, and in any pack, order or shard."""
+"""A case gets the same verdict as a model: alone, as a file, and in any pack, order or shard."""
 
 import json
 import random
@@ -39,8 +39,10 @@ def fault(kind, op, **more):
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    """Plants faults through a file, so that the tests share their workers. Each must use shapes or ops of its
-    own, since a worker keeps its builds."""
+    """Plant faults through a file, so that the tests share their workers.
+
+    Each test must use shapes or ops of its own, since a worker keeps its builds.
+    """
     file = tmp_path_factory.mktemp("faults") / "faults.json"
 
     def plant(*faults, side="candidate_env", **variables):
@@ -52,7 +54,7 @@ def planted(tmp_path_factory):
 
 @pytest.fixture
 def with_base(job, tmp_path):
-    """A job whose base is this very Paddle, with other planted faults."""
+    """Yield a function that makes a job whose base is this same Paddle, with other planted faults."""
     python = tmp_path / "base-python"
     python.write_text(f'#!/bin/sh\nPLANTED_FAULT={tmp_path}/base.json exec {sys.executable} "$@"\n')
     python.chmod(0o755)
@@ -96,7 +98,7 @@ def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, p
 
 
 @long
-def test_a_case_that_cannot_be_judged_is_named_and_the_rest_still_run(calls, monkeypatch):
+def test_an_unresolved_case_is_named_and_the_rest_still_run(calls, monkeypatch):
     monkeypatch.setattr("cinn_diff.runner.planning.case_queue.BATCH", 1)
     unreadable = {
         "PYTHONPATH": f"{STAND_INS}/stages",
@@ -138,21 +140,22 @@ def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_
 
 
 @long
-def test_a_neighbour_that_overflows_does_not_cost_a_case_its_second_set(calls, planted):
+def test_a_neighbour_that_overflows_does_not_cost_a_case_its_second_input_set(calls, planted):
     overflows = 'paddle.pow(Tensor([4],"float32"), y=100.0, )'
     row = calls(*unary("sin", "cos"), overflows, seed=3, **planted(PLANTED_STALE="pd_op.sin"))
     assert [(fault.op, fault.second_set) for fault in row.faults] == [("pd_op.sin", True)]
 
 
-def test_a_second_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job, task):
-    # Its second set holds a zero, at which the plain kernel of prod's gradient gives NaN.
+def test_a_second_input_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job, task):
+    # The case's second input set holds a zero, at which the plain kernel of prod's gradient gives NaN.
     row = of_plans(job, task(ops=["prod"], seed=41), [SweepPlan("prod", 41, 20), SweepPlan("sin", 41, 3)])
     assert (row.verdict, row.cases.passed) == ("pass", 2)
 
 
 @long
 def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
-    plans, keys = [SweepPlan("matmul", 41, 15)], {"ops": ["matmul"], "seed": 41, "candidate": "onednn"}
+    plans = [SweepPlan("matmul", 41, 15)]
+    keys = {"ops": ["matmul"], "seed": 41, "candidate": "onednn"}
     row = of_plans(job, task(**keys), plans)
     assert (row.status, [(fault.op, fault.symptom) for fault in row.faults]) == (
         "unstable",
@@ -165,7 +168,7 @@ def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
 
 
 @long
-def test_a_fault_that_spoils_other_cases_of_its_pack_is_excused_only_with_them(job, task):
+def test_a_fault_that_spoils_other_cases_of_its_pack_is_expected_only_if_they_are_listed(job, task):
     # Under oneDNN, one channels-last pooling makes the others of its program channels-last too.
     plans = [SweepPlan("pool2d", 41, index) for index in (6, 9, 10)]
     row = of_plans(job, made := task(ops=["pool2d"], seed=41, candidate="onednn"), plans)
@@ -174,8 +177,8 @@ def test_a_fault_that_spoils_other_cases_of_its_pack_is_excused_only_with_them(j
     (entry,) = accepted([], Results([row]))[1]
     own = replace(entry, cases=frozenset([plans[0].label]), in_a_pack=False)
     verdicts = [
-        of_plans(job, replace(made, known_failures=(it,)), plans).verdict
-        for it in (entry, KnownFault("pd_op.pool2d"), own)
+        of_plans(job, replace(made, known_failures=(known,)), plans).verdict
+        for known in (entry, KnownFault("pd_op.pool2d"), own)
     ]
     assert verdicts == ["pass", "fail", "fail"]
 
@@ -186,8 +189,8 @@ def test_an_accepted_fault_of_a_pack_holds_for_other_cases_that_meet(job, task):
     first, second = ([SweepPlan("eye", 41, index) for index in pair] for pair in ((10, 20), (12, 18)))
     (entry,) = accepted([], Results([of_plans(job, made, first)]))[1]
     rows = [
-        of_plans(job, replace(made, known_failures=(it,)), plans)
-        for it, plans in ((entry, first), (entry, second), (replace(entry, in_a_pack=False), second))
+        of_plans(job, replace(made, known_failures=(known,)), plans)
+        for known, plans in ((entry, first), (entry, second), (replace(entry, in_a_pack=False), second))
     ]
     assert [(row.verdict, len(row.faults)) for row in rows] == [("pass", 1), ("pass", 1), ("fail", 1)]
 
@@ -196,7 +199,7 @@ def test_the_predictor_takes_and_gives_int16(job, task):
     made = task(ops=["cast"], seed=41, candidate="passes", passes=["identity_op_clean_pass"])
     plans = [SweepPlan("bitwise_not", 41, 0), FusionPlan("round_trip", 41, 1)]
     row = of_plans(job, made, plans)
-    # The rest of the second case can be judged only through the int16 that its faulty cast reads.
+    # The rest of the second case can be compared only through the int16 that its faulty cast reads.
     assert (row.cases.passed, [fault.op for fault in row.faults]) == (1, ["pd_op.cast"])
 
 
@@ -207,10 +210,10 @@ def of_plans(job, task, plans):
 def test_results_that_are_all_zero_prove_nothing(calls):
     zeros = 'paddle.nn.functional.hardshrink(Tensor([4, 8],"float32"), threshold=100.0, )'
     row = calls(zeros, *unary("sin", "cos"))
-    assert (row.cases.passed, [it.example.split()[0] for it in row.cases.set_aside]) == (
-        2,
-        ["nn.functional.hardshrink"],
-    )
+    assert row.cases.passed == 2
+    assert [unsupported.example.split()[0] for unsupported in row.cases.set_aside] == [
+        "nn.functional.hardshrink"
+    ]
 
 
 @long
@@ -235,7 +238,7 @@ def test_an_op_that_crashes_on_small_inputs_fails_the_row(job, task, planted, tm
     assert small.comparison.status == "crash"
 
 
-def test_one_error_on_two_ops_is_two_faults_and_accept_excuses_both(job, task, planted, tmp_path):
+def test_one_error_on_two_ops_is_two_faults_and_accept_lists_both(job, task, planted, tmp_path):
     (tmp_path / "calls.txt").write_text("\n".join(unary("tan", "expm1", "exp")))
     keys = planted(*(fault("raise", op, message="(at /src/fold.cc:7)") for op in ("tan", "expm1")))
     before = check_cases(job, task(calls="calls.txt", **keys))
@@ -251,7 +254,7 @@ def test_one_error_on_two_ops_is_two_faults_and_accept_excuses_both(job, task, p
     )
 
 
-def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_entry_still_excuses(job, task):
+def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_entry_still_matches(job, task):
     def verdict(entries, **keys):
         made = task(ops=["any"], mode="eval", **keys)
         return check_cases(
@@ -269,18 +272,18 @@ def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_en
 
 @long
 @pytest.mark.parametrize(("head", "mark"), [("scale", "fail"), ("raise", "pass")])
-def test_a_fault_is_old_only_if_the_base_fails_in_the_same_way(
+def test_a_fault_is_pre_existing_only_if_the_base_fails_in_the_same_way(
     task, planted, with_base, tmp_path, head, mark
 ):
     (tmp_path / "calls.txt").write_text(
         f'paddle.tanh(Tensor([{len(head)}, {len(mark)}, {ord(head[0])}],"float32"), )'
     )
     made = task(calls="calls.txt", **planted(fault(head, "tanh", message="no kernel")))
-    assert [it.on_base for it in check_cases(with_base(fault("scale", "tanh")), made).faults] == [mark]
+    assert [found.on_base for found in check_cases(with_base(fault("scale", "tanh")), made).faults] == [mark]
 
 
-# Each has the faults of the base, those of the head, and whether the head's are pre-existing.
-OLD_AND_NEW = {
+# Each entry has the faults of the base, those of the head, and whether the head's are pre-existing.
+BASE_AND_HEAD = {
     "unchanged": ([{}], [{}], True),
     "beside a fix": ([{}, {"op": "pd_op.sinh"}], [{}], True),
     "larger": ([{}], [{"factor": 1.08}], False),
@@ -295,22 +298,24 @@ OLD_AND_NEW = {
 
 
 @long
-@pytest.mark.parametrize(("old", "new", "is_pre_existing"), OLD_AND_NEW.values(), ids=OLD_AND_NEW)
-def test_an_old_fault_excuses_only_itself(job, task, planted, with_base, tmp_path, old, new, is_pre_existing):
+@pytest.mark.parametrize(("base", "head", "is_pre_existing"), BASE_AND_HEAD.values(), ids=BASE_AND_HEAD)
+def test_a_pre_existing_failure_hides_no_new_fault(
+    job, task, planted, with_base, tmp_path, base, head, is_pre_existing
+):
     # A worker keeps its builds, so each Paddle gets new workers for its faults.
     def with_faults(changes):
         job.pool.close()
         return [fault("scale", "tanh") | change for change in changes]
 
     model = write_model(tmp_path, "return x.tanh().sinh(), (x[:2] * 2).tanh()")
-    keys = planted(*with_faults(old)) | {"file": model, "mode": "train"}
+    keys = planted(*with_faults(base)) | {"file": model, "mode": "train"}
     _, entries = accepted([], Results(classified_rows(job, task(**keys), job.plan.budget)))
-    planted(*with_faults(new))
-    excusing = task(**keys, excuse_base_faults=True)
-    (row,) = classified_rows(with_base(*with_faults(old)), excusing, job.plan.budget)
+    planted(*with_faults(head))
+    against_base = task(**keys, excuse_base_faults=True)
+    (row,) = classified_rows(with_base(*with_faults(base)), against_base, job.plan.budget)
     assert row.verdict == ("pass" if is_pre_existing else "fail")
     assert row.on_base == ("fail" if is_pre_existing else "pass")
-    if len(new) == 1 or "op" not in new[1]:
+    if len(head) == 1 or "op" not in head[1]:
         (row,) = classified_rows(job, replace(task(**keys), known_failures=tuple(entries)), job.plan.budget)
         assert row.verdict == ("pass" if is_pre_existing else "fail")
 
@@ -362,11 +367,12 @@ def test_a_case_has_one_verdict_and_one_key_wherever_it_runs(job, task, check, p
     keys = planted(*faults, SEED=str(seed)) | {"mode": "train"}
     plans = [SweepPlan(op, 100 + seed, choose.randrange(16)) for op in ops for _ in range(2)]
     plans = list(dict.fromkeys(plans))
-    made, labels = task(ops="all", **keys), frozenset(plan.label for plan in plans)
+    made = task(ops="all", **keys)
+    labels = frozenset(plan.label for plan in plans)
 
     def run(*batches):
-        supply = CaseQueue(iter(batches), len(plans), sum(map(len, batches)), watched=labels)
-        return check_cases(job, replace(made, cases=supply, diagnoses_known=False, known_failures=known))
+        queue = CaseQueue(iter(batches), len(plans), sum(map(len, batches)), watched=labels)
+        return check_cases(job, replace(made, cases=queue, diagnoses_known=False, known_failures=known))
 
     def outcomes(row):
         return {

@@ -43,7 +43,8 @@ def test_it_names_the_first_bad_release_of_each_and_leaves_the_folder_as_it_is(r
 
 
 def test_it_drives_git_bisect_past_a_commit_that_does_not_build(run, paddle_python, tmp_path):
-    good, bad = paddle_python("3.2.2"), paddle_python("3.3.1")
+    good = paddle_python("3.2.2")
+    bad = paddle_python("3.3.1")
     git(tmp_path, "init", "-q")
     for number, python in enumerate([good, good, "missing", good, bad, bad]):
         commit(tmp_path, {"python.txt": python, "number.txt": str(number)})
@@ -60,7 +61,7 @@ def test_it_drives_git_bisect_past_a_commit_that_does_not_build(run, paddle_pyth
     assert subprocess.check_output(["git", "show", "refs/bisect/bad:number.txt"], cwd=tmp_path) == b"4"
 
 
-def test_what_cannot_be_told_is_125_and_never_good(run, tmp_path):
+def test_an_unresolved_recheck_exits_with_125_and_is_never_good(run, tmp_path):
     assert cinn_diff("recheck", tmp_path, cwd=tmp_path).returncode == 125
     (tmp_path / "python").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
     (tmp_path / "python").chmod(0o755)

@@ -31,11 +31,11 @@ def case_of(plan):
 def test_each_size_falls_in_its_regime_by_cinns_own_arithmetic(sm):
     for regime in map(REGIMES.get, USUAL_REGIMES):
         for sizes in regime.sizes(sm):
-            told = [-1 if place in regime.unknown else size for place, size in enumerate(sizes)]
+            declared = [-1 if place in regime.unknown else size for place, size in enumerate(sizes)]
             if regime.work in ("rows", "columns"):
-                ranges = reduce_ranges(*told, regime.work == "rows", sm)
+                ranges = reduce_ranges(*declared, regime.work == "rows", sm)
             else:
-                ranges = elementwise_ranges(told, sm)
+                ranges = elementwise_ranges(declared, sm)
             low, high = ranges.get(regime.name, (0, 0))
             assert low <= sizes[-1] <= high, (regime.name, sizes)
 
@@ -85,9 +85,11 @@ def test_one_lost_element_shows_in_a_long_row_of_half_precision(data_set):
     ],
 )
 def test_a_failing_case_shrinks_to_its_edge(regime, fails, sizes, sentence):
-    plan, tried = SchedulePlan(regime, "shared", 0), []
-    smallest, said = find_edge(plan, case_of(plan), lambda it: tried.append(it) or fails(*it.sizes))
-    assert (smallest.sizes, said) == (sizes, sentence)
+    plan = SchedulePlan(regime, "shared", 0)
+    tried = []
+    smallest, edge = find_edge(plan, case_of(plan), lambda trial: tried.append(trial) or fails(*trial.sizes))
+    assert smallest.sizes == sizes
+    assert edge == sentence
     assert len(set(tried)) == len(tried) < 20
 
 
