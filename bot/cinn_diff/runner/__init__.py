@@ -1,1 +1,1 @@
-"""Wires the core to worker processes and to the file system."""
+"""Connects the core to worker processes and to the file system."""

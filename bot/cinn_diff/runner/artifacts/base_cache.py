@@ -1,6 +1,7 @@
-"""Keeps on the runner what a base Paddle compiled, for the next pull request on that base.
+"""Caches the code that a base Paddle compiled, for the next pull request on the same base.
 
-A pull request's code can write to the cache. So these entries serve the code diff alone, and never a verdict.
+A pull request's code can write to the cache. So these entries are used only for the code diff, and never for
+a verdict.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ _SCHEMA = TypeAdapter(tuple[str, dict[str, Compiled]])
 
 
 class BaseCache(CacheEntry[dict[str, Compiled]]):
-    """One entry, which holds compiled programs by their labels."""
+    """A cache entry that holds compiled programs by their labels."""
 
     def __init__(self, *identity: object) -> None:
         super().__init__(_SCHEMA, *identity)

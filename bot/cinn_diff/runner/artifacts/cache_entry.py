@@ -26,7 +26,7 @@ Content = TypeVar("Content")
 
 class CacheEntry(Generic[Content]):
     def __init__(self, schema: TypeAdapter[tuple[str, Content]], *identity: object) -> None:
-        """`identity` is everything on which the content depends, apart from the source of cinn-diff."""
+        """Locate the entry by `identity`: all that the content depends on, except cinn-diff's source."""
         self._schema = schema
         self._key = hashlib.sha256(repr((_own_digest(), identity)).encode()).hexdigest()
         self._path = cache_folder() / f"{self._key}.json.gz"
@@ -34,7 +34,7 @@ class CacheEntry(Generic[Content]):
     def read(self) -> Content | None:
         """Return the content, or None if the entry is missing, damaged or was written for another key."""
         with suppress(OSError, EOFError, ValueError, zlib.error):
-            # A pipe in the file's place would never open.
+            # Opening a named pipe at this path would block for ever.
             with gzip.open(self._path if self._path.is_file() else os.devnull) as file:
                 key, content = self._schema.validate_json(file.read(MAX_ENTRY_BYTES))
             self._path.touch()
@@ -42,7 +42,7 @@ class CacheEntry(Generic[Content]):
         return None
 
     def write(self, content: Content) -> None:
-        """Store the content, and delete the least recently used entries. A run goes on if this fails."""
+        """Store the content, and delete the least recently used entries. A failure to write is ignored."""
         with suppress(OSError):
             write_atomically(self._path, gzip.compress(self._schema.dump_json((self._key, content))))
             entries = self._path.parent.glob("*.json.gz")

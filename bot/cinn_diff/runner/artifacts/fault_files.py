@@ -1,7 +1,7 @@
-"""Saves what an engineer opens next for a located fault: a test, a reproducer and the compiler's dumps.
+"""Saves the files for debugging a located fault: a test, a reproducer and the compiler's dumps.
 
-They are made and tried in a scratch folder, and only then copied to the output folder. Rows that show one
-fault share the files of the first.
+The files are written and tried in a scratch folder, and only then copied to the output folder. Rows with the
+same fault share the files of the first of those rows.
 """
 
 from __future__ import annotations
@@ -31,13 +31,15 @@ from ..processes.worker_pool import WorkerPool
 from .one_file_test import TEST_FILES, OneFileTest, write_test
 from .repro_kit import PACKAGE, kit_files
 from .reproduce import EXIT_STATUS, Reproduction
-from .slice_data import SavedPlaces, write_slice
+from .slice_data import SavedPlaces, write_subgraph
 
-REPRO, REPRO_DATA, IR = "repro.py", "repro_data", "ir"
+REPRO = "repro.py"
+REPRO_DATA = "repro_data"
+IR = "ir"
 SCRIPT = f'''#!/usr/bin/env python3
-"""Runs one failing slice on both sides, with the Paddle of the Python that runs this file.
+"""Runs one failing subgraph on both sides, with the Paddle of the Python that runs this file.
 
-Exits with 1 while the fault is there, 0 once it is gone, and 125 when it cannot tell, so that
+Exits with 1 while the fault is there, 0 once it is gone, and 125 if it cannot be checked, so that
 `git bisect run` can use it. It needs Paddle, NumPy and the folder {REPRO_DATA} beside it.
 """
 
@@ -62,7 +64,7 @@ class FaultRequest:
     reproduction: Reproduction
     located: Located
     with_dumps: bool
-    # Whether each file is also run in a process of its own before it is offered.
+    # Whether each file is also run in a separate process before it is reported.
     try_it: bool
 
 
@@ -81,13 +83,14 @@ class SharedFiles:
         self._faults_in.setdefault(row, []).append(fault)
 
     def forget(self, row: Path) -> None:
+        """Forget the files of a row, because its folder is about to be written again."""
         for fault in self._faults_in.pop(row, ()):
             self._by_fault.pop(fault, None)
 
 
 @dataclass
 class FaultFolders:
-    """Hands out a row's own folder for its first fault, and one inside it for each further fault."""
+    """Allocates folders: the row's folder for its first fault, and a subfolder for each further fault."""
 
     out: Path
     row: Path
@@ -99,34 +102,38 @@ class FaultFolders:
         return self.row if number == 1 else self.row / f"fault-{number}"
 
 
-def with_files(found: Diagnosis, order: FaultRequest, folders: FaultFolders) -> Diagnosis:
-    """Trouble here costs the files, and never the verdict."""
-    fault, reproduction = order.located.fault, order.reproduction
+def with_files(found: Diagnosis, request: FaultRequest, folders: FaultFolders) -> Diagnosis:
+    """Return the diagnosis with the fault's files, and write them if no other row has done so.
+
+    If writing fails, the diagnosis gets a note in place of the files. The verdict never changes.
+    """
+    fault = request.located.fault
+    reproduction = request.reproduction
     key = key_of(replace(fault, guilty_pass=found.blame.guilty_pass, stage=found.blame.stage))
     identity = (reproduction.setup, reproduction.candidate, key)
     files, places = folders.shared.get(identity) or (Diagnosis(), None)
     try:
         if not places:
-            files = _write_files(order, found.blame.guilty_pass, folders)
+            files = _write_files(request, found.blame.guilty_pass, folders)
         if fault.op and files.repro:
             if not places:
                 places = SavedPlaces(
-                    (folders.out / files.repro).with_name(REPRO_DATA), order.runner, reproduction
+                    (folders.out / files.repro).with_name(REPRO_DATA), request.runner, reproduction
                 )
                 folders.shared.add(identity, folders.row, files, places)
-            places.add(order.runner, reproduction, order.located)
+            places.add(request.runner, reproduction, request.located)
     except OSError as problem:
         reason = problem.strerror or "the disk may be full"
         files = Diagnosis(notes=(f"No reproducer could be written: {reason}.",))
     except Exception as problem:
-        order.runner.pool.log.add(traceback.format_exc().encode())
+        request.runner.pool.log.add(traceback.format_exc().encode())
         files = Diagnosis(notes=(f"cinn-diff itself failed while it wrote the reproducer: {problem!r}",))
     return replace(files, blame=found.blame, side=found.side, notes=found.notes + files.notes)
 
 
 @contextmanager
 def whole_or_absent(*paths: Path) -> Iterator[None]:
-    """If writing these files and folders fails, none of them is left."""
+    """Remove all of these files and folders if the block fails to write them."""
     try:
         yield
     except OSError:
@@ -136,62 +143,65 @@ def whole_or_absent(*paths: Path) -> Iterator[None]:
         raise
 
 
-def _write_files(order: FaultRequest, guilty_pass: str | None, folders: FaultFolders) -> Diagnosis:
-    # Not the scratch folder itself, whose private mode would be copied.
-    draft, folder, notes = order.runner.new_scratch() / "files", folders.next(), []
+def _write_files(request: FaultRequest, failing_pass: str | None, folders: FaultFolders) -> Diagnosis:
+    # Use a subfolder, because copytree would copy the private permissions of the scratch folder.
+    draft = request.runner.new_scratch() / "files"
+    folder = folders.next()
+    notes = []
     draft.mkdir()
 
     def final(path: Path) -> str:
         return str((folder / path.relative_to(draft)).relative_to(folders.out))
 
-    subgraph = order.runner.extractor.cut(order.reproduction.nodes)
+    subgraph = request.runner.extractor.cut(request.reproduction.nodes)
     dumps = (
-        save_dumps(order.runner, subgraph, order.reproduction.candidate, guilty_pass, draft)
-        if order.with_dumps
+        save_dumps(request.runner, subgraph, request.reproduction.candidate, failing_pass, draft)
+        if request.with_dumps
         else []
     )
-    files = Diagnosis(files=tuple(map(final, dumps)), ir=_slice_ir(draft / IR))
-    if write_reproducer(order.runner, order.reproduction, draft, order.try_it):
+    files = Diagnosis(files=tuple(map(final, dumps)), ir=_subgraph_ir(draft / IR))
+    if write_reproducer(request.runner, request.reproduction, draft, request.try_it):
         files = replace(files, repro=final(draft / REPRO))
-        op = order.located.fault.op or "the slice"
+        op = request.located.fault.op or "the failing subgraph"
         try:
-            test = _tried_test(order, draft)
-            files = replace(files, test=final(test.path), code=_with_tried_block(order, test))
+            test = _tried_test(request, draft)
+            files = replace(files, test=final(test.path), code=_with_tried_block(request, test))
         except CannotJudge as reason:
             notes.append(f"There is no one-file test of {op}, only {REPRO}: {reason}.")
     else:
-        notes.append("No reproducer is offered: the slice did not fail again in a fresh process.")
+        notes.append("There is no reproducer: the failing subgraph did not fail again in a fresh process.")
     with whole_or_absent(*(folder / made.name for made in draft.iterdir())):
         shutil.copytree(draft, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
     return replace(files, notes=tuple(notes))
 
 
-def _tried_test(order: FaultRequest, folder: Path) -> OneFileTest:
-    test = write_test(order.runner, order.reproduction, order.located, folder)
-    if order.try_it and not run_script(order.runner.pool, order.reproduction, test.path, test.pipeline):
+def _tried_test(request: FaultRequest, folder: Path) -> OneFileTest:
+    """Write the one-file test, and raise CannotJudge if it was tried and did not fail."""
+    test = write_test(request.runner, request.reproduction, request.located, folder)
+    if request.try_it and not run_script(request.runner.pool, request.reproduction, test.path, test.pipeline):
         for file in folder.glob(TEST_FILES):
             file.unlink()
         raise CannotJudge("as plain Paddle calls, it did not fail again in a fresh process")
     return test
 
 
-def _with_tried_block(order: FaultRequest, test: OneFileTest) -> Code:
+def _with_tried_block(request: FaultRequest, test: OneFileTest) -> Code:
     """Return the test's code, with its assertion only if the block of Python fails in a fresh process."""
     code = replace(test.code, assertion=test.assertion)
     block = pasted_block(code)
     if not block:
         return test.code
-    script = order.runner.new_scratch() / BLOCK_FILE
+    script = request.runner.new_scratch() / BLOCK_FILE
     script.write_text(block)
-    pool = order.runner.pool
+    pool = request.runner.pool
     start = pool.log.size
-    status = run_script(pool, order.reproduction, script, test.pipeline)
-    crashes = (order.located.cause or order.located.probe).failure is not None
+    status = run_script(pool, request.reproduction, script, test.pipeline)
+    crashes = (request.located.cause or request.located.probe).failure is not None
     return code if shows_fault(block, status, pool.log.text(start), crashes) else test.code
 
 
-def _slice_ir(dumps: Path) -> SliceIr | None:
-    """Read the IR around the guilty pass, or around all of to_static's passes."""
+def _subgraph_ir(dumps: Path) -> SliceIr | None:
+    """Read the IR before and after the failing pass, or before and after all of to_static's passes."""
     if (dumps / "passes.ir").exists():
         programs = IR_PROGRAM.findall((dumps / "passes.ir").read_text(errors="replace"))
         texts = programs[:1] + programs[1:][-1:]
@@ -199,16 +209,19 @@ def _slice_ir(dumps: Path) -> SliceIr | None:
         files = (dumps / "before.ir", dumps / "after.ir")
         texts = [file.read_text(errors="replace") for file in files if file.exists()]
     sides = [shown(stable_form(text).splitlines()) for text in texts]
-    # A compiler that crashed has left nothing after.
+    # If the compiler crashed, there is no IR from after the pass.
     return SliceIr(sides[0], sides[1] if sides[1:] else []) if sides else None
 
 
 def write_reproducer(
     runner: WorkerSubgraphRunner, reproduction: Reproduction, folder: Path, try_it: bool = True
 ) -> bool:
-    """True when it was written and, if it was tried, showed the fault. One that did not is removed."""
+    """Write a reproducer, and return whether that succeeded.
+
+    With `try_it`, a reproducer that does not show the fault is removed, and the result is False.
+    """
     data = folder / REPRO_DATA
-    if not write_slice(runner, reproduction, data):
+    if not write_subgraph(runner, reproduction, data):
         return False
     for file in kit_files((reproduction.setup.baseline, reproduction.candidate)):
         copy = data / PACKAGE.name / file
@@ -229,8 +242,9 @@ def write_reproducer(
 
 
 def run_script(pool: WorkerPool, reproduction: Reproduction, script: Path, pipeline: Pipeline) -> int | None:
+    """Run a written script in a new process. Return its exit status, or None if it timed out."""
     deadlines = reproduction.setup.deadlines
-    # The baseline, the candidate and its control each have their own deadlines inside it.
+    # The script runs the baseline, the candidate and the candidate's control, each with its own deadlines.
     limit = time.monotonic() + START_SECONDS + 3 * (deadlines.compile + 2 * deadlines.run)
     child = Child([pool.python, "-B", str(script)], pool.environment(pipeline), script.parent)
     try:
@@ -243,11 +257,12 @@ def save_dumps(
     runner: WorkerSubgraphRunner,
     subgraph: Subgraph,
     candidate: Pipeline,
-    guilty_pass: str | None,
+    failing_pass: str | None,
     folder: Path,
 ) -> list[Path]:
+    """Compile the subgraph with the compiler's dumps on, and return the files that it wrote."""
     dumps = folder / IR
     dumps.mkdir(parents=True, exist_ok=True)
     flags = {name: value.format(folder=dumps) for name, value in candidate.kind.dump_env.items()}
-    runner.save_ir(subgraph, candidate.with_env(flags), dumps, guilty_pass)
+    runner.save_ir(subgraph, candidate.with_env(flags), dumps, failing_pass)
     return sorted(file for file in dumps.rglob("*") if file.is_file() and file.stat().st_size)

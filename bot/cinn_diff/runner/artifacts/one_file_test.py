@@ -1,6 +1,6 @@
 """Writes a fault as a *one-file test*: a short unittest of plain Paddle calls, which is also a model file.
 
-The slice is written as calls and run. Then its data is made simpler for as long as the same failure stays.
+The failing subgraph is written as calls and run. Then its data is simplified while the failure stays.
 """
 
 from __future__ import annotations
@@ -33,29 +33,32 @@ from ..processes.subgraph_runner import WorkerSubgraphRunner
 from .reproduce import Reproduction
 
 TEST_FILES = "test_fault_*"
-# What making the data simpler may cost, in trials. One that ends its worker costs several.
+# The number of trials that simplifying the data may use. A trial that kills its worker counts as several.
 MAX_TRIALS = 24
 TRIALS_PER_RESTART = 5
 SEEDS = (0, 1)
-# A simpler snippet that hangs is of no use, so it gets this long, and this many times what the first took.
-SPARE_SECONDS, PATIENCE = 10, 3
+# A simpler snippet that hangs is useless. Its deadline is SPARE_SECONDS plus PATIENCE times the duration of
+# the first run.
+SPARE_SECONDS = 10
+PATIENCE = 3
 
 
 @dataclass(frozen=True)
 class OneFileTest:
     path: Path
     code: Code
-    # How the block of Python would compare the sides. None for a fault that no block can show.
+    # How the pasted block of Python compares the two sides. None if no block can show the fault.
     assertion: Assertion | None
-    # That under which it fails, with none of the config's variables but the flags that the file sets itself.
+    # The pipeline under which the test fails. Of the config's variables, it has only the flags that the file
+    # sets itself.
     pipeline: Pipeline
 
 
 @dataclass(frozen=True)
 class _Form:
-    # The predictor first runs on other inputs, for a build that keeps what it saw first.
+    # Whether the predictor first runs on other inputs. This exposes a build that keeps its first input.
     second_run: bool
-    # In-place ops are called as such, for a pass that matches only those.
+    # Whether in-place ops are called in their in-place form. Some passes match only that form.
     in_place: bool
     training: bool
 
@@ -63,7 +66,10 @@ class _Form:
 def write_test(
     runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Located, folder: Path
 ) -> OneFileTest:
-    """Raises CannotJudge, with a clause that says why, for a fault that cannot be written so."""
+    """Write the simplest one-file test that shows the fault into `folder`.
+
+    Raise CannotJudge if the fault cannot be written as such a test. Its message is a clause that says why.
+    """
     if located.probe.symptom == "timeout":
         raise CannotJudge("it would hang")
     if located.probe.symptom == "inferred_shape":
@@ -84,7 +90,10 @@ def write_test(
 
 
 def _forms(runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Located) -> Iterator[_Form]:
-    """The shortest first. Each addition is tried only where it could be what the fault needs."""
+    """Return the forms of the test to try, shortest first.
+
+    An option is tried only if the fault may need it.
+    """
     subgraph = runner.extractor.cut(reproduction.nodes)
     trains = bool(subgraph.gradients)
     overwrites = any(runner.extractor.graph.ops[index].name.endswith("_") for index in subgraph.ops)
@@ -136,16 +145,18 @@ class _Writer:
         self._deadlines = runner.setup.deadlines
 
     def shows_the_fault(self) -> bool:
+        """Run the unsimplified snippet, and return whether it fails in the same way as the fault."""
         start = time.monotonic()
         self._shown = self._try(self.snippet)
         enough = SPARE_SECONDS + PATIENCE * (time.monotonic() - start)
         self._deadlines = replace(self._deadlines, compile=min(enough, self._deadlines.compile))
         if self.evidence.failure:
-            # Any other exception could be that of the test's own scaffolding.
+            # Any other exception could come from the test's own set-up code.
             return self._shown == self.evidence.failure.signature
         return self._shown in ("values", "nan", "shape", "dtype")
 
     def simplest(self) -> Snippet:
+        """Return the snippet with the smallest and simplest data on which the same failure occurs."""
         snippet = self.snippet
         for sizes in croppings(snippet.sizes):
             if self._trials < MAX_TRIALS and set(sizes) <= set(snippet.sizes):
@@ -160,9 +171,11 @@ class _Writer:
         return next(filter(None, drawn), replace(snippet, max_inline=MAX_INLINE_IF_NEEDED))
 
     def assertion(self, snippet: Snippet) -> Assertion | None:
+        """Return how a pasted block compares the two sides, or None for a wrong inferred shape."""
         if self.evidence.symptom == "inferred_shape":
             return None
-        setup, candidate = self.reproduction.setup, self.reproduction.candidate
+        setup = self.reproduction.setup
+        candidate = self.reproduction.candidate
         leaves = sorted(
             (datum for datum in snippet.data if datum.differentiable), key=attrgetter("is_weight")
         )
@@ -189,7 +202,8 @@ class _Writer:
         )
 
     def write(self, snippet: Snippet, folder: Path) -> Path:
-        reproduction, fault = self.reproduction, self.located.fault
+        reproduction = self.reproduction
+        fault = self.located.fault
         path = folder / f"test_fault_{bare_name(fault.op or 'slice')}.py"
         saved = snippet.large if snippet.seed is None else {}
         data = (f"{datum.name} = {snippet.expression(datum)}" for datum in snippet.data)
@@ -229,10 +243,14 @@ class _Writer:
         return path
 
     def _better(self, snippet: Snippet) -> Snippet | None:
+        """Return the snippet if it still fails in the same way, or else None."""
         return snippet if self._try(snippet) == self._shown else None
 
     def _try(self, snippet: Snippet) -> str | None:
-        """How it fails: a mismatch's symptom, or a crash's signature. None when the candidate does not."""
+        """Run a snippet, and return its mismatch's symptom or its crash's signature.
+
+        Return None if the candidate does not fail.
+        """
         request = TryTest(
             str(self.write(snippet, self.runner.new_scratch())), self.place, self.tolerances[self.place]
         )
@@ -252,13 +270,15 @@ class _Writer:
         return runner.pool.ask("candidate", self.pipeline, runner.setup.device, request, self._deadlines)
 
     def _data(self) -> dict[int, Datum]:
+        """Return the data of each input and weight of the subgraph, by value id."""
         found: dict[int, Datum] = {}
         for value in self.subgraph.inputs:
-            described, array = self.runner.extractor.graph.values[value], self.runner.read(value)
+            described = self.runner.extractor.graph.values[value]
+            array = self.runner.read(value)
             if array is None:
                 raise CannotJudge("one of its inputs could not be read")
             is_bfloat16 = dtype_name(array) == "bfloat16"
-            number = sum(it.is_weight == described.parameter for it in found.values())
+            number = sum(datum.is_weight == described.parameter for datum in found.values())
             found[value] = Datum(
                 f"{'w' if described.parameter else 'x'}{number}",
                 widen(array).astype("float32") if is_bfloat16 else array,
@@ -270,9 +290,10 @@ class _Writer:
         return found
 
     def _comparison(self) -> tuple[list[Tolerance], int, dict[int, int]]:
-        """The tolerance of each result, the place of the wrong one, and its worst index by size.
+        """Return each result's tolerance, the index of the wrong result, and where its worst element is.
 
-        Only the wrong one has its `atol` scaled down, since the test cannot tell noise from a fault.
+        The last of these maps the size of each axis to an index. Only the wrong result has its `atol` scaled
+        down, because the test cannot distinguish noise from a fault.
         """
         reads = readings(self.runner.extractor.graph, self.subgraph)
         gradients = sorted(
@@ -280,10 +301,12 @@ class _Writer:
             key=lambda name: self.data[reads[name].value].is_weight,
         )
         names = [*(name for name, read in reads.items() if read.role == "output"), *gradients]
-        expected, mismatch = self.runner.run_baseline(self.subgraph).tensors, self.evidence.mismatch
+        expected = self.runner.run_baseline(self.subgraph).tensors
+        mismatch = self.evidence.mismatch
         paths = half_paths(self.runner.extractor, self.subgraph)
         tolerances: list[Tolerance] = []
-        place, around = 0, {}
+        place = 0
+        around = {}
         for name in names:
             half = paths[name].dtype if name in paths else None
             rules = self.reproduction.rules.in_half(half) if half else self.reproduction.rules

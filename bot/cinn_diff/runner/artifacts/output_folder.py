@@ -1,4 +1,4 @@
-"""The output folder: one run at a time, nothing stale in it, and nothing written outside it."""
+"""Manages the output folder: one run uses it at a time, stale files are removed, and no write leaves it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextmanager
 def claim_output(out: Path, keep: bool = False) -> Iterator[None]:
-    """Lock the folder and remove the reports in it. `keep` leaves that to the caller."""
+    """Lock the output folder and remove the reports in it. With `keep`, the caller removes the reports."""
     with ExitStack() as stack:
         try:
             stack.enter_context(locked_folder(out, wait=False))
@@ -66,7 +66,10 @@ def clear_reports(out: Path, keeps_full_results: bool, builds_on: bool) -> list[
 def write_reports(
     results: Results, out: Path, templates: Mapping[str, str] | None, config: Path | None
 ) -> None:
-    """On a full disk, the rows' files make room for the verdict, and then the other reports do."""
+    """Write the reports.
+
+    On a full disk, remove the rows' files and other reports so that results.json fits.
+    """
     try:
         write_report_folder(results, out, templates, config)
     except OSError as problem:
@@ -91,7 +94,7 @@ def _write_on_a_full_disk(
 
 
 def row_folder(out: Path, name: str) -> Path:
-    """A name that is not safe as it is gets a hash, so that two rows never share a folder."""
+    """Return the folder of a row. An unsafe name gets a hash, so that two rows never share a folder."""
     safe = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:MAX_FOLDER_NAME_LENGTH]
     if safe != name or name in REPORTS:
         safe = f"{safe or 'model'}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
@@ -99,7 +102,10 @@ def row_folder(out: Path, name: str) -> Path:
 
 
 def fault_folder(row: Path, fault: Fault) -> Path:
-    """For a fault of a row of cases. It is named by its case too, so that no two shards use one folder."""
+    """Return the folder of a fault in a row of cases.
+
+    The name depends on the fault's case too, so that two shards never use the same folder.
+    """
     key = repr((dedup_key(fault), fault.case_label)).encode()
     return (
         row
@@ -108,13 +114,16 @@ def fault_folder(row: Path, fault: Fault) -> Path:
 
 
 def keep_log(folder: Path, log: Log) -> None:
-    """A full disk must not cost the row its verdict."""
+    """Write the log to the folder.
+
+    Errors are ignored, so that a full disk does not lose the row's verdict.
+    """
     with suppress(OSError):
         write_atomically(folder / LOG, log.contents())
 
 
 def clear_row_folder(folder: Path) -> None:
-    """Removes only what a run writes, because --out may name a folder that holds other things."""
+    """Remove the files that a run writes for a row, and no others: --out may hold the user's own files."""
     if (folder / LOG).exists() or (folder / REPRO_DATA).exists():
         for stale in (folder / REPRO_DATA, folder / IR, *folder.glob("fault-[0-9]*")):
             shutil.rmtree(stale, ignore_errors=True)

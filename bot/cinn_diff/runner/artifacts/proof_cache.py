@@ -1,4 +1,4 @@
-"""Remembers that the windows of a `noise` row passed, for later runs that give the very same results."""
+"""Remembers that the windows of a `noise` row passed, for later runs that give exactly the same results."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def cached_proofs(settings: object, input_sets: Sequence[WholeGraphRuns]) -> lis
 
 
 def _digest(runs: WholeGraphRuns) -> str | None:
-    """Digest one input set with both sides' results. Return None if the results say too little."""
+    """Digest one input set with both sides' results. Return None if the results cannot support a proof."""
     whole = runs.extractor.whole()
     baseline = runs.baseline()
     # Equal gradients say nothing about the backward ops when all of the gradients are zero.

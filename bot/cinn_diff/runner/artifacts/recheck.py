@@ -32,7 +32,7 @@ class SavedFault:
 
 
 def saved_faults(folder: Path) -> list[SavedFault]:
-    """Return the faults of a run, or the one whose folder it is."""
+    """Return the faults of the run in `folder`, or the single fault if `folder` is a fault's own folder."""
     if (folder / REPRO).is_file():
         return [_saved(folder.name, folder)]
     found: dict[object, SavedFault] = {}
@@ -41,13 +41,14 @@ def saved_faults(folder: Path) -> list[SavedFault]:
             what = [(fault.op or "not located").removeprefix("pd_op."), fault.phase, fault.symptom]
             name = f"{row.name}: {' '.join(filter(None, what))}"
             own = (folder / fault.repro).resolve().parent if fault.repro else None
-            # A pre-existing failure that is expected leaves no files, and this change need not fix it.
+            # A pre-existing failure that is an expected failure has no files, and this change need not fix
+            # it.
             if own and own.is_relative_to(folder):
                 found.setdefault(own, _saved(name, own))
             elif fault.known_reason is None:
                 found[len(found)] = SavedFault(name)
     if not found:
-        raise CannotJudge(f"The run in {folder} has no fault to check again.")
+        raise CannotJudge(f"The run in {folder} has no fault to check again. Name a failed run's folder.")
     return list(found.values())
 
 
@@ -58,7 +59,7 @@ def _saved(name: str, folder: Path) -> SavedFault:
 
 
 def recheck(fault: SavedFault, pool: WorkerPool) -> Probe:
-    """Return whether the fault is there on the pool's Paddle."""
+    """Run a saved fault on the pool's Paddle, and return a probe that says whether it still fails."""
     had_workers = pool.has_workers
     probe = _probe(fault, pool)
     if had_workers and probe.failure and probe.failure.is_expensive:
@@ -69,13 +70,18 @@ def recheck(fault: SavedFault, pool: WorkerPool) -> Probe:
 
 
 def _probe(fault: SavedFault, pool: WorkerPool) -> Probe:
-    """Pass a fault only on the model's own data, since its test has smaller and simpler inputs."""
+    """Run the fault's saved subgraph, and then its one-file test.
+
+    Only the subgraph can show that the fault is fixed, because the test has smaller and simpler inputs.
+    """
     if not (fault.folder and fault.reproduction):
-        return Probe("unusable", failure=Failure("config", "The run left no reproducer of it."))
+        return Probe("unusable", failure=Failure("config", "The run saved no reproducer for this fault."))
     try:
         _, probe = probe_fault(fault.folder / REPRO_DATA, pool)
     except (CannotJudge, OSError, ValueError, KeyError, TypeError) as problem:
-        probe = Probe("unusable", failure=Failure("config", f"Its slice could not be run: {problem}"))
+        probe = Probe(
+            "unusable", failure=Failure("config", f"Its failing subgraph could not be run: {problem}")
+        )
     if probe.outcome != "bad" and fault.test:
         failure = _test_failure(fault.test, fault.reproduction, pool)
         if failure and failure.blames_pipeline:
@@ -86,7 +92,7 @@ def _probe(fault: SavedFault, pool: WorkerPool) -> Probe:
 def _test_failure(test: Path, reproduction: Reproduction, pool: WorkerPool) -> Failure | None:
     """Return how the candidate fails a one-file test, or None if it passes or the test cannot run here."""
     setup = reproduction.setup
-    # A test runs with none of the config's variables but its flags.
+    # Of the config's variables, a test gets only the flags.
     flags = tuple(pair for pair in reproduction.candidate.env if pair[0].startswith("FLAGS_"))
     pipeline = Pipeline(reproduction.candidate.name, env=flags)
 

@@ -47,7 +47,7 @@ def _file_of(module: str) -> Path | None:
 
 @cache
 def _imports_of(file: Path) -> list[str]:
-    """Return every name that the file imports when it is loaded. Some are modules."""
+    """Return every name that the file imports when it is loaded. Only some of the names are modules."""
     package = ".".join(file.parent.relative_to(PACKAGE.parent).parts)
     statements = ast.parse(file.read_text()).body
     return [name for node in statements if isinstance(node, ast.ImportFrom) for name in _names(node, package)]

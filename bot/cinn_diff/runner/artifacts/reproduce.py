@@ -1,4 +1,4 @@
-"""What a repro.py runs. It judges one slice with the same code as the run that found it."""
+"""The code that a repro.py runs. It checks a failing subgraph in the same way as the run that found it."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from ..processes.worker_client import Deadlines
 from ..processes.worker_pool import WorkerPool, open_pool
 
 SETTINGS = "case.json"
-# It holds a folder like its parent for each other place at which the fault showed.
+# This subfolder holds one folder of reproducer data for each other place at which the fault occurred.
 OTHER_PLACES = "other_places"
-# As `git bisect run` reads them.
+# The exit statuses that `git bisect run` expects.
 EXIT_STATUS = {"good": 0, "bad": 1, "unusable": 125}
 
 
@@ -44,7 +44,8 @@ class Reproduction:
         data = json.loads((folder / SETTINGS).read_text())
         if data["version"] != VERSION:
             raise CannotJudge(f"{folder} was written by another version of cinn-diff; run its own repro.py.")
-        setup, rules = data["setup"], data["rules"]
+        setup = data["setup"]
+        rules = data["rules"]
         rules["tolerances"] = {dtype: Tolerance(**bounds) for dtype, bounds in rules["tolerances"].items()}
         # Whether integers are exact is no longer a setting.
         rules.pop("exact_integers", None)
@@ -67,7 +68,7 @@ def _pipeline(data: dict[str, Any]) -> Pipeline:
 
 
 def reproduce(folder: Path) -> int:
-    """Print what the fault in a folder does on this Paddle, and return the exit status for that."""
+    """Run the fault in `folder` on this Paddle, print the result, and return the exit status."""
     with open_pool(sys.executable) as pool:
         heading, probe = probe_fault(folder, pool)
     print(heading)
@@ -79,14 +80,14 @@ def probe_fault(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
     """Probe each saved place of a fault. Return the worst result, with a line that says what ran."""
     results = []
     for place in (folder, *sorted(folder.glob(f"{OTHER_PLACES}/*"))):
-        heading, probe = _probe_slice(place, pool)
+        heading, probe = _probe_subgraph(place, pool)
         if probe.outcome == "bad":
             return heading, probe
         results.append((heading, probe))
     return min(results, key=lambda result: result[1].outcome == "good")
 
 
-def _probe_slice(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
+def _probe_subgraph(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
     reproduction = Reproduction.read(folder)
     (call,) = (call for call in read_calls(folder) if call.folder == folder)
     extractor = Extractor(read_graph(folder), call.training)
@@ -110,5 +111,5 @@ def _explain(probe: Probe) -> str:
         return "\n".join(
             [f"{mismatch.tensor}: {mismatch.differing} of {mismatch.total} values differ", *worst]
         )
-    lead = "The candidate fails" if probe.outcome == "bad" else "Cannot judge"
+    lead = "The candidate fails" if probe.outcome == "bad" else "The fault could not be checked"
     return f"{probe.failure.log}\n{lead}: {probe.failure.message}".strip() if probe.failure else f"{lead}."

@@ -1,6 +1,6 @@
-"""Saves a failing slice with its data, and the other places at which its fault showed.
+"""Saves a failing subgraph with its data, and the other places at which its fault occurred.
 
-A fix may hold for one shape or one attribute only. So a reproducer keeps each different program that failed.
+A fix may work for only one shape or one attribute. So a reproducer keeps each different program that failed.
 """
 
 from __future__ import annotations
@@ -22,14 +22,17 @@ from ...wire.tensors import append_tensor
 from ..processes.subgraph_runner import WorkerSubgraphRunner
 from .reproduce import OTHER_PLACES, Reproduction
 
-# Each costs a copy of its graph and its inputs.
+# Each place costs a copy of its graph and its inputs.
 MAX_OTHER_PLACES = 16
 
 
-def write_slice(runner: WorkerSubgraphRunner, reproduction: Reproduction, data: Path) -> bool:
-    """Write the slice into the folder `data`. Return False if the baseline cannot give its inputs."""
+def write_subgraph(runner: WorkerSubgraphRunner, reproduction: Reproduction, data: Path) -> bool:
+    """Write the failing subgraph into the folder `data`.
+
+    Return False if the baseline cannot give its inputs.
+    """
     inputs = runner.extractor.cut(reproduction.nodes).inputs
-    sets = [each.feeds(inputs) for each in (runner.first_set, runner) if each]
+    sets = [input_set.feeds(inputs) for input_set in (runner.first_set, runner) if input_set]
     usable = [feeds for feeds in sets if not isinstance(feeds, Failure)]
     if len(usable) < len(sets):
         return False
@@ -50,14 +53,17 @@ def write_slice(runner: WorkerSubgraphRunner, reproduction: Reproduction, data: 
 
 
 class SavedPlaces:
-    """Adds places to the data of one reproducer."""
+    """Saves the other places at which a fault occurs into the data of its reproducer."""
 
     def __init__(self, data: Path, runner: WorkerSubgraphRunner, first: Reproduction) -> None:
         self._folder = data / OTHER_PLACES
         self._seen = {_program_name(runner, first)}
 
     def add(self, runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Located) -> None:
-        """Save the fault's slice, and its twins that fail too, unless the same program is saved already."""
+        """Save the failing subgraph, and other failing subgraphs with the same ops.
+
+        Skip those already saved.
+        """
         prober = Prober(runner, runner.extractor, reproduction.candidate, reproduction.rules)
         for nodes in itertools.chain([reproduction.nodes], _twins(runner, located)):
             place = replace(reproduction, nodes=nodes)
@@ -66,11 +72,11 @@ class SavedPlaces:
                 continue
             if nodes == reproduction.nodes or prober.probe(nodes).outcome == "bad":
                 self._seen.add(name)
-                write_slice(runner, place, self._folder / name)
+                write_subgraph(runner, place, self._folder / name)
 
 
 def _twins(runner: WorkerSubgraphRunner, located: Located) -> Iterator[tuple[int, ...]]:
-    """Yield the other slices of the graph with the same ops, if the search met the fault more than once."""
+    """Yield the other subgraphs with the same ops, if the search found the fault more than once."""
     if located.culprit is not None and located.fault.occurrences > 1:
         for node in runner.extractor.nodes:
             if twin := match_pattern(runner.extractor, located.nodes, located.culprit, node):
@@ -78,7 +84,7 @@ def _twins(runner: WorkerSubgraphRunner, located: Located) -> Iterator[tuple[int
 
 
 def _program_name(runner: WorkerSubgraphRunner, reproduction: Reproduction) -> str:
-    """Return a name that is equal for two slices with the same ops, attributes, types and sizes."""
+    """Return a name that is equal for two subgraphs with the same ops, attributes, types and sizes."""
     subgraph = runner.extractor.cut(reproduction.nodes)
     feeds = runner.feeds(subgraph.inputs)
     sizes = None if isinstance(feeds, Failure) else [(at.shape, at.dtype) for at in feeds.values()]

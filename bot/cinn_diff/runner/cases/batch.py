@@ -1,7 +1,8 @@
 """Checks one batch of cases.
 
-They run in packs, and each that its pack does not prove right is judged alone. What goes wrong in a pack and
-in none of its cases alone is shrunk to the cases that it needs, and judged as a model of those.
+The cases run in packs. A case that its pack does not prove correct is then checked alone. If a pack fails but
+none of its cases fails alone, the pack is reduced to the cases that the failure needs, and those are checked
+together as one model.
 """
 
 from __future__ import annotations
@@ -38,22 +39,22 @@ from .packs import CasePack, halves, in_packs, packed
 from .run_case import CaseRun, broken_by_change, exercised, faults_together, run_cases, with_edge
 from .shared_row import SharedRow
 
-# What a batch adds to a worker, in tasks.
+# One batch counts as this many tasks towards replacing a worker.
 BATCH_WEIGHT = 8
-# Enough to find two or three cases among 64. A failure that needs more may well be a damaged heap.
+# This is enough to find two or three cases among 64. A failure that needs more is probably a damaged heap.
 MAX_PACKS_TRIED = 40
-SLOW_PACK = "A pack of cases timed out, and was halved."
+SLOW_PACK = "A pack of cases timed out, so it was split in two and run again."
 
 
 class Halt(Exception):
-    """The trouble is not one case's, so the rest would meet it too."""
+    """Stops a row after a problem that is not specific to one case, and would affect all the others."""
 
     def __init__(self, check: Check) -> None:
         self.check = check
 
 
 def check_batch(row: SharedRow, job: Job, plans: Sequence[Plan], depth: Depth = Depth.FULL) -> Done:
-    """The results go into `row` as they are found, so that an interruption keeps them."""
+    """Check a batch of cases. Results are added to `row` at once, so that an interrupted run keeps them."""
     start = time.monotonic()
     task = row.task
     folder = row_folder(job.plan.out, task.rows[0])
@@ -78,13 +79,13 @@ def check_batch(row: SharedRow, job: Job, plans: Sequence[Plan], depth: Depth = 
 
 
 def _fixed_faults(batch: _Batch) -> list[Fault]:
-    """Run on the base the cases that pass, if the change did anything to one of their ops."""
+    """Return the faults that the change fixed, by running the passing cases of changed ops on the base."""
     changed = batch.job.plan.changed_ops
     plans = [entry.plan for entry in batch.passed if not changed.isdisjoint(map(bare_name, entry.built.ops))]
     if not (plans and (base := batch.job.on_base())):
         return []
-    on_base = SharedRow(replace(batch.task, known_failures=()), batch.row.supply)
-    # Whatever goes wrong there is no concern of this row.
+    on_base = SharedRow(replace(batch.task, known_failures=()), batch.row.queue)
+    # A problem on the base must not stop this row.
     with suppress(Halt):
         _Batch(on_base, base, Depth.CLASSIFY).check(plans)
     return [fault for fault in on_base.row.faults if fault.op]
@@ -103,7 +104,7 @@ class _Batch:
 
     @property
     def compiled(self) -> list[Sequence[Entry]]:
-        """The packs that the candidate ran to their end, and the cases that it ran only alone."""
+        """Return the packs that the candidate ran to the end, and the cases that it ran only alone."""
         in_a_pack = {entry for pack in self._packs for entry in pack}
         alone = (entry for entry, run in self.alone.items() if run.result.comparisons)
         return [*self._packs, *([entry] for entry in alone if entry not in in_a_pack)]
@@ -128,6 +129,7 @@ class _Batch:
             self._settle(pack)
 
     def _rejected(self, plan: Plan, rejected: Rejected) -> CaseResult:
+        """Return the result of a case that could not be built."""
         names = names_of(plan)
         if isinstance(rejected, NoSuchFunction):
             problem = f"{self.task.model.calls}, {names[-1]}: {rejected}. Fix or remove it."
@@ -136,7 +138,7 @@ class _Batch:
         return broken_by_change(self.row, self.job, plan, result) or result
 
     def _settle(self, entries: Sequence[Entry]) -> None:
-        """Give each case its result."""
+        """Run the cases, in a pack where possible, and add the result of each case to the row."""
         # CINN would fuse a schedule case with its neighbours, and so choose another schedule.
         risky = [
             entry for entry in entries if isinstance(entry.plan, SchedulePlan) or self.row.quarantines(entry)
@@ -148,7 +150,7 @@ class _Batch:
             failure = pack.check.failure if pack else None
             if pack and not failure:
                 return self._settle_compared(pack)
-            # Any other failure is the set-up's, which the first case alone then reports.
+            # Any other failure comes from the set-up. The first case reports it when that case runs alone.
             is_cases = failure and (failure.blames_pipeline or failure.kind == "memory")
             stopping = pack.stopping_cases() if pack and is_cases else []
         self._run_alone(stopping)
@@ -161,6 +163,7 @@ class _Batch:
         return None
 
     def _settle_compared(self, pack: CasePack) -> None:
+        """Add the results of a pack that ran, and run alone each case that it did not prove correct."""
         entries = pack.entries
         compile_stats = pack.check.compile_stats
         self._packs.append(entries)
@@ -188,7 +191,10 @@ class _Batch:
                 beside = self._blame_mismatch(entries, entry, beside)
 
     def _blame_mismatch(self, entries: Sequence[Entry], victim: Entry, likely: list[Entry]) -> list[Entry]:
-        """Gives the cases that it needs beside it. One case may spoil many, so `likely` are tried first."""
+        """Report a case that differs only in a pack, and return the other cases that the difference needs.
+
+        One case may corrupt many others, so the cases in `likely` are tried first.
+        """
 
         def differs(some: Sequence[Entry], check: PackCheck) -> bool:
             return victim in some and not check.failure and check.parts[some.index(victim)].error > 0
@@ -200,11 +206,13 @@ class _Batch:
         return [entry for entry in group if entry is not victim]
 
     def _blame_failure(self, entries: Sequence[Entry], failure: Failure) -> None:
+        """Find the cases that make a pack crash or hang, and report their fault."""
         if failure.kind == "timeout" and len(entries) > 2:
-            # A pack's time to compile is the sum of its cases'.
+            # A pack's compile time is the sum of its cases' compile times, so a timeout need not be a fault.
             return self.row.add(notes=[SLOW_PACK])
         group = self._smallest_pack([entries], lambda _, check: check.side == "candidate")
-        # One that is found alone was missed by the halving, as when only its second set of data fails.
+        # A case that fails alone here was missed by the halving, such as when only its second input set
+        # fails.
         if len(group) < len(entries):
             self._run_alone(self._not_yet_alone(group))
         if group[1:] or self.alone[group[0]].result.outcome == "passed":
@@ -217,7 +225,10 @@ class _Batch:
         fails: Callable[[Sequence[Entry], PackCheck], bool],
         kept: Entry | None = None,
     ) -> list[Entry]:
-        """Shrinks the first of `starts` that fails again. Gives the last if none does."""
+        """Reduce the first pack in `starts` that fails again.
+
+        If none fails, return the last pack unchanged.
+        """
         tried = itertools.count()
 
         def holds(some: Sequence[Entry]) -> bool:
@@ -240,7 +251,7 @@ class _Batch:
         self.row.add(faults=faults_together(self.row, run, entries, own, seen), probes=run.probes)
 
     def _run_alone(self, entries: Sequence[Entry]) -> None:
-        # The smallest first, since each smaller case of a fault has its files written anew.
+        # Run the smallest case first, because a fault's files are written again for each smaller case.
         for entry in sorted(entries, key=lambda entry: entry.size):
             run = self.alone[entry] = run_cases(self.row, self.job, [entry], self.depth)
             result = self._result_in_row(entry, run)
@@ -257,12 +268,13 @@ class _Batch:
                 self.row.add(faults=[edge])
 
     def _result_in_row(self, entry: Entry, run: CaseRun) -> CaseResult:
+        """Return a case's result for its row. Raise Halt if the set-up is the problem."""
         result = run.result
         if result.outcome == "unsupported":
             return broken_by_change(self.row, self.job, entry.plan, result) or result
         if result.outcome != "unresolved":
             return result
-        # Once other cases have been compared, what cannot be judged is this program and not the set-up.
+        # If other cases were compared, the set-up works, so the problem is in this case only.
         kind = run.deciding.failure.kind if run.deciding.failure else None
         if kind == "memory" or (kind == "config" and self.row.compared):
             return replace(result, problem=f"{entry.label}: {run.deciding.reason}")

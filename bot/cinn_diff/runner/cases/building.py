@@ -1,4 +1,4 @@
-"""Has a worker turn plans into cases. Eager mode may crash or hang on one, which loses only that one."""
+"""Has a worker turn plans into cases. If eager mode crashes or hangs on a plan, only that case is lost."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from ..processes.worker_pool import WorkerPool
 
 # One small case takes milliseconds, once the device is warm.
 BUILD_SECONDS = 60.0
-# After this many in a row, it is the op that this machine cannot run, and each try costs a new process.
+# After this many crashes in a row, this machine probably cannot run the op. Each try costs a new process.
 MAX_DEATHS = 3
 
 
 def build_cases(plans: Sequence[Plan], task: Task, pool: WorkerPool) -> list[BuiltCase | Rejected] | Failure:
-    """One entry for each plan, or the trouble of the machine."""
-    setup, built, deaths = task.setup, list[BuiltCase | Rejected](), 0
+    """Return the built case or the rejection for each plan, or a Failure if the machine has a problem."""
+    setup = task.setup
+    built: list[BuiltCase | Rejected] = []
+    deaths = 0
     deadlines = replace(setup.deadlines, capture=min(setup.deadlines.capture, BUILD_SECONDS))
     while rest := plans[len(built) :]:
         file = pool.new_folder() / "cases"
@@ -36,7 +38,8 @@ def build_cases(plans: Sequence[Plan], task: Task, pool: WorkerPool) -> list[Bui
         if failure and not (failure.blames_pipeline or failure.kind == "memory"):
             return failure
         if failure and len(built) < len(plans):
-            fatal, deaths = plans[len(built)], 1 if finished else deaths + 1
+            fatal = plans[len(built)]
+            deaths = 1 if finished else deaths + 1
             built.append(Rejected(f"eager mode failed: {failure.message}"))
             while deaths >= MAX_DEATHS and plans[len(built) :] and _same_op(fatal, plans[len(built)]):
                 built.append(Rejected(f"eager mode failed on {MAX_DEATHS} cases of its op in a row"))

@@ -31,11 +31,11 @@ from .building import build_cases
 from .packs import halves, outputs_by_case
 
 CASES_EACH = 4
-# Each failure may cost a process. A Paddle that gives this many in a row has shown enough.
+# Each failure may cost a new process, so compiling stops after this many failures in a row.
 MAX_FAILURES = 32
 MAX_FIRST_FAILURES = 4
 
-# Told which Paddle is at work, and how many of how many cases it has compiled.
+# Is called with the name of the Paddle that is compiling, the number of cases done, and the total.
 OnProgress = Callable[[str, int, int], None]
 
 
@@ -46,7 +46,7 @@ def diff_ops(
 
     Raise CannotJudge when nothing can be compared.
     """
-    # CINN takes seconds for a kernel, so its front end stands for it.
+    # CINN takes seconds for each kernel, so its front end is compared in its place.
     candidate = FRONTEND.name if task.candidate.kind.caches_kernels else task.model.candidate
     task = replace(task, model=task.model.model_copy(update={"candidate": candidate, "second_set": False}))
     plans: list[Plan] = [SweepPlan(op, task.model.seed, index) for op in ops for index in range(CASES_EACH)]
@@ -64,9 +64,9 @@ def diff_ops(
         if isinstance(built := build_cases(plans, task, head), Failure):
             raise CannotJudge(built.message)
         entries = {
-            plan.label: Entry(plan, it)
-            for plan, it in zip(plans, built, strict=True)
-            if isinstance(it, BuiltCase)
+            plan.label: Entry(plan, case)
+            for plan, case in zip(plans, built, strict=True)
+            if isinstance(case, BuiltCase)
         }
         broken = _built_only_on_base([plan for plan in plans if plan.label not in entries], task, base)
         sides = (
@@ -76,7 +76,7 @@ def diff_ops(
         programs = {label: _ops_of(entry, ops) for label, entry in entries.items()}
         diffs = compare_programs(programs, candidate, compilers[0], compilers[1], base_cache(task, base))
     if not diffs:
-        raise CannotJudge("The base Paddle could run none of the cases, or the head none of those.")
+        raise CannotJudge("No case could run on both the base's Paddle and the head's.")
     compared = {op for diff in diffs for op in diff.ops}
     return diffs, broken | {op for held in programs.values() for op in held if op not in compared}
 
@@ -90,9 +90,10 @@ def _built_only_on_base(rejected: Sequence[Plan], task: Task, base: WorkerPool) 
 
 
 def diff_packs(task: Task, packs: Sequence[Sequence[Entry]], job: Job) -> Iterator[ProgramDiff]:
-    """CINN fuses the cases of a pack with each other, so both Paddles compile the same packs.
+    """Yield the code diffs of the packs between the base and the head.
 
-    A kernel of a pack belongs to no one case, so a case is compiled alone to give an example.
+    CINN fuses the cases of a pack with each other, so both Paddles compile the same packs. A kernel of a pack
+    belongs to no single case, so cases of a changed pack are also compiled alone to give examples.
     """
     for pack in packs:
         for diff in _diff_cases(task, pack, job):
@@ -144,17 +145,19 @@ class _Side:
         if again:
             self.pool.worker("candidate", self.task.candidate, self.task.setup.device).close()
         found: dict[str, Compiled] = {}
-        chosen, failures = [self.entries[label] for label in labels], 0
+        chosen = [self.entries[label] for label in labels]
+        failures = 0
         batches = (chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH))
         for label, result in itertools.chain.from_iterable(map(self._compile_each, batches)):
-            found[label], failures = result, failures + 1 if result.failed else 0
+            found[label] = result
+            failures = failures + 1 if result.failed else 0
             self.on_progress(self.name + " again" * again, len(found), len(chosen))
             if not again and failures >= (MAX_FAILURES if failures < len(found) else MAX_FIRST_FAILURES):
                 break
         return found
 
     def _compile_each(self, entries: Sequence[Entry]) -> Iterator[tuple[str, Compiled]]:
-        """They are traced together, and compiled apart."""
+        """Trace the cases together, compile each case separately, and yield its label and its code."""
         with capture(self.task.of_cases(entries), self.pool) as (row,):
             for replay in row.replays:
                 for entry, outputs in zip(entries, outputs_by_case(entries, replay.graph), strict=True):

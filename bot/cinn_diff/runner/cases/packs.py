@@ -1,4 +1,4 @@
-"""Says which cases go together in a pack, runs one, and finds the cases on which it stopped."""
+"""Groups cases into packs, runs a pack, and finds the cases on which a pack crashed or hung."""
 
 from __future__ import annotations
 
@@ -23,15 +23,19 @@ MAX_CALLS = 240
 MAX_ELEMENTS = 1 << 22
 
 
-def in_packs(entries: Sequence[Entry], most: int | None) -> Iterator[Sequence[Entry]]:
+def in_packs(entries: Sequence[Entry], max_cases: int | None) -> Iterator[Sequence[Entry]]:
+    """Yield the cases in packs, halving each pack until it is within the size limits."""
     cases = [entry.built.case for entry in entries]
-    calls, elements = sum(len(case.steps) for case in cases), sum(case.elements for case in cases)
-    fits = calls <= MAX_CALLS and elements <= MAX_ELEMENTS and (most is None or len(entries) <= most)
+    calls = sum(len(case.steps) for case in cases)
+    elements = sum(case.elements for case in cases)
+    fits = (
+        calls <= MAX_CALLS and elements <= MAX_ELEMENTS and (max_cases is None or len(entries) <= max_cases)
+    )
     if len(entries) < 2 or fits:
         yield entries
     else:
         for half in halves(entries):
-            yield from in_packs(half, most)
+            yield from in_packs(half, max_cases)
 
 
 def halves(entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry]]:
@@ -45,7 +49,7 @@ class CasePack:
     check: PackCheck
 
     def checks_of(self, part: Part) -> dict[str, Outcome]:
-        """Return the ledger of a case that the pack proves right. It needed no further check."""
+        """Return the outcome of each check for a case that the pack proves correct."""
         made: dict[CheckName, bool] = {
             "capture": True,
             "eager": True,
@@ -59,7 +63,7 @@ class CasePack:
         return {name: "passed" if was_made else "not_applicable" for name, was_made in made.items()}
 
     def stopping_cases(self) -> list[Entry]:
-        """Those on which it failed, found by running halves of it on the side that did."""
+        """Return the cases on which the pack crashed or hung, by running halves of it on the failing side."""
         failure = self.check.failure
         runner = self.replay.runner
         assert failure
@@ -74,7 +78,10 @@ class CasePack:
             return runner.run_candidate(subgraph, self.replay.task.candidate).failure is not None
 
         def among(some: Sequence[Entry]) -> list[Entry]:
-            """`some` is known to stop. Once an expensive case is found, its like are kept out of the pack."""
+            """Return the failing cases in `some`, which is known to fail.
+
+            Stop after the first case if the failure is expensive, since similar cases then stay out of packs.
+            """
             if len(some) == 1:
                 return list(some)
             first, second = halves(some)
@@ -87,15 +94,20 @@ class CasePack:
 
 @contextmanager
 def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[CasePack | None]:
-    """Give None when the pack could not be captured with eager mode's results, as each case might be."""
+    """Run the cases as one pack, and yield the result.
+
+    Yield None if the pack could not be captured with an eager reference. Its cases may still have one alone.
+    """
     with capture(task.of_cases(entries), pool) as (row,):
         replay = next(iter(row.replays), None)
-        # A pack with no input has no second set, and neither has any of its cases.
+        # A pack with no input has no second input set, and none of its cases has one either.
         left_out = [check for check in row.result.checks if check.name != "second_inputs"]
         if not replay or left_out or not replay.call.eager or replay.call.note or replay.graph.is_random:
             yield None
             return
-        sets = [(each.prober, reference_of(each)) for each in (replay, replay.second) if each]
+        sets = [
+            (input_set.prober, reference_of(input_set)) for input_set in (replay, replay.second) if input_set
+        ]
         yield CasePack(entries, replay, check_pack(sets, outputs_by_case(entries, replay.graph)))
 
 

@@ -1,4 +1,4 @@
-"""Sends one case, or a few that fail only together, through `run_task`, and gives their row the result."""
+"""Runs one case, or a few that fail only together, through `run_task`, and returns the result."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ REASONS = {
     LOST_IN_NOISE: "its results are lost in rounding noise",
 }
 REDUCTIONS = {"all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum", "variance"}
-# Plain kernels that fail by chance must not look like a change that broke them.
+# A case is rerun this often, so that a chance failure of plain kernels is not blamed on the change.
 REPEATS = 3
 
 
@@ -42,31 +42,27 @@ class CaseRun:
     """What `run_task` found in one program of cases."""
 
     result: CaseResult
-    # The check that decided its status.
+    # The check that decided the program's status.
     deciding: Check
     statuses: Collection[Status]
     compile_stats: CompileStats
     fixed: Sequence[Fault]
     notes: Sequence[str]
     probes: int
-    # Either side crashed or hung on it.
+    # Whether either side crashed or hung on the program.
     stopped: bool
     used_base: bool
 
 
 def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) -> CaseRun:
-    """Run the cases as one program. The row itself is left as it is."""
+    """Run the cases as one program, and return the result. This does not change `row`."""
     with run_task(row.task.of_cases(entries), job, depth, row.seen) as (run,):
         calls = run.calls
         outcome = outcome_of(calls, run.checks)
         deciding = decide(run.checks)
-        comparisons_of_calls = [checked.comparison for checked in calls]
+        comparisons = [checked.comparison for checked in calls]
         compile_stats = next(
-            (
-                comparisons_of_call.compile_stats
-                for comparisons_of_call in comparisons_of_calls
-                if comparisons_of_call.compile_stats.switched_on
-            ),
+            (comparison.compile_stats for comparison in comparisons if comparison.compile_stats.switched_on),
             CompileStats(),
         )
         result = CaseResult(entries[0].names, outcome)
@@ -79,11 +75,7 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
             result = replace(
                 result,
                 faults=faults,
-                comparisons=[
-                    found
-                    for comparisons_of_call in comparisons_of_calls
-                    for found in comparisons_of_call.tensors
-                ],
+                comparisons=[found for comparison in comparisons for found in comparison.tensors],
                 checks=run.result.checks,
                 exercised=culprits if faults else exercised(entries, compile_stats),
             )
@@ -100,12 +92,12 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
         return CaseRun(
             result,
             deciding,
-            {comparisons_of_call.status for comparisons_of_call in comparisons_of_calls},
+            {comparison.status for comparison in comparisons},
             compile_stats,
             run.result.mended,
             [*compile_stats.notes, *run.diagnosed.notes],
             run.result.probes,
-            stopped=any(comparisons_of_call.failure for comparisons_of_call in comparisons_of_calls),
+            stopped=any(comparison.failure for comparison in comparisons),
             used_base=run.result.base_status is not None,
         )
 
@@ -117,14 +109,16 @@ def faults_together(
     found = run.result.faults
     faults = [fault for fault in found if not any(key_of(fault).matches(key_of(other)) for other in own)]
     if found and not faults:
-        # One case's own fault spoils another. Only an entry that lists cases can hold for that.
+        # One case's own fault corrupts another case. Only a known failure that lists cases can match that.
         listed = [entry for entry in row.task.of_cases(entries).known if entry.cases]
-        excusing = row.task.model.excuse_base_faults
+        allows_pre_existing = row.task.model.excuse_base_faults
         return [
-            replace(fault, known_reason=expected_because(fault, first_match(listed, fault), excusing))
+            replace(
+                fault, known_reason=expected_because(fault, first_match(listed, fault), allows_pre_existing)
+            )
             for fault in found
         ]
-    # The reference may fail on them together too, and rounding may explain a difference.
+    # The reference may also fail on the cases together, or rounding may explain the difference.
     if faults or run.result.outcome == "unsupported" or "noise" in run.statuses:
         return faults
     return [in_cases(Fault(None, None, [], message=seen, minimal=False), entries)]
@@ -149,13 +143,13 @@ def with_edge(row: SharedRow, job: Job, entry: Entry, fault: Fault, depth: Depth
         smallest = _built(row.task, job, plan) if plan != entry.plan else None
         there = run_cases(row, job, [smallest], depth).result.faults if smallest else ()
         shown = next((other for other in there if dedup_key(other) == dedup_key(fault)), fault)
-        # It is no case of the row's own, so it adds to no count.
+        # This case is not one of the row's planned cases, so it adds to no count.
         return replace(shown, edge=edge, occurrences=0, case_labels=[], sizes={})
     return None
 
 
 def broken_by_change(row: SharedRow, job: Job, plan: Plan, unsupported: CaseResult) -> CaseResult | None:
-    """Return an unsupported case as failed if it passes on the base. The change has broken its reference."""
+    """Return an unsupported case as failed if it passes on the base, since the change broke its reference."""
     if not (base := job.on_base()):
         return None
     for _ in range(REPEATS):
@@ -182,13 +176,13 @@ def broken_by_change(row: SharedRow, job: Job, plan: Plan, unsupported: CaseResu
 
 
 def exercised(entries: Sequence[Entry], compile_stats: CompileStats) -> set[str]:
-    """An op that a compiler of kernels left to plain ones has not tested it."""
+    """Return the ops of the cases that tested the compiler, without those left to plain kernels."""
     ops = {bare_name(op) for entry in entries for op in entry.built.ops}
     return ops.difference(op.rpartition(".")[2].rstrip("_") for op in compile_stats.plain_ops)
 
 
 def _missed_schedule(task: Task, entry: Entry, compile_stats: CompileStats) -> str | None:
-    """A schedule case tests its regime only if the compiler made the kernel that the regime is about."""
+    """Return why a schedule case did not get the kernel that it is meant to test, or None if it did."""
     if not (isinstance(entry.plan, SchedulePlan) and task.candidate.kind.caches_kernels):
         return None
     if left := REDUCTIONS.intersection(map(bare_name, compile_stats.plain_ops)):
@@ -197,7 +191,7 @@ def _missed_schedule(task: Task, entry: Entry, compile_stats: CompileStats) -> s
 
 
 def _compare_plan(row: SharedRow, job: Job, plan: Plan) -> CaseRun | None:
-    """Return None when this Paddle cannot build the case."""
+    """Build a case and compare it on both sides. Return None if this Paddle cannot build the case."""
     entry = _built(row.task, job, plan)
     return run_cases(row, job, [entry], Depth.COMPARE) if entry else None
 

@@ -1,4 +1,4 @@
-"""What the jobs share of one model's cases: the batches left, the faults found and the row so far."""
+"""The state that jobs share for one model's cases: the batches left, the faults found and the row so far."""
 
 from __future__ import annotations
 
@@ -16,11 +16,9 @@ from ..stages.diagnose import SeenFaults
 
 
 class SharedRow:
-    def __init__(
-        self, task: Task, supply: CaseQueue, on_new_fault: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, task: Task, queue: CaseQueue, on_new_fault: Callable[[], None] = lambda: None) -> None:
         self.task = task
-        self.supply = supply
+        self.queue = queue
         self.seen = SeenFaults()
         self._spec = task.spec(task.rows[0])
         self._on_new_fault = on_new_fault
@@ -33,8 +31,8 @@ class SharedRow:
         self._exercised: set[str] = set()
         self._compared: set[str] = set()
         known = task.known_in_rows
-        # `accept` drops a case from an entry only when it is told that the case was judged.
-        self._watched = supply.watched.union(*(entry.cases for entry in known))
+        # `accept` removes a case from a known failure only if the results say that the case was checked.
+        self._watched = queue.watched.union(*(entry.cases for entry in known))
         # Cases that crash only together stay in their pack, or their fault would look fixed.
         crashes = (entry for entry in known if entry.symptom in ("crash", "timeout") and not entry.in_a_pack)
         self._crashing = {name for entry in crashes for name in entry.cases}
@@ -42,7 +40,7 @@ class SharedRow:
     def next_batch(self) -> Sequence[Plan]:
         """Return the next batch, which is empty when there is none."""
         with self._lock:
-            batch = () if self._stopped else next(self.supply.batches, ())
+            batch = () if self._stopped else next(self.queue.batches, ())
             self._taken += len(batch)
             self._exhausted = not batch
             return batch
@@ -59,7 +57,10 @@ class SharedRow:
         seconds: float = 0.0,
         base_diff: BaseDiff | None = None,
     ) -> None:
-        """Add the results of some cases. The keywords are for what belongs to no single case."""
+        """Add the results of some cases.
+
+        The keyword arguments are for results that belong to no single case.
+        """
         part = replace(
             part_of_row(self._spec, results, self._watched),
             mended=list(fixed),
@@ -75,7 +76,7 @@ class SharedRow:
         self._join(part.with_faults([*part.faults, *faults]))
 
     def halt(self, status: Status, message: str, log: str | None = None) -> None:
-        """Stop the row, for trouble that no further case would get past."""
+        """Stop the row because of a problem that every further case would have too."""
         self._stopped = True
         blank = part_of_row(self._spec, [], ())
         self._join(replace(blank, cases=CaseCounts(halted=message), status=status, log_tail=log or None))
@@ -102,22 +103,22 @@ class SharedRow:
     def row(self) -> ModelResult:
         with self._lock:
             row = self._row
-            supply = self.supply
+            queue = self.queue
             assert row.cases
-            # While the clock runs, one more case is always due.
-            planned = self._taken + (not self._exhausted) if supply.planned is None else supply.planned
+            # While a time-limited run continues, one more case is always planned.
+            planned = self._taken + (not self._exhausted) if queue.planned is None else queue.planned
             cases = replace(
                 row.cases,
-                total=supply.total or planned,
+                total=queue.total or planned,
                 planned=planned,
-                selected_here=supply.selected_here,
-                halted=row.cases.halted or supply.problem,
+                selected_here=queue.selected_here,
+                halted=row.cases.halted or queue.problem,
             )
             unseen = [entry.op for entry in self._spec.known if not any(map(entry.matches, row.faults))]
-            # A known failure is not fixed merely because this run did not come across its op.
+            # A known failure does not count as fixed if this run did not test its op.
             met = [op for op in unseen if self.task.model.ops and op.rpartition(".")[2] in self._exercised]
             return settle(replace(row, cases=cases), met)
 
     def quarantines(self, entry: Entry) -> bool:
-        """Whether the case is so likely to crash that it is cheaper alone than found in a pack."""
+        """Return whether the case is so likely to crash that running it alone is cheaper than in a pack."""
         return self.seen.is_likely_to_crash(entry.built.ops) or not self._crashing.isdisjoint(entry.names)

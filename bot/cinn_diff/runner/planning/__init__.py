@@ -1,1 +1,1 @@
-"""From the config to the tasks of this run."""
+"""Turns the config into the tasks of this run."""

@@ -14,7 +14,7 @@ from ...changes.areas import OTHER
 # The kinds of case that reach each area. results.json and the coverage line name them.
 KINDS = {
     "schedule": ("schedules",),
-    # A change to either can miscompile any op, and the code diff of ops stops before both.
+    # A change to fusion or codegen can miscompile any op, and the code diff of ops covers neither.
     "fusion": ("schedules", "graphs", "ops"),
     "codegen": ("schedules", "graphs", "ops"),
     "shapes": ("unknown_sizes",),
@@ -35,14 +35,18 @@ COMPUTED_BY_DTYPE: tuple[Family, ...] = (
     "reduction",
 )
 GRAPHS = 128
-# With unknown sizes, for each op that the change names.
+# The number of cases with unknown sizes for each op that the change names.
 CASES_PER_TOUCHED_OP = 32
-# The mix takes one case in this many. It is prime, so those come from every pattern.
+# For a change in no known area, one case in this many is taken. The number is prime, so that the chosen cases
+# come from every pattern.
 MIX_STRIDE = 11
 
 
 def plans_for_areas(areas: Sequence[str], ops: Sequence[str], seed: int) -> dict[str, Sequence[Plan]]:
-    """By kind. `ops` are the touched ops that have a recipe."""
+    """Return the plans that test these areas, by kind of case.
+
+    `ops` are the touched ops that have a recipe.
+    """
     cases: dict[str, Sequence[Plan]] = {
         "schedules": schedule_plans(USUAL_REGIMES, seed),
         "unknown_sizes": [

@@ -28,5 +28,8 @@ def traced_plans(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None
         return [], f"{model.calls} is not UTF-8. Save it as UTF-8."
     if bad:
         more = f"; and {len(bad) - MAX_BAD_LINES_SHOWN:,} more" if bad[MAX_BAD_LINES_SHOWN:] else ""
-        return plans, f"{model.calls}, {'; '.join(bad[:MAX_BAD_LINES_SHOWN])}{more}. Mend or remove each."
-    return plans, None if plans else f"{model.calls} holds no call. Write one a line, as docs/sweep.md shows."
+        shown = "; ".join(bad[:MAX_BAD_LINES_SHOWN])
+        return plans, f"{model.calls}, {shown}{more}. Fix or remove these lines."
+    if not plans:
+        return plans, f"{model.calls} holds no call. Write one call on each line, as docs/sweep.md shows."
+    return plans, None

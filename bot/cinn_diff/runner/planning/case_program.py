@@ -26,7 +26,7 @@ class Entry:
 
     @property
     def size(self) -> tuple[int, int]:
-        """In the order of `case_size`."""
+        """Return the case's size for sorting, which orders cases in the same way as `case_size`."""
         case = self.built.case
         return len(case.inputs) + len(case.steps), case.elements
 

@@ -34,17 +34,17 @@ CASES_PER_FUSION = 64
 @dataclass
 class CaseQueue:
     batches: Iterator[Sequence[Plan]]
-    # All the model's cases, and this run's share. None while only the clock will tell.
+    # The number of all the model's cases, and of those in this run. Both are None in a time-limited run.
     total: int | None
     planned: int | None
-    # What is wrong with the model's own file. The row cannot pass then.
+    # A problem with the model's calls file. If there is one, the row cannot pass.
     problem: str | None = None
-    # The labels of the cases whose own verdicts are asked for.
+    # The labels of the cases whose individual verdicts must be reported.
     watched: frozenset[str] = field(default_factory=frozenset)
-    # How many of all its cases were added for the areas of a change, by their kind.
+    # How many cases of each kind were added for the areas that a change touches.
     added: dict[str, int] = field(default_factory=dict)
     has_schedules: bool = False
-    # How many of all its cases only this shard has, since its share of the code diff selected them.
+    # How many cases only this shard has, because its part of the code diff selected them.
     selected_here: int = 0
 
     @property
@@ -72,7 +72,10 @@ def queue_for(
 
 
 def for_minutes(plans: Iterable[Plan], minutes: float) -> Iterator[Sequence[Plan]]:
-    """The clock starts with the first batch, and a batch that has begun is finished."""
+    """Yield batches until the time is up.
+
+    The clock starts at the first batch, and a started batch finishes.
+    """
     end = time.monotonic() + 60 * minutes
     for batch in in_batches(plans):
         yield batch
@@ -86,12 +89,13 @@ def in_batches(plans: Iterable[Plan]) -> Iterator[Sequence[Plan]]:
 
 
 def graph_plans(seed: int, centres: Sequence[str]) -> Iterator[Plan]:
-    """Without end. The graphs take the `centres` in turn."""
+    """Return an endless series of graph plans. Each graph is built around the next op in `centres`."""
     around: Sequence[str | None] = centres or [None]
     return (GraphPlan(seed, index, around[index % len(around)]) for index in itertools.count())
 
 
 def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
+    """Return the plans that a `schedules`, `generated` or `ops` model asks for."""
     if model.schedules:
         return list(
             schedule_plans(USUAL_REGIMES if model.schedules == "all" else model.schedules, model.seed)
@@ -99,11 +103,12 @@ def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
     if generated := model.generated:
         seed = model.seed if generated.seed is None else generated.seed
         return list(itertools.islice(graph_plans(seed, generated.ops), generated.count))
-    ops, is_change = model.swept_ops(changed_ops), model.ops == "changed"
+    ops = model.swept_ops(changed_ops)
+    is_change = model.ops == "changed"
     if not ops:
         return []
     depth = max(1, min(DEEPEST, OPS_AT_FULL_DEPTH * DEEPEST // len(ops))) if is_change else 1
-    # Op by op, so that a faulty op spoils few packs.
+    # The cases are grouped by op, so that a faulty op affects few packs.
     alone: list[Plan] = [
         SweepPlan(op, model.seed, index)
         for op in ops
@@ -114,8 +119,8 @@ def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
     if not is_change and model.ops != "all":
         return [*alone, *corners]
     names = dict.fromkeys(name for op in ops for name in fusions_holding(op)) if is_change else FUSIONS
-    each = range(model.cases_per_op or CASES_PER_FUSION)
-    fused = [FusionPlan(name, model.seed, index) for name in names for index in each]
+    indexes = range(model.cases_per_op or CASES_PER_FUSION)
+    fused = [FusionPlan(name, model.seed, index) for name in names for index in indexes]
     patterns = [] if model.cases_per_op else _pattern_plans(ops, model.seed)
     graphs = itertools.islice(graph_plans(model.seed, ops), len(alone) // 3 if is_change else 0)
     return [*alone, *fused, *graphs, *corners, *patterns]

@@ -1,4 +1,4 @@
-"""Tells whether the files that a model names have changed between two runs, or two shards of one."""
+"""Detects whether the files that a model names differ between two runs, or between two shards of a run."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ BLOCK = 1 << 20
 
 
 def file_digests(models: Sequence[ModelConfig], root: Path) -> dict[str, str]:
-    """Return the digests by the first row of each task. `read_digests` follows what such a file reads."""
+    """Return the digest of each task's files, by the name of its first row.
+
+    The further files that these files read are covered by `read_digests`.
+    """
     digests = {}
     for model in (model for model in models if model.source_kind.is_path):
         if model.source_kind.is_cases:
@@ -28,7 +31,7 @@ def file_digests(models: Sequence[ModelConfig], root: Path) -> dict[str, str]:
 
 
 def digest_of_files(task: Task) -> str:
-    """A file, the files of a folder, or those of an export, which share a stem."""
+    """Digest a task's source: a file, the files of a folder, or the files of an export."""
     target = Path(task.target)
     stem = task.target.removesuffix(".json").removesuffix(".pdiparams")
     found = target.iterdir() if target.is_dir() else map(Path, glob.glob(f"{glob.escape(stem)}.*"))
@@ -39,7 +42,7 @@ def digest_of_files(task: Task) -> str:
 def _digest(files: Sequence[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
-        # The model's own row says so when a file cannot be read.
+        # If a file cannot be read, the model's own row reports that.
         with suppress(OSError), path.open("rb") as file:
             while block := file.read(BLOCK):
                 digest.update(block)

@@ -1,4 +1,7 @@
-"""Tells a model file, a unittest file and a script apart without running them, since a script would train."""
+"""Decides whether a file is a model file, a unittest file or a script.
+
+It runs none, as a script would train.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ THREE_KINDS = (
 
 
 def holds_unit_tests(path: Path) -> bool:
-    """A file that cannot be read or parsed is taken for a model, whose row then gives the error."""
+    """Return whether the file is a unittest file.
+
+    A file that cannot be read or parsed is treated as a model file, whose row then reports the error.
+    """
     with suppress(OSError, SyntaxError, ValueError):
         module = ast.parse(path.read_bytes())
         return _has_test_class(module) and not _defines_model(module)
@@ -25,7 +31,7 @@ def holds_unit_tests(path: Path) -> bool:
 
 
 def source_of(path: Path) -> SourceKind:
-    """Return the source that a file which was named on the command line would have in a config."""
+    """Return the kind of source for a file that was named on the command line."""
     if not path.is_file():
         raise CannotJudge(f"{path} is not a file. Name {THREE_KINDS}.")
     if path.suffix == ".sh":
@@ -64,7 +70,7 @@ def _defines_model(module: ast.Module) -> bool:
 
 
 def _runs_own_model(module: ast.Module) -> bool:
-    """A script may have a build() too. It calls that when it is imported, or it steps an optimizer."""
+    """Return whether a file that defines build() is a script: it runs its model on import, or it trains."""
     unguarded = (node for node in module.body if isinstance(node, ast.Assign | ast.Expr | ast.For))
     names = _names_in(module)
     is_called = any(_names_in(statement) & {"build", "to_static"} for statement in unguarded)

@@ -1,4 +1,4 @@
-"""Digests the files and variables that a task read, and tells whether they are still the same.
+"""Digests the files and variables that a task read, and checks whether they have changed since.
 
 Results are published, and a plain digest of a short password can be guessed. So all but Python sources and
 installed packages are digested with a random key that never leaves the machine.
@@ -20,10 +20,10 @@ from ...wire.content_digests import DIGEST_LENGTH, cache_folder, file_digest, te
 from ...wire.read_journal import ABSENT, FOLDER, SPECIAL, Read, stamp_of
 from ..processes.worker_environment import inherited_variables
 
-# Past these, digesting would cost more than running the row again.
+# Above these limits, digesting would cost more than running the row again.
 MAX_READS = 5000
 MAX_BYTES = 4 << 30
-# Native libraries read these, which no hook in Python sees.
+# Native libraries read these variables, and no Python hook can see those reads.
 NATIVE_VARIABLES = re.compile(
     r"(CINN|CUBLAS|CUDA|CUDNN|DNNL|GLIBC|GLOG|GOMP|KMP|LD|MALLOC|MKL|NCCL|NVIDIA|OMP|ONEDNN|OPENBLAS|PADDLE)_.*"
     r"|PYTHON.*"
@@ -35,11 +35,11 @@ ALWAYS_READ = ("interpreter:", "native settings:")
 
 @dataclass(frozen=True)
 class Reads:
-    """What a task read."""
+    """The digests of the files and variables that a task read."""
 
     # The folder of the config, to which the paths inside it are relative.
     root: str
-    # Equal for digests that were made with the same key.
+    # Identifies the key. It is equal for digests that were made with the same key.
     key_id: str
     # By kind and name, as in "file:layers.py" and "variable:ACTIVATION".
     digests: dict[str, str]
@@ -50,7 +50,7 @@ class Reads:
     def content(self) -> list[str] | None:
         """Return the digests of what the model itself read, or None if it may have read more.
 
-        They are equal wherever its files and packages are installed, and under any Paddle.
+        The digests do not depend on where the files and packages are installed, or on the Paddle build.
         """
         kept = (
             digest
@@ -61,10 +61,13 @@ class Reads:
 
 
 class ReadDigester:
-    """Digests what is on this machine now. It reads each installed package once."""
+    """Digests the current files and variables of this machine. It reads each installed package once."""
 
     def __init__(self, root: Path, pythons: Sequence[str | None] = ()) -> None:
-        """`pythons` are the interpreters of the Paddle under test and of the base's."""
+        """Set up the digester.
+
+        `pythons` are the interpreters of the Paddle under test and of the base's Paddle.
+        """
         self._root = root
         self._pythons = [python for python in pythons if python]
         self._key = _machine_key()
@@ -81,7 +84,10 @@ class ReadDigester:
         return self._keyed("key")
 
     def digest(self, reads: Collection[Read]) -> Reads:
-        """Return the digests of a journal's reads. A task with an empty journal has read the unknown."""
+        """Return the digests of a journal's reads.
+
+        An empty journal means that the task's reads are unknown.
+        """
         sizes = (int(read.stamp.split()[0]) for read in reads if read.stamp[:1].isdigit())
         if len(reads) > MAX_READS or sum(sizes) > MAX_BYTES:
             reads = ()
@@ -92,7 +98,7 @@ class ReadDigester:
         return Reads(self._secrets.mask(str(self._root)), self.key_id, known, is_complete)
 
     def is_current(self, reads: Reads) -> bool:
-        """Return whether a task would read exactly the same now."""
+        """Return whether everything that a task read is known, and is still unchanged."""
         unchanged = (self.current(entry) == digest for entry, digest in reads.digests.items())
         return reads.is_complete and reads.key_id == self.key_id and all(unchanged)
 
@@ -106,7 +112,7 @@ class ReadDigester:
         return None
 
     def _entry(self, read: Read) -> str | None:
-        """Return the name under which a read is stored, or None if nothing can stand for it."""
+        """Return the name under which a read is stored, or None if the read cannot be stored."""
         if read.kind in ("variable", "setting", "environment"):
             return f"{read.kind}:{read.name}"
         if read.kind == "unknown":
@@ -138,7 +144,7 @@ class ReadDigester:
             folder = self._root / name
             return sorted(set(os.listdir(folder)) - {"__pycache__"}) if folder.is_dir() else None
         if kind == "interpreter":
-            # Each may be a script that sets Paddle up.
+            # An interpreter may be a script that sets Paddle up, so its content counts too.
             return [(python, self._content("file", Path(python))) for python in self._pythons]
         if kind == "native settings":
             return sorted(pair for pair in self._variables.items() if NATIVE_VARIABLES.fullmatch(pair[0]))
@@ -179,10 +185,13 @@ def is_own_file(entry: str) -> bool:
 
 
 def _machine_key() -> bytes:
-    """Return this machine's key. Where none can be kept, each run has its own, and so keeps no row."""
+    """Return this machine's secret key.
+
+    If the key cannot be stored, each run gets a new key, and so reuses no earlier row.
+    """
     path = cache_folder() / "digest-key"
     fresh = secrets.token_hex()
-    # A link is made in one step, so two runs that start together end up with the same key.
+    # Creating a link is atomic, so two runs that start together get the same key.
     with suppress(OSError):
         path.mkdir(0o700, parents=True, exist_ok=True)
         (path / "key").symlink_to(fresh)

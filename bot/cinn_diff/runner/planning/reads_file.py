@@ -1,4 +1,4 @@
-"""Keeps what a row read in the row's folder. The row holds the file's digest, which ties the two together."""
+"""Stores a row's reads in a file in the row's folder. The row holds that file's digest, to link the two."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _READS = TypeAdapter(Reads)
 
 
 def save_reads(reads: Reads, folder: Path) -> str | None:
-    """Write the file and return its digest. On a full disk the row goes without, and is never reused."""
+    """Write the reads file and return its digest.
+
+    On a full disk, return None; the row is then never reused.
+    """
     with suppress(OSError, ValueError):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / READS).write_bytes(_READS.dump_json(reads, indent=1))

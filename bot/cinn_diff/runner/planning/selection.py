@@ -21,17 +21,18 @@ class Selection:
         return model.name in self.whole or bool(self.patterns(model))
 
     def patterns(self, model: ModelConfig) -> list[str]:
-        """Those of its chosen rows or cases; none when they are all chosen."""
-        found = (
-            []
-            if model.name in self.whole
-            else [
-                it for it, models in self.parts.items() if any(other.name == model.name for other in models)
-            ]
-        )
-        return [_inside(model, it) for it in found] if model.source_kind.is_cases else found
+        """Return the patterns of the model's chosen rows or cases, or none if the whole model is chosen."""
+        if model.name in self.whole:
+            return []
+        found = [
+            pattern
+            for pattern, models in self.parts.items()
+            if any(other.name == model.name for other in models)
+        ]
+        return [_inside(model, pattern) for pattern in found] if model.source_kind.is_cases else found
 
     def of_rows(self, tasks: Sequence[Task]) -> list[Task]:
+        """Return the tasks that have a chosen row, case or test."""
         chosen = []
         for task in tasks:
             patterns = self.patterns(task.model) or ["*"]
@@ -44,6 +45,7 @@ class Selection:
     def require_each_used(
         self, config: Config, tasks_of: Callable[[ModelConfig, list[str]], list[Task]]
     ) -> None:
+        """Raise CannotJudge if a pattern of `--models` matches nothing."""
         for pattern, models in self.parts.items():
             tasks = [task for model in models for task in tasks_of(model, [_inside(model, pattern)])]
             if any(
@@ -52,10 +54,10 @@ class Selection:
                 continue
             if tasks:
                 raise CannotJudge(
-                    f"--models: no row is named {pattern!r}. One that exists is {tasks[0].rows[0]!r}."
+                    f"--models: no row is named {pattern!r}. Use a row's name, such as {tasks[0].rows[0]!r}."
                 )
             names = [model.name for model in config.models]
-            hint = did_you_mean(pattern, names, repr) or f"Its first is {names[0]!r}."
+            hint = did_you_mean(pattern, names, repr) or f"Its first model is {names[0]!r}."
             raise CannotJudge(
                 f"--models: the config has no model{', op or case' * bool(models)} named {pattern!r}. {hint}"
             )
@@ -81,7 +83,7 @@ def choose(config: Config, wanted: Sequence[str]) -> Selection:
 
 
 def _inside(model: ModelConfig, pattern: str) -> str:
-    """`sweep[lerp]` is `lerp` in that model alone."""
+    """Remove the model's name from a pattern: `sweep[lerp]` becomes `lerp` for the model `sweep`."""
     return pattern[len(model.name) + 1 : -1] if pattern.startswith(f"{model.name}[") else pattern
 
 
@@ -90,7 +92,7 @@ def _has_row(task: Task, patterns: Sequence[str]) -> bool:
 
 
 def _may_have_test(task: Task, patterns: Sequence[str]) -> bool:
-    """Whether a pattern fits the start that the rows of a unittest file share."""
+    """Return whether a pattern can match a test of a unittest file, given the prefix of the tests' rows."""
     prefix = task.test_prefix or ""
     starts = (pattern[:end] for pattern in patterns for end in range(1, len(pattern)))
     return bool(prefix) and any(name_matches(prefix, start) for start in starts)

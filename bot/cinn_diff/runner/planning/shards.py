@@ -22,9 +22,11 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def shard_of(models: Sequence[ModelConfig], number: int, count: int) -> list[ModelConfig]:
-    """The dearest model goes to the lightest shard. It uses the config alone, so every runner agrees.
+    """Return the models of shard `number` out of `count`.
 
-    A model that is made of cases is in every shard, each of which takes a share of them.
+    The slowest remaining model goes to the shard with the least work. Only the config is used, so every
+    runner gets the same split. A model that is made of cases is in every shard, and each shard runs a part of
+    its cases.
     """
     loads = [0.0] * count
     chosen = {model.name for model in models if model.source_kind.is_cases}
@@ -38,7 +40,7 @@ def shard_of(models: Sequence[ModelConfig], number: int, count: int) -> list[Mod
 
 
 def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
-    """The models of a shard that is not among them become `missing`."""
+    """Join the results of shards into one run. A model whose shard gave no results becomes `missing`."""
     _require_one_run(shards, config)
     first = shards[0] if shards else Results([], config_digest=config.digest if config else None)
     configured = {model.name: model for model in config.models} if config else {}
@@ -54,7 +56,7 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
     for name in selected:
         if name not in present:
             names = configured[name].row_names() if name in configured else None
-            message = "The shard that ran this model gave no results."
+            message = "The shard that ran this model gave no results. See its log, and run it again."
             rows += [ModelResult(row, "missing", name, message=message) for row in names or [name]]
     rows += _lost_code_diffs(shards, rows)
     order = {name: place for place, name in enumerate(selected)}
@@ -77,19 +79,25 @@ def merge_results(shards: Sequence[Results], config: Config | None) -> Results:
 
 
 def _lost_code_diffs(shards: Sequence[Results], rows: Sequence[ModelResult]) -> list[ModelResult]:
-    """Each shard compares its own ops with the base's, so a lost shard leaves a gap even with no model."""
+    """Return a `missing` row for each lost shard whose loss no other row shows.
+
+    Each shard compares its own ops with the base's, so a lost shard leaves a gap even if it had no model.
+    """
     splits = [parse_shard(shard.shard) for shard in shards if shard.shard]
     follows_change = any(shard.base_diff and changed_ops_of(shard) is not None for shard in shards)
     if not (splits and follows_change) or any(row.status == "missing" for row in rows):
         return []
     count = splits[0][1]
-    message = "This shard gave no results, so its ops were not compared with the base's."
+    message = (
+        "This shard gave no results, so its ops were not compared with the base's. "
+        "See its log, and run it again."
+    )
     lost = (number for number in range(1, count + 1) if (number, count) not in splits)
     return [ModelResult(f"shard {number}/{count}", "missing", message=message) for number in lost]
 
 
 def _builds(environments: Iterable[Environment | None]) -> set[tuple[str | None, ...]]:
-    """Return what tells the builds apart. A shard that ran no Paddle has none."""
+    """Return the identity of each distinct Paddle build. A shard that ran no Paddle adds none."""
     return {
         (found.paddle, found.commit, found.content_digest) for found in environments if found and found.paddle
     }

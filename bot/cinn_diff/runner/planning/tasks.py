@@ -1,7 +1,7 @@
 """Turns the config's models into tasks.
 
-A *task* is one thing to capture, with the rows that it gives. A model is one task; a glob is one for
-each match.
+A *task* is one source to capture, with the rows that it gives. A model is one task, and a glob is one task
+for each match.
 """
 
 from __future__ import annotations
@@ -33,20 +33,20 @@ from .case_program import Entry
 from .case_queue import CaseQueue, in_batches, queue_for
 from .file_kinds import holds_unit_tests
 
-# Cases take a second or two where no kernel is generated. One that damages the heap can hang.
+# Cases take a second or two if no kernel is generated. A case that damages the heap can hang.
 CASE_TIMEOUTS = Timeouts(capture=60, compile=30, run=15)
 
 
 @dataclass(frozen=True)
 class OpSelection:
-    """What `ops: changed` stands for."""
+    """The ops and areas that `ops: changed` selects."""
 
-    # The ops and areas that the change's text touches. None when nothing is known of a change.
+    # The ops and areas that the change's diff touches. `named` is None if no change was given.
     named: tuple[str, ...] | None = None
     areas: tuple[str, ...] = ()
     # The further ops that this shard's share of the code diff found.
     found: tuple[str, ...] = ()
-    # Why the code diff could not be made, so that ops may be missing.
+    # Why the code diff failed, if it did. Some ops may then be missing.
     problem: str | None = None
 
     @property
@@ -64,23 +64,23 @@ class Task:
     rows: tuple[str, ...]
     # A capture that was made beforehand, by the Python API.
     captured: Path | None = None
-    # For a model that is made of cases.
+    # The queue of cases, for a model that is made of cases.
     cases: CaseQueue | None = None
-    # How many of them each series has, in all shards.
+    # How many cases each series has, over all shards.
     drawn: tuple[tuple[str, int], ...] = ()
     # The patterns of the model's `skip` that name none of its cases or files.
     idle_skips: tuple[str, ...] = ()
-    # Why it is not run.
+    # Why the task is skipped, if it is.
     skip: str | None = None
     # The suite's known failures.
     known_failures: tuple[KnownFault, ...] = ()
-    # False spares its known failures their guilty pass and their files.
+    # If this is False, known failures get no search for their failing pass, and no files.
     diagnoses_known: bool = True
     # Whether the windows of a `noise` row are skipped when an earlier run gave the same results.
     reuse_proofs: bool = False
-    # The cases that it runs side by side, once they are built.
+    # The built cases that the task runs side by side as one program.
     program: tuple[Entry, ...] = ()
-    # For a unittest file: how the row of each test starts. Its one row in `rows` stands for the whole file.
+    # For a unittest file: the prefix of each test's row name. The single entry of `rows` then names the file.
     test_prefix: str | None = None
     # The patterns of the rows of the tests that are to run.
     chosen_tests: tuple[str, ...] = ("*",)
@@ -90,12 +90,15 @@ class Task:
         return UNIT_TESTS if self.test_prefix else self.model.source_kind
 
     def has_row(self, name: str) -> bool:
-        """Whether a row of this name belongs to the task. Only running a file shows which tests it has."""
+        """Return whether a row of this name belongs to the task.
+
+        A file's tests are not known until it runs.
+        """
         return name in self.rows or bool(self.test_prefix and name.startswith(self.test_prefix))
 
     @property
     def training_steps(self) -> int:
-        """How many steps its loss curve may have."""
+        """Return the maximum number of steps of the task's loss curve, or 0 if it has no curve."""
         if not (self.source.trains and self.may_train):
             return 0
         curve = self.model.loss_curve or (None if self.source.loader else LossCurveSettings())
@@ -109,6 +112,7 @@ class Task:
 
     @property
     def capturing(self) -> Pipeline:
+        """Return the pipeline of plain kernels under which the model is captured."""
         return self._pipeline(STATIC.name, self.model.baseline_env)
 
     @property
@@ -135,7 +139,7 @@ class Task:
 
     @property
     def known(self) -> list[KnownFault]:
-        """The entries that hold in all of its rows and cases."""
+        """Return the known failures that apply to all of the task's rows and cases."""
         names = [case.names for case in self.program]
         return [found for entry in self.known_in_rows if (found := entry.for_program(names))]
 
@@ -149,14 +153,18 @@ class Task:
 
     @property
     def may_train(self) -> bool:
-        """A script trains when it does, unless the config says eval or a pipeline cannot."""
+        """Return whether the task may be checked in training mode.
+
+        A script chooses its own mode, unless the config sets `mode` or a pipeline cannot train.
+        """
         model = self.model
         if self.source.chooses_mode and "mode" not in model.model_fields_set:
             return all(kind.trains for kind in model.pipeline_kinds)
         return model.mode == "train"
 
     def spec(self, row: str) -> RowSpec:
-        model, own = self.model, (entry.fault for entry in self.model.known_failure)
+        model = self.model
+        own = (entry.fault for entry in model.known_failure)
         return RowSpec(
             row,
             model.name,
@@ -164,7 +172,11 @@ class Task:
             model.baseline,
             model.candidate,
             (
-                *(it for it in own if row in it.rows or not it.rows),
+                *(
+                    known_failure
+                    for known_failure in own
+                    if row in known_failure.rows or not known_failure.rows
+                ),
                 *(known_failure for known_failure in self.known_failures if row in known_failure.rows),
             ),
             bool(model.amp),
@@ -177,8 +189,8 @@ class Task:
 
     def _pipeline(self, name: str, env: dict[str, str]) -> Pipeline:
         passes = tuple(self.model.passes) if PIPELINES[name].takes_passes else ()
-        # A kernel that writes past its tensor would otherwise kill some later case, and a different one each
-        # run. The checks put one lock on malloc, which would stall a compiler of GPU kernels.
+        # Without heap checks, a kernel that writes past its tensor would crash a different later case on each
+        # run. The checks put a global lock on malloc, which would stall a compiler of GPU kernels.
         checks_heap = self.source.is_cases and PIPELINES[self.model.candidate].device != "gpu"
         variables = (HEAP_CHECKS if checks_heap else {}) | self.model.env | env
         return Pipeline(name, passes, env=tuple(sorted(variables.items())))
@@ -200,8 +212,9 @@ def tasks_for(
     shard: tuple[int, int] | None = None,
     only: Sequence[str] = (),
 ) -> list[Task]:
-    """`only` keeps to the cases that these patterns name, by their label or their op."""
-    kind, written = model.source_kind, model.source[1]
+    """Return the tasks of a model. If `only` is given, keep only the cases whose label or op matches it."""
+    kind = model.source_kind
+    written = model.source[1]
     target = str(root / os.path.expanduser(written)) if kind.is_path else written
     if kind.is_cases:
         selection = selection if selection and model.ops == "changed" else OpSelection()
@@ -218,7 +231,7 @@ def tasks_for(
 
 
 def _file_task(model: ModelConfig, root: Path, target: str, sample: str | None) -> Task:
-    """`sample` names one match of a glob."""
+    """Return the task for one file or folder. `sample` is its name among the matches of a glob."""
     row = f"{model.name}[{sample}]" if sample else model.name
     skip = skip_reason(model, sample, row) if sample else skip_reason(model)
     if model.source_kind is FILE and holds_unit_tests(Path(target)):
@@ -228,7 +241,7 @@ def _file_task(model: ModelConfig, root: Path, target: str, sample: str | None) 
 
 
 def cases_task(model: ModelConfig, root: Path, areas: Sequence[str] = ()) -> Task:
-    """With its mode and its deadlines settled, and no cases yet."""
+    """Return the task of a model that is made of cases, with its mode and deadlines set but no cases yet."""
     task = Task(
         model, root, str(root / os.path.expanduser(model.source[1])), (model.name,), skip=skip_reason(model)
     )
@@ -247,10 +260,11 @@ def cases_task(model: ModelConfig, root: Path, areas: Sequence[str] = ()) -> Tas
 def _with_cases(
     task: Task, selection: OpSelection, shard: tuple[int, int] | None, only: Sequence[str]
 ) -> list[Task]:
+    """Return the task with this shard's cases, or no task if the shard has none."""
     model = task.model
     number, count = shard or (1, 1)
     if task.skip:
-        # Every shard shares its cases, but only one may give its row.
+        # The model is in every shard, but only one shard may report its skipped row.
         return [task] if number == 1 else []
 
     def chosen(plans: Iterable[Plan]) -> list[Plan]:
@@ -265,7 +279,7 @@ def _with_cases(
         further = [plan for batch in batches for plan in batch if plan.label not in labels]
     own = chosen(further)
     share = [*list(in_batches(chosen(shared)))[number - 1 :: count], *in_batches(own)]
-    supply = replace(
+    queue = replace(
         whole,
         batches=iter(share),
         total=len(chosen(shared)) + len(own),
@@ -275,43 +289,50 @@ def _with_cases(
     )
     names = [name for plan in (*shared, *further) for name in names_of(plan)]
     drawn = {series: index + 1 for series, index in map(place_in_series, names) if series}
-    # The cases of `ops: changed` are others for each change.
+    # The cases of `ops: changed` differ with each change, so an unused pattern is no mistake there.
     idle = () if model.ops == "changed" else _idle_skips(model, names)
-    task = replace(task, cases=supply, drawn=tuple(drawn.items()), idle_skips=idle)
-    return [task] if supply.planned or supply.problem else []
+    task = replace(task, cases=queue, drawn=tuple(drawn.items()), idle_skips=idle)
+    return [task] if queue.planned or queue.problem else []
 
 
 def is_named(plan: Plan, pattern: str) -> bool:
-    """A label starts with its op or its function, or ends with the op that its graph holds."""
+    """Return whether the pattern matches a case's label, its op or function, or its graph's central op."""
     first = plan.label.partition(" ")[0]
     names = (*names_of(plan), first, first.rpartition(".")[2], getattr(plan, "centre", None) or first)
     return any(name_matches(name, pattern.removeprefix("pd_op.")) for name in names)
 
 
 def _idle_skips(model: ModelConfig, names: Sequence[str]) -> tuple[str, ...]:
+    """Return the model's `skip` patterns that match none of these names."""
     patterns = model.skip if isinstance(model.skip, dict) else ()
     return tuple(pattern for pattern in patterns if not any(name_matches(name, pattern) for name in names))
 
 
 def _samples(kind: SourceKind, root: Path, pattern: str) -> dict[str, str]:
-    """The path of each match of a glob, by its name."""
+    """Return the path of each match of a glob, by the match's name."""
     if kind.sample_file:
         found = glob.glob(os.path.join(glob.escape(str(root)), pattern, kind.sample_file), recursive=True)
         paths = sorted(map(os.path.dirname, found))
         top = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
     else:
         found = glob.glob(os.path.join(glob.escape(str(root)), pattern), recursive=True)
-        paths = sorted(it for it in found if it.endswith(".py") and os.path.basename(it) != "__init__.py")
-        # From the pattern alone, so that a new file never renames the rows that known failures list.
+        paths = sorted(
+            path for path in found if path.endswith(".py") and os.path.basename(path) != "__init__.py"
+        )
+        # The names depend only on the pattern, so that a new file never renames rows that known failures
+        # list.
         top = os.path.join(root, os.path.dirname(re.split(r"[*?[]", pattern)[0]))
     return {os.path.relpath(path, top): path for path in paths}
 
 
 def skip_reason(model: ModelConfig, *names: str) -> str | None:
-    """For the whole model, or for the file or the case that has these names."""
+    """Return why the config skips the whole model, or the file or case with these names. Otherwise None."""
     if not isinstance(model.skip, dict):
         return model.skip
-    return next((why for it, why in model.skip.items() if any(name_matches(n, it) for n in names)), None)
+    matching = (
+        reason for pattern, reason in model.skip.items() if any(name_matches(name, pattern) for name in names)
+    )
+    return next(matching, None)
 
 
 def rows_by_task(tasks: Sequence[Task], rows: Sequence[ModelResult]) -> dict[Task, list[ModelResult]]:

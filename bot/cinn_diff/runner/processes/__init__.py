@@ -1,1 +1,1 @@
-"""Child processes with deadlines, their devices, and running subgraphs of a graph in them."""
+"""Manages child processes, their deadlines and their devices, and runs subgraphs in them."""

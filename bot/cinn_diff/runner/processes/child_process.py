@@ -25,9 +25,10 @@ from .worker_log import Log
 
 READ_SIZE = 1 << 20
 FATAL_SIGNALS = {signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV}
-# Paddle's handler of a crash prints the stack, for which it gets at least this long.
+# Paddle's crash handler gets at least this many seconds to print the stack.
 DYING_SECONDS = 1.5
-# A process that hangs in a driver, or that another user owns, cannot be killed. The run goes on without it.
+# A process that hangs in a driver, or that another user owns, cannot be killed. The run continues after
+# waiting this long.
 ENDING_SECONDS = 60
 
 
@@ -71,7 +72,7 @@ class Child:
 
     @property
     def exit_status(self) -> int | None:
-        """Return None while it runs, and minus the signal's number when one ended it."""
+        """Return the exit status: None while the child runs, or minus the signal's number after a signal."""
         if "status" not in self._events:
             with contextlib.suppress(BlockingIOError):
                 self._receive(socket.MSG_DONTWAIT)
@@ -79,14 +80,15 @@ class Child:
 
     @property
     def memory_excess(self) -> str | None:
-        """Return the end of a sentence about the child, if it was stopped for the memory that it took."""
+        """Return the end of a sentence about the child if it was stopped for using too much memory."""
         held = self._events.get("memory")
         return describe_excess(held, self._memory_limit) if held else None
 
     def wait(self, deadline: float, log: Log, until: Callable[[], object] = lambda: False) -> int | None:
-        """Copy its output into the log until it exits, `until` holds or `time.monotonic` passes the deadline.
+        """Wait for the child, and return its exit status, or None if it still runs.
 
-        Return its exit status, or None while it still runs.
+        The wait ends when the child exits, `until` returns true, or `time.monotonic` passes the deadline.
+        Meanwhile the child's output is copied into the log.
         """
         while (status := self.exit_status) is None and not until() and time.monotonic() < deadline:
             self._wait_briefly(log)
@@ -94,7 +96,7 @@ class Child:
         return status
 
     def wait_to_read(self, descriptor: int, deadline: float, log: Log) -> bool:
-        """Wait as `wait` does, until the descriptor has data. Return whether it has."""
+        """Wait until the descriptor has data, the child exits or time is up. Return whether there is data."""
         while time.monotonic() < deadline:
             has_exited = self.exit_status is not None
             if self._wait_briefly(log, descriptor):
@@ -104,7 +106,7 @@ class Child:
         return False
 
     def drain(self, log: Log) -> None:
-        """Copy what it has printed so far into the log."""
+        """Copy what the child has printed so far into the log."""
         log.secrets.add_evident(self._env)
         with contextlib.suppress(BlockingIOError):
             data = os.read(self._output.fileno(), READ_SIZE)
@@ -112,12 +114,12 @@ class Child:
             log.add(data)
 
     def kill(self) -> None:
-        """Have it and its descendants killed, without waiting. Any thread may call this."""
+        """Start to kill the child and its descendants, without waiting. Any thread may call this."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
     def end(self) -> None:
-        """Kill it and its descendants, and wait until they are gone."""
+        """Kill the child and its descendants, and wait until they are gone."""
         self.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._keeper.wait(ENDING_SECONDS)
@@ -148,12 +150,12 @@ class Child:
         return also in ready
 
     def _end_if_stuck_dying(self) -> None:
-        """End a child that crashed inside malloc, where Paddle's handler deadlocks, and count it a crash."""
+        """Kill a child that crashed inside malloc, where Paddle's handler deadlocks, and record a crash."""
         if time.monotonic() < self._next_look or self.exit_status is not None:
             return
         self._next_look = time.monotonic() + DYING_SECONDS
         before = self._dying_of
-        self._dying_of = _fatal_signal_in_hand(self.pid)
+        self._dying_of = _fatal_signal_being_handled(self.pid)
         if before and self._dying_of:
             self._events["status"] = -self._dying_of
             self.kill()
@@ -169,8 +171,12 @@ def _memory_limit() -> int | None:
     raise CannotJudge(f"{MEMORY_VARIABLE} must be a number of gigabytes above 0, such as 16.")
 
 
-def _fatal_signal_in_hand(pid: int) -> int | None:
-    """A thread blocks a signal while it handles it. One that blocks others too has other reasons."""
+def _fatal_signal_being_handled(pid: int) -> int | None:
+    """Return the fatal signal that a thread of the process is handling now, or None.
+
+    A thread blocks a signal while it handles that signal. A thread that also blocks non-fatal signals does so
+    for another reason, and is ignored.
+    """
     with contextlib.suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             found = re.search(rb"^SigBlk:\s*(\w+)", (thread / "status").read_bytes(), re.MULTILINE)

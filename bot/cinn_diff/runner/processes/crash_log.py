@@ -1,4 +1,4 @@
-"""Reads, from what a worker printed, why it died or why CINN could not compile."""
+"""Reads a worker's output to find why the worker died, or why CINN could not compile."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ STACK_TITLE = re.compile(r"^-+\nC\+\+ Traceback \(most recent call last\):\n-+\n
 FILLER = re.compile(r"^(-+|Error Message Summary:|\s*\[(TimeInfo|SignalInfo): .*)$", re.MULTILINE)
 BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
 PADDLES_OWN = re.compile(r"(paddle|phi|pir|cinn|egr|symbol)::")
-# What every failure passes through, and so tells nothing of this one.
-MERELY_PASSING = re.compile(r"Enforce|enforce::|Signal|Traceback|[Aa]llocat|pir::(Type|Value|Attribute)\b")
-# What C++, assert(), glog and glibc's heap say before they abort.
+# Every failure passes through these frames, so they do not help to identify a failure.
+GENERIC_FRAME = re.compile(r"Enforce|enforce::|Signal|Traceback|[Aa]llocat|pir::(Type|Value|Attribute)\b")
+# The messages that C++, assert(), glog and glibc's heap print before they abort.
 ABORT = re.compile(
     r"^\s*what\(\):\s*(\S.*)|^(terminate called .*)|(Assertion .* failed.*)|(Check failed: .*)"
     r"|^((?:malloc|free|realloc|munmap_chunk|malloc_consolidate)\(\): .*|double free .*|corrupted .*"
     r"|\*\*\* .* \*\*\*: terminated)",
     re.MULTILINE,
 )
-# From paddle/cinn/utils/multi_threading.cc. It runs up to the next line that is logged, or to the abort.
+# The error that paddle/cinn/utils/multi_threading.cc logs. It ends at the next log line, or at the abort.
 COMPILE_ERROR = re.compile(
     r"^E\d{4} [^\n]* multi_threading\.cc:\d+\](.*?)(?=^[IWEF]\d{4} |^Traceback|^terminate called|\Z)",
     re.MULTILINE | re.DOTALL,
@@ -30,7 +30,7 @@ NO_TOOLKIT = re.compile(r"Cannot find cuda include path|(cannot|could not) open 
 
 
 def with_short_stacks(text: str) -> str:
-    """Each C++ stack with the names of its innermost frames alone, so that what came before it still fits."""
+    """Shorten each C++ stack to the names of its innermost frames, so that the text before it still fits."""
     first, *stacks = STACK_TITLE.split(text)
     shortened = []
     for rest in stacks:
@@ -43,13 +43,13 @@ def with_short_stacks(text: str) -> str:
 
 
 def how_it_died(text: str) -> list[str]:
-    """A sentence on its abort message and one on its innermost telling frame, where it left them."""
-    said = [found[found.lastindex or 0].strip() for found in ABORT.finditer(text)]
+    """Return sentences with the process's abort message and its innermost useful frame, if any."""
+    messages = [found[found.lastindex or 0].strip() for found in ABORT.finditer(text)]
     frames = [name for rest in STACK_TITLE.split(text)[1:][-1:] for name in _frames(rest)]
-    telling = [name for name in frames if PADDLES_OWN.match(name) and not MERELY_PASSING.search(name)]
+    useful = [name for name in frames if PADDLES_OWN.match(name) and not GENERIC_FRAME.search(name)]
     return [
-        *(f"Its last words: {words[:MAX_CAUSE_LENGTH].rstrip('.')}." for words in said[-1:]),
-        *(f"It was in {name}." for name in telling[-1:]),
+        *(f"It aborted with: {message[:MAX_CAUSE_LENGTH].rstrip('.')}." for message in messages[-1:]),
+        *(f"It was in {name}." for name in useful[-1:]),
     ]
 
 
@@ -68,7 +68,7 @@ def _frames(stack: str) -> list[str]:
 
 
 def _function_name(frame: str) -> str:
-    """Without its number, its return type, its template's arguments and its parameters."""
+    """Return a frame's function name, without its number, return type, template arguments or parameters."""
     removed = 1
     while removed:
         frame, removed = BRACKETED.subn("", frame)

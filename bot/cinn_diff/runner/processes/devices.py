@@ -1,4 +1,4 @@
-"""Shares out the machine: a GPU for each job, locked across runs, and turns at being alone."""
+"""Shares the machine between jobs: a locked GPU for each job, and a lock for timing without other load."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ def _uuids_by_index() -> dict[str, str]:
 
 
 def pinned_by_index(gpus: Sequence[str]) -> dict[str, str]:
-    """For a script, because Paddle's launcher cannot read UUIDs. nvidia-smi counts in the bus's order."""
+    """Return the variables that limit a script to these GPUs.
+
+    They use indexes, because Paddle's launcher cannot read UUIDs. nvidia-smi numbers GPUs in PCI bus order.
+    """
     index = {uuid: index for index, uuid in _uuids_by_index().items()}
     return {
         "CUDA_VISIBLE_DEVICES": ",".join(index.get(gpu, gpu) for gpu in gpus),
@@ -43,7 +46,7 @@ def pinned_by_index(gpus: Sequence[str]) -> dict[str, str]:
 
 
 def visible_gpus() -> list[str]:
-    """By UUID, which names a GPU alike for every run and every container."""
+    """Return the UUIDs of the GPUs that this run may use. A UUID is the same in every run and container."""
     if not (uuids := _uuids_by_index()):
         return []
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
@@ -55,13 +58,16 @@ def visible_gpus() -> list[str]:
 def job_count(asked: int | None, gpus: list[str], tasks: int) -> int:
     # Paddle's executor keeps more than one core busy.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    most = min(asked or len(gpus), len(gpus)) if gpus else asked or min(MAX_CPU_JOBS, cores // 2)
-    return max(1, min(most, tasks))
+    max_jobs = min(asked or len(gpus), len(gpus)) if gpus else asked or min(MAX_CPU_JOBS, cores // 2)
+    return max(1, min(max_jobs, tasks))
 
 
 @contextmanager
 def claim_gpu(gpus: list[str], still_wanted: Callable[[], bool]) -> Iterator[str | None]:
-    """Waits for any of them to be free. Gives None once there is nothing left to use one for."""
+    """Wait until one of the GPUs is free, lock it and yield it.
+
+    Yield None if `still_wanted` becomes false.
+    """
     while still_wanted():
         if gpu := next(filter(_try_to_lock, gpus), None):
             try:
@@ -76,7 +82,10 @@ def claim_gpu(gpus: list[str], still_wanted: Callable[[], bool]) -> Iterator[str
 
 @contextmanager
 def claim_more_gpus(own: str, count: int) -> Iterator[list[str]]:
-    """Waits for `count` in all, the job's own first. It holds none meanwhile, so two such jobs cannot jam."""
+    """Wait until `count` GPUs are free, lock them and yield them, with the job's own GPU first.
+
+    No GPU is held during the wait, so that two such jobs cannot deadlock.
+    """
     others = [gpu for gpu in visible_gpus() if gpu != own]
     _unlock([own])
     while True:
@@ -108,23 +117,27 @@ def _try_to_lock(gpu: str) -> bool:
 
 
 def _unlock(gpus: Sequence[str]) -> None:
-    """Only those that this job holds: one that was stopped while it waited holds none."""
+    """Release those of the GPUs that this job has locked.
+
+    A job that was stopped while it waited holds none.
+    """
     for gpu in gpus:
         if gpu in _held and _held[gpu].is_locked:
             _held.pop(gpu).release()
 
 
 class ReadWriteLock:
-    """The jobs on one device work side by side, until one needs it alone for timing."""
+    """Lets the jobs on one device work in parallel, until a job needs the device to itself for timing."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        # The threads that are at work.
+        # The threads that hold the shared lock.
         self._working: set[int] = set()
         self._waiting = 0
 
     @contextmanager
     def together(self) -> Iterator[None]:
+        """Hold the lock in shared mode, beside other jobs."""
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting)
             self._working.add(threading.get_ident())
@@ -137,7 +150,7 @@ class ReadWriteLock:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """A caller that is at work steps back while it waits, so that two callers cannot deadlock."""
+        """Hold the lock exclusively. The caller gives up its shared lock meanwhile, to avoid a deadlock."""
         with self._changed:
             own = self._working & {threading.get_ident()}
             self._working -= own

@@ -4,7 +4,7 @@ A runner that is killed cannot clean up, so this process does. It adopts every o
 descendants, so none escapes by leaving its session. It ends them all when the runner's end of the socket
 closes, and when they take too much memory.
 
-The runner sends one line of JSON, and gets one for each event.
+The runner sends one line of JSON, and gets one line back for each event.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ def end_family() -> None:
 
 def _prepare_command() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    # If memory runs out between two polls, the kernel then ends this process and not the runner.
+    # If memory runs out between two polls, the kernel then kills the command and not the runner.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
@@ -88,7 +88,7 @@ def keep(runner: socket.socket) -> None:
     except OSError as problem:
         report(error=[problem.errno, problem.strerror, problem.filename])
         return
-    # The runner must see these close when the command ends.
+    # The runner must see these descriptors close when the command ends.
     for descriptor in request["popen"]["pass_fds"]:
         os.close(descriptor)
     report(pid=command.pid)
@@ -108,7 +108,7 @@ def keep(runner: socket.socket) -> None:
 
 if __name__ == "__main__":
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
-    # What stops the runner may signal this process too, and it must outlive the command.
+    # A signal that stops the runner may reach this process too, and this process must outlive the command.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     try:

@@ -1,4 +1,4 @@
-"""A pool for work outside a suite, which takes a GPU in the way that a job does."""
+"""A worker pool for work outside a suite. It locks a GPU in the same way as a job."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from .worker_pool import WorkerPool, open_pool
 
 @contextmanager
 def open_locked_pool(python: str) -> Iterator[WorkerPool]:
-    """Waits for a free GPU, if there are any. Unpinned, each worker would hold a context on all of them."""
+    """Open a pool on one locked GPU, if the machine has GPUs. Wait until one is free.
+
+    Without a fixed GPU, each worker would hold a CUDA context on every GPU.
+    """
     gpus = visible_gpus()
     with (
         claim_gpu(gpus, lambda: True) if gpus else nullcontext() as gpu,

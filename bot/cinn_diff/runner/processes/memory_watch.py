@@ -1,4 +1,7 @@
-"""Decides when a command has taken too much memory. The keeper loads it, so it imports nothing of ours."""
+"""Decides when a command uses too much memory.
+
+The keeper loads this file, so it imports no cinn-diff code.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ CGROUP_FILES = (
 
 
 class MemoryWatch:
-    """Tells when processes pass their limit or, without one, when they grow into the machine's reserve."""
+    """Detects when processes exceed their memory limit or, with no limit, use the machine's reserve."""
 
     def __init__(self, limit: int | None, root: Path = Path("/")) -> None:
         self._limit = limit
@@ -41,7 +44,7 @@ class MemoryWatch:
         return held if held > limit else None
 
     def _nearly_full(self) -> Iterator[int]:
-        """Yield the size of the machine and of each enclosing cgroup, where only the reserve is free."""
+        """Yield the memory size of the machine and of each enclosing cgroup, if it is nearly full."""
         machine = _numbers(self._root / "proc/meminfo")
         spaces = [(machine["MemTotal"] << 10, machine["MemAvailable"] << 10), *self._cgroups()]
         return (size for size, free in spaces if free < size * RESERVED_SHARE)
@@ -60,7 +63,7 @@ class MemoryWatch:
 
 
 def describe_excess(held: int, limit: int | None) -> str:
-    """Return the end of a sentence about a process that was stopped, with the fix."""
+    """Return the end of a sentence that says how much memory a stopped process used, and what to do."""
     took = f"ran out of memory: it was stopped at {held / GIGABYTE:.1f} GB"
     fix = "Look for an allocation that never ends, use smaller inputs"
     if limit:

@@ -19,16 +19,16 @@ from .worker_log import Log
 from .worker_pool import WorkerPool
 
 LOOPBACK = "127.0.0.1"
-# When a rank dies, the others lose their connection and may say so first.
+# When a rank dies, the other ranks lose their connection and may report their own failure first.
 SECONDS_TO_FIND_THE_CAUSE = 2.0
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """Where the ranks of a model run."""
+    """The number of a model's ranks, and the GPUs on which they run."""
 
     count: int
-    # One for each rank; none on a CPU.
+    # One GPU for each rank. It is empty on a CPU.
     gpus: Sequence[str] = ()
 
 
@@ -54,10 +54,15 @@ def claim_ranks(pool: WorkerPool, setup: Setup, count: int) -> Iterator[Ranks | 
 
 class RankGroup:
     def __init__(self, pool: WorkerPool, setup: Setup, workers: Sequence[WorkerClient]) -> None:
-        self._pool, self._setup, self._workers = pool, setup, workers
+        self._pool = pool
+        self._setup = setup
+        self._workers = workers
 
     def ask(self, requests: Sequence[Request[Answer]]) -> list[Answer] | Failure:
-        """One for each rank. A failure ends them all, since the others may be waiting for that rank."""
+        """Send each rank its request, and return the answers or the first failure.
+
+        A failure kills all the ranks, because the others may be waiting for the rank that failed.
+        """
         logs = [Log() for _ in self._workers]
         with ThreadPoolExecutor(len(self._workers)) as threads:
             asked = [
@@ -67,26 +72,27 @@ class RankGroup:
             try:
                 failure = _first_failure(asked)
             finally:
-                if not all(it.done() for it in asked):
+                if not all(future.done() for future in asked):
                     for worker in self._workers:
                         worker.kill()
         for rank, log in enumerate(logs):
             self._pool.log.add(f"--- rank {rank} ---\n".encode() + log.contents() if log.size else b"")
-        return failure or [answer for it in asked if not isinstance(answer := it.result(), Failure)]
+        return failure or [answer for future in asked if not isinstance(answer := future.result(), Failure)]
 
 
 def _first_failure(asked: Sequence[Future[Answer | Failure]]) -> Failure | None:
     failures: list[tuple[int, Failure]] = []
-    pending, deadline = set(asked), None
+    pending = set(asked)
+    deadline = None
     while pending and (deadline is None or time.monotonic() < deadline):
         done, pending = wait(pending, deadline and deadline - time.monotonic(), FIRST_COMPLETED)
         failures += sorted(
-            (asked.index(it), found) for it in done if isinstance(found := it.result(), Failure)
+            (asked.index(future), found) for future in done if isinstance(found := future.result(), Failure)
         )
         deadline = deadline or (time.monotonic() + SECONDS_TO_FIND_THE_CAUSE if failures else None)
     if not failures:
         return None
-    rank, failure = min(failures, key=lambda it: not it[1].is_expensive)
+    rank, failure = min(failures, key=lambda pair: not pair[1].is_expensive)
     if failure.kind == "timeout":
         # The rank that hangs and those that wait for it look the same.
         return replace(failure, message=f"{failure.message} A rank may be waiting for another.")
@@ -95,14 +101,18 @@ def _first_failure(asked: Sequence[Future[Answer | Failure]]) -> Failure | None:
 
 @contextmanager
 def open_ranks(pool: WorkerPool, setup: Setup, pipeline: Pipeline, ranks: Ranks) -> Iterator[RankGroup]:
-    """Leaves no process and no port behind."""
+    """Start a worker for each rank, and yield the group. Afterwards, end the workers and free their ports."""
     with ExitStack() as stack:
         ports = [stack.enter_context(_reserved_port()) for _ in range(ranks.count + 1)]
         shared = pool.environment(pipeline) | (pinned_by_index(ranks.gpus) if ranks.gpus else {})
         device = "gpu" if ranks.gpus else "cpu"
         workers = [
             stack.enter_context(
-                closing(WorkerClient(pool.python, device, shared | _place(rank, ports, ranks), pool.scratch))
+                closing(
+                    WorkerClient(
+                        pool.python, device, shared | _rank_variables(rank, ports, ranks), pool.scratch
+                    )
+                )
             )
             for rank in range(ranks.count)
         ]
@@ -113,15 +123,15 @@ def open_ranks(pool: WorkerPool, setup: Setup, pipeline: Pipeline, ranks: Ranks)
 
 @contextmanager
 def _reserved_port() -> Iterator[int]:
-    """While it is bound here the system gives it to no other run, and Paddle can still listen on it."""
+    """Yield a free port. It stays bound so that no other run gets it, but Paddle can still listen on it."""
     with socket.socket() as held:
         held.bind((LOOPBACK, 0))
         held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         yield held.getsockname()[1]
 
 
-def _place(rank: int, ports: Sequence[int], ranks: Ranks) -> dict[str, str]:
-    """What paddle.distributed.launch would tell the rank."""
+def _rank_variables(rank: int, ports: Sequence[int], ranks: Ranks) -> dict[str, str]:
+    """Return the environment variables that paddle.distributed.launch would set for this rank."""
     master, *endpoints = (f"{LOOPBACK}:{port}" for port in ports)
     host, _, port = master.partition(":")
     return {

@@ -7,14 +7,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# How long any wait may go without looking for a stop.
+# The longest time that a wait may last without checking for a stop request.
 POLL_SECONDS = 0.1
 
 _requested = threading.Event()
 
 
 class Stopped(BaseException):
-    """Not an Exception, so that no handler mistakes it for one model's failure."""
+    """Signals a stop request. It is not an Exception, so that no handler treats it as a model's failure."""
 
 
 def raise_if_stopped() -> None:

@@ -39,7 +39,7 @@ class Setup:
 
 
 class _Scratch:
-    """A folder that goes when nothing reads from it any more."""
+    """A temporary folder that is deleted when no object refers to it any more."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -62,9 +62,9 @@ class WorkerSubgraphRunner:
         first_set: WorkerSubgraphRunner | None = None,
         is_expected: Callable[[Failure], bool] = lambda failure: False,
     ) -> None:
-        """`first_set` is given for a call on the second input set.
+        """Set up the runner. For a call on the second input set, `first_set` is the runner of the first set.
 
-        A failure that `is_expected` is not brought about again, since each may cost a new process.
+        A failure for which `is_expected` is true is not run again, because each one may cost a new process.
         """
         self.pool = pool
         self.setup = setup
@@ -73,7 +73,7 @@ class WorkerSubgraphRunner:
         self.first_set = first_set
         self._values = dict(call.feeds)
         self._draws: list[Draws | Failure] = []
-        # These are set in a twin that runs in a wider type, and is fed the same values.
+        # These two are set in a copy of the runner that runs in a wider type, on the same values.
         self._twin_of: WorkerSubgraphRunner | None = None
         self._wide_type: WideType | None = None
         self._concrete_shapes = False
@@ -93,6 +93,7 @@ class WorkerSubgraphRunner:
         return None if isinstance(found, Failure) else found[value].read()
 
     def widened_to(self, dtype: WideType) -> WorkerSubgraphRunner:
+        """Return a copy of this runner that computes in a wider float type."""
         twin = copy.copy(self)
         twin._twin_of = self
         twin._wide_type = dtype
@@ -104,7 +105,9 @@ class WorkerSubgraphRunner:
         return twin
 
     def run_together(self, subgraphs: Sequence[Subgraph], candidate: Pipeline | None) -> list[Run]:
-        graph, packed = self.extractor.graph, pack(self.extractor.graph, subgraphs)
+        """Run the subgraphs as one pack, on the candidate if one is given and else on the baseline."""
+        graph = self.extractor.graph
+        packed = pack(graph, subgraphs)
         scratch = _Scratch(self.pool.new_folder())
         fed = Subgraph((), tuple(packed.value_origins[value] for value in packed.subgraph.inputs), ())
         workload = self.workload(fed, candidate or self.setup.baseline, scratch.path)
@@ -143,18 +146,20 @@ class WorkerSubgraphRunner:
         return run
 
     def run_baseline_filled(self, subgraph: Subgraph, byte: int) -> Run:
+        """Run the baseline with newly allocated memory filled with `byte`."""
         return self._run("baseline", subgraph, self.setup.baseline, fill=byte)
 
     def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run:
         key = (subgraph, pipeline, self._concrete_shapes, self._wide_type)
         if key in self._expected_failures:
             return self._expected_failures[key]
-        # The first set has shown whether a build repeats itself.
+        # The first input set has already shown whether a build gives the same results twice.
         run = self._run("candidate", subgraph, pipeline, twice=twice and not self.first_set)
         if self._asked_for_too_much(run.failure) and not self._refusal_repeats:
             run = self._run("candidate", subgraph, pipeline, twice=twice and not self.first_set)
         if run.failure and self._asked_for_too_much(run.failure):
-            run.failure, self._refusal_repeats = replace(run.failure, kind="crash"), True
+            run.failure = replace(run.failure, kind="crash")
+            self._refusal_repeats = True
         if run.failure and self.is_expected(run.failure):
             self._expected_failures[key] = run
         return run
@@ -163,18 +168,19 @@ class WorkerSubgraphRunner:
         self._run("candidate", subgraph, pipeline, ir_folder=folder, ir_pass=around_pass)
 
     def shorten_deadlines(self) -> None:
-        """For finding a hang, where every failing probe lasts as long as its deadline."""
-        full, patience = self.setup.deadlines, 20 * self._slowest_baseline
+        """Shorten the deadlines while searching for a hang, since each failing probe uses all its time."""
+        full = self.setup.deadlines
+        patience = 20 * self._slowest_baseline
         short = replace(full, compile=min(full.compile, 60 + patience), run=min(full.run, 5 + patience))
         self.setup = replace(self.setup, deadlines=short)
 
     def new_scratch(self) -> Path:
-        """A folder that lasts as long as this runner."""
+        """Return a new temporary folder that lasts as long as this runner."""
         self._kept.append(_Scratch(self.pool.new_folder()))
         return self._kept[-1].path
 
     def record_draws(self) -> Draws | Failure:
-        """Run the graph once with its random ops live. Every later run, on any inputs, gets those draws."""
+        """Run the graph once with its real random ops, and return the draws. Every later run reuses them."""
         if not self._draws:
             self._draws.append(self.first_set.record_draws() if self.first_set else self._draw())
         return self._draws[0]
@@ -188,7 +194,10 @@ class WorkerSubgraphRunner:
         return self.ask("baseline", plain, RecordDraws(workload))
 
     def feeds(self, values: Sequence[int]) -> dict[int, Stored] | Failure:
-        """Return the baseline's values, traced as far as they are needed."""
+        """Return the baseline's data for these values.
+
+        Intermediate values are computed as they are needed.
+        """
         if drawn := set(self.extractor.graph.draws).intersection(values).difference(self._values):
             if isinstance(draws := self.record_draws(), Failure):
                 return draws
@@ -202,9 +211,10 @@ class WorkerSubgraphRunner:
         return {value: self._values[value] for value in values}
 
     def workload(self, subgraph: Subgraph, pipeline: Pipeline, out: Path) -> Workload | Failure:
-        """The subgraph with the baseline's values at its cuts."""
+        """Return a workload that runs the subgraph with the baseline's values as its inputs."""
         feeds = self.feeds(subgraph.inputs)
-        # A build that keeps its first input is wrong only on a later one. Weights may be compiled in.
+        # A build that keeps its first input is wrong only on a later input. Weights are left out here,
+        # because a build may treat them as constants.
         data = [v for v in subgraph.inputs if subgraph.ops and not self.extractor.graph.values[v].parameter]
         earlier = self.first_set.feeds(data) if self.first_set and pipeline != self.setup.baseline else {}
         if isinstance(feeds, Failure):
@@ -230,7 +240,10 @@ class WorkerSubgraphRunner:
         return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
 
     def _asked_for_too_much(self, failure: Failure | None) -> bool:
-        """A wrong size makes a compiler ask for terabytes. No machine lacks room for so small a graph."""
+        """Return whether an allocation failed because the compiler computed a wrong size.
+
+        A wrong size can ask for terabytes. If the graph is small, a real lack of memory cannot be the cause.
+        """
         if not (failure and failure.kind == "memory" and REFUSED.search(f"{failure.message} {failure.log}")):
             return False
         elements = sum(math.prod(map(abs, value.shape)) for value in self.extractor.graph.values)
@@ -238,6 +251,7 @@ class WorkerSubgraphRunner:
         return elements + fed < SMALL_ELEMENTS and address_space_left(os.getpid()) == math.inf
 
     def _trace_further(self) -> Failure | None:
+        """Compute the baseline's values of the next TRACE_NODES nodes. Return any failure."""
         if self._traces and self._traces[-1].failure:
             return self._traces[-1].failure
         start = len(self._traces) * TRACE_NODES
@@ -264,6 +278,7 @@ class WorkerSubgraphRunner:
         ir_pass: str | None = None,
         fill: int | None = None,
     ) -> Run:
+        """Run a subgraph in the worker of this role, and return its results or its failure."""
         scratch = _Scratch(self.pool.new_folder())
         workload = self.workload(subgraph, pipeline, scratch.path)
         if isinstance(workload, Failure):

@@ -20,7 +20,10 @@ LOCK_SUFFIX = ".in-use"
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Give a private folder under TMPDIR. It goes at the end or, if the run is killed, with the next run."""
+    """Yield a private folder under TMPDIR, and remove it afterwards.
+
+    If the run is killed, the next run does.
+    """
     _remove_abandoned()
     descriptor, name = tempfile.mkstemp(LOCK_SUFFIX, PREFIX)
     with open(descriptor, "rb") as lock:
@@ -45,7 +48,10 @@ def _remove_abandoned() -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Remove the folder, and then its lock file. What cannot go now keeps its lock, for the next run."""
+    """Remove the folder, and then its lock file.
+
+    If the folder remains, its lock file stays for the next run.
+    """
     # A script may have made folders read-only, as some package caches are.
     for parent, names, _ in os.walk(folder):
         for inner in (Path(parent, name) for name in names):

@@ -1,4 +1,4 @@
-"""One worker process, seen from the runner: it has deadlines, and it is replaced when it dies."""
+"""The runner's handle on one worker process. It enforces deadlines, and restarts the worker if it dies."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .worker_log import Log
 
 BOOT = Path(__file__).resolve().parents[2] / "worker" / "boot.py"
 START_SECONDS = 300.0
-# For each stage: its deadline's key, and its words.
+# For each stage: the key of its deadline, and its description in messages.
 _STAGES = {
     "capture": ("capture", "building and tracing the model"),
     "compile": ("compile", "compiling"),
@@ -44,10 +44,11 @@ class Deadlines:
     run: float = 120.0
 
     def set_up(self, build_seconds: float) -> float:
-        """How much longer a build's first run may take, in which Paddle sets its executor up.
+        """Return the extra seconds for a build's first run, in which Paddle sets up its executor.
 
-        That counts as compiling. It grows with the square of a program's length, and the build only in
-        proportion: 3,000 decomposed ops build in 0.7 s and are set up in 17. This allows several times that.
+        The set-up counts as compiling. Its time grows with the square of a program's length, while the build
+        time grows linearly: 3,000 decomposed ops take 0.7 s to build and 17 s to set up. The result allows
+        several times that.
         """
         return min(20 * build_seconds + 200 * build_seconds**2, self.compile)
 
@@ -68,7 +69,7 @@ class WorkerClient:
         return resident_bytes(self._child.pid) - self._bytes_at_start if self._child and self._ready else 0
 
     def start(self) -> None:
-        """Returns at once, so that several workers can import Paddle side by side."""
+        """Start the worker without waiting for it, so that several workers can import Paddle in parallel."""
         if self._child and (self._child.exit_status is None or not self._ready):
             return
         self.close()
@@ -93,7 +94,8 @@ class WorkerClient:
                 self.close()
                 if started.kind in ("machine", "memory"):
                     return started
-                return Failure("machine", f"Paddle could not be imported by {self._command[0]}.", started.log)
+                message = f"Paddle could not be imported by {self._command[0]}. See the log for the cause."
+                return Failure("machine", message, started.log)
             assert self._child
             self._ready = True
             self._bytes_at_start = resident_bytes(self._child.pid)
@@ -102,7 +104,7 @@ class WorkerClient:
         return cast("Answer | Failure", self._await(deadlines, log))
 
     def kill(self) -> None:
-        """Kill the worker from any thread. The one that waits for its answer then cleans up."""
+        """Kill the worker from any thread. The thread that waits for its answer then cleans up."""
         if child := self._child:
             child.kill()
 
@@ -111,9 +113,11 @@ class WorkerClient:
             self._child.end()
             self._requests.close()
             self._answers.close()
-        self._child, self._ready = None, False
+        self._child = None
+        self._ready = False
 
     def _await(self, deadlines: Deadlines, log: Log) -> object:
+        """Wait for the worker's answer, with a new deadline for each stage. Return it or a Failure."""
         child = self._child
         assert child
         since = log.size
@@ -149,7 +153,10 @@ class WorkerClient:
 
 
 def _with_cause(failure: Failure, log: Log, since: int) -> Failure:
-    """CINN logs why a kernel did not compile, then raises a fixed text or, with several threads, aborts."""
+    """Return the failure with its log, and with CINN's compile error as the message if the log has one.
+
+    CINN only logs why a kernel did not compile. Then it raises a fixed text or, with several threads, aborts.
+    """
     failure = replace(failure, message=log.secrets.mask(failure.message), log=log.end(since))
     cause = compile_error(log.text(since))
     if not cause or failure.kind not in ("crash", "memory"):
@@ -161,11 +168,12 @@ def _with_cause(failure: Failure, log: Log, since: int) -> Failure:
 
 
 def _death(status: int, stage: str, log: Log, since: int) -> Failure:
+    """Return the Failure for a worker that exited during this stage."""
     message = f"{PROCESS_ENDED} {describe_exit(status)} while {_STAGES[stage][1]}."
     # An allocation that fails in a thread of the executor aborts the process, and OpenBLAS just exits.
     if status == -signal.SIGKILL or OUT_OF_MEMORY.search(log.end(since)):
         return Failure("memory", f"{message} The machine may have run out of memory or threads.")
-    # A compiler does not send these to itself.
+    # A compiler does not send these signals to itself.
     outside = -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ)
     if outside:
         return Failure("machine", message)

@@ -12,14 +12,16 @@ from ...core.pipelines import Pipeline
 from ...core.search.blame import DENY_FLAG
 from ...wire.read_journal import VARIABLE as JOURNAL_VARIABLE
 
-# Besides credentials, the files through which a step could steer the later steps of its workflow.
+# The variables that workers do not get: credentials, and the files through which a workflow step could
+# control later steps.
 WITHHELD = re.compile(
     r"(^|_)(TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|PAT|KEY|AUTH)($|_)|TOKEN$|^(ACTIONS|INPUT)_"
     r"|^GITHUB_(ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)$|^GIT_CONFIG_",
     re.IGNORECASE,
 )
 GITHUB_TOKEN = re.compile(r"\b(gh[opsur]_|github_pat_)\w{16}")
-# A config may change both of these sets. The first makes a GPU's results repeatable and exact, at some cost.
+# A config may override CHECKING and DEFAULTS. CHECKING makes a GPU's results repeatable and exact, but
+# slower.
 CHECKING = {
     "FLAGS_cudnn_deterministic": "1",
     "FLAGS_embedding_deterministic": "1",
@@ -32,7 +34,8 @@ DEFAULTS = {
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
 }
-# Each would switch a compiler on for both sides, or off for the candidate. The worker does that itself.
+# Each of these would switch a compiler on for both sides, or off for the candidate. The worker sets them
+# itself.
 PIPELINE_SWITCHES = (
     *("FLAGS_use_cinn", "FLAGS_prim_all", "FLAGS_prim_forward", "FLAGS_prim_backward"),
     *("FLAGS_use_mkldnn", "FLAGS_use_onednn", "FLAGS_enable_pir_api", "ENABLE_CINN_IN_DY2ST"),
@@ -50,7 +53,7 @@ PADDLE_NAMES = {
     "select": "where",
     "uniform_random": "uniform",
 }
-# It slows every kernel launch, so it must not reach a timing.
+# This variable slows every kernel launch, so it must not be set during timing.
 LAUNCH_BLOCKING = "CUDA_LAUNCH_BLOCKING"
 # With this, glibc aborts as soon as a block is freed whose end was overwritten.
 HEAP_CHECKS = {"MALLOC_CHECK_": "3"}
@@ -62,7 +65,10 @@ JOURNAL = "reads"
 
 
 def inherited_variables(shell: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that pass on. No FLAGS_* does, so that the config alone says what was measured."""
+    """Return the shell variables that workers inherit.
+
+    No FLAGS_* variable is inherited, so that only the config determines what is measured.
+    """
     return {
         name: value
         for name, value in shell.items()
@@ -85,7 +91,7 @@ def paddle_environment(shell: Mapping[str, str], pipeline: Pipeline, scratch: Pa
         "ENABLE_CINN_IN_DY2ST": "0",
         **pipeline.kind.env,
         **(_code_dumps(pipeline, scratch) if pipeline.keeps_code else {}),
-        # Watching reads costs a little, so a timing goes without.
+        # Watching reads costs a little time, so it is off during timing.
         **({} if pipeline.as_users_run_it else {JOURNAL_VARIABLE: str(scratch / JOURNAL)}),
         # CINN's disk cache checks no build identity, so one PR's kernels could be served to another.
         "FLAGS_enable_cinn_kernel_cache": "0",
@@ -102,12 +108,12 @@ def _glibc_version() -> tuple[int, ...]:
 
 def _code_dumps(pipeline: Pipeline, scratch: Path) -> dict[str, str]:
     dumps = {name: path.format(folder=scratch / "code") for name, path in pipeline.kind.dump_env.items()}
-    # A kernel that the cache serves is not written again.
+    # A kernel that comes from the compile cache is not dumped again.
     return dumps | ({"FLAGS_enable_cinn_compile_cache": "0"} if pipeline.kind.caches_kernels else {})
 
 
 def flag_notes(names: Collection[str]) -> list[str]:
-    """For the variables of a config that will have no effect."""
+    """Return a note for each of these config variables that will have no effect."""
     ignored = [name for name in names if name in PIPELINE_SWITCHES]
     return flag_warnings(names) + [
         f"{name} is ignored: `baseline` and `candidate` choose the compiler." for name in ignored

@@ -1,4 +1,4 @@
-"""Keeps the start and the end of what child processes print, and gives it out with secrets masked."""
+"""Keeps the start and the end of the output of child processes, and returns it with secrets masked."""
 
 from __future__ import annotations
 
@@ -13,12 +13,16 @@ TAIL_BYTES = 1 << 18
 SHOWN_LINES = 30
 SHOWN_CHARACTERS = 3000
 COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
-# A cut inside a line could leave half a secret, which no mask finds. So this much of that line goes too.
+# A cut inside a line could leave half of a secret, which masking would miss. So up to this many bytes of the
+# cut line are dropped too.
 MAX_CUT_LINE_BYTES = 1 << 14
 
 
 class Log:
-    """Masks when it is read, because one secret may come in several writes."""
+    """The output of child processes.
+
+    Secrets are masked on reading, since one secret may span several writes.
+    """
 
     def __init__(self) -> None:
         self.size = 0
@@ -33,7 +37,7 @@ class Log:
         del self._tail[:-TAIL_BYTES]
 
     def end(self, since: int = 0) -> str:
-        """Return the last lines of what came after the log had the size `since`."""
+        """Return the last lines that were added after the log had the size `since`."""
         lines = [line for line in with_short_stacks(self.text(since)).splitlines() if line.strip()]
         return "\n".join(lines[-SHOWN_LINES:])[-SHOWN_CHARACTERS:]
 

@@ -22,9 +22,9 @@ from .worker_client import Deadlines, WorkerClient
 from .worker_environment import JOURNAL, paddle_environment
 from .worker_log import Log
 
-# Each has its own process, so that neither a model file nor a compiler can damage the baseline.
+# Each role has its own process, so that neither a model file nor a compiler can damage the baseline.
 Role = Literal["capture", "baseline", "candidate"]
-# The one that has been idle longest makes way for another. On a GPU each holds a CUDA context.
+# Above these limits, the worker that has been idle longest is closed. On a GPU, each holds a CUDA context.
 MAX_WORKERS = 5
 MAX_WORKERS_ON_A_GPU = 3
 # A worker that has grown by more than this is replaced before the next task.
@@ -38,7 +38,7 @@ class WorkerPool:
         self.log = Log()
         self.gpu = (pinned or {}).get("CUDA_VISIBLE_DEVICES")
         self._on_compile: Callable[[], None] = lambda: None
-        # Where nothing is judged, as in the code diff, one process may both capture and compile.
+        # If no verdict is decided, as in the code diff, one process may both capture and compile.
         self.one_role = False
         self._shell = {**os.environ, **(pinned or {})}
         self._workers: dict[object, WorkerClient] = {}
@@ -67,7 +67,7 @@ class WorkerPool:
         return read_journal(self._journal)
 
     def take_reads(self) -> set[Read]:
-        """Return the reads, and begin those of the next task."""
+        """Return the reads of the current task, and clear them for the next task."""
         reads = self.reads()
         clear_journal(self._journal)
         return reads
@@ -95,13 +95,16 @@ class WorkerPool:
         answer = worker.ask(request, deadlines, self.log)
         if role == "candidate" and isinstance(answer, Replayed) and answer.compiled:
             self._on_compile()
-        # A CUDA error sticks to its process.
+        # After a CUDA error, the process cannot use the GPU again.
         if isinstance(answer, Failure) and (answer.kind == "memory" or _is_cuda_error(answer)):
             worker.close()
         return answer
 
     def close_grown_workers(self) -> None:
-        """Paddle keeps memory that it has freed, which would otherwise add to the peak of every later row."""
+        """Close the workers whose memory has grown too much.
+
+        Paddle keeps the memory that it has freed, which would otherwise add to the peak of every later row.
+        """
         for worker in self._workers.values():
             if worker.grown_bytes > MAX_GROWN_BYTES:
                 worker.close()
@@ -113,7 +116,7 @@ class WorkerPool:
 
 @contextmanager
 def open_pool(python: str, pinned: Mapping[str, str] | None = None) -> Iterator[WorkerPool]:
-    """Leaves no process and no temporary file behind."""
+    """Yield a new worker pool. Afterwards, end its processes and remove its temporary files."""
     with (
         temporary_folder() as scratch,
         closing(WorkerPool(python, scratch, pinned)) as pool,

@@ -34,7 +34,7 @@ from .script_capture import capture_script, training_folder
 from .unit_test_capture import RowFiles, capture_unit_tests, rows_of_tests
 
 MAX_REASONS = 3
-TRAINING_GRAPH = "The script ran a training graph, of which only the outputs were compared."
+TRAINING_GRAPH = "The script ran a training graph. Its outputs were compared, but not its gradients."
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class CapturedCall:
     replay: Replay
     # Whether to_static was compared with eager mode on the live model as a whole.
     checked_live: bool = False
-    # What that found. Only the row's first call on each rank gets it, so that it is reported once.
+    # The difference that this comparison found. Only the row's first call on each rank has it, so that it is
+    # reported once.
     live_difference: Difference | None = None
     # Why the capture could not compare the model, or this call, with eager mode.
     eager_checks: Sequence[Check] = ()
@@ -71,7 +72,10 @@ class CapturedRow:
 def capture(
     task: Task, pool: WorkerPool, patterns: Collection[FaultPattern] = ()
 ) -> Iterator[list[CapturedRow]]:
-    """Give one entry for each row of the task. The captured files last until the block ends."""
+    """Capture a task, and yield one entry for each of its rows.
+
+    The captured files last until the block ends.
+    """
     scratch = pool.new_folder()
     folder = task.captured or scratch
     rows: list[CapturedRow] = []
@@ -102,12 +106,12 @@ def capture(
         for path in (scratch, training_folder(scratch)):
             shutil.rmtree(path, ignore_errors=True)
         if any(replay.graph.libraries for row in rows for replay in row.replays):
-            # Custom ops cannot be unloaded, and the next model may have others of their names.
+            # Custom ops cannot be unloaded, and the next model may have other ops with the same names.
             pool.close()
 
 
 def identify(task: Task, pool: WorkerPool) -> Environment | None:
-    """Ask which Paddle this is. That also starts the task's workers, side by side."""
+    """Return the version and device of the pool's Paddle. This also starts the task's workers in parallel."""
     setup = task.setup
     pool.worker("baseline", setup.baseline, setup.device).start()
     is_in_worker = task.source.loader or task.test_prefix
@@ -118,6 +122,7 @@ def identify(task: Task, pool: WorkerPool) -> Environment | None:
 
 
 def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
+    """Return why the pool's Paddle cannot run the task's candidate, or None if it can."""
     setup = task.setup
     return pool.ask("candidate", task.candidate, setup.device, CheckPipeline(task.candidate), setup.deadlines)
 
@@ -177,6 +182,7 @@ def _sizes(task: Task) -> tuple[Size, ...]:
 
 
 def _record(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
+    """Capture the task's source into `folder`, and return any failure."""
     if task.captured:
         return None
     if task.test_prefix:
@@ -187,7 +193,7 @@ def _record(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Fai
     failure = _ask_for_capture(task, pool, request)
     died_on = next((facts.live_call for facts in read_facts(folder) if facts.live_call), None)
     if failure and failure.kind == "crash" and died_on and request.world_size == 1:
-        # The programs are captured again, so that their replay can tell at which op.
+        # Capture the programs again without the live call, so that their replay can find the crashing op.
         crash = replace(crashed(failure.message), call=died_on)
         shutil.rmtree(folder)
         if not (failure := _ask_for_capture(task, pool, replace(request, live=False))):
@@ -281,12 +287,16 @@ def _captured_calls(replays: Sequence[Replay], facts: Sequence[ModelFacts]) -> l
 
 
 def _compiled_share(facts: Sequence[ModelFacts]) -> float | None:
-    """Of the process that did worst, as each rank has its own weights."""
+    """Return the share of the weights that reached a captured graph.
+
+    Each rank has its own weights, so the result is the lowest share of any process.
+    """
     shares = (len({*fact.reached} & {*fact.weights}) / len(fact.weights) for fact in facts if fact.weights)
     return min(shares, default=None)
 
 
 def _eager_reason(facts: Sequence[ModelFacts]) -> str | None:
+    """Return why SOT ran parts of the model eagerly, or None if SOT was not used."""
     if all(found.fallbacks is None for found in facts):
         return None
     reasons = list(dict.fromkeys(reason for found in facts for reason in found.fallbacks or ()))

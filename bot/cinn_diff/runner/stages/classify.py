@@ -1,4 +1,4 @@
-"""The fifth stage: says of each fault whether it is new, known or pre-existing, and finds the fixed ones."""
+"""The fifth stage: classifies each fault as new, known or pre-existing, and finds the fixed faults."""
 
 from __future__ import annotations
 
@@ -42,8 +42,10 @@ def classify(
     if not _may_have_fixed_some(checks, on_base):
         return Classification(findings, [])
     here = {key_of(finding.located.fault)[:2] for finding in findings}
-    old = Classification(_findings(spec, reduce([GraphChecks(on_base, [])], [], budget)), []).faults
-    return Classification(findings, [fault for fault in old if fault.op and key_of(fault)[:2] not in here])
+    base_faults = Classification(_findings(spec, reduce([GraphChecks(on_base, [])], [], budget)), []).faults
+    return Classification(
+        findings, [fault for fault in base_faults if fault.op and key_of(fault)[:2] not in here]
+    )
 
 
 def _findings(spec: RowSpec, checks: Sequence[Checked]) -> list[ClassifiedFault]:
@@ -56,7 +58,11 @@ def _findings(spec: RowSpec, checks: Sequence[Checked]) -> list[ClassifiedFault]
 
 
 def _may_have_fixed_some(checks: Sequence[Checked], on_base: Sequence[Checked]) -> bool:
-    """A fault is fixed only if the row was checked to its end, and fails otherwise than on the base."""
+    """Return whether a fault may have been fixed.
+
+    That needs a row that was checked completely, and a failure on the base that differs from the results
+    here.
+    """
     if not checks or not all(checked.agrees or checked.findings.rest_passes for checked in checks):
         return False
     digests = {checked.comparison.digest for checked in checks} - {None}

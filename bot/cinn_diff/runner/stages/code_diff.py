@@ -27,15 +27,20 @@ from .job import Job
 from .replay import Replay
 from .validate import Checked
 
-# Where the two Paddles trace a graph differently, it stands for its slice if it has at most this many nodes.
+# If the two Paddles trace a graph differently, the whole graph is compared in place of the failing subgraph,
+# provided that it has at most this many nodes.
 MAX_NODES = 48
 
-# Compiles the programs that have these labels, as far as it can. It is told whether this is the second time.
+# Compiles as many as it can of the programs with these labels. The second argument is True for a repeat.
 Compiler = Callable[[Sequence[str], bool], Mapping[str, Compiled]]
 
 
 def compiled(replay: Replay, subgraph: Subgraph, pipeline: Pipeline, run: bool = True) -> Compiled | Failure:
-    """A program that fails gives that as its result, or as its code. Other trouble is a Failure."""
+    """Compile a subgraph, and return its code with a digest of its results.
+
+    If the program crashes, hangs or runs out of memory, that failure takes the place of the results or of the
+    code. Any other problem is returned as a Failure.
+    """
     runner = replay.runner
     folder = runner.pool.new_folder()
     pipeline = _giving_code(pipeline)
@@ -46,7 +51,7 @@ def compiled(replay: Replay, subgraph: Subgraph, pipeline: Pipeline, run: bool =
     shutil.rmtree(folder)
     if not (isinstance(answer, Failure) and (answer.blames_pipeline or answer.kind == "memory")):
         return answer
-    # A death or a timeout in the compiler would only come again, and cost another process.
+    # A crash or a timeout in the compiler would only happen again, and cost another process.
     has_code = run and not (answer.is_expensive and "compiling" in answer.message)
     unrun = (
         compiled(replay, subgraph, pipeline, run=False)
@@ -62,7 +67,10 @@ def _in_place_of_code(failure: Failure) -> str:
 
 
 def _giving_code(pipeline: Pipeline) -> Pipeline:
-    """One that makes kernels must be told to write them down. Any other serves as it is, with its builds."""
+    """Return the pipeline with its kernel dumps switched on.
+
+    A pipeline without such dumps is unchanged, so that its cached builds can be reused.
+    """
     return replace(pipeline, keeps_code=bool(pipeline.kind.dump_env))
 
 
@@ -73,24 +81,27 @@ def compare_programs(
     base: Compiler,
     cache: BaseCache | None,
 ) -> list[ProgramDiff]:
-    """`programs` gives the ops of each label. Empty unless the base runs some of them."""
+    """Compile the programs on the base and the head, and return their diffs.
+
+    `programs` gives the ops of each label. The result is empty if the base can run none of the programs.
+    """
     before = (cache.read() if cache else None) or {}
     if missing := [label for label in programs if label not in before]:
         before |= base(missing, False)
     if all(before[label].failed for label in programs if label in before):
-        # Running out of time is a property of the program, and too dear to find out on every run.
-        if cache and missing and before and all(each.results == "timeout" for each in before.values()):
+        # A timeout is a property of the program, and too expensive to find again on every run.
+        if cache and missing and before and all(result.results == "timeout" for result in before.values()):
             cache.write(before)
         return []
     after = head([label for label in programs if label in before], False)
     differing = [label for label in after if after[label] != before[label]]
     again = [compiler(differing, True) if differing else {} for compiler in (base, head)]
-    if cache and (missing or any(before[label] != it for label, it in again[0].items())):
+    if cache and (missing or any(before[label] != result for label, result in again[0].items())):
         cache.write({**before, **again[0]})
     diffs = []
     for label, first in after.items():
-        old, new = ([it[label]] if label in it else [] for it in again)
-        # What was kept may be stale, and the base itself has just said that nothing changed.
+        old, new = ([repeated[label]] if label in repeated else [] for repeated in again)
+        # Ignore the cached result if the base now gives the same result as the head, since it may be stale.
         olds = old if old == [first] == new else [before[label], *old]
         if label not in differing or (old and new):
             ops = programs[label]
@@ -99,9 +110,9 @@ def compare_programs(
 
 
 def model_cache(task: Task, pool: WorkerPool, content: object) -> BaseCache | None:
-    """`content` stands for what the model's keys do not show: what it read, or its cases.
+    """Return the cache entry for a model's code on the base, or None if `content` is unknown.
 
-    With None that is unknown, and so there is no cache.
+    `content` identifies what the model's config keys do not: the files that it read, or its cases.
     """
     if content is None:
         return None
@@ -111,7 +122,7 @@ def model_cache(task: Task, pool: WorkerPool, content: object) -> BaseCache | No
 
 
 def base_cache(task: Task, pool: WorkerPool, *more: object) -> BaseCache | None:
-    """None for a base that does not say which build it is."""
+    """Return the cache entry for the task on this base, or None if the base's build cannot be identified."""
     paddle = _build_of(pool, task.setup.device, task.candidate)
     if not (paddle and (environment := identify(task, pool))):
         return None
@@ -137,7 +148,7 @@ def _build_of(pool: WorkerPool, device: str, pipeline: Pipeline) -> tuple[bytes,
 def diff_row(
     row: CapturedRow, calls: Sequence[Checked], on_base: Callable[[str], CapturedRow | None], job: Job
 ) -> list[ProgramDiff]:
-    """Compare a model that the candidate ran to its end. Cases are compared by the op or by the pack."""
+    """Return the code diffs of a model that the candidate ran to the end. Cases have their own code diff."""
     if not job.base_pool or row.task.program or not any(checked.comparison.tensors for checked in calls):
         return []
     reads = ReadDigester(row.task.root).digest(job.pool.reads()).content
@@ -147,7 +158,10 @@ def diff_row(
 def diff_program(
     head: CapturedRow, base: Callable[[], CapturedRow | None], job: Job, content: object
 ) -> list[ProgramDiff]:
-    """The base captures the program only if it must compile it. `content` is as for `model_cache`."""
+    """Return the code diffs of one program. `content` has the same meaning as in `model_cache`.
+
+    The base captures the program only if it must compile it.
+    """
     task = head.task
     budget = job.plan.diff_budget
     if not (job.base_pool and budget.has_time()):
@@ -171,7 +185,10 @@ def diff_program(
 
 
 def keep_diffs(diffs: Sequence[ProgramDiff], folder: Path) -> BaseDiff | None:
-    """Add the diffs to the folder's file, and return their summary. A full disk costs the file alone."""
+    """Append the diffs to the folder's diff file, and return their summary.
+
+    A full disk loses only the file.
+    """
     if text := diff_text(diffs):
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -190,10 +207,10 @@ def _compiled_row(row: CapturedRow, pipeline: Pipeline) -> Compiled | None:
     return Compiled(code, " ".join(part.results for part in parts), any(part.failed for part in parts))
 
 
-def slice_diff(checked: Checked, located: Located, on_base: Sequence[Checked]) -> list[str] | None:
-    """Return how the code of a fault's slice differs from the base's, or None where that cannot be told."""
+def subgraph_diff(checked: Checked, located: Located, on_base: Sequence[Checked]) -> list[str] | None:
+    """Return how the code of a failing subgraph differs from the base's, or None if it cannot be compared."""
     head = checked.replay
-    base = next((each.replay for each in on_base if each.replay.call.order == head.call.order), None)
+    base = next((other.replay for other in on_base if other.replay.call.order == head.call.order), None)
     if not (base and located.nodes) or located.fault.symptom == "timeout":
         return None
     head_ops, base_ops = ([(op.name, op.inputs) for op in replay.graph.ops] for replay in (head, base))

@@ -31,11 +31,11 @@ class GraphChecks:
 
 
 def compare(validations: Sequence[Validation], past_failures: bool = False) -> list[GraphChecks]:
-    """Return one comparison for each graph. A script calls a graph at every step."""
+    """Run the checks of all calls, and return them grouped by graph. A script calls a graph at every step."""
     graphs: dict[object, list[DueCheck]] = {}
     for validation in validations:
         steps = graphs.setdefault(validation.replay.call.folder, [])
-        # The branches of a graph are the same at each call. With none, one step records that.
+        # A graph has the same branches at each call. If it has no branches, one check records that.
         branches = () if steps else range(max(1, count_branches(validation.replay)))
         steps += [DueCheck(check, validation) for check in STEPS]
         steps += [DueCheck("branches", validation, number) for number in branches]
@@ -43,7 +43,7 @@ def compare(validations: Sequence[Validation], past_failures: bool = False) -> l
 
 
 def resume(graph_checks: GraphChecks, past_failures: bool = False) -> GraphChecks:
-    """Make the waiting checks in turn, up to the next that does not pass."""
+    """Run the waiting checks in order, and stop after the first that does not pass."""
     done = list(graph_checks.done)
     for place, step in enumerate(graph_checks.waiting):
         done.append(checked := _check(step, done))
@@ -53,7 +53,10 @@ def resume(graph_checks: GraphChecks, past_failures: bool = False) -> GraphCheck
 
 
 def _only_later_calls_differ(checked: Checked) -> bool:
-    """The replay is of the model's first call, so it can be compared if that call is as in eager mode."""
+    """Return whether the model differs from eager mode only after its first call.
+
+    The replay is of the first call, so it can still be compared then.
+    """
     call = checked.difference.call if checked.difference else None
     return (
         checked.comparison.by_reference and call is not None and call > 1 and bool(checked.replay.graph.ops)
@@ -61,7 +64,8 @@ def _only_later_calls_differ(checked: Checked) -> bool:
 
 
 def _check(step: DueCheck, earlier: Sequence[Checked]) -> Checked:
-    validation, replay = step.validation, step.validation.replay
+    validation = step.validation
+    replay = validation.replay
     # The other checks are on made-up inputs, which no training step has.
     training_step = (replay.call.step or 0) if replay.call.training and replay.task.training_steps else None
     if step.check == "eager":

@@ -26,12 +26,12 @@ from ..artifacts.output_folder import CASE_FILE, fault_folder, row_folder
 from ..artifacts.reproduce import Reproduction
 from .capture import CapturedRow
 from .classify import ClassifiedFault
-from .code_diff import slice_diff
+from .code_diff import subgraph_diff
 from .job import RunPlan
 from .validate import Checked
 
 NO_TIME = "The search ran out of time before it could name a pass or stage; raise search_budget."
-# Cases that hold a crashing pattern stay out of packs for as long as about one in this many does crash.
+# Cases with a pattern that has crashed stay out of packs while about one in this many of them crashes.
 QUARANTINE_ODDS = 6
 
 
@@ -42,7 +42,7 @@ class Diagnosed:
 
 
 class SeenFaults:
-    """What the jobs have learnt of the faults in one row of cases, which makes further cases cheap."""
+    """The faults that the jobs have seen in one row of cases. They make further cases cheaper to check."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -62,7 +62,10 @@ class SeenFaults:
                 self._crash_credit[pattern.ops] += QUARANTINE_ODDS
 
     def keep_smallest(self, fault: Fault) -> Fault | None:
-        """Keep the smallest case of each fault. Return the case that loses: this, an earlier one or none."""
+        """Keep the smallest case of each fault.
+
+        Return the fault whose case is dropped, or None for a new fault.
+        """
         with self._lock:
             earlier = self._smallest.get(dedup_key(fault))
             if earlier and case_size(earlier) <= case_size(fault):
@@ -71,7 +74,7 @@ class SeenFaults:
             return earlier
 
     def is_likely_to_crash(self, ops: Collection[str]) -> bool:
-        """Whether a case with these ops is cheaper to run alone than to find in a pack."""
+        """Return whether a case with these ops is so likely to crash that it is cheaper to run it alone."""
         with self._lock:
             for pattern, credit in self._crash_credit.items():
                 if credit > 0 and set(pattern) <= set(ops):
@@ -95,12 +98,14 @@ def diagnose(
         is_wanted = row.task.diagnoses_known or located.fault.known_reason is None
         blamed = _blame(finding, plan, seen) if is_wanted else _unblamed(finding, seen)
         fault = Diagnosis(blamed or Blame()).applied_to(located.fault)
-        # A fault that is not wanted, or is as it was on the base, gets no files.
+        # A fault gets no files if it is not diagnosed, or if it is the same as on the base.
         if is_wanted and (located.nodes or (row.task.program and fault.on_base != "fail")):
             folders = _folders_of_case(fault, own_folders, seen) if row.task.program else own_folders
             if folders:
                 diagnosis = _with_reproducers(finding, blamed, folders)
-                code_diff = slice_diff(finding.checked, located, on_base) if fault.on_base == "pass" else None
+                code_diff = (
+                    subgraph_diff(finding.checked, located, on_base) if fault.on_base == "pass" else None
+                )
                 fault = replace(diagnosis.applied_to(fault), code_diff=code_diff)
                 notes += diagnosis.notes
         faults.append(fault)
@@ -118,11 +123,12 @@ def write_case(case: Case, label: str, data_set: int, folder: Path) -> Path:
 
 
 def _blame(finding: ClassifiedFault, plan: RunPlan, seen: SeenFaults) -> Blame | None:
-    """Return None when the fault was not located, or there is no time."""
-    located, replay = finding.located, finding.checked.replay
+    """Return the fault's failing pass or stage, or None if the fault was not located or no time is left."""
+    located = finding.located
+    replay = finding.checked.replay
     if not (located.nodes and located.fault.op):
         return None
-    # In a model, two slices of one pattern are one fault already.
+    # In a model, two failing subgraphs with the same pattern already count as one fault.
     pattern = located.pattern if replay.task.program else None
     blamed = seen.blames.get(pattern) if pattern else None
     if blamed is None and plan.budget.has_time():
@@ -134,7 +140,7 @@ def _blame(finding: ClassifiedFault, plan: RunPlan, seen: SeenFaults) -> Blame |
 
 
 def _unblamed(finding: ClassifiedFault, seen: SeenFaults) -> Blame:
-    """The pattern of a known failure is still worth learning, since it spares later cases their search."""
+    """Record the pattern of a known failure without a search, so that later cases skip their search too."""
     if not (pattern := finding.located.pattern):
         return Blame()
     seen.learn(pattern, Blame())
@@ -142,7 +148,7 @@ def _unblamed(finding: ClassifiedFault, seen: SeenFaults) -> Blame:
 
 
 def _folders_of_case(fault: Fault, row: FaultFolders, seen: SeenFaults) -> FaultFolders | None:
-    """Only the smallest case of a fault has files."""
+    """Return the folders for a fault's files, or None if a smaller case of the fault already has files."""
     loser = seen.keep_smallest(fault)
     if loser is fault:
         return None
@@ -152,7 +158,8 @@ def _folders_of_case(fault: Fault, row: FaultFolders, seen: SeenFaults) -> Fault
 
 
 def _with_reproducers(finding: ClassifiedFault, blamed: Blame | None, folders: FaultFolders) -> Diagnosis:
-    located, replay = finding.located, finding.checked.replay
+    located = finding.located
+    replay = finding.checked.replay
     task = replay.task
     diagnosis = Diagnosis()
     if located.nodes:
@@ -164,8 +171,8 @@ def _with_reproducers(finding: ClassifiedFault, blamed: Blame | None, folders: F
             diagnosis = Diagnosis(notes=(NO_TIME,))
         reproduction = Reproduction(located.nodes, task.setup, task.candidate, task.rules)
         # Trying a reproducer starts several processes, which costs as much as a few hundred cases.
-        order = FaultRequest(replay.runner, reproduction, located, bool(blamed), try_it=not task.program)
-        diagnosis = with_files(diagnosis, order, folders)
+        request = FaultRequest(replay.runner, reproduction, located, bool(blamed), try_it=not task.program)
+        diagnosis = with_files(diagnosis, request, folders)
     if len(task.program) == 1:
         (entry,) = task.program
         with suppress(OSError), whole_or_absent(folders.row / CASE_FILE, folders.row / DATA_FILE):

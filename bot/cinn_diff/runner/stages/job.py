@@ -1,4 +1,4 @@
-"""A *job* takes tasks in turn, on workers of its own. A run has one for each GPU, or for each two cores."""
+"""A *job* runs one task after another on its own workers. A run has one job per GPU, or per two cores."""
 
 from __future__ import annotations
 
@@ -32,16 +32,16 @@ class RunPlan:
     base_for_all: bool = False
     # The ops whose compiled code or results are not the base's.
     changed_ops: frozenset[str] = frozenset()
-    # The time for comparing the code of rows and packs with the base's, which decides nothing.
+    # The time for comparing the code of rows and packs with the base's. That comparison decides no verdict.
     diff_budget: SearchBudget = field(default_factory=lambda: SearchBudget(float("inf")))
-    # Told of each compile of the candidate, with how many the task has had.
+    # Is called after each compile of the candidate, with the task's number of compiles so far.
     on_compile: Callable[[Task, int], None] = lambda task, count: None
     shared: SharedFiles = field(default_factory=SharedFiles)
 
 
 @dataclass(frozen=True)
 class Done:
-    """What a job hands back for a model, or for a batch of cases."""
+    """The result that a job returns for a model, or for a batch of cases."""
 
     rows: list[ModelResult]
     environment: Environment | None = None
@@ -67,7 +67,7 @@ class Job:
 
     @contextmanager
     def working_on(self, task: Task, weight: int = 1) -> Iterator[None]:
-        """Open a new log and share the device with the other jobs. Now and then the workers are replaced."""
+        """Prepare for a task: open a new log, share the device, and replace old or large workers."""
         pools = [pool for pool in (self.pool, self.base_pool) if pool]
         if self._tasks_done >= TASKS_PER_WORKER:
             self._tasks_done = 0

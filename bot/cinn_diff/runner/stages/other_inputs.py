@@ -1,4 +1,4 @@
-"""Compares a graph on inputs that the model did not bring, which show what its own inputs hide."""
+"""Compares a graph on generated inputs, to expose faults that the model's own inputs hide."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .whole_graph import compare_whole_graph
 # Each try is one run of the baseline, with no new compile.
 MAX_TRIES = 32
 NO_SECOND_SET = (
-    "No second set of inputs could be made on which the baseline runs and gives numbers. "
+    "No second input set could be made on which the baseline runs and gives finite numbers. "
     "Give the model `other_inputs`, or set second_set: off."
 )
 
@@ -36,7 +36,10 @@ class _BaselineTrouble(Exception):
 
 
 def compare_second_inputs(own: Validation) -> Checked:
-    """Made-up data may be outside what the model takes. As much of it is used as the baseline can take."""
+    """Compare the graph on the second input set.
+
+    The generated data may be invalid for the model. Then only the part that the baseline accepts is used.
+    """
     replay = own.replay
     if not replay.second:
         exemption: Exemption = "nothing_to_check" if replay.task.model.second_set else "switched_off"
@@ -48,7 +51,7 @@ def compare_second_inputs(own: Validation) -> Checked:
     try:
         feeds = _valid_feeds(own, replay.second)
     except _BaselineTrouble as trouble:
-        return replace(checked, comparison=error("No second set of inputs could be made", trouble.failure))
+        return replace(checked, comparison=error("No second input set could be made", trouble.failure))
     if feeds:
         return _compare_milder(own, replay.second, feeds)
     if checked.agrees and not lack_of_evidence([checked.comparison.evidence]):
@@ -59,7 +62,10 @@ def compare_second_inputs(own: Validation) -> Checked:
 
 
 def compare_small_inputs(own: Validation) -> Checked:
-    """Run each op that has an epsilon alone. Beside a variance near 1, a wrong one is within tolerance."""
+    """Compare each op that has an epsilon alone, on small inputs.
+
+    With a variance near 1, the effect of a wrong epsilon stays within the tolerance.
+    """
     replay = own.replay
     if not replay.task.model.second_set:
         return Checked("small_inputs", exemption="switched_off", replay=replay)
@@ -77,14 +83,15 @@ def count_branches(replay: Replay) -> int:
 
 
 def compare_branch(own: Validation, number: int) -> Checked:
-    """Run each op with control flow alone, and make it take its branch of this number."""
+    """Compare each control-flow op alone, and force it to take the branch with this number."""
     replay = own.replay
     nodes = [node for node in replay.extractor.nodes if replay.graph.ops[node].branch_count > number]
     if not nodes:
         return Checked("branches", exemption="nothing_to_check", replay=replay)
     other = _for_nodes(replay, nodes, {}, number)
     if isinstance(other, Failure):
-        return Checked("branches", error("Its branches could not be fed", other, True), replay=replay)
+        comparison = error("The inputs of the model's branches could not be computed", other, True)
+        return Checked("branches", comparison, replay=replay)
     skipped = [node for node in nodes if _rejects_its_inputs(other, node)]
     notes = [_skipped_branch(replay.graph.ops[node]) for node in skipped]
     nodes = [node for node in nodes if node not in skipped]
@@ -107,13 +114,16 @@ def _compare_second(second: Validation) -> Checked:
 
 
 def _compare_milder(own: Validation, second: Replay, feeds: dict[int, Stored]) -> Checked:
-    """Compare on `feeds`, which are the part of the second input set that the baseline takes."""
+    """Compare on `feeds`, which are the part of the second input set that the baseline accepts."""
     replay = own.replay
     checked = _compare_second(validate_call(CapturedCall(replay.with_feeds(feeds, as_second_set=True))))
     names = [replay.graph.name(value) for value in _changed_feeds(own, second) if value not in feeds]
     if not names:
         return checked
-    note = f"The baseline takes no other values for {some_of(names)}, so the second input set keeps theirs."
+    note = (
+        f"The baseline accepts no other values for {some_of(names)}, "
+        "so the second input set leaves them unchanged."
+    )
     return replace(checked, comparison=replace(checked.comparison, notes=[*checked.comparison.notes, note]))
 
 
@@ -123,12 +133,12 @@ def _changed_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
 
 
 def _is_conclusive(own: Validation, second: Validation, checked: Checked) -> bool:
-    """Whether the result stands, although the data may have left the range that the model takes."""
+    """Return whether the result can be trusted, although the data may be outside the model's valid range."""
     if failure := second.baseline.failure:
-        # Where eager mode is the baseline, the candidate may have been compared with that.
+        # If eager mode is the baseline, the candidate may have been compared with eager mode instead.
         return second.eager.agrees or not failure.blames_pipeline
     comparison = checked.comparison
-    # A NaN on both sides takes out its element. Numbers that differ beside it are a fault all the same.
+    # An element that is NaN on both sides is not compared. Other elements that differ are still a fault.
     if comparison.probe and comparison.probe.symptom == "values":
         return True
     doubtful = comparison.evidence.uncompared if checked.agrees else list(second.baseline.tensors)
@@ -159,7 +169,7 @@ def _valid_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
 def _largest_valid_part(
     feeds: dict[int, Stored], is_valid: Callable[[dict[int, Stored]], bool]
 ) -> dict[int, Stored]:
-    """Return as many of `feeds` as are valid together, found by halving. The whole is not valid."""
+    """Return as many of `feeds` as are valid together, found by halving. All of them together are invalid."""
     kept: dict[int, Stored] = {}
     invalid = deque([list(feeds)])
     for _ in range(MAX_TRIES // 2):
@@ -180,17 +190,17 @@ def _largest_valid_part(
 def _for_nodes(
     replay: Replay, nodes: Sequence[int], made_up: dict[int, Stored], branch: int | None = None
 ) -> Replay | Failure:
-    """Return a replay that feeds these nodes the baseline's values, but for the ones that were made up."""
+    """Return a replay that gives these nodes the `made_up` values, and the baseline's values for the rest."""
     needed = {value for node in nodes for value in replay.extractor.cut([node]).inputs}
     feeds = replay.runner.feeds(sorted(needed.difference(made_up)))
     return feeds if isinstance(feeds, Failure) else replay.with_feeds(feeds | made_up, branch=branch)
 
 
 def _rejects_its_inputs(other: Replay, node: int) -> bool:
-    """Whether the baseline's forced branch raises, loops for ever or gives only NaNs.
+    """Return whether a forced branch raises, loops for ever or gives only NaNs on the baseline.
 
-    A condition may guard its branch against just these inputs. Any other trouble comes back in the
-    comparison, and leaves the check unresolved.
+    The branch's condition may exist to protect it from exactly these inputs. Any other problem occurs again
+    in the comparison, and leaves the check unresolved.
     """
     op = other.graph.ops[node]
     has_loop = "pd_op.while" in (op.name, *op.nested)

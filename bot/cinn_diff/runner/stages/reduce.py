@@ -26,7 +26,7 @@ from .compare import GraphChecks, resume
 from .replay import Replay
 from .validate import Checked, validate_call
 
-# A failure that could not be brought down to this many cases would use up the whole run's search.
+# A pack with more cases than this is not searched, because it would use the search budget of the whole run.
 MAX_CASES_SEARCHED = 8
 
 
@@ -36,7 +36,7 @@ def reduce(
     budget: SearchBudget,
     patterns: Collection[FaultPattern] = (),
 ) -> list[Checked]:
-    """Return every check that was made, each failed one with its findings."""
+    """Locate the faults of each failed check, and return every check that was made, with its findings."""
     reduced: list[Checked] = []
     seen = list(patterns)
     for graph_checks in comparisons:
@@ -60,7 +60,7 @@ def _search(task: Task, budget: SearchBudget, patterns: Collection[FaultPattern]
     def name_place(place: str) -> str | None:
         if not task.program:
             return place_in_row(task.rows[0], place)
-        # Which cases meet in a pack is chance, so a fault that needs several has no size of its own.
+        # Cases meet in a pack by chance, so no error size is recorded for a fault that needs several cases.
         return None if task.program[1:] else task.program[0].label
 
     return Search(
@@ -75,7 +75,10 @@ def _search(task: Task, budget: SearchBudget, patterns: Collection[FaultPattern]
 
 
 def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:
-    """A new fault is followed onto the other inputs too, since `accept` needs its size on all of them."""
+    """Return whether the graph's remaining checks should run after this one.
+
+    They run after a new fault too, because `accept` needs the size of its error on all the inputs.
+    """
     task = checked.replay.task
     if checked.is_expected(task.spec(task.rows[0])):
         return True
@@ -87,15 +90,16 @@ def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:
 def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
     """Return the same check of the same call on the base's Paddle."""
 
-    def identity(each: Checked) -> tuple[object, ...]:
-        call = each.replay.call
-        return each.check, each.step, call.rank, call.order, call.branch
+    def identity(check: Checked) -> tuple[object, ...]:
+        call = check.replay.call
+        return check.check, check.step, call.rank, call.order, call.branch
 
-    return next((each for each in on_base if identity(each) == identity(checked)), None)
+    return next((other for other in on_base if identity(other) == identity(checked)), None)
 
 
 def _findings(checked: Checked, base: Checked | None, search: Search) -> SearchResult:
-    comparison, replay = checked.comparison, checked.replay
+    comparison = checked.comparison
+    replay = checked.replay
     if checked.difference:
         findings = _eager_fault(checked, base, search)
     elif not comparison.probe:
@@ -107,12 +111,14 @@ def _findings(checked: Checked, base: Checked | None, search: Search) -> SearchR
             replay.runner.shorten_deadlines()
         reducer = Reducer(replay.prober, search, _base_call(replay, base) if base else None)
         findings = reducer.find_faults(comparison, partial(_others_alone, checked) if checked.alone else None)
-    located = [replace(each, fault=replace(each.fault, rank=replay.call.rank)) for each in findings.located]
+    located = [
+        replace(found, fault=replace(found.fault, rank=replay.call.rank)) for found in findings.located
+    ]
     return replace(findings, located=located)
 
 
 def _is_identical(checked: Checked, base: Checked | None) -> bool:
-    """Whether both sides give the very bits that they give on the base, with no NaN to hide a new fault."""
+    """Return whether both sides give the same bits as on the base, with no NaN to hide a new fault."""
     comparison = checked.comparison
     if not (base and comparison.digest and comparison.digest == base.comparison.digest and comparison.probe):
         return False
@@ -120,7 +126,10 @@ def _is_identical(checked: Checked, base: Checked | None) -> bool:
 
 
 def _identical_fault(checked: Checked) -> SearchResult:
-    """Nothing here is the change's doing, so there is no search, and only a lone op is named."""
+    """Return a pre-existing failure without a search, since the change did not cause it.
+
+    The fault names an op only if there is a single suspect.
+    """
     comparison = checked.comparison
     assert comparison.probe
     located = Reducer(checked.replay.prober, Search(lambda: False)).locate(
@@ -145,7 +154,10 @@ def _others_alone(checked: Checked, bypassed: Collection[int]) -> Comparison:
 
 
 def _eager_fault(checked: Checked, base: Checked | None, search: Search) -> SearchResult:
-    """Eager mode has no subgraphs, so such a fault has no slice to search for or to bypass."""
+    """Return the fault for a difference from eager mode.
+
+    Eager mode has no subgraphs, so there is no failing subgraph to search for or to bypass.
+    """
     assert checked.difference
     replay = checked.replay
     (located,) = as_findings(checked.difference).located
@@ -162,7 +174,10 @@ def _eager_fault(checked: Checked, base: Checked | None, search: Search) -> Sear
 
 
 def _leaves_nothing_unchecked(fault: Fault, replay: Replay) -> bool:
-    """A crash hides the ops of a model that come after it. A wrong result was measured in every tensor."""
+    """Return whether everything else was checked in spite of this fault.
+
+    A crash hides the later ops of a model. After a wrong result, every tensor was still compared.
+    """
     return bool(replay.task.program) or (fault.symptom != "crash" and bool(replay.graph.ops))
 
 
@@ -177,7 +192,7 @@ def _difference_on_base(checked: Checked, base: Checked | None) -> OnBase:
 
 
 def _first_op_to_differ(replay: Replay) -> str | None:
-    """Return the last op of the shortest start of a case that differs from eager mode."""
+    """Return the last op of the shortest prefix of a case that differs from eager mode."""
     task = replay.task
     if task.program[1:]:
         return None

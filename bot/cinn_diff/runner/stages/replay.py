@@ -1,6 +1,6 @@
 """A *replay* runs one captured call, or any subgraph of it, on both sides.
 
-A *call* is one captured run of a graph: its inputs and weights, and what the original model returned.
+A *call* is one captured run of a graph: its inputs and weights, and what the model itself returned.
 """
 
 from __future__ import annotations
@@ -50,7 +50,10 @@ class Replay:
     def with_feeds(
         self, feeds: Mapping[int, Stored], as_second_set: bool = False, branch: int | None = None
     ) -> Replay:
-        """Return the same graph with some values replaced. The original model gave no result for those."""
+        """Return a replay of the same graph with some values replaced.
+
+        The new replay has no eager reference.
+        """
         own = self.runner
         call = Call(self.call.folder, {**self.call.feeds, **feeds}, {}, self.call.training, self.call.seed)
         runner = WorkerSubgraphRunner(
@@ -67,7 +70,7 @@ class Replay:
 def open_replay(
     task: Task, pool: WorkerPool, graph: Graph, call: Call, patterns: Collection[FaultPattern] = ()
 ) -> Replay:
-    """A crash that one of `patterns` has shown is not repeated to see whether it comes again."""
+    """Return the replay of a call. A crash that matches one of `patterns` is not run again to confirm it."""
     extractor = Extractor(graph, call.training)
     is_expected = partial(has_failed_before, patterns, extractor)
     runner = WorkerSubgraphRunner(pool, task.setup, extractor, call, None, is_expected)

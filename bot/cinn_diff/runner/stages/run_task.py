@@ -1,4 +1,4 @@
-"""The one path of a row. Models, scripts and cases take it, on the Paddle under test and on the base's."""
+"""Runs a task through all the stages. Models, scripts and cases use this path, on both head and base."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Depth(IntEnum):
 
     # Every check is made, and no fault is searched for. The base's Paddle needs no more.
     COMPARE = 1
-    # The row gets its verdict on the numbers, with its faults located and classified.
+    # The row gets its verdict from the numerical checks, and its faults are located and classified.
     CLASSIFY = 2
     # Each fault is diagnosed too, the compiled code is compared with the base's, and the row is timed.
     FULL = 3
@@ -43,7 +43,7 @@ class Depth(IntEnum):
 
 @dataclass(frozen=True)
 class RowRun:
-    """A finished row. Its replays can be run again for as long as the block of `run_task` lasts."""
+    """A finished row. Its replays can be run again until the `with` block of `run_task` ends."""
 
     captured: CapturedRow
     calls: Sequence[Checked]
@@ -146,7 +146,10 @@ def _checks_in(comparisons: Sequence[GraphChecks]) -> list[Checked]:
 
 
 def _may_differ_from_base(calls: Sequence[Checked], diffs: Sequence[ProgramDiff]) -> bool:
-    """A row that fails may have failed before. One with other code and other results may have been fixed."""
+    """Return whether the row should also run on the base.
+
+    A failing row may have failed there too. A row with changed code and results may have been fixed.
+    """
     has_changed = any(diff.code_changed and diff.results_changed for diff in diffs)
     return has_changed or any(checked.is_wrong for checked in calls)
 
@@ -157,7 +160,7 @@ def _probers(captured: CapturedRow, calls: Sequence[Checked]) -> list[Prober]:
 
 
 class _Base(ExitStack):
-    """The same task on the base's Paddle. It runs only as far as a stage asks for it."""
+    """Runs the same task on the base's Paddle, but only when a stage needs its capture or its result."""
 
     def __init__(self, task: Task, job: Job | None, seen: SeenFaults) -> None:
         super().__init__()

@@ -20,10 +20,10 @@ from .script_process import run_script, script_request
 
 MAX_REASONS = 3
 ONLY_DECOMPOSED = (
-    "The gradients that the model takes itself could be traced only as the candidate decomposes them, "
-    "so those rules were not checked against plain kernels."
+    "The model computes gradients inside forward. They could be traced only with the candidate's "
+    "decomposition rules, so those rules were not checked against plain kernels."
 )
-# After its steps, a script runs on for this share of timeout.capture, so that its evaluation is seen.
+# After its steps, a script continues for this share of timeout.capture, so that its evaluation is captured.
 LOOK_AHEAD_SHARE = 1 / 30
 MIN_LOOK_AHEAD = 2.0
 # A slow script's loss curve ends after this share of timeout.capture.
@@ -31,32 +31,34 @@ TRAINING_SHARE = 1 / 2
 
 
 def training_folder(capture_folder: Path) -> Path:
-    """Return where a script's capture leaves its loss curve, which is that of plain kernels."""
+    """Return the folder to which a script's capture writes its loss curve on plain kernels."""
     return capture_folder.with_name(f"{capture_folder.name}-training")
 
 
 def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
     seconds = task.model.timeout.capture
-    order = replace(script_request(task, folder), look_ahead=max(MIN_LOOK_AHEAD, LOOK_AHEAD_SHARE * seconds))
+    request = replace(
+        script_request(task, folder), look_ahead=max(MIN_LOOK_AHEAD, LOOK_AHEAD_SHARE * seconds)
+    )
     if steps := task.training_steps:
         out = str(training_folder(folder))
-        order = replace(
-            order, training=TrainingRequest(out, steps, (steps - 1,), None, TRAINING_SHARE * seconds)
+        request = replace(
+            request, training=TrainingRequest(out, steps, (steps - 1,), None, TRAINING_SHARE * seconds)
         )
-    end = run_script(task, pool, order, task.capturing)
+    end = run_script(task, pool, request, task.capturing)
     if end.failure:
         return end.failure
     if missing := what_is_missing(task, folder, pool, "script"):
         return Failure("config", missing, end.log)
     if end.was_stopped:
         notes.append(
-            f"The script was stopped {order.look_ahead:.3g} s after the steps that were followed. "
+            f"The script was stopped {request.look_ahead:.3g} s after its last checked step. "
             "To reach later graphs, shorten its training through `args`, or raise timeout.capture."
         )
         add_check(folder, not_applicable("later_graphs", "switched_off"))
     if calls := [call for call in read_calls(folder) if call.decomposed_gradients]:
         plain = pool.new_folder()
-        again = replace(order, out=str(plain), decompose_gradients=False, compare=False, training=None)
+        again = replace(request, out=str(plain), decompose_gradients=False, compare=False, training=None)
         refused = run_script(task, pool, again, task.capturing).failure
         if not (_take_references(calls, read_calls(plain)) or is_checked_eagerly(folder)):
             notes.append(ONLY_DECOMPOSED)
@@ -66,23 +68,28 @@ def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str])
 
 
 def is_checked_eagerly(folder: Path) -> bool:
-    """Whether each process was compared with eager mode, with no part of that left out."""
+    """Return whether every process was fully compared with eager mode."""
     processes = read_facts(folder)
     left_out = (check for facts in processes for check in facts.checks if check.name.startswith("eager"))
     return all(facts.checked_eagerly for facts in processes) and not any(left_out)
 
 
 def _without_plain_gradients(failure: Failure | None) -> Check:
-    """Give the outcome for inner gradients that no run on plain kernels could check."""
+    """Return the check for gradients that the model computes itself, when no plain run could verify them."""
     if failure and failure.kind == "crash":
         # Plain kernels lack the higher derivatives of many ops, so nothing gives a reference.
         return not_applicable("inner_gradients", "no_right_value")
-    cause = failure.message if failure else "Its second run had other data. Seed what it draws or loads."
+    other_data = "The script's second run had different data. Seed its random generators and data loaders."
+    cause = failure.message if failure else other_data
     return unresolved("inner_gradients", f"{ONLY_DECOMPOSED} {cause}")
 
 
 def _take_references(calls: Sequence[Call], plain: Sequence[Call]) -> int:
-    """Both sides of a replay share gradients that were decomposed while tracing. A plain run checks those."""
+    """Copy the outputs of a plain run into `calls` as their references, and return how many calls got them.
+
+    Both sides of a replay share the gradients that were decomposed during tracing. Only a plain run can check
+    those gradients.
+    """
     taken = 0
     for call in calls:
         twin = next((other for other in plain if other.order == call.order and _same_data(call, other)), None)
@@ -94,12 +101,14 @@ def _take_references(calls: Sequence[Call], plain: Sequence[Call]) -> int:
 
 
 def _same_data(first: Call, second: Call) -> bool:
-    one, other = (sorted(at.read().tobytes() for at in call.feeds.values()) for call in (first, second))
-    return one == other
+    first_data, second_data = (
+        sorted(stored.read().tobytes() for stored in call.feeds.values()) for call in (first, second)
+    )
+    return first_data == second_data
 
 
 def what_is_missing(task: Task, folder: Path, pool: WorkerPool, noun: str) -> str | None:
-    """Say why the capture of a script or a test that ended well is no basis for a verdict, if it is not."""
+    """Return why a script or a test that ran gave no capture that can be checked, or None if it gave one."""
     calls = read_calls(folder)
     processes = read_facts(folder)
     reasons = [pool.log.secrets.mask(reason) for facts in processes for reason in facts.fallbacks or ()]

@@ -1,4 +1,4 @@
-"""Runs a user's script, unchanged, with cinn-diff's hooks inside it, and ends it when those have enough."""
+"""Runs a user's script unchanged, with cinn-diff's hooks inside it, and stops it once it is captured."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ MAX_EXCEPTION_LENGTH = 400
 @dataclass(frozen=True)
 class ScriptEnd:
     failure: Failure | None = None
-    # It was still running when it was ended.
+    # Whether the script was still running when the runner stopped it.
     was_stopped: bool = False
     log: str = ""
 
@@ -58,10 +58,10 @@ def script_request(task: Task, folder: Path) -> ScriptRequest:
     )
 
 
-def run_script(task: Task, pool: WorkerPool, order: ScriptRequest, pipeline: Pipeline) -> ScriptEnd:
-    """Run it on the job's GPU at first, and again on more if it asks a launcher for them."""
-    folder = Path(order.out)
-    end = _run_once(task, pool, order, pipeline, [pool.gpu] if pool.gpu else [])
+def run_script(task: Task, pool: WorkerPool, request: ScriptRequest, pipeline: Pipeline) -> ScriptEnd:
+    """Run the script on the job's GPU. If it asks a launcher for more GPUs, run it again on that many."""
+    folder = Path(request.out)
+    end = _run_once(task, pool, request, pipeline, [pool.gpu] if pool.gpu else [])
     if not (pool.gpu and (count := wanted_gpus(folder))):
         return end
     if count > len(present := visible_gpus()):
@@ -72,14 +72,14 @@ def run_script(task: Task, pool: WorkerPool, order: ScriptRequest, pipeline: Pip
     # Another job may use this GPU during the wait.
     pool.close()
     with claim_more_gpus(pool.gpu, count) as gpus:
-        return _run_once(task, pool, order, pipeline, gpus)
+        return _run_once(task, pool, request, pipeline, gpus)
 
 
 def _run_once(
-    task: Task, pool: WorkerPool, order: ScriptRequest, pipeline: Pipeline, gpus: Sequence[str]
+    task: Task, pool: WorkerPool, request: ScriptRequest, pipeline: Pipeline, gpus: Sequence[str]
 ) -> ScriptEnd:
     model = task.model
-    folder = Path(order.out)
+    folder = Path(request.out)
     script = Path(task.target)
     if not task.source.is_path:
         command = [pool.python, "-m", task.target]
@@ -95,7 +95,7 @@ def _run_once(
         return ScriptEnd(
             Failure("config", f"cwd: {cwd} is not a folder. Paths are relative to the config file.")
         )
-    env = pool.environment(pipeline) | replace(order, gpus=len(gpus)).as_environment()
+    env = pool.environment(pipeline) | replace(request, gpus=len(gpus)).as_environment()
     env |= pinned_by_index(gpus) if gpus else {}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), env.get("PYTHONPATH"))))
     env["PATH"] = os.pathsep.join(
@@ -106,7 +106,9 @@ def _run_once(
     seconds = model.timeout.capture + (model.timeout.compile if pipeline.kind.compiles else 0)
     child = Child([*command, *model.args], env, cwd)
     try:
-        status = child.wait(time.monotonic() + seconds, pool.log, _Progress(folder, order.look_ahead).is_done)
+        status = child.wait(
+            time.monotonic() + seconds, pool.log, _Progress(folder, request.look_ahead).is_done
+        )
     finally:
         child.end()
 
@@ -121,13 +123,16 @@ def _run_once(
         message = f"The script {model.source[1]} {describe_exit(status)}.{_exception(log, task.root)}"
         failure = Failure("memory" if status == -signal.SIGKILL else "crash", message, log)
     elif status is None and not all_finished(folder):
-        message = f"The script had not made its steps after {seconds:g} s (timeout.capture)."
+        message = (
+            f"The script had not made its steps after {seconds:g} s. "
+            "Raise timeout.capture, or shorten the script's start-up."
+        )
         failure = Failure("timeout", message, log)
     return ScriptEnd(failure, status is None, log)
 
 
 class _Progress:
-    """Reads the files that a script's processes write, to know when it may be ended."""
+    """Reads the files that a script's processes write, to know when the script may be stopped."""
 
     def __init__(self, folder: Path, look_ahead: float) -> None:
         self._folder = folder
@@ -148,7 +153,7 @@ class _Progress:
 
 
 def _exception(log: str, root: Path) -> str:
-    """The last exception in a log, with the line that raised it."""
+    """Return the last exception in a log with the line that raised it, or an empty string."""
     found = list(re.finditer(r"(?m)^\s*([\w.]*(Error|Exception)\b.*)", log))
     if not found:
         return ""
@@ -162,7 +167,7 @@ def _exception(log: str, root: Path) -> str:
 
 
 def _shims(pool: WorkerPool) -> Path:
-    """Makes `python` in a wrapper script the interpreter under test, whatever that one is called."""
+    """Return a folder for PATH in which `python` and `python3` start the interpreter under test."""
     folder = pool.new_folder()
     for name in ("python", "python3"):
         (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(pool.python)} "$@"\n')

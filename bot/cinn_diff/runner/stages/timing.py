@@ -27,7 +27,7 @@ from .job import Job
 from .replay import Replay
 from .validate import Checked
 
-# A round of fast steps repeats them for about this long, so that the clock's grain does not matter.
+# A round repeats fast steps for about this long, so that the clock's resolution does not matter.
 ROUND_SECONDS = 0.01
 MAX_DOUBLINGS = 4
 
@@ -50,18 +50,19 @@ class Untimed:
 
 class NotTimed(Exception):
     def __init__(self, side: Side, failure: Failure) -> None:
-        self.side, self.failure = side, failure
+        self.side = side
+        self.failure = failure
 
 
 @dataclass
 class Side:
-    """A step of a row is one run of each of its graphs."""
+    """One side of a timing. A step of a row is one run of each of its graphs."""
 
     role: Role
     graphs: list[Replay]
-    # On a CPU, the settings for checking change nothing, so its workers serve as they are.
+    # On a CPU, the settings for checking change nothing, so the existing workers are reused there.
     on_gpu: bool = False
-    # By graph.
+    # The seconds until the first result, by the index of the graph.
     first_results: dict[int, float] = field(default_factory=dict)
     rounds: list[float] = field(default_factory=list)
 
@@ -71,7 +72,7 @@ class Side:
         return replace(pipeline, env=env, as_users_run_it=self.on_gpu)
 
     def start_afresh(self) -> None:
-        """A kernel that an earlier row compiled would make the first call look quick."""
+        """Restart the worker, since a kernel that an earlier row compiled would speed up the first call."""
         graph = self.graphs[0]
         if (pipeline := self.pipeline(graph)).kind.caches_kernels:
             graph.runner.pool.worker(self.role, pipeline, graph.task.setup.device).close()
@@ -105,14 +106,14 @@ class Side:
 
 @dataclass
 class RankSide(Side):
-    """A step takes as long as its slowest rank."""
+    """One side of a timing on several ranks. A step takes as long as its slowest rank."""
 
     # The graphs of each rank, and the processes that run them.
     by_rank: list[list[Replay]] = field(default_factory=list)
     group: RankGroup | None = None
 
     def start_afresh(self) -> None:
-        """Its processes are new."""
+        """Do nothing, because the processes of the ranks are already new."""
 
     def time(self, place: int, steps: int) -> float:
         return self._slowest([TimeRankSteps(steps)] * len(self.by_rank))
@@ -122,7 +123,8 @@ class RankSide(Side):
         self.first_results.setdefault(place, self.graphs[place].call.trace_seconds + seconds)
 
     def _start(self, graph: Replay) -> StartRankTiming:
-        call, out = graph.call, graph.runner.new_scratch()
+        call = graph.call
+        out = graph.runner.new_scratch()
         subgraph = live_subgraph(graph.graph, call.training)
         feeds = {value: call.feeds[value] for value in subgraph.inputs}
         workload = Workload(str(call.folder), subgraph, feeds, self.pipeline(graph), call.seed, str(out))
@@ -140,7 +142,9 @@ class RankSide(Side):
 def time_row(
     row: CapturedRow, calls: Sequence[Checked], on_base: Callable[[str], CapturedRow | None], job: Job
 ) -> Timing:
-    settings, gates = row.task.model.speed, row.result.spec.gates
+    """Time a row that has passed, and apply its speed gates."""
+    settings = row.task.model.speed
+    gates = row.result.spec.gates
     if row.task.program or not settings.enabled:
         return UNTIMED
     so_far = decide(ledger(row.result, calls, UNTIMED.check))
@@ -158,7 +162,10 @@ def time_row(
 
 
 def _leaves_gate_open(row: CapturedRow, base: CapturedRow | None) -> bool:
-    """A base that fails on this very model has no speed to compare. Any other trouble is no such reason."""
+    """Return whether the base should have given a speed to compare with, but could not.
+
+    A base that crashes on this model has no speed, which is acceptable. Any other problem is not.
+    """
     if base is None:
         return False
     if failure := base.result.failure:
@@ -167,9 +174,10 @@ def _leaves_gate_open(row: CapturedRow, base: CapturedRow | None) -> bool:
 
 
 def _without_speed(untimed: Untimed, has_gates: bool) -> Timing:
+    """Return the outcome for a row that could not be timed."""
     failure = untimed.failure
     if untimed.by_candidate and failure.blames_pipeline:
-        message = f"The candidate agreed, then failed while it was timed. {failure.message}"
+        message = f"The candidate's results were correct, but it failed while it was timed. {failure.message}"
         return Timing(Check("speed", "failed", message, status_of(failure.kind), failure=failure))
     if has_gates:
         return Timing(unresolved("speed", f"A speed gate could not be measured: {failure.message}", failure))
@@ -177,16 +185,19 @@ def _without_speed(untimed: Untimed, has_gates: bool) -> Timing:
 
 
 def measure_speed(row: CapturedRow, base: CapturedRow | None, settings: SpeedSettings) -> Speed | Untimed:
-    """The caller must have the device to itself."""
+    """Time the baseline, the candidate and any base. The caller must have exclusive use of the device."""
     graphs = _distinct_graphs(row)
-    runner, count = graphs[0].runner, graphs[0].task.model.world_size or 1
+    runner = graphs[0].runner
+    count = graphs[0].task.model.world_size or 1
     where = runner.ask("baseline", runner.setup.baseline, Identify())
     on_gpu = not isinstance(where, Failure) and where.device == "gpu"
     timed: list[tuple[Role, CapturedRow]] = [("baseline", row), ("candidate", row)]
     if base and base.calls and len(_distinct_graphs(base)) == len(graphs):
         timed.append(("candidate", base))
     if count == 1:
-        return _time(row, [Side(role, _distinct_graphs(it), on_gpu) for role, it in timed], settings)
+        return _time(
+            row, [Side(role, _distinct_graphs(captured), on_gpu) for role, captured in timed], settings
+        )
     with ExitStack() as stack:
         ranks = stack.enter_context(claim_ranks(runner.pool, runner.setup, count))
         if isinstance(ranks, Failure):
@@ -196,7 +207,7 @@ def measure_speed(row: CapturedRow, base: CapturedRow | None, settings: SpeedSet
             by_rank = [_graphs_of_rank(checked, rank) for rank in range(count)]
             if len(set(map(len, by_rank))) > 1:
                 return Untimed(
-                    Failure("config", "its ranks run other numbers of graphs."), by_candidate=False
+                    Failure("config", "its ranks run different numbers of graphs."), by_candidate=False
                 )
             sides.append(side := RankSide(role, first := by_rank[0], on_gpu, by_rank=by_rank))
             side.group = stack.enter_context(
@@ -207,7 +218,9 @@ def measure_speed(row: CapturedRow, base: CapturedRow | None, settings: SpeedSet
 
 
 def _time(row: CapturedRow, sides: list[Side], settings: SpeedSettings) -> Speed | Untimed:
-    baseline, candidate, on_base = sides[0], sides[1], next(iter(sides[2:]), None)
+    baseline = sides[0]
+    candidate = sides[1]
+    on_base = next(iter(sides[2:]), None)
     try:
         for side in sides[1:]:
             side.start_afresh()
@@ -236,12 +249,15 @@ def _time(row: CapturedRow, sides: list[Side], settings: SpeedSettings) -> Speed
 def time_sides(
     sides: list[Side], rounds: int, least: float | None = None, against_base: float | None = None
 ) -> None:
-    """The baseline, the side under test and any base. The rounds double while a gate is undecided."""
+    """Time the sides, and double the rounds while a speed gate is undecided.
+
+    `sides` holds the baseline, the side under test, and optionally the base.
+    """
     _add_rounds(sides, rounds)
     for _ in range(MAX_DOUBLINGS):
         gates = zip((sides[0], *sides[2:]), (least, against_base), strict=False)
         if not any(
-            gate and is_undecided(relative_speed(it.rounds, sides[1].rounds), gate) for it, gate in gates
+            gate and is_undecided(relative_speed(side.rounds, sides[1].rounds), gate) for side, gate in gates
         ):
             return
         _add_rounds(sides, len(sides[0].rounds))
@@ -256,13 +272,13 @@ def _add_rounds(sides: list[Side], rounds: int) -> None:
             side.load(place)
         steps = math.ceil(ROUND_SECONDS / max(side.time(place, 1) for side in sides))
         for number in range(done, done + rounds):
-            # Alternating the order cancels drift, and whatever going first is worth.
+            # Alternating the order cancels drift, and any advantage of running first.
             for side in sides[:: -1 if number % 2 else 1]:
                 side.rounds[number] += side.time(place, steps)
 
 
 def _distinct_graphs(row: CapturedRow) -> list[Replay]:
-    """Return those of one process: the ranks of a distributed script run side by side."""
+    """Return one replay for each graph of the first process. The ranks of a script run in parallel."""
     process = row.replays[0].call.folder.parent
     own = (replay for replay in row.replays if replay.call.folder.parent == process)
     return list({replay.call.folder: replay for replay in own}.values())

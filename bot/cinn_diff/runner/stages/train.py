@@ -1,6 +1,6 @@
-"""The stage that trains both sides, and judges the steps at which their loss curves point.
+"""The stage that trains both sides, and checks the steps at which their loss curves suggest a fault.
 
-A step is judged as the first call is: both sides replay its programs, with the same weights and inputs.
+A step is checked like the first call: both sides replay its programs with the same weights and inputs.
 """
 
 from __future__ import annotations
@@ -36,7 +36,10 @@ class Training:
 
 
 def train(row: CapturedRow, first_calls: Sequence[Checked], budget: SearchBudget) -> Training:
-    """`first_calls` are the checks of the captured calls. A row that has no verdict there is not trained."""
+    """Train both sides of a row, and return the checks of the later steps with the loss curves.
+
+    `first_calls` are the checks of the captured calls. The row is not trained if one of them is unresolved.
+    """
     if not first_calls or not all(checked.agrees or checked.is_wrong for checked in first_calls):
         return Training()
     steps = row.task.training_steps
@@ -46,7 +49,7 @@ def train(row: CapturedRow, first_calls: Sequence[Checked], budget: SearchBudget
     if baseline.failure:
         return Training([_alone(_unresolved(row, "The baseline could not train", baseline.failure))])
     if not baseline.curve:
-        # The script takes gradients, or runs a model in training mode, and makes no step.
+        # The script computes gradients, or runs a model in training mode, but makes no training step.
         return _not_applicable(row, "nothing_to_check")
     return _Trainer(row, first_calls, baseline, budget).run()
 
@@ -77,11 +80,11 @@ class _Trainer:
         self._budget = budget
         self._recorded = list(baseline.calls)
         self._graph_in = cache(read_graph)
-        self._judged: dict[int, list[Checked]] = {}
+        self._checks_by_step: dict[int, list[Checked]] = {}
 
     def run(self) -> Training:
         baseline = self._baseline
-        # A candidate that crashes on the first call cannot train. The last step is still judged.
+        # A candidate that crashes on the first call cannot train. The last step is still checked.
         can_train = not any(checked.comparison.failure for checked in self._first_calls)
         candidate = TrainingRun([], [], False)
         if can_train:
@@ -89,14 +92,17 @@ class _Trainer:
         self._compare_on_baseline_weights(self._chosen_steps(candidate))
         unexplained = self._explain_end(candidate) if can_train else []
         self._find_first_wrong_step()
-        checks = [checked for step in sorted(self._judged) for checked in self._judged[step]]
+        checks = [checked for step in sorted(self._checks_by_step) for checked in self._checks_by_step[step]]
         was_stopped = any(check.name == "later_graphs" for check in self._row.result.checks)
         is_cut_short = baseline.trained_on or was_stopped
         curve = LossCurve(_losses(baseline.curve), _losses(candidate.curve), stopped=is_cut_short)
         return Training([_alone(checked) for checked in (*checks, *unexplained)], curve)
 
     def _chosen_steps(self, candidate: TrainingRun) -> set[int]:
-        """A fault that lasts shows at the last step, even where rounding has parted the curves before."""
+        """Return the steps to check: the suspicious steps, and the last step with a finite loss.
+
+        A lasting fault shows at the last step, even if rounding has already separated the curves.
+        """
         baseline = self._baseline
         pairs = zip(baseline.curves, candidate.curves, strict=False)
         # The first step has had every check already.
@@ -109,16 +115,16 @@ class _Trainer:
         missing = set(steps).difference(call.step for call in self._recorded)
         failure = None
         if missing:
-            # The step before a wrong step is judged next, so it is recorded in the same run.
+            # The step before a wrong step is checked next, so it is recorded in the same run.
             recorded = missing | {step - 1 for step in missing if step}
             again = run_training(self._row, "baseline", max(missing) + 1, recorded)
             known = {call.step for call in self._recorded}
             self._recorded += [call for call in again.calls if call.step not in known]
             failure = again.failure
         for step in sorted(steps):
-            self._judged[step] = self._judge(self._recorded, step, failure)
+            self._checks_by_step[step] = self._check_step(self._recorded, step, failure)
 
-    def _judge(self, calls: Sequence[Call], step: int, failure: Failure | None) -> list[Checked]:
+    def _check_step(self, calls: Sequence[Call], step: int, failure: Failure | None) -> list[Checked]:
         row = self._row
         replays = [
             open_replay(row.task, row.pool, self._graph_in(call.folder), call)
@@ -126,12 +132,15 @@ class _Trainer:
             if call.step == step
         ]
         if not replays:
-            failure = failure or Failure("config", "it ran no to_static function there.")
+            failure = failure or Failure("config", "no to_static function ran in that step.")
             return [_unresolved(row, f"A second run of the training did not reach step {step}", failure)]
         return [Checked("later_steps", _compare_call(replay), step=step, replay=replay) for replay in replays]
 
     def _explain_end(self, candidate: TrainingRun) -> list[Checked]:
-        """Look for the fault behind a crash or a NaN loss. Return a check that fails if none is found."""
+        """Look for the fault behind a crash or a NaN loss.
+
+        If none is found, return a check that does not pass.
+        """
         steps = len(candidate.curve)
         pairs = list(zip(self._baseline.curves, candidate.curves, strict=False))
         nan_step = min((step for pair in pairs if (step := first_nan_loss(*pair)) is not None), default=None)
@@ -142,24 +151,30 @@ class _Trainer:
                 return []
             return [self._nan_loss(nan_step)]
         if steps < len(self._baseline.curve) and not self._has_fault("crash", steps, {steps}):
-            failure = candidate.failure or Failure("config", "it ended there, and the baseline's went on.")
+            failure = candidate.failure or Failure("config", "it ended early, while the baseline continued.")
             return [_unresolved(self._row, f"The candidate's training stopped at step {steps}", failure)]
         return []
 
     def _has_fault(self, symptom: str, until: int, own_steps: Collection[int]) -> bool:
-        """Whether a step up to `until` has such a fault. Only the candidate's own weights may lead to it."""
+        """Return whether a step up to `until` has a fault with this symptom.
+
+        The fault may need the candidate's own weights, so `own_steps` are replayed with those if necessary.
+        """
 
         def is_found() -> bool:
             earlier = [
-                checked for step, checks in self._judged.items() if step <= until for checked in checks
+                checked
+                for step, checks in self._checks_by_step.items()
+                if step <= until
+                for checked in checks
             ]
             return any(_symptom(checked) == symptom for checked in (*self._first_calls, *earlier))
 
         if not is_found():
             own = run_training(self._row, "candidate", until + 1, own_steps)
             for step in sorted(own_steps):
-                wrong = [checked for checked in self._judge(own.calls, step, None) if checked.is_wrong]
-                self._judged[step] = [*self._judged.get(step, ()), *wrong]
+                wrong = [checked for checked in self._check_step(own.calls, step, None) if checked.is_wrong]
+                self._checks_by_step[step] = [*self._checks_by_step.get(step, ()), *wrong]
         return is_found()
 
     def _nan_loss(self, step: int) -> Checked:
@@ -174,22 +189,24 @@ class _Trainer:
         return Checked("later_steps", comparison, step=step, replay=self._row.replays[0])
 
     def _find_first_wrong_step(self) -> None:
-        wrong = min((step for step in self._judged if self._is_wrong(step)), default=None)
+        wrong = min((step for step in self._checks_by_step if self._is_wrong(step)), default=None)
         if wrong is None or any(
             checked.is_wrong and checked.check == "results" for checked in self._first_calls
         ):
             return
 
         def is_wrong(step: int) -> bool:
-            if step not in self._judged and self._budget.has_time():
+            if step not in self._checks_by_step and self._budget.has_time():
                 with self._budget.spending():
                     self._compare_on_baseline_weights([step])
             return self._is_wrong(step)
 
-        first_wrong_step(max((step for step in self._judged if step < wrong), default=0), wrong, is_wrong)
+        first_wrong_step(
+            max((step for step in self._checks_by_step if step < wrong), default=0), wrong, is_wrong
+        )
 
     def _is_wrong(self, step: int) -> bool:
-        return any(checked.is_wrong for checked in self._judged.get(step, ()))
+        return any(checked.is_wrong for checked in self._checks_by_step.get(step, ()))
 
 
 def _compare_call(replay: Replay) -> Comparison:
@@ -202,7 +219,7 @@ def _compare_call(replay: Replay) -> Comparison:
 
 
 def _symptom(checked: Checked) -> str | None:
-    """Return `crash` for any failure to run, since a hang stops a training too."""
+    """Return the check's symptom. Any failure to run counts as `crash`, since a hang stops training too."""
     probe = checked.comparison.probe
     if not probe:
         return None

@@ -19,7 +19,7 @@ from .script_process import run_script, script_request
 
 @dataclass(frozen=True)
 class TrainingRun:
-    # One for each process that trained.
+    # One curve for each process that trained.
     curves: Sequence[Curve]
     # The calls of the steps that were recorded.
     calls: Sequence[Call]
@@ -39,33 +39,35 @@ class TrainingRun:
 def run_training(
     row: CapturedRow, side: Literal["baseline", "candidate"], steps: int, recorded: Collection[int] = ()
 ) -> TrainingRun:
-    """The files of the recorded steps last as long as the row's replays."""
+    """Train one side of a row. The files of the recorded steps last as long as the row's replays."""
     task = row.task
     pipeline = task.candidate if side == "candidate" else task.setup.baseline
     compiler = pipeline if pipeline.kind.compiles else None
     folder = row.replays[0].runner.new_scratch()
-    order = TrainingRequest(str(folder), steps, tuple(recorded), compiler)
+    request = TrainingRequest(str(folder), steps, tuple(recorded), compiler)
     train = _train_model if task.source.loader else _train_script
-    return TrainingRun.read(folder, train(row, order, pipeline if compiler else task.capturing))
+    return TrainingRun.read(folder, train(row, request, pipeline if compiler else task.capturing))
 
 
 def _train_script(row: CapturedRow, training: TrainingRequest, pipeline: Pipeline) -> Failure | None:
-    order = replace(script_request(row.task, Path(training.out)), steps=1, training=training, captures=False)
-    return run_script(row.task, row.pool, order, pipeline).failure
+    request = replace(
+        script_request(row.task, Path(training.out)), steps=1, training=training, captures=False
+    )
+    return run_script(row.task, row.pool, request, pipeline).failure
 
 
-def _train_model(row: CapturedRow, order: TrainingRequest, pipeline: Pipeline) -> Failure | None:
+def _train_model(row: CapturedRow, training: TrainingRequest, pipeline: Pipeline) -> Failure | None:
     task = row.task
     setup = task.setup
     settings = task.model.loss_curve
     assert settings
-    model = capture_request(task, Path(order.out))
-    request = Train(model, row.replays[0].call.row, order, settings.optimizer, settings.learning_rate)
+    model = capture_request(task, Path(training.out))
+    request = Train(model, row.replays[0].call.row, training, settings.optimizer, settings.learning_rate)
     if model.world_size > 1:
         requests = [replace(request, model=replace(model, rank=rank)) for rank in range(model.world_size)]
         return ask_ranks(task, row.pool, pipeline, requests)
     # The model's own code never runs in the baseline's worker.
-    role: Literal["candidate", "capture"] = "candidate" if order.pipeline else "capture"
+    role: Literal["candidate", "capture"] = "candidate" if training.pipeline else "capture"
     answer = row.pool.ask(role, pipeline, setup.device, request, setup.deadlines)
     if answer is True:
         row.pool.worker(role, pipeline, setup.device).close()

@@ -1,4 +1,4 @@
-"""Has a worker run a unittest file, and says which of its tests are rows."""
+"""Has a worker run a unittest file, and decides which of its tests become rows."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ NOTHING_COMPILED = "None of the file's tests runs a paddle.jit.to_static functio
 
 @dataclass(frozen=True)
 class RowFiles:
-    """Where the capture of one row is, or why it has none."""
+    """The location of one row's capture, or the reason why it has none."""
 
     name: str
     folder: Path
@@ -33,12 +33,15 @@ class RowFiles:
 
 
 def capture_unit_tests(task: Task, pool: WorkerPool, folder: Path) -> Failure | None:
-    """A test that ends its worker costs its own row, and a new worker runs the tests after it."""
+    """Capture the tests of a file.
+
+    If a test kills its worker, its row fails and a new worker runs the rest.
+    """
     assert task.test_prefix
     setup = task.setup
     skips = task.model.skip if isinstance(task.model.skip, dict) else {}
-    order = replace(script_request(task, folder), look_ahead=math.inf)
-    request = CaptureTests(task.target, order, task.test_prefix, task.chosen_tests, skips)
+    script = replace(script_request(task, folder), look_ahead=math.inf)
+    request = CaptureTests(task.target, script, task.test_prefix, task.chosen_tests, skips)
     while isinstance(
         answer := pool.ask("capture", task.capturing, setup.device, request, setup.deadlines), Failure
     ):
@@ -59,7 +62,7 @@ def capture_unit_tests(task: Task, pool: WorkerPool, folder: Path) -> Failure | 
 
 
 def rows_of_tests(task: Task, pool: WorkerPool, folder: Path) -> list[RowFiles]:
-    """Return a row for each test that compiled, failed or was skipped. With none, the file is the row."""
+    """Return a row for each test that compiled, failed or was skipped, or else one row for the file."""
     mask = pool.log.secrets.mask
     rows = []
     for path, outcome in read_outcomes(folder).items():
@@ -82,7 +85,10 @@ def rows_of_tests(task: Task, pool: WorkerPool, folder: Path) -> list[RowFiles]:
 
 
 def _without_repeats(calls: Sequence[Call]) -> list[Call]:
-    """A test runs one program with CINN and without. Here both runs are plain, and so are equal."""
+    """Return the calls without those that repeat an earlier program on the same data.
+
+    A test often runs one program with and without CINN. Here both runs use plain kernels, so they are equal.
+    """
     distinct: dict[object, Call] = {}
     for call in calls:
         graph = read_graph(call.folder)

@@ -1,6 +1,6 @@
-"""The second stage: holds the baseline's replay to what the model itself gave.
+"""The second stage: compares the baseline's replay with the results of the model itself.
 
-A fault that both replays share would otherwise cancel out.
+Without this stage, a fault that both replays share would cancel out.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class Checked(CallResult):
     """One check of a call, with the replay on which its faults can be searched."""
 
     replay: Replay
-    # How the model differs from eager mode, if that is what fails, and the size of that.
+    # How the model differs from eager mode, if that is the failure, and the sizes of the errors.
     difference: Difference | None = None
     sizes: Sizes = field(default_factory=dict)
     # The nodes that were compared alone. Empty when the whole graph was compared.
@@ -55,8 +55,8 @@ class Validation:
     captured: CapturedCall
     eager: Checked
     baseline: Run = field(default_factory=Run)
-    original: EagerReference = field(default_factory=EagerReference)
-    # How the baseline's replay agrees with the original.
+    reference: EagerReference = field(default_factory=EagerReference)
+    # How well the baseline's replay agrees with the eager reference.
     agreement: Agreement = field(default_factory=lambda: Agreement([]))
 
     @property
@@ -74,6 +74,7 @@ def validate(row: CapturedRow) -> list[Validation]:
 
 
 def validate_call(captured: CapturedCall) -> Validation:
+    """Replay one call on the baseline, and compare the result with the eager reference."""
     replay = captured.replay
     live = captured.live_difference
     if live and not replay.graph.ops:
@@ -84,43 +85,44 @@ def validate_call(captured: CapturedCall) -> Validation:
     assert not isinstance(draws, Failure)
 
     baseline = replay.prober.whole.baseline()
-    original = reference_of(replay)
+    reference = reference_of(replay)
     if baseline.failure:
-        return Validation(captured, _without_baseline(captured, baseline.failure), baseline, original)
+        return Validation(captured, _without_baseline(captured, baseline.failure), baseline, reference)
     if not baseline.compile_stats.is_plain:
         return Validation(captured, Checked("eager", Comparison("error", message=NO_BASELINE), replay=replay))
 
-    agreement = _agreement(replay, baseline, original)
+    agreement = _agreement(replay, baseline, reference)
     has_eager = replay.call.eager
     if replay.graph.is_random and (
-        not original.tensors or (agreement.mismatches and not _drew_alike(replay, draws))
+        not reference.tensors or (agreement.mismatches and not _drew_alike(replay, draws))
     ):
-        # The run that recorded the draws then stands in for the model.
+        # The run that recorded the draws then gives the reference in place of the model.
         has_eager = False
-        original = _eager_reference(replay, _outputs_while_drawing(replay, draws), None, has_eager)
-        agreement = _agreement(replay, baseline, original)
+        reference = _eager_reference(replay, _outputs_while_drawing(replay, draws), None, has_eager)
+        agreement = _agreement(replay, baseline, reference)
 
-    if original.is_the_reference:
-        # A difference from the original is then the candidate's fault, which the next stage looks for.
+    if reference.is_the_reference:
+        # A difference from the reference is then the candidate's fault, which the next stage looks for.
         eager = _eager_outcome(captured, has_eager)
     elif agreement.mismatches:
         comparison = Comparison("error", agreement.comparisons, by_reference=True)
-        eager = replay_difference(captured, comparison, agreement, original, baseline)
+        eager = replay_difference(captured, comparison, agreement, reference, baseline)
     else:
         eager = live_difference(captured, live) if live else _eager_outcome(captured, has_eager)
     notes = [*_notes(replay), *eager.comparison.notes]
     eager = replace(eager, comparison=replace(eager.comparison, notes=notes))
-    return Validation(captured, eager, baseline, original, agreement)
+    return Validation(captured, eager, baseline, reference, agreement)
 
 
 def reference_of(replay: Replay) -> EagerReference:
-    """Return what the model itself gave on this call."""
+    """Return the results that the model itself gave on this call."""
     return _eager_reference(replay, replay.call.reference, replay.call.gradients, replay.call.eager)
 
 
 def live_difference(captured: CapturedCall, difference: Difference) -> Checked:
-    """Report what the comparison of the live model with eager mode found."""
-    task, mismatch = captured.replay.task, difference.mismatch
+    """Return the check for a difference that was found between the live model and eager mode."""
+    task = captured.replay.task
+    mismatch = difference.mismatch
     comparison = Comparison("error", by_reference=True)
     if task.setup.baseline.kind.is_eager:
         comparison = Comparison(status_of(mismatch.symptom))
@@ -134,11 +136,11 @@ def live_difference(captured: CapturedCall, difference: Difference) -> Checked:
 
 
 def replay_difference(
-    captured: CapturedCall, comparison: Comparison, agreement: Agreement, original: EagerReference, run: Run
+    captured: CapturedCall, comparison: Comparison, agreement: Agreement, reference: EagerReference, run: Run
 ) -> Checked:
-    """Report that a replay differs from the original model."""
+    """Return the check for a replay that differs from the eager reference."""
     replay = captured.replay
-    mismatch = mismatch_with_reference(agreement, original, run, whole_graph_rules(replay.prober))
+    mismatch = mismatch_with_reference(agreement, reference, run, whole_graph_rules(replay.prober))
     reads = readings(replay.graph, replay.extractor.whole())
     errors = (found.max_abs_error for found in agreement.comparisons if found.tensor == mismatch.tensor)
     difference = Difference(mismatch, next(errors, None), reads[mismatch.tensor].role == "gradient")
@@ -146,17 +148,19 @@ def replay_difference(
         difference = replace(difference, layer=live.layer, call=1, op=live.op, source=live.source)
         ran_plain_kernels = comparison.by_reference or not replay.task.candidate.kind.compiles
         if ran_plain_kernels and live.call == 1 and not live.message:
-            # The live model showed the same, under the user's names and with its cause.
+            # The live model showed the same difference, and its report has the user's names and the cause.
             difference = replace(live)
     wrong = {found.tensor: reads[found.tensor].role for found in agreement.mismatches}
-    sizes = sizes_of(wrong, original.tensors, run.tensors, replay.task.rules.tolerances)
+    sizes = sizes_of(wrong, reference.tensors, run.tensors, replay.task.rules.tolerances)
     return explained_difference(captured, comparison, difference, sizes)
 
 
 def explained_difference(
     captured: CapturedCall, comparison: Comparison, difference: Difference, sizes: Sizes
 ) -> Checked:
-    replay, task = captured.replay, captured.replay.task
+    """Return the eager check for a difference, with a message that explains it."""
+    replay = captured.replay
+    task = replay.task
     is_live = difference is captured.live_difference
     compared = task.setup.baseline if comparison.by_reference else task.candidate
     comparison = explained(
@@ -179,7 +183,7 @@ def baseline_error(replay: Replay, failure: Failure) -> Comparison:
 
 
 def _obstacle(replay: Replay, draws: Draws | Failure | None) -> Comparison | None:
-    """Say why the graph cannot be replayed and compared, if it cannot."""
+    """Return an error that says why the graph cannot be replayed and compared, or None if it can."""
     graph = replay.graph
     if name := next((op.collective for op in graph.ops if op.collective and op.role != "source"), None):
         message = f"One graph cannot be replayed alone: {name} needs the other ranks, and was not recorded."
@@ -196,8 +200,12 @@ def _obstacle(replay: Replay, draws: Draws | Failure | None) -> Comparison | Non
 
 
 def _without_baseline(captured: CapturedCall, failure: Failure) -> Checked:
-    """When eager mode is the baseline and ran, the candidate can be compared although plain kernels fail."""
-    replay, call = captured.replay, captured.replay.call
+    """Return the eager check for a call on which plain kernels failed.
+
+    If eager mode is the baseline and ran, the check passes, since the candidate can be compared with it.
+    """
+    replay = captured.replay
+    call = replay.call
     finished = not call.training or call.gradients is not None or captured.live_difference
     has_reference = call.eager and finished
     if replay.task.setup.baseline.kind.is_eager and has_reference and failure.blames_pipeline:
@@ -207,7 +215,8 @@ def _without_baseline(captured: CapturedCall, failure: Failure) -> Checked:
 
 def _eager_outcome(captured: CapturedCall, has_eager: bool) -> Checked:
     """Return the outcome for a call in which no difference from eager mode was found."""
-    replay, task = captured.replay, captured.replay.task
+    replay = captured.replay
+    task = replay.task
     if has_eager or replay.runner.first_set:
         return Checked("eager", replay=replay)
     if task.setup.baseline.kind.is_eager:
@@ -215,9 +224,12 @@ def _eager_outcome(captured: CapturedCall, has_eager: bool) -> Checked:
     if captured.checked_live:
         return Checked("eager", replay=replay)
     exemption: Exemption = "no_right_value" if replay.call.eager else "no_eager_model"
-    # The capture's own outcome is in the ledger too, and decides if it is unresolved.
+    # The capture's own check is among the row's checks too, and decides the status if it is unresolved.
     if replay.call.eager or captured.eager_checks or _export_differs(replay) or not task.source.runs_eagerly:
-        lacking = f"to_static was not checked against eager mode, which a {task.source.key} model lacks."
+        lacking = (
+            "to_static was not checked against eager mode, "
+            f"since a {task.source.key} model cannot run eagerly."
+        )
         notes = [] if task.source.runs_eagerly or not task.source.loader else [lacking]
         return Checked("eager", Comparison("pass", notes=notes), exemption, replay=replay)
     message = "to_static could not be compared with eager mode, so the baseline cannot be trusted."
@@ -225,10 +237,14 @@ def _eager_outcome(captured: CapturedCall, has_eager: bool) -> Checked:
 
 
 def _eager_as_baseline(captured: CapturedCall) -> Comparison:
-    """The replay of plain kernels may stand in for eager mode if the live model has shown that they agree."""
+    """Decide whether the replay on plain kernels may replace an eager baseline that gave no reference.
+
+    It may only if the live model has shown that the two agree.
+    """
     if _export_differs(captured.replay):
         message = (
-            f"The baseline is eager mode, and the export is another program. {captured.replay.call.note}"
+            "The baseline is eager mode, and paddle.jit.save changes the program. "
+            f"{captured.replay.call.note}"
         )
     elif captured.checked_live:
         return Comparison("pass")
@@ -239,17 +255,19 @@ def _eager_as_baseline(captured: CapturedCall) -> Comparison:
 
 
 def _export_differs(replay: Replay) -> bool:
-    """Whether paddle.jit.save changes the traced program, so that eager mode's results are not its own."""
+    """Return whether paddle.jit.save changes the traced program, so that it has no eager reference."""
     exports = any(kind.exports for kind in replay.task.model.pipeline_kinds)
     return exports and bool(replay.call.note) and not replay.call.reference
 
 
 def _as_fault_of_case(validation: Validation, row: CapturedRow) -> Validation:
-    """A case that plain to_static gets wrong has a fault, which can be accepted as any other.
+    """Turn a case's difference from eager mode into a fault, which can be accepted like any other.
 
-    A result that changes from run to run, as stale memory does, has no right value and stays unresolved.
+    A result that changes between runs, such as uninitialised memory, has no correct value and stays
+    unresolved.
     """
-    eager, replay = validation.eager, validation.replay
+    eager = validation.eager
+    replay = validation.replay
     if not (eager.difference and eager.comparison.by_reference and validation.agreement.mismatches):
         return validation
     if replay.prober.uninitialised(replay.extractor.whole(), validation.agreement.mismatches):
@@ -264,19 +282,19 @@ def _as_fault_of_case(validation: Validation, row: CapturedRow) -> Validation:
 
 
 def _digest(validation: Validation) -> str:
-    arrays: list[Array] = [*validation.original.tensors.values(), *validation.baseline.tensors.values()]
+    arrays: list[Array] = [*validation.reference.tensors.values(), *validation.baseline.tensors.values()]
     return digest_of(arrays)
 
 
-def _agreement(replay: Replay, baseline: Run, original: EagerReference) -> Agreement:
+def _agreement(replay: Replay, baseline: Run, reference: EagerReference) -> Agreement:
     prober = replay.prober
     return compare_with_reference(
-        prober, replay.extractor.whole(), baseline, original, whole_graph_rules(prober)
+        prober, replay.extractor.whole(), baseline, reference, whole_graph_rules(prober)
     )
 
 
 def _drew_alike(replay: Replay, draws: Draws | None) -> bool:
-    """Whether the recorded draws are those of the model's eager run."""
+    """Return whether the recorded draws are the same as those of the model's eager run."""
     ops = replay.graph.ops
     is_recorded = not any(op.unrecorded or (op.draws and op.name in UNINITIALISED) for op in ops)
     is_own = not replay.runner.first_set
@@ -312,4 +330,4 @@ def _notes(replay: Replay) -> Iterator[str]:
     if empty := sorted(drawing.intersection(UNINITIALISED)):
         yield f"What {', '.join(empty)} leaves uninitialised has no right value; both sides got zeros."
     if absent := [graph.name(value) for value in graph.outputs if not graph.values[value].dtype]:
-        yield f"Not compared, being no dense tensor: {', '.join(absent)}."
+        yield f"These outputs were not compared, because they are not dense tensors: {', '.join(absent)}."

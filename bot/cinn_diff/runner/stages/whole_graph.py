@@ -29,14 +29,15 @@ from .validate import (
 
 
 def compare_whole_graph(validation: Validation) -> Checked:
-    replay, original = validation.replay, validation.original
+    replay = validation.replay
+    reference = validation.reference
     plain_is_wrong = validation.baseline.failure or validation.agreement.mismatches
-    if original.is_the_reference and plain_is_wrong:
+    if reference.is_the_reference and plain_is_wrong:
         checked = _against_reference(validation)
     else:
         checked = Checked("results", _against_baseline(validation), replay=replay)
     live = validation.captured.live_difference
-    if live and original.is_the_reference and not checked.difference:
+    if live and reference.is_the_reference and not checked.difference:
         # The live model ran plain kernels. If their replay differs too, the candidate was compared instead.
         candidate_was_compared = plain_is_wrong and live.call == 1 and replay.task.candidate.kind.compiles
         if checked.agrees and not candidate_was_compared:
@@ -49,13 +50,13 @@ def compare_whole_graph(validation: Validation) -> Checked:
 
 def _against_baseline(validation: Validation) -> Comparison:
     comparison = compare_replay(validation.replay, validation.baseline)
-    if validation.original.is_the_reference and comparison.tensors:
+    if validation.reference.is_the_reference and comparison.tensors:
         return replace(comparison, tensors=[*comparison.tensors, *validation.agreement.comparisons])
     return comparison
 
 
 def compare_replay(replay: Replay, baseline: Run) -> Comparison:
-    """Compare the candidate with the baseline, without any op in which they draw other random numbers."""
+    """Compare the candidate with the baseline, leaving out any op for which they draw different numbers."""
     comparison = compare_whole(replay.prober, baseline)
     unrecorded = {index for index, op in enumerate(replay.graph.ops) if op.unrecorded}
     if not unrecorded:
@@ -63,7 +64,7 @@ def compare_replay(replay: Replay, baseline: Run) -> Comparison:
     names = ", ".join(sorted({replay.graph.ops[index].name for index in unrecorded}))
     note = f"The draws of {names} cannot be recorded"
     rest = [node for node in replay.extractor.nodes if node not in unrecorded]
-    # Two generators may turn one seed into other numbers, but not into a NaN or another dtype.
+    # Two generators may give different numbers for one seed, but that cannot cause a NaN or another dtype.
     may_be_draws = comparison.probe and comparison.probe.symptom in ("values", "shape")
     if not (may_be_draws and rest):
         return replace(comparison, notes=[*comparison.notes, f"{note}; both sides got the same seed."])
@@ -73,9 +74,11 @@ def compare_replay(replay: Replay, baseline: Run) -> Comparison:
 
 
 def _against_reference(validation: Validation) -> Checked:
-    """Plain kernels fail or disagree with the reference, so the candidate is compared with that itself."""
-    replay, original = validation.replay, validation.original
-    prober, whole = replay.prober, replay.extractor.whole()
+    """Compare the candidate directly with the eager reference, since plain kernels fail or differ from it."""
+    replay = validation.replay
+    reference = validation.reference
+    prober = replay.prober
+    whole = replay.extractor.whole()
     candidate = replay.runner.run_candidate(whole, prober.candidate, twice=True)
     plain_failure = validation.baseline.failure
     if plain_failure and candidate.failure and candidate.failure.kind == "crash":
@@ -87,15 +90,18 @@ def _against_reference(validation: Validation) -> Checked:
         comparison = baseline_error(replay, plain_failure) if plain_failure else _against_baseline(validation)
         return Checked("results", comparison, replay=replay)
     rules = replace(prober.rules if plain_failure else whole_graph_rules(prober), noise=False)
-    agreement = compare_with_reference(prober, whole, candidate, original, rules)
-    comparison = verdict_by_reference(prober, candidate, original, agreement)
+    agreement = compare_with_reference(prober, whole, candidate, reference, rules)
+    comparison = verdict_by_reference(prober, candidate, reference, agreement)
     if agreement.mismatches:
-        return replay_difference(validation.captured, comparison, agreement, original, candidate)
+        return replay_difference(validation.captured, comparison, agreement, reference, candidate)
     return Checked("results", comparison, replay=replay)
 
 
 def _crash_at_its_op(replay: Replay, failure: Failure) -> Difference:
-    """No baseline gives values at a cut, so the op is the last of the shortest start that fails alike."""
+    """Return a crash as a difference from eager mode, with the op at which it occurs.
+
+    No baseline gives intermediate values, so this is the last op of the shortest prefix with the same crash.
+    """
     nodes = replay.extractor.nodes
     found = replace(crashed(failure.message), call=1)
 

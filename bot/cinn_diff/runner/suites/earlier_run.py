@@ -1,8 +1,8 @@
-"""For --failed and --resume: carries rows over from the *earlier run*, whose results are in --out.
+"""For --failed and --resume: reuses rows of the *earlier run*, whose results are in --out.
 
-A results file speaks of one Paddle build and one config, so both must be the same. Only the known
-failures and `skip` may have changed, and then no row that they could affect is kept. Nor is a row kept unless
-every file and variable that it read is known, and is as it was.
+A results file describes one Paddle build and one config, so both must be unchanged. Only the known failures
+and `skip` may differ, and then no row that they could affect is kept. A row is also kept only if every file
+and variable that it read is known and unchanged.
 """
 
 from __future__ import annotations
@@ -38,7 +38,10 @@ def require_same_run(
     changed_ops: Sequence[str] | None,
     pythons: tuple[str, str | None],
 ) -> None:
-    """`pythons` are those of the Paddle under test and of the base's."""
+    """Raise CannotJudge unless the earlier run had the same config, options, change and Paddle builds.
+
+    `pythons` are the interpreters of the Paddle under test and of the base's Paddle.
+    """
     sames = {
         "config": planned.measuring_digest in (earlier.measuring_digest, earlier.config_digest),
         "set of options": all(
@@ -61,15 +64,18 @@ def require_same_run(
 def rows_to_keep(
     earlier: Results, planned: Results, tasks: Sequence[Task], again: Again, out: Path, digester: ReadDigester
 ) -> dict[str, ModelResult]:
-    """A model's sizes are captured together, so one that is due brings the others with it."""
-    same_excuses = earlier.config_digest == planned.config_digest
+    """Return the earlier rows that need not run again, by name.
+
+    All sizes of a model are captured together, so if one size must run again, they all do.
+    """
+    same_config = earlier.config_digest == planned.config_digest
 
     def may_keep(row: ModelResult, task: Task) -> bool:
         if row.status == "skipped":
             # A test may skip itself. Any other row was skipped by a config that has changed since.
-            return same_excuses and task.test_prefix is not None
-        has_excuses = bool(row.faults or row.fixed_known_failures or row.cases)
-        return (same_excuses or not has_excuses) and not IS_DUE[again](row)
+            return same_config and task.test_prefix is not None
+        depends_on_known_failures = bool(row.faults or row.fixed_known_failures or row.cases)
+        return (same_config or not depends_on_known_failures) and not IS_DUE[again](row)
 
     kept: dict[str, ModelResult] = {}
     stale: set[str] = set()
@@ -83,7 +89,7 @@ def rows_to_keep(
             stale.update(row_folder(out, name).name for name in (*task.rows, *(row.name for row in rows)))
 
     def own_files(fault: Fault) -> Fault:
-        """Rows share the files of a fault, and the folder that holds them may now be written anew."""
+        """Return the fault without its files if they are in the folder of a row that will run again."""
         return fault.without_files() if any(Path(path).parts[0] in stale for path in fault.paths) else fault
 
     return {name: row.with_faults(list(map(own_files, row.faults))) for name, row in kept.items()}
@@ -98,7 +104,7 @@ def _identify(python: str, task: Task) -> Environment:
 
 
 def _is_same_build(before: Environment, now: Environment) -> bool:
-    """Compare the builds. Results of an earlier release have no digest, but none of their rows is kept."""
+    """Return whether the builds match. Results of older releases have no digest, but keep no rows anyway."""
     return (before.paddle, before.commit) == (now.paddle, now.commit) and before.content_digest in (
         None,
         now.build,

@@ -17,20 +17,23 @@ from ..planning.case_queue import CaseQueue, for_minutes, graph_plans, in_batche
 from ..planning.tasks import Task
 
 NAME = "explore"
-# The top-level keys of a suite that its generated graphs run under too.
+# The top-level keys of a suite that also apply to its generated graphs.
 SUITE_KEYS = ("device", "deny_ops", "tolerance", "timeout", "env", "baseline_env", "candidate_env")
 
 
 @dataclass(frozen=True)
 class Exploration:
-    # Exactly one of the two.
+    # Exactly one of `count` and `minutes` is set.
     count: int | None = None
     minutes: float | None = None
     # The labels of earlier graphs to run first.
     again: tuple[str, ...] = ()
 
     def applied_to(self, task: Task) -> Task:
-        """A known failure holds wherever it was accepted, and is not diagnosed again."""
+        """Return the task with the exploration's graphs.
+
+        Known failures apply to all, and are not diagnosed.
+        """
         known = tuple(entry.everywhere() for entry in task.known_failures)
         return replace(task, cases=self._case_queue(task.model), known_failures=known, diagnoses_known=False)
 
@@ -54,12 +57,12 @@ class Exploration:
 def exploring_config(keys: Mapping[str, Any], ops: Sequence[str], known: Sequence[KnownFailure]) -> Config:
     """Return a config with one model of generated graphs, each around one of `ops` if any are given."""
     model = model_from_keys({**keys, "name": NAME, "generated": {"count": 1, "ops": ops}}, NAME)
-    # The count or the minutes are the budget.
+    # The count or the minutes limit the run, so the search needs no budget of its own.
     return Config.model_construct(models=[model], known_failures=list(known), search_budget=math.inf)
 
 
 def exploring_under(suite: Config, seed: int) -> Config:
-    """Return the config for a night's graphs: a suite's pipelines, settings and known failures."""
+    """Return the config for a nightly exploration, with a suite's settings and known failures."""
     keys = {key: getattr(suite, key) for key in SUITE_KEYS if key in suite.model_fields_set}
     keys |= {"candidate": suite.candidate, "baseline": suite.baseline, "passes": suite.passes, "seed": seed}
     alike = (model for model in suite.models if model.candidate == suite.candidate)

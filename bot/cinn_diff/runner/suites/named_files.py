@@ -37,7 +37,10 @@ def config_of_files(
 
 
 def _has_cinn(python: str) -> bool:
-    """Any other trouble than a missing CINN must not change the candidate. The rows then report it."""
+    """Return False only if this Paddle cannot run CINN.
+
+    Other problems return True, and the rows report them.
+    """
     pipeline = Pipeline(CINN.name)
     with open_pool(python) as pool:
         answer = pool.ask("candidate", pipeline, "auto", CheckPipeline(pipeline), Deadlines())

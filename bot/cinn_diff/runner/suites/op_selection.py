@@ -22,13 +22,13 @@ from ..planning.tasks import OpSelection, Task, cases_task
 
 NO_BASE = (
     "With a base Paddle (`paddle.base`, or --base-python), this would also test every op whose compiled code "
-    "changed, and tell new faults from old ones."
+    "changed, and separate new faults from pre-existing failures."
 )
 
 
 @dataclass(frozen=True)
 class OpDiff:
-    """What comparing this shard's ops with the base's found."""
+    """The result of comparing this shard's ops with the base's."""
 
     selection: OpSelection
     diffs: Sequence[ProgramDiff] = ()
@@ -86,7 +86,7 @@ def with_changed_places(row: ModelResult, change: Change) -> ModelResult:
 
 
 def _ops_by_pipeline(models: Sequence[ModelConfig], root: Path) -> list[tuple[Task, list[str]]]:
-    """Models that are compiled alike share their cases."""
+    """Return one task with its ops for each group of models that are compiled in the same way."""
     groups: dict[object, tuple[Task, dict[str, None]]] = {}
     for model in models:
         task = cases_task(model, root)

@@ -1,4 +1,4 @@
-"""The one request for a run. Each command fills it in, and nothing copies it."""
+"""The options of a run. Each command fills them in, and the runner reads them directly."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ class RunOptions:
     base_python: str | None = None
     # Also rerun the rows that pass on the base, to find what was fixed since.
     base_for_all: bool = False
-    # Off for the nightly run and the release gate, which prove everything afresh.
+    # This is off for the nightly run and the release gate, which reuse no cached proof.
     reuse_proofs: bool = False
-    # Which of how many, counting from 1.
+    # The shard's number, counting from 1, and the number of shards.
     shard: tuple[int, int] | None = None
     jobs: int | None = None
     origin: Mapping[str, str] = field(default_factory=dict)
-    # What the caller has to tell the reader of the results.
+    # The caller's notes, which are added to the results.
     notes: tuple[str, ...] = ()
     # The change under test. None when there is none, as for a release.
     change: Change | None = None
-    # Builds on the results that are in `out`.
+    # If this is set, the run reuses rows of the results in `out`.
     again: Again | None = None
     # Runs generated graphs in place of the config's models.
     exploration: Exploration | None = None

@@ -41,7 +41,7 @@ from .options import RunOptions
 from .single_model import find_python
 from .suite import Suite, due_tasks
 
-# Rewriting results.json takes longer with more rows, so it gets at most one part in this many of a run.
+# Rewriting results.json takes longer with more rows, so it may use at most 1/WRITING_SHARE of a run's time.
 WRITING_SHARE = 50
 CHEAP_WRITE_SECONDS = 0.005
 
@@ -64,7 +64,7 @@ class PlannedRun:
     config: Config
     tasks: Sequence[Task]
     op_diff: OpDiff
-    # With the rows of an earlier run, if it builds on one.
+    # The results so far. They hold the rows that are reused from an earlier run.
     results: Results
     templates: Mapping[str, str] | None
 
@@ -112,7 +112,7 @@ def _plan(options: RunOptions, show_progress: ShowProgress) -> PlannedRun:
     results = _empty_results(config, selected, options)
     results.file_digests = file_digests(selected, root)
     results.notes += [*_set_up_notes(config, root, tasks, options), *op_diff.notes]
-    # With no change given, `ops: changed` has nothing to say beside other models.
+    # If no change was given and other models run, an empty `ops: changed` needs no note.
     is_asked_for = selection.ops is not None or not selected
     if is_asked_for and len(selected) < len(wanted) and not (options.shard and op_diff.diffs):
         results.notes.append(_nothing_to_sweep(selection.ops))
@@ -132,9 +132,9 @@ def _measure(planned: PlannedRun, options: RunOptions, show_progress: ShowProgre
         nonlocal next_write
         progress.finish(task, done.rows)
         if (start := time.monotonic()) >= next_write:
-            # By processor time, so that one stall of a busy disk does not hold back the next write.
+            # Measure processor time, so that one stall of a busy disk does not delay the next write.
             spent = time.thread_time()
-            # On a full disk, the final write can still make room for itself.
+            # On a full disk, the final write can still free the space that it needs.
             with suppress(OSError):
                 write_results(results, out / "results.json")
             next_write = start + WRITING_SHARE * (time.thread_time() - spent - CHEAP_WRITE_SECONDS)
@@ -161,19 +161,20 @@ def _measure(planned: PlannedRun, options: RunOptions, show_progress: ShowProgre
 
 
 def _gather_code_diffs(results: Results, op_diff: OpDiff, out: Path) -> None:
-    """Each row keeps its own diff, so a row that is kept from an earlier run brings it along."""
+    """Join the code diffs of the ops and of the rows, including the rows reused from an earlier run."""
     of_ops = summary_of(op_diff.diffs) if op_diff.diffs else None
     results.base_diff = join_diffs([of_ops, *(row.base_diff for row in results.models)])
     if results.base_diff:
         files = (row_folder(out, row.name) / FILE for row in results.models if row.base_diff)
-        # A full disk costs the file alone.
+        # A full disk loses only this file.
         with suppress(OSError):
             of_rows = "".join(file.read_text("utf-8") for file in files if file.exists())
             write_atomically(out / FILE, diff_text(op_diff.diffs) + of_rows)
 
 
 def _notes_on_base(base_python: str, planned: PlannedRun, plan: RunPlan) -> list[str]:
-    results, tasks = planned.results, planned.tasks
+    results = planned.results
+    tasks = planned.tasks
     if tasks and not results.base_environment:
         # A run in which nothing fails may never have asked the base.
         setup = tasks[0].setup
@@ -203,6 +204,7 @@ def _nothing_to_sweep(changed_ops: Sequence[str] | None) -> str:
 def _carry_over(
     results: Results, tasks: Sequence[Task], options: RunOptions, selection: OpSelection, again: Again
 ) -> None:
+    """Copy into `results` the rows of the earlier run that need not run again."""
     out = options.out.resolve()
     if again == "resume" and not (out / "results.json").exists():
         return
@@ -210,8 +212,10 @@ def _carry_over(
     require_same_run(earlier, results, tasks, selection.ops, _pythons(options))
     digester = ReadDigester(tasks[0].root if tasks else out, _pythons(options))
     results.models = list(rows_to_keep(earlier, results, tasks, again, out, digester).values())
-    results.environment, results.base_environment = earlier.environment, earlier.base_environment
-    results.coverage, results.seconds = earlier.coverage, earlier.seconds
+    results.environment = earlier.environment
+    results.base_environment = earlier.base_environment
+    results.coverage = earlier.coverage
+    results.seconds = earlier.seconds
     results.notes.append(f"{count(len(results.models), 'row')} came from the earlier run (--{again}).")
 
 
@@ -221,14 +225,14 @@ def _pythons(options: RunOptions) -> tuple[str, str | None]:
 
 
 def _set_up_notes(config: Config, root: Path, tasks: Sequence[Task], options: RunOptions) -> list[str]:
-    """For keys that have no effect."""
+    """Return a note for each config key that has no effect in this run."""
     notes = []
     if (path := config.known_failures_file) and not (root / path).exists():
         notes.append(f"There are no known failures yet: {path} does not exist. `cinn-diff accept` writes it.")
     if not options.base_python and any(
         task.model.excuse_base_faults and task.model.ops != "changed" for task in tasks
     ):
-        notes.append("excuse_base_faults excused nothing, because no base Paddle was given.")
+        notes.append("excuse_base_faults had no effect, because no base Paddle was given. Use --base-python.")
     for name, pattern in dict.fromkeys(
         (task.model.name, idle_skip) for task in tasks for idle_skip in task.idle_skips
     ):
@@ -239,6 +243,7 @@ def _set_up_notes(config: Config, root: Path, tasks: Sequence[Task], options: Ru
 
 
 def _overridden(model: ModelConfig, overrides: Overrides) -> ModelConfig:
+    """Return the model with the command line's tolerances and denied ops applied."""
     update: dict[str, Any] = {}
     bounds = {key: value for key in ("rtol", "atol") if (value := getattr(overrides, key)) is not None}
     if not all(map(math.isfinite, bounds.values())):

@@ -28,7 +28,7 @@ def find_python(given: str | None, option: str = "python") -> str:
     found = shutil.which(given) if given else sys.executable
     if not found:
         raise CannotJudge(f"{option} {given}: there is no such interpreter. Give the path of a python.")
-    # Not resolved: a virtual environment is found through the link.
+    # Do not resolve links: Python finds its virtual environment through the link's own path.
     return os.path.abspath(found)
 
 

@@ -1,4 +1,4 @@
-"""Runs tasks over the machine's GPUs or cores, keeping the results whole at every moment."""
+"""Runs tasks on the machine's GPUs or cores, and keeps the results valid at every moment."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ from ..stages.run_task import run_model
 from .task_reads import TaskReads
 
 RUN_AGAIN = "It ran out of memory at first, and was run again alone."
-UNFINISHED = "The run ended before this model was finished."
+UNFINISHED = "The run ended before this model was finished. Run again with --resume to finish it."
 
 
 class Suite:
-    """Every row starts as `missing`, and is replaced when its task is done.
+    """Runs the tasks of a suite. Every row starts as `missing`, and is replaced when its task is done.
 
     A model that is made of cases stays in the queue until its last batch is taken, so that all jobs share it.
     """
@@ -49,7 +49,7 @@ class Suite:
         on_done: Callable[[Task, Done], None],
         selection: OpSelection | None = None,
     ) -> None:
-        """The rows that `results` holds already are kept, and their tasks are not run."""
+        """Set up the run. The rows that `results` already holds are kept, and their tasks are not run."""
         kept = rows_by_task(tasks, results.models)
         self._earlier_coverage = results.coverage
         self.plan = plan
@@ -77,7 +77,7 @@ class Suite:
     def run(self, jobs: int | None) -> None:
         gpus = visible_gpus() if any(task.setup.device != "cpu" for task in self._tasks) else []
         count = job_count(jobs, gpus, sum(task.cases.max_jobs if task.cases else 1 for task in self._tasks))
-        # The longest go first, so that no job is left with one at the end.
+        # The longest tasks go first, so that no job starts a long task at the end.
         queue = deque(
             sorted(self._tasks, key=lambda task: -task.model.expected_seconds) if count > 1 else self._tasks
         )
@@ -90,13 +90,14 @@ class Suite:
                 ]
             for job in started:
                 job.result()
-            # Fresh workers, and nothing else running: the memory may have been taken by another model.
+            # Rerun these tasks alone on new workers, since another model may have taken the memory.
             for task in list(self._out_of_memory):
                 self._work(deque([task]), gpus, shared)
         # An interrupted batch has findings too.
         self._refresh()
 
     def _work(self, queue: deque[Task], gpus: list[str], device_lock: ReadWriteLock) -> None:
+        """Run one job: take a GPU if there are any, and run tasks until the queue is empty."""
         with claim_gpu(gpus, lambda: bool(queue)) if gpus else nullcontext() as gpu:
             pinned = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
             with open_job(self.plan, device_lock, pinned) as job:
@@ -112,7 +113,7 @@ class Suite:
                     )
 
     def _finished(self, row: ModelResult, task: Task, job: Job) -> ModelResult:
-        """Tie a row to its reads, and mask its texts, which may quote what the model raised."""
+        """Return the row with the digest of its reads, and with secrets masked in its texts."""
         mask = job.pool.log.secrets.mask
         return replace(
             row,
@@ -135,20 +136,21 @@ class Suite:
             return None
 
     def _refresh(self) -> None:
+        """Update the rows, the coverage and the elapsed time in `results`."""
         for task, run in self._case_runs.items():
             self._rows[task] = [replace(run.row, reads=self._reads.digest_of(task))]
             self._exercised |= run.exercised
         self.results.models = list(itertools.chain.from_iterable(self._rows.values()))
         rows = self._case_runs.values()
         selection = self._selection
-        has_schedules = any(row.supply.has_schedules for row in rows)
+        has_schedules = any(row.queue.has_schedules for row in rows)
         coverage = coverage_of(
             self._exercised,
             self._with_rules,
             selection.ops,
             None if selection.named is None else selection.areas,
             schedule_coverage(label for row in rows for label in row.compared) if has_schedules else None,
-            dict(sum((Counter(row.supply.added) for row in rows), Counter[str]())),
+            dict(sum((Counter(row.queue.added) for row in rows), Counter[str]())),
             selection.found,
         )
         earlier = self._earlier_coverage
@@ -163,7 +165,7 @@ class Suite:
             elif done.out_of_memory:
                 self._out_of_memory.append(task)
             self._rows[task] = done.rows or self._rows[task]
-            # A suite may mix devices; the GPU is the one to name.
+            # A suite may use both CPU and GPU. The results then name the GPU.
             if done.environment and results.environment.device != "gpu":
                 results.environment = done.environment
             results.base_environment = results.base_environment or done.base_environment
@@ -190,13 +192,18 @@ def _ops_with_rules(job: Job, task: Task) -> list[str] | None:
 
 
 def _do(job: Job, task: Task, run: SharedRow | None, batch: Sequence[Plan]) -> Done:
-    """Whatever goes wrong with one model, the others still run."""
+    """Run a model or a batch of cases.
+
+    An exception becomes an `error` row, so that other models still run.
+    """
     try:
         return check_batch(run, job, batch) if run else run_model(task, job)
     except OSError as problem:
-        message, log = f"The runner had trouble, which is not the model's fault: {problem}", None
+        message = f"The runner's machine had a problem, which is not the model's fault: {problem}"
+        log = None
     except Exception as problem:
-        message, log = f"cinn-diff itself failed on this model: {problem!r}", traceback.format_exc()
+        message = f"cinn-diff itself failed on this model: {problem!r}"
+        log = traceback.format_exc()
     if run:
         run.halt("error", message, log)
         return Done([])

@@ -19,7 +19,7 @@ class TaskReads:
         self._plan = plan
         self._lock = threading.Lock()
         self._digesters: dict[Path, ReadDigester] = {}
-        # The batches of a row of cases end one by one, and each adds to these.
+        # The reads of each row of cases. Each batch adds its reads when it ends.
         self._of_cases: defaultdict[Task, set[Read]] = defaultdict(set)
         self._saved: dict[Task, str | None] = {}
 
