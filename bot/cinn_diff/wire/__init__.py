@@ -1,1 +1,4 @@
-"""What the runner and its workers hand each other: messages, tensor files and captures. Needs only NumPy."""
+"""The data that the runner and its workers exchange: messages, tensor files and captures.
+
+It needs only NumPy.
+"""

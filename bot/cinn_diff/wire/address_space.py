@@ -1,4 +1,7 @@
-"""How near a process is to its `ulimit -v`. There, Paddle's executor hangs rather than fail."""
+"""Measures how near a process is to its `ulimit -v`.
+
+At that limit, Paddle's executor hangs and does not fail.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from pathlib import Path
 
 
 def address_space_left(pid: int) -> float:
-    """In bytes. Infinite without a limit."""
+    """Return the bytes of address space that the process can still use, or infinity if it has no limit."""
     limit = resource.prlimit(pid, resource.RLIMIT_AS)[0]
     if limit == resource.RLIM_INFINITY:
         return math.inf

@@ -2,10 +2,10 @@
 
 program.json   the undecomposed program, in Paddle's own serialisation
 graph.json     the same program as a Graph
-call-N.json    where the inputs, weights and original outputs of one call are
+call-N.json    where the inputs, weights and reference outputs of one call are
 tensors.bin    their bytes
 
-Beside those folders, model.json holds what concerns the model as a whole.
+Beside those folders, model.json holds the facts about the model as a whole.
 """
 
 from __future__ import annotations
@@ -35,40 +35,40 @@ class Call:
     folder: Path
     # By value id: inputs and weights.
     feeds: dict[int, Stored]
-    # By value id: what the original model returned.
+    # By value id: the outputs that the model itself returned.
     reference: dict[int, Stored] = field(default_factory=dict)
     training: bool = False
     # For the output gradients, and for random ops whose draws cannot be recorded.
     seed: int = 0
-    # Its place among all the calls of its process, and which of a model's input shapes it belongs to.
+    # The call's index among all the calls of its process, and the index of the model's input shape.
     order: int = 0
     row: int = 0
-    # Whether it needed a compilation, and whether an earlier one should have served.
+    # Whether the call needed a compilation, and whether an earlier compiled program should have been reused.
     compiled: bool = False
     recompiled: bool = False
     trace_seconds: float = 0.0
-    # For the report.
+    # A note to show in the report.
     note: str | None = None
     # Whether the reference comes from eager mode, and then its gradients by value id, if they were taken.
     eager: bool = False
     gradients: dict[int, Stored] | None = None
-    # The random number that followed the eager run. A replay that draws as that run did ends at the same.
+    # The next random number after the eager run. A replay that makes the same draws gets the same number.
     next_draw: float | None = None
-    # The graph holds gradients that the model took itself, as the candidate decomposes them.
+    # Whether the graph holds gradients that the model computed itself, decomposed as the candidate does it.
     decomposed_gradients: bool = False
-    # The same call on the second set of data.
+    # The same call on the second input set.
     second: Call | None = None
-    # Which rank made it, when there were several.
+    # The rank that made the call, if there were several ranks.
     rank: int | None = None
-    # For a call that was made up: the number of the branch that each op is made to take.
+    # For a synthetic call: the number of the branch that each control-flow op is forced to take.
     branch: int | None = None
     # The checks that could not be made for this call alone.
     checks: list[Check] = field(default_factory=list)
-    # In a run whose loss curve is kept: the training step in which it was made.
+    # The training step in which the call was made, if the run records a loss curve.
     step: int | None = None
 
     def inputs(self, graph: Graph) -> list[Stored]:
-        """The feeds that are neither weights nor from other ranks."""
+        """Return the feeds that are not weights and did not come from other ranks."""
         own = (value for value in self.feeds if value not in graph.received)
         return [self.feeds[value] for value in own if not graph.values[value].parameter]
 
@@ -76,7 +76,7 @@ class Call:
 @dataclass
 class ModelFacts:
     notes: list[str] = field(default_factory=list)
-    # The names of its weights, and of those that a captured graph was given.
+    # The names of the model's weights, and of the weights that reached a captured graph.
     weights: list[str] = field(default_factory=list)
     reached: list[str] = field(default_factory=list)
     # Why SOT ran parts eagerly. None when the whole model is one graph.
@@ -84,14 +84,15 @@ class ModelFacts:
     # Whether to_static was compared with eager mode on the model as a whole, and what that found in each row.
     checked_eagerly: bool = False
     differences: list[Difference | None] = field(default_factory=list)
-    # A to_static call of a script returned a tensor that has a gradient.
+    # Whether a to_static call of a script returned a tensor that has a gradient.
     trains: bool = False
-    # It replaced some of Paddle's functions, so the process must not capture another model.
+    # Whether the model replaced some of Paddle's functions. The process must then not capture another model.
     patched_paddle: bool = False
-    # The call that a live model is making under to_static. It stays if that ends the process.
+    # The number of the call that a live model is making under to_static. It stays in the file if the call
+    # kills the process.
     live_call: int | None = None
     rank: int | None = None
-    # The checks that the capture could not make. Each row of the model gets them in its ledger.
+    # The checks that the capture could not make. They are added to the checks of each row of the model.
     checks: list[Check] = field(default_factory=list)
 
 
@@ -101,7 +102,7 @@ def write_facts(folder: Path, facts: ModelFacts) -> None:
 
 
 def read_facts(root: Path) -> list[ModelFacts]:
-    """One for each process."""
+    """Return the facts that each process wrote below `root`."""
     found = [ModelFacts(**_read(path)) for path in sorted(root.rglob(FACTS))]
     for facts in found:
         facts.differences = [data and _difference(cast("dict[str, Any]", data)) for data in facts.differences]
@@ -134,7 +135,7 @@ def write_call(call: Call) -> None:
 
 
 def read_calls(root: Path) -> list[Call]:
-    """Every finished call below `root`: by process, then in the order in which they were made."""
+    """Return every finished call below `root`, sorted by process and then by the order of the calls."""
     calls = [_call(path.parent, _read(path)) for path in root.rglob("call-*.json")]
     return sorted(calls, key=lambda call: (call.folder.parent, call.order))
 

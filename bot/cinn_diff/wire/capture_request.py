@@ -15,7 +15,7 @@ from .training_files import TrainingRequest
 class Capture(Request[None]):
     """Builds a model and writes its capture into `out`."""
 
-    # The module under worker/sources that builds it.
+    # The name of the module in worker/sources that builds the model.
     loader: str
     target: str
     out: str
@@ -25,22 +25,22 @@ class Capture(Request[None]):
     seed: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     inputs: str | None = None
-    # One for each row; none keeps the source's own inputs.
+    # One size for each row. If this is empty, the source's own inputs are used.
     sizes: tuple[Size, ...] = ()
     dynamic: bool = False
     full_graph: bool = True
     # Whether to capture the program as paddle.jit.save would export it.
     exported: bool = False
-    # Whether gradients that the model takes while it is traced are decomposed, as the candidate would.
+    # Whether to decompose the gradients that the model computes while it is traced, as the candidate would.
     decompose_gradients: bool = False
     # The level and the dtype.
     amp: tuple[str, str] | None = None
     second_set: bool = False
-    # Whether eager mode is the baseline, so that it must run on the second set too.
+    # Whether eager mode is the baseline, so that it must run on the second input set too.
     eager_baseline: bool = False
     # Whether a live model under to_static is compared with one in eager mode, over several calls.
     live: bool = True
-    # Above 1, the worker is this rank among so many, each of which gets the same request.
+    # If `world_size` is above 1, the worker is one of that many ranks. Each rank gets the same request.
     world_size: int = 1
     rank: int = 0
     rules: Rules = field(default_factory=Rules)
@@ -52,17 +52,18 @@ class Train(Request[bool]):
 
     model: Capture
     row: int
-    order: TrainingRequest
+    training: TrainingRequest
     optimizer: str
     learning_rate: float
 
 
 @dataclass(frozen=True)
 class StartRankTiming(Request[float]):
-    """As StartTiming, for one of several ranks. The workload's subgraph is the graph's live subgraph."""
+    """Does what StartTiming does, for one of several ranks. The workload holds the graph's live subgraph."""
 
     workload: Workload
-    # The model is built first if this is given, since it makes the groups that its collectives use.
+    # If a model is given, it is built first, because that creates the process groups that its collectives
+    # use.
     model: Capture | None = None
 
 

@@ -14,7 +14,7 @@ MAX_REMEMBERED_TREES = 500
 
 
 def cache_folder() -> Path:
-    """Return the folder in which runs on this machine keep things for each other."""
+    """Return the cache folder that all runs on this machine share."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(os.environ.get("CINN_DIFF_CACHE_DIR") or Path(home, "cinn-diff"))
 
@@ -34,7 +34,7 @@ def file_digest(path: Path) -> str:
 def tree_digest(top: Path) -> str:
     """Digest a file, or the names and contents of all the files in a folder.
 
-    A Paddle takes seconds to read, so the result is remembered for as long as none of its files is touched.
+    Reading a Paddle installation takes seconds, so the result is cached until one of its files changes.
     """
     names = sorted(_file_names(top)) if top.is_dir() else ["."]
     stats = (os.stat(os.path.normpath(os.path.join(top, name))) for name in names)
@@ -43,7 +43,7 @@ def tree_digest(top: Path) -> str:
     with suppress(OSError):
         return os.readlink(memo)
     digest = text_digest([(name, file_digest(top / name)) for name in names])
-    # A link is made in one step, so a run beside this one never reads half of it. No run needs it to work.
+    # Creating a link is atomic, so a parallel run never reads half of a digest. A failure here is harmless.
     with suppress(OSError):
         memo.parent.mkdir(parents=True, exist_ok=True)
         memo.symlink_to(digest)

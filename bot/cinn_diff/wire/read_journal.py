@@ -18,15 +18,16 @@ READS = "reads.json"
 ABSENT = "absent"
 FOLDER = "folder"
 SPECIAL = "special"
-# package: an installed library, as a whole. listing: the names in a folder. variable: one that the model's
-# code read. setting: one that a library read. environment: all variables. unknown: what no hook can follow.
+# The kinds of read. package: an installed library, as a whole. listing: the names in a folder. variable: an
+# environment variable that the model's code read. setting: a variable that a library read. environment: all
+# variables. unknown: a read that no hook can follow.
 Kind = Literal["paddle", "package", "file", "listing", "variable", "setting", "environment", "unknown"]
 
 
 class Read(NamedTuple):
     kind: Kind
     name: str = ""
-    # For a file: its stamp when it was read, which shows an edit before its content is digested.
+    # For a file: its stamp when it was read. This detects an edit between the read and the digest.
     stamp: str = ""
 
 
@@ -52,7 +53,7 @@ def append_reads(journal: str, reads: Iterable[Read]) -> None:
 
 
 def read_journal(journal: str) -> set[Read]:
-    """Return all that the journal holds."""
+    """Return all the reads that the journal lists."""
     reads = set()
     for name in os.listdir(journal):
         path = os.path.join(journal, name)

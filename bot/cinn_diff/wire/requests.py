@@ -13,16 +13,16 @@ from ..core.pipelines import Pipeline
 from ..core.results import Environment, Mismatch, PaddleCall
 from .tensors import Stored
 
-# A reproducer carries this module without the cases.
+# A reproducer contains this module, but not the `cases` package.
 if TYPE_CHECKING:
     from ..cases.plans import Plan
 
 # The newest protocol that every supported Python reads.
 PICKLE_PROTOCOL = 5
-# The predictor's output goes here, in the request's folder, so that it outlives a segfault.
+# The file in the request's folder that gets the predictor's output, so that the output survives a segfault.
 COMPILE_LOG = "compile.log"
 
-# A worker sends one of these as it enters the stage; each has its own deadline.
+# A worker sends the name of a stage when it enters that stage. Each stage has its own deadline.
 Stage = Literal["capture", "compile", "first run", "run", "second run"]
 
 
@@ -30,12 +30,12 @@ Answer = TypeVar("Answer")
 
 
 class Request(Generic[Answer]):
-    """A worker gives each request one answer of the type that it names, or a Failure."""
+    """A message to a worker. The worker gives one answer of the type `Answer`, or a Failure."""
 
 
 @dataclass(frozen=True)
 class Identify(Request[Environment]):
-    """Asks which Paddle this is."""
+    """Asks for the version, the build and the device of the worker's Paddle."""
 
 
 @dataclass(frozen=True)
@@ -73,37 +73,37 @@ class Workload:
     feeds: dict[int, Stored]
     pipeline: Pipeline
     seed: int
-    # An empty folder for whatever the request writes.
+    # An empty folder for the files that the request writes.
     out: str
-    # Other values of some feeds, which a new build runs on first.
+    # Other values for some feeds. A new build runs on these values first.
     earlier: dict[int, Stored] = field(default_factory=dict)
-    # When given, the subgraph and the feeds are those of the pack of these.
+    # If this is set, `subgraph` and `feeds` belong to the pack that is made of these subgraphs.
     packed: tuple[Subgraph, ...] = ()
-    # With float64 wherever the program has float32.
+    # If this is set, the program uses this type in place of each narrower float type.
     widened_to: WideType | None = None
-    # The inputs that the graph's own ops gave.
+    # The subgraph's inputs that are results of other ops of the graph.
     at_cuts: frozenset[int] = frozenset()
-    # With the sizes of the feeds in place of unknown dimensions.
+    # Whether to declare the real sizes of the feeds in place of unknown dimensions.
     concrete_shapes: bool = False
-    # Dropout draws its own mask, as in a user's run, and not the recorded one.
+    # Whether dropout draws its own mask, as in a user's run, and ignores the recorded mask.
     live_dropout: bool = False
-    # The build keeps the code that it makes, where that costs something.
+    # Whether the build must keep its generated code, even if that costs time.
     with_code: bool = False
-    # Each op is made to take its branch of this number, whatever its conditions say.
+    # Each control-flow op is forced to take the branch with this number, whatever its condition is.
     branch: int | None = None
 
 
 @dataclass(frozen=True)
 class ReplayRequest(Request["Replayed"]):
-    """Compiles a subgraph, unless a kept build serves, and runs it."""
+    """Compiles a subgraph, unless a cached build can be reused, and runs it."""
 
     workload: Workload
     perturbation: Perturbation | None = None
     twice: bool = False
-    # Writes the program before and after compiling into this folder, around one pass when it is named.
+    # The folder that gets the IR before and after compiling, or before and after `ir_pass` if that is set.
     ir_folder: str | None = None
     ir_pass: str | None = None
-    # The byte that fresh memory holds during the run.
+    # The byte with which newly allocated memory is filled during the run.
     fill: int | None = None
 
 
@@ -112,20 +112,20 @@ class Replayed:
     tensors: dict[str, Stored]
     varied: dict[str, Stored]
     compile_stats: CompileStats
-    # False when an earlier build of the same structure served.
+    # False if an earlier build of the same structure was reused.
     compiled: bool
 
 
 @dataclass(frozen=True)
 class RecordDraws(Request["Draws"]):
-    """Runs a graph with its random ops live."""
+    """Runs a graph with its real random ops, and records the numbers that they draw."""
 
     workload: Workload
 
 
 @dataclass(frozen=True)
 class Draws:
-    # By value id: what the ops drew, and the outputs that went with it.
+    # By value id: the numbers that the random ops drew, and the graph's outputs in that run.
     values: dict[int, Stored]
     next_draw: float
 
@@ -137,9 +137,9 @@ class OpsToPython(Request["PythonCalls"]):
     folder: str
     subgraph: Subgraph
     names: tuple[str, ...]
-    # Otherwise an in-place op is called in the form that overwrites nothing, which eager mode can run too.
+    # If this is False, an in-place op is written in its out-of-place form, which eager mode can run too.
     in_place: bool = False
-    # A public function is called wherever it makes the very same op.
+    # Whether to call a public function wherever that function makes exactly the same op.
     public: bool = True
 
 
@@ -148,16 +148,16 @@ class PythonCalls:
     calls: list[PaddleCall]
     # An expression for each of the subgraph's outputs.
     outputs: list[str]
-    # The in-place ops that are called as such.
+    # The names of the ops that are called in their in-place form.
     in_place: list[str]
 
 
 @dataclass(frozen=True)
 class TryTest(Request[Mismatch | None]):
-    """Runs a one-file test. Answered with how its result at `place` differs, if it does."""
+    """Runs a one-file test. The answer is the mismatch of the result with the index `place`, or None."""
 
     path: str
-    # With no place, any difference is a Failure.
+    # If this is None, any difference is a Failure.
     place: int | None = None
     tolerance: Tolerance = EXACT
     baseline_only: bool = False
@@ -165,14 +165,14 @@ class TryTest(Request[Mismatch | None]):
 
 @dataclass(frozen=True)
 class StartTiming(Request[float]):
-    """Loads a workload and warms it up. Answered with the seconds that its first result took."""
+    """Loads a workload and warms it up. The answer is the number of seconds until its first result."""
 
     workload: Workload
 
 
 @dataclass(frozen=True)
 class TimeSteps(Request[float]):
-    """Answered with the seconds a step of the loaded workload takes."""
+    """Asks how many seconds one step of the loaded workload takes."""
 
     steps: int
 
@@ -187,4 +187,4 @@ class Compile(Request[Compiled]):
 
 @dataclass(frozen=True)
 class DigestPaddle(Request[bytes]):
-    """Answered alike by two installations of one build, and by no two builds."""
+    """Asks for a digest that is equal for two installations of one build, and differs between builds."""

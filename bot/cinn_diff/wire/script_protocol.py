@@ -1,4 +1,4 @@
-"""How the runner and the hook inside a user's script talk: by one variable, and by files."""
+"""The protocol between the runner and the hook inside a user's script: one variable and some files."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from .requests import PICKLE_PROTOCOL
 from .training_files import TrainingRequest
 
 VARIABLE = "CINN_DIFF_SCRIPT"
-# These files are in a process's folder. This one holds the number of ranks that it made its steps among.
+# These files are in the folder of a process. FINISHED exists once the process has made its steps, and holds
+# the number of ranks.
 FINISHED = "finished"
-# It has looked for later graphs for long enough, and waits to be ended.
+# HALTED exists once the process has looked for later graphs for long enough, and waits to be killed.
 HALTED = "halted"
-# These two exist while it is inside a to_static call that is checked, and while it compares that call.
+# These two exist while the process is in a checked to_static call, and while it compares that call.
 CALLING = "calling"
 COMPARING = "comparing"
 PROBLEM = "problem"
-# Holds the number of GPUs that a launcher was asked for, when it was given fewer.
+# This file holds the number of GPUs that the script asked its launcher for, if it was given fewer.
 WANTS_GPUS = "wants-gpus"
 
 
@@ -32,15 +33,15 @@ class ScriptRequest:
     steps: int
     seed: int
     device: str
-    # As in a Capture request.
+    # These three fields mean the same as in a Capture request.
     second_set: bool
     exported: bool
     decompose_gradients: bool
-    # How many GPUs it has been given; 0 when the runner does not share them out.
+    # How many GPUs the script has been given. It is 0 if the runner does not assign GPUs.
     gpus: int = 0
-    # For how many seconds it runs on after its steps, so that later graphs are seen.
+    # How many seconds the script may continue after its steps, so that later graphs are seen.
     look_ahead: float = 0.0
-    # Whether its calls are compared with eager mode, by which rules, and whether their gradients are too.
+    # Whether to compare the script's calls with eager mode, by which rules, and whether to compare gradients.
     compare: bool = True
     rules: Rules = field(default_factory=Rules)
     may_train: bool = True
@@ -53,8 +54,8 @@ class ScriptRequest:
 
     @classmethod
     def from_environment(cls) -> ScriptRequest:
-        order: ScriptRequest = pickle.loads(bytes.fromhex(os.environ[VARIABLE]))
-        return order
+        request: ScriptRequest = pickle.loads(bytes.fromhex(os.environ[VARIABLE]))
+        return request
 
 
 def rank() -> int:
@@ -69,15 +70,18 @@ def process_name() -> str:
     return f"rank-{rank():04}-process-{os.getpid():08}"
 
 
-def process_folder(order: ScriptRequest) -> Path:
-    folder = Path(order.out) / process_name()
+def process_folder(request: ScriptRequest) -> Path:
+    folder = Path(request.out) / process_name()
     folder.mkdir(exist_ok=True)
     return folder
 
 
-def give_up(order: ScriptRequest, problem: str) -> NoReturn:
-    """Leave by os._exit, so that the script cannot catch it and carry on without a graph."""
-    (process_folder(order) / PROBLEM).write_text(problem)
+def give_up(request: ScriptRequest, problem: str) -> NoReturn:
+    """Record the problem and end the process.
+
+    This uses os._exit, so that the script cannot catch an exception and continue without a graph.
+    """
+    (process_folder(request) / PROBLEM).write_text(problem)
     os._exit(1)
 
 
@@ -86,7 +90,7 @@ def any_process_has(out: Path, marker: str) -> bool:
 
 
 def all_finished(out: Path) -> bool:
-    """True once every rank has made its steps."""
+    """Return whether every rank has made its steps."""
     counts = [int(text) for path in out.glob(f"*/{FINISHED}") if (text := path.read_text())]
     return bool(counts) and len(counts) >= max(counts)
 

@@ -18,7 +18,7 @@ MAP_FROM = 1 << 20
 
 @dataclass(frozen=True)
 class Stored:
-    """Where one tensor's row-major bytes are."""
+    """The location of one tensor's row-major bytes in a file."""
 
     path: str
     offset: int

@@ -1,4 +1,4 @@
-"""What a training run is asked to do, and the files in which each of its processes leaves its loss curve."""
+"""The request for a training run, and the files to which each of its processes writes its loss curve."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..core.training import TrainingStep
 
 # One line for each step.
 CURVE = "curve.jsonl"
-# It exists if the process went on training after the last step of its curve.
+# This file exists if the process continued training after the last step of its curve.
 TRAINED_ON = "trained-on"
 
 
@@ -35,7 +35,7 @@ def append_step(folder: Path, step: TrainingStep) -> None:
 
 
 def read_curves(root: Path) -> list[list[TrainingStep]]:
-    """Return the curve of each process that trained. A line that was left unfinished is no step."""
+    """Return the curve of each process that trained. An unfinished last line is ignored."""
     return [
         [TrainingStep(**json.loads(line)) for line in path.read_text().split("\n")[:-1]]
         for path in sorted(root.rglob(CURVE))

@@ -1,6 +1,6 @@
-"""The request to capture a unittest file, and what becomes of each test.
+"""The request to capture a unittest file, and the outcome of each test.
 
-Each test has a folder, which holds its capture as that of a script.
+Each test has a folder, which holds its capture in the same form as a script's capture.
 """
 
 from __future__ import annotations
@@ -21,11 +21,11 @@ class CaptureTests(Request[bool]):
     """Runs the tests that have no outcome yet. The answer says whether the worker must be replaced."""
 
     path: str
-    order: ScriptRequest
-    # A test runs if its name, between this prefix and a bracket, fits one of the patterns.
+    script: ScriptRequest
+    # A test runs if its row name, `{prefix}{name}]`, matches one of the patterns.
     prefix: str
     patterns: tuple[str, ...]
-    # The reason for each pattern of the tests that the config skips.
+    # The config's `skip` patterns, each with its reason.
     skips: dict[str, str]
 
 
@@ -33,7 +33,7 @@ class CaptureTests(Request[bool]):
 class UnitTestOutcome:
     # Such as `TestA.test_b`.
     name: str
-    # False while it runs, and for good if it ends its process.
+    # False while the test runs. It stays False if the test kills its process.
     has_ended: bool = True
     skip_reason: str | None = None
     failure: Failure | None = None

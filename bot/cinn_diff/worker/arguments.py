@@ -1,4 +1,4 @@
-"""Finds the tensors among whatever a model takes and returns."""
+"""Finds the tensors in a model's arguments and results, however they are nested."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def tensors_in(arguments: Any) -> list[Any]:
 
 
 def tensor_paths(name: str, argument: Any) -> list[str]:
-    """Lines up with `tensors_in`, which goes through a dict in the order that Paddle does."""
+    """Return the path of each tensor in an argument, in the same order as `tensors_in`."""
 
     def named(path: str, held: Any) -> Any:
         if isinstance(held, dict):
@@ -44,7 +44,10 @@ def with_tensors(arguments: Any, tensors: Iterable[Any]) -> Any:
 
 
 def returned_tensors(returned: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Each tensor, with its attribute if it is inside an object, where to_static would drop it."""
+    """Yield each returned tensor with its attribute path.
+
+    The path is empty unless the tensor is inside an object, where to_static would drop it.
+    """
     for leaf in paddle.utils.flatten(returned):
         if isinstance(leaf, paddle.Tensor | paddle.pir.Value):
             yield path, leaf

@@ -23,14 +23,17 @@ def seed_everything(seed: int) -> None:
 
 
 class OwnImports:
-    """What is imported from here on out of folders that are added to the path, as a model's helpers are."""
+    """Tracks the modules that are imported from folders added to the path, such as a model's helpers."""
 
     def __init__(self) -> None:
         self._path = list(sys.path)
         self._modules = set(sys.modules)
 
     def undo(self) -> None:
-        """Two models may each have a helper module of the same name, and a helper may keep state."""
+        """Unload those modules and restore the path.
+
+        Two models may have helpers with one name, or with state.
+        """
         added = tuple(os.path.join(entry, "") for entry in sys.path if entry not in self._path)
         for name in set(sys.modules) - self._modules:
             file = getattr(sys.modules[name], "__file__", None) or ""
@@ -41,7 +44,7 @@ class OwnImports:
 
 @contextmanager
 def contained(folder: str, seed: int) -> Iterator[None]:
-    """Runs in `folder` with every generator seeded, and afterwards puts every switch back."""
+    """Run the block in `folder` with every generator seeded, and restore all global settings afterwards."""
     imports = OwnImports()
     before = os.getcwd()
     variables = dict(os.environ)
@@ -75,7 +78,10 @@ def _flags() -> dict[str, Any]:
 
 
 def paddle_functions() -> dict[tuple[int, str], Any]:
-    """What libraries replace. They stay imported, so only a new process can undo that."""
+    """Return the Paddle functions that a library may replace, so that a replacement can be detected.
+
+    The library stays imported, so only a new process can undo a replacement.
+    """
     nn = paddle.nn
     classes = (
         paddle.Tensor,

@@ -1,4 +1,4 @@
-"""Chooses the device, and says which Paddle this is."""
+"""Chooses the device, and identifies the Paddle build."""
 
 from __future__ import annotations
 
@@ -18,14 +18,17 @@ from ..core.errors import CannotJudge
 from ..core.results import Environment
 from ..wire.content_digests import tree_digest
 
-# glibc's option under which malloc fills what it hands out, with the complement of a number's low byte.
+# The glibc option that makes malloc fill new memory, with the complement of the low byte of its value.
 M_PERTURB = -6
 MALLOPT_VERSIONS = {"x86_64": b"GLIBC_2.2.5", "aarch64": b"GLIBC_2.17"}
 CHECK_CUDA_ERROR = "FLAGS_check_cuda_error"
 
 
 def prepare(device: str) -> None:
-    """Comes first: to_static decides on CINN by the device that is current when it is called."""
+    """Select the device.
+
+    Call this first: to_static chooses CINN by the device that is current at its call.
+    """
     require_supported()
     if device == "gpu" and not has_gpu():
         raise CannotJudge(
@@ -36,13 +39,16 @@ def prepare(device: str) -> None:
 
 
 def require_supported() -> None:
-    # By feature, because a wheel built from a PR calls itself 0.0.0.
+    # Test for a feature and not for the version, because a wheel built from a PR has the version 0.0.0.
     if not hasattr(dy2static_utils, "cinn_is_available"):
         raise CannotJudge(f"Paddle {paddle.__version__} is not supported: install 3.1 or newer.")
 
 
 def keep_temporary_files_together() -> None:
-    """to_static writes under ~/.cache and cleans up at exit, which a killed process never reaches."""
+    """Make to_static write its temporary files under TMPDIR.
+
+    By default it writes under ~/.cache and cleans up at exit, which a killed process never does.
+    """
     dy2static_utils.get_temp_dir = lambda: tempfile.mkdtemp(prefix="to_static-")
 
 
@@ -59,7 +65,7 @@ def multiprocessors() -> int | None:
 
 
 def free_memory() -> tuple[int, ...]:
-    """The bytes that the host has free, and then those of the GPU, which a job has to itself."""
+    """Return the host's free bytes and then any GPU's total bytes, since a job has its GPU to itself."""
     kilobytes = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
     gpu = [int(paddle.device.cuda.get_device_properties().total_memory)] if on_gpu() else []
     return (int(kilobytes) << 10, *gpu)
@@ -71,14 +77,14 @@ def synchronize() -> None:
 
 
 def give_memory_back() -> None:
-    """Paddle's allocator keeps its peak, and the other workers share this GPU."""
+    """Release cached GPU memory. Paddle's allocator keeps its peak, and the other workers share this GPU."""
     if on_gpu():
         _drop_empty_launch_error()
         paddle.device.cuda.empty_cache()
 
 
 def _drop_empty_launch_error() -> None:
-    """Some kernels launch no block for an empty tensor, and leave CUDA error 9 for a later request."""
+    """Clear the CUDA error 9 that some kernels leave after an empty tensor, before the next request."""
     # Paddle 3.1.0 lacks the flag, and setting an unknown flag raises.
     if not paddle.base.framework._global_flags().is_public(CHECK_CUDA_ERROR):
         return
@@ -93,7 +99,10 @@ def _drop_empty_launch_error() -> None:
 
 @contextmanager
 def fresh_memory_holding(byte: int | None) -> Iterator[None]:
-    """Paddle's own flag for this works only in a CUDA build. On a CPU its tensors come from malloc."""
+    """Fill all memory that the block allocates with `byte`.
+
+    Paddle's own flag for this works only in a CUDA build. On a CPU, its tensors come from malloc.
+    """
     if byte is None:
         yield
         return
@@ -107,7 +116,7 @@ def fresh_memory_holding(byte: int | None) -> Iterator[None]:
 
 
 def _mallopt() -> Callable[[int, int], int]:
-    """Return the `mallopt` in use. That of glibc's heap checks is found only by its symbol's version."""
+    """Return the active `mallopt`. The one in glibc's heap-check library is found only by symbol version."""
     dlvsym = ctypes.CDLL(None).dlvsym
     dlvsym.restype = ctypes.c_void_p
     address = dlvsym(None, b"mallopt", MALLOPT_VERSIONS[platform.machine()])
@@ -122,7 +131,7 @@ def memory_in_use() -> int:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """For a process that is not ours. Workers have it switched off by their environment."""
+    """Switch TF32 off during the block, in a user's process. In workers, the environment switches it off."""
     core = paddle.base.core
     libraries = [name for name in ("cudnn", "cublas") if hasattr(core, f"set_{name}_switch")]
     before = {name: getattr(core, f"get_{name}_switch")() for name in libraries}

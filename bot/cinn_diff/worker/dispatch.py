@@ -14,7 +14,7 @@ from . import device
 class Dispatcher:
     def __init__(self, device_name: str, enter: Callable[[requests.Stage], None]) -> None:
         device.prepare(device_name)
-        # Imported only now: on an unsupported Paddle they would fail with a message that helps nobody.
+        # Import this late: on an unsupported Paddle it would fail with a confusing message.
         from .replay.replayer import Replayer
 
         self._enter = enter
@@ -22,13 +22,16 @@ class Dispatcher:
 
     def handle(self, request: requests.Request[Any]) -> object:
         answer = self._serve(request)
-        # Not between timed steps, which would then pay for allocating.
+        # Keep the memory between timed steps, or each step would pay for allocating it again.
         if not isinstance(request, requests.StartTiming | requests.TimeSteps | RankRequest):
             device.give_memory_back()
         return answer
 
     def _serve(self, request: requests.Request[Any]) -> object:
-        """Serve the requests that a reproducer makes too. Each request's class names its answer's type."""
+        """Serve a request.
+
+        Those that a reproducer makes are handled here, and the rest by `_import_and_serve`.
+        """
         match request:
             case requests.Identify():
                 return device.identify()

@@ -1,4 +1,4 @@
-"""Turns what a request raised into a Failure: whose trouble it is, and its cause in a line."""
+"""Turns the exception of a request into a Failure, with its kind and a one-line cause."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..core.errors import CannotJudge, Unavailable
 from ..core.shapes import WrongShapeError
 
 MAX_MESSAGE_LENGTH = 600
-# The driver and the runtime report it in other words, so a failure's signature is taken from these.
+# The CUDA driver and runtime word this error differently. WILD_ACCESS gives both the same signature.
 ILLEGAL_ADDRESS = re.compile(r"illegal memory access|CUDA error\(700\)|CUDA_ERROR_ILLEGAL_ADDRESS")
 WILD_ACCESS = "A GPU kernel made an illegal memory access, which shows at a later CUDA call."
 
@@ -45,7 +45,7 @@ def as_failure(problem: BaseException) -> Failure:
 
 
 def summarise(problem: BaseException) -> str:
-    """Paddle puts pages of stack above the cause; this is the cause."""
+    """Return the cause of an exception in one line, without the long stack that Paddle puts above it."""
     lines = [line.strip() for line in str(problem).splitlines() if line.strip()]
     causes = [
         place for place, line in enumerate(lines) if re.match(r"\w*(Error|Exception)\w*: |\(\w+\) ", line)

@@ -22,7 +22,8 @@ from .pir.programs import load_program
 from .replay.replayer import WARM_UP_STEPS
 from .sources.model import load_model
 
-# Each is kept, since Paddle caches executors by the addresses of their programs. The last is being timed.
+# Every step function is kept, since Paddle caches executors by the addresses of their programs. The last one
+# is being timed.
 _steps: list[Callable[[], None]] = []
 
 
@@ -41,10 +42,10 @@ def _start(request: StartRankTiming, enter: Callable[[Stage], None]) -> float:
     if model and not _steps:
         with contained(model.root, model.seed):
             load_model(model)
-    order = LiveRequest(load_program(Path(workload.folder)), workload)
+    build_request = LiveRequest(load_program(Path(workload.folder)), workload)
     enter("compile")
     start = time.perf_counter()
-    build = build_class(workload.pipeline)(order)
+    build = build_class(workload.pipeline)(build_request)
     compiling = time.perf_counter() - start
     enter("first run")
     build.load(lambda place: workload.feeds[workload.subgraph.inputs[place]].read(), _cotangent)
@@ -61,10 +62,13 @@ def _cotangent(place: int, shape: list[int], dtype: str) -> Any:
 
 
 def _training_step(build: StaticBuild) -> Callable[[], None]:
-    """The build has made one step. paddle.grad, which it uses, would not start the exchange."""
+    """Return a training step that exchanges gradients between ranks. The build must have made one step.
+
+    The build's own step uses paddle.grad, which does not start the exchange.
+    """
     weights = list(build._weights.values())
     places = list(build._cotangents)
-    # Users ask for that search only when they must, as it costs time.
+    # Users switch on `find_unused_parameters` only when they must, because it costs time.
     unused = not build._undefined.isdisjoint(build._weights)
     forward = data_parallel(lambda tensors: paddle.utils.flatten(build.partial([tensors])), weights, unused)
     trained = [tensor for tensor in build._inputs if not tensor.stop_gradient]
@@ -79,7 +83,7 @@ def _training_step(build: StaticBuild) -> Callable[[], None]:
 
 
 def _seconds(steps: int) -> float:
-    """The median. The ranks start together, so that none is timed while it waits for another to begin."""
+    """Return the median seconds of a step. The ranks start together, so that no wait for a rank is timed."""
     paddle.distributed.barrier()
     seconds = []
     for _ in range(steps):

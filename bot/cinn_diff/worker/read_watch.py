@@ -1,7 +1,8 @@
-"""Notes which files and variables this process reads, so that its result is reused only while they stay.
+"""Records the files and variables that this process reads, to decide later if its result can be reused.
 
-Python reports each file that it opens. Native code and child processes report nothing, so using them is
-noted as an unknown read. It starts before Paddle is imported, and imports only the standard library.
+Python reports each file that it opens. Native code and child processes report nothing, so their use is
+recorded as an unknown read. The watch starts before Paddle is imported, and imports only the standard
+library.
 """
 
 from __future__ import annotations
@@ -24,13 +25,13 @@ OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 INSTALLED = re.compile(r".*?/(site|dist)-packages/([^/]+)")
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
-# The native code of these opens no file that Python has not opened for it.
+# The native code of these packages opens no file that Python has not opened for it.
 PLAIN_PACKAGES = ("numpy", "PIL", "google", "paddle")
 # Paddle imports these modules or offers these functions, and their native code opens files by itself.
 NATIVE_READERS = frozenset({"cv2", "safetensors", "read_file", "create_predictor", "cpp_extension"})
 SHARED_LIBRARY = re.compile(r"\.so[.\d]*$")
 UNTRACEABLE_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "sqlite3.connect")
-# Paddle raises these too, for its own libraries and between its ranks.
+# Paddle raises these events too, for its own libraries and between its ranks.
 UNTRACEABLE_IN_MODELS = ("ctypes.dlopen", "socket.connect")
 
 # Whose code made a call. `library` is an installed package that a model called.
@@ -47,7 +48,7 @@ class ReadWatch:
         # Paddle's core module and its switch for SOT, once Paddle is imported.
         self._core: Any = None
         self._set_eval_frame: Callable[[object], object] = lambda callback: None
-        # These are by kind and name. What a module read when it was imported serves every later task too.
+        # Both dicts are keyed by kind and name. What a module read on import counts for every later task too.
         self._noted: dict[tuple[str, str], Read] = {}
         self._lasting: dict[tuple[str, str], Read] = {}
         self._written: set[str] = set()
@@ -145,7 +146,7 @@ class ReadWatch:
         self._wrapped.append((owner, name, original))
 
     def _handle(self, handler: Callable[..., None], *arguments: Any) -> None:
-        """Call a handler, unless the event is a handler's own. Its trouble must not reach the model."""
+        """Call a handler, unless another handler caused the event. An exception never reaches the model."""
         if getattr(self._busy, "now", False):
             return
         self._busy.now = True
@@ -274,12 +275,12 @@ def _absolute(path: Any) -> str:
 
 
 def _is_own_look_at_a_library(path: Any) -> bool:
-    """Return whether cinn-diff is searching a loaded library for custom ops, as it does with all of them."""
+    """Return whether the read is cinn-diff's own search of a loaded library for custom ops."""
     return bool(SHARED_LIBRARY.search(os.fsdecode(path))) and _caller() == "cinn-diff"
 
 
 def _module_files() -> list[str]:
-    # Through `vars`, since asking a lazy module for an attribute would load it.
+    # Use `__dict__`, since asking a lazy module for an attribute would load it.
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     return [file for file in files if isinstance(file, str)]
 
@@ -307,6 +308,7 @@ def _is_importing_paddle() -> bool:
 
 
 def _caller() -> Caller:
+    """Return whose code caused the current event."""
     paddle = _paddle_folder()
     through_library = False
     for file in (frame.f_code.co_filename for frame in _frames()):

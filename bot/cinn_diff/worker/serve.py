@@ -15,7 +15,8 @@ from .read_watch import watch_reads
 
 
 def serve(request_fd: int, answer_fd: int, device: str) -> None:
-    requests, answers = Connection(request_fd, writable=False), Connection(answer_fd, readable=False)
+    requests = Connection(request_fd, writable=False)
+    answers = Connection(answer_fd, readable=False)
 
     last_sent: object = None
 
@@ -27,12 +28,13 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
         answers.send_bytes(pickle.dumps(message, PICKLE_PROTOCOL))
 
     watch = watch_reads()
-    # Paddle's modules live for good, so collecting them would only slow the start and each later collection.
+    # Paddle's modules are never freed, so collecting them would only slow the start and each later
+    # collection.
     gc.disable()
     try:
         from .dispatch import Dispatcher
 
-        session = Dispatcher(device, send)
+        dispatcher = Dispatcher(device, send)
     except Exception as problem:
         send(start_failure(problem))
         return
@@ -49,7 +51,7 @@ def serve(request_fd: int, answer_fd: int, device: str) -> None:
             return
         try:
             with watch.serving() if watch else nullcontext():
-                answer = session.handle(request)
+                answer = dispatcher.handle(request)
         except (Exception, SystemExit) as problem:
             answer = as_failure(problem)
             if last_sent == "second run":

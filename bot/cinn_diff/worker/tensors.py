@@ -16,7 +16,7 @@ def to_array(tensor: Any) -> Array:
 
 
 def dense_gradient(gradient: Any, of: Any) -> Array | None:
-    """One pipeline may give a sparse gradient where another gives the same thing with zeros."""
+    """Return a gradient as a dense array, or None. One pipeline may give it sparse, and another dense."""
     if gradient is None or not (gradient.is_selected_rows() or gradient._is_initialized() or 0 in of.shape):
         return None
     if not gradient.is_selected_rows() and 0 not in of.shape:

@@ -34,7 +34,10 @@ LOSS_SCALE = 128.0
 
 
 def train(request: Train, enter: Callable[[Stage], None]) -> bool:
-    """Return whether the model has changed this process for good."""
+    """Train the model.
+
+    Return whether it changed this process permanently, so that the worker must restart.
+    """
     model = request.model
     functions = paddle_functions()
     if model.world_size > 1:
@@ -61,11 +64,11 @@ def _train(request: Train, enter: Callable[[Stage], None]) -> None:
     optimizer = _Optimizer(request, weights)
     loss_of = _Loss(config.seed + config.rank)
 
-    watch = TrainingWatch(request.order, Path(config.root), config.seed)
+    watch = TrainingWatch(request.training, Path(config.root), config.seed)
     watch.recorder.weight_names = weight_paths(caller)
     seed_everything(config.seed + config.rank)
     with intercept_runs(watch.execute), watch_backward(watch.note_backward):
-        for _ in range(request.order.steps):
+        for _ in range(request.training.steps):
             # Any step may compile, since SOT makes its graphs as it meets them.
             enter("compile")
             with auto_cast(config):

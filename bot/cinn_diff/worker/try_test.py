@@ -15,7 +15,7 @@ from .sources.model import import_file
 
 
 def try_test(request: TryTest) -> Mismatch | None:
-    """What the candidate raises is left to become a Failure."""
+    """Run a one-file test, and return its mismatch or None. An exception of the candidate is not caught."""
     path = Path(request.path)
     with contained(str(path.parent), 0):
         # A fault's folder must stay as it is, so no __pycache__ is written there.

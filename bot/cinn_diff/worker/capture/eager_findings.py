@@ -1,4 +1,4 @@
-"""Turns a finished comparison with eager mode into a located difference and into entries of the ledger."""
+"""Turns a finished comparison with eager mode into a located difference, and into checks for the row."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ ONLY_NANS = (
 
 
 def locate(check: EagerCheck, found: Difference | None, calls: Sequence[Call]) -> Difference | None:
-    """Add the sublayer, the op and the line. `calls` are the recorded programs of the model's first call."""
+    """Return the difference with its sublayer, op and source line. `calls` hold the first call's programs."""
     if (found and found.message) or not check.on_any_rank(found is not None):
         return found
     try:
@@ -58,7 +58,7 @@ def locate(check: EagerCheck, found: Difference | None, calls: Sequence[Call]) -
 
 
 def checks_of(check: EagerCheck, calls: Sequence[Call]) -> list[Check]:
-    """Return an entry for each part of the comparison that could not be made."""
+    """Return a check for each part of the comparison that could not be made."""
     checks = list(check.checks)
     if check.unsteady.unwritten:
         checks.append(unwritten_check(check, calls))
@@ -72,7 +72,10 @@ def checks_of(check: EagerCheck, calls: Sequence[Call]) -> list[Check]:
 
 
 def unwritten_check(check: EagerCheck, calls: Sequence[Call]) -> Check:
-    """Excuse memory that the model asked for uninitialised, and no other."""
+    """Return the check for a result that depends on uninitialised memory.
+
+    This is tolerated only if the model asked for such memory. Otherwise the check is unresolved.
+    """
     tensor = next(iter(check.unsteady.unwritten))
     graphs = [read_graph(folder) for folder in dict.fromkeys(call.folder for call in calls)]
     if any(graph.op_names.intersection(UNINITIALISED) for graph in graphs):
@@ -95,7 +98,7 @@ def _with_op(check: EagerCheck, found: Difference, calls: Sequence[Call]) -> Dif
 
 
 def _with_backward_op(check: EagerCheck, found: Difference, calls: Sequence[Call]) -> Difference:
-    """Locate a gradient, in a model that is one program: only then are its output gradients known."""
+    """Locate a wrong gradient. The model must be one program, as only then are its output gradients known."""
     if len(calls) != 1 or not (check.request.full_graph and check.has_all_gradients):
         return found
     (call,) = calls
@@ -140,6 +143,7 @@ def _op_results(call: Call) -> list[OpResult]:
 
 
 def _affordable(graph: Graph) -> list[int]:
+    """Return as many of the graph's values as can be read within the size limits."""
     chosen = []
     elements = 0
     for value in steady_values(graph)[:MAX_VALUES]:

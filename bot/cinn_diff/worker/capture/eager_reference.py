@@ -1,4 +1,4 @@
-"""Gives a traced call its reference: what the model gives in eager mode, to which the replay is held."""
+"""Gives a traced call its eager reference: the model's results in eager mode, to compare the replay with."""
 
 from __future__ import annotations
 
@@ -33,18 +33,18 @@ class ReferenceWriter:
         stop_gradient: Sequence[bool],
         paths: Mapping[str, str],
     ) -> None:
-        """`paths` says where in the model each tensor is, by its name."""
+        """Set up the writer. `paths` maps each tensor's name to its path in the model."""
         self.request = request
         self.recorder = recorder
         self.partial = partial
         self.stop_gradient = stop_gradient
         self.program = program = recorder.programs[id(partial)]
-        # For each of the program's weights. A fresh model has its own at the same path.
+        # The path of each of the program's weights. A newly built model has its own weight at the same path.
         self.paths = {
             v: paths.get(weight.name, weight.name)
             for v, weight in zip(program.parameters, partial._params, strict=True)
         }
-        # For each tensor that the model returns, its value. The program returns a repeated one once.
+        # The value id of each tensor that the model returns. The program returns a repeated tensor only once.
         returned = (
             leaf
             for leaf in paddle.utils.flatten(partial._outputs._raw_input)
@@ -53,7 +53,10 @@ class ReferenceWriter:
         self.keys = [program.graph.outputs[partial._outputs._var_map[value]] for value in returned]
 
     def add_from_fresh_models(self, call: Call, check: EagerCheck, traced: Caller) -> None:
-        """Keep the first call of the comparison, unless it had what a replay lacks: views or ranks."""
+        """Add the reference from the first eager call of `check`.
+
+        If that call had views or several ranks, which a replay does not have, run a new model instead.
+        """
         check.keys = self.keys
         first = check.finish_first()
         weights = self._own_weights()
@@ -73,7 +76,7 @@ class ReferenceWriter:
             self._run(call.second, model)
 
     def _add_with_hidden_weights(self, call: Call, traced: Caller, name: str) -> None:
-        """Run the traced model eagerly, since no path leads to some weights of a fresh one."""
+        """Run the traced model eagerly, since no path leads to some weights of a newly built model."""
         self.add_from_traced_model(call, traced)
         self.restore_weights(call)
         if call.gradients is None:
@@ -84,27 +87,30 @@ class ReferenceWriter:
             call.checks = [*call.checks, unresolved("eager_gradients", reason)]
 
     def add_from_traced_model(self, call: Call, caller: Caller) -> None:
-        """For a model that keeps nothing but its weights."""
+        """Add the reference by running the traced model eagerly.
+
+        The model must have no state but its weights.
+        """
         if not self.program.as_traced:
             call.checks = [*call.checks, not_applicable("eager", "no_eager_model")]
             return
 
-        def on_data_of(each: Call) -> LiveModel:
-            return LiveModel(self.request, caller, self._inputs(each), state=self._own_weights())
+        def on_data_of(data_call: Call) -> LiveModel:
+            return LiveModel(self.request, caller, self._inputs(data_call), state=self._own_weights())
 
-        for each in filter(None, (call, call.second if self.request.eager_baseline else None)):
-            if each is not call:
-                self.restore_weights(each)
-            self._run(each, on_data_of(each))
-            if each.eager and self.program.graph.is_random:
+        for data_call in filter(None, (call, call.second if self.request.eager_baseline else None)):
+            if data_call is not call:
+                self.restore_weights(data_call)
+            self._run(data_call, on_data_of(data_call))
+            if data_call.eager and self.program.graph.is_random:
                 # Some ops draw from a generator that no seed reaches.
-                self.restore_weights(each)
-                again = dict(zip(self.keys, on_data_of(each).forward().outputs, strict=True))
-                if not all(same_bits(at.read(), again[value]) for value, at in each.reference.items()):
-                    each.next_draw = None
+                self.restore_weights(data_call)
+                again = dict(zip(self.keys, on_data_of(data_call).forward().outputs, strict=True))
+                if not all(same_bits(at.read(), again[value]) for value, at in data_call.reference.items()):
+                    data_call.next_draw = None
 
     def add_from_program(self, call: Call) -> None:
-        """For a model that cannot run eagerly."""
+        """Add the reference by running the traced program, for a model that cannot run eagerly."""
         if self.program.as_traced:
             training = self.partial.training
             self.partial.training = False
@@ -146,7 +152,8 @@ class ReferenceWriter:
         call.eager = True
         call.next_draw = ran.next_draw
         self._keep_outputs(call, ran.outputs)
-        # A replay's gradients stop at a collective, and start again from made-up ones.
+        # A replay's gradients stop at a collective and restart from generated ones, so they have no
+        # reference.
         if with_gradients and not self.program.graph.collectives and ran.gradients is not None:
             names = {value: f"input {at}" for at, value in enumerate(self.program.inputs)} | self.paths
             found = {value: ran.gradients[name] for value, name in names.items() if name in ran.gradients}
@@ -163,7 +170,10 @@ class ReferenceWriter:
 
 
 def _refusal(problem: Exception) -> str:
-    """Name an exception of the model. Raise any other, since it does not show that eager mode refuses."""
+    """Return the type name of an exception that the model raised in eager mode.
+
+    Raise any other exception again, since it does not show that the model cannot run eagerly.
+    """
     if IN_MODEL not in vars(problem) or not as_failure(problem).blames_pipeline:
         raise problem
     return type(problem).__name__

@@ -1,4 +1,4 @@
-"""Gives each run a model of its own, so that nothing that one run leaves in it reaches another."""
+"""Gives each run its own model, so that no state from one run reaches another."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ..tensors import to_array
 
 
 class FreshModels:
-    """A copy shares its closures and its module with the original, so building again comes first."""
+    """Makes new models. It prefers building to copying, since a copy shares closures and module globals."""
 
     def __init__(self, first: Model, build: Callable[[], Model]) -> None:
         self.first = first
@@ -31,7 +31,10 @@ class FreshModels:
             self.switch_to_copies()
 
     def switch_to_copies(self) -> bool:
-        """For when a second build is not what the first was. The first must not have run yet."""
+        """Make copies from now on, and return False if that was already so.
+
+        Use this when a second build differs from the first. The first model must not have run yet.
+        """
         if self._copies:
             return False
         self._build = partial(copy_of, self.first)
@@ -59,7 +62,7 @@ def copy_of(model: Model) -> Model:
 
 
 def _built_alike(first: Model, build: Callable[[], Model]) -> Model | None:
-    """None unless building again gives equal values in other weights."""
+    """Build the model again, and return it if it has its own weights with equal values. Otherwise None."""
     with suppress(Exception):
         second = build()
         ours = state_of(first.layer)

@@ -16,12 +16,12 @@ from ..pir.clone_ops import live_values
 from ..pir.programs import Body, load_program
 from ..tensors import to_array
 
-# It is in place by its name, but writes nothing.
+# The name of this op marks it as in-place, but it writes nothing.
 DETACH = "pd_op.share_data_"
 
 
 def can_read_gradients(graph: Graph) -> bool:
-    """Return whether its backward can be traced into its forward, and then repeats what eager mode ran."""
+    """Return whether the backward can be traced into the forward program and still match eager mode."""
     writes = any(op.mutates and op.momentum is None and op.name != DETACH for op in graph.ops)
     has_own_backward = graph.op_names.intersection(("pd_op.while", "pd_op.pylayer"))
     return not (writes or has_own_backward or graph.is_random or graph.collectives)
@@ -38,7 +38,9 @@ def read_gradients(call: Call, values: Sequence[int], of_outputs: Mapping[int, A
         made = live_values(source, subgraph, fed[:count])
         outputs = [made[value] for value in of_outputs]
         gradients = paddle.static.gradients(outputs, [made[value] for value in values], fed[count:])
-        found = {value: each for value, each in zip(values, gradients, strict=True) if each is not None}
+        found = {
+            value: gradient for value, gradient in zip(values, gradients, strict=True) if gradient is not None
+        }
         reached[:] = found
         return [paddle._C_ops.assign(gradient) for gradient in found.values()]
 

@@ -59,13 +59,13 @@ def capture(request: Capture) -> None:
         vars(problem)["model_line"] = raising_line(problem, Path(request.root))
         raise
     finally:
-        # A custom op cannot be unloaded, and the next model may have another of its name.
+        # A custom op cannot be unloaded, and the next model may have another op with the same name.
         patched = was_patched(functions) or (request.live and bool(loaded_libraries()))
         write_facts(Path(request.out), replace(facts, patched_paddle=patched))
 
 
 def capture_here(request: Capture, layer: Any, inputs: Any) -> None:
-    """Captures copies of a layer in the caller's own process, and leaves that process as it was."""
+    """Capture copies of a layer in the caller's own process, and leave that process's state unchanged."""
     require_supported()
     generators = (paddle.get_rng_state(), np.random.get_state(), random.getstate())
     facts = ModelFacts()
@@ -103,7 +103,7 @@ class _LayerCapture:
         self.facts.notes += self.model.notes
         if self.model.is_program:
             self.facts.checks.append(not_applicable("eager", "no_eager_model"))
-            # The notes must outlive a program that ends the process.
+            # Write the notes now, in case the program kills the process.
             write_facts(Path(request.out), self.facts)
         self.facts.differences = [None] * len(self.rows)
         tracing().decompose_gradients = request.decompose_gradients
@@ -124,7 +124,7 @@ class _LayerCapture:
         return caller_of(self.models(), self.request)
 
     def _adopt(self, caller: Caller) -> None:
-        """Makes it the model whose programs are recorded."""
+        """Make `caller` the model whose programs are recorded."""
         self.caller = caller
         self.function = paddle.jit.to_static(caller.forward, backend=None, full_graph=True)
         self.recorder.weight_names |= weight_paths(caller)
@@ -173,7 +173,7 @@ class _LayerCapture:
             yield call
 
     def _traced_call(self, row: int, inputs: Inputs) -> tuple[Call, Any]:
-        """Traces without compiling; the replay compiles."""
+        """Trace the model for one row, and record the call. Nothing is compiled until the replay."""
         request = self.request
         arrays = inputs.arrays
         forget_failed_traces()
@@ -194,21 +194,24 @@ class _LayerCapture:
         return call, partial
 
     def _compare_program(self, call: Call, partial: Any, check: EagerCheck) -> None:
-        """The traced program is what to_static runs on every call, so it is not traced again."""
+        """Compare the traced program with eager mode.
+
+        to_static runs this same program on every call, so the model is not traced again.
+        """
         graph = self.recorder.graph(partial)
         check.may_draw = graph.is_random
         static = LiveModel(self.request, self.caller, check.inputs, program=partial)
         self._conclude(call.row, check, check.compare(static.in_data_parallel()), [call])
 
     def _compare_other_outputs(self, call: Call, partial: Any, check: EagerCheck) -> Call:
-        """Compare a program that returns another number of tensors, so that eager mode is no reference."""
+        """Compare a program that returns a different number of tensors than eager mode does."""
         check.finish_first()
         self._compare_program(call, partial, check)
         found = self.facts.differences[call.row]
         return self._call_without_program(call.row, found) if found else call
 
     def _start_eagerly(self, inputs: Inputs) -> EagerCheck | None:
-        """None when there is nothing to compare with."""
+        """Start a comparison by making the first eager call. Return None if the model cannot run eagerly."""
         if not self.models:
             return None
         check = EagerCheck(self.request, self._fresh, inputs, self._watch)
@@ -239,15 +242,15 @@ class _LayerCapture:
             if check.unsteady.random:
                 call.next_draw = None
             if check.unsteady.unwritten:
-                # A replay has other memory, so what the model gave is no reference for it.
+                # A replay gets different memory, so the model's results are no reference for it.
                 call.reference = {}
                 call.gradients = None
                 call.eager = False
 
     def _with_types(self, found: Difference) -> Difference:
-        """Name an argument whose type to_static changed, which is the likely cause."""
+        """Add to the difference an argument whose type to_static changed, since that is the likely cause."""
         changes = self.caller.changed_types() if self.request.full_graph and found.call == 1 else []
-        return replace(found, causes=[f"to_static hands on {change}." for change in changes[:1]])
+        return replace(found, causes=[f"to_static passes the argument {change}." for change in changes[:1]])
 
     @contextmanager
     def _watch(self, call: int) -> Iterator[None]:
@@ -259,7 +262,7 @@ class _LayerCapture:
             write_facts(out, self.facts)
 
     def _call_without_program(self, row: int, found: Difference) -> Call:
-        """Stands for a row on which to_static differs from eager mode and gave no program to replay."""
+        """Return a placeholder call for a row where to_static differs from eager mode and gave no program."""
         folder = Path(self.request.out, f"untraced-{row}")
         folder.mkdir(parents=True)
         write_graph(folder, Graph([], [], []))
@@ -268,7 +271,7 @@ class _LayerCapture:
         return Call(folder, {}, training=self.request.training, row=row, rank=self.facts.rank)
 
     def _intercept(self) -> Iterator[Call]:
-        """Runs the model and takes whichever programs it runs."""
+        """Run the model, and yield a call for each program that it runs."""
         compared = [self._compare_under_sot(inputs) for inputs in self.rows]
         request = self.request
         function = self.model.layer
@@ -304,7 +307,7 @@ class _LayerCapture:
         return check, check.compare(check.under_to_static(self._fresh()))
 
     def _run_twice(self, row: int, function: Any) -> Iterator[Call]:
-        """The second run shows recompiling."""
+        """Run the model twice and yield its calls. The second run shows whether it is compiled again."""
         request = self.request
         calls: list[Call] = []
 
@@ -336,7 +339,7 @@ class _LayerCapture:
             calls.clear()
 
     def _leave_out(self, idle: set[str]) -> None:
-        """A weight that nothing uses did not run eagerly either."""
+        """Remove the weights of unused sublayers from the facts, so that they do not count as run eagerly."""
         unused = {
             weight.name
             for name, weight in self.caller.named_parameters()

@@ -1,6 +1,7 @@
-"""Compares one to_static call of a running script with eager mode, and leaves the script as it was.
+"""Compares one to_static call of a running script with eager mode, and leaves the script unchanged.
 
-The script's model cannot be built again. So both sides take turns on it, each with a snapshot of its state.
+The script's model cannot be built again. So the two sides use it alternately, each with its own snapshot of
+the model's state.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ class CallOutcome:
 
 
 class ScriptCall:
-    """Is made just before the script's own call, and saves the state from which that call starts."""
+    """One to_static call of a script. Create it just before the call, so that it saves the starting state."""
 
     def __init__(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.function = function
@@ -67,7 +68,8 @@ class ScriptCall:
             found = check.compare(LiveModel(request, check.fresh(), self._inputs, is_static=True))
             if found and found.call == 1 and self.is_full_graph:
                 changes = check.fresh().changed_types()
-                found = replace(found, causes=[f"to_static hands on {change}." for change in changes[:1]])
+                causes = [f"to_static passes the argument {change}." for change in changes[:1]]
+                found = replace(found, causes=causes)
             if found := locate(check, found, recorded):
                 return CallOutcome(True, found)
             return CallOutcome(check.has_evidence, None, checks_of(check, recorded), check.notes)
@@ -85,7 +87,7 @@ class ScriptCall:
         return filled
 
     def hand_to(self, caller: Caller) -> None:
-        """Give the model the state in which that side left it."""
+        """Give the model the state in which the side `caller` last left it."""
         if caller is self._current:
             return
         if self._current is not None:
@@ -97,7 +99,7 @@ class ScriptCall:
             self._before.restore_for_trial()
 
     def _is_input(self, leaf: Any) -> bool:
-        """Return whether to_static takes it as a tensor. SOT leaves arrays as they are."""
+        """Return whether to_static treats this argument as a tensor. SOT does not convert NumPy arrays."""
         return isinstance(leaf, paddle.Tensor) or (self.is_full_graph and isinstance(leaf, np.ndarray))
 
     def _snapshot(self, earlier: Snapshot | None) -> Snapshot:
@@ -114,7 +116,7 @@ class ScriptCall:
         finally:
             self._current = None
             self._states.clear()
-            # The script's call may have let go of an object that the trials then changed.
+            # The script's call may have dropped an object that the trials then changed.
             self._before.restore()
             compiled.restore()
             after.restore()
@@ -137,14 +139,17 @@ class _BorrowedCaller(Caller):
         self._call.hand_to(self)
 
     def seed(self, seed: int) -> None:
-        """Keep the script's generators, so that a constant which the model draws once is drawn alike."""
+        """Do not seed the generators.
+
+        With the script's own generators, a constant that the model draws once is equal on both sides.
+        """
 
     def fill(self, tensors: list[Any]) -> Arguments:
         return self._call.fill(tensors)
 
 
 def _sot_cache() -> dict[str, Any]:
-    """Return what SOT has compiled and counted, by which it chooses the script's later graphs."""
+    """Return SOT's cache of compiled code and its counters, which determine the script's later graphs."""
     from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecutorCache
 
     state: dict[str, Any] = vars(OpcodeExecutorCache())

@@ -1,4 +1,4 @@
-"""Counts a script's steps, and says when it has run on for long enough after them."""
+"""Counts a script's steps, and decides when it has continued for long enough after them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import paddle
 
-# With an optimizer, its steps are what counts. This bounds a script that makes one and never steps it.
+# With an optimizer, the optimizer's steps are counted. This limit stops a script that never steps it.
 MAX_CALLS_A_STEP = 100
 
 
@@ -20,9 +20,10 @@ class ScriptClock:
     def __init__(
         self, steps: int, look_ahead: float, is_training: Callable[[], bool], on_finished: Callable[[], None]
     ) -> None:
-        """`on_finished` is called once, when the steps are made and `is_training` no longer holds.
+        """Set up the clock.
 
-        The script then has `look_ahead` seconds.
+        `on_finished` is called once, when the steps are made and `is_training` returns false. The script then
+        has `look_ahead` more seconds.
         """
         self.has_made_its_steps = False
         self.optimizers: list[Any] = []
@@ -52,7 +53,7 @@ class ScriptClock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Keep the time of tracing and comparing out of the script's own."""
+        """Stop the clock during the block, so that tracing and comparing do not use up the script's time."""
         start = time.monotonic()
         try:
             yield

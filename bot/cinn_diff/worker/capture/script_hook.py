@@ -11,38 +11,41 @@ from ...wire.script_protocol import WANTS_GPUS, ScriptRequest, give_up, process_
 from .. import device
 from ..exceptions import summarise
 
-# They stay for as long as the script runs.
+# The hooks stay installed for as long as the script runs.
 _HOOKS = ExitStack()
 
 
 def install() -> None:
-    order = ScriptRequest.from_environment()
+    request = ScriptRequest.from_environment()
     try:
-        # Not on a GPU before the script says which: a launcher and its ranks choose their own.
-        device.prepare("cpu") if order.device == "cpu" else device.require_supported()
+        # Do not choose a GPU before the script does: a launcher and its ranks choose their own.
+        device.prepare("cpu") if request.device == "cpu" else device.require_supported()
     except Exception as problem:
         traceback.print_exception(problem)
-        give_up(order, summarise(problem))
-    # On an unsupported Paddle these imports would fail with a message that helps nobody.
+        give_up(request, summarise(problem))
+    # Import these late: on an unsupported Paddle they would fail with a confusing message.
     from ..containment import seed_everything
     from .script_watcher import ScriptWatcher
 
     device.keep_temporary_files_together()
     # A script that seeds nothing would otherwise give each Paddle build other weights.
-    seed_everything(order.seed + rank())
-    _HOOKS.enter_context(ScriptWatcher(order).installed())
-    if order.gpus:
-        _launch_on_the_given_gpus(order)
+    seed_everything(request.seed + rank())
+    _HOOKS.enter_context(ScriptWatcher(request).installed())
+    if request.gpus:
+        _launch_on_the_given_gpus(request)
 
 
-def _launch_on_the_given_gpus(order: ScriptRequest) -> None:
-    """`launch --gpus 0,1` names GPUs of its author's machine. Here it means any two that are free."""
+def _launch_on_the_given_gpus(request: ScriptRequest) -> None:
+    """Make Paddle's launcher use the GPUs that the runner assigned.
+
+    `launch --gpus 0,1` names GPUs on the author's machine. Here it means any two free GPUs.
+    """
     from paddle.distributed.launch.context.device import Device
 
     def select(_device: Any, devices: str = "") -> list[str]:
-        count = len(devices.split(",")) if devices else order.gpus
-        if count > order.gpus:
-            (process_folder(order) / WANTS_GPUS).write_text(str(count))
+        count = len(devices.split(",")) if devices else request.gpus
+        if count > request.gpus:
+            (process_folder(request) / WANTS_GPUS).write_text(str(count))
             os._exit(1)
         return [str(place) for place in range(count)]
 

@@ -28,17 +28,18 @@ MAX_LATE_PROGRAMS = 50
 
 
 class ScriptRecorder:
-    def __init__(self, order: ScriptRequest, clock: ScriptClock) -> None:
-        self.order = order
+    def __init__(self, request: ScriptRequest, clock: ScriptClock) -> None:
+        self.request = request
         self.clock = clock
         self.facts = ModelFacts()
         self.compiled: list[tuple[Graph, Call]] = []
-        # How many inner gradients had been decomposed when the last program was recorded, and in which.
+        # How many inner gradients had been decomposed at the last recorded program, and the ids of the
+        # programs that hold such gradients.
         self.decomposed = 0
         self._with_decomposed_gradients: set[int] = set()
         self._calls_at: Counter[Hashable] = Counter()
         self._recorded_of: Counter[Hashable] = Counter()
-        # By program. It is held, so that its id is not given to another.
+        # The hash of each program's op names. The program is kept too, so that Python does not reuse its id.
         self._op_names: dict[int, tuple[Any, int]] = {}
         self._kinds: set[Hashable] = set()
         # Programs with new ops, and programs that differ only in their sizes, each have their own limit.
@@ -46,38 +47,43 @@ class ScriptRecorder:
 
     @functools.cached_property
     def recorder(self) -> Recorder:
-        # It is made late, so that a rank forked from this process gets a folder of its own.
+        # The recorder is created late, so that a rank forked from this process gets its own folder.
         own_rank = rank() if ranks() > 1 else None
-        return Recorder(process_folder(self.order), Path(self.order.root), self.order.exported, own_rank)
+        return Recorder(
+            process_folder(self.request), Path(self.request.root), self.request.exported, own_rank
+        )
 
     def wants(self, partial: Any, weights: list[Any], is_training: bool) -> bool:
-        """Count a run, and return whether it is to be recorded. `is_training` holds along the loss curve."""
-        # SOT shares one program between layers of one shape, so the weights tell them apart.
+        """Count a run, and return whether to record it.
+
+        `is_training` is true while the loss curve is recorded.
+        """
+        # SOT shares one program between layers of the same shape, so only the weights distinguish them.
         how = (tuple(weight.name for weight in weights), bool(partial.training and paddle.is_grad_enabled()))
         site = (callers(), how)
         self._calls_at[site] += 1
         self.clock.count_call(self._calls_at[site])
-        if not self.order.captures:
+        if not self.request.captures:
             return False
         is_new_program = id(partial) not in self._op_names
         kind = (self._op_names_of(partial), how)
         is_new_kind = kind not in self._kinds
         self._kinds.add(kind)
-        if self.clock.has_made_its_steps and self._calls_at[site] > self.order.steps:
+        if self.clock.has_made_its_steps and self._calls_at[site] > self.request.steps:
             if not (is_new_kind or (is_new_program and is_training)):
                 return False
             self._late_programs[is_new_kind] += 1
             return self._late_programs[is_new_kind] <= MAX_LATE_PROGRAMS
         self._recorded_of[id(partial), how] += 1
-        return self._recorded_of[id(partial), how] <= self.order.steps
+        return self._recorded_of[id(partial), how] <= self.request.steps
 
     def begin(self, partial: Any, inputs: list[Any], weights: list[Any]) -> Call:
-        call = self.recorder.begin(partial, inputs, self.order.seed + self.recorder.calls)
+        call = self.recorder.begin(partial, inputs, self.request.seed + self.recorder.calls)
         if call.compiled and tracing().decomposed > self.decomposed:
             self.decomposed = tracing().decomposed
             self._with_decomposed_gradients.add(id(partial))
         call.decomposed_gradients = id(partial) in self._with_decomposed_gradients
-        if call.compiled and self.order.second_set:
+        if call.compiled and self.request.second_set:
             self.recorder.add_second_set(call, partial)
         self._note_weights(call, partial, [tensor.name for tensor in (*inputs, *weights)])
         return call
@@ -95,7 +101,7 @@ class ScriptRecorder:
             self.write_facts()
 
     def write_facts(self) -> None:
-        write_facts(process_folder(self.order), self.facts)
+        write_facts(process_folder(self.request), self.facts)
 
     def _op_names_of(self, partial: Any) -> int:
         if id(partial) not in self._op_names:
@@ -128,7 +134,7 @@ class ScriptRecorder:
 
 
 def callers() -> tuple[tuple[str, int], ...]:
-    """Return where the script made the call. Paddle's frames and ours differ between calls of one line."""
+    """Return the script's stack frames. Those of Paddle and cinn-diff are left out, as they vary by call."""
     machinery = (os.path.dirname(paddle.__file__), os.path.dirname(__file__), "<frozen")
     frames = traceback.walk_stack(sys._getframe())
     places = ((frame.f_code.co_filename, line) for frame, line in frames)
@@ -136,7 +142,7 @@ def callers() -> tuple[tuple[str, int], ...]:
 
 
 def _should_serve(old: Graph, old_call: Call, new: Graph, new_call: Call) -> bool:
-    """True when an earlier program came from the same code and weights, and accepts the new call's shapes."""
+    """Return whether an earlier program came from the same code and weights, and accepts the new shapes."""
 
     def origin(graph: Graph, call: Call) -> object:
         return {op.source for op in graph.ops}, {v.name for v in graph.values if v.parameter}, call.training

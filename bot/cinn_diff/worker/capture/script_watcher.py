@@ -45,9 +45,10 @@ from .script_call import CallOutcome, ScriptCall
 from .script_clock import ScriptClock
 from .script_recorder import ScriptRecorder, callers
 
-# How many kinds of arguments each line is compared with, beside the calls that are chosen by their number.
+# For each calling line, this many different argument signatures are compared, in addition to the calls that
+# are chosen by their number.
 MAX_SIGNATURES = 8
-# The runner ends a halted script at once; this is for when the runner itself has gone.
+# The runner kills a halted script at once. This limit is for when the runner itself has died.
 HALT_SECONDS = 3600
 NOTHING_YET = not_applicable("eager", "nothing_to_check")
 NOT_COMPARED = unresolved(
@@ -57,13 +58,13 @@ NOT_COMPARED = unresolved(
 
 
 class ScriptWatcher:
-    def __init__(self, order: ScriptRequest) -> None:
-        self.order = order
+    def __init__(self, request: ScriptRequest) -> None:
+        self.request = request
         self.training = (
-            TrainingWatch(order.training, Path(order.root), order.seed) if order.training else None
+            TrainingWatch(request.training, Path(request.root), request.seed) if request.training else None
         )
-        self.clock = ScriptClock(order.steps, order.look_ahead, self._is_training, self._mark_finished)
-        self.records = ScriptRecorder(order, self.clock)
+        self.clock = ScriptClock(request.steps, request.look_ahead, self._is_training, self._mark_finished)
+        self.records = ScriptRecorder(request, self.clock)
         self.records.facts.checks = [NOTHING_YET]
         self._performs = {kind: kind._perform_call for kind in (ASTStaticFunction, SymbolicStaticFunction)}
         self._calls_at: Counter[Hashable] = Counter()
@@ -83,7 +84,7 @@ class ScriptWatcher:
     def installed(self) -> Iterator[None]:
         tracing().watch_sot()
         with (
-            patch.object(tracing(), "decompose_gradients", self.order.decompose_gradients),
+            patch.object(tracing(), "decompose_gradients", self.request.decompose_gradients),
             patch.object(tracing(), "on_fallback", self._on_fallback),
             patch.dict(os.environ, PLAIN_TRACING),
             intercept_runs(self._on_run),
@@ -110,7 +111,7 @@ class ScriptWatcher:
 
     @contextmanager
     def _inside_call(self) -> Iterator[None]:
-        """Take the hook off, since SOT would trace it when one to_static function calls another."""
+        """Remove the hook during a call, since SOT would trace it in nested to_static calls."""
         self._stop_watching_calls()
         self._is_in_call = True
         self._programs_run = 0
@@ -129,7 +130,7 @@ class ScriptWatcher:
 
     def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self._inside_call():
-            number = self._number_if_compared(function, args, kwargs) if self.order.captures else None
+            number = self._number_if_compared(function, args, kwargs) if self.request.captures else None
             if not number:
                 return function._perform_call(*args, **kwargs)
             with self.clock.paused(), self._marked(CALLING):
@@ -145,7 +146,10 @@ class ScriptWatcher:
                 return returned
 
     def _number_if_compared(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> int | None:
-        """Count a call of its line. Choose the first, ever rarer later ones, and those with new arguments."""
+        """Count a call, and return its number among the calls of its line if it should be compared.
+
+        The first calls are compared, then those whose number is a power of two, and those with new arguments.
+        """
         site = (callers(), function._dygraph_function, id(function.class_instance), _trains(function))
         self._calls_at[site] += 1
         number = self._calls_at[site]
@@ -155,7 +159,7 @@ class ScriptWatcher:
             signature = _signature([list(args), kwargs])
             is_new = signature not in signatures
             signatures.add(signature)
-        return number if is_new or number <= self.order.steps or number.bit_count() == 1 else None
+        return number if is_new or number <= self.request.steps or number.bit_count() == 1 else None
 
     def _on_run(self, run: ProgramRun) -> Any:
         partial = run.partial
@@ -188,7 +192,7 @@ class ScriptWatcher:
         return outputs
 
     def _give_up(self, problem: str) -> NoReturn:
-        give_up(self.order, problem)
+        give_up(self.request, problem)
 
     def _on_step(self, optimizer: Any) -> None:
         self._count_step(optimizer)
@@ -217,7 +221,7 @@ class ScriptWatcher:
 
     @contextmanager
     def _noting_collectives(self) -> Iterator[None]:
-        """Notice the collectives that SOT leaves to eager mode, which ask their group for its backend."""
+        """Detect the collectives that SOT runs eagerly. Each of them asks its group for the backend."""
         original = Group.process_group
 
         def noted(group: Any) -> Any:
@@ -233,9 +237,9 @@ class ScriptWatcher:
 
     def _compare(self, call: ScriptCall, calls: int) -> None:
         facts = self.records.facts
-        if facts.differences or not self.order.compare:
+        if facts.differences or not self.request.compare:
             return
-        request = self._request(call)
+        request = self._capture_request(call)
         self._is_in_trial = True
         # The steps that a trial makes are not the script's.
         self.clock.deferred = []
@@ -247,26 +251,29 @@ class ScriptWatcher:
             self._is_in_trial = False
             self.records.decomposed = tracing().decomposed
 
-    def _request(self, call: ScriptCall) -> Capture:
-        order = self.order
+    def _capture_request(self, call: ScriptCall) -> Capture:
+        request = self.request
         tracer = paddle.base.framework._dygraph_tracer()
         is_mixed = tracer._amp_level != paddle.base.core.AmpLevel.O0
         return Capture(
             loader="",
             target="",
-            out=order.out,
-            root=order.root,
-            training=order.may_train and _trains(call.function),
-            seed=order.seed,
+            out=request.out,
+            root=request.root,
+            training=request.may_train and _trains(call.function),
+            seed=request.seed,
             full_graph=call.is_full_graph,
-            second_set=order.second_set,
-            # Ranks that talk to each other must make the same trials. Others may make other calls.
+            second_set=request.second_set,
+            # Ranks that communicate must all make the same trials. Other ranks may make different calls.
             world_size=ranks() if self._communicates else 1,
-            rules=order.rules.in_half(tracer._amp_dtype) if is_mixed else order.rules,
+            rules=request.rules.in_half(tracer._amp_dtype) if is_mixed else request.rules,
         )
 
     def _guarded(self, function: Any, action: Callable[[], Any]) -> Any:
-        """Keep our own failure from the script, and enter it in the ledger."""
+        """Return the result of `action`.
+
+        If it raises, record an unresolved check and hide it from the script.
+        """
         try:
             return action()
         except Exception as problem:
@@ -284,7 +291,7 @@ class ScriptWatcher:
         facts.notes += [note for note in outcome.notes if note not in facts.notes]
         self.add_checks(outcome.checks)
         if facts.checked_eagerly:
-            # A call that gave only NaNs has agreed in them, and other calls gave the evidence.
+            # A call that gave only NaNs matched eager mode, and other calls gave real numbers to compare.
             facts.checks = [check for check in facts.checks if check.reason != ONLY_NANS]
         self.records.write_facts()
 
@@ -306,23 +313,23 @@ class ScriptWatcher:
     def _halt_if_over(self) -> None:
         if self.clock.is_over:
             self._evaluate_trained_layers()
-            _halt(self.order)
+            _halt(self.request)
 
     def _evaluate_trained_layers(self) -> None:
-        """Make the evaluation call that the script has not reached, with its first weights and inputs."""
+        """Call in eval mode each layer that the script only trained, with its first weights and inputs."""
         for call in filter(None, list(self._only_trained.values())):
-            # A model may need other inputs in eval mode, and then this is no call that its script makes.
+            # A model may need other inputs in eval mode, so an exception here is not a fault.
             with suppress(Exception), paddle.no_grad():
                 args, kwargs = call.rewind()
                 call.function.class_instance.eval()
                 self._on_call(call.function, args, kwargs)
 
     def _mark_finished(self) -> None:
-        (process_folder(self.order) / FINISHED).write_text(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
+        (process_folder(self.request) / FINISHED).write_text(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
 
     @contextmanager
     def _marked(self, name: str) -> Iterator[None]:
-        marker = process_folder(self.order) / name
+        marker = process_folder(self.request) / name
         marker.touch()
         try:
             yield
@@ -332,7 +339,7 @@ class ScriptWatcher:
     def _name(self, function: Any) -> str:
         code = getattr(function._dygraph_function, "__code__", None)
         name = str(getattr(function._dygraph_function, "__qualname__", function._dygraph_function))
-        file = code and model_file(code.co_filename, Path(self.order.root).resolve())
+        file = code and model_file(code.co_filename, Path(self.request.root).resolve())
         return f"{name} ({file}:{code.co_firstlineno})" if code and file else name
 
 
@@ -345,7 +352,7 @@ def _has_gradient(returned: Any) -> bool:
 
 
 def _signature(arguments: Any) -> str:
-    """Describe what to_static chooses its program by."""
+    """Return a description of the arguments by which to_static chooses its program."""
 
     def described(leaf: Any) -> object:
         if isinstance(leaf, paddle.Tensor):
@@ -355,8 +362,11 @@ def _signature(arguments: Any) -> str:
     return repr([described(leaf) for leaf in paddle.utils.flatten(arguments)])
 
 
-def _halt(order: ScriptRequest) -> NoReturn:
-    """Wait rather than exit: a wrapper would go on to its next command, and other ranks may not be done."""
-    (process_folder(order) / HALTED).touch()
+def _halt(request: ScriptRequest) -> NoReturn:
+    """Wait to be killed.
+
+    After an exit, a wrapper would run its next command, and other ranks might be cut off.
+    """
+    (process_folder(request) / HALTED).touch()
     time.sleep(HALT_SECONDS)
     os._exit(1)

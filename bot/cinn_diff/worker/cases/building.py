@@ -26,14 +26,14 @@ from ..exceptions import summarise
 from ..pir import random_ops
 from .calling import run_case, run_step
 
-# Their results are whatever the memory held.
+# These ops return whatever their memory held before.
 UNINITIALISED = ("pd_op.empty", "pd_op.empty_like")
 MAX_REASON_LENGTH = 120
 CUDA_ERROR = re.compile(r"CUDA (Driver )?error|cudaError", re.IGNORECASE)
 
 
 def build_cases(request: BuildCases, enter: Callable[[Stage], None]) -> None:
-    """Writes each case as soon as it is built, so that the runner sees which one ended the process."""
+    """Build the cases, and write each one at once, so that the runner sees which case killed the process."""
     with open(request.out, "wb", buffering=0) as records:
         for plan in request.plans:
             enter("capture")
@@ -42,7 +42,7 @@ def build_cases(request: BuildCases, enter: Callable[[Stage], None]) -> None:
 
 def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
     reasons = []
-    most = plan.max_elements if isinstance(plan, CallPlan) else None
+    max_elements = plan.max_elements if isinstance(plan, CallPlan) else None
     try:
         if isinstance(plan, SchedulePlan):
             plan = plan.sized_for(multiprocessors(), free_memory())
@@ -50,38 +50,44 @@ def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
             warnings.simplefilter("ignore")
             for form in plan.forms(on_gpu()):
                 try:
-                    return _vetted(form(partial(_evaluate, most)), training)
+                    return _vetted(form(partial(_evaluate, max_elements)), training)
                 except Rejected as reason:
                     reasons.append(reason)
     except Rejected as reason:
         return reason
-    # The first form of a call is its most natural one; the last of a recipe is its plainest.
-    return reasons[0 if most else -1]
+    # Report the reason of the most typical form: the first form of a call, or the last form of a recipe.
+    return reasons[0 if max_elements else -1]
 
 
-def _evaluate(most: int | None, step: Step, array: Callable[[Ref], Array]) -> tuple[list[Array], Packaging]:
-    if most:
-        _require_small_results(step, array, most)
+def _evaluate(
+    max_elements: int | None, step: Step, array: Callable[[Ref], Array]
+) -> tuple[list[Array], Packaging]:
+    if max_elements:
+        _require_small_results(step, array, max_elements)
     with _rejecting("eager mode"):
         made, packaging = run_step(step, lambda ref: paddle.to_tensor(array(ref)))
         if not all(tensor.is_dense() for tensor in made):
             raise Rejected("its result is not a dense tensor")
-        if most and sum(int(tensor.size) for tensor in made) > most:
-            raise too_large(most)
+        if max_elements and sum(int(tensor.size) for tensor in made) > max_elements:
+            raise too_large(max_elements)
         return [tensor.numpy() for tensor in made], packaging
 
 
-def _require_small_results(step: Step, array: Callable[[Ref], Array], most: int) -> None:
-    """From the traced shapes, because a call such as `zeros` would take the memory before it was counted."""
+def _require_small_results(step: Step, array: Callable[[Ref], Array], max_elements: int) -> None:
+    """Reject a step whose results would be too large.
+
+    The sizes come from tracing, because running a call such as `zeros` would already take the memory.
+    """
     sizes: list[int] = []
     with suppress(Exception), _new_program():
         made, _ = run_step(step, lambda ref: _data(f"x{ref.index}", array(ref).shape, array(ref).dtype.name))
         sizes = [abs(math.prod(value.shape)) for value in made]
-    if sum(sizes) > most:
-        raise too_large(most)
+    if sum(sizes) > max_elements:
+        raise too_large(max_elements)
 
 
 def _vetted(case: Case, training: bool) -> BuiltCase:
+    """Run a case eagerly and trace it. Raise Rejected if either fails."""
     with _rejecting("eager mode"):
         leaves = [
             paddle.to_tensor(given.array(), stop_gradient=not training or given.frozen)
@@ -99,7 +105,7 @@ def _vetted(case: Case, training: bool) -> BuiltCase:
 
 
 def _reached_by_gradients(leaves: list[Any], outputs: list[Any]) -> list[bool]:
-    """Where eager mode defines no gradient, or has no kernel for it, none is asked of the compiler."""
+    """Return for each input whether eager mode gives it a gradient. Only those gradients are compared."""
     wanted = [leaf for leaf in leaves if not leaf.stop_gradient]
     live = [y for y in outputs if not y.stop_gradient and (y.is_floating_point() or y.is_complex())]
     with suppress(Rejected), _rejecting("eager mode"):
@@ -113,7 +119,8 @@ def _traced(case: Case) -> BuiltCase:
         fed = [
             _data(f"x{index}", given.declared_shape, given.dtype) for index, given in enumerate(case.inputs)
         ]
-        seen, kept = ValueSet(fed), []
+        seen = ValueSet(fed)
+        kept = []
         # A call may give back its argument, and a program returns each value once.
         for index, value in zip(case.outputs, run_case(case, fed), strict=True):
             if value not in seen:
@@ -141,6 +148,7 @@ def _new_program() -> Iterator[Any]:
 
 @contextmanager
 def _rejecting(what: str) -> Iterator[None]:
+    """Turn an exception of the block into Rejected, unless it is a CUDA error."""
     try:
         yield
     except Rejected:

@@ -14,13 +14,13 @@ import paddle
 
 from ...cases.case import Case, Dtype, NoSuchFunction, Packaging, Ref, Rejected, Step, replace_leaves
 
-# What these export computes on tensors. The rest of Paddle also saves files, downloads and sets flags.
+# The functions of these modules compute on tensors. Other modules also save files, download or set flags.
 NAMESPACES = (
     *("tensor", "linalg", "fft", "signal", "geometric", "compat", "_C_ops"),
     *("nn.functional", "nn.quant", "nn.utils", "incubate", "incubate.nn.functional"),
     *("vision.ops", "audio.functional", "sparse", "sparse.nn.functional"),
 )
-# The home of the tensor functions that Paddle binds straight from C++.
+# The module of the tensor functions that Paddle binds directly from C++.
 GENERATED = "paddle.base.dygraph.generated_tensor_methods_patch"
 FILE_PARAMETER = re.compile(r"(file|path|dir|url)(_?(name|path))?")
 NOT_AN_API = "it is not one of this Paddle's tensor functions"
@@ -56,9 +56,8 @@ def run_step(step: Step, tensor: Callable[[Ref], Any]) -> tuple[list[Any], Packa
     tensors = [leaf for leaf in paddle.utils.flatten(returned) if _is_tensor(leaf)]
     if not tensors:
         raise Rejected("it returns no tensor")
-    return tensors, "sequence" if isinstance(returned, list | tuple) and all(
-        map(_is_tensor, returned)
-    ) else "mixed"
+    is_sequence = isinstance(returned, list | tuple) and all(map(_is_tensor, returned))
+    return tensors, "sequence" if is_sequence else "mixed"
 
 
 def _is_tensor(leaf: Any) -> bool:
@@ -67,6 +66,7 @@ def _is_tensor(leaf: Any) -> bool:
 
 @cache
 def _function(api: str) -> Callable[..., Any]:
+    """Return the Paddle function with this name. Raise NoSuchFunction unless it is a tensor function."""
     owner, _, name = api.rpartition(".")
     if api == "Tensor.__setitem__":
         return _with_item_set
@@ -76,7 +76,8 @@ def _function(api: str) -> Callable[..., Any]:
     if not owner or owner in NAMESPACES:
         with suppress(ImportError):
             function = getattr(importlib.import_module(f"paddle.{owner}".rstrip(".")), name, None)
-    # A module also holds whatever it imports. A binding of an op says nothing of where it is from.
+    # A module also holds whatever it imports, so check where the function is defined. An op's binding has no
+    # `__module__`, and is accepted.
     homes = ("paddle.",) if owner else (GENERATED, *(f"paddle.{namespace}" for namespace in NAMESPACES))
     home = getattr(function, "__module__", None)
     if function is None or not inspect.isroutine(function) or (home and not home.startswith(homes)):
@@ -98,7 +99,10 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _with_item_set(x: Any, index: Any, value: Any) -> Any:
-    """`x[index] = value` returns nothing, and a program cannot spell it that way."""
+    """Return a copy of `x` after `x[index] = value`.
+
+    A static program needs `paddle.static.setitem` for this.
+    """
     copy = x.clone()
     if not paddle.in_dynamic_mode():
         return paddle.static.setitem(copy, index, value)

@@ -1,4 +1,4 @@
-"""Which ops have a decomposition rule in this Paddle."""
+"""Finds the ops that have a decomposition rule in this Paddle."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ DECLARATION = re.compile(r'public pir::Op<([^{]*)>\s*\{[^}]*?return "(pd_op\.\w+
 
 
 def ops_with_rules() -> list[str] | None:
-    """Forward or backward. None for a Paddle that ships no such header."""
+    """Return the ops with a forward or backward decomposition rule, or None if Paddle lacks the header."""
     path = Path(paddle.sysconfig.get_include(), HEADER)
     declared = DECLARATION.findall(path.read_text()) if path.is_file() else []
     return (

@@ -17,7 +17,7 @@ NUMBERS = (paddle.Tensor, int, float)
 
 
 class ArgumentWatch:
-    """Is made before a call, and read after it."""
+    """Detects what a call writes into its arguments. Create it before the call, and read it afterwards."""
 
     def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         names = [*parameter_names(model), *range(len(args))]
@@ -29,7 +29,7 @@ class ArgumentWatch:
         self._before = self._leaves(set())
 
     def leave_out(self, returned: Any) -> None:
-        """Ignore the containers that the call returns. Their user gets them as outputs."""
+        """Ignore the containers that the call returns, since they are compared as outputs."""
         self._returned = {id(held) for _, held in _walk("", returned, 0, set())}
 
     def written(self) -> dict[str, Array]:
@@ -42,7 +42,10 @@ class ArgumentWatch:
         return {path: _as_array(leaf) for path, leaf in self._leaves(set()).items()}
 
     def _is_grown_length(self, path: str, after: Mapping[str, Any]) -> bool:
-        """Return whether it is a length that says no more than the new entries do."""
+        """Return whether the path is the length of a container that grew.
+
+        Its new entries already show that.
+        """
         return path.startswith("length of") and after[path] > self._before.get(path, -1)
 
     def _leaves(self, skipped: set[int]) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Caller(paddle.nn.Layer):
         return self.model
 
     def resume(self) -> None:
-        """Prepare the model for use. One that has its own state needs nothing."""
+        """Prepare the model for use. A model that has its own state needs no preparation."""
 
     def seed(self, seed: int) -> None:
         seed_everything(seed)
@@ -50,8 +50,8 @@ class Caller(paddle.nn.Layer):
         """Fill the arguments, and rebuild their containers as full-graph to_static does for its user."""
         args, kwargs = self.fill(tensors)
         names = parameter_names(self.model)
-        positional = [*map(_handed_on, args[: len(names)]), *args[len(names) :]]
-        keywords = {name: _handed_on(value) if name in names else value for name, value in kwargs.items()}
+        positional = [*map(_converted, args[: len(names)]), *args[len(names) :]]
+        keywords = {name: _converted(value) if name in names else value for name, value in kwargs.items()}
         return positional, keywords
 
     def changed_types(self) -> list[str]:
@@ -62,9 +62,9 @@ class Caller(paddle.nn.Layer):
             name: kwargs[name] for name in names if name in kwargs
         }
         changes = [
-            change for name, value in named.items() for change in _changes(name, value, _handed_on(value))
+            change for name, value in named.items() for change in _changes(name, value, _converted(value))
         ]
-        # Few models tell a plain tuple from a list, so the other types are the likelier cause.
+        # Few models treat a plain tuple differently from a list, so the other types are the likelier cause.
         changes.sort(key=lambda change: change[1] is tuple)
         return [f"{path}, a {old.__name__}, as a {new.__name__}" for path, old, new in changes]
 
@@ -79,7 +79,7 @@ class Caller(paddle.nn.Layer):
         return self.flatten(self.model(*args, **kwargs))
 
 
-def _handed_on(argument: Any) -> Any:
+def _converted(argument: Any) -> Any:
     """Pass an argument through Paddle's own conversion, so that a fix in Paddle shows here too."""
     if not isinstance(argument, list | tuple | dict):
         return argument

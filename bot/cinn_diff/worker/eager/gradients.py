@@ -43,7 +43,7 @@ def _by_backward(outputs: list[Any], made_up: list[Any], wanted: Sequence[Any]) 
 
 
 def _by_grad(outputs: list[Any], made_up: list[Any], wanted: Sequence[Any]) -> list[Array | None]:
-    """Use paddle.grad, which neither accumulates into `.grad` nor starts an exchange between ranks."""
+    """Return the gradients from paddle.grad, which neither writes `.grad` nor communicates between ranks."""
     before = [dense_gradient(tensor.grad, tensor) for tensor in wanted]
     found = paddle.grad(outputs, list(wanted), made_up, allow_unused=True)
     return [
@@ -53,7 +53,7 @@ def _by_grad(outputs: list[Any], made_up: list[Any], wanted: Sequence[Any]) -> l
 
 
 def _with_accumulated(gradient: Array | None, old: Array | None, new: Array | None) -> Array | None:
-    """Add what a backward inside the backward, such as that of recompute, has put into `.grad`."""
+    """Return the gradient plus what a nested backward, such as that of recompute, has added to `.grad`."""
     if new is None or (old is not None and same_bits(old, new)):
         return gradient
     added = widen(new) if old is None else widen(new) - widen(old)

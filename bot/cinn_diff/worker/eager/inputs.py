@@ -1,4 +1,4 @@
-"""A model's input tensors as data, from which each call gets new tensors that lie in memory as those did."""
+"""Stores a model's inputs as arrays, and makes new tensors with the same memory layout for each call."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..tensors import to_array
 @dataclass(frozen=True)
 class View:
     shape: list[int]
-    # In elements, and the offset in bytes, as Paddle gives them.
+    # As in Paddle, the strides are in elements and the offset is in bytes.
     strides: list[int]
     offset: int
 
@@ -32,19 +32,23 @@ class View:
 
 @dataclass(frozen=True)
 class Inputs:
-    # The memory that the inputs lie in, by the place of the first input in each.
+    # The blocks of memory that hold the inputs, by the index of the first input in each block.
     storages: dict[int, Array]
-    # For each input: its storage, and how it looks at it. None is the storage itself.
+    # For each input: the key of its storage, and its view of that storage. None means the whole storage.
     views: list[tuple[int, View | None]]
     stop_gradient: Sequence[bool]
 
     @classmethod
     def apart(cls, arrays: Sequence[Array], stop_gradient: Sequence[bool]) -> Inputs:
+        """Return inputs that share no memory."""
         return cls(dict(enumerate(arrays)), [(place, None) for place in range(len(arrays))], stop_gradient)
 
     @classmethod
     def like(cls, given: Sequence[Any], arrays: Sequence[Array], stop_gradient: Sequence[bool]) -> Inputs:
-        """The arrays, laid out as the given tensors are. One of another size lies apart."""
+        """Return the arrays with the memory layout of the given tensors.
+
+        A resized array gets its own memory.
+        """
         groups: dict[int, list[int]] = {}
         for place, (tensor, array) in enumerate(zip(given, arrays, strict=True)):
             if isinstance(tensor, paddle.Tensor) and array.size and tuple(tensor.shape) == array.shape:
@@ -79,12 +83,14 @@ class Inputs:
         ]
 
     def other(self, seed: int) -> Inputs:
+        """Return inputs with the same layout and different data."""
         blended = other_inputs(self.storages, seed)
         return replace(
             self, storages=self.storages | {at: _shrunk(storage) for at, storage in blended.items()}
         )
 
     def made(self) -> Made:
+        """Return new Paddle tensors for one call."""
         leaves = {
             at: paddle.to_tensor(storage, stop_gradient=self.stop_gradient[at])
             for at, storage in self.storages.items()
@@ -107,14 +113,20 @@ class Made:
     arguments: list[Any]
 
     def written(self, before: Inputs) -> Inputs:
-        """What the call left in them. An in-place op may also have changed a shape, which is not kept."""
+        """Return the inputs as the call left them.
+
+        An input whose shape an in-place op changed keeps its old data.
+        """
         now = {at: to_array(tensor) for at, tensor in self.memory.items() if tensor._is_initialized()}
         kept = {at: array for at, array in now.items() if array.shape == before.storages[at].shape}
         return replace(before, storages=before.storages | kept)
 
 
 def _shrunk(array: Array) -> Array:
-    """A blend keeps the mean of a batch, which is just what a model may keep. Whole numbers may be masks."""
+    """Scale floats by 0.9, but not whole numbers, which may be masks.
+
+    Blending keeps the mean of a batch, so without scaling it would hide a model that caches that mean.
+    """
     if not is_float(array):
         return array
     numbers = widen(array)

@@ -18,7 +18,10 @@ from .live_model import CallSettings, LiveModel, Ran
 
 
 def values_by_line(model: LiveModel, root: Path) -> list[tuple[str, TensorSample]]:
-    """Make one call. Return in order each new tensor that a line assigned, returned or got from Paddle."""
+    """Call the model once.
+
+    Return in order each new tensor that a line assigned, returned or got from Paddle.
+    """
     tracer = _Tracer(root.resolve())
     tracer.follow(model, CallSettings())
     return tracer.found
@@ -27,7 +30,7 @@ def values_by_line(model: LiveModel, root: Path) -> list[tuple[str, TensorSample
 def values_with_gradients(
     model: LiveModel, root: Path, step: CallSettings, keys: Sequence[int]
 ) -> list[tuple[str, TensorSample, TensorSample]]:
-    """Make one call with its backward. Return in order those of the same tensors that got a gradient."""
+    """Run forward and backward once. Return in order each recorded line and tensor that got a gradient."""
     tracer = _Tracer(root.resolve())
     model.backward(tracer.follow(model, step), keys)
     return [(*tracer.found[place], gradient) for place, gradient in sorted(tracer.gradients.items())]
@@ -36,7 +39,7 @@ def values_with_gradients(
 class _Tracer:
     def __init__(self, root: Path) -> None:
         self.found: list[tuple[str, TensorSample]] = []
-        # By place in `found`.
+        # The gradients, by the index of their tensor in `found`.
         self.gradients: dict[int, TensorSample] = {}
         self._root = root
         self._seen: set[tuple[str, int]] = set()
@@ -50,6 +53,7 @@ class _Tracer:
             sys.settrace(previous)
 
     def on_call(self, frame: FrameType, _event: str, _argument: Any) -> Any:
+        """Return the trace function for a new frame, as `sys.settrace` expects."""
         if not self._line_of(frame):
             frame.f_trace_lines = False
             return self._on_library_event if frame.f_back and self._line_of(frame.f_back) else None
@@ -57,6 +61,7 @@ class _Tracer:
         running = self._line_of(frame)
 
         def on_event(frame: FrameType, event: str, returned: Any) -> Any:
+            """Record the new tensors of the line that has just run."""
             nonlocal running
             self._record(running, [*frame.f_locals.values(), returned if event == "return" else None])
             running = self._line_of(frame)

@@ -1,6 +1,6 @@
-"""Compares a live model under to_static with one of its own in eager mode, over several calls.
+"""Compares a live model under to_static with a separate copy in eager mode, over several calls.
 
-to_static is part of the compiler, and both sides of a row share it.
+This is needed because to_static is part of the compiler, and both sides of a row share it.
 """
 
 from __future__ import annotations
@@ -42,34 +42,34 @@ FILLS = (0xFF, 0x7F, 0xFE)
 
 
 class NoEagerModel(Exception):
-    """The model raised in eager mode. The message names the exception."""
+    """The model raised an exception in eager mode. The message names that exception."""
 
 
 @dataclass
 class EagerCheck:
-    """For one model on one set of inputs. Eager mode runs first, and on a model that nothing has traced."""
+    """Compares one model with eager mode on one input set. Eager mode runs first, on an untraced model."""
 
     request: Capture
     fresh: Callable[[], Caller]
     inputs: Inputs
-    # Surrounds each call under to_static, which may end the process.
+    # A context manager around each call under to_static, since that call may kill the process.
     watch: Callable[[int], AbstractContextManager[object]] = lambda call: nullcontext()
-    # As in LiveModel.backward.
+    # The keys of the outputs, as in `LiveModel.backward`.
     keys: Sequence[int] | None = None
-    # False when its program is known to have no random op.
+    # False if the model's program is known to have no random op.
     may_draw: bool = True
     calls: int = CALLS
 
     def __post_init__(self) -> None:
         self.notes: list[str] = []
-        # The parts of the comparison that eager mode could not serve.
+        # The parts of the comparison that eager mode could not run.
         self.checks: list[Check] = []
         self.unsteady = Unsteady(replace(self.request.rules, by_element=False))
-        # Whether a result held a number, and whether one had elements of which none was a number.
+        # Whether some result held a number, and whether some non-empty result held no number at all.
         self.has_evidence = False
         self.has_only_nans = False
         self.has_gradients = False
-        # Of the tensor that differs: what eager mode gave, and what to_static gave.
+        # The tensor that differs, as eager mode gave it and as to_static gave it.
         self.wrong_pair: tuple[Array | None, Array | None] = (None, None)
         numbers = range(1, self.calls + 1)
         self._steps = [
@@ -88,7 +88,7 @@ class EagerCheck:
             self.first = self.eager.forward()
 
     def finish_first(self) -> Ran:
-        """Run the first backward. It is apart, since a traced program must say what the keys are."""
+        """Run the backward of the first call. This is a separate step, because `keys` comes from tracing."""
         assert self.first
         try:
             with self._eagerly():
@@ -101,7 +101,7 @@ class EagerCheck:
         return self.first
 
     def compare(self, static: LiveModel) -> Difference | None:
-        """Return the first difference. This comes after `finish_first`."""
+        """Make the calls on both sides, and return the first difference. Call `finish_first` before this."""
         expected = self.first
         self.first = None
         for number, step in enumerate(self._steps, 1):
@@ -119,7 +119,7 @@ class EagerCheck:
         return None
 
     def under_to_static(self, caller: Caller) -> LiveModel:
-        """Convert a model that nothing has traced yet."""
+        """Return the model under to_static. The model must not have been traced yet."""
         forget_failed_traces()
         static = LiveModel(self.request, caller, self.inputs, is_static=True)
         if self.request.full_graph:
@@ -138,7 +138,7 @@ class EagerCheck:
         return model.backward(model.forward(step or self._steps[model.calls]), self.keys)
 
     def _first_without_refused_outputs(self, first: Ran, problem: NoEagerModel) -> Ran:
-        """Start every backward only from the outputs through which eager mode can run it."""
+        """Make the first call again, with backward only from the outputs for which eager mode can run it."""
         starts: tuple[int, ...] = ()
         for place in first.differentiable if len(first.differentiable) > 1 else ():
             try:
@@ -158,7 +158,7 @@ class EagerCheck:
         return self._call(self.eager)
 
     def _losses(self, first: Ran) -> list[int]:
-        """Choose the outputs from which a user may start backward alone, while the others are only logged."""
+        """Return the outputs that get their own backward pass, since a user may train on only one."""
         starts = self._steps[0].starts
         places = first.differentiable if starts is None else list(starts)
         if not self.request.training or len(places) < 2:
@@ -176,7 +176,7 @@ class EagerCheck:
         except NoEagerModel:
             if not self._steps[number - 1].other_data:
                 raise
-        # Made-up data may be outside what the model takes.
+        # The generated data may be invalid for the model, so repeat the call on the model's own data.
         self._steps[number - 1] = replace(self._steps[number - 1], other_data=False)
         self.eager = self._new_eager()
         with self._eagerly():
@@ -197,11 +197,12 @@ class EagerCheck:
             raise NoEagerModel(f"It cannot run eagerly ({type(problem).__name__})") from problem
 
     def _may_go_on_after(self, problem: Exception) -> bool:
-        """Go on only after the model's own exception, and not when other ranks may wait in a collective."""
+        """Return whether to continue: only if the model itself raised, and no other rank can be waiting."""
         is_own = IN_MODEL in vars(problem)
         return is_own and self.request.world_size == 1 and as_failure(problem).blames_pipeline
 
     def _compare_call(self, static: LiveModel, eager: Ran, number: int) -> Difference | None:
+        """Make one call under to_static, and return how it differs from the eager call, or None."""
         try:
             with self.watch(number):
                 ran = self._call(static)
@@ -242,7 +243,7 @@ class EagerCheck:
                 self.has_only_nans |= not found.informative and results[found.tensor].size > 0
 
     def _agreement(self, eager: Ran, static: Ran, number: int) -> Agreement:
-        # A buffer that forward makes is, under to_static, a part of the program.
+        # Under to_static, a buffer that forward creates is a part of the program and not of the state.
         skipped = (eager.state.keys() ^ static.state.keys()) | (static.stored.keys() - eager.stored.keys())
 
         def compared(ran: Ran) -> dict[str, Array]:
@@ -268,7 +269,7 @@ class EagerCheck:
         return agreement
 
     def _find_unsteady(self, eager: Ran, number: int) -> None:
-        """Find what eager mode itself does not repeat from one seed."""
+        """Find the tensors that differ between eager runs with one seed: random or uninitialised ones."""
         zeroed = self._rerun(number, fill=0).tensors
         if self.may_draw:
             # Some ops draw from a generator that no seed reaches.
@@ -295,6 +296,7 @@ class EagerCheck:
         fill: int | None = None,
         seed: int | None = None,
     ) -> Ran:
+        """Repeat the eager calls up to `number` on a new model, and return the last call's results."""
         model = self._new_eager()
         model.other_seed = seed
         if perturbation:

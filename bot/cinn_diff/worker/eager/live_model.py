@@ -24,7 +24,7 @@ from .inputs import Inputs
 from .ranks import data_parallel
 from .state import changed, state_of, tensors_of
 
-# The attribute that marks an exception which the model raised, and not the code around it.
+# The attribute that marks an exception as raised by the model, and not by cinn-diff's own code.
 IN_MODEL = "raised_in_model"
 
 
@@ -50,19 +50,19 @@ class CallSettings:
     """How one call is made."""
 
     other_data: bool = False
-    # The places of the outputs from which backward starts. None stands for all of them.
+    # The indexes of the outputs from which backward starts. None means all the outputs.
     starts: tuple[int, ...] | None = None
 
 
 @dataclass
 class Ran:
-    """What one call gave."""
+    """The results of one call."""
 
     outputs: list[Array]
     next_draw: float
-    # The places of the outputs from which backward can start.
+    # The indexes of the outputs from which backward can start.
     differentiable: list[int]
-    # By input or by path. None when they were not taken.
+    # The gradients by input name or by weight path. None if no backward ran.
     gradients: dict[str, Array] | None = None
     # The buffers, and the memory of the inputs.
     state: dict[str, Array] = field(default_factory=dict)
@@ -95,7 +95,10 @@ class LiveModel:
         program: Callable[[list[Any]], Any] | None = None,
         state: dict[str, Any] | None = None,
     ) -> None:
-        """A traced `program` runs in the model's place. A `state` that is given is not read after a call."""
+        """Wrap a model. If a traced `program` is given, it runs in the model's place.
+
+        If `state` is given, it is used as the model's state, and no state is read after a call.
+        """
         caller.resume()
         self.request = request
         self.caller = caller
@@ -123,7 +126,10 @@ class LiveModel:
             set_value(tensor, perturbed(to_array(tensor), perturbation))
 
     def forward(self, step: CallSettings | None = None) -> Ran:
-        """Make a call. What it writes into the model's own inputs is there on the next call with those."""
+        """Call the model once.
+
+        If it writes into its own inputs, the next call on those inputs sees the change.
+        """
         request = self.request
         self._step = step = step or CallSettings()
         given = self.inputs.other(request.seed) if step.other_data else self.inputs
@@ -155,7 +161,10 @@ class LiveModel:
         return ran
 
     def backward(self, ran: Ran, keys: Sequence[int] | None = None) -> Ran:
-        """Take the gradients. An output's key chooses its gradient. Outputs with one key are one value."""
+        """Run backward, and store the gradients in `ran`.
+
+        Each output's key selects its generated gradient. Outputs with the same key count as one value.
+        """
         outputs = self._outputs
         self._outputs = []
         if self.request.training:
@@ -172,7 +181,10 @@ class LiveModel:
         return changed(self._at_first, state_of(self.caller.model))
 
     def _call_model(self, tensors: list[Any]) -> list[Any]:
-        """Keep all the outputs, and return those from which backward starts, as DataParallel must know."""
+        """Call the model and keep all its outputs.
+
+        Return only those that start backward, for DataParallel.
+        """
         args, kwargs = self.caller.fill(tensors)
         self._arguments = ArgumentWatch(self.caller.model, args, kwargs)
         with _as_the_models_own():

@@ -1,4 +1,4 @@
-"""What a worker does as one of several ranks. The runner gives it its place through the environment."""
+"""Helpers for a worker that is one of several ranks. The runner sets its rank through the environment."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ def join() -> None:
 
 
 def any_rank(holds: bool) -> bool:
-    """Every rank must ask, so that they all go the same way: a model's collectives need them all."""
+    """Return whether `holds` is true on any rank.
+
+    Every rank must call this. All then take the same path, which a model's collectives require.
+    """
     count = paddle.to_tensor([int(holds)], "int32")
     dist.all_reduce(count)
     return bool(count.item())
@@ -34,7 +37,7 @@ class _Weighted(paddle.nn.Layer):
 def data_parallel(
     function: Callable[[list[Any]], Any], tensors: Iterable[Any], some_unused: bool
 ) -> Callable[[list[Any]], Any]:
-    """The function, whose backward averages the gradients of the weights among `tensors` over the ranks."""
+    """Wrap the function so that its backward averages the gradients of the weights over all the ranks."""
     weights = [
         tensor
         for tensor in tensors

@@ -38,8 +38,11 @@ class Snapshot:
     def __init__(
         self, roots: Iterable[Any], skipped: Iterable[Any] = (), earlier: Snapshot | None = None
     ) -> None:
-        """Save what `roots` reach, and the random generators. Data equal to that of `earlier` is shared."""
-        # The objects are held, so that none gives its id to another.
+        """Save what `roots` reach, and the random generators.
+
+        Arrays that equal those in `earlier` are shared.
+        """
+        # The objects are kept, so that Python does not reuse their ids.
         self._seen: dict[int, Any] = {id(held): held for held in skipped}
         self._arrays: dict[int, Array] = {}
         self._earlier = earlier._arrays if earlier else {}
@@ -60,7 +63,7 @@ class Snapshot:
             undo()
 
     def restore_for_trial(self) -> None:
-        """Restore it, and shield what could not be put back afterwards: iterators, and earlier graphs."""
+        """Restore the state, and protect what cannot be restored later: iterators and earlier graphs."""
         self.restore()
         for shield in self._shields:
             shield()
@@ -73,7 +76,7 @@ class Snapshot:
         self._undo.append(partial(on_cpu.set_state, on_cpu.get_state()))
 
     def _save(self, held: Any) -> Iterable[Any]:
-        """Save one object, and return those that it leads to."""
+        """Save one object, and return the objects that it refers to."""
         if isinstance(held, paddle.Tensor):
             self._save_tensor(held)
         elif isinstance(held, np.ndarray | np.random.Generator | np.random.RandomState | random.Random):
@@ -178,7 +181,7 @@ class Snapshot:
 
 
 class _Untouchable:
-    """Stands in for an iterator that cannot be copied."""
+    """Replaces an iterator that cannot be copied, and raises if it is used."""
 
     def __iter__(self) -> _Untouchable:
         return self
@@ -203,7 +206,10 @@ def _parts(held: Any) -> list[Any]:
 
 
 def _is_machinery(module: str | None) -> bool:
-    """Return whether it is machinery, whose threads and caches a restore would disturb."""
+    """Return whether a module is Paddle, NumPy or standard.
+
+    A restore would disturb their threads and caches.
+    """
     top = str(module).partition(".")[0]
     return top in ("paddle", "numpy") or (top in sys.stdlib_module_names and not _is_shadowed(top))
 

@@ -14,14 +14,17 @@ from paddle.jit.dy2static.program_translator import StaticFunction
 # How many objects other than layers may lie between a layer and what it keeps.
 MAX_DEPTH = 4
 LEAVES = (paddle.Tensor, paddle.pir.Value, np.ndarray, np.generic, int, float, str, type(None))
-# A layer gives the entries of these as its own attributes.
+# A layer exposes the entries of these dicts as its own attributes.
 TABLES = ("_parameters", "_buffers", "_sub_layers")
 
 
 def state_of(model: Any) -> dict[str, Any]:
-    """By path, such as `block.0.weight`. Two builds of one model have the same paths."""
+    """Return the model's state by path, such as `block.0.weight`.
+
+    Two builds of a model have the same paths.
+    """
     found: dict[str, Any] = {}
-    # The objects are held, so that none gives its id to another.
+    # The objects are kept, so that Python does not reuse their ids.
     seen: dict[int, Any] = {}
 
     def visit(path: str, held: Any, depth: int) -> None:
@@ -49,7 +52,7 @@ def tensors_of(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    """The paths that hold something else. A tensor that was written in place is still the same."""
+    """Return the paths whose object is new or was replaced. A tensor written in place does not count."""
 
     def same(old: Any, new: Any) -> bool:
         return old is new or (isinstance(old, int | float | str) and type(old) is type(new) and old == new)
@@ -82,7 +85,7 @@ def _parts(held: Any) -> Iterator[tuple[object, Any]]:
 
 
 def _outer_names(function: Any) -> Iterator[tuple[object, Any]]:
-    """What it takes from its closure and from its module."""
+    """Yield the names and values that a function takes from its closure and from its module."""
     if inspect.isfunction(function) and not _is_paddles(function):
         code = function.__code__
         outer = function.__globals__

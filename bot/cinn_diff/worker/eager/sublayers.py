@@ -25,7 +25,7 @@ def differing_layer(check: EagerCheck) -> str:
 
 
 def idle_sublayers(check: EagerCheck) -> set[str]:
-    """Return those that could be called and are not, such as a head for another task."""
+    """Return the sublayers that the model has but does not call, such as a head for another task."""
     caller = check.fresh()
     called = _sublayer_calls(check, caller)
     return {
@@ -39,7 +39,7 @@ def _first_to_differ(check: EagerCheck) -> list[str]:
     calls = _sublayer_calls(check, check.fresh())
     sublayers = _sublayers(check.fresh())
     for name, given in calls.items():
-        # A sublayer that cannot run out of its context is no evidence either way.
+        # A sublayer that cannot run on its own is skipped, since it proves nothing.
         with suppress(Exception):
             if given and check.on_any_rank(_differs(inner := _check_of(check, sublayers[name], given))):
                 return [f"{name} ({type(sublayers[name]).__name__})", *_first_to_differ(inner)]
@@ -61,7 +61,7 @@ def _differs(check: EagerCheck) -> bool:
 
 
 def _sublayer_calls(check: EagerCheck, caller: Caller) -> dict[str, Arguments | None]:
-    """Return the called sublayers in order. The outermost ones come with what they were first given."""
+    """Return the called sublayers in order. The outermost ones have the arguments of their first call."""
     calls: dict[str, Arguments | None] = {}
     inside: list[str] = []
 

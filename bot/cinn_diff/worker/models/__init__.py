@@ -1,1 +1,1 @@
-"""Models that need no download. `builtin.build_builtin` is the way in."""
+"""Models that need no download. The entry point is `builtin.build_builtin`."""

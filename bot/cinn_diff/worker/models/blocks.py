@@ -1,4 +1,7 @@
-"""Subgraphs that the attention models share. No shape here names the batch size, so it may be unknown."""
+"""Building blocks that the attention models share.
+
+No shape here uses the batch size, so it may be unknown.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ def split_heads(x: Tensor, heads: int, head_size: int) -> Tensor:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-    """From [batch, heads, tokens, size] to [batch, tokens, heads * size]."""
+    """Apply attention to inputs of [batch, heads, tokens, size], and return [batch, tokens, heads * size]."""
     scores = paddle.matmul(query, key, transpose_y=True) * query.shape[-1] ** -0.5
     if bias is not None:
         scores = scores + bias
@@ -34,7 +37,8 @@ class SelfAttention(nn.Layer):
     def __init__(self, hidden_size: int, heads: int) -> None:
         super().__init__()
         check_heads(hidden_size, heads)
-        self.heads, self.head_size = heads, hidden_size // heads
+        self.heads = heads
+        self.head_size = hidden_size // heads
         self.qkv = nn.Linear(hidden_size, 3 * hidden_size)
         self.out = nn.Linear(hidden_size, hidden_size)
 

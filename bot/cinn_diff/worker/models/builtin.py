@@ -28,7 +28,10 @@ OWN_BUILDERS: dict[str, Builder] = {
 
 
 def build_builtin(name: str, seed: int, rank: int = 0, /, **options: Any) -> tuple[Any, list[Array]]:
-    """The layer, in train mode as Paddle makes it, and its inputs. `rescale=False` keeps Paddle's weights."""
+    """Return a builtin model in train mode, and its inputs.
+
+    `rescale=False` keeps Paddle's initial weights.
+    """
     builder = OWN_BUILDERS.get(name) or functools.partial(vision.family, name)
     _check_options(name, builder, options)
     rescale = options.pop("rescale", True)
@@ -39,7 +42,8 @@ def build_builtin(name: str, seed: int, rank: int = 0, /, **options: Any) -> tup
         rescale_weights(layer, inputs, np.random.default_rng(weights_seed))
     layer.train()
     if rank:
-        # Only now, since the weights were scaled on the first rank's inputs and must be equal on all.
+        # Change the inputs only now: the weights are scaled on the first rank's inputs, to be equal on all
+        # ranks.
         inputs = builder(np.random.default_rng([seed, rank]), **options)[1]
     return layer, inputs
 
@@ -55,14 +59,17 @@ def _check_options(name: str, builder: Builder, options: dict[str, Any]) -> None
         if option not in (*defaults, "rescale"):
             raise CannotJudge(f"{name} has no option {option}. It takes {', '.join(defaults)} and rescale.")
         if option == "rescale":
-            wanted, valid = "true or false", value in (True, False)
+            wanted = "true or false"
+            valid = value in (True, False)
         elif option == "input_shape":
             wanted = "[channels, height, width] or [batch, channels, height, width]"
             valid = isinstance(value, list | tuple) and len(value) in (3, 4) and all(map(_is_size, value))
         elif option == "dropout":
-            wanted, valid = "a number from 0 up to 1", isinstance(value, int | float) and 0 <= value < 1
+            wanted = "a number from 0 up to 1"
+            valid = isinstance(value, int | float) and 0 <= value < 1
         else:
-            wanted, valid = "a whole number above 0", _is_size(value)
+            wanted = "a whole number above 0"
+            valid = _is_size(value)
         if not valid:
             raise CannotJudge(f"The option {option} of {name} must be {wanted}, not {value!r}.")
 

@@ -31,7 +31,7 @@ class BertLayer(nn.Layer):
 
 
 class Bert(nn.Layer):
-    """Token 0 is padding."""
+    """A small BERT encoder. Token 0 is padding."""
 
     def __init__(self, vocab_size: int, positions: int, hidden_size: int, blocks: list[BertLayer]) -> None:
         super().__init__()
@@ -60,15 +60,18 @@ class RMSNorm(nn.Layer):
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
     first, second = x.split(2, -1)
-    cos, sin = paddle.cos(angles), paddle.sin(angles)
+    cos = paddle.cos(angles)
+    sin = paddle.sin(angles)
     return paddle.concat([first * cos - second * sin, second * cos + first * sin], -1)
 
 
 class LlamaLayer(nn.Layer):
     def __init__(self, hidden_size: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.head_size = heads, hidden_size // heads
-        self.attention_norm, self.mlp_norm = RMSNorm(hidden_size), RMSNorm(hidden_size)
+        self.heads = heads
+        self.head_size = hidden_size // heads
+        self.attention_norm = RMSNorm(hidden_size)
+        self.mlp_norm = RMSNorm(hidden_size)
         self.qkv = nn.Linear(hidden_size, 3 * hidden_size, bias_attr=False)
         self.out = nn.Linear(hidden_size, hidden_size, bias_attr=False)
         self.gate = nn.Linear(hidden_size, 3 * hidden_size, bias_attr=False)

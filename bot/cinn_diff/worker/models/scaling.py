@@ -20,7 +20,7 @@ SPREAD = 0.1
 
 
 def rescale_weights(model: Any, inputs: list[Array], random: np.random.Generator) -> None:
-    """One eval pass over the first sample, in which each weighted layer is scaled to give outputs near 1."""
+    """Scale each weighted layer to give outputs near 1, during one eval pass over the first sample."""
     hooks = []
     for layer in model.sublayers():
         if isinstance(layer, WEIGHTED):

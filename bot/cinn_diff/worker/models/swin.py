@@ -20,7 +20,7 @@ MASKED = -100.0
 
 
 def to_tiles(x: Tensor, side: int) -> Tensor:
-    """From [batch, height, width, channels] to [batch, rows, columns, side, side, channels]."""
+    """Reshape [batch, height, width, channels] to [batch, rows, columns, side, side, channels]."""
     _, height, width, channels = x.shape
     return x.reshape([-1, height // side, side, width // side, side, channels]).transpose([0, 1, 3, 2, 4, 5])
 
@@ -36,7 +36,7 @@ def from_windows(windows: Tensor, like: Tensor) -> Tensor:
 
 
 def seam_mask(x: Tensor, shift: int) -> Tensor:
-    """Keeps the pixels that a roll wrapped around from attending to their new neighbours."""
+    """Return the mask that stops pixels wrapped by a roll from attending to their new neighbours."""
     _, height, width, _ = x.shape
     wrapped_rows = (paddle.arange(height, dtype="int64") >= height - shift).astype("float32")
     wrapped_columns = (paddle.arange(width, dtype="int64") >= width - shift).astype("float32")
@@ -49,7 +49,8 @@ class SwinBlock(nn.Layer):
     def __init__(self, hidden_size: int, heads: int, shift: int) -> None:
         super().__init__()
         self.shift = shift
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(hidden_size), nn.LayerNorm(hidden_size)
+        self.attention_norm = nn.LayerNorm(hidden_size)
+        self.mlp_norm = nn.LayerNorm(hidden_size)
         self.attention = SelfAttention(hidden_size, heads)
         self.feed_forward = feed_forward(hidden_size)
         span = 2 * WINDOW - 1

@@ -79,7 +79,9 @@ def unet(
 ) -> tuple[Any, list[Array]]:
     channels, height, width = input_shape[-3:]
     if height % 2 or width % 2 or hidden_size % GROUPS:
-        raise CannotJudge(f"unet needs an even height and width, and a hidden_size that {GROUPS} divides.")
+        raise CannotJudge(
+            f"unet needs an even height and width, and a hidden_size that is a multiple of {GROUPS}."
+        )
     latent = images(random, batch_size, input_shape)
     return Unet(channels, hidden_size), [
         latent,

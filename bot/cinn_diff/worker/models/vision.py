@@ -23,7 +23,7 @@ OTHER_IMAGES = {
 
 
 def images(random: np.random.Generator, batch_size: int, shape: Sequence[int]) -> Array:
-    """A shape of four dimensions brings its own batch size."""
+    """Return a batch of random images. A `shape` with four dimensions overrides `batch_size`."""
     return random.standard_normal((batch_size, *shape)[-4:], dtype=np.float32)
 
 

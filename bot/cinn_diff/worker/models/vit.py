@@ -20,7 +20,8 @@ MAX_PATCHES = 1024
 class VitBlock(nn.Layer):
     def __init__(self, hidden_size: int, heads: int) -> None:
         super().__init__()
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(hidden_size), nn.LayerNorm(hidden_size)
+        self.attention_norm = nn.LayerNorm(hidden_size)
+        self.mlp_norm = nn.LayerNorm(hidden_size)
         self.attention = SelfAttention(hidden_size, heads)
         self.feed_forward = feed_forward(hidden_size)
 

@@ -31,11 +31,11 @@ class BuildRequest:
     workload: Workload
     ir_folder: Path | None = None
     ir_pass: str | None = None
-    # Moves the result of every op by about this much, to measure noise.
+    # If this is above 0, the result of every op is perturbed by about this many ulps, to measure noise.
     perturbation_ulps: int = 0
 
     def emit(self, fed: Sequence[Any]) -> list[Any]:
-        """Clones the subgraph's ops into the program that is being built, and gives its outputs."""
+        """Clone the subgraph's ops into the program that is being built, and return its outputs."""
         workload = self.workload
         return emit(
             self.source,
@@ -49,48 +49,54 @@ class BuildRequest:
 
 @dataclass(frozen=True)
 class LiveRequest(BuildRequest):
-    """For a subgraph whose random ops and collectives really run."""
+    """A build request for a subgraph whose random ops and collectives really run."""
 
     def emit(self, fed: Sequence[Any]) -> list[Any]:
         return emit_live(self.source, self.workload.subgraph, fed)
 
 
 class Build(ABC):
-    """Compiled on construction. It knows values by position, so subgraphs of one structure can share it."""
+    """A subgraph, compiled on construction.
+
+    Values are identified by position, so equal subgraphs share it.
+    """
 
     compile_stats = CompileStats()
-    # False when compiling folded the weights in, so that it cannot serve other data.
+    # False if compiling folded the weights in as constants, so that the build cannot run on other data.
     reusable = True
-    # Whether it reasons about unknown dimensions, so that their equalities change its kernels.
+    # Whether the compiler reasons about unknown dimensions, so that their equalities change its kernels.
     has_symbolic_shapes = False
     first_result_seconds: float | None = None
 
     @abstractmethod
-    def __init__(self, order: BuildRequest) -> None:
-        """Compiles the subgraph, and sets `compile_stats` from evidence that the compiler ran."""
+    def __init__(self, request: BuildRequest) -> None:
+        """Compile the subgraph, and set `compile_stats` from evidence that the compiler ran."""
 
     @classmethod  # noqa: B027
     def require(cls, pipeline: Pipeline) -> None:
-        """Raises Unavailable when this Paddle or this machine cannot run the pipeline."""
+        """Raise Unavailable if this Paddle or this machine cannot run the pipeline."""
 
     def code(self) -> str:
-        """What the pipeline made of the subgraph, for a workload that is `with_code`. It may be empty."""
+        """Return the code that the pipeline made, if the workload has `with_code`. It may be empty."""
         return ""
 
     @abstractmethod
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
-        """Puts the inputs on the device."""
+        """Put the inputs on the device."""
 
     def unload(self) -> None:  # noqa: B027
-        """Lets go of the last run's tensors, in a build that is kept."""
+        """Release the last run's tensors, so that a cached build holds less memory."""
 
     @abstractmethod
     def step(self) -> None:
-        """Runs once on what is loaded."""
+        """Run the subgraph once on the loaded inputs."""
 
     @abstractmethod
     def results(self) -> Iterator[Array | None]:
-        """The last step's outputs, then the gradients, then the updated inputs. None is no gradient."""
+        """Yield the last step's outputs, then the gradients, then the updated inputs.
+
+        None means no gradient.
+        """
 
 
 def build_class(pipeline: Pipeline) -> type[Build]:

@@ -29,11 +29,11 @@ from .frontend import ShapeCheckedBuild
 class CinnBuild(ShapeCheckedBuild):
     backend = "CINN"
 
-    def __init__(self, order: BuildRequest) -> None:
-        """CINN appends to its dumps, so what they gain meanwhile is this build's."""
-        files = _dump_files() if order.workload.pipeline.keeps_code else ()
+    def __init__(self, request: BuildRequest) -> None:
+        """Compile the subgraph, and keep the text that CINN appends to its dump files meanwhile."""
+        files = _dump_files() if request.workload.pipeline.keeps_code else ()
         starts = [file.stat().st_size for file in files]
-        super().__init__(order)
+        super().__init__(request)
         self._dumps = [_text_from(file, start) for file, start in zip(files, starts, strict=True)]
 
     def code(self) -> str:
@@ -44,7 +44,7 @@ class CinnBuild(ShapeCheckedBuild):
 
     @classmethod
     def require(cls, pipeline: Pipeline) -> None:
-        # Since 3.1, Paddle runs plain kernels without a word when any of this is missing.
+        # Since 3.1, Paddle silently runs plain kernels when CINN or the GPU is missing.
         if not paddle.is_compiled_with_cinn():
             raise Unavailable(
                 f"Paddle {paddle.__version__} was built without CINN. Install paddlepaddle-gpu 3.x from "
@@ -56,12 +56,15 @@ class CinnBuild(ShapeCheckedBuild):
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Counts the programs that reach CINN: a subgraph such as a lone convolution rightly gets no kernel."""
+        """Count the programs that reach CINN.
+
+        Kernels are no proof: a lone convolution correctly gets none.
+        """
         apply_cinn_pass = pir.apply_cinn_pass
         self._lowered = 0
         self._given: Counter[str] = Counter()
 
-        # Whatever else it takes and gives, because the PR under test may change that.
+        # Accept any further arguments and any result, because the PR under test may change them.
         def counted(program: Any, *args: Any, **kwargs: Any) -> Any:
             self._given.update(op.name() for op in all_ops(program))
             result = apply_cinn_pass(program, *args, **kwargs)
@@ -83,7 +86,10 @@ class CinnBuild(ShapeCheckedBuild):
 
 @cache
 def _dump_files() -> tuple[Path, Path]:
-    """Empty at first, as CINN would make them: an earlier worker may have written there."""
+    """Return CINN's two dump files.
+
+    The first call empties them, since an earlier worker may have used them.
+    """
     folder = Path(os.environ["FLAGS_logging_pir_py_code_dir"])
     folder.mkdir(exist_ok=True)
     files = folder / "fusion_op_programs.py", Path(os.environ["FLAGS_cinn_source_code_save_path"])

@@ -28,19 +28,19 @@ class ShapeCheckedBuild(StaticBuild):
 
     has_symbolic_shapes = True
 
-    def __init__(self, order: BuildRequest) -> None:
-        self._order = order
+    def __init__(self, request: BuildRequest) -> None:
+        self._request = request
         self._shapes: ShapeCheck | None = None
         self._outcome = Outcome()
-        super().__init__(order)
+        super().__init__(request)
 
     def traced(self) -> None:
-        # A timing is of what users run.
-        if not self._order.workload.pipeline.as_users_run_it:
+        # Timing measures what users run, so it has no shape check.
+        if not self._request.workload.pipeline.as_users_run_it:
             self.partial.add_hooker(_LastHook(self))
 
     def check_first(self, program: Any) -> None:
-        workload = self._order.workload
+        workload = self._request.workload
         self._shapes = ShapeCheck(program)
         self._check(lambda place: workload.feeds[workload.subgraph.inputs[place]].read())
 
@@ -55,7 +55,7 @@ class ShapeCheckedBuild(StaticBuild):
 
 
 class _LastHook:
-    """Sees the whole program once it is decomposed and differentiated."""
+    """A hook that gets the whole program once it is decomposed and differentiated."""
 
     def __init__(self, build: ShapeCheckedBuild) -> None:
         self._build = build
@@ -81,22 +81,23 @@ class FrontendBuild(ShapeCheckedBuild, PrimBuild):
 
     def step(self) -> None:
         super().step()
-        # Only now, because a program that cannot run at all has crashed.
+        # Raise only after the step, so that a program that cannot run at all is reported as a crash.
         if self._outcome.is_blind:
             raise CannotJudge(f"frontend could check no shape. {' '.join(self._outcome.notes)}")
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        off = [STAGE_FLAGS[stage] for stage in self._order.workload.pipeline.without]
+        off = [STAGE_FLAGS[stage] for stage in self._request.workload.pipeline.without]
         recompute = STAGE_FLAGS["auto-recompute"]
         changes: list[AbstractContextManager[Any]] = [
             patch("paddle.jit.api.infer_use_cinn_backend", lambda *_: True),
             patch("paddle.base.framework.flag_guard", _guard_but_cinns),
-            # These need a build with CINN. Shape inference is the first thing that the last one does.
+            # These three need a build with CINN. `apply_cinn_pass` starts with shape inference, which is
+            # kept.
             patch.object(pir, "reduce_as_sum_pass", lambda *_: None),
             patch.object(pir, "bind_symbolic_constraints", lambda *_: None, create=True),
             patch.object(pir, "apply_cinn_pass", lambda program, *_: infer_shapes(program)),
-            # Paddle reads this one from the environment, and under CINN takes it to be on.
+            # Paddle reads this flag from the environment, and its default under CINN is on.
             patch.dict(os.environ, {recompute: "0" if recompute in off else os.environ.get(recompute, "1")}),
             *(flag_guard(flag, False) for flag in off if flag != recompute),
         ]
@@ -107,5 +108,5 @@ class FrontendBuild(ShapeCheckedBuild, PrimBuild):
 
 
 def _guard_but_cinns(name: str, value: Any) -> AbstractContextManager[Any]:
-    """A wheel without CINN does not have its flag."""
+    """Return Paddle's flag guard, except for FLAGS_use_cinn, which a wheel without CINN does not have."""
     return nullcontext() if name == "FLAGS_use_cinn" else flag_guard(name, value)

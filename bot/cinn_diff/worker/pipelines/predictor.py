@@ -35,16 +35,16 @@ ALWAYS_ON = (
     "constant_folding_pass",
     "inplace_pass",
 )
-# It cannot run a program without these, so they are never suspects.
+# The predictor cannot run a program without these passes, so they are never suspects.
 STRUCTURAL = (
     "replace_fetch_with_shadow_output_pass",
     "remove_shadow_feed_pass",
     "params_sync_among_devices_pass",
 )
-# One of these ends its work: the second, unless that is switched off.
+# The predictor's last pass is the second of these, or the first if the second is switched off.
 LAST_PASSES = ("remove_shadow_feed_pass", "inplace_pass")
 
-# The predictor has no other way to say what it did.
+# The log is the only place where the predictor reports which passes ran.
 LOG_ENTRY = re.compile(r"Running PIR pass \[(\w+)\]|detected \[(\d+)")
 # The predictor's handles have no int16, so such a tensor goes in and out as int32.
 NARROW = "int16"
@@ -54,20 +54,20 @@ WIDE = "int32"
 class PredictorBuild(Build):
     reusable = False
 
-    def __init__(self, order: BuildRequest) -> None:
-        pipeline = order.workload.pipeline
-        out = Path(order.workload.out)
-        config = paddle.inference.Config(*_export(order, out))
-        outputs = (order.source.graph.values[value] for value in order.workload.subgraph.outputs)
+    def __init__(self, request: BuildRequest) -> None:
+        pipeline = request.workload.pipeline
+        out = Path(request.workload.out)
+        config = paddle.inference.Config(*_export(request, out))
+        outputs = (request.source.graph.values[value] for value in request.workload.subgraph.outputs)
         self._widened = {f"out{place}" for place, output in enumerate(outputs) if output.dtype == NARROW}
         for name in (*pipeline.without, *self.configure(config, pipeline)):
             for alias in _aliases(name):
                 config.delete_pass(alias)
-        if order.ir_folder:
-            config.switch_ir_debug(True, list(_aliases(order.ir_pass)) if order.ir_pass else [])
-        elif order.workload.with_code:
+        if request.ir_folder:
+            config.switch_ir_debug(True, list(_aliases(request.ir_pass)) if request.ir_pass else [])
+        elif request.workload.with_code:
             config.switch_ir_debug(True, list(LAST_PASSES))
-        log = order.ir_folder / "passes.ir" if order.ir_folder else out / COMPILE_LOG
+        log = request.ir_folder / "passes.ir" if request.ir_folder else out / COMPILE_LOG
         with output_into(log):
             self._predictor = paddle.inference.create_predictor(config)
         ran, rewrites = _read_log(printed := log.read_text(errors="replace"))
@@ -83,11 +83,11 @@ class PredictorBuild(Build):
 
     @abstractmethod
     def configure(self, config: Any, pipeline: Pipeline) -> list[str]:
-        """Chooses the device and the passes. Returns those to delete."""
+        """Choose the device and the passes, and return the names of the passes to delete."""
 
     @abstractmethod
     def switched_on(self, ran: list[str], pipeline: Pipeline) -> bool:
-        """Whether the passes that were logged are the pipeline's."""
+        """Return whether the logged passes show that this pipeline ran."""
 
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
         for name in self._predictor.get_input_names():
@@ -125,7 +125,7 @@ class PassesBuild(PredictorBuild):
         return [name for name in ALWAYS_ON if name not in pipeline.passes]
 
     def switched_on(self, ran: list[str], pipeline: Pipeline) -> bool:
-        # By count, because a pass may log under another name than it is registered by.
+        # Compare counts, because a pass may be logged under a different name than its registered one.
         listed = [name for name in ran if name not in (*STRUCTURAL, *ALWAYS_ON) or name in pipeline.passes]
         return len(listed) >= len(pipeline.passes)
 
@@ -147,17 +147,20 @@ class OneDnnBuild(PredictorBuild):
         return "onednn_placement_pass" in ran
 
 
-def _export(order: BuildRequest, out: Path) -> tuple[str, str]:
-    """Not through jit.save, which would rewrite dropout and batch norm and refuse unused inputs."""
-    subgraph = order.workload.subgraph
-    values = order.source.graph.values
-    feeds = order.workload.feeds
-    shapes = declared_shapes(order.source.graph, order.workload)
+def _export(request: BuildRequest, out: Path) -> tuple[str, str]:
+    """Export the subgraph for the predictor, and return the paths of its program and its weights.
+
+    This avoids jit.save, which would rewrite dropout and batch norm, and refuse unused inputs.
+    """
+    subgraph = request.workload.subgraph
+    values = request.source.graph.values
+    feeds = request.workload.feeds
+    shapes = declared_shapes(request.source.graph, request.workload)
     weights = {}
-    repeats = repeated_outputs(order.source.graph, subgraph)
+    repeats = repeated_outputs(request.source.graph, subgraph)
     # The predictor would keep what a run wrote into a weight, so such a buffer is fed like an input.
     # An exported batch norm writes nothing, and the passes that fold it need its statistics as weights.
-    ops = (order.source.graph.ops[index] for index in subgraph.ops)
+    ops = (request.source.graph.ops[index] for index in subgraph.ops)
     written = {value for op in ops if op.momentum is None for value in op.mutates}
     with paddle.pir_utils.IrGuard():
         program = paddle.static.Program()
@@ -173,9 +176,10 @@ def _export(order: BuildRequest, out: Path) -> tuple[str, str]:
                     )
                 else:
                     fed.append(_input(f"x{place}", shapes[place], stored.dtype))
-            for place, output in enumerate(order.emit(fed)):
-                # Passes merge equal values, and the predictor cannot return one twice. The whole model does
-                # not return those at a cut, so a different number of copies keeps each apart.
+            for place, output in enumerate(request.emit(fed)):
+                # Passes merge equal values, and the predictor cannot return one value twice. The whole model
+                # does not return the values at a cut, so each gets a different number of copies to stay
+                # distinct.
                 for _ in range(repeats.get(subgraph.outputs[place], 0)):
                     output = paddle._C_ops.assign(output)
                 if values[subgraph.outputs[place]].dtype == NARROW:
@@ -184,7 +188,7 @@ def _export(order: BuildRequest, out: Path) -> tuple[str, str]:
         serialise(program, out / "model.json")
     if not weights:
         return str(out / "model.json"), ""
-    # The predictor reads them in the order of their names, each as save_combine writes one.
+    # The predictor reads the weights in the order of their names, each in the format of save_combine.
     with (out / "model.pdiparams").open("wb") as file:
         for name in sorted(weights):
             tensor = core.DenseTensor()
@@ -203,12 +207,12 @@ def _input(name: str, shape: Sequence[int], dtype: str) -> Any:
 
 
 def _aliases(name: str) -> set[str]:
-    """A pass may be registered under oneDNN's name and logged under its old one."""
+    """Return both spellings of a pass's name. A pass may be registered as `onednn` and logged as `mkldnn`."""
     return {name.replace("mkldnn", "onednn"), name.replace("onednn", "mkldnn")}
 
 
 def _read_log(log: str) -> tuple[list[str], int]:
-    """The passes that ran, and how many places they rewrote."""
+    """Return the passes that ran, and the number of places that they rewrote."""
     ran: list[str] = []
     rewrites = 0
     for name, count in LOG_ENTRY.findall(log):

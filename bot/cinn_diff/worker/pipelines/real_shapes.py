@@ -29,7 +29,7 @@ class Real:
 
 
 def operands_of(op: Any) -> list[Any]:
-    """With what the blocks of an `if` or a `while` read from outside."""
+    """Return the op's operands, including the outer values that the blocks of an `if` or a `while` read."""
     read = pir.get_used_external_value(op) if op.num_regions() else op.operands_source()
     return [value for value in read if not pir.is_fake_value(value)]
 
@@ -37,7 +37,7 @@ def operands_of(op: Any) -> list[Any]:
 def real_shapes(
     program: Any, feeds: Mapping[str, Array], with_data: Collection[int]
 ) -> Iterator[tuple[int, Real]]:
-    """By each value's id, as far as the program runs. A result that its kernel never fills has none."""
+    """Yield each value's id and real shape, for as far as the program runs. Unfilled results are left out."""
     ops = []
     held = {}
     for op in program.global_block().ops:
@@ -64,7 +64,10 @@ def _numbers(tensor: Any, wanted: bool) -> list[int] | None:
 
 
 def _parts(ops: Sequence[Any]) -> Iterator[tuple[Sequence[Any], set[int]]]:
-    """Each with the values that later ops read. Only tensors can be handed on, and no list or stack."""
+    """Split the ops into parts, and yield each part with the ids of the values that later ops read.
+
+    Only tensors can pass between parts, so no split is made while a list or a stack is in use.
+    """
     last_read = {value.id: place for place, op in enumerate(ops) for value in operands_of(op)}
     start = earliest_end = 0
     for place, op in enumerate(ops):
@@ -78,7 +81,7 @@ def _parts(ops: Sequence[Any]) -> Iterator[tuple[Sequence[Any], set[int]]]:
 def _run(
     ops: Sequence[Any], held: Mapping[int, Any], made: Sequence[Any], kept: Sequence[Any]
 ) -> tuple[list[list[int]], list[Any]]:
-    """The shapes of `made`, and the tensors of `kept`."""
+    """Run the ops, and return the shapes of the values in `made` and the tensors of the values in `kept`."""
     program = paddle.static.Program()
     scope = core.Scope()
     mapping = pir.IrMapping()
@@ -93,7 +96,7 @@ def _run(
                     value, paddle._pir_ops.data(f"v{value.id}", value.shape, value.dtype, core.Place())
                 )
         for op in ops:
-            # At once, because a later op may write over it.
+            # Read each shape at once, because a later op may overwrite the value.
             for value, clone in zip(
                 op.results(), op.clone(mapping, WITH_OPERANDS_AND_REGIONS).results(), strict=True
             ):
@@ -106,7 +109,7 @@ def _run(
             paddle._pir_ops.fetch(value, f"out{place}", place).persistable = True
     device = core.Place()
     device.set_place(paddle.framework._current_expected_place_())
-    # Not through paddle.static.Executor, which would hand the program to CINN while that is switched on.
+    # Avoid paddle.static.Executor, which would pass the program to CINN while CINN is switched on.
     executor = core.StandaloneExecutor(device, core.Plan([core.Job("default")], {"default": program}), scope)
     tensors = executor.run([], False)._move_to_list()
     return [np.array(shape).tolist() for shape in tensors[: len(made)]], tensors[len(made) :]

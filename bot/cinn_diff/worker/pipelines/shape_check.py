@@ -1,4 +1,4 @@
-"""Holds the shapes that Paddle's symbolic inference gives a program to those of a run on plain kernels."""
+"""Compares the shapes from Paddle's symbolic inference with the real shapes of a run on plain kernels."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ def infer_shapes(program: Any) -> None:
 
 @dataclass(frozen=True)
 class Outcome:
-    # On the shapes that were not checked.
+    # Notes about the shapes that were not checked.
     notes: tuple[str, ...] = ()
-    # Some could not be read or did not run, and that left no op's result to compare.
+    # Whether no op's result could be compared, because shapes were unreadable or the program did not run.
     is_blind: bool = False
 
 
 class ShapeCheck:
-    """For one whole program, with its backward ops."""
+    """Checks the inferred shapes of one whole program, including its backward ops."""
 
     def __init__(self, program: Any) -> None:
         self._program = program.clone()
@@ -56,7 +56,10 @@ class ShapeCheck:
         inferred = read_inferred(listed.attrs().get("sym_shape_str", ""))
         listed.erase()
         if len(inferred) != len(values):
-            raise CannotJudge("This Paddle prints its inferred shapes in a form that cinn-diff cannot read.")
+            raise CannotJudge(
+                "This Paddle prints its inferred shapes in a form that cinn-diff cannot read. "
+                "Upgrade cinn-diff."
+            )
         self._inferred = {value.id: shape for value, shape in zip(values, inferred, strict=True)}
         self._with_data = {
             value.id
@@ -65,7 +68,7 @@ class ShapeCheck:
         }
 
     def listing(self) -> str:
-        """A line for each value, with what is inferred of it."""
+        """Return one line for each value, with its inferred shape and data."""
         values = ((op, value) for op in self._program.global_block().ops for value in _checked_results(op))
         inferred = ((op.name(), self._inferred[value.id]) for op, value in values)
         return "".join(
@@ -73,7 +76,10 @@ class ShapeCheck:
         )
 
     def check(self, feeds: Mapping[str, Array]) -> Outcome:
-        """Raises WrongShapeError. `feeds` has the inputs by name. Sizes that passed do not run again."""
+        """Check the shapes for these named inputs, and raise WrongShapeError if a shape is wrong.
+
+        Input sizes that have passed once are not run again.
+        """
         key = tuple(
             (array.shape, array.tobytes() if array.dtype.kind == "i" and array.size <= SMALL else None)
             for array in feeds.values()

@@ -27,7 +27,7 @@ class ReplayLayer(paddle.nn.Layer):
         super().__init__()
         self.body = body
 
-    # It has no Python for to_static to convert, which would take a third of a small build's time.
+    # This method has no Python that to_static must convert. Converting would take a third of a small build.
     @paddle.jit.not_to_static
     def forward(self, inputs: list[Any]) -> list[Any]:
         return self.body(inputs)
@@ -36,9 +36,11 @@ class ReplayLayer(paddle.nn.Layer):
 class StaticBuild(Build):
     backend: ClassVar[str | None] = None
 
-    def __init__(self, order: BuildRequest, emitter: Callable[[list[Any]], list[Any]] | None = None) -> None:
-        subgraph = order.workload.subgraph
-        values = order.source.graph.values
+    def __init__(
+        self, request: BuildRequest, emitter: Callable[[list[Any]], list[Any]] | None = None
+    ) -> None:
+        subgraph = request.workload.subgraph
+        values = request.source.graph.values
         self._gradients = [subgraph.inputs.index(value) for value in subgraph.gradients]
         self._updated = [subgraph.inputs.index(value) for value in subgraph.updated]
         self._stop_gradient = [values[value].stop_gradient for value in subgraph.inputs]
@@ -46,13 +48,13 @@ class StaticBuild(Build):
             place for place, value in enumerate(subgraph.outputs) if values[value].differentiable
         ]
         # Live random ops must draw in the order in which eager mode does, and not as threads reach them.
-        self._in_order = emitter is not None or must_run_in_order(order.source.graph, subgraph)
+        self._in_order = emitter is not None or must_run_in_order(request.source.graph, subgraph)
         self._weights: dict[int, Any] = {}
         specs = []
-        shapes = declared_shapes(order.source.graph, order.workload)
-        equal = equal_to(order.source.graph, order.workload) if self.has_symbolic_shapes else {}
+        shapes = declared_shapes(request.source.graph, request.workload)
+        equal = equal_to(request.source.graph, request.workload) if self.has_symbolic_shapes else {}
         for place, value in enumerate(subgraph.inputs):
-            stored = order.workload.feeds[value]
+            stored = request.workload.feeds[value]
             stop_gradient = values[value].stop_gradient
             if values[value].parameter:
                 self._weights[place] = EagerParamBase(
@@ -70,7 +72,7 @@ class StaticBuild(Build):
             plain = iter(inputs)
             held = map(paddle.pir.core._convert_into_value, self._weights.values())
             fed = [next(held if place in self._weights else plain) for place in range(len(subgraph.inputs))]
-            return (emitter or order.emit)(tied(fed, equal))
+            return (emitter or request.emit)(tied(fed, equal))
 
         training = bool(subgraph.gradients)
         with self.compiling():
@@ -78,25 +80,30 @@ class StaticBuild(Build):
             self.partial = layer.forward.get_concrete_program(specs, is_train=training)[1]
             self.partial.training = training
             self.partial._constraints = [
-                (f"x{place}", (axis, order.source.graph.least_size, None))
-                for place, axis in bounded(order.source.graph, order.workload)
+                (f"x{place}", (axis, request.source.graph.least_size, None))
+                for place, axis in bounded(request.source.graph, request.workload)
             ]
             self.traced()
-            if order.ir_folder:
-                (order.ir_folder / "before.ir").write_text(str(self.partial.origin_runnable_program.program))
+            if request.ir_folder:
+                (request.ir_folder / "before.ir").write_text(
+                    str(self.partial.origin_runnable_program.program)
+                )
             compiled = self.partial.program
         place_of = {weight.name: place for place, weight in self._weights.items()}
         # In the order in which the program takes its weights.
         self._weight_places = [place_of[weight.name] for weight in self.partial._params]
         self.programs = [compiled.forward_program, *([compiled.backward_program] if training else [])]
         self._undefined = self._without_gradient(compiled, len(subgraph.inputs)) if training else set()
-        if order.ir_folder:
-            (order.ir_folder / "after.ir").write_text("\n".join(map(str, self.programs)))
+        if request.ir_folder:
+            (request.ir_folder / "after.ir").write_text("\n".join(map(str, self.programs)))
         self.op_names = [op.name() for program in self.programs for op in all_ops(program)]
         self.compile_stats = self.prove()
 
     def _without_gradient(self, compiled: Any, count: int) -> set[int]:
-        """The inputs for which the backward program has no gradient. Running it gives zeros for those."""
+        """Return the inputs for which the backward program has no gradient.
+
+        Running it gives zeros for those.
+        """
         plain = [place for place in range(count) if place not in self._weights]
         places = [*plain, *self._weight_places]
         gradients = [*compiled.x_grad_values, *compiled.param_grad_values]
@@ -110,7 +117,7 @@ class StaticBuild(Build):
         return "\n".join(map(str, self.programs))
 
     def traced(self) -> None:
-        """Comes when `partial` has its program, and no pass has run yet."""
+        """Let a subclass act after `partial` has its program, and before any pass has run."""
 
     def prove(self) -> CompileStats:
         return CompileStats(switched_on=not self.decomposes, cinn_kernels=self.cinn_kernels)
@@ -121,7 +128,7 @@ class StaticBuild(Build):
 
     @property
     def cinn_kernels(self) -> int:
-        # By name alone: attrs() raises on a cinn_runtime.jit_kernel op.
+        # Look only at op names, because attrs() raises on a cinn_runtime.jit_kernel op.
         return sum("jit_kernel" in name for name in self.op_names)
 
     def call(self, tensors: Sequence[Any]) -> list[Any]:
@@ -157,7 +164,7 @@ class StaticBuild(Build):
         self._cotangent = cotangent
 
     def step(self) -> None:
-        # The last step's results are let go first, or two steps' worth would be held at once.
+        # Release the last step's results first, or the results of two steps would be in memory at once.
         self._outputs = []
         self._found = []
         self._outputs = self._forward(self._arguments)
@@ -189,12 +196,12 @@ class StaticBuild(Build):
 class PrimBuild(StaticBuild):
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        # As CINN's backend_guard does; without the flag, ops with unknown dimensions stay whole.
+        # CINN's backend_guard sets the same flag. Without it, ops with unknown dimensions are not decomposed.
         with prim_guard(), flag_guard("FLAGS_prim_enable_dynamic", True):
             yield
 
     def prove(self) -> CompileStats:
-        original = [
+        traced_ops = [
             op for op in all_ops(self.partial.origin_runnable_program.program) if _computes(op.name())
         ]
         left = {name.rstrip("_") for name in self.op_names}
@@ -205,7 +212,9 @@ class PrimBuild(StaticBuild):
             return name not in left or (differentiated and f"{name}_grad" not in left)
 
         names = dict.fromkeys(name.partition(".")[2] for name in self.op_names if _computes(name))
-        return CompileStats(self.decomposes, sum(map(decomposed, original)), self.cinn_kernels, tuple(names))
+        return CompileStats(
+            self.decomposes, sum(map(decomposed, traced_ops)), self.cinn_kernels, tuple(names)
+        )
 
 
 def _computes(name: str) -> bool:

@@ -13,9 +13,9 @@ Path = tuple[tuple[Any, bool], ...]
 
 
 def take_branch(op: Any, number: int | None) -> None:
-    """Branches are numbered from the outside in. An op with no branch of this number is left as it is.
+    """Force an op to take the branch with this number, counted from the outside in.
 
-    A `while` is made to start, and then goes on as it would.
+    An op with no such branch is unchanged. A `while` is forced to start, and then continues normally.
     """
     if number is None or number >= len(paths := list(_paths(op, ()))):
         return

@@ -26,17 +26,17 @@ def emit(
     live_dropout: bool = False,
     branch: int | None = None,
 ) -> list[Any]:
-    """`fed` lines up with the subgraph's inputs, and the result with its outputs."""
+    """Clone the subgraph's ops with `fed` as its inputs, and return the values of its outputs."""
     graph = source.graph
     mapping = pir.IrMapping()
     current: dict[int, Any] = {}
     to_copy = _copied(graph, subgraph)
     copies = {}
-    to_move = values_to_perturb(graph, subgraph) if perturbation_ulps else set()
+    to_perturb = values_to_perturb(graph, subgraph) if perturbation_ulps else set()
 
     def define(value: int, made: Any) -> None:
         current[value] = (
-            _moved_apart(made, graph.values[value], perturbation_ulps) if value in to_move else made
+            _perturbed(made, graph.values[value], perturbation_ulps) if value in to_perturb else made
         )
         if value in to_copy:
             copies[value] = paddle._C_ops.assign(made)
@@ -52,7 +52,7 @@ def emit(
         if op.draws:
             define(op.outputs[0], paddle._C_ops.multiply(*(current[value] for value in op.inputs)))
             continue
-        # Anew for each op, because the parts of a pack are clones of the same originals.
+        # Map the inputs again for each op, because the parts of a pack are clones of the same source ops.
         for value in op.inputs:
             mapping.add(source.values[value], current[value])
         clone = source.ops[index].clone(mapping, WITH_OPERANDS_AND_REGIONS)
@@ -64,22 +64,30 @@ def emit(
     return [copies.get(value, current[value]) for value in subgraph.outputs]
 
 
-def _moved_apart(made: Any, value: Value, ulps: int) -> Any:
-    """As core.noise moves an input: each element upwards by its own share, and whole numbers not at all."""
+def _perturbed(made: Any, value: Value, ulps: int) -> Any:
+    """Perturb a value as core.noise perturbs an input: grow each element by its own small random share.
+
+    Whole numbers are not changed.
+    """
     fixed = made.detach()
-    most = 2 * ulps * EPSILON[str(value.dtype)]
-    share = paddle.uniform(paddle.shape(fixed) if -1 in made.shape else made.shape, made.dtype, 0.0, most)
+    max_share = 2 * ulps * EPSILON[str(value.dtype)]
+    share = paddle.uniform(
+        paddle.shape(fixed) if -1 in made.shape else made.shape, made.dtype, 0.0, max_share
+    )
     return made * (1 + share * paddle.sign(fixed) * (fixed != paddle.round(fixed)).astype(made.dtype))
 
 
 def _copied(graph: Graph, subgraph: Subgraph) -> set[int]:
-    """Paddle's in-place pass may overwrite a result that is read later, and it cannot return an input."""
+    """Return the outputs that must be copied.
+
+    Paddle's in-place pass may overwrite a result that a later op reads, and a program cannot return an input.
+    """
     reused = {value for index in subgraph.ops for value in graph.ops[index].inputs}.union(subgraph.inputs)
     return reused.intersection(subgraph.outputs)
 
 
 def must_run_in_order(graph: Graph, subgraph: Subgraph) -> bool:
-    """Whether a read could race with a write that Paddle's executor, which has threads, does not know of.
+    """Return whether a read could race with a write that Paddle's multi-threaded executor does not know of.
 
     A `while` overwrites its condition and shares memory with its variables, as a view does with its source.
     """
@@ -89,7 +97,7 @@ def must_run_in_order(graph: Graph, subgraph: Subgraph) -> bool:
 
 
 def emit_draws(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> list[Any]:
-    """Clones the subgraph with its random ops live, and gives their draws, then its outputs."""
+    """Clone the subgraph with its real random ops, and return their draws followed by its outputs."""
     made = _LiveClone(source, subgraph, fed)
     draws = []
     for index in subgraph.ops:
@@ -100,7 +108,7 @@ def emit_draws(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) ->
 
 
 def emit_received(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> list[Any]:
-    """Clones a live subgraph, and copies each of its outputs before a later op can overwrite it."""
+    """Clone a live subgraph, and return copies of its outputs, made before a later op can overwrite them."""
     made = _LiveClone(source, subgraph, fed)
     copies = dict[int, Any]()
     for index in subgraph.ops:
@@ -130,7 +138,7 @@ class _LiveClone:
         self.source = source
         self.subgraph = subgraph
         self.mapping = pir.IrMapping()
-        # What a collective overwrote is one value in the program and two in the graph.
+        # A value that a collective overwrites has one id in the program, but two ids in the graph.
         self.current = dict(zip(subgraph.inputs, fed, strict=True))
 
     def __getitem__(self, value: int) -> Any:

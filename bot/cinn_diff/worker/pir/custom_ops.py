@@ -14,20 +14,26 @@ import paddle
 from ...core.errors import CannotJudge
 
 PADDLE = Path(paddle.__file__).resolve().parent
-# Each op's PD_BUILD_OP calls it. A library lists the symbols that it needs near its start.
+# Each op's PD_BUILD_OP calls this symbol. A library lists the symbols that it needs near its start.
 REGISTERS = b"OpMetaInfoBuilder"
 HEAD_BYTES = 4 << 20
 
 
 def loaded_libraries() -> list[str]:
-    """From the process's memory map, since a caller of the Python API loads them before we could watch."""
+    """Return the paths of the custom-op libraries that this process has loaded.
+
+    They come from the memory map, since a caller of the Python API loads them before any hook is installed.
+    """
     mapped = re.findall(r"(?m) (/.*\.so[.\d]*)(?: \(deleted\))?$", Path("/proc/self/maps").read_text())
     return [path for path in dict.fromkeys(mapped) if _registers_ops(path)]
 
 
 @contextmanager
 def loading_once() -> Iterator[None]:
-    """A model is built several times, and Paddle's `load` gives a module without the ops on a second call."""
+    """Cache the results of `cpp_extension.load` during the block.
+
+    A model is built several times, and a second call of `load` would return a module without the ops.
+    """
     extension = paddle.utils.cpp_extension
     modules = dict[str, Any]()
     load = extension.load

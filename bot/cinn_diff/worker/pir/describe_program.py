@@ -35,7 +35,7 @@ ROLES: dict[str, Role] = {
     "builtin.shadow_output": "sink",
     "pd_op.fetch": "sink",
 }
-# What says where an op came from, and not what it computes.
+# The attributes that say where an op came from, and not what it computes.
 PROVENANCE = ("struct_name", "op_callstack", "origin_id")
 FRAME = re.compile(r'\s*File "(.+)", line (\d+)')
 LARGEST_EPSILON = 1e-3
@@ -46,21 +46,20 @@ WORKER = Path(__file__).resolve().parents[1]
 def describe(
     program: Any, outputs: list[Any], serialised: Path, root: Path, training: bool
 ) -> tuple[Graph, Any]:
-    """Returns the graph, and the id of each of the program's values."""
+    """Return the program's Graph, and the id of each of the program's values."""
     # Serialising leaves out the stack in which a PyLayer keeps tensors for its backward.
     ops = [op for op in program.global_block().ops if op.name() != "cf.stack_create"]
     ids, values = _number_values(ops, outputs)
 
     described = []
-    # For a value that a collective has overwritten: the one that stands for it from there on.
+    # Maps a value that a collective has overwritten to the new value that replaces it from there on.
     latest: dict[int, int] = {}
     for op, fingerprint in zip(ops, _fingerprints(serialised), strict=True):
         entry = _op(op, ids, root, training)
         entry.fingerprint = _digest([fingerprint, entry.backwards]) if entry.backwards else fingerprint
         overwritten = entry.mutates
-        entry.inputs, entry.mutates = (
-            [latest.get(v, v) for v in group] for group in (entry.inputs, entry.mutates)
-        )
+        entry.inputs = [latest.get(value, value) for value in entry.inputs]
+        entry.mutates = [latest.get(value, value) for value in entry.mutates]
         if entry.collective and all(is_dense(result) or result.use_empty() for result in op.results()):
             for value in overwritten:
                 latest[value] = len(values)
@@ -109,12 +108,12 @@ def _all_names(graph: Graph) -> set[str]:
 
 
 def _cut_at_collectives(graph: Graph) -> None:
-    """What a collective gives becomes an input, and what the graph computes for it an output."""
+    """Make each collective's results inputs of the graph, and its computed operands outputs of the graph."""
     read = {value for op in graph.ops for value in op.inputs}.union(graph.outputs)
     computed = {value for op in graph.ops if op.role in ("compute", "unpack") for value in op.outputs}
     for number, op in enumerate((graph.ops[index] for index in graph.collectives), 1):
         name = f"{str(op.collective).partition('.')[2].rstrip('_')} {number}"
-        # One is kept even if nothing reads it, or the op would be pruned on this rank alone.
+        # Keep one result even if nothing reads it, or the op would be pruned on this rank only.
         dense = [value for value in op.outputs if graph.values[value].dtype]
         received = [value for value in dense if value in read] or dense[:1]
         sent = [
@@ -144,7 +143,7 @@ def _op(op: Any, ids: Any, root: Path, training: bool) -> Op:
     inner = list(nested_ops(op))
     # Regions read outer values that are not operands.
     read = [*operands, *pir.get_used_external_value(op)] if inner else operands
-    overwritten = [value for each in (op, *inner) for value in _overwritten(each)]
+    overwritten = [value for writer in (op, *inner) for value in _overwritten(writer)]
     read = [value for value in read if value in ids]
     return Op(
         name,
@@ -154,7 +153,7 @@ def _op(op: Any, ids: Any, root: Path, training: bool) -> Op:
         mutates=[ids[value] for value in overwritten if value in ids],
         layer=op.str_attr("struct_name").strip("/") or None if op.has_attr("struct_name") else None,
         source=_source_line(op, root) if name not in ROLES else None,
-        nested=sorted(each.name() for each in inner),
+        nested=sorted(nested.name() for nested in inner),
         unrecorded=random_ops.is_fused(op) or any(map(random_ops.is_random, inner)),
         momentum=op.attrs()["momentum"] if name == "pd_op.batch_norm_" else None,
         epsilon_size=_epsilon_size(op),
@@ -163,7 +162,10 @@ def _op(op: Any, ids: Any, root: Path, training: bool) -> Op:
 
 
 def _epsilon_size(op: Any) -> float | None:
-    """A norm adds its epsilon to a variance. A hand-written norm adds a small constant, or clips to it."""
+    """Return the input size at which the op's epsilon matters, or None if the op has no epsilon.
+
+    A norm adds its epsilon to a variance. A hand-written norm adds a small constant, or clips to it.
+    """
     if op.has_attr("epsilon") and "norm" in op.name():
         return math.sqrt(op.attrs()["epsilon"]) or None
     constant = 0.0
@@ -182,7 +184,10 @@ def _overwritten(op: Any) -> list[Any]:
 
 
 def _fingerprints(serialised: Path) -> list[str]:
-    """From Paddle's own serialisation, because Operation.attrs() cannot show every attribute."""
+    """Return a digest of each op.
+
+    It uses the serialised program, as Operation.attrs() omits some attributes.
+    """
     fingerprints = []
     for entry in json.loads(serialised.read_text())["program"]["regions"][0]["blocks"][0]["ops"]:
         if entry["#"] != "p" and "regions" not in entry:
@@ -211,7 +216,7 @@ def raising_line(problem: Exception, root: Path) -> str | None:
 
 
 def model_line(stack: Sequence[str], root: Path) -> str | None:
-    """The innermost `file:line` of model code among the lines of a traceback."""
+    """Return the innermost `file:line` of model code among the lines of a traceback."""
     for line in reversed(stack):
         if (frame := FRAME.match(line)) and (file := model_file(frame[1], root)):
             return f"{file}:{frame[2]}"
@@ -220,7 +225,7 @@ def model_line(stack: Sequence[str], root: Path) -> str | None:
 
 @cache
 def model_file(file: str, root: Path) -> str | None:
-    """A short name for a file of model code; None for Paddle's machinery and ours."""
+    """Return a short name for a file of model code, or None for the internals of Paddle and cinn-diff."""
     path = Path(file).resolve()
     for package, models in ((PADDLE, PADDLE / "vision" / "models"), (WORKER.parent, WORKER / "models")):
         if path.is_relative_to(package):

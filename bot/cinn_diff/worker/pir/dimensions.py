@@ -1,7 +1,7 @@
-"""The shapes that a subgraph's inputs are declared with.
+"""Chooses the shapes with which a subgraph's inputs are declared.
 
-A compiler makes other kernels for an unknown dimension than for a known one, and others again when it knows
-that two unknown ones are equal. A slice must be told all that the whole graph would have shown.
+A compiler makes different kernels for unknown and known dimensions, and different ones again when it knows
+that two unknown dimensions are equal. So a subgraph must declare all that the whole graph would have shown.
 """
 
 from __future__ import annotations
@@ -15,12 +15,16 @@ import paddle
 from ...core.graphs.graph import Graph
 from ...wire.requests import Workload
 
-# An input's place in the subgraph, and one of its axes.
+# The index of an input of the subgraph, and one of its axes.
 Dimension = tuple[int, int]
 
 
 def declared_shapes(graph: Graph, workload: Workload) -> list[list[int]]:
-    """The captured shapes, whose unknown dimensions some faults need, unless Paddle inferred one wrongly."""
+    """Return the shape to declare for each input.
+
+    This is the captured shape, because some faults need its unknown dimensions. The real shape is used if
+    Paddle inferred a wrong one, or if the workload asks for concrete shapes.
+    """
     shapes = []
     for value in workload.subgraph.inputs:
         captured = graph.values[value].shape
@@ -42,6 +46,7 @@ def unknown_sizes(graph: Graph, workload: Workload) -> dict[Dimension, int]:
 
 
 def bounded(graph: Graph, workload: Workload) -> list[Dimension]:
+    """Return the unknown dimensions that satisfy the graph's minimum size in this call."""
     least = graph.least_size
     return [
         dimension for dimension, size in unknown_sizes(graph, workload).items() if least and size >= least
@@ -49,9 +54,9 @@ def bounded(graph: Graph, workload: Workload) -> list[Dimension]:
 
 
 def equal_to(graph: Graph, workload: Workload) -> dict[Dimension, Dimension]:
-    """For the unknown dimensions of values at a cut: an earlier one that is as large in this call.
+    """Map each unknown dimension of a value at a cut to an earlier dimension with the same size in this call.
 
-    The model's own inputs are left as they are, each with symbols of its own.
+    The model's own inputs are not mapped, so each keeps its own symbols.
     """
     inputs = workload.subgraph.inputs
     at_cut = {place for place, value in enumerate(inputs) if value in workload.at_cuts}
@@ -71,7 +76,10 @@ def _part_ends(workload: Workload) -> list[int]:
 
 
 def tied(fed: Sequence[Any], equal: dict[Dimension, Dimension]) -> list[Any]:
-    """Each -1 of an input is a symbol of its own. Reshaping to another's size gives it that one's symbol."""
+    """Return the inputs, reshaped so that the compiler knows which unknown dimensions are equal.
+
+    Each -1 of an input is a separate symbol. Reshaping to the size of another dimension gives it that symbol.
+    """
 
     def size(dimension: Dimension) -> Any:
         place, axis = equal.get(dimension, dimension)

@@ -48,10 +48,11 @@ class LoadedProgram:
     program: Any
     ops: list[Any]
     values: list[Any]
-    # In a pack: for each value, its id in the captured graph.
+    # For a pack: the id that each value has in the captured graph.
     origins: list[int] | None = None
 
     def packed(self, subgraphs: Sequence[Subgraph]) -> LoadedProgram:
+        """Return the program that holds these subgraphs side by side."""
         found = pack(self.graph, subgraphs)
         ops = [self.ops[index] for index in found.op_origins]
         values = [self.values[value] for value in found.value_origins]
@@ -116,7 +117,7 @@ def results_of(ops: Iterable[Any]) -> list[Any]:
 
 
 def as_exported(program: Any) -> Any | None:
-    """A copy in which dropout and batch norm are in test mode, as jit.save leaves them. None if they are."""
+    """Return a copy with dropout and batch norm in test mode, as jit.save makes. None if they already are."""
     copy = program.clone()
     training = [op for op in all_ops(copy) if op.has_attr("is_test") and not _is_as_in_test(op)]
     for op in training:
@@ -142,7 +143,7 @@ def nested_ops(op: Any) -> Iterator[Any]:
 
 
 def all_ops(program: Any) -> Iterator[Any]:
-    """Every op, those in the arms of an `if` and the body of a `while` too."""
+    """Yield every op, including those in the branches of an `if` and the body of a `while`."""
     for op in program.global_block().ops:
         yield op
         yield from nested_ops(op)

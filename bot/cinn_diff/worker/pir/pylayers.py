@@ -1,7 +1,8 @@
 """Carries a PyLayer's backward to another process.
 
-In a program it is only the number of a Python function, and serialising also drops the op that saves tensors
-for it. So it is traced into a small program of its own, and each clone of the op is given both again.
+A program holds only the number of the Python function, and serialising also drops the op that saves tensors
+for the backward. So the backward is traced into a small program of its own. Each clone of the op then gets
+back both the function and the saving op.
 """
 
 from __future__ import annotations
@@ -26,7 +27,10 @@ SAVE = "cf.tuple_push"
 
 
 def backwards_of(op: Any, inputs: Sequence[Any]) -> list[Backward | None]:
-    """For each PyLayer that the op is or holds. `inputs` are the outer values that the op reads."""
+    """Return the traced backward of each PyLayer in the op.
+
+    `inputs` are the outer values that the op reads.
+    """
     found: list[Backward | None] = []
     for layer in _pylayers(op):
         try:
@@ -39,6 +43,7 @@ def backwards_of(op: Any, inputs: Sequence[Any]) -> list[Backward | None]:
 
 
 def attach(clone: Any, inputs: Sequence[Any], backwards: Sequence[Backward | None]) -> None:
+    """Give each PyLayer in a cloned op its traced backward and its saving ops."""
     reachable = [*inputs, *results_of(nested_ops(clone))]
     for layer, backward in zip(_pylayers(clone), backwards, strict=False):
         block = _block(layer)
@@ -58,7 +63,7 @@ def _refuse(*_gradients: Any) -> None:
 
 
 def _pylayers(op: Any) -> list[Any]:
-    return [each for each in (op, *nested_ops(op)) if each.name() == PYLAYER]
+    return [candidate for candidate in (op, *nested_ops(op)) if candidate.name() == PYLAYER]
 
 
 def _block(layer: Any) -> Any:
@@ -66,6 +71,7 @@ def _block(layer: Any) -> Any:
 
 
 def _traced(layer: Any, reachable: list[Any]) -> Backward:
+    """Trace a PyLayer's backward into a program of its own."""
     function = tracing().backward_functions[layer.attrs()["backward_function_id"]]
     pushes = {at: op.operands_source()[1:] for at, op in enumerate(_block(layer).ops) if op.name() == SAVE}
     saved = list(pushes.values())[-1] if pushes else []
@@ -110,7 +116,10 @@ def _places(values: Sequence[Any]) -> Any:
 
 @contextmanager
 def _saved_tensors(function: Any, values: list[Any]) -> Iterator[None]:
-    """Paddle's context would look for them in the backward block of a PyLayer op."""
+    """Make `ctx.saved_tensor()` return `values`.
+
+    Paddle would look for them in a PyLayer op's backward block.
+    """
     if not values:
         yield
         return
@@ -127,7 +136,10 @@ def _saved_tensors(function: Any, values: list[Any]) -> Iterator[None]:
 
 
 def _emit(backward: Backward, *gradients: Any) -> list[Any]:
-    """Paddle calls it inside the backward block, which starts by taking the saved tensors back."""
+    """Clone a traced backward, and return its gradients.
+
+    Paddle calls this inside the backward block, which starts by popping the saved tensors.
+    """
     program = from_text(backward["program"])
     mapping = pir.IrMapping()
     values = results_of(all_ops(program))

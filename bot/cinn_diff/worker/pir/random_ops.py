@@ -1,4 +1,4 @@
-"""Random ops. Equal seeds do not survive a compiler, so their draws are recorded and fed to both sides."""
+"""Handles random ops. A compiler draws other numbers from the same seed, so both sides get recorded draws."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import paddle
 from ...core.graphs.graph import UNINITIALISED
 from .programs import is_dense
 
-# Their results are the draws, so they become inputs.
+# The results of these ops are the draws themselves, so they become inputs.
 GENERATORS = frozenset(
     f"pd_op.{name}"
     for name in (
@@ -19,9 +19,9 @@ GENERATORS = frozenset(
         *("graph_khop_sampler", "graph_sample_neighbors", "weighted_sample_neighbors"),
     )
 )
-# They multiply their input by a draw, so they become a multiplication by an input.
+# These ops multiply their input by a draw, so they become a multiplication by an input.
 MASKS = frozenset({"pd_op.dropout", "pd_op.rrelu"})
-# They draw inside a kernel that does other work too.
+# These ops draw inside a kernel that does other work too.
 FUSED = frozenset(
     f"pd_op.{name}"
     for name in (
@@ -42,6 +42,7 @@ def is_mask(op: Any) -> bool:
 
 
 def is_fused(op: Any) -> bool:
+    """Return whether the op draws inside a kernel, so that its draws cannot be recorded."""
     rates = [rate for rate in DROPOUT_RATES if op.has_attr(rate)]
     if op.name().startswith("pd_op.fractional_max_pool"):
         return not op.attrs()["random_u"]
@@ -57,7 +58,7 @@ def is_random(op: Any) -> bool:
 
 
 def draws_of(op: Any) -> list[Any]:
-    """Appends ops that give what a live random op drew."""
+    """Append ops that compute what a live random op drew, and return their results."""
     if op.name() in UNINITIALISED:
         return [paddle.zeros_like(op.result(0))]
     if is_generator(op):
@@ -70,5 +71,5 @@ def draws_of(op: Any) -> list[Any]:
 
 
 def next_draw() -> float:
-    """Equal after two runs from one seed when they drew as many numbers."""
+    """Draw one number. It is equal after two runs with one seed if both runs drew equally many numbers."""
     return float(paddle.rand([1], "float32").numpy()[0])

@@ -62,7 +62,10 @@ class Tracing:
 
     @functools.cache  # noqa: B019
     def watch_sot(self) -> None:
-        """Apart from the rest, because importing SOT takes time."""
+        """Report each of SOT's fallbacks to `on_fallback`.
+
+        This is a separate step, as importing SOT is slow.
+        """
         from paddle.jit.sot.utils import FallbackError, exceptions
 
         initialise = FallbackError.__init__
@@ -86,12 +89,12 @@ class Tracing:
 
 @functools.cache
 def tracing() -> Tracing:
-    """The one of this process."""
+    """Return the single Tracing object of this process."""
     return Tracing()
 
 
 def forget_failed_traces() -> None:
-    """Drop the values that a trace which raised has left, under an address that a later program may get."""
+    """Drop the values that a failed trace left behind, since a later program may get the same address."""
     for name in RECORDER_MODULES:
         if module := sys.modules.get(name):
             module._global_parameter_recorder.params_dict.clear()
@@ -100,12 +103,15 @@ def forget_failed_traces() -> None:
 
 
 def restart_layer_numbers() -> None:
-    """Paddle numbers layer paths across the process, and a model's must not depend on those before it."""
+    """Restart Paddle's numbering of layers, so that a model's layer paths do not depend on earlier models."""
     framework._name_struct = framework.NameStruct()
 
 
 def under_sot(function: Any, specs: Any = None) -> Any:
-    """SOT keeps what it made of a function by its code, which a second import of its file shares."""
+    """Return the function under SOT, with SOT's cache cleared.
+
+    SOT caches by a function's code, which a second import of the same file shares.
+    """
     from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecutorCache
 
     OpcodeExecutorCache().clear()
@@ -113,7 +119,10 @@ def under_sot(function: Any, specs: Any = None) -> Any:
 
 
 def _convert_each_function_from_its_own_file() -> None:
-    """Paddle keeps converted code by its text, so a function would get the lines of an earlier twin."""
+    """Make Paddle cache converted code by file and line.
+
+    Paddle caches by source text, so a function would get the line numbers of an earlier, identical function.
+    """
     cache = program_translator._FUNCTION_CACHE
     convert = cache._convert
     by_place: dict[object, dict[str, Any]] = defaultdict(dict)
@@ -142,7 +151,7 @@ def _keep_generators_while_converting() -> None:
 
 
 def _keep_sot_source_lines() -> None:
-    """SOT notes each op's line only at log level 3; this asks for that without the logging."""
+    """Make SOT record the source line of each op. By itself it does so only at log level 3."""
     from paddle.jit.sot.opcode_translator.executor import function_graph
     from paddle.jit.sot.symbolic import interpreter
     from paddle.jit.sot.utils import log_do

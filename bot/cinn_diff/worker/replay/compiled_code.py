@@ -17,23 +17,23 @@ from .replayer import Replayer
 
 
 def compile_subgraph(request: Compile, replayer: Replayer, enter: Callable[[Stage], None]) -> Compiled:
-    """A build that the run has made already serves."""
+    """Return the code of a subgraph with a digest of its results. A cached build is reused where possible."""
     workload = replace(request.workload, with_code=request.workload.pipeline.kind.exports, earlier={})
     program = replayer.program(workload)
-    # Output gradients are drawn by value id, which one op more in a neighbouring case would shift.
+    # Output gradients are drawn by value id, and one more op in a neighbouring case would shift the ids.
     places = {value: place for place, value in enumerate(workload.subgraph.outputs)}
     origins = [places.get(value, 0) for value in range(len(program.values))]
-    order = BuildRequest(replace(program, origins=origins), workload)
+    build_request = BuildRequest(replace(program, origins=origins), workload)
     if not request.run:
         enter("compile")
-        return Compiled(stable_form(build_class(workload.pipeline)(order).code()), "")
-    build, _ = replayer.build_and_run(order)
+        return Compiled(stable_form(build_class(workload.pipeline)(build_request).code()), "")
+    build, _ = replayer.build_and_run(build_request)
     results = digest_of(array for array in build.results() if array is not None)
     build.unload()
     return Compiled(stable_form(build.code()), results)
 
 
 def digest_paddle() -> bytes:
-    """Digest the build, and any site hook, since that may patch it."""
+    """Digest the Paddle build together with any `sitecustomize` module, since that may patch Paddle."""
     hook = getattr(sys.modules.get("sitecustomize"), "__file__", None)
     return f"{build_digest()} {file_digest(Path(hook)) if hook else ''}".encode()

@@ -70,7 +70,7 @@ class _Translator:
                 self._names[value] = f"{self._names[op.inputs[0]]}[{place}]"
         else:
             self._call(index)
-        # As in the slice that failed, an output that a later op reads is copied at once.
+        # As in the failing subgraph, an output that a later op reads is copied at once.
         for value in sorted(self._copied.intersection(op.outputs)):
             self._copies[value] = self._new_name()
             self.calls.append(PaddleCall([self._copies[value]], "assign", [self._tensor(value)], ["x"]))
@@ -140,7 +140,7 @@ class _Translator:
 
 @cache
 def _signatures() -> dict[str, dict[str, str]]:
-    """The C++ type of each parameter of each function, in order."""
+    """Return the C++ type of each parameter of each function, with the parameters in order."""
     declarations = DECLARATION.findall(HEADER.read_text()) if HEADER.exists() else []
     return {
         name: {parameter: kind for kind, parameter in PARAMETER.findall(parameters)}

@@ -41,7 +41,7 @@ FUNCTIONS = {
         for kind in ("nearest", "linear", "bilinear", "bicubic", "trilinear")
     },
 }
-# The same for their parameters.
+# The op parameters that have other names in the public functions.
 PARAMETERS = {
     "alpha": ["negative_slope"],
     "dilations": ["dilation"],
@@ -58,7 +58,10 @@ Scope = dict[str, Any]
 
 
 def with_public_functions(calls: Sequence[PaddleCall], inputs: Mapping[str, Value]) -> list[PaddleCall]:
-    """`inputs` describes each tensor that the calls read, by its name in them."""
+    """Return the calls, with a public function in place of each `_C_ops` call that has an exact equivalent.
+
+    `inputs` describes each tensor that the calls read, by its variable name.
+    """
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.pir.Program()):
         scope: Scope = {"paddle": paddle, "np": np, "_C_ops": paddle._C_ops, "self": SimpleNamespace()}
         for name, value in inputs.items():
@@ -75,6 +78,7 @@ def with_public_functions(calls: Sequence[PaddleCall], inputs: Mapping[str, Valu
 
 
 def _public_call(call: PaddleCall, scope: Scope) -> PaddleCall | None:
+    """Return the shortest public call that makes the same op, or None."""
     wanted = _traced(call, scope)
 
     def is_same(guess: PaddleCall) -> bool:
@@ -111,7 +115,7 @@ def _guesses(call: PaddleCall) -> Iterator[PaddleCall]:
 
 
 def _bound(call: PaddleCall, function: Callable[..., Any]) -> PaddleCall:
-    """Give the op's arguments to the function's parameters by name, and any other tensors by place."""
+    """Bind the op's arguments to the function's parameters by name, and any other tensors by position."""
     try:
         parameters = list(inspect.signature(function).parameters)
     except ValueError:

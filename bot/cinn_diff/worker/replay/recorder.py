@@ -25,8 +25,8 @@ from ..tensors import to_array
 from .value_reader import ValueReader
 
 EXPORTED = (
-    "Its dropout and batch norm were put into test mode, as paddle.jit.save does, so there was no original "
-    "to check the baseline against."
+    "The model's dropout and batch norm were put into test mode, as paddle.jit.save does, so there was no "
+    "eager reference to check the baseline against."
 )
 
 
@@ -46,13 +46,13 @@ RunHook = Callable[[ProgramRun], Any]
 
 @dataclass
 class Recorded:
-    # Held so that its id is not given to another layer.
+    # The program is kept, so that Python does not reuse its id for another layer.
     partial: Any
     folder: Path
     graph: Graph
     inputs: list[int]
     parameters: list[int]
-    # False when it was put into test mode, so that the model itself gives other results.
+    # False if the program was put into test mode, so that the model itself gives other results.
     as_traced: bool
     weights: dict[int, Stored] = field(default_factory=dict)
     collectives: ValueReader | None = None
@@ -71,7 +71,10 @@ class Recorder:
         self.calls = 0
 
     def begin(self, partial: Any, inputs: Sequence[Any], seed: int) -> Call:
-        """Saves a call's inputs. This comes before it runs, because it may overwrite them."""
+        """Save a call's inputs and weights.
+
+        Call this before the program runs, since it may overwrite them.
+        """
         program = self.program(partial)
         compiled = not program.has_call
         program.has_call = True
@@ -104,7 +107,7 @@ class Recorder:
         return call
 
     def add_second_set(self, call: Call, partial: Any, given: Sequence[Array] | None = None) -> None:
-        """With `given` as its inputs, the weights stay as they are."""
+        """Give a call its second input set. If the inputs are `given`, the weights stay unchanged."""
         program = self.programs[id(partial)]
         if given is not None:
             changed = dict(zip(program.inputs, given, strict=True))
@@ -122,7 +125,10 @@ class Recorder:
             call.second = replace(call, feeds=call.feeds | feeds, reference={}, note=None, checks=[])
 
     def keep_reference(self, call: Call, partial: Any, outputs: Mapping[int, Any]) -> None:
-        """`outputs` are tensors or arrays, by value. A random program's repeat only if it was seeded."""
+        """Save `outputs`, which are tensors or arrays by value id, as the call's reference.
+
+        A random program gets a reference only from a seeded eager run, since no other run can be repeated.
+        """
         graph = self.graph(partial)
         as_traced = self.programs[id(partial)].as_traced
         for value, tensor in outputs.items():
@@ -130,7 +136,7 @@ class Recorder:
                 call.reference[value] = append_tensor(call.folder / TENSORS, to_array(tensor))
 
     def run_for_reference(self, call: Call, run: ProgramRun) -> Any:
-        """Finish a call inside a RunHook. The reference is what the program itself returns."""
+        """Run the program inside a RunHook, save its outputs as the call's reference, and return them."""
         outputs = run.execute()
         values = self.graph(run.partial).returned
         self.keep_reference(call, run.partial, dict(zip(values, outputs or [], strict=True)))
@@ -179,7 +185,7 @@ class Recorder:
 
 
 def _changed_anyhow(feeds: Mapping[int, Array]) -> dict[int, Array]:
-    """Make a second input set where the usual changes leave everything as it was, as with one row of ids."""
+    """Make a second input set when the usual changes have no effect, such as with a single row of ids."""
     rolled = {value: np.roll(array, 1, -1) for value, array in feeds.items() if array.ndim > 1}
     ids = {value: array for value, array in rolled.items() if not is_float(array)}
     floats = {

@@ -31,14 +31,14 @@ from ..pir.dimensions import bounded, declared_shapes, equal_to
 from ..pir.programs import LoadedProgram, load_program
 from ..pir.random_ops import next_draw
 
-# A kept build holds on to its weights and to a dozen threads, so both number and bytes are limited.
+# A cached build holds its weights and a dozen threads, so both the number and the bytes are limited.
 MAX_BUILDS = 64
 MAX_BYTES = 1 << 30
 # The address space that the threads of a new build may need.
 BYTES_FOR_A_BUILD = 512 << 20
 WARM_UP_STEPS = 3
-# What fresh memory holds on a later run. It is NaN as a float, so a kernel that writes nothing cannot pass on
-# the zeros of new memory, or on what the first run left.
+# The byte that fills new memory on a later run. It is NaN as a float, so a kernel that writes nothing cannot
+# pass because of zeroed memory, or because of what the first run left.
 UNWRITTEN = 0xFF
 Name = TypeVar("Name")
 
@@ -56,17 +56,17 @@ class Replayer:
         perturbation = request.perturbation
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
         inside = perturbation.ulps if perturbation and perturbation.apart else 0
-        order = BuildRequest(self.program(workload), workload, ir_folder, request.ir_pass, inside)
+        build_request = BuildRequest(self.program(workload), workload, ir_folder, request.ir_pass, inside)
         with fresh_memory_holding(UNWRITTEN if workload.earlier and request.fill is None else request.fill):
-            build, compiled = self.build_and_run(order, perturbation)
+            build, compiled = self.build_and_run(build_request, perturbation)
 
-        names = readings(order.source.graph, workload.subgraph)
+        names = readings(build_request.source.graph, workload.subgraph)
         file = Path(workload.out) / TENSORS
         tensors = {key: append_tensor(file, array) for key, array in _named(names, build)}
         varied = {}
         if request.twice:
             with fresh_memory_holding(UNWRITTEN):
-                self._run(build, order, "second run", perturbation)
+                self._run(build, build_request, "second run", perturbation)
             for key, array in _named(names, build):
                 if key in tensors and not same_bits(tensors[key].read(), array):
                     varied[key] = append_tensor(file, array)
@@ -74,13 +74,13 @@ class Replayer:
         return Replayed(tensors, varied, build.compile_stats, compiled)
 
     def record_draws(self, workload: Workload) -> Draws:
-        order = BuildRequest(self.program(workload), workload)
+        build_request = BuildRequest(self.program(workload), workload)
         self._enter("compile")
-        build = StaticBuild(order, partial(emit_draws, order.source, workload.subgraph))
+        build = StaticBuild(build_request, partial(emit_draws, build_request.source, workload.subgraph))
         self._keep(object(), build, workload)
-        self._run(build, order, "first run")
+        self._run(build, build_request, "first run")
         file = Path(workload.out) / TENSORS
-        values = (*order.source.graph.draws, *workload.subgraph.outputs)
+        values = (*build_request.source.graph.draws, *workload.subgraph.outputs)
         return Draws(
             {value: append_tensor(file, array) for value, array in _named(values, build)}, next_draw()
         )
@@ -102,10 +102,11 @@ class Replayer:
         return statistics.median(_timed_step(self._timed) for _ in range(steps))
 
     def build_and_run(
-        self, order: BuildRequest, perturbation: Perturbation | None = None
+        self, request: BuildRequest, perturbation: Perturbation | None = None
     ) -> tuple[Build, bool]:
-        workload = order.workload
-        graph = order.source.graph
+        """Run the subgraph, and return its build and whether that had to be compiled."""
+        workload = request.workload
+        graph = request.source.graph
         types = (
             *(workload.feeds[value].dtype for value in workload.subgraph.inputs),
             *map(tuple, declared_shapes(graph, workload)),
@@ -122,33 +123,33 @@ class Replayer:
             structure(graph, workload.subgraph),
             types,
             symbols,
-            order.perturbation_ulps,
+            request.perturbation_ulps,
             live,
             workload.branch,
         )
-        if key in self._builds and not (order.ir_folder or workload.with_code):
-            self._run(self._builds[key], order, "run", perturbation)
+        if key in self._builds and not (request.ir_folder or workload.with_code):
+            self._run(self._builds[key], request, "run", perturbation)
             return self._builds[key], False
 
-        self._make_room(workload)
+        self._evict_if_full(workload)
         self._enter("compile")
         start = time.perf_counter()
         kind.require(workload.pipeline)
-        build = kind(order)
+        build = kind(request)
         compiling = time.perf_counter() - start
         if build.reusable:
             self._keep(key if key not in self._builds else object(), build, workload)
-        first = replace(order, workload=replace(workload, feeds=workload.feeds | workload.earlier))
+        first = replace(request, workload=replace(workload, feeds=workload.feeds | workload.earlier))
         build.first_result_seconds = compiling + self._run(build, first, "first run", perturbation)
         if workload.earlier:
-            self._run(build, order, "second run", perturbation)
+            self._run(build, request, "second run", perturbation)
         return build, True
 
     def _keep(self, key: object, build: Build, workload: Workload) -> None:
         self._builds[key] = build
         self._bytes += _size(workload)
 
-    def _make_room(self, workload: Workload) -> None:
+    def _evict_if_full(self, workload: Workload) -> None:
         self._timed = None
         is_full = len(self._builds) >= MAX_BUILDS or self._bytes + _size(workload) > MAX_BYTES
         if self._builds and (is_full or address_space_left(os.getpid()) < BYTES_FOR_A_BUILD):
@@ -157,10 +158,10 @@ class Replayer:
             forget_programs()
 
     def _run(
-        self, build: Build, order: BuildRequest, stage: Stage, perturbation: Perturbation | None = None
+        self, build: Build, request: BuildRequest, stage: Stage, perturbation: Perturbation | None = None
     ) -> float:
-        workload = order.workload
-        origins = order.source.origins
+        workload = request.workload
+        origins = request.source.origins
 
         def moved(array: Array) -> Array:
             return perturbed(array, perturbation) if perturbation else array
@@ -191,7 +192,10 @@ def _timed_step(build: Build) -> float:
 
 
 def forget_programs() -> None:
-    """Paddle caches executors by the addresses of their programs, which a later program may be given."""
+    """Clear Paddle's executor cache.
+
+    It is keyed by the addresses of programs, which a later program may reuse.
+    """
     paddle.base.core.clear_executor_cache()
     gc.collect()
 

@@ -18,7 +18,7 @@ from ..pir.programs import Body, load_program
 
 
 class ValueReader:
-    """The graph with its collectives and random ops live, and some of its values as its outputs."""
+    """Runs a graph with its real collectives and random ops, and returns some of its intermediate values."""
 
     def __init__(self, folder: Path, values: Sequence[int]) -> None:
         self.source = source = load_program(folder)

@@ -16,7 +16,7 @@ from .model import Model
 
 
 class PackLayer(paddle.nn.Layer):
-    """The cases share nothing. Their inputs, weights and outputs are numbered on from one to the next."""
+    """Runs independent cases side by side. Their inputs, weights and outputs are numbered consecutively."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
         super().__init__()

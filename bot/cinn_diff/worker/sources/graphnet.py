@@ -46,7 +46,7 @@ def load(request: Capture) -> Model:
 
 
 def _tensor(meta: Any, random: np.random.Generator) -> Array:
-    """Draws values as GraphNet's own benchmark does, so that its samples stay in their working range."""
+    """Return data for a tensor, drawn as in GraphNet's own benchmark so that it is valid for the sample."""
     shape = [1 if size is None else size for size in meta.shape]
     dtype = meta.dtype.removeprefix("paddle.")
     if (data := getattr(meta, "data", None)) is not None:

@@ -23,24 +23,24 @@ class Model:
     inputs: list[Any] | dict[str, Any]
     # The shapes that the source declares for its tensors, where it has unknown dimensions.
     declared: list[list[int]] = field(default_factory=list)
-    # Calling the layer runs a program of its own, so there is nothing to trace.
+    # Whether calling the layer runs a ready program, so that there is nothing to trace.
     is_program: bool = False
-    # The places, among its input tensors, of those that are marked as needing no gradient.
+    # The indexes of the input tensors that are marked as needing no gradient.
     frozen_inputs: frozenset[int] = frozenset()
-    # Its own second set of inputs, in the form of the first.
+    # The model's own second input set, in the same form as `inputs`.
     other_inputs: list[Any] | dict[str, Any] | None = None
-    # A deep copy is as good as building it again, and quicker.
+    # Whether a deep copy is as good as building the model again. Copying is quicker.
     copyable: bool = False
-    # It draws other inputs for each rank itself.
+    # Whether the source itself draws different inputs for each rank.
     has_own_data: bool = False
-    # Those of its positional arguments, where the layer's signature does not give them.
+    # The names of the positional arguments, if the layer's signature does not give them.
     argument_names: Sequence[str] = ()
-    # What its user should know of inputs that were made up. They also explain a run that fails.
+    # Notes for the user about inputs that were generated. They also explain a run that fails.
     notes: Sequence[str] = ()
 
     @property
     def input_names(self) -> list[str]:
-        """One for each tensor, such as `ids` or `cache.0.key`."""
+        """Return a name for each input tensor, such as `ids` or `cache.0.key`."""
         given = self.inputs
         if not isinstance(given, dict):
             named = zip(self.argument_names or _parameter_names(self.layer, given), given, strict=True)
@@ -54,7 +54,7 @@ def import_file(path: Path) -> ModuleType:
     name = f"cinn_diff_model_{len(sys.modules)}"
     spec = importlib.util.spec_from_file_location(name, path)
     if not spec or not spec.loader:
-        raise CannotJudge(f"{path} is not a Python file.")
+        raise CannotJudge(f"{path} is not a Python file. Name a file that ends in .py.")
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
     spec.loader.exec_module(module)
@@ -62,13 +62,13 @@ def import_file(path: Path) -> ModuleType:
 
 
 def model_with(layer: Any, inputs: Any, specs: Sequence[Any] = ()) -> Model:
-    """From a user's own layer and inputs, with any InputSpecs that describe them."""
+    """Return a Model made from a user's layer and inputs, with any InputSpecs that describe the inputs."""
     if isinstance(inputs, dict):
         keywords = all(isinstance(key, str) for key in inputs) and _takes(layer, **inputs)
         arguments = [inputs] if _takes(layer, inputs) and not keywords else inputs
     else:
         arguments = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-    # Every tensor starts with stop_gradient on, so that is a mark only beside one that has it off.
+    # stop_gradient is on by default, so it marks a frozen input only if another input has it off.
     marks = [getattr(tensor, "stop_gradient", None) for tensor in tensors_in(arguments)]
     frozen = {place for place, mark in enumerate(marks) if mark and False in marks}
     frozen |= {place for place, spec in enumerate(specs) if spec.stop_gradient}
@@ -76,7 +76,7 @@ def model_with(layer: Any, inputs: Any, specs: Sequence[Any] = ()) -> Model:
 
 
 def _parameter_names(layer: Any, given: Sequence[Any]) -> list[str]:
-    """Those that *args takes are numbered."""
+    """Return the parameter name of each given argument. Arguments that go to *args are numbered."""
     try:
         parameters = inspect.signature(getattr(layer, "forward", layer)).parameters.values()
     except (TypeError, ValueError):

@@ -49,7 +49,10 @@ def load(request: Capture) -> Model:
 
 
 def _prefix(target: str) -> str:
-    """The config may give the prefix, one of the export's files, or a folder that holds one export."""
+    """Return an export's prefix.
+
+    `target` may be the prefix, one of its files, or a folder with one export.
+    """
     prefix = target.removesuffix(".json").removesuffix(".pdiparams")
     if Path(f"{prefix}.json").is_file() or not Path(target).is_dir():
         return prefix
@@ -63,7 +66,7 @@ def _prefix(target: str) -> str:
 
 
 def _shapes_that_fit(prefix: str, specs: Sequence[Any], seed: int) -> list[list[int]]:
-    """Return the first guess on which the export runs or, if there is none, the very first."""
+    """Return the first guess of input shapes on which the export runs, or the first guess if none runs."""
     # A run may write to the weights, so these runs get a copy of their own.
     layer = paddle.jit.load(prefix)
     layer.eval()

@@ -17,7 +17,7 @@ def watch_backward(on_backward: Callable[[float, float], None]) -> Iterator[None
     """After each backward pass, call `on_backward` with the loss and with the factor of any GradScaler."""
     run_backward = core.eager.run_backward
     scale = paddle.amp.AmpScaler.scale
-    # What a GradScaler gave last: the scaled loss, the loss itself and the factor.
+    # The last result of a GradScaler: the scaled loss, the loss itself and the factor.
     scaled: list[tuple[Any, Any, Any]] = []
     is_running = False
 
@@ -69,6 +69,7 @@ def gradient_summaries(weights: Sequence[Any], factor: float) -> list[list[float
 
 
 def _unscaled(starts: Sequence[Any], scaled: Sequence[tuple[Any, Any, Any]]) -> tuple[float, float]:
+    """Return the total loss without a GradScaler's factor, and that factor."""
     losses = list(starts)
     factor = 1.0
     for result, loss, scale in scaled:

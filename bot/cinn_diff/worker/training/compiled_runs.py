@@ -24,7 +24,7 @@ from ..replay.recorder import ProgramRun, Recorded, Recorder, intercept_runs
 
 # The model's own to_static calls only trace. Their programs are compiled here.
 PLAIN_TRACING = {"ENABLE_CINN_IN_DY2ST": "0"}
-# By value id.
+# Tensors by value id.
 Tensors = Mapping[int, Any]
 
 
@@ -69,7 +69,10 @@ class _CompiledProgram:
         return dict(zip(subgraph.outputs, self._call(subgraph, tensors, self._compile), strict=True))
 
     def _draws(self, tensors: Tensors) -> Tensors:
-        """Draw with plain kernels, as the baseline does. A compiler turns one seed into other numbers."""
+        """Return random draws from plain kernels, as the baseline makes them.
+
+        A compiler would draw other numbers.
+        """
         graph = self._source.graph
         if not graph.draws:
             return {}
@@ -91,9 +94,9 @@ class _CompiledProgram:
         return self._builds[subgraph].call([tensors[value] for value in subgraph.inputs])
 
     def _compile(self, workload: Workload) -> StaticBuild:
-        order = LiveRequest if self._source.graph.collectives else BuildRequest
+        request_class = LiveRequest if self._source.graph.collectives else BuildRequest
         with patch.dict(os.environ, self._pipeline.kind.env):
-            build = build_class(self._pipeline)(order(self._source, workload))
+            build = build_class(self._pipeline)(request_class(self._source, workload))
         if not (isinstance(build, StaticBuild) and build.compile_stats.switched_on):
             raise CannotJudge(f"Paddle did not switch {self._pipeline.name} on for training.")
         return build

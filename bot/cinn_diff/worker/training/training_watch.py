@@ -25,12 +25,12 @@ MAX_RUNS_IN_A_STEP = 1000
 
 
 class TrainingWatch:
-    def __init__(self, order: TrainingRequest, root: Path, seed: int) -> None:
-        self.order = order
+    def __init__(self, request: TrainingRequest, root: Path, seed: int) -> None:
+        self.request = request
         self.step = 0
         self._root = root
         self._seed = seed
-        self._deadline = time.monotonic() + order.seconds
+        self._deadline = time.monotonic() + request.seconds
         self._is_over = False
         self._has_run_program = False
         # These describe the step that is being made.
@@ -40,19 +40,19 @@ class TrainingWatch:
 
     @property
     def is_following(self) -> bool:
-        """Whether the process trains, and has more steps to make."""
+        """Return whether the process is training and has more steps to make."""
         has_trained = self.step > 0 or self._pending is not None
         return has_trained and not self._is_over
 
     @functools.cached_property
     def recorder(self) -> Recorder:
-        # It is made late, so that a rank forked from this process gets a folder of its own.
-        folder = Path(self.order.out, process_name())
+        # The recorder is created late, so that a rank forked from this process gets its own folder.
+        folder = Path(self.request.out, process_name())
         return Recorder(folder, self._root, exported=False, rank=rank() if ranks() > 1 else None)
 
     @functools.cached_property
     def _compiled(self) -> CompiledRuns | None:
-        return CompiledRuns(self.recorder, self.order.pipeline) if self.order.pipeline else None
+        return CompiledRuns(self.recorder, self.request.pipeline) if self.request.pipeline else None
 
     def execute(self, run: ProgramRun) -> Any:
         """Make a run of a program, and return its outputs."""
@@ -64,7 +64,7 @@ class TrainingWatch:
         self._runs[id(run.partial)] += 1
         runs = self._runs[id(run.partial)]
         self._is_over = runs > MAX_RUNS_IN_A_STEP and self.is_following
-        if self.step in self.order.recorded_steps and runs <= RECORDED_RUNS_OF_A_PROGRAM:
+        if self.step in self.request.recorded_steps and runs <= RECORDED_RUNS_OF_A_PROGRAM:
             call = self.recorder.begin(run.partial, run.inputs, self._seed)
             call.step = self.step
             write_call(call)
@@ -92,6 +92,6 @@ class TrainingWatch:
         self._pending = None
         self._weights.clear()
         self._runs.clear()
-        # Ranks must all end at one step, which their clocks would not agree on.
+        # All ranks must end at the same step, so the time limit applies only to a single process.
         is_late = ranks() == 1 and time.monotonic() > self._deadline
-        self._is_over = self.step >= self.order.steps or is_late
+        self._is_over = self.step >= self.request.steps or is_late

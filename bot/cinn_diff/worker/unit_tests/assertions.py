@@ -1,4 +1,4 @@
-"""Lets a test run on past its own assertions once it has compiled something, so that it runs in full."""
+"""Lets a test continue past its own assertions once it has compiled something, so that all of it runs."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ import numpy as np
 
 # A test file gets a function of this name, which says whether its assertions are waived.
 IS_WAIVED = "_cinn_diff_waives_assertions"
-# These are context managers, which must catch what they expect.
+# Assertions with these words in their names are context managers, which must still catch what they expect.
 EXPECTING = ("raises", "warns", "logs")
 
 
 @contextmanager
 def waiving_assertions(is_waived: Callable[[], bool]) -> Iterator[None]:
-    """Cover the assertions of unittest and of numpy.testing."""
+    """Skip the assertions of unittest and numpy.testing whenever `is_waived` returns true."""
 
     def lenient(assertion: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(assertion)

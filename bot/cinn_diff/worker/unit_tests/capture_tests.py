@@ -26,12 +26,12 @@ from .switches import switch_prim_off, without_compiler_flags
 
 
 def capture_tests(request: CaptureTests, enter: Callable[[Stage], None]) -> bool:
-    """Return whether the file has changed this process for good."""
+    """Capture the file's tests. Return whether they changed this process, so that the worker must restart."""
     functions = paddle_functions()
     path = Path(request.path)
     runner = _Runner(request)
     with (
-        contained(str(path.parent), request.order.seed),
+        contained(str(path.parent), request.script.seed),
         loading_once(),
         without_compiler_flags(),
         waiving_assertions(runner.has_compiled),
@@ -48,7 +48,10 @@ def capture_tests(request: CaptureTests, enter: Callable[[Stage], None]) -> bool
 
 
 def _tests_in(module: Any) -> Iterator[tuple[str, unittest.TestCase]]:
-    """Yield each test with its name. A class is named as the file names it, so that no two have one name."""
+    """Yield each test with its name.
+
+    A class gets its variable's name in the file, so that names are unique.
+    """
     loader = unittest.TestLoader()
     for class_name, member in list(vars(module).items()):
         if isinstance(member, type) and issubclass(member, unittest.TestCase):
@@ -57,10 +60,10 @@ def _tests_in(module: Any) -> Iterator[tuple[str, unittest.TestCase]]:
 
 
 class _Watcher(ScriptWatcher):
-    def __init__(self, order: ScriptRequest) -> None:
-        super().__init__(order)
+    def __init__(self, request: ScriptRequest) -> None:
+        super().__init__(request)
         self.problem: str | None = None
-        # What a to_static call raised last.
+        # The last exception that a to_static call raised.
         self.raised: BaseException | None = None
 
     def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -102,7 +105,7 @@ class _Runner:
         return self._watcher is not None and bool(self._watcher.records.compiled)
 
     def folder(self, number: int) -> Path:
-        return folder_of_test(Path(self._request.order.out), number)
+        return folder_of_test(Path(self._request.script.out), number)
 
     def run(self, number: int, name: str, test: unittest.TestCase) -> None:
         request = self._request
@@ -117,8 +120,8 @@ class _Runner:
                 return
         write_outcome(folder, UnitTestOutcome(name, has_ended=False))
         result = _Result()
-        self._watcher = watcher = _Watcher(replace(request.order, out=str(folder)))
-        with contained(str(Path(request.path).parent), request.order.seed), watcher.installed():
+        self._watcher = watcher = _Watcher(replace(request.script, out=str(folder)))
+        with contained(str(Path(request.path).parent), request.script.seed), watcher.installed():
             restart_layer_numbers()
             # A suite also runs the set-up of the test's class and module.
             unittest.TestSuite([test]).run(result)
@@ -143,7 +146,11 @@ def _outcome(name: str, watcher: _Watcher, result: _Result) -> UnitTestOutcome:
 
 
 def _note_early_end(watcher: _Watcher, problem: BaseException) -> None:
-    """What the test does with its results is its own affair. A program that did not run is unchecked."""
+    """Record that a test raised after it had compiled something.
+
+    If a to_static call raised, its program was not checked, so the row is unresolved. Any other exception
+    comes from the test's own code, and gives only a note.
+    """
     traceback.print_exception(problem)
     if problem is watcher.raised:
         reason = f"One of the test's to_static calls fails on plain kernels: {summarise(problem)}"

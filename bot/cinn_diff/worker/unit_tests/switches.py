@@ -38,5 +38,8 @@ def without_compiler_flags() -> Iterator[None]:
 
 
 def switch_prim_off() -> None:
-    """Undo what a test has switched on through Paddle's core. Tracing needs those functions unchanged."""
+    """Switch prim off if a test has switched it on through Paddle's core.
+
+    The core's functions are not patched, because tracing needs them.
+    """
     core._set_prim_all_enabled(False)
