@@ -6,7 +6,6 @@ The descriptions that the code does not hold are in reference_text.yml.
 
 from __future__ import annotations
 
-import inspect
 import json
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
@@ -107,7 +106,7 @@ def type_words(field: Schema) -> str:
     if "$ref" in field:
         return TYPE_WORDS["object"]
     if "enum" in field or "const" in field:
-        return ", ".join(f"`{value}`" for value in field.get("enum") or [field["const"]])
+        return code_list(field.get("enum") or [field["const"]])
     word = TYPE_WORDS.get(field["type"], field["type"])
     if field.get("maximum", MAX_LIMIT_SHOWN) < MAX_LIMIT_SHOWN:
         return f"{word}, {field.get('minimum', 0):g}–{field['maximum']:g}"
@@ -115,8 +114,10 @@ def type_words(field: Schema) -> str:
 
 
 def default_words(field: Schema) -> str:
-    """Return a default that is one value. The key's description gives a longer default."""
+    """Return a key's default. The default of a mapping is that of its inner keys."""
     default = field.get("default")
+    if isinstance(default, list):
+        return code_list(default)
     if isinstance(default, bool):
         return "`on`" if default else "`off`"
     if isinstance(default, int | float):
@@ -125,26 +126,41 @@ def default_words(field: Schema) -> str:
 
 
 def cli_reference(text: dict[str, Any]) -> str:
-    """Return a section for each command, in the order and the groups of `cinn-diff --help`."""
-    context = click.Context(cli, info_name="cinn-diff")
-    commands = {name: cli.get_command(context, name) for names in GROUPS.values() for name in names}
+    """Return the commands in the order and the groups of `cinn-diff --help`."""
+    *typed_groups, (steps_title, steps) = GROUPS.items()
     parts = []
-    for title, names in GROUPS.items():
+    for title, names in typed_groups:
         parts.append(f"## {title}")
-        for name in names:
-            command = commands[name]
-            usage = command.collect_usage_pieces(click.Context(command, context, name))
-            parts.append(f"### {name}")
-            parts.append(f"`cinn-diff {name} {' '.join(usage)}`")
-            parts.append(one_line(f"{inspect.cleandoc(command.help)} {text['notes'].get(name, '')}"))
-            options = options_of(command)
-            if name == "gate":
-                shared = [flag for flag in options if flag in options_of(commands["run"])]
-                parts.append(f"As for `run`: {', '.join(f'`{flag}`' for flag in shared)}.")
-                options = {flag: option for flag, option in options.items() if flag not in shared}
-            rows = (option_row(name, option, text["options"]) for option in options.values())
-            parts.append(table(["Option", "Meaning"], rows))
+        parts += [command_section(name, text) for name in names]
+    parts.append(f"## {steps_title}")
+    parts.append(text["steps"])
+    parts.append(table(["Command", "Job", "Options"], map(step_row, steps)))
     return "\n\n".join(parts)
+
+
+def command_section(name: str, text: dict[str, Any]) -> str:
+    command = command_named(name)
+    parts = [f"### {name}"]
+    if arguments := command.collect_usage_pieces(click.Context(command))[1:]:
+        parts.append(f"`cinn-diff {name} {' '.join(arguments)}`")
+    parts.append(one_line(f"{command.help} {text['notes'].get(name, '')}"))
+    options = options_of(command)
+    if name == "gate":
+        shared = [flag for flag in options if flag in options_of(command_named("run"))]
+        parts.append(f"As for `run`: {code_list(shared)}.")
+        options = {flag: option for flag, option in options.items() if flag not in shared}
+    rows = (option_row(name, option, text["options"]) for option in options.values())
+    parts.append(table(["Option", "Meaning"], rows))
+    return "\n\n".join(parts)
+
+
+def step_row(name: str) -> list[str]:
+    command = command_named(name)
+    return [f"`{name}`", command.help, code_list(options_of(command))]
+
+
+def command_named(name: str) -> click.Command:
+    return cli.get_command(click.Context(cli), name)
 
 
 def options_of(command: click.Command) -> dict[str, click.Option]:
@@ -161,14 +177,12 @@ def option_row(command: str, option: click.Option, fallbacks: dict[str, str]) ->
     sentences = [help_text.replace("*", r"\*")]
     if isinstance(option.default, str | int | float | Path) and not option.is_flag:
         sentences.append(f"Default: `{option.default}`.")
-    if option.envvar:
-        sentences.append(f"Variable: `{option.envvar}`.")
     if option.required:
         sentences.append("Required.")
     if option.multiple:
         sentences.append("Repeatable.")
     spellings = [f"{flag} {value_words(option)}".strip(), *option.secondary_opts]
-    return [", ".join(f"`{spelling}`" for spelling in spellings), " ".join(sentences)]
+    return [code_list(spellings), " ".join(sentences)]
 
 
 def value_words(option: click.Option) -> str:
@@ -186,6 +200,10 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
         return "| " + " | ".join(one_line(cell).replace("|", r"\|") for cell in cells) + " |"
 
     return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
+
+
+def code_list(names: Iterable[object]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def one_line(text: str) -> str:

@@ -22,7 +22,7 @@ config:
       file: A [model file](models.md#a-model-file), a [unittest file](models.md#a-unittest-file), or a glob of them.
       script: A shell or Python [script](models.md#a-script) that uses `to_static`.
       module: "The same for `python -m MODULE`. `script: python -m MODULE` also works."
-      graphnet: A GraphNet sample folder, or a glob of them.
+      graphnet: A GraphNet sample folder, or a glob of them, which gives the rows `name[sample]`.
       saved: The prefix that was passed to `paddle.jit.save`, or a folder with one export.
       ops: "`all`, `changed` or a list of ops, for [the sweep](sweep.md#the-sweep)."
       generated: "[Generated graphs](sweep.md#generated-graphs). A number sets `count`."
@@ -99,7 +99,7 @@ config:
       These are measuring keys too. The keys after `speed.rounds` set *speed gates*, which can fail a row.
       Without a gate, speed only informs. With a base, a failed gate is marked as new, pre-existing or fixed.
     keys:
-      speed: "`off` skips timing."
+      speed: "`speed: off` skips timing."
       speed.enabled: Gates need it.
       speed.rounds: Timing rounds.
       speed.min_relative_speed: >-
@@ -149,9 +149,8 @@ config:
     intro: These top-level keys steer [the workflows](deployment.md).
     keys:
       paths: >-
-        `.gitignore` patterns that make a PR a compiler PR. Default: Paddle's CINN, PIR, decomposition, `jit` and
-        executor files, which the schema lists. Both names of a renamed file count. A PR whose file list GitHub
-        cannot give in full counts too.
+        `.gitignore` patterns that make a PR a compiler PR. Both names of a renamed file count. A PR whose file
+        list GitHub cannot give in full counts too.
       shards: Jobs in the Actions matrix.
       jobs: "Models at a time in each shard. Default: as for `run --jobs`."
       templates: A folder of [your own templates](results.md#your-own-templates), read from the base branch.
@@ -185,6 +184,7 @@ config:
       nightly.assignees: The same.
 
 cli:
+  steps: "[The workflows](workflows.md) call these. `--help` explains their options."
   # For the options that have no help in the code.
   options:
     --config: The config file.
@@ -193,7 +193,7 @@ cli:
     --seed: The same seed gives the same graphs.
   # Each follows the command's own help.
   notes:
-    init: See [Deployment](deployment.md#set-up).
+    init: See [Set up](deployment.md#set-up).
     run: See [Runs on a machine](running.md).
     recheck: See [Confirm the fix](failures.md#confirm-the-fix).
     accept: See [If you cannot fix it now](failures.md#if-you-cannot-fix-it-now).

@@ -1,5 +1,6 @@
 """The manual's commands and examples run, its reference is fresh, and its links lead somewhere."""
 
+import inspect
 import os
 import re
 import runpy
@@ -13,6 +14,7 @@ import click
 import pytest
 
 from cinn_diff.cli.main import COMMANDS, main
+from cinn_diff.runner.stages.run_task import run_task
 from tests.engine.support import cinn_diff, rows_in, write_training_script
 
 ROOT = Path(__file__).parent.parent
@@ -82,6 +84,18 @@ def test_the_pages_that_the_source_names_exist():
     texts = (read(path) for pattern in patterns for path in ROOT.glob(pattern))
     named = {page for text in texts for page in re.findall(r"\bdocs/[\w-]+\.md", text)}
     assert named - set(PAGES) == set()
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", read("docs/architecture.md"))
+    assert [path for path in paths if not (ROOT / "bot/cinn_diff" / path).exists()] == []
+
+
+def test_the_architecture_lists_the_stages_in_the_order_of_run_task():
+    stages = re.findall(r"(?m)^\d+\. `(\w+)`", read("docs/architecture.md"))
+    called = re.findall(r"(?<![.\w])(\w+)\(", inspect.getsource(run_task))
+    assert stages
+    assert [name for name in called if name in stages] == stages
 
 
 @pytest.mark.parametrize("readme", ["README.md", "README_cn.md"])
