@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from cinn_diff.cli.main import main
 from cinn_diff.formats.config_file import load_config
-from cinn_diff.github.commit.changed_ops import FILES_READ
+from cinn_diff.github.commit.changed_ops import MAX_FILES_READ
 from tests.github import payloads
 from tests.github.hub import BASE, COMPILER_FILE, MEASURE, UPSTREAM
 
@@ -16,7 +16,7 @@ MODELS = [{"name": "bert", "builtin": "bert"}, {"name": "touched", "ops": "chang
 
 
 def rules(ending="x"):
-    """The edit is so far below its function's name that the diff alone does not show the op."""
+    """Return two rules. `ending` is so far below its function's name that a diff does not show the op."""
     body = "  x = x * 1;\n" * 12
     return "".join(
         f"template <typename T>\nTensor {op}_decomp(const Tensor& x) {{\n{body}  return {last};\n}}\n\n"
@@ -48,10 +48,8 @@ def test_a_forks_edit_of_a_rule_is_planned_and_swept(world):
 
 def test_a_merge_groups_ops_are_planned(world):
     base = world.hub.branches[BASE]
-    head, branch = (
-        world.hub.commit({RULES: rules("-x")}, [base], [RULES]),
-        f"gh-readonly-queue/{BASE}/pr-7-{base}",
-    )
+    head = world.hub.commit({RULES: rules("-x")}, [base], [RULES])
+    branch = f"gh-readonly-queue/{BASE}/pr-7-{base}"
     event = payloads.merge_group_event(world.hub, head, branch)
     run = world.hub.start_run(MEASURE, "merge_group", head, UPSTREAM, branch, event)
     assert plan_of(world, run)["changed_ops"] == ["lerp"]
@@ -79,4 +77,4 @@ def test_a_change_of_very_many_kernels_costs_few_calls_and_says_so(world):
     kernels = {f"paddle/phi/kernels/cpu/{n}/lerp_kernel.cc": "void LerpKernel() {\n}\n" for n in range(60)}
     plan = plan_of(world, world.run_of(world.open(files=kernels)))
     assert plan["changed_ops"] == ["lerp"] and "too many files" in plan["notes"][0]
-    assert len(world.server.api_calls) == FILES_READ + 2
+    assert len(world.server.api_calls) == MAX_FILES_READ + 2

@@ -1,4 +1,4 @@
-"""cinn-diff reconcile"""
+"""`cinn-diff reconcile`: list the pull requests and merge groups that need an update."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ from .steps import config_option
     default=DEFAULT_BUDGET,
     envvar="CINN_DIFF_BUDGET",
     show_default=True,
-    help="The most API calls, those of the updates included.",
+    help="The most API calls to spend, including those of the updates.",
 )
 @click.option(
     "--pull",
     type=click.IntRange(min=1),
     envvar="CINN_DIFF_PULL",
-    help="Only this pull request, once any re-run that sends no event has ended.",
+    help="List only this pull request. First wait for the end of a re-run that sends no event.",
 )
 def reconcile(config_path: str, budget: int, pull: int | None) -> None:
-    """List the pull requests and merge groups that are behind, for `cinn-diff publish`."""
+    """List the pull requests and merge groups that need an update, for `cinn-diff publish`."""
     reconciler = Reconciler(actions.connect(), config_path)
-    found = reconciler.of_one(pull) if pull else reconciler.of_all(budget)
+    found = reconciler.check_pull(pull) if pull else reconciler.check_all(budget)
     behind = [{"pull": number, "group": branch.queue} for branch, number in found.behind.items()]
     groups = [{"run": run, "group": branch.queue} for branch, run in found.groups.items()]
     actions.set_outputs({"behind": json.dumps(behind), "merge-groups": json.dumps(groups)})
@@ -38,6 +38,6 @@ def reconcile(config_path: str, budget: int, pull: int | None) -> None:
     numbers = ", ".join(map(str, found.behind.values())) or "none"
     summary = f"Looked at {len(found.looked_at)} of {found.open} open pull request(s). To update: {numbers}."
     if groups:
-        summary += f" {len(groups)} merge group(s) are behind too."
+        summary += f" {len(groups)} merge group(s) need an update too."
     actions.add_summary(summary)
     click.echo(summary)

@@ -1,5 +1,5 @@
-"""The bot's dealings with GitHub, and the only code that imports PyGithub.
+"""The code that talks to GitHub. No other package imports PyGithub.
 
-`measure/planning.py` starts a run, and `events/publishing.py` acts on its end. What they decide is in pure
-modules, which see GitHub only as the values of `rest/facts.py`.
+`measure/planning.py` starts a run, and `events/publishing.py` acts when the run ends. The decisions are made
+in pure modules, which see GitHub only through the values of `rest/facts.py`.
 """

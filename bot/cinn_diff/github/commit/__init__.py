@@ -1,1 +1,1 @@
-"""What a commit is judged by, and what a finished run proves about it."""
+"""Finds the config that applies to a commit, and what a finished run proves about the commit."""

@@ -1,4 +1,7 @@
-"""Reads what a measure run uploaded. Anyone can craft that, so nothing is unpacked to disk or unbounded."""
+"""Reads the artifacts that a measure run uploaded.
+
+Anyone can craft an artifact, so nothing is unpacked to disk, and every read has a size limit.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from ..rest.facts import Artifact
 PROBLEM_FILE = "problem.txt"
 MAX_PROBLEM_BYTES = 4000
 
-# How the names of a suite's artifacts start, and those of a night's generated graphs.
+# The prefixes of artifact names: for a suite, and for the generated graphs of a nightly run.
 SUITE_PREFIX = "cinn-diff"
 EXPLORE_PREFIX = "cinn-diff-explore"
 
@@ -30,34 +33,40 @@ class NothingUploaded(CannotJudge):
 
 
 def report_artifact(attempt: int, prefix: str = SUITE_PREFIX) -> str:
-    """The artifact with the logs and reproducers, for people to download."""
+    """Return the name of the artifact with the logs and reproducers, which people download."""
     return f"{prefix}-{attempt}"
 
 
 def last_measuring_attempt(api: Api, run_id: int, attempt: int, prefix: str = SUITE_PREFIX) -> int:
-    """A re-run of the failed jobs raises the attempt's number, even if it repeats no job that measures."""
+    """Return the newest attempt, up to `attempt`, that uploaded results, a shard or a problem.
+
+    "Re-run failed jobs" raises the attempt number, even if it repeats no job that measures.
+    """
     pattern = re.compile(rf"{prefix}-(?:results|problem|shard)-(\d+)")
-    named = (pattern.match(artifact.name) for artifact in api.artifacts(run_id))
-    return max((int(found[1]) for found in named if found and int(found[1]) <= attempt), default=attempt)
+    matches = (pattern.match(artifact.name) for artifact in api.artifacts(run_id))
+    return max((int(match[1]) for match in matches if match and int(match[1]) <= attempt), default=attempt)
 
 
 def fetch_results(api: Api, run_id: int, attempt: int, prefix: str = SUITE_PREFIX) -> Results:
-    """Raises CannotJudge with what the run said of its failure, which is untrusted text."""
+    """Download and validate the results of an attempt.
+
+    If the run uploaded a problem instead, raise CannotJudge with that text, which is untrusted.
+    """
     artifacts = api.artifacts(run_id)
     for artifact in artifacts:
         if artifact.name == f"{prefix}-results-{attempt}":
-            return parse_results(_member(api, artifact, "results.json", MAX_BYTES + 1))
+            return parse_results(_read_member(api, artifact, "results.json", MAX_BYTES + 1))
     for artifact in artifacts:
         if artifact.name.startswith(f"{prefix}-problem-{attempt}-"):
             raise CannotJudge(
-                _member(api, artifact, PROBLEM_FILE, MAX_PROBLEM_BYTES).decode(errors="replace")
+                _read_member(api, artifact, PROBLEM_FILE, MAX_PROBLEM_BYTES).decode(errors="replace")
             )
     raise NothingUploaded
 
 
-def _member(api: Api, artifact: Artifact, name: str, limit: int) -> bytes:
-    """At most `limit` bytes of one file."""
-    too_large = CannotJudge(f"The artifact is larger than {MAX_BYTES // 2**20} MiB.")
+def _read_member(api: Api, artifact: Artifact, name: str, limit: int) -> bytes:
+    """Download an artifact, and return at most `limit` bytes of its file `name`."""
+    too_large = CannotJudge(f"The artifact is larger than {MAX_BYTES // 2**20} MiB, so it was not read.")
     if artifact.size > MAX_BYTES:
         raise too_large
     archive = io.BytesIO()
@@ -74,7 +83,7 @@ def _member(api: Api, artifact: Artifact, name: str, limit: int) -> bytes:
                 raise too_large
     try:
         with zipfile.ZipFile(archive) as files:
-            # zipfile bounds what one read unpacks only for these two methods.
+            # zipfile limits how much one read unpacks only for these two compression methods.
             if files.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise zipfile.BadZipFile
             with files.open(name) as member:

@@ -1,4 +1,8 @@
-"""Known failures and `skip` are a config's *excuses*. Adding one leaves an earlier run as good as it was."""
+"""Decides whether a run is still valid after the config's expected failures have changed.
+
+The expected failures of a config are its known failures and `skip` entries. Adding one does not invalidate an
+earlier run.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,11 @@ from ...formats.config import Config, ModelConfig
 
 
 def differs_in_unused_known_failures(results: Results, config: Config) -> bool:
-    """The run measured what `config` measures, and relied on no excuse that `config` lacks."""
+    """Return whether the run's config differs from `config` only in expected failures that do not matter.
+
+    The run must have measured what `config` measures, and `config` must still list every known failure and
+    `skip` that the run relied on.
+    """
     if config.measuring_digest not in (results.measuring_digest, results.config_digest):
         return False
     models = {model.name: model for model in config.models}
@@ -19,10 +27,11 @@ def differs_in_unused_known_failures(results: Results, config: Config) -> bool:
 
 
 def _still_expected(row: ModelResult, model: ModelConfig | None, config: Config) -> bool:
+    """Return whether `config` still has every `skip` and known failure that this row relied on."""
     skip = model.skip if model else None
     allowed = set(skip.values()) if isinstance(skip, dict) else {skip}
-    set_aside = [one.reason for one in row.cases.set_aside] if row.cases else []
-    used = {reason.removeprefix(SKIPPED) for reason in set_aside if reason.startswith(SKIPPED)}
+    unsupported = [entry.reason for entry in row.cases.set_aside] if row.cases else []
+    used = {reason.removeprefix(SKIPPED) for reason in unsupported if reason.startswith(SKIPPED)}
     if not used <= allowed or (row.status == "skipped" and (row.message or "") not in allowed):
         return False
     known = [*(entry.fault for entry in (model.known_failure if model else ())), *config.known]
@@ -30,6 +39,6 @@ def _still_expected(row: ModelResult, model: ModelConfig | None, config: Config)
 
 
 def _is_known(fault: Fault, row: ModelResult, known: list[KnownFault]) -> bool:
-    """Several entries may share a fault's cases between them."""
+    """Return whether the entries cover the fault. Different entries may cover different cases of it."""
     parts = [replace(fault, case_labels=[label]) for label in fault.case_labels] or [fault]
     return all(any(covers(entry, row, part) for entry in known) for part in parts)

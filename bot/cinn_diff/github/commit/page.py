@@ -1,4 +1,4 @@
-"""Leaves the full report where the running job uploads it.
+"""Writes the full report to the file that the running job uploads.
 
 A run's own report.html was written by the code under test, so the bot never links to that. It renders the
 page again from the validated results, in a job that runs no such code.
@@ -23,6 +23,6 @@ class PageUpload:
     run_url: str
 
     def write(self, results: Results, context: ReportContext) -> str:
-        """Write the page. Return the list of the run's artifacts, from which one click opens it."""
+        """Write the page, and return the URL of the run's artifact list, where people can open it."""
         write_atomically(self.file, render_page(results, context))
         return f"{self.run_url}#artifacts"

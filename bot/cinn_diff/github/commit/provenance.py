@@ -1,6 +1,7 @@
-"""What a run's results prove about a commit. The results are a stranger's word until checked here.
+"""Checks what a run's results prove about a commit. The results are untrusted until they are checked here.
 
-A run's *origin* is what it says that it measured: the head, the base branch and the source of its Paddle.
+A run's *origin* is what the run claims to have measured: the head, the base branch and the source of its
+Paddle.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from ...formats.config import Config
 from ...formats.sources import FILE
 from .expected_failures import differs_in_unused_known_failures
 
-# A re-run keeps its merge commit, so only a new run mends either of these.
+# A re-run keeps its merge commit, so only a new run fixes either of these problems.
 OTHER_BASE = "The run was for another base branch. Push, or close and reopen, to measure again."
 OTHER_CONFIG = "The run used another config than the base branch's. Merge the base branch and push."
 
@@ -39,7 +40,7 @@ class RunOrigin:
 def origin_problem(
     results: Results, expected: RunOrigin, parents_of: Callable[[str], Collection[str]]
 ) -> str | None:
-    """Why the results say nothing about the expected head, if they do not."""
+    """Return why the results are not evidence about the expected head, or None if they are."""
     if results.origin.get("head") != expected.head:
         return "The results are for another commit."
     if results.origin.get("base", "") != expected.base:
@@ -50,7 +51,10 @@ def origin_problem(
 
 
 def paddle_problem(results: Results, head: str, parents_of: Callable[[str], Collection[str]]) -> str | None:
-    """For a Paddle that the run did not install: by its own word, it must be the head or a merge of it."""
+    """Return a message unless the Paddle that ran reports that it was built from the head or a merge of it.
+
+    This check is for a Paddle that the run did not install itself.
+    """
     commit = results.environment.commit or ""
     if re.fullmatch(r"[0-9a-f]{7,40}", commit) and (head.startswith(commit) or head in parents_of(commit)):
         return None
@@ -61,7 +65,10 @@ def paddle_problem(results: Results, head: str, parents_of: Callable[[str], Coll
 
 
 def suite_problem(results: Results, config: Config | None) -> str | None:
-    """Why the results are not a whole run of `config`. None stands for a config that the run chose."""
+    """Return why the results are not a complete run of `config`, or None if they are.
+
+    `config` is None when the change brings its own config.
+    """
     if results.partial or results.overrides or results.shard:
         return "The results cover only part of the suite, or were measured with overrides."
     if config is None:
@@ -72,8 +79,12 @@ def suite_problem(results: Results, config: Config | None) -> str | None:
 
 
 def changed_ops_problem(results: Results, change: Change) -> str | None:
-    """The run may know of more ops: the diff shrinks when the base branch takes in some of its commits."""
-    # `other` stands for a change that names nothing, as a shrunk diff may.
+    """Return a message if the run did not sweep every op and area of the change, and None otherwise.
+
+    The run may have swept more ops, because the diff shrinks when the base branch takes in some commits of
+    the change.
+    """
+    # The area `other` marks a change that names no op or area. A diff that has shrunk may be such a change.
     areas = set(change.areas).difference([OTHER], areas_of(results) or ())
     if set(change.ops) <= set(changed_ops_of(results) or ()) and not areas:
         return None
@@ -81,7 +92,7 @@ def changed_ops_problem(results: Results, change: Change) -> str | None:
 
 
 def with_missing_rows(results: Results, config: Config | None) -> Results:
-    """Adds a `missing` row for everything that should have run and has no row."""
+    """Return the results with a `missing` row for everything that should have run and has no row."""
     rows = {row.name for row in results.models}
     models = {row.model or row.name for row in results.models}
     expected = (

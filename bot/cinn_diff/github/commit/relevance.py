@@ -1,6 +1,6 @@
-"""A change's *relevance* says whether it needs measuring, and whether it touches what does the measuring.
+"""A change's *relevance* says whether it needs measuring, and whether it changes the check itself.
 
-The workflows, the config and the models are *guarded*: a change to one of them never gets the label.
+The workflows, the config and the models are *guarded*: a change to any of them never gets the label.
 """
 
 from __future__ import annotations
@@ -26,41 +26,47 @@ class Relevance:
     # The changed files among the workflows, the config and the models.
     guarded: tuple[str, ...] = ()
     truncated: bool = False
-    # It changes Paddle's compiler, while the config fixes a released Paddle.
+    # The change touches Paddle's compiler, but the config pins a released Paddle.
     untested_compiler: bool = False
 
 
 def assess(changes: ChangedPaths, config: Config | None, config_path: str) -> Relevance:
-    """`config` is the base branch's. Without one, only a change that brings one is worth measuring."""
-    known = config and config.known_failures_file and beside_config(config_path, config.known_failures_file)
-    suite = [path for path in (config_path, known) if path and path in changes.paths]
-    changes_config = bool(suite)
-    compiler: list[str] = []
-    machinery = _matching(changes.paths, WORKFLOWS)
+    """Return the relevance of a change under `config`, which is the base branch's config.
+
+    If the base branch has no config, only a change that adds the config needs measuring.
+    """
+    known_failures_file = (
+        config and config.known_failures_file and beside_config(config_path, config.known_failures_file)
+    )
+    suite_files = [path for path in (config_path, known_failures_file) if path and path in changes.paths]
+    changes_config = bool(suite_files)
+    compiler_files: list[str] = []
+    workflow_files = _matching(changes.paths, WORKFLOWS)
     if config is not None:
         folder = posixpath.dirname(config_path)
-        suite += _matching(
-            changes.paths, (p for model in config.models for p in model.guarded_patterns(folder))
+        suite_files += _matching(
+            changes.paths, (pattern for model in config.models for pattern in model.guarded_patterns(folder))
         )
-        suite += _matching(changes.paths, config.automerge.protected)
-        compiler = _matching(changes.paths, config.paths)
-        machinery += [path for path in changes.paths if path == release_suite(config, config_path)]
-    is_fixed = config is not None and config.paddle.requirement is not None
+        suite_files += _matching(changes.paths, config.automerge.protected)
+        compiler_files = _matching(changes.paths, config.paths)
+        workflow_files += [path for path in changes.paths if path == release_suite(config, config_path)]
+    is_pinned = config is not None and config.paddle.requirement is not None
     return Relevance(
-        measure=bool(compiler or suite) or (changes.truncated and config is not None),
+        measure=bool(compiler_files or suite_files) or (changes.truncated and config is not None),
         changes_config=changes_config,
-        guarded=tuple(dict.fromkeys(suite + machinery)),
+        guarded=tuple(dict.fromkeys(suite_files + workflow_files)),
         truncated=changes.truncated,
-        untested_compiler=bool(is_fixed and _matching(changes.paths, PADDLE_COMPILER_PATHS)),
+        untested_compiler=bool(is_pinned and _matching(changes.paths, PADDLE_COMPILER_PATHS)),
     )
 
 
 def beside_config(config_path: str, path: str) -> str:
-    """The path in the repository of a file that the config names."""
+    """Return the path from the repository's root of a file that the config names."""
     return posixpath.normpath(posixpath.join(posixpath.dirname(config_path), path))
 
 
 def release_suite(config: Config, config_path: str) -> str:
+    """Return the path of the config that lists the models of the release suite."""
     return beside_config(config_path, config.release.config) if config.release.config else config_path
 
 

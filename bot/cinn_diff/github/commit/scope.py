@@ -1,4 +1,4 @@
-"""A change's *scope* is what it is judged by: the base branch's config, and the files that it touches.
+"""A change's *scope* is what its check depends on: the base branch's config, and the files that it touches.
 
 A change can edit its own copy of the config, so only the base branch's copy is *trusted*.
 """
@@ -22,7 +22,7 @@ UNTOUCHED = "Not measured: no compiler path"
 
 @dataclass(frozen=True)
 class ReadConfig:
-    """Both are None when there is no such file."""
+    """A config, or the reason why it cannot be used. Both fields are None when the file does not exist."""
 
     config: Config | None = None
     problem: str | None = None
@@ -42,13 +42,15 @@ def read_config(api: Api, path: str, ref: str) -> ReadConfig:
 
 
 def config_at(api: Api, path: str, ref: str) -> Config:
+    """Return the config at a commit or branch. Raise CannotJudge if it is missing or invalid."""
     found = read_config(api, path, ref)
     if found.config is None:
-        raise CannotJudge(found.problem or f"This commit has no {path}.")
+        raise CannotJudge(found.problem or f"This commit has no {path}. Add it with `cinn-diff init`.")
     return found.config
 
 
 def read_templates(api: Api, config: Config | None, config_path: str, ref: str) -> dict[str, str]:
+    """Return the text of each custom template at `ref`, by its path inside the `templates` folder."""
     if config is None or config.templates is None:
         return {}
     folder = beside_config(config_path, config.templates)
@@ -65,7 +67,7 @@ class Scope:
     base_branch: str
     head: str
     base: ReadConfig
-    # The config whose models run: the change's own, if it brings one.
+    # The config whose models run. This is the change's own config if the change edits or adds it.
     measured: ReadConfig
     changes: ChangedPaths
     relevance: Relevance
@@ -84,17 +86,20 @@ class Scope:
 
     @property
     def required(self) -> Config | None:
-        """The config that a run must have used; None when the change brings its own."""
+        """Return the config that a run must have used, or None if the change edits or adds the config."""
         return None if self.relevance.changes_config else self.trusted
 
     @property
     def settings(self) -> Config | None:
-        """The config that says where Paddle comes from. A change may say so only to add or mend the file."""
+        """Return the config that says where Paddle comes from.
+
+        The change's own config is used only if the base branch's config is missing or invalid.
+        """
         return self.trusted or self.measured.config
 
     @property
     def lacks_config(self) -> bool:
-        """Then nothing is known, not even whether the change needs measuring."""
+        """Return whether there is no usable config, so that it is unknown if the change needs measuring."""
         return self.settings is None and not self.relevance.measure
 
     @property
@@ -114,13 +119,18 @@ class Scope:
 
 
 def ends_as_untouched(run: WorkflowRun, status: CommitStatus | None) -> bool:
-    """The status already says that this run had nothing to measure, so its end changes nothing."""
-    said = status is not None and status.description.startswith(UNTOUCHED) and status.written >= run.created
-    return said and (run.attempt, run.conclusion) == (1, "success")
+    """Return whether the status already says that this run had nothing to measure.
+
+    The end of such a run changes nothing.
+    """
+    is_reported = (
+        status is not None and status.description.startswith(UNTOUCHED) and status.written >= run.created
+    )
+    return is_reported and (run.attempt, run.conclusion) == (1, "success")
 
 
 def branch_ref(branch: str) -> str:
-    """In full, because a tag of the same name would otherwise win."""
+    """Return the full ref of a branch. With the short name, GitHub would prefer a tag of the same name."""
     return f"refs/heads/{branch}"
 
 
@@ -147,7 +157,8 @@ def pull_scope(
 
 def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scope:
     path = posixpath.normpath(config_path)
-    # Against the branch, not the group's parent: the entries ahead in the queue are merged along with it.
+    # Compare with the branch, not with the group's parent: the entries ahead in the queue are merged together
+    # with this group.
     changes = api.compared_changes(base_branch, head)
     return _scope(api, path, base_branch, read_config(api, path, branch_ref(base_branch)), head, changes)
 

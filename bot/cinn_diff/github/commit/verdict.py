@@ -1,6 +1,6 @@
 """A *commit verdict* is what a finished run proves about a commit.
 
-It is the verdict of the run's results if they are whole and really of that commit, and `error` otherwise.
+It is the verdict of the run's results if they are complete and belong to that commit, and `error` otherwise.
 """
 
 from __future__ import annotations
@@ -31,16 +31,17 @@ from .relevance import release_suite
 from .scope import Scope, config_at
 
 POSTPONED = "The run found no API calls left in its hour, and is to be started again."
-# The reason is the run's own word, so it must not start runs without end.
+# The run itself reports that it ran out of API calls. That is untrusted, so the number of restarts is
+# limited.
 MAX_ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
 class CommitVerdict:
     results: Results | None = None
-    # Why there is no verdict, whatever the results say. Our own words, in Markdown.
+    # Why there is no verdict, whatever the results say. The bot writes this text, in Markdown.
     problem: str | None = None
-    # The run's own account of its failure. Untrusted.
+    # The reason that the run gave for its failure. This text is untrusted.
     detail: str | None = None
     # The baseline and the candidate of each model that was to run.
     pipelines: tuple[tuple[str, str], ...] = ()
@@ -65,6 +66,7 @@ class CommitVerdict:
 
 
 def verdict_of_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: bool = True) -> CommitVerdict:
+    """Return the verdict of a finished run. With `whole_suite` off, check only the origin of its results."""
     if run.conclusion == "cancelled":
         return CommitVerdict(problem="The run was cancelled.")
     try:
@@ -76,9 +78,9 @@ def verdict_of_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: boo
     objection = origin_problem(results, RunOrigin(run.head, scope.base_branch, source), api.parents)
     if objection or not whole_suite:
         return CommitVerdict(results, objection)
-    judged = verdict_of_suite(results, scope.required)
-    if judged.verdict != "pass":
-        return judged
+    suite_verdict = verdict_of_suite(results, scope.required)
+    if suite_verdict.verdict != "pass":
+        return suite_verdict
     if run.conclusion != "success":
         return CommitVerdict(results, "The results pass, but a job of the run failed.")
     config = scope.measured.config
@@ -86,7 +88,7 @@ def verdict_of_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: boo
         objection = changed_ops_problem(results, read_change(api, scope.changes, run.head))
         if objection:
             return CommitVerdict(results, objection)
-    return judged
+    return suite_verdict
 
 
 def _without_results(run: WorkflowRun, reason: str) -> CommitVerdict:
@@ -99,7 +101,7 @@ def _without_results(run: WorkflowRun, reason: str) -> CommitVerdict:
 
 
 def pass_holds(api: Api, attempt: Attempt, config: Config) -> bool:
-    """Whether an attempt that passed under an earlier config says as much under this one."""
+    """Return whether an attempt that passed under an earlier config also passes under `config`."""
     try:
         return verdict_of_suite(fetch_results(api, *attempt), config).verdict == "pass"
     except CannotJudge:
@@ -109,7 +111,7 @@ def pass_holds(api: Api, attempt: Attempt, config: Config) -> bool:
 def verdict_of_release(
     api: Api, config: Config, config_path: str, sha: str, attempt: Attempt
 ) -> CommitVerdict:
-    """Judges what the earlier jobs of a release run measured."""
+    """Return the verdict on the results that the earlier jobs of a release run uploaded."""
     results = fetch_results(api, *attempt)
     suite = config_at(api, release_suite(config, config_path), sha) if config.release.config else config
     objection = origin_problem(results, RunOrigin(sha, source=config.source_digest), api.parents)
@@ -120,13 +122,16 @@ def verdict_of_suite(results: Results, config: Config | None) -> CommitVerdict:
     if objection := suite_problem(results, config):
         return CommitVerdict(results, objection)
     models: Sequence[ModelConfig | ModelResult] = config.models if config else results.models
-    # The names in a row are a stranger's word.
+    # The pipeline names in a row are untrusted, so only known names are kept.
     pairs = [(model.baseline or "", model.candidate or "") for model in models]
     pipelines = tuple(dict.fromkeys(pair for pair in pairs if set(pair) <= set(PIPELINES)))
     return CommitVerdict(with_missing_rows(results, config), pipelines=pipelines)
 
 
 def _name_pipelines(pairs: Sequence[tuple[str, str]]) -> str:
-    """So that a green status never passes for a check of CINN when something else ran."""
+    """Return a suffix for the status, such as " (static vs prim)".
+
+    Without it, a green status could be taken for a check of CINN when another pipeline ran.
+    """
     sides = [", ".join(dict.fromkeys(side)) for side in zip(*pairs, strict=True)]
     return f" ({' vs '.join(sides)})" if sides else ""

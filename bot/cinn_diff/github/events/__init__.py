@@ -1,1 +1,1 @@
-"""The Actions job that we run in, and finding what its event or schedule asks to update."""
+"""Reads the Actions job's environment, and finds what the job's event or schedule asks to update."""

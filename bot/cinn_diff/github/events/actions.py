@@ -1,4 +1,4 @@
-"""The Actions job that we run in: its event, its token, its outputs and its summary."""
+"""Gives access to the current Actions job: its event, its token, its outputs and its summary."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def connect() -> Api:
 
 
 def event(*expected: str) -> tuple[str, dict[str, Any]]:
-    """The name and payload of the event, which must be one of those expected."""
+    """Return the name and payload of the job's event. Raise CannotJudge if the name is not in `expected`."""
     name = variable("GITHUB_EVENT_NAME")
     if name not in expected:
         raise CannotJudge(f"This step handles {' and '.join(expected)} events, not {name}.")
@@ -56,12 +56,14 @@ def run_key() -> Attempt:
 
 
 def run_url() -> str | None:
-    server, repository, run = map(os.environ.get, ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"))
+    server = os.environ.get("GITHUB_SERVER_URL")
+    repository = os.environ.get("GITHUB_REPOSITORY")
+    run = os.environ.get("GITHUB_RUN_ID")
     return f"{server}/{repository}/actions/runs/{run}" if server and repository and run else None
 
 
 def page_upload() -> PageUpload | None:
-    """Return None in a workflow that has no step to upload the full report."""
+    """Return where to write the full report, or None if the workflow has no step to upload it."""
     file = os.environ.get(PAGE_VARIABLE)
     url = run_url()
     return PageUpload(Path(file), url) if file and url else None
@@ -84,7 +86,10 @@ def add_summary(markdown: str) -> None:
 
 @contextmanager
 def explaining_failure(out: Path) -> Iterator[None]:
-    """Leaves the reason for a failed step where the workflow uploads it, so that the comment can quote it."""
+    """Write the message of a CannotJudge to a file in `out`, and raise the error again.
+
+    The workflow uploads that file, so that the comment can quote the reason for a failed step.
+    """
     (out / PROBLEM_FILE).unlink(missing_ok=True)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Finds what an event is about, and has it brought up to date."""
+"""Finds the pull request or merge group that an event is about, and brings it up to date."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ class Publisher:
         self._reconciling = reconciling
         self._writer = PullWriter(api)
         self._event_runs: list[WorkflowRun] = []
-        # The latest scope of each pull request, by its number. It is None until it has been read.
+        # The latest scope of each pull request, by its number. The value is None until the scope has been
+        # read.
         self._scopes: dict[int, Scope | None] = {}
 
     @property
@@ -39,7 +40,7 @@ class Publisher:
         return self._writer.warnings
 
     def on_run(self, run: WorkflowRun) -> None:
-        """For a `workflow_run` event of the measure workflow or the relay."""
+        """Handle a `workflow_run` event of the measure workflow or the relay workflow."""
         self._event_runs.append(run)
         ended_measuring = run.workflow == MEASURE_WORKFLOW and run.finished
         with self._cleanup_on_failure(run if ended_measuring else None):
@@ -60,11 +61,12 @@ class Publisher:
 
     def _update(self, branch: Branch, trigger: int | None = None) -> None:
         for _ in range(MAX_PASSES):
-            if retrying(lambda: self._pass(branch, trigger)):
+            if retrying(lambda: self._update_once(branch, trigger)):
                 return
         raise CannotJudge("The pull request kept changing while it was being updated. Re-run this job.")
 
-    def _pass(self, branch: Branch, trigger: int | None) -> bool:
+    def _update_once(self, branch: Branch, trigger: int | None) -> bool:
+        """Read, decide and write for a branch's pull requests. Return False if this must be repeated."""
         pulls = self._api.pulls_from(branch)
         current = [pull for pull in pulls if pull.state == "open"]
         if pulls and not current:
@@ -76,7 +78,7 @@ class Publisher:
     def _read(self, pull: Pull, trigger: int | None) -> PullFacts:
         self._scopes.setdefault(pull.number)
         thread = Thread(self._api.comments(pull.number))
-        # Before any further read, because each of those may fail.
+        # Remove a stale label before any further read, because each read may fail.
         pull = self._writer.withdraw_from_older_head(pull, thread)
         scope = pull_scope(self._api, self._config_path, pull.number, pull.base_branch, pull.head)
         self._scopes[pull.number] = scope
@@ -87,29 +89,37 @@ class Publisher:
         return _with_page(facts)
 
     def _hand_over(self, head: str) -> None:
-        """A review's run may not name the fork. This job is then in the wrong queue, and must not write."""
+        """Ask the reconcile workflow to update the open pull requests that have this head.
+
+        The run of a review event may not name the fork. This job is then in the wrong concurrency group, and
+        must not write.
+        """
         for pull in self._api.open_pulls():
             if pull.head == head:
                 self._writer.hand_over(pull)
 
     def _cancel_runs(self, pull: Pull) -> None:
-        """Frees the runners of a pull request that has been closed or merged."""
+        """Cancel the runs of a closed or merged pull request, to free the runners."""
         for run in self._api.measure_runs(pull.head):
             running = (run.event, run.branch, run.conclusion) == ("pull_request", pull.branch, None)
-            # The run may be that of a reopening since.
+            # The pull request may have been reopened in the meantime, and then the run is needed.
             if running and self._api.pull(pull.number).state != "open":
                 self._api.cancel(run.id)
 
     def _close_status(self, run: WorkflowRun) -> None:
-        standing = self._api.status(run.head)
-        if standing and standing.state == "pending":
+        """Turn a pending status into an error, for a commit that is no longer a pull request's head."""
+        current_status = self._api.status(run.head)
+        if current_status and current_status.state == "pending":
             self._api.set_status(
                 run.head, CommitStatus("error", "No longer the head of a pull request.", run.url)
             )
 
     @contextmanager
     def _cleanup_on_failure(self, ended: WorkflowRun | None) -> Iterator[None]:
-        """No later event will come for a run that `ended`, so it must not stay pending."""
+        """Take back the label if the update fails, and set an error status on the run that `ended`.
+
+        No later event comes for a run that has ended, so its status must not stay pending.
+        """
         try:
             yield
         except HourlyLimit:
@@ -129,7 +139,8 @@ class Publisher:
 
 def _with_page(facts: PullFacts) -> PullFacts:
     """Write the full report of a run that has just ended, unless its numbers do not count."""
-    judged, upload = facts.judged, page_upload()
-    if not (upload and facts.run and judged and judged.results) or judged.problem:
+    run_verdict = facts.run_verdict
+    upload = page_upload()
+    if not (upload and facts.run and run_verdict and run_verdict.results) or run_verdict.problem:
         return facts
-    return replace(facts, page_url=upload.write(judged.results, run_context(facts, facts.run)))
+    return replace(facts, page_url=upload.write(run_verdict.results, run_context(facts, facts.run)))

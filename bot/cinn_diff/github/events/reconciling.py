@@ -1,10 +1,11 @@
 """*Reconciling* finds the pull requests and merge groups that are *behind*: an update would write something.
 
-It is what mends a lost event. It only reads, because each must be updated in its own branch's queue. Its
-budget of calls covers those updates too.
+This makes up for lost events. Reconciling only reads, because each update must run in the concurrency group
+of its own branch. The budget of API calls covers those updates too.
 
-Reading a pull request takes about five calls and its status one, so a large repository is searched in this
-order: what GitHub lists as pending, what moved last, and a random sample, which in time reaches the rest.
+Reading a pull request takes about five calls, and reading its status takes one. So a large repository is
+searched in this order: the pull requests that GitHub lists as pending, those that changed last, and a random
+sample, which reaches all the others over time.
 """
 
 from __future__ import annotations
@@ -31,13 +32,14 @@ from ..rest.retry import HourlyLimit, retrying
 from .merge_groups import ended_groups
 
 DEFAULT_BUDGET = 250
-# The share of the budget that may go on pull requests that are not known to be pending, and prove up to date.
+# The share of the budget for pull requests that are not known to be pending and turn out to be up to date.
 ROUTINE_SHARE = 0.22
-# What the random sample keeps of that share.
+# The calls of that share that are kept for the random sample.
 SAMPLE_CALLS = 8
-# What reconciling leaves of the hourly limit, for events and for the repository's other workflows.
+# The calls of the hourly limit that are left for events and for the repository's other workflows.
 HOURLY_RESERVE = 200
-# The most that an update adds to the calls of a reading, replies aside: its writes, and what was cached.
+# The most calls that an update needs beyond those of a reading, not counting replies. They are its writes,
+# and the reads that were cached here.
 UPDATE_CALLS = 14
 
 
@@ -53,7 +55,8 @@ class ReconcileResult:
 
 class Reconciler:
     def __init__(self, api: Api, config_path: str) -> None:
-        self._api, self._config_path = api, config_path
+        self._api = api
+        self._config_path = config_path
         self._base_configs = BaseConfigs(api, config_path)
         self._status = functools.cache(api.status)
         self._found = ReconcileResult()
@@ -61,37 +64,44 @@ class Reconciler:
         self._read_branches: set[Branch] = set()
         # The newest run of each head, as far as the list of recent runs goes.
         self._runs: dict[tuple[Branch | None, str], WorkflowRun] = {}
-        # The calls of the readings that found something, and those set aside for updates.
-        self._fruitful = self._reserved = 0
+        # The calls that were spent on reading pull requests that turned out to be behind.
+        self._useful_calls = 0
+        # The calls that are reserved for the updates.
+        self._reserved = 0
 
-    def of_all(self, budget: int) -> ReconcileResult:
+    def check_all(self, budget: int) -> ReconcileResult:
+        """Return the pull requests and merge groups that are behind, within `budget` API calls."""
         self._api.budget.limit = budget
         with suppress(BudgetSpent, HourlyLimit):
             self._pulls = pulls = retrying(self._api.open_pulls)
             self._found.open = len(pulls)
             runs = retrying(lambda: self._api.newest_runs(MEASURE_WORKFLOW))
             self._runs = {(run.branch, run.head): run for run in sorted(runs, key=lambda run: run.key)}
-            with self._noting("The merge queue"):
+            with self._recording_errors("The merge queue"):
                 self._check_groups()
             pending: set[int] = set()
-            with self._noting("The search for pending pull requests"):
+            with self._recording_errors("The search for pending pull requests"):
                 pending = retrying(self._api.pending_pulls)
 
-            # Shuffled, so that those that stay pending cannot hide the others for good.
+            # Shuffle them, so that pull requests that stay pending cannot hide the others forever.
             shuffled = random.sample(pulls, len(pulls))
-            by_last_run = sorted(shuffled, key=self._run_moved, reverse=True)
+            by_last_run = sorted(shuffled, key=self._run_update_time, reverse=True)
             self._check([pull for pull in by_last_run if pull.number in pending], self._is_stuck, budget)
             routine = budget * ROUTINE_SHARE
-            self._check(_in_turn(pulls, by_last_run), self._has_moved, routine - SAMPLE_CALLS)
-            # A change of the base's config moves no pull request, and may take a label's grounds away.
+            self._check(_interleave(pulls, by_last_run), self._has_changed, routine - SAMPLE_CALLS)
+            # A change to the base's config does not mark a pull request as changed, but may invalidate its
+            # label.
             labelled: list[Pull] = []
-            with self._noting("A base branch's config"):
+            with self._recording_errors("A base branch's config"):
                 labelled = retrying(lambda: list(filter(self._has_label, shuffled)))
-            self._check(_in_turn(labelled, shuffled), lambda _: True, routine)
+            self._check(_interleave(labelled, shuffled), lambda _: True, routine)
         return self._found
 
-    def of_one(self, number: int) -> ReconcileResult:
-        """First waits for the end of a run that will not announce it."""
+    def check_pull(self, number: int) -> ReconcileResult:
+        """Return one pull request as behind.
+
+        First wait for its run, if no event will report the run's end.
+        """
         pull = retrying(lambda: self._api.pull(number))
         if pull.branch is None:
             raise CannotJudge(f"The fork of pull request {number} is gone.")
@@ -108,18 +118,19 @@ class Reconciler:
                 self._found.groups[run.branch] = run.id
 
     def _check(self, pulls: list[Pull], is_due: Callable[[Pull], bool], max_calls: float) -> None:
+        """Read each pull request for which `is_due` holds, until `max_calls` calls have found nothing."""
         for pull in pulls:
-            if self._api.budget.used - self._fruitful >= max_calls:
+            if self._api.budget.used - self._useful_calls >= max_calls:
                 return
             if pull.branch is None or pull.branch in self._read_branches:
                 continue
             self._leave_hourly_reserve()
-            with self._noting(f"Pull request {pull.number}"):
+            with self._recording_errors(f"Pull request {pull.number}"):
                 if retrying(functools.partial(is_due, pull)):
                     self._check_branch(pull.branch)
             self._found.looked_at.add(pull.number)
 
-    def _run_moved(self, pull: Pull) -> float:
+    def _run_update_time(self, pull: Pull) -> float:
         run = self._runs.get((pull.branch, pull.head))
         return run.updated if run else 0
 
@@ -128,7 +139,7 @@ class Reconciler:
         return config is not None and pull.has_label(config.automerge.label)
 
     def _is_stuck(self, pull: Pull) -> bool:
-        """Its status is missing or pending, and no event is sure to change that."""
+        """Return whether the status is missing or pending, and no event is certain to change that."""
         run = self._runs.get((pull.branch, pull.head))
         if run is None and self._base_configs.of(pull.base_branch) == ReadConfig():
             return False
@@ -139,26 +150,28 @@ class Reconciler:
             return not pull.draft
         return run is None or run.finished or run.silent
 
-    def _has_moved(self, pull: Pull) -> bool:
-        """Something has happened since its status was written."""
-        status, run = self._status(pull.head), self._runs.get((pull.branch, pull.head))
+    def _has_changed(self, pull: Pull) -> bool:
+        """Return whether the pull request is stuck, or it or its run has changed since the last status."""
+        status = self._status(pull.head)
+        run = self._runs.get((pull.branch, pull.head))
         if status is None or status.written < pull.updated or self._is_stuck(pull):
             return True
         return run is not None and status.written < run.updated and not ends_as_untouched(run, status)
 
     def _check_branch(self, branch: Branch) -> None:
         self._read_branches.add(branch)
-        siblings, before = [pull for pull in self._pulls if pull.branch == branch], self._api.budget.used
+        siblings = [pull for pull in self._pulls if pull.branch == branch]
+        used_before = self._api.budget.used
         readings = retrying(lambda: on_one_branch([self._read(pull) for pull in siblings]))
         decisions = [decide(facts) for facts in readings]
         if any(map(_is_behind, readings, decisions)):
-            calls = self._api.budget.used - before
+            calls = self._api.budget.used - used_before
             writes = sum(
                 UPDATE_CALLS + len(decision.notes) + len(decision.reactions) for decision in decisions
             )
             passes = 2 if any(decision.start or decision.retry for decision in decisions) else 1
             self._reserve(passes * (calls + writes))
-            self._fruitful += calls
+            self._useful_calls += calls
             self._found.behind[branch] = siblings[0].number
 
     def _read(self, pull: Pull) -> PullFacts:
@@ -169,7 +182,7 @@ class Reconciler:
         return read_pull(self._api, pull, thread, scope, reconciling=True)
 
     def _reserve(self, calls: int) -> None:
-        self._api.budget.set_aside(calls)
+        self._api.budget.reserve(calls)
         self._reserved += calls
 
     def _leave_hourly_reserve(self) -> None:
@@ -178,8 +191,8 @@ class Reconciler:
             raise BudgetSpent
 
     @contextmanager
-    def _noting(self, subject: str) -> Iterator[None]:
-        """Whatever is wrong with one thing, the others are still looked at."""
+    def _recording_errors(self, subject: str) -> Iterator[None]:
+        """Record an error about `subject` and go on, so that the other things are still checked."""
         try:
             yield
         except (BudgetSpent, HourlyLimit):
@@ -189,8 +202,8 @@ class Reconciler:
             self._found.problems.append(f"{subject} could not be read. {reason}")
 
 
-def _in_turn(first: list[Pull], second: list[Pull]) -> list[Pull]:
-    return [pull for turn in itertools.zip_longest(first, second) for pull in turn if pull]
+def _interleave(first: list[Pull], second: list[Pull]) -> list[Pull]:
+    return [pull for pair in itertools.zip_longest(first, second) for pull in pair if pull]
 
 
 def _is_behind(facts: PullFacts, decision: Decision) -> bool:

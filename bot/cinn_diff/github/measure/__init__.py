@@ -1,1 +1,1 @@
-"""What a measure run does before it measures: the plan, and getting the Paddle under test."""
+"""The steps of a measure run before it measures: making the plan, and getting the Paddle under test."""

@@ -1,4 +1,4 @@
-"""Builds a Paddle wheel, and installs one into an environment of its own."""
+"""Builds a Paddle wheel, and installs Paddle into an environment of its own."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ...core.masking import Secrets
 from .planning import Install
 
 INSTALL_SECONDS = 3600
-# Cleaning waits for every other uv on the machine.
+# `uv cache clean` waits for every other uv process on the machine, so it gets a short limit.
 CLEAN_SECONDS = 60
 LOG_TAIL = 1500
 WHEEL_NAME = re.compile(r"(?:^|/)(?P<name>\w[\w.]*)-[^/]*?(-cp3(?P<minor>\d+)-cp3[^/]*)?\.whl(\?|$)")
@@ -35,6 +35,7 @@ def build_wheel(command: str, folder: Path) -> Path:
 
 
 def only_wheel(folder: Path, rule: str) -> Path:
+    """Return the only wheel under a folder. With none or several, raise CannotJudge and quote `rule`."""
     wheels = list(folder.rglob("*.whl"))
     if len(wheels) != 1:
         raise CannotJudge(f"{rule}, and there are {len(wheels)}.")
@@ -42,7 +43,10 @@ def only_wheel(folder: Path, rule: str) -> Path:
 
 
 def fresh_paddle(package: str, settings: Install, folder: Path) -> str:
-    """Installs a wheel's URL or path, or a requirement, into a new environment, and gives its interpreter."""
+    """Install Paddle into a new environment in `folder`, and return the environment's interpreter.
+
+    `package` is a wheel's URL, a wheel's path or a requirement.
+    """
     python = str(folder / "bin" / "python")
     _uv(folder.parent, "venv", "--python", settings.python or _python_for(package), str(folder))
     index = ["--index", settings.index, "--index-strategy", "unsafe-best-match"] if settings.index else []
@@ -61,7 +65,7 @@ def fresh_paddle(package: str, settings: Install, folder: Path) -> str:
 
 
 def runner_python(settings: Install) -> str:
-    """The interpreter that holds the runner's own Paddle."""
+    """Return the interpreter that holds the runner's own Paddle."""
     name = settings.python or "python3"
     if found := shutil.which(name):
         return found
@@ -78,7 +82,7 @@ def _uv(folder: Path, *arguments: str, seconds: int = INSTALL_SECONDS) -> None:
     if uv is None:
         raise CannotJudge("Installing Paddle needs uv on the PATH. The cinn-diff action puts it there.")
     try:
-        # Outside the checkout, whose uv.toml or pyproject.toml could name another index.
+        # Run outside the checkout, whose uv.toml or pyproject.toml could name another index.
         done = subprocess.run(
             [uv, *arguments],
             cwd=folder,
@@ -90,7 +94,9 @@ def _uv(folder: Path, *arguments: str, seconds: int = INSTALL_SECONDS) -> None:
             check=False,
         )
     except subprocess.TimeoutExpired as problem:
-        raise CannotJudge(f"Installing Paddle took more than {seconds} seconds.") from problem
+        raise CannotJudge(
+            f"Installing Paddle took more than {seconds} seconds. Check the runner's network, then run again."
+        ) from problem
     if done.returncode:
         # The installer's errors quote the URLs of the index and the proxy, with any password in them.
         log = Secrets(os.environ).mask(done.stderr.strip())

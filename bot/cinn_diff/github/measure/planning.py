@@ -49,7 +49,7 @@ class Install(BaseModel):
 
 
 class ExplorationPlan(BaseModel):
-    """What a night's `explore` runs."""
+    """The settings of `explore` in a nightly run."""
 
     seed: int
     # The labels of earlier graphs to run first.
@@ -58,7 +58,7 @@ class ExplorationPlan(BaseModel):
 
 
 class Plan(BaseModel):
-    """Passes between jobs as JSON in an environment variable, so that none of it reaches a shell."""
+    """The plan of a run. Jobs pass it as JSON in an environment variable, so that no shell interprets it."""
 
     version: Literal[1] = 1
     config: str
@@ -67,13 +67,13 @@ class Plan(BaseModel):
     shards: int = 1
     jobs: int | None = None
     overrides: Overrides = Overrides()
-    # Asked for by a command, and reported in a reply.
+    # True for a try run, which a command asked for and which is reported in a reply.
     apart: bool = False
     release: bool = False
     # The ops that the change touches. None when there is no change, as for a release.
     changed_ops: tuple[str, ...] | None = None
     areas: tuple[str, ...] = ()
-    # By op or pass, its places in the change.
+    # For each op or pass, the places in the change that touch it.
     places: dict[str, list[str]] = {}
     notes: tuple[str, ...] = ()
     exploration: ExplorationPlan | None = None
@@ -90,11 +90,14 @@ def read_plan(text: str) -> Plan:
 
 
 def plan_pull(api: Api, config_path: str, pull: dict[str, Any], merge: str, attempt: Attempt) -> Plan | None:
-    """Plan a pull request's run. `merge` is the merge commit that the run checks out.
+    """Return the plan of a pull request's run, or None if there is nothing to measure.
 
-    `pull` is the event's: a re-run checks out what the first attempt did, whatever has happened since.
+    `merge` is the merge commit that the run checks out. `pull` comes from the event, because a re-run checks
+    out the same commit as the first attempt, whatever has happened since.
     """
-    number, head, base = pull["number"], pull["head"]["sha"], pull["base"]
+    number = pull["number"]
+    head = pull["head"]["sha"]
+    base = pull["base"]
     if attempt[1] > 1 and api.pull(number).base_branch != base["ref"]:
         raise CannotJudge(OTHER_BASE)
     request = _request(api, number, head, attempt)
@@ -122,7 +125,7 @@ def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str |
 
 
 def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
-    """`recalled` is the output of `cinn-diff nightly --recall`."""
+    """Return the plan of a nightly run. `recalled` is the output of `cinn-diff nightly --recall`."""
     config = config_at(api, config_path, sha)
     wheel = _fill(_nightly_wheel(config), {"sha": sha})
     _require_wheel(config, "nightly")
@@ -137,8 +140,9 @@ def plan_night(api: Api, config_path: str, sha: str, recalled: str) -> Plan:
 
 
 def unserved_runs(config: Config) -> dict[str, str]:
-    """The kinds of run that `paddle.wheel` leaves without a wheel, each with the way out."""
-    source, others = config.paddle, "paddle.build or paddle.artifact"
+    """Return a message for each kind of run that has no wheel because the config only sets `paddle.wheel`."""
+    source = config.paddle
+    others = "paddle.build or paddle.artifact"
     if not source.wheel or source.build or source.artifact:
         return {}
     needs = {
@@ -180,6 +184,7 @@ def _release_plan(
 
 
 def _request(api: Api, number: int, head: str, attempt: Attempt) -> RunRequest | None:
+    """Return the stored request that this attempt serves, if a command started the attempt."""
     if attempt[1] == 1:
         return None
     state = Thread(api.comments(number)).state
@@ -198,7 +203,10 @@ def _merged_into(api: Api, merge: str, head: str) -> str:
 
 
 def _base_package(pattern: str | None, branch: str, find_sha: Callable[[], str]) -> str | None:
-    """Fill in `paddle.base`. Finding the commit may cost a call, so that is done only if it is named."""
+    """Fill in `paddle.base`.
+
+    Call `find_sha` only if the pattern needs it, because it may cost an API call.
+    """
     values = {"base_branch": branch}
     if pattern and "{base_sha}" in pattern:
         values["base_sha"] = find_sha()
@@ -210,13 +218,16 @@ def _plan(
 ) -> Plan:
     config = scope.settings
     if config is None or scope.measured.config is None:
-        raise CannotJudge(scope.measured.problem or f"There is no {scope.config_path} to take models from.")
+        raise CannotJudge(
+            scope.measured.problem or f"There is no {scope.config_path}. Add it with `cinn-diff init`."
+        )
     source = config.paddle
     if pull_values is None:
         _require_wheel(config, "merge queue")
     wheel = _fill(source.wheel, pull_values) if pull_values else None
     paddle = _one_source(config, wheel, _base_package(source.base, scope.base_branch, find_base_sha))
-    change, note = read_change(api, scope.changes, scope.head), incomplete_note(scope.changes)
+    change = read_change(api, scope.changes, scope.head)
+    note = incomplete_note(scope.changes)
     origin = _origin(config, paddle, scope.head, scope.base_branch)
     return Plan(
         config=scope.config_path,
@@ -232,6 +243,7 @@ def _plan(
 
 
 def _one_source(config: Config, wheel: str | None, base: str | None) -> Install:
+    """Return the config's `paddle` keys with one source of Paddle. A `wheel` replaces the other sources."""
     others = dict.fromkeys(("build", "artifact", "requirement")) if wheel else {}
     return Install.model_validate({**config.paddle.model_dump(), "wheel": wheel, "base": base, **others})
 

@@ -21,7 +21,7 @@ from ..rest.retry import HourlyLimit, retrying
 from .planning import Install, Plan
 
 URL_POLL_SECONDS = 60
-# Slower, because these calls count against a limit that the whole repository shares.
+# The API is polled less often, because the whole repository shares one limit of calls.
 API_POLL_SECONDS = 300
 BUILD_POLL_SECONDS = 1200
 END_POLL_SECONDS = 120
@@ -33,7 +33,7 @@ FAILED = ("failure", "timed_out", "startup_failure", "cancelled")
 
 
 def must_wait_for_urls(plan: Plan) -> bool:
-    """Tell whether the tested wheel has a URL, and it or the base's wheel is still to come."""
+    """Return whether the tested wheel has a URL, and that wheel or the base's wheel does not exist yet."""
     wheel = plan.paddle.wheel
     return wheel is not None and (not _exists(wheel) or _base_is_missing(plan))
 
@@ -58,10 +58,10 @@ def wait_for_wheels(api: Api, plan: Plan, own_run: int) -> int:
 
 
 def _base_is_missing(plan: Plan) -> bool:
-    """Tell whether the base's server says that it has no such wheel.
+    """Return whether the server of the base's wheel answers 404.
 
-    A server that refuses this runner, or is out of its reach, may still serve the runners that measure.
-    Nobody is building a previous release, so that is never waited for.
+    A server that refuses this runner, or that this runner cannot reach, may still serve the runners that
+    measure. A previous release is never waited for, because nobody is building it.
     """
     base = plan.paddle.base
     if plan.release or not base or not base.startswith(("http://", "https://")):
@@ -70,7 +70,10 @@ def _base_is_missing(plan: Plan) -> bool:
 
 
 def _wait_for_url(api: Api, url: str, paddle: Install, head: str, own_run: int) -> None:
-    """Makes no API call, unless the config names the build whose failure is to end the wait."""
+    """Wait until the wheel's URL exists. Raise CannotJudge if its build fails or the time runs out.
+
+    The build is watched only if `paddle.workflow` names it. Otherwise this makes no API call.
+    """
     for seconds in _polls(paddle.wait_minutes, URL_POLL_SECONDS):
         if _exists(url):
             return
@@ -83,7 +86,7 @@ def _wait_for_url(api: Api, url: str, paddle: Install, head: str, own_run: int) 
 
 
 def _wait_for_artifact(api: Api, name: str, paddle: Install, head: str, own_run: int) -> int:
-    """The id of the newest run of this commit that has the artifact."""
+    """Wait for an artifact, and return the id of the newest run of this commit that has it."""
     ended_without: set[Attempt] = set()
 
     def holder() -> int | None:
@@ -116,7 +119,10 @@ def wait_for_end(api: Api, run: WorkflowRun) -> None:
 
 
 def _polls(minutes: float, interval: int) -> Iterator[int]:
-    """Yields at once, after each interval and at the end, with the sum of the intervals so far."""
+    """Yield at once, after each interval and at the deadline.
+
+    Each value is the sum of the intervals so far.
+    """
     deadline = time.monotonic() + minutes * 60
     for seconds in itertools.count(0, interval):
         yield seconds
@@ -145,10 +151,10 @@ def _building_runs(api: Api, head: str) -> list[WorkflowRun]:
 
 
 def _failed_build(api: Api, runs: list[WorkflowRun], paddle: Install, own_run: int) -> str | None:
-    """What has failed, if that means that no wheel will come."""
+    """Return the name of the failed workflow or job, if its failure means that no wheel will come."""
     others = [run for run in runs if run.id != own_run and not run.workflow.startswith("cinn-diff-")]
     if paddle.workflow is None:
-        # Any of them may be the build, so all must have ended.
+        # Any of these workflows may be the build, so all of them must have ended.
         newest = {run.workflow: run for run in sorted(others, key=lambda run: run.key)}.values()
         failed = [run.workflow for run in newest if run.conclusion in FAILED]
         return ", ".join(failed) if all(run.finished for run in others) else None
@@ -164,7 +170,7 @@ def _failed_build(api: Api, runs: list[WorkflowRun], paddle: Install, own_run: i
 def _build_failed(what: str, failed: str) -> CannotJudge:
     return CannotJudge(
         f"{what} will not come, because {failed} did not succeed. Fix that, then run again. "
-        "If the wheel is built elsewhere, say so with paddle.workflow."
+        "If the wheel is built elsewhere, set paddle.workflow to its workflow, or to `none`."
     )
 
 

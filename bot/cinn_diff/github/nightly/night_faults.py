@@ -1,8 +1,8 @@
-"""What is new and what is fixed since the last night. It reads and writes nothing.
+"""Finds which faults are new and which are fixed since the last night. It reads and writes nothing.
 
 A *night* has two parts: the release suite, and `explore` with a new seed. A fault is *tracked* from the night
-that finds it until a night shows that it is fixed. Not seeing it is no such evidence, so `explore` first runs
-the graphs of its tracked faults again.
+that finds it until a night shows that it is fixed. New random graphs may simply miss a fault, so `explore`
+first runs the graphs of its tracked faults again.
 """
 
 from __future__ import annotations
@@ -35,19 +35,21 @@ class TrackedKey:
     error: str | None = None
 
     def matches(self, other: TrackedKey) -> bool:
-        ours, theirs = (FaultKey(it.op, it.phase, it.symptom, it.error, it.blame) for it in (self, other))
+        ours, theirs = (
+            FaultKey(key.op, key.phase, key.symptom, key.error, key.blame) for key in (self, other)
+        )
         return (self.part, self.row) == (other.part, other.row) and ours.matches(theirs)
 
 
 @dataclass(frozen=True)
 class TrackedFault:
     key: TrackedKey
-    # The commit on which it was first seen.
+    # The commit on which the fault was first seen.
     since: str
-    # The attempt that last showed it, and its reproducer in that attempt's artifact.
+    # The attempt that last showed the fault, and the path of the reproducer in that attempt's artifact.
     attempt: Attempt
     reproducer: str | None = None
-    # The label that rebuilds its generated graph.
+    # The case label from which the fault's generated graph can be rebuilt.
     graph: str | None = None
 
 
@@ -55,7 +57,7 @@ class TrackedFault:
 class NightState:
     """A stored format, kept in the first line of the tracking issue."""
 
-    # The last commit on which both parts were judged, and the last attempt that was published.
+    # The last commit on which both parts got a verdict, and the last attempt that was published.
     commit: str | None = None
     attempt: Attempt = NO_ATTEMPT
     faults: tuple[TrackedFault, ...] = ()
@@ -69,15 +71,18 @@ class PartVerdict:
 
 @dataclass(frozen=True)
 class NightChanges:
-    # Each with the block of Python that shows it, which may be empty.
+    # Each new fault with the block of Python that reproduces it. The block may be empty.
     new: list[tuple[TrackedFault, str]]
     fixed: list[TrackedFault]
     still_open: list[TrackedFault]
 
 
 def compare_nights(before: NightState, commit: str, parts: Mapping[Part, PartVerdict]) -> NightChanges:
-    """A part that gave no usable results is not in `parts`, and its faults stay as they were."""
-    rows = {(part, _text(row.name)): row for part, one in parts.items() for row in one.results.models}
+    """Sort the faults into new, fixed and still open.
+
+    A part that gave no usable results is not in `parts`, and its faults stay as they were.
+    """
+    rows = {(part, _text(row.name)): row for part, verdict in parts.items() for row in verdict.results.models}
     shown = {_key(part, row, fault): fault for (part, _), row in rows.items() for fault in _faults(row)}
     known = {key for key, fault in shown.items() if fault.known_reason is not None}
 
@@ -87,35 +92,38 @@ def compare_nights(before: NightState, commit: str, parts: Mapping[Part, PartVer
             key, since, parts[key.part].attempt, _text(fault.test or fault.repro), _text(fault.case_label)
         )
 
-    fixed, still_open, seen = [], [], set(known)
-    for old in before.faults:
-        now = old.key if old.key in shown else next(filter(old.key.matches, shown), None)
-        if now in seen:
-            # The config has accepted it, or it is one fault with an earlier one.
+    fixed = []
+    still_open = []
+    seen = set(known)
+    for earlier in before.faults:
+        current_key = earlier.key if earlier.key in shown else next(filter(earlier.key.matches, shown), None)
+        if current_key in seen:
+            # The config now lists the fault as known, or the fault duplicates an earlier one.
             continue
-        row = rows.get((old.key.part, old.key.row))
-        if old.key.part in parts and row is None:
-            # The config has dropped its model.
+        row = rows.get((earlier.key.part, earlier.key.row))
+        if earlier.key.part in parts and row is None:
+            # The fault's model is no longer in the config.
             continue
-        if now:
-            seen.add(now)
-            still_open.append(tracked(now, old.since))
-        elif row and _shows_fixed(row, old):
-            fixed.append(old)
+        if current_key:
+            seen.add(current_key)
+            still_open.append(tracked(current_key, earlier.since))
+        elif row and _shows_fixed(row, earlier):
+            fixed.append(earlier)
         else:
-            still_open.append(old)
+            still_open.append(earlier)
 
-    failing_rows = {(old.key.part, old.key.row) for old in still_open}
-    # A search that ran out of time names no op, and has not thereby found another fault.
+    failing_rows = {(earlier.key.part, earlier.key.row) for earlier in still_open}
+    # A search that ran out of time names no op. In a row that already has an open fault, that is not a new
+    # fault.
     fresh = [key for key in shown if key not in seen and (key.op or (key.part, key.row) not in failing_rows)]
     fresh.sort(key=lambda key: rank(shown[key]))
-    still_open.sort(key=lambda old: rank(shown[old.key]) if old.key in shown else (2,))
+    still_open.sort(key=lambda earlier: rank(shown[earlier.key]) if earlier.key in shown else (2,))
     new = [(tracked(key, commit[:7]), pasted_block(shown[key].code)) for key in fresh]
     return NightChanges(new, fixed, still_open)
 
 
 def _faults(row: ModelResult) -> list[Fault]:
-    """A row that failed with no located fault counts as one."""
+    """Return the row's faults. A row that failed without a located fault gets one empty fault."""
     if row.faults or row.verdict != "fail":
         return row.faults
     return [Fault(None, None, [])]
@@ -125,18 +133,20 @@ def _key(part: Part, row: ModelResult, fault: Fault) -> TrackedKey:
     key = TrackedKey(part, _text(row.name) or "")
     if fault.op is None:
         return replace(key, symptom=row.status if row.status in CANDIDATE_WRONG else "speed")
-    return TrackedKey(part, key.row, **{name: _text(it) for name, it in key_of(fault)._asdict().items()})
+    return TrackedKey(
+        part, key.row, **{name: _text(value) for name, value in key_of(fault)._asdict().items()}
+    )
 
 
-def _shows_fixed(row: ModelResult, old: TrackedFault) -> bool:
-    """For a row that does not show the fault."""
+def _shows_fixed(row: ModelResult, tracked: TrackedFault) -> bool:
+    """Return whether a row that does not show the tracked fault proves that the fault is fixed."""
     cases = row.cases
-    if old.key.part == "explore":
-        return cases is not None and cases.again.get(old.graph or "") == "pass"
-    # A model's search may stop before it has found every fault. Each case of a sweep is judged on its own.
-    every_case_judged = cases and not cases.halted and cases.finished >= cases.planned
+    if tracked.key.part == "explore":
+        return cases is not None and cases.again.get(tracked.graph or "") == "pass"
+    # A model's search may stop before it has found every fault. Each case of a sweep is checked on its own.
+    every_case_finished = cases and not cases.halted and cases.finished >= cases.planned
     all_located = row.verdict == "fail" and all(fault.op for fault in _faults(row))
-    return (row.verdict == "pass" and row.compared_something) or bool(every_case_judged and all_located)
+    return (row.verdict == "pass" and row.compared_something) or bool(every_case_finished and all_located)
 
 
 def _text(untrusted: str | None) -> str | None:

@@ -1,6 +1,6 @@
 """The *answer* to a command is a reaction, and perhaps a reply, a request for a run or a cancellation.
 
-A run with chosen models or options is *apart*: it is reported in a reply, and changes no status or label.
+A run with chosen models or options is a *try run*. It is reported in a reply, and changes no status or label.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .consent import FOR_OTHER_WRITERS, refusal
 from .state import Overrides, RunRequest, State
 
 MAX_REQUESTS = 3
-MODELS_LISTED = 200
+MAX_MODELS_LISTED = 200
 NO_RUN = (
     "This head has no run that can be started again: GitHub allows that for 30 days, and starts no run "
     "while a pull request has conflicts. Push a commit (an empty one will do) to get a new run."
@@ -35,7 +35,7 @@ class CommandAnswer:
 
 @dataclass(frozen=True)
 class CommandContext:
-    """What an answer depends on."""
+    """The facts on which the answer to a command depends."""
 
     pull: Pull
     scope: Scope
@@ -45,7 +45,7 @@ class CommandContext:
     templates: Mapping[str, str]
 
     def answer(self, comment: Comment) -> CommandAnswer:
-        """For a comment that holds a command. The reply mentions its author, so that they hear of it."""
+        """Return the answer to the command in a comment. A reply mentions the author, to notify them."""
         try:
             command = parse(comment.body)
             assert command is not None
@@ -61,22 +61,24 @@ class CommandContext:
         if command.verb == "list":
             config = self.scope.measured.config
             models = config.models if config else []
-            return CommandAnswer("+1", message("models", self.templates, models=models, most=MODELS_LISTED))
+            return CommandAnswer(
+                "+1", message("models", self.templates, models=models, most=MAX_MODELS_LISTED)
+            )
         if command.verb in FOR_OTHER_WRITERS and command.sha != self.pull.head:
-            raise BadCommand(self._wrong_sha(command))
+            raise BadCommand(self._wrong_sha_message(command))
         if command.verb == "waive":
             self._check_waiver(command)
         if command.verb == "cancel":
             return self._cancel()
         if command.verb == "run":
             return self._request(command.overrides, comment)
-        # The others are read from the comments again in every update.
+        # The other commands need no action here, because every update reads them from the comments again.
         return CommandAnswer("+1")
 
-    def _wrong_sha(self, command: CommentCommand) -> str:
+    def _wrong_sha_message(self, command: CommentCommand) -> str:
         sha = command.sha
         if not sha or self.pull.head.startswith(sha):
-            reason = "Name the commit in full, because two commits can be made to start alike."
+            reason = "Name the commit in full, because two commits can have the same short SHA."
         else:
             reason = f"{code(sha[:40])} is not the head of this pull request."
         again = f"/cinn-diff {command.verb} {self.pull.head}{' REASON' if command.verb == 'waive' else ''}"
@@ -87,8 +89,8 @@ class CommandContext:
             raise BadCommand(f"Say why, as in `/cinn-diff waive {command.sha} the GPU runners are down`.")
         if self.state.has_failed:
             raise BadCommand(
-                "A waiver stands in for a missing result, and this head has failed. "
-                "Mend the fault, or list it under `known_failure`."
+                "A waiver replaces only a missing result, and this head has failed. "
+                "Fix the fault, or list it under `known_failure`."
             )
 
     def _cancel(self) -> CommandAnswer:
@@ -98,7 +100,7 @@ class CommandContext:
 
     def _request(self, overrides: Overrides, comment: Comment) -> CommandAnswer:
         if self.pull.state != "open":
-            raise BadCommand("This pull request is closed.")
+            raise BadCommand("This pull request is closed. Reopen it, then send the command again.")
         if self.run is None:
             raise BadCommand(NO_RUN)
         if self.state.outcome and self.state.outcome.description == OTHER_BASE:
@@ -109,12 +111,16 @@ class CommandContext:
         if len(self.state.requests) >= MAX_REQUESTS:
             raise BadCommand("Several runs are waiting already. `/cinn-diff cancel` drops them.")
         models = resolve_models(overrides.models, [model.name for model in config.models])
-        apart = overrides != Overrides() or not self.scope.relevance.measure
-        if not apart and self._whole_suite_is_coming(self.run):
-            return CommandAnswer("+1", "This head is being measured already, or is waiting for its turn.")
+        is_try_run = overrides != Overrides() or not self.scope.relevance.measure
+        if not is_try_run and self._whole_suite_is_coming(self.run):
+            return CommandAnswer("+1", "This head is being measured already, or its run is in the queue.")
         overrides = replace(overrides, models=models)
         request = RunRequest(
-            comment=comment.id, user=comment.author, head=self.pull.head, overrides=overrides, apart=apart
+            comment=comment.id,
+            user=comment.author,
+            head=self.pull.head,
+            overrides=overrides,
+            apart=is_try_run,
         )
         return CommandAnswer("rocket", request=request)
 

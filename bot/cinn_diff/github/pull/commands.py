@@ -1,4 +1,4 @@
-"""A *command* is a line of a comment that starts with `/cinn-diff`. This finds it and parses it."""
+"""Finds and parses commands. A *command* is a line of a comment that starts with `/cinn-diff`."""
 
 from __future__ import annotations
 
@@ -35,16 +35,16 @@ class CommentCommand:
 
 
 class BadCommand(Exception):
-    """The message is Markdown, and is sent as the reply."""
+    """A command cannot be carried out. The message is Markdown, and is sent as the reply."""
 
 
 def is_command(body: str) -> bool:
-    """True for a mistyped command too."""
+    """Return whether a comment holds a command, even a mistyped command."""
     return bool(_command_lines(body))
 
 
 def parse(body: str) -> CommentCommand | None:
-    """None when the comment holds no command outside quotes and code."""
+    """Return the command in a comment, or None if there is no command outside quotes and code."""
     lines = _command_lines(body)
     if not lines:
         return None
@@ -68,7 +68,7 @@ def parse(body: str) -> CommentCommand | None:
 
 
 def resolve_models(typed: Iterable[str], names: list[str]) -> tuple[str, ...]:
-    """The configured spelling of each name."""
+    """Return each typed model name as the config spells it. Raise BadCommand for an unknown name."""
     folded = {name.casefold(): name for name in names}
     found = []
     for name in typed:
@@ -86,29 +86,31 @@ def suggestion(typed: str, choices: Iterable[str]) -> str:
 
 
 def _command_lines(body: str) -> list[str]:
-    """What follows the prefix, on each line that starts with it."""
+    """Return the text after `/cinn-diff`, for each line that starts with it."""
     if not PREFIX.search(body):
         return []
     return [line[prefix.end() :] for line in _own_lines(body) if (prefix := PREFIX.match(line))]
 
 
 def _own_lines(body: str) -> Iterator[str]:
-    """The lines of top-level paragraphs, except those that start as code or HTML."""
+    """Yield the lines of top-level paragraphs, except those that start with code or HTML."""
     tokens = MARKDOWN.parse(body.lstrip("\ufeff"))
     for opening, inline in itertools.pairwise(tokens):
         if opening.type != "paragraph_open" or opening.level != 0:
             continue
-        line, own = "", True
-        for subgraph in inline.children or []:
-            if subgraph.type in ("softbreak", "hardbreak"):
-                if own:
+        line = ""
+        is_plain = True
+        for token in inline.children or []:
+            if token.type in ("softbreak", "hardbreak"):
+                if is_plain:
                     yield line.strip()
-                line, own = "", True
-            elif subgraph.type == "text" or (subgraph.type == "code_inline" and line.strip()):
-                line += subgraph.content
+                line = ""
+                is_plain = True
+            elif token.type == "text" or (token.type == "code_inline" and line.strip()):
+                line += token.content
             elif not line.strip():
-                own = False
-        if own:
+                is_plain = False
+        if is_plain:
             yield line.strip()
 
 

@@ -21,17 +21,20 @@ from ..rest.facts import CommitStatus, Pull, WorkflowRun
 from .facts import PullFacts
 from .state import RunRequest, State, StoredVerdict, encode
 
-# GitHub allows 65,536. The main comment holds its report twice, as text and compressed in the state, and
-# keeps the rest for the label line and for waiting requests.
+# GitHub allows 65,536 characters in a comment. The main comment holds its report twice: as text, and
+# compressed in the state. The rest is for the label line and for waiting requests.
 REPORT_AND_STATE_BYTES = 54_000
 REPORT_LIMITS = (44_000, 36_000, 22_000)
-# What no_verdict.md.j2 may add to the report that it folds.
+# The most bytes that no_verdict.md.j2 may add around the folded report.
 FRAME_BYTES = 13_000
 MESSAGE_BYTES = 50_000
 
 
 def message(name: str, templates: Mapping[str, str], **values: Any) -> str:
-    """A user's template that fails, or gives nothing or too much, is passed over for the bundled one."""
+    """Render `github/NAME.md.j2`.
+
+    If the user's template fails, or its text is empty or too long, use the bundled template.
+    """
     path = f"github/{name}.md.j2"
     if templates:
         try:
@@ -54,18 +57,18 @@ def no_report(
 
 
 def verdict_report(
-    judged: CommitVerdict, context: ReportContext, templates: Mapping[str, str], limit: int
+    run_verdict: CommitVerdict, context: ReportContext, templates: Mapping[str, str], limit: int
 ) -> str:
-    if judged.results and not judged.problem:
-        return render_report(judged.results, context, templates=templates, limit=limit)
-    # A headline must never be greener than the status, so numbers that do not count are folded away.
-    folded = judged.results and render_report(
-        judged.results,
+    if run_verdict.results and not run_verdict.problem:
+        return render_report(run_verdict.results, context, templates=templates, limit=limit)
+    # The headline must never look better than the status, so results that do not count are folded away.
+    folded = run_verdict.results and render_report(
+        run_verdict.results,
         replace(context, label_line=None, notices=(), show_commands=False, title="Not counted"),
         templates=templates,
         limit=limit - FRAME_BYTES,
     )
-    return message("no_verdict", templates, judgement=judged, context=context, report=folded)
+    return message("no_verdict", templates, judgement=run_verdict, context=context, report=folded)
 
 
 def run_context(facts: PullFacts, run: WorkflowRun) -> ReportContext:
@@ -83,21 +86,27 @@ def run_context(facts: PullFacts, run: WorkflowRun) -> ReportContext:
 
 
 def fixed_paddle_notices(config: Config | None, whose: str = "This PR's") -> tuple[str, ...]:
+    """Return a notice that the commit's own Paddle was not tested, if the config pins a released Paddle."""
     requirement = config.paddle.requirement if config else None
     return (f"{whose} own Paddle was not tested: the run used {span(requirement)}.",) if requirement else ()
 
 
 def stored_verdict(
-    judged: CommitVerdict, pull: Pull, run: WorkflowRun, context: ReportContext, templates: Mapping[str, str]
+    run_verdict: CommitVerdict,
+    pull: Pull,
+    run: WorkflowRun,
+    context: ReportContext,
+    templates: Mapping[str, str],
 ) -> StoredVerdict:
+    """Return the verdict as the state stores it, with a report that is shortened to fit in the comment."""
     slot = secrets.token_hex(16)
-    results = judged.results
+    results = run_verdict.results
     differing = [row for row in results.measured if row.status not in WITHIN_TOLERANCE] if results else []
     stored = StoredVerdict(
         head=run.head,
         base=pull.base_branch,
-        verdict=judged.verdict,
-        description=judged.description,
+        verdict=run_verdict.verdict,
+        description=run_verdict.description,
         url=run.url,
         attempt=run.key,
         config_digest=results.config_digest[:64] if results and results.config_digest else None,
@@ -107,7 +116,7 @@ def stored_verdict(
     )
     for limit in REPORT_LIMITS:
         report = verdict_report(
-            judged, replace(context, label_line=slot, show_commands=True), templates, limit
+            run_verdict, replace(context, label_line=slot, show_commands=True), templates, limit
         )
         before, found, after = report.partition(slot)
         # A user's template may leave the label line out.
@@ -119,9 +128,9 @@ def stored_verdict(
 
 
 def try_run_report(
-    judged: CommitVerdict, request: RunRequest, context: ReportContext, templates: Mapping[str, str]
+    run_verdict: CommitVerdict, request: RunRequest, context: ReportContext, templates: Mapping[str, str]
 ) -> str:
-    # The login is GitHub's own word, and the mention tells the person who asked.
+    # The login comes from GitHub, so it is safe to print. The mention notifies the person who asked.
     notice = f"@{request.user}, this is the run you asked for. It changes neither the status nor the label."
     context = replace(context, title="cinn-diff, on request", notices=(notice, *context.notices))
-    return verdict_report(judged, context, templates, REPORT_LIMITS[0])
+    return verdict_report(run_verdict, context, templates, REPORT_LIMITS[0])

@@ -1,8 +1,8 @@
-"""*Consent* is what people have said about merging a head. This also says who may give which command.
+"""*Consent* is what people have decided about merging a head. This module also checks who may give a command.
 
 Holds, approvals and waivers are read from people's own comments and reviews every time, and never stored.
-Every workflow of a repository comments under the bot's name, so a stored approval could be forged, and
-deleting a comment takes it back.
+Every workflow of a repository comments under the bot's name, so a stored approval could be forged. Reading
+them again also lets people take one back by deleting their comment.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .state import Push, State
 
 FOR_ANYONE = ("help", "list")
 FOR_OTHER_WRITERS = ("approve", "waive")
-# These hold for as long as their comment is there.
+# These commands stay in effect for as long as their comment exists.
 LASTING_COMMANDS = ("hold", "unhold", *FOR_OTHER_WRITERS)
 
 
@@ -39,6 +39,7 @@ class Consent:
 
 
 def refusal(verb: str, user: str, pull: Pull, writers: Collection[str]) -> str | None:
+    """Return why the user may not give this command, or None if they may."""
     if verb in FOR_ANYONE:
         return None
     if verb in FOR_OTHER_WRITERS:
@@ -51,9 +52,10 @@ def refusal(verb: str, user: str, pull: Pull, writers: Collection[str]) -> str |
 
 
 def pushers(pull: Pull, push: Push) -> set[str]:
-    """GitHub does not tell who may push to a fork, only who owns it and who did push.
+    """Return the people who are known to be able to push to the pull request's branch.
 
-    Someone who is not known counts as a deleted account, which has no access.
+    GitHub does not show who may push to a fork, only who owns it and who did push. An unknown person counts
+    as a deleted account, which has no write access.
     """
     if not pull.from_fork:
         return {pull.author}
@@ -61,21 +63,22 @@ def pushers(pull: Pull, push: Push) -> set[str]:
 
 
 def people_to_ask(pull: Pull, comments: list[Comment], unanswered: list[Comment]) -> set[str]:
-    """Those whose access decides a standing command, or one that awaits its answer."""
-    standing = {
-        comment.author for comment, command in _commands(comments) if command.verb in LASTING_COMMANDS
-    }
+    """Return the people whose write access must be looked up, for a lasting or an unanswered command."""
+    lasting = {comment.author for comment, command in _commands(comments) if command.verb in LASTING_COMMANDS}
     asking = {comment.author for comment, command in _commands(unanswered) if command.verb not in FOR_ANYONE}
-    return standing | (asking - {pull.author})
+    return lasting | (asking - {pull.author})
 
 
 def current_reviews(reviews: list[Review], head: str) -> list[Review]:
-    """Each person's last review that takes a side, if it approves this head or requests changes to any."""
+    """Return each person's last review, if it approves this head or requests changes to any commit.
+
+    Reviews that only comment are ignored.
+    """
     last = {review.author: review for review in reviews if review.state != "COMMENTED"}.values()
     return [
-        one
-        for one in last
-        if one.state == "CHANGES_REQUESTED" or (one.state, one.commit) == ("APPROVED", head)
+        review
+        for review in last
+        if review.state == "CHANGES_REQUESTED" or (review.state, review.commit) == ("APPROVED", head)
     ]
 
 
@@ -87,22 +90,26 @@ def consent(
     writers: Collection[str],
     force_pushed: float,
 ) -> Consent:
-    """An approval counts only if it was given after the head came, and after it last failed."""
-    since, came = state.said_before_failure, state.push.time
-    standing = [one for one in current_reviews(reviews, pull.head) if one.author in writers]
+    """Return the holds, approvals, objections and waiver that apply to the head.
+
+    An approval counts only if it was given after the head was pushed, and after the head last failed.
+    """
+    last_failure = state.said_before_failure
+    pushed_at = state.push.time
+    writer_reviews = [review for review in current_reviews(reviews, pull.head) if review.author in writers]
     holders: list[str] = []
     waiver = None
-    # A force push can move a review on to a head that its author never saw, even back to an earlier one.
-    approved = came is not None and any(
-        one.id > since.review and one.submitted > max(came, force_pushed)
-        for one in standing
-        if one.state == "APPROVED" and one.author != pull.author
+    # A force push can move a review to a head that the reviewer never saw, even to an earlier head.
+    approved = pushed_at is not None and any(
+        review.id > last_failure.review and review.submitted > max(pushed_at, force_pushed)
+        for review in writer_reviews
+        if review.state == "APPROVED" and review.author != pull.author
     )
     for comment, command in _commands(comments):
         if command.verb not in LASTING_COMMANDS or refusal(command.verb, comment.author, pull, writers):
             continue
         if command.verb == "approve":
-            is_new = comment.id > since.comment and comment.created >= (came or 0)
+            is_new = comment.id > last_failure.comment and comment.created >= (pushed_at or 0)
             approved |= command.sha == pull.head and is_new
         elif command.verb == "waive":
             if command.sha == pull.head and command.reason:
@@ -114,7 +121,7 @@ def consent(
         else:
             holders = [holder for holder in holders if holder != comment.author]
     trusted = all(login in writers for login in pushers(pull, state.push))
-    objectors = tuple(one.author for one in standing if one.state == "CHANGES_REQUESTED")
+    objectors = tuple(review.author for review in writer_reviews if review.state == "CHANGES_REQUESTED")
     return Consent(trusted, approved, tuple(dict.fromkeys(holders)), objectors, waiver)
 
 

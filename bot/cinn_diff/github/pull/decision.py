@@ -1,4 +1,4 @@
-"""The second third of an update: decides what one pull request should show. It reads and writes nothing."""
+"""The second step of an update: decides what one pull request should show. It reads and writes nothing."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from .thread import reply_key, result_key
 
 SAME_BRANCH = "another open pull request has the same branch"
 
-# The texts of comments to post once each, by their keys.
+# The comments to post, by key. Each key is posted only once.
 Notes = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Grant:
-    """The label goes on after the comment is written, so the comment may then have to be corrected."""
+    """A label to add. It is added after the comment is written, so the comment may need a correction."""
 
     label: str
     comment_if_added: str
@@ -34,37 +34,40 @@ class Grant:
 
 @dataclass(frozen=True)
 class Decision:
-    """What to write. None stands for leaving a thing as it is."""
+    """What to write to a pull request. A field that is None leaves that thing unchanged."""
 
     withdraw: tuple[str, ...]
     status: CommitStatus | None
     cancel: bool
     reactions: Mapping[int, Reaction]
     notes: Notes
-    # No event will tell of the run's end, so the reconcile workflow must wait for it.
+    # No event will report the run's end, so the reconcile workflow must wait for it.
     follow: bool
     comment: str | None
     # The request for which to start the run again.
     start: RunRequest | None
-    # The run measured nothing for want of API calls, and is to be started again unasked.
+    # The run measured nothing because it had no API calls left, so the bot starts it again.
     retry: bool
     grant: Grant | None
 
 
 def decide(facts: PullFacts) -> Decision:
-    pull, run, thread = facts.pull, facts.run, facts.thread
+    pull = facts.pull
+    run = facts.run
+    thread = facts.thread
     before = thread.state_for(pull)
-    state, notes = _take_in_run(facts, _take_in_history(facts, before))
+    state, notes = _apply_run(facts, _apply_history(facts, before))
     state = state.keeping_requests(lambda request: result_key(request.comment) not in thread.notes)
     state, answers = _answer_commands(facts, state)
     notes |= {reply_key(comment): answer.reply for comment, answer in answers.items() if answer.reply}
 
-    said = consent(pull, state, thread.by_people, facts.reviews, facts.writers, facts.force_pushed)
+    head_consent = consent(pull, state, thread.by_people, facts.reviews, facts.writers, facts.force_pushed)
     shared = facts.shared_head and facts.scope.relevance.measure
-    reasons = [SAME_BRANCH] if shared else objections(pull, state, facts.scope, said)
+    reasons = [SAME_BRANCH] if shared else objections(pull, state, facts.scope, head_consent)
     state, withdraw = _settle_label(facts, state, reasons)
-    waiver = said.waiver if _can_be_waived(facts, state) else None
-    status, retry = head_status(facts, state, waiver), _is_postponed(facts, state)
+    waiver = head_consent.waiver if _can_be_waived(facts, state) else None
+    status = head_status(facts, state, waiver)
+    retry = _is_postponed(facts, state)
     if retry and status and status.description == POSTPONED:
         status = replace(status, state="pending")
     start = None
@@ -86,7 +89,7 @@ def decide(facts: PullFacts) -> Decision:
     return Decision(
         withdraw=withdraw,
         status=status,
-        # A run that awaits approval is left alone: cancelling and re-running it would get round the approval.
+        # A run that awaits approval is left alone: cancelling and re-running it would bypass the approval.
         cancel=running is not None and any(answer.cancel for answer in answers.values()),
         reactions={comment: answer.reaction for comment, answer in answers.items()},
         notes={key: text for key, text in notes.items() if key not in thread.notes and not pull.locked},
@@ -99,74 +102,84 @@ def decide(facts: PullFacts) -> Decision:
 
 
 def _needs_first_comment(facts: PullFacts, state: State, answers: dict[int, CommandAnswer]) -> bool:
-    """It waits for the first result, because only a new comment notifies the author.
+    """Return whether to post the main comment now.
 
-    A command that gets no reply needs it too, since nothing else would remember that it was answered.
+    The comment waits for the first result, because only a new comment notifies the author. A command that
+    gets no reply also needs the comment, because only its state records that the command was answered.
     """
-    pull, run = facts.pull, facts.run
+    pull = facts.pull
+    run = facts.run
     ended_by_closing = pull.state != "open" and run is not None and run.conclusion == "cancelled"
     has_result = state.outcome is not None and not ended_by_closing
     return not pull.locked and (has_result or not all(answer.reply for answer in answers.values()))
 
 
 def _is_postponed(facts: PullFacts, state: State) -> bool:
-    stored, run = state.outcome, facts.run
+    """Return whether the newest run ran out of API calls, and no waiting request will start it again."""
+    stored = state.outcome
+    run = facts.run
     if not (stored and run and facts.pull.state == "open" and facts.scope.relevance.measure):
         return False
     waiting = bool(state.requests) and not facts.pull.locked
     return stored.description == POSTPONED and run.key == state.seen and not waiting
 
 
-def _take_in_history(facts: PullFacts, state: State) -> State:
-    said = Cursor(
+def _apply_history(facts: PullFacts, state: State) -> State:
+    """Return the state with the head's push and earlier failures recorded, and its stored pass rechecked."""
+    cursor = Cursor(
         comment=max((comment.id for comment in facts.thread.by_people), default=0),
         review=max((review.id for review in facts.reviews), default=0),
     )
-    state = state.pushed(facts.push).having_failed(facts.failures, said)
+    state = state.pushed(facts.push).having_failed(facts.failures, cursor)
     if facts.pass_holds and facts.scope.trusted:
         state = state.pass_confirmed(facts.scope.trusted.digest)
     if facts.run is None and state.has_passed and facts.status and facts.status.state != "success":
-        # The comment missed a later attempt, as it does under a lock, and GitHub has deleted the run since.
+        # The comment missed a later attempt, as happens while the conversation is locked. GitHub has since
+        # deleted the run.
         return state.result_lost()
     return state
 
 
-def _take_in_run(facts: PullFacts, state: State) -> tuple[State, Notes]:
-    """Takes in an attempt that is newer than anything the state knows the end of."""
-    run, judged, notes = facts.run, facts.judged, {}
+def _apply_run(facts: PullFacts, state: State) -> tuple[State, Notes]:
+    """Record the newest attempt, unless the state has its end already. Return the state and notes to post."""
+    run = facts.run
+    run_verdict = facts.run_verdict
+    notes: Notes = {}
     if run is None or run.key <= state.seen:
         return state, {}
     request = state.request_served_by(run.key)
     if request and request.apart:
         state = state.try_run_started(run.key)
-        if judged:
+        if run_verdict:
             context = comment_bodies.run_context(facts, run)
-            report = comment_bodies.try_run_report(judged, request, context, facts.templates)
-            state, notes = state.try_run_ended(run.key), {result_key(request.comment): report}
+            report = comment_bodies.try_run_report(run_verdict, request, context, facts.templates)
+            state = state.try_run_ended(run.key)
+            notes = {result_key(request.comment): report}
     else:
-        state = state.started_whole(run.key)
-        if judged:
-            state, notes = _take_in_verdict(facts, state, run, judged)
+        state = state.suite_run_started(run.key)
+        if run_verdict:
+            state, notes = _apply_verdict(facts, state, run, run_verdict)
     return state.without_served_requests(run.key, ended=run.finished), notes
 
 
-def _take_in_verdict(
-    facts: PullFacts, state: State, run: WorkflowRun, judged: CommitVerdict
+def _apply_verdict(
+    facts: PullFacts, state: State, run: WorkflowRun, run_verdict: CommitVerdict
 ) -> tuple[State, Notes]:
+    """Store the verdict of a run of the whole suite. Also return a note if a passing PR stopped passing."""
     context = comment_bodies.run_context(facts, run)
     if guarded := facts.scope.relevance.guarded:
-        notice = f"This PR changes {name_files(guarded)}, and was measured with its own version."
+        notice = f"This PR changes {name_files(guarded)}, and the run used the changed version."
         context = replace(context, notices=(*context.notices, notice))
-    stored = comment_bodies.stored_verdict(judged, facts.pull, run, context, facts.templates)
-    if judged.verdict == "pass" and facts.scope.required:
+    stored = comment_bodies.stored_verdict(run_verdict, facts.pull, run, context, facts.templates)
+    if run_verdict.verdict == "pass" and facts.scope.required:
         stored = replace(stored, config_digest=facts.scope.required.digest)
-    cut_short = run.conclusion == "cancelled" or judged.problem == POSTPONED
-    after = state.ended_whole(run.key, stored, cancelled=cut_short)
+    cut_short = run.conclusion == "cancelled" or run_verdict.problem == POSTPONED
+    after = state.suite_run_ended(run.key, stored, cancelled=cut_short)
     if after.passing or not state.passing:
         return after, {}
-    # An edit notifies nobody.
+    # Editing the main comment notifies nobody, so post a note.
     note = (
-        f"cinn-diff passed before, and does not on `{run.head[:7]}`. {prose(stored.description)} "
+        f"cinn-diff passed before, but does not pass on `{run.head[:7]}`. {prose(stored.description)} "
         f"The cinn-diff comment above has the report of [this run]({run.url})."
     )
     return after, {f"regressed-{run.id}-{run.attempt}": note}
@@ -184,7 +197,10 @@ def _answer_commands(facts: PullFacts, state: State) -> tuple[State, dict[int, C
 
 
 def _settle_label(facts: PullFacts, state: State, reasons: list[str]) -> tuple[State, tuple[str, ...]]:
-    """Also gives the labels to take off. One that is neither earned nor objected to is left alone."""
+    """Record whether the label is earned, and return the state and the labels to remove.
+
+    A label that is neither earned nor objected to is left alone.
+    """
     settings = facts.scope.automerge
     earned = facts.scope.relevance.measure and not reasons
     lapsed = [state.granted] if state.granted and not (earned and state.granted == settings.label) else []
@@ -198,7 +214,7 @@ def _settle_label(facts: PullFacts, state: State, reasons: list[str]) -> tuple[S
 
 
 def _can_be_waived(facts: PullFacts, state: State) -> bool:
-    """A waiver stands in for a result, so any result outranks it."""
+    """Return whether the head needs a result and has none. A waiver never overrides a pass or a failure."""
     needs_result = facts.scope.relevance.measure or facts.scope.lacks_config
     return needs_result and not (state.has_passed or state.has_failed or facts.shared_head)
 
@@ -206,7 +222,9 @@ def _can_be_waived(facts: PullFacts, state: State) -> bool:
 def _main_comment(
     facts: PullFacts, state: State, status: CommitStatus | None, reasons: list[str], waiver: Waiver | None
 ) -> str:
-    scope, stored, lines = facts.scope, state.outcome, []
+    scope = facts.scope
+    stored = state.outcome
+    lines = []
     waived = waiver is not None and status is not None and status.state == "success"
     if waiver and waived:
         lines.append(
@@ -219,7 +237,10 @@ def _main_comment(
     if earlier := [
         failure for failure in state.failures if not (stored and stored.attempt == failure.attempt)
     ]:
-        history = [f"- [Attempt {one.attempt[1]}]({one.url}): {prose(one.description)}" for one in earlier]
+        history = [
+            f"- [Attempt {failure.attempt[1]}]({failure.url}): {prose(failure.description)}"
+            for failure in earlier
+        ]
         lines.append("\n".join(["**This head has failed before.**", *history]))
 
     line = "\n\n".join(lines)

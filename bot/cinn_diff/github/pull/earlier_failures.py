@@ -1,6 +1,7 @@
-"""Finds the attempts on which a head failed on its numbers, so that a retry cannot erase them.
+"""Finds the attempts on which a head gave wrong results, so that a retry cannot hide them.
 
-Most are seen as they end. This also looks up those that were re-run before the bot got to see them.
+The bot sees most attempts when they end. This module also looks up the attempts that were re-run before the
+bot saw them.
 """
 
 from __future__ import annotations
@@ -17,7 +18,10 @@ from .state import FailedAttempt
 
 
 def failure_in(results: Results | None, attempt: Attempt, run_url: str) -> FailedAttempt | None:
-    """A speed gate does not count, and nor does a run with other models or settings."""
+    """Return a FailedAttempt if the results show a fault that is not known, and None otherwise.
+
+    A failed speed gate does not count. Neither does a run with other models or settings.
+    """
     if results is None or results.overrides:
         return None
     if any(
@@ -30,6 +34,7 @@ def failure_in(results: Results | None, attempt: Attempt, run_url: str) -> Faile
 def unseen_failures(
     api: Api, runs: Iterable[WorkflowRun], after: Attempt, before: Attempt
 ) -> list[FailedAttempt]:
+    """Return the failed attempts between `after` and `before`, both excluded."""
     urls = {(run.id, number): run.url for run in runs for number in range(1, run.attempt + 1)}
     found = [_look_up(api, attempt, urls[attempt]) for attempt in sorted(urls) if after < attempt < before]
     return [failure for failure in found if failure]
@@ -39,7 +44,8 @@ def _look_up(api: Api, attempt: Attempt, run_url: str) -> FailedAttempt | None:
     try:
         return failure_in(fetch_results(api, *attempt), attempt, run_url)
     except NothingUploaded:
-        # A re-run may drop the artifacts, and then nothing shows that the numbers were not the reason.
+        # A re-run may delete the artifacts. A failed attempt then counts, because nothing shows that it
+        # failed for another reason.
         if api.conclusion(attempt) == "failure":
             return FailedAttempt(
                 attempt, _attempt_url(run_url, attempt), "It failed, and its results are gone."

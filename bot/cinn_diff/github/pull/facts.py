@@ -1,4 +1,4 @@
-"""All that GitHub holds about one pull request, as `reading.py` hands it to `decision.py`."""
+"""The facts that GitHub holds about one pull request, which `reading.py` passes to `decision.py`."""
 
 from __future__ import annotations
 
@@ -18,17 +18,18 @@ class PullFacts:
     pull: Pull
     thread: Thread
     scope: Scope
-    # The newest attempt to measure the head, and what it proves if the state has not yet seen its end.
+    # The newest attempt to measure the head, and its verdict if the state has not yet recorded its end.
     run: WorkflowRun | None
-    judged: CommitVerdict | None
+    run_verdict: CommitVerdict | None
     push: Push
-    # The stored pass was judged under an earlier config of the base branch, and holds under today's.
+    # The stored pass was decided under an earlier config of the base branch, and holds under the current
+    # config.
     pass_holds: bool
-    # The attempts that failed on their numbers since the state last saw one end.
+    # The attempts that gave wrong results, since the last attempt whose end the state has recorded.
     failures: list[FailedAttempt]
     # The comments with a command that has had no answer.
     commands: list[Comment]
-    # Of the people whose word matters here, those who have write access.
+    # The commenters, reviewers and pushers who matter here and have write access.
     writers: frozenset[str]
     # These four are read only where they can change the decision.
     reviews: list[Review]
@@ -39,10 +40,11 @@ class PullFacts:
     reconciling: bool
     # Another open pull request has this head, and one of the two needs measuring.
     shared_head: bool = False
-    # Where the full report of `judged` will be.
+    # The URL at which the full report of `run_verdict` will be.
     page_url: str | None = None
 
 
 def on_one_branch(readings: list[PullFacts]) -> list[PullFacts]:
+    """Set `shared_head` on the facts of all the pull requests that come from one branch."""
     shared = len(readings) > 1 and any(facts.scope.relevance.measure for facts in readings)
     return [replace(facts, shared_head=shared) for facts in readings]

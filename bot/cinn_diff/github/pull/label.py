@@ -1,6 +1,6 @@
-"""The label tells a merge bot to go ahead, and this is the one decision about it.
+"""Decides whether a pull request gets the label that lets a merge bot merge it.
 
-An *objection* is a reason to withhold it. A measured change gets it when there is none.
+An *objection* is a reason to withhold the label. A measured change gets the label if there is no objection.
 """
 
 from __future__ import annotations
@@ -18,11 +18,14 @@ from .state import State, StoredVerdict
 
 # Not \b: it counts Chinese characters as letters, and would miss "WIP修复".
 UNFINISHED = re.compile(r"(?<![a-z0-9])(wip|no[-_]?merge|do[-_ ]?not[-_ ]?merge)(?![a-z0-9])", re.IGNORECASE)
-FILES_NAMED = 3
+MAX_FILES_NAMED = 3
 
 
 def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list[str]:
-    """Every reason, in Markdown, to withhold the label. A change that is not measured never earns it."""
+    """Return every reason to withhold the label, in Markdown.
+
+    A change that is not measured may have no objection, but it never earns the label.
+    """
     stored = state.outcome
     if scope.lacks_config and (stored or state.granted):
         return [f"the base branch has no usable {code(scope.config_path)}"]
@@ -39,7 +42,8 @@ def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list
 
 
 def _suite_objections(stored: StoredVerdict, scope: Scope) -> list[str]:
-    relevance, reasons = scope.relevance, []
+    relevance = scope.relevance
+    reasons = []
     is_allowed = scope.automerge.allow_known_failures or (
         stored.only_base_faults and scope.automerge.allow_base_faults
     )
@@ -52,13 +56,14 @@ def _suite_objections(stored: StoredVerdict, scope: Scope) -> list[str]:
     if relevance.guarded:
         reasons.append(f"this PR changes the check itself ({name_files(relevance.guarded)})")
     elif relevance.truncated:
-        reasons.append("this PR has too many files to tell whether it changes the check itself")
+        reasons.append("this PR has too many files to know whether it changes the check itself")
     elif scope.trusted is None or stored.config_digest != scope.trusted.digest:
         reasons.append("the base branch's config has changed since this run (merge that branch, and push)")
     return reasons
 
 
 def _approval(pull: Pull, state: State, consent: Consent) -> list[str]:
+    """Return an objection if the head needs a writer's approval and does not have it."""
     if consent.approved or (consent.trusted and not state.failures):
         return []
     why = "this head passed only on a retry" if state.failures else "an outsider can push to this branch"
@@ -75,7 +80,7 @@ def _not_ready(pull: Pull, consent: Consent) -> list[str]:
     if pull.draft:
         reasons.append("this PR is a draft")
     if pull.locked:
-        reasons.append("this PR's conversation is locked, so the bot cannot keep its record")
+        reasons.append("this PR's conversation is locked, so the bot cannot update its comment")
     if objectors := ", ".join(map(code, consent.changes_requested_by)):
         reasons.append(f"{objectors} requested changes (their approval, or a dismissal, lifts that)")
     reasons += _holds(consent)
@@ -107,5 +112,5 @@ def earned_line(settings: Automerge, *, refused: bool) -> str:
 
 
 def name_files(paths: tuple[str, ...]) -> str:
-    named = ", ".join(code(path[-200:]) for path in paths[:FILES_NAMED])
-    return named + (f" and {len(paths) - FILES_NAMED} more" if len(paths) > FILES_NAMED else "")
+    named = ", ".join(code(path[-200:]) for path in paths[:MAX_FILES_NAMED])
+    return named + (f" and {len(paths) - MAX_FILES_NAMED} more" if len(paths) > MAX_FILES_NAMED else "")

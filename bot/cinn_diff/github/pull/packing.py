@@ -1,4 +1,4 @@
-"""Packs what the bot remembers into one word, which a hidden comment in Markdown can hold."""
+"""Packs the bot's state into base64 text, which a hidden comment in Markdown can hold."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def pack(as_json: TypeAdapter[T], value: T) -> str:
 
 
 def unpack(as_json: TypeAdapter[T], packed: str) -> T | None:
-    """None for one that is damaged."""
+    """Return the value that `pack` stored, or None if the text is damaged."""
     try:
         unpacker = zlib.decompressobj()
         text = unpacker.decompress(base64.b64decode(packed, validate=True), MAX_STATE_BYTES)

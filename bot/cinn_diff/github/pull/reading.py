@@ -1,8 +1,8 @@
-"""The first third of an update: reads everything that the decision about one pull request depends on.
+"""The first step of an update: reads everything that the decision about one pull request depends on.
 
-An *update* brings a pull request's comment, status and label in line with what GitHub holds now. It never
-depends on which event woke it, because events come twice, late or never. `decision.py` and
-`writing.py` are the other two thirds.
+An *update* makes a pull request's comment, status and label agree with what GitHub holds now. An update never
+depends on the event that started it, because events come twice, late or never. `decision.py` and `writing.py`
+are the other two steps.
 """
 
 from __future__ import annotations
@@ -30,37 +30,42 @@ def read_pull(
     trigger: int | None = None,
     reconciling: bool = False,
 ) -> PullFacts:
-    """`known_runs` may be newer than GitHub's list. `trigger` is the comment that woke us, if one did."""
+    """Return the facts that `decide` needs about a pull request.
+
+    `known_runs` may be newer than GitHub's list of runs. `trigger` is the id of the comment that started this
+    job, if a comment did.
+    """
     state = thread.state_for(pull)
-    # With nothing to measure and no command ever given, no run can have anything to tell.
+    # If there is nothing to measure and no command was ever given, no run can have a result to report.
     runs = [] if scope.is_untouched and not thread.involves_bot else _own_runs(api, pull, known_runs)
     run = _newest_run(api, runs, state.started)
     runs += [run] if run else []
-    judged, failures = _read_results(api, scope, state, run, runs)
+    run_verdict, failures = _read_results(api, scope, state, run, runs)
     push = state.push.with_runs(runs)
 
-    # Nothing could record the answer to a command on a locked pull request, so it waits.
+    # On a locked pull request the bot cannot record its answers, so the commands wait.
     commands = [] if pull.locked else thread.unanswered(run, trigger)
     people = people_to_ask(pull, thread.by_people, commands)
-    passed = state.has_passed or (judged is not None and judged.verdict == "pass")
+    passed = state.has_passed or (run_verdict is not None and run_verdict.verdict == "pass")
     reviews = api.reviews(pull.number) if passed or failures else []
-    standing, force_pushed = current_reviews(reviews, pull.head), 0.0
+    current = current_reviews(reviews, pull.head)
+    force_pushed = 0.0
     if passed:
-        people |= pushers(pull, push) | {one.author for one in standing if one.state != "APPROVED"}
-        approvers = {one.author for one in standing if one.state == "APPROVED"}
+        people |= pushers(pull, push) | {review.author for review in current if review.state != "APPROVED"}
+        approvers = {review.author for review in current if review.state == "APPROVED"}
         if approvers and (failures or state.failures or not all(map(api.can_write, pushers(pull, push)))):
             people |= approvers
             force_pushed = api.last_force_push(pull.number)
 
     needs_status = reconciling or scope.lacks_config or (run is None and state.has_passed)
-    has_text = thread.main or judged or commands
+    has_text = thread.main or run_verdict or commands
     return PullFacts(
         repository=api.repository,
         pull=pull,
         thread=thread,
         scope=scope,
         run=run,
-        judged=judged,
+        run_verdict=run_verdict,
         push=push,
         pass_holds=_stored_pass_holds(api, scope, state, run),
         failures=failures,
@@ -83,20 +88,23 @@ def _own_runs(api: Api, pull: Pull, known: Sequence[WorkflowRun]) -> list[Workfl
 def _read_results(
     api: Api, scope: Scope, state: State, run: WorkflowRun | None, runs: list[WorkflowRun]
 ) -> tuple[CommitVerdict | None, list[FailedAttempt]]:
+    """Return the verdict of the newest run and the failed attempts, if the state has not recorded them."""
     if run is None or run.key <= state.seen:
         return None, []
-    measured, apart = scope.relevance.measure, state.serves_try_run(run.key)
+    measured = scope.relevance.measure
+    is_try_run = state.serves_try_run(run.key)
     failures = unseen_failures(api, runs, after=state.seen, before=run.key) if measured else []
-    if not (run.finished and (apart or measured)) or run.skipped:
+    if not (run.finished and (is_try_run or measured)) or run.skipped:
         return None, failures
-    judged = verdict_of_run(api, run, scope, whole_suite=not apart)
-    if not apart and (failure := failure_in(judged.results, run.key, run.url)):
+    run_verdict = verdict_of_run(api, run, scope, whole_suite=not is_try_run)
+    if not is_try_run and (failure := failure_in(run_verdict.results, run.key, run.url)):
         failures.append(failure)
-    return judged, failures
+    return run_verdict, failures
 
 
 def _stored_pass_holds(api: Api, scope: Scope, state: State, run: WorkflowRun | None) -> bool:
-    stored, config = state.outcome, scope.required
+    stored = state.outcome
+    config = scope.required
     if not (stored and state.has_passed and run and config) or stored.config_digest == config.digest:
         return False
     return pass_holds(api, state.seen if stored.attempt == NO_ATTEMPT else stored.attempt, config)
@@ -108,4 +116,4 @@ def _newest_run(api: Api, runs: list[WorkflowRun], started: Attempt) -> Workflow
     if newest == NO_ATTEMPT or (run and run.finished and run.key == newest):
         return run
     # The list of runs lags behind the runs themselves.
-    return newest_run([one for one in (api.run(newest[0]), run) if one and one.key >= newest])
+    return newest_run([known for known in (api.run(newest[0]), run) if known and known.key >= newest])

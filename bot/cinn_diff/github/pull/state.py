@@ -20,26 +20,26 @@ from .packing import pack, unpack
 VERSION = 1
 # Only the very start of a body counts, and no text from a run is ever put there.
 STATE_MARK = re.compile(r"<!-- cinn-diff state (\d{1,9}) (\S*) -->")
-FAILURES_KEPT = 5
+MAX_FAILURES_KEPT = 5
 
 
 @dataclass(frozen=True)
 class RunRequest:
-    """An authorised command to measure. A re-run takes no arguments, so `plan` looks for them here."""
+    """An authorised command to measure. It is stored for `plan`, because a re-run takes no arguments."""
 
     comment: int
     user: str
     head: str
     overrides: Overrides = field(default_factory=Overrides)
-    # Reported in a reply, with no effect on the status or the label.
+    # True for a try run, which is reported in a reply and has no effect on the status or the label.
     apart: bool = False
-    # The attempt that will serve it, once its turn has come.
+    # The attempt that will serve the request. It is None while the request waits in the queue.
     attempt: Attempt | None = None
 
 
 @dataclass(frozen=True)
 class StoredVerdict:
-    """A judged run. With it, the label can be decided again after the run's artifacts are gone."""
+    """The verdict of a run. It lets the bot decide the label again after the run's artifacts are gone."""
 
     head: str
     base: str
@@ -57,7 +57,7 @@ class StoredVerdict:
 
 @dataclass(frozen=True)
 class FailedAttempt:
-    """An attempt on which the head failed on its numbers."""
+    """An attempt on which the head gave wrong results."""
 
     attempt: Attempt
     url: str
@@ -74,9 +74,13 @@ class Cursor:
 
 @dataclass(frozen=True)
 class Push:
-    """What the head's runs say of how it came. GitHub deletes runs, and the label still depends on this."""
+    """Who pushed the head, and when, according to its runs.
 
-    # Everyone who caused a run, since a run does not tell a push from a reopening. Empty while unknown.
+    This is stored because the label depends on it, and GitHub deletes old runs.
+    """
+
+    # Everyone who caused a run, because a run does not show whether a push or a reopening caused it. Empty
+    # while unknown.
     actors: tuple[str, ...] = ()
     # When the first of those runs was created.
     time: float | None = None
@@ -102,7 +106,7 @@ class State:
     removed: bool = False
     # The last run that was not cancelled passed, on this head or an earlier one.
     passing: bool = False
-    # The newest failures of this head, and how far people had got when the last of them came to light.
+    # The newest failures of this head, and the point in the discussion at which the last failure was found.
     failures: tuple[FailedAttempt, ...] = ()
     said_before_failure: Cursor = Cursor()
     # GitHub refused to add the label, the last time that it was tried.
@@ -129,6 +133,7 @@ class State:
         return self.is_failing or bool(self.failures)
 
     def moved_to(self, head: str, base: str) -> State:
+        """Return the state for this head and base branch, without what was only true of an earlier one."""
         if head != self.head:
             removed = self.removed or self.granted is not None
             return State(head, answered=self.answered, removed=removed, passing=self.passing)
@@ -140,23 +145,24 @@ class State:
         return replace(self, push=push)
 
     def pass_confirmed(self, config_digest: str) -> State:
-        """The stored pass has been found to hold under another config too."""
+        """Record that the stored pass also holds under the config with this digest."""
         return replace(self, outcome=self.outcome and replace(self.outcome, config_digest=config_digest))
 
     def result_lost(self) -> State:
         return replace(self, outcome=None)
 
-    def started_whole(self, attempt: Attempt) -> State:
+    def suite_run_started(self, attempt: Attempt) -> State:
         return replace(self, started=attempt, outcome=None)
 
-    def ended_whole(self, attempt: Attempt, stored: StoredVerdict, *, cancelled: bool) -> State:
+    def suite_run_ended(self, attempt: Attempt, stored: StoredVerdict, *, cancelled: bool) -> State:
         passing = self.passing if cancelled else stored.verdict == "pass"
         return replace(self, seen=attempt, outcome=stored, passing=passing)
 
-    def having_failed(self, failures: list[FailedAttempt], said: Cursor) -> State:
+    def having_failed(self, failures: list[FailedAttempt], cursor: Cursor) -> State:
+        """Record failed attempts. If any is new, only approvals after `cursor` will count."""
         known = {failure.attempt: failure for failure in [*failures, *self.failures]}
-        kept = tuple(known[attempt] for attempt in sorted(known)[-FAILURES_KEPT:])
-        return self if kept == self.failures else replace(self, failures=kept, said_before_failure=said)
+        kept = tuple(known[attempt] for attempt in sorted(known)[-MAX_FAILURES_KEPT:])
+        return self if kept == self.failures else replace(self, failures=kept, said_before_failure=cursor)
 
     def try_run_started(self, attempt: Attempt) -> State:
         return replace(self, started=attempt)
@@ -177,17 +183,21 @@ class State:
 
     def without_served_requests(self, newest: Attempt, *, ended: bool) -> State:
         return self.keeping_requests(
-            lambda one: one.attempt is None or one.attempt > newest or (one.attempt == newest and not ended)
+            lambda request: (
+                request.attempt is None
+                or request.attempt > newest
+                or (request.attempt == newest and not ended)
+            )
         )
 
     def without_waiting_requests(self, running: Attempt | None) -> State:
-        return self.keeping_requests(lambda one: running is not None and one.attempt == running)
+        return self.keeping_requests(lambda request: running is not None and request.attempt == running)
 
     def label_withdrawn(self) -> State:
         return replace(self, granted=None, removed=True, label_refused=False)
 
     def label_earned(self, granted: str | None) -> State:
-        """`granted` is None where people add the label themselves."""
+        """Record that the label is earned. `granted` is None if people add the label themselves."""
         return replace(self, granted=granted, removed=False)
 
     def label_tried(self, *, refused: bool) -> State:
@@ -202,14 +212,20 @@ def encode(state: State) -> str:
 
 
 def decode(body: str) -> State | None:
-    """None for a state that is damaged or from another version. Without one, nothing counts as measured."""
+    """Return the state in a comment, or None if it is damaged or from another version.
+
+    Without a state, nothing counts as measured.
+    """
     mark = STATE_MARK.match(body)
     state = unpack(AS_JSON, mark[2]) if mark and int(mark[1]) == VERSION else None
     return state and _with_its_failure(state)
 
 
 def _with_its_failure(state: State) -> State:
-    """A verdict that names no attempt is from before failures were kept, and may itself be one."""
+    """Upgrade a state from before failed attempts were stored: record its failed verdict as such an attempt.
+
+    The verdict of such a state names no attempt.
+    """
     stored = state.outcome
     if stored is None or stored.verdict != "fail" or stored.attempt != NO_ATTEMPT:
         return state

@@ -1,4 +1,4 @@
-"""Chooses the status of a pull request's head. The status is about the numbers, and nothing else."""
+"""Chooses the status of a pull request's head. The status is about the results, and never about the label."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ NO_RUN_CAME = "No run has measured this head. Resolve any conflicts, then push, 
 
 
 def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> CommitStatus | None:
-    """None leaves the status as it is. `waiver` is one that is in force."""
-    scope, stored = facts.scope, state.outcome
+    """Return the status to set, or None to leave it unchanged. `waiver` is the waiver in effect, if any."""
+    scope = facts.scope
+    stored = state.outcome
     result = (
         CommitStatus(STATUS_OF_VERDICT[stored.verdict], stored.description, stored.url) if stored else None
     )
@@ -25,7 +26,8 @@ def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> Commit
     if scope.lacks_config:
         return _without_config(facts, result)
     if not scope.relevance.measure:
-        # The config may have changed, or be another one. A failure of this very head outranks it.
+        # The config may have changed since the run, or the run may have used another config. A failure of
+        # this head still stands.
         return result if state.is_failing else scope.untouched_status
     if result:
         return result
@@ -50,13 +52,17 @@ def _without_result(facts: PullFacts, state: State) -> CommitStatus:
 
 
 def _without_config(facts: PullFacts, result: CommitStatus | None) -> CommitStatus | None:
-    """The fault may lie with this one workflow, so a result stands. Nothing is turned green."""
+    """Return the status when no usable config was found, or None to leave it unchanged.
+
+    The cause may be a wrong config path in just this workflow, so an existing result stays. This function
+    never sets a green status.
+    """
     if result and result.state != "success":
         return result
     if not (result or facts.status or facts.run or facts.scope.base.problem):
         # With neither the config nor the measure workflow, the branch has never asked for a status.
         return None
-    standing = [one.fitted() for one in (result, facts.scope.untouched_status) if one]
-    if facts.status and (facts.status.state == "failure" or facts.status in standing):
+    valid_statuses = [status.fitted() for status in (result, facts.scope.untouched_status) if status]
+    if facts.status and (facts.status.state == "failure" or facts.status in valid_statuses):
         return None
     return facts.scope.no_config_status

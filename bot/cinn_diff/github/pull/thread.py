@@ -24,13 +24,13 @@ def reply_key(command: int) -> str:
 
 
 def result_key(command: int) -> str:
-    """For the note that ends a command's request for a run."""
+    """Return the key of the note that reports the result of a command's run."""
     return f"result-{command}"
 
 
 class Thread:
     def __init__(self, comments: list[Comment]) -> None:
-        """`comments` are oldest first."""
+        """Sort the comments, which must be given oldest first."""
         self.by_people = [comment for comment in comments if not comment.by_bot]
         self.size = len(comments)
         self.main: Comment | None = None
@@ -55,10 +55,12 @@ class Thread:
         return self.main is not None or any(is_command(comment.body) for comment in self.by_people)
 
     def state_for(self, pull: Pull) -> State:
-        """What is remembered, less what a push or a change of base has made stale."""
+        """Return the stored state, without the parts that a push or a change of base has made stale."""
         return (self.state or State()).moved_to(pull.head, pull.base_branch)
 
     def unanswered(self, run: WorkflowRun | None, trigger: int | None) -> list[Comment]:
+        """Return the comments with a command that the bot has not answered yet."""
+
         def is_due(comment: Comment) -> bool:
             if self.state:
                 return comment.id > self.state.answered

@@ -1,6 +1,6 @@
-"""The last third of an update: carries out a decision, in an order that is safe to stop at any point.
+"""The last step of an update: carries out a decision, in an order that is safe to stop at any point.
 
-The label comes off first and goes on last, and the status turns green only once the comment says why.
+The label is removed first and added last. The status turns green only after the comment says why.
 """
 
 from __future__ import annotations
@@ -22,14 +22,18 @@ NOT_RESTARTED = "The run found no API calls left, and cannot be started again. P
 class PullWriter:
     def __init__(self, api: Api) -> None:
         self._api = api
-        # The attempts that this has started. GitHub's list of runs may not show them at once.
+        # The attempts that this writer has started. GitHub's list of runs may not show them at once.
         self.started: list[WorkflowRun] = []
         # For the job's log.
         self.warnings: list[str] = []
 
     def write(self, facts: PullFacts, decision: Decision) -> bool:
-        """False when something moved meanwhile, so that another update is due."""
-        pull, status = facts.pull, decision.status
+        """Carry out a decision.
+
+        Return False if something changed meanwhile, so that another update is due.
+        """
+        pull = facts.pull
+        status = decision.status
         for label in decision.withdraw:
             self._api.remove_label(pull.number, label)
         if status and status.state != "success" and not self._set_status(facts, status):
@@ -43,14 +47,14 @@ class PullWriter:
         checked = bool(main) and facts.thread.main is None
         if status and status.state == "success" and not self._set_status(facts, status, checked=checked):
             return False
-        if self._started_run(facts, decision):
+        if self._start_run(facts, decision):
             return False
         if decision.grant and main:
             return self._grant(pull, decision.grant, main, decision.comment)
         return True
 
     def withdraw_from_older_head(self, pull: Pull, thread: Thread) -> Pull:
-        """Takes off a label that was granted for another head, and gives the pull request without it."""
+        """Remove a label that was granted for another head, and return the pull request without the label."""
         state = thread.state
         if not (state and state.head != pull.head and state.granted and pull.has_label(state.granted)):
             return pull
@@ -58,14 +62,16 @@ class PullWriter:
         return pull.without_label(state.granted)
 
     def retract_label(self, number: int, status: CommitStatus) -> None:
-        """After an update that broke off: the comment must not claim a label that is not there."""
-        pull, thread = self._api.pull(number), Thread(self._api.comments(number))
+        """Correct a comment that claims a label which is not there, after an update that failed halfway."""
+        pull = self._api.pull(number)
+        thread = Thread(self._api.comments(number))
         if thread.main and thread.state and (label := thread.state.granted) and not pull.has_label(label):
-            line = label_line(["the last update broke off"], label, removed=False)
+            line = label_line(["the last update did not finish"], label, removed=False)
             text = no_report(pull.head, status, line, {})
             self._api.edit_comment(thread.main.id, main_comment(thread.state.label_withdrawn(), text))
 
     def hand_over(self, pull: Pull) -> None:
+        """Start the reconcile workflow for a pull request, or record a warning if that is not possible."""
         if not self._api.start_reconciling(pull.number):
             self.warnings.append(
                 f"{RECONCILE_WORKFLOW} is missing or disabled, so pull request {pull.number} may have to "
@@ -73,8 +79,11 @@ class PullWriter:
             )
 
     def _set_status(self, facts: PullFacts, status: CommitStatus, *, checked: bool = False) -> bool:
-        pull, scope = facts.pull, facts.scope
-        # The files that were read are those of whatever the head was by then, unless they name it themselves.
+        """Set the status and return True, unless the pull request has changed since it was read."""
+        pull = facts.pull
+        scope = facts.scope
+        # The list of changed files belongs to whichever commit was the head when it was read. If the list
+        # links to this head, the pull request need not be read again.
         checked |= scope.is_untouched and pull.head in scope.changes.commits
         if not (checked or self._api.pull(pull.number) == pull):
             return False
@@ -94,14 +103,18 @@ class PullWriter:
         self._api.add_comment(pull.number, f"{note_mark(key)}\n{text}")
 
     def _write_main_comment(self, facts: PullFacts, decision: Decision, body: str) -> int | None:
-        """Gives its id, or None if another update is due. A first comment ends by reading the head again."""
-        pull, thread = facts.pull, facts.thread
+        """Post or edit the main comment. Return its id, or None if another update is due.
+
+        After posting the first comment, read the pull request again to check that it has not changed.
+        """
+        pull = facts.pull
+        thread = facts.thread
         if thread.main is None:
             main = self._api.add_comment(pull.number, body)
             now = self._api.pull(pull.number)
-            # One comment too many may be another job's first comment, which the next update deletes.
-            alone = now.comments in (None, thread.size + len(decision.notes) + 1)
-            return main if now == pull and alone else None
+            # An extra comment may be another job's first comment, which the next update deletes.
+            has_no_extra_comment = now.comments in (None, thread.size + len(decision.notes) + 1)
+            return main if now == pull and has_no_extra_comment else None
         main = thread.main.id
         if pull.locked:
             if body != thread.main.body:
@@ -113,12 +126,16 @@ class PullWriter:
             self._api.delete_comment(duplicate.id)
         return main
 
-    def _started_run(self, facts: PullFacts, decision: Decision) -> bool:
-        """Also True when a request was refused, which the next update takes in."""
-        run, request = facts.run, decision.start
+    def _start_run(self, facts: PullFacts, decision: Decision) -> bool:
+        """Start the run again if the decision asks for it. Return whether another update is due.
+
+        An update is also due when GitHub refused a request, so that the request is dropped from the state.
+        """
+        run = facts.run
+        request = decision.start
         if run is None or not (request or decision.retry):
             return False
-        # A refusal may mean that an earlier try, which seemed to fail, has started it.
+        # A refusal may mean that an earlier call, which seemed to fail, has started the run.
         if self._api.rerun(run.id) or (self._api.run(run.id) or run).attempt > run.attempt:
             silent = not self._api.has_app
             self.started.append(replace(run, attempt=run.attempt + 1, conclusion=None, silent=silent))
@@ -130,6 +147,7 @@ class PullWriter:
         return request is not None
 
     def _grant(self, pull: Pull, grant: Grant, main: int, written: str | None) -> bool:
+        """Add the label, and correct the comment if needed. Return False if another update is due."""
         added = self._api.add_label(pull.number, grant.label)
         body = grant.comment_if_added if added else grant.comment_if_refused
         return (body == written or self._api.edit_comment(main, body)) and self._api.pull(pull.number) == pull

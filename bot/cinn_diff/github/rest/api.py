@@ -1,4 +1,4 @@
-"""The calls that the bot makes to GitHub. Each is sent once; `retry` repeats a whole step instead."""
+"""The calls that the bot makes to GitHub. Each call is sent once, and `retry.py` repeats a whole step."""
 
 from __future__ import annotations
 
@@ -55,7 +55,8 @@ class Api:
         self.repository = repository
         self.budget = CallBudget()
         self._own = Client(api_url, repository, token, self.budget)
-        # What an App does wakes other workflows; what the workflow's own token does, does not.
+        # An action with an App's token triggers other workflows. An action with the workflow's own token does
+        # not.
         self._app = Client(api_url, repository, app_token, self.budget) if app_token else None
         self._search = Client(api_url, repository, token, self.budget)
         self._writers: dict[str, bool] = {}
@@ -66,12 +67,16 @@ class Api:
 
     @property
     def hourly_calls_left(self) -> int | None:
-        """For the workflow's own token, as of its last call."""
+        """Return the calls that the workflow's own token had left after its last call, if known."""
         left, _ = self._own.repo.requester.rate_limiting
         return left if left >= 0 else None
 
     def _read(self, read: Callable[[Repository], T]) -> T:
-        """An App has a larger hourly limit, and one of its own. It may lack a permission, or have expired."""
+        """Read with the App's token if there is one, and fall back to the workflow's own token.
+
+        An App has a separate and larger hourly limit. But its token may lack a permission, or may have
+        expired.
+        """
         if self._app:
             try:
                 return read(self._app.repo)
@@ -94,18 +99,18 @@ class Api:
         return self._read(read)
 
     def open_pulls(self) -> list[Pull]:
-        """The one that changed last comes first."""
+        """Return the open pull requests, the most recently updated first."""
         return self._read(lambda repo: list(map(conversions.pull, repo.get_pulls("open", "updated", "desc"))))
 
     def pending_pulls(self) -> set[int]:
-        """The open pull requests that have no status at all, or one that is pending and none that failed."""
+        """Return the open pull requests that have no status, or a pending status and no failed status."""
         query = {"q": f"repo:{self.repository} is:pull-request is:open status:pending"}
-        # Search has a limit of its own. Another client keeps its figures out of `hourly_calls_left`.
+        # Search has a separate rate limit. A separate client keeps that limit out of `hourly_calls_left`.
         requester = self._search.repo.requester
-        return {one.number for one in PaginatedList(ListedIssue, requester, "/search/issues", query)}
+        return {issue.number for issue in PaginatedList(ListedIssue, requester, "/search/issues", query)}
 
     def pulls_from(self, branch: Branch) -> list[Pull]:
-        """The newest pull requests from a branch, open or not."""
+        """Return the newest pull requests from a branch, open or closed."""
         head = f"{branch.owner}:{branch.name}"
         page = self._read(lambda repo: repo.get_pulls(state="all", head=head).get_page(0))
         # The search by branch has been seen to find nothing for a branch that has a pull request.
@@ -128,21 +133,26 @@ class Api:
             raise
 
     def reviews(self, number: int) -> list[Review]:
-        """Oldest first, without unsent ones, and those of bots and of deleted accounts."""
+        """Return the reviews, oldest first.
+
+        Leave out unsent reviews, and those of bots or deleted accounts.
+        """
         listed = self._find(lambda repo: list(repo.get_pull(number).get_reviews())) or []
         return [
-            Review(one.id, one.user.login, one.state, one.commit_id, one.submitted_at.timestamp())
-            for one in listed
-            if one.user and one.user.type != "Bot" and one.state != "PENDING"
+            Review(
+                review.id, review.user.login, review.state, review.commit_id, review.submitted_at.timestamp()
+            )
+            for review in listed
+            if review.user and review.user.type != "Bot" and review.state != "PENDING"
         ]
 
     def last_force_push(self, number: int) -> float:
-        """0 if there has been none."""
+        """Return the time of the pull request's last force push, or 0 if there was none."""
 
         def events(repo: Repository) -> list[IssueEvent]:
             return list(repo.get_issue(number).get_events())
 
-        pushes = [one for one in self._find(events) or [] if one.event == "head_ref_force_pushed"]
+        pushes = [event for event in self._find(events) or [] if event.event == "head_ref_force_pushed"]
         return max((push.created_at.timestamp() for push in pushes), default=0)
 
     def file(self, path: str, ref: str) -> bytes | None:
@@ -150,7 +160,7 @@ class Api:
         if found is None:
             return None
         if isinstance(found, list) or found.encoding != "base64":
-            raise CannotJudge(f"{path} must be a file of at most 1 MB.")
+            raise CannotJudge(f"{path} cannot be read from GitHub. It must be a file of at most 1 MB.")
         return found.decoded_content
 
     def files_under(self, path: str, ref: str) -> list[str]:
@@ -161,12 +171,15 @@ class Api:
         return files + [file for folder in folders for file in self.files_under(folder, ref)]
 
     def branches_under(self, prefix: str) -> set[str] | None:
-        # This list has no pages, which PyGithub's own method asks for.
+        # This endpoint has no pages, but PyGithub's own method asks for pages.
         refs = unless_missing(lambda: self._own.call("GET", f"git/matching-refs/heads/{prefix}"))
         return None if refs is None else {ref["ref"].removeprefix("refs/heads/") for ref in refs}
 
     def parents(self, sha: str) -> list[str]:
-        """Empty for a commit that GitHub does not have, such as a merge made on a build machine."""
+        """Return the parents of a commit.
+
+        The list is empty for a commit that GitHub does not have, such as a merge made on a build machine.
+        """
         try:
             return self._find(lambda repo: [parent.sha for parent in repo.get_git_commit(sha).parents]) or []
         except GithubException as problem:
@@ -187,7 +200,7 @@ class Api:
         return self._own.repo.get_issue(number).create_comment(body).id
 
     def edit_comment(self, comment: int, body: str) -> bool:
-        """False when someone has deleted it."""
+        """Replace the text of a comment. Return False if someone has deleted the comment."""
         edited = unless_missing(lambda: self._own.call("PATCH", f"issues/comments/{comment}", {"body": body}))
         return edited is not None
 
@@ -199,13 +212,13 @@ class Api:
         unless_missing(lambda: self._own.call("POST", path, {"content": reaction}))
 
     def own_issue(self, wanted: Callable[[str], bool]) -> Issue | None:
-        """The newest issue of the bot's, open or closed, whose text is the one wanted."""
+        """Return the bot's newest issue, open or closed, whose text satisfies `wanted`."""
 
         def search(repo: Repository) -> Issue | None:
-            for one in repo.get_issues(state="all", creator=BOT_LOGIN):
-                if one.user and one.user.login == BOT_LOGIN and wanted(one.body or ""):
+            for issue in repo.get_issues(state="all", creator=BOT_LOGIN):
+                if issue.user and issue.user.login == BOT_LOGIN and wanted(issue.body or ""):
                     # PyGithub's own attribute fetches the issue again if the list left the field out.
-                    return Issue(one.number, one.body, bool(one._rawData.get("locked")))
+                    return Issue(issue.number, issue.body, bool(issue._rawData.get("locked")))
             return None
 
         return self._read(search)
@@ -214,7 +227,7 @@ class Api:
         return self._own.repo.create_issue(title, body).number
 
     def assign_issue(self, number: int, labels: Sequence[str], assignees: Sequence[str]) -> bool:
-        """Adds to those that it has. False when GitHub refuses any."""
+        """Add labels and assignees to an issue. Return False if GitHub refuses any of them."""
         issue = self._own.repo.get_issue(number)
         labelled = not labels or accepted(lambda: issue.add_to_labels(*labels))
         return (not assignees or accepted(lambda: issue.add_to_assignees(*assignees))) and labelled
@@ -223,7 +236,10 @@ class Api:
         self._own.call("PATCH", f"issues/{number}", {"body": body} | ({"state": "open"} if reopen else {}))
 
     def add_label(self, number: int, label: str) -> bool:
-        """False when GitHub refuses. A new label takes `issues: write`, which an App need not have."""
+        """Add a label, and create it first if needed. Return False if GitHub refuses.
+
+        The workflow's own token creates the label, because that takes `issues: write`, which an App may lack.
+        """
 
         def add() -> None:
             (self._app or self._own).repo.get_issue(number).add_to_labels(label)
@@ -247,7 +263,9 @@ class Api:
             url = f"{repo.url}/commits/{sha}/status"
             return iter(PaginatedList(ListedStatus, repo.requester, url, None, list_item="statuses"))
 
-        ours = self._find(lambda repo: next((one for one in pages(repo) if one.context == CONTEXT), None))
+        ours = self._find(
+            lambda repo: next((status for status in pages(repo) if status.context == CONTEXT), None)
+        )
         if ours is None:
             return None
         return CommitStatus(ours.state, ours.description or "", ours.target_url, ours.created_at.timestamp())
@@ -267,12 +285,12 @@ class Api:
         return self.newest_runs(MEASURE_WORKFLOW, head_sha=head)
 
     def newest_runs(self, workflow: str, **filters: Any) -> list[WorkflowRun]:
-        """Up to 100, newest first."""
+        """Return up to 100 runs of a workflow, newest first."""
         page = self._find(lambda repo: repo.get_workflow(workflow).get_runs(**filters).get_page(0))
         return list(map(conversions.run, page or []))
 
     def runs_of(self, head: str, events: Sequence[str]) -> list[WorkflowRun]:
-        """Of every workflow."""
+        """Return the runs of every workflow on a commit that one of `events` started."""
 
         def read(repo: Repository) -> list[ListedRun]:
             page = repo.get_workflow_runs(head_sha=head).get_page(0)
@@ -293,25 +311,29 @@ class Api:
         return {step.name: step.conclusion for job in jobs or [] for step in job.steps or []}
 
     def rerun(self, run_id: int) -> bool:
-        """False when GitHub refuses: the run is too old, or is already running."""
+        """Start a run again. Return False if GitHub refuses, because the run is too old or still running."""
         return accepted(lambda: (self._app or self._own).call("POST", f"actions/runs/{run_id}/rerun"))
 
     def cancel(self, run_id: int) -> bool:
-        """False when GitHub refuses: the run has already ended."""
+        """Cancel a run. Return False if GitHub refuses, because the run has already ended."""
         return accepted(lambda: self._own.call("POST", f"actions/runs/{run_id}/cancel"))
 
     def start_reconciling(self, number: int) -> bool:
-        """For one pull request. False when the workflow is missing or disabled."""
+        """Start the reconcile workflow for one pull request. Return False if it is missing or disabled."""
         body = {"ref": self.default_branch(), "inputs": {"pull": str(number)}}
         path = f"actions/workflows/{RECONCILE_WORKFLOW}/dispatches"
         return accepted(lambda: self._own.call("POST", path, body))
 
     def artifacts(self, run_id: int) -> list[Artifact]:
         listed = self._find(lambda repo: _run_items(repo, run_id, "artifacts", ListedArtifact))
-        return [Artifact(one.id, one.name, one.size_in_bytes) for one in listed or [] if not one.expired]
+        return [
+            Artifact(artifact.id, artifact.name, artifact.size_in_bytes)
+            for artifact in listed or []
+            if not artifact.expired
+        ]
 
     def artifact_url(self, artifact: Artifact) -> str | None:
-        """A link that works for a minute, without the token."""
+        """Return a URL that works for a minute without the token, or None if the artifact is gone."""
         path = f"actions/artifacts/{artifact.id}/zip"
         headers = self._find(lambda repo: repo.requester.requestJsonAndCheck("GET", f"{repo.url}/{path}")[0])
         return str(headers["location"]) if headers else None
@@ -324,8 +346,8 @@ def _run_items(repo: Repository, run_id: int, kind: str, item: type[Any]) -> lis
 
 
 def accepted(write: Callable[[], object]) -> bool:
-    """False when GitHub refuses."""
-    # PyGithub's methods for runs give the same False for a refusal and for a passing 502.
+    """Make a write call, and return False if GitHub refuses it. Raise any temporary error."""
+    # PyGithub's methods for runs give the same False for a refusal and for a temporary 502.
     try:
         write()
     except GithubException as problem:

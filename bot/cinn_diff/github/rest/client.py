@@ -1,4 +1,4 @@
-"""A *client* is one token's connection to one repository. It counts its calls, and repeats none."""
+"""A *client* is one token's connection to one repository. It counts its calls, and never repeats a call."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class CallBudget:
             raise BudgetSpent
         self.used += 1
 
-    def set_aside(self, calls: int) -> None:
-        """For calls that another job will make."""
+    def reserve(self, calls: int) -> None:
+        """Lower the limit by the calls that another job will make. Raise BudgetSpent if too few are left."""
         if self.limit is not None:
             if self.used + calls > self.limit:
                 raise BudgetSpent
@@ -36,7 +36,7 @@ class CallBudget:
 
 
 class _CountedToken(Auth.Token):
-    """PyGithub signs each request once, each page of a list too, so this is where they can be counted."""
+    """A token that counts API calls. PyGithub signs every request once, including each page of a list."""
 
     def __init__(self, token: str, budget: CallBudget) -> None:
         super().__init__(token)
@@ -63,12 +63,18 @@ class Client:
         self.repo = self.github.get_repo(repository)
 
     def call(self, verb: str, path: str, body: dict[str, Any] | None = None) -> Any:
-        """For what PyGithub's own methods get wrong, or do only with a further call."""
+        """Send a request, and return its JSON.
+
+        Use this where PyGithub's method is wrong or costs more calls.
+        """
         return self.repo.requester.requestJsonAndCheck(verb, f"{self.repo.url}/{path}", input=body)[1]
 
 
 def unless_missing(call: Callable[[], T]) -> T | None:
-    """None for a 404 or a 410. PyGithub has an exception for the first, but only if it says "Not Found"."""
+    """Return the call's result, or None if GitHub answers 404 or 410.
+
+    PyGithub has an exception class for 404, but uses it only if the answer says "Not Found".
+    """
     try:
         return call()
     except GithubException as problem:

@@ -30,53 +30,55 @@ def _branch(read_repository: Callable[[], Repository | None], name: str | None) 
     return Branch(repository.id, _login(repository.owner), name) if repository and name else None
 
 
-def pull(given: PullRequest) -> Pull:
-    branch = _branch(lambda: given.head.repo, given.head.ref)
+def pull(source: PullRequest) -> Pull:
+    branch = _branch(lambda: source.head.repo, source.head.ref)
     return Pull(
-        number=given.number,
-        title=given.title,
-        author=_login(given.user),
-        state="open" if given.state == "open" else "merged" if given.merged_at else "closed",
-        draft=given.draft,
-        head=given.head.sha,
+        number=source.number,
+        title=source.title,
+        author=_login(source.user),
+        state="open" if source.state == "open" else "merged" if source.merged_at else "closed",
+        draft=source.draft,
+        head=source.head.sha,
         branch=branch,
-        from_fork=branch is None or branch.repository_id != given.base.repo.id,
-        base_branch=given.base.ref,
-        base_sha=given.base.sha,
-        labels=frozenset(label.name for label in given.labels),
-        updated=(given.updated_at or given.created_at).timestamp(),
-        locked=given.locked,
+        from_fork=branch is None or branch.repository_id != source.base.repo.id,
+        base_branch=source.base.ref,
+        base_sha=source.base.sha,
+        labels=frozenset(label.name for label in source.labels),
+        updated=(source.updated_at or source.created_at).timestamp(),
+        locked=source.locked,
     )
 
 
-def run(given: ListedRun) -> WorkflowRun:
-    conclusion = given.conclusion if given.status == "completed" else None
+def run(source: ListedRun) -> WorkflowRun:
+    conclusion = source.conclusion if source.status == "completed" else None
     return WorkflowRun(
-        id=given.id,
-        attempt=given.run_attempt,
-        event=given.event,
-        workflow=given.path.partition("@")[0].removeprefix(".github/workflows/"),
-        head=given.head_sha,
-        branch=_branch(lambda: given.head_repository, given.head_branch),
-        conclusion=AWAITING_APPROVAL if AWAITING_APPROVAL in (given.status, given.conclusion) else conclusion,
-        created=given.created_at.timestamp(),
-        started=given.run_started_at.timestamp(),
-        updated=given.updated_at.timestamp(),
-        url=given.html_url,
-        actor=_login(given.actor),
-        silent=given.run_attempt > 1 and _login(given.triggering_actor) == BOT_LOGIN,
+        id=source.id,
+        attempt=source.run_attempt,
+        event=source.event,
+        workflow=source.path.partition("@")[0].removeprefix(".github/workflows/"),
+        head=source.head_sha,
+        branch=_branch(lambda: source.head_repository, source.head_branch),
+        conclusion=AWAITING_APPROVAL
+        if AWAITING_APPROVAL in (source.status, source.conclusion)
+        else conclusion,
+        created=source.created_at.timestamp(),
+        started=source.run_started_at.timestamp(),
+        updated=source.updated_at.timestamp(),
+        url=source.html_url,
+        actor=_login(source.actor),
+        silent=source.run_attempt > 1 and _login(source.triggering_actor) == BOT_LOGIN,
     )
 
 
-def comment(given: IssueComment) -> Comment:
+def comment(source: IssueComment) -> Comment:
     # A deleted account leaves its comments without a user.
-    user = given.user
+    user = source.user
     return Comment(
-        id=given.id,
+        id=source.id,
         author=_login(user),
         by_bot=not user or user.type == "Bot",
-        body=given.body or "",
-        created=given.created_at.timestamp(),
+        body=source.body or "",
+        created=source.created_at.timestamp(),
     )
 
 

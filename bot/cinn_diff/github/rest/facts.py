@@ -1,4 +1,4 @@
-"""What GitHub tells us and what we tell it, as plain values that the policy modules can reason about."""
+"""Plain values for the data that is read from GitHub and written to it. The decisions use only these."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Literal
 from ...core.results import Verdict
 
 # Comments are always written with the workflow's own token, so that `plan`, which has no secrets, knows
-# whose comment to believe.
+# which author's comment to trust.
 BOT_LOGIN = "github-actions[bot]"
 MEASURE_WORKFLOW = "cinn-diff-measure.yml"
 RECONCILE_WORKFLOW = "cinn-diff-reconcile.yml"
@@ -21,7 +21,7 @@ AWAITING_APPROVAL = "action_required"
 # Stands for a deleted account, as on GitHub's own pages.
 GHOST = "ghost"
 
-# A workflow run's id, and which attempt of it. A later attempt is the greater.
+# A workflow run's id and an attempt number. A later attempt compares as greater.
 Attempt = tuple[int, int]
 NO_ATTEMPT: Attempt = (0, 0)
 
@@ -32,7 +32,7 @@ STATUS_OF_VERDICT: dict[Verdict, StatusState] = {"pass": "success", "fail": "fai
 
 @dataclass(frozen=True)
 class Branch:
-    """The branch that a pull request wants merged. A fork's run knows its branch, but not its PR."""
+    """The source branch of a pull request. The run of a fork knows its branch, but not its pull request."""
 
     repository_id: int
     # An account can be renamed or deleted while its fork remains.
@@ -41,7 +41,10 @@ class Branch:
 
     @property
     def queue(self) -> str:
-        """The concurrency group of whatever writes to its pull request. The publish workflow has it too."""
+        """Return the concurrency group for jobs that write to the branch's pull requests.
+
+        The publish workflow builds the same name.
+        """
         return f"cinn-diff-{self.repository_id}-{self.name}"
 
 
@@ -57,13 +60,13 @@ class Pull:
     branch: Branch | None
     from_fork: bool
     base_branch: str
-    # Two readings are equal if the pull request has not moved between them, whatever these say.
+    # These three fields are not compared, so two readings are equal unless a field that matters has changed.
     base_sha: str = field(compare=False)
     labels: frozenset[str] = field(compare=False)
     updated: float = field(compare=False)
     # The bot cannot comment on a locked conversation.
     locked: bool
-    # How many it has. A list of pull requests does not say.
+    # The number of comments. It is None for a pull request from a list, which does not include it.
     comments: int | None = field(default=None, compare=False)
 
     def has_label(self, label: str) -> bool:
@@ -87,14 +90,14 @@ class WorkflowRun:
     branch: Branch | None
     # None until the attempt has ended.
     conclusion: str | None
-    # When the event came, when this attempt started, and when it last moved.
+    # When the event came, when this attempt started, and when the run was last updated.
     created: float
     started: float
     updated: float
     url: str
     # Who caused the event: after a push, who pushed.
     actor: str
-    # GITHUB_TOKEN asked for this attempt, so no event tells of its start or its end.
+    # GITHUB_TOKEN asked for this attempt, so no event reports its start or its end.
     silent: bool
 
     @property
@@ -107,7 +110,7 @@ class WorkflowRun:
 
     @property
     def skipped(self) -> bool:
-        """None of its jobs ran, as for a draft under `init --skip-drafts`."""
+        """Return whether no job of the run ran, as for a draft under `init --skip-drafts`."""
         return self.conclusion == "skipped"
 
     @property
@@ -136,7 +139,7 @@ class Review:
     id: int
     author: str
     state: str
-    # A force push may move this on to the new head.
+    # The reviewed commit. After a force push, GitHub may show the new head here.
     commit: str | None
     submitted: float
 
@@ -157,7 +160,8 @@ class ChangedPaths:
     truncated: bool = False
     # The diff of each file whose content changed. None where GitHub leaves it out.
     patches: Mapping[str, str | None] = field(default_factory=dict)
-    # The commits that the list links to, if it came in one subgraph. With the head among them, it is the head's.
+    # The commits that the list links to, if the list fit on one page. If the head is among them, the list
+    # belongs to the head.
     commits: frozenset[str] = frozenset()
 
 
@@ -166,12 +170,14 @@ class CommitStatus:
     state: StatusState
     description: str
     url: str | None = None
-    # When it was written, for one that was read from GitHub.
+    # When the status was written. This is set only for a status that was read from GitHub.
     written: float = field(default=0, compare=False)
 
     def fitted(self) -> CommitStatus:
-        """GitHub refuses a long description, and one with a character above U+FFFF."""
-        text = "".join(c if c.isprintable() and c <= "\uffff" else " " for c in self.description)
+        """Return the status with a description that GitHub accepts: short, and no character above U+FFFF."""
+        text = "".join(
+            letter if letter.isprintable() and letter <= "\uffff" else " " for letter in self.description
+        )
         return replace(self, description=shortened(text, MAX_DESCRIPTION).strip())
 
 

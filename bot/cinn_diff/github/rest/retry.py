@@ -1,7 +1,7 @@
-"""Repeats a whole step after a passing fault.
+"""Repeats a whole step after a temporary error.
 
-A write that seemed to fail may have taken effect, so sending it again is not safe. Every step starts by
-reading what GitHub holds and writes only what is lacking, so starting the step again is.
+A write that seemed to fail may have taken effect, so it is not safe to send it again. It is safe to start the
+step again, because every step first reads what GitHub holds and then writes only what is missing.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ HOUR_SPENT = "The repository has used up this hour's API calls."
 
 
 class HourlyLimit(CannotJudge):
-    """The limit lifts too late to be worth holding a runner for."""
+    """The hourly limit of API calls is used up, and resets too late to keep a runner waiting."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -49,13 +49,13 @@ def retrying(step: Callable[[], T]) -> T:
             pause = next(pauses, None)
             if pause is None:
                 raise CannotJudge(
-                    f"The call kept failing ({_describe(problem)}). Re-run this job later."
+                    f"A call to GitHub kept failing ({_describe(problem)}). Re-run this job later."
                 ) from problem
             time.sleep(min(max(pause, _asked_pause(problem)), MAX_PAUSE_SECONDS))
 
 
 def is_refusal(problem: GithubException) -> bool:
-    """GitHub understood the call, and would give the same answer again."""
+    """Return whether GitHub understood the call, and would give the same error again."""
     return problem.status < 500 and not _is_rate_limit(problem)
 
 

@@ -26,7 +26,7 @@ from .workflow_files import Choices
 APP_VARIABLE = "CINN_DIFF_APP_CLIENT_ID"
 APP_SECRET = "CINN_DIFF_APP_PRIVATE_KEY"
 APP_ACTION = "actions/create-github-app-token"
-RUNS_READ = 10
+MAX_RUNS_READ = 10
 
 Grade = Literal["ok", "warn", "FAIL", "?"]
 Result = tuple[Grade, str]
@@ -51,7 +51,7 @@ class RepositoryCheck:
         self._branch = branch
 
     def findings(self, config_path: str | None) -> Iterator[RepositoryFinding]:
-        """`config_path` stands in for the one that the workflows name."""
+        """Run every check, and yield its findings. `config_path` overrides the path in the workflows."""
         checks: dict[str, Callable[[], list[Result]]] = {
             "config": lambda: self._check_config(config_path),
             "wheel": lambda: self._check_wheel(config_path),
@@ -111,7 +111,7 @@ class RepositoryCheck:
         elif not (config.paddle.wheel or config.paddle.build or config.paddle.artifact):
             advice = "Set paddle.wheel, paddle.build or paddle.artifact."
             results.append(
-                ("warn", f"a run counts only if the runner's Paddle is that very commit's. {advice}")
+                ("warn", f"a run counts only if the runner's Paddle was built from its commit. {advice}")
             )
         return results
 
@@ -134,15 +134,15 @@ class RepositoryCheck:
 
     def _check_base(self, config_path: str | None) -> list[Result]:
         config = self._usable_config(config_path)
-        # A fixed Paddle is not what a pull request changes, so no op is swept for it.
+        # A pull request cannot change a pinned Paddle, so no op is swept for it.
         if config is None or config.paddle.base or config.paddle.requirement:
             return []
-        excusing = [model.name for model in config.models if model.excuse_base_faults]
-        if not excusing:
+        models_needing_base = [model.name for model in config.models if model.excuse_base_faults]
+        if not models_needing_base:
             return []
         problem = (
-            f"`{excusing[0]}` sets excuse_base_faults, but there is no base, so Paddle's own faults will "
-            "fail harmless pull requests. Set paddle.base."
+            f"`{models_needing_base[0]}` sets excuse_base_faults, but there is no base, "
+            "so Paddle's own faults will fail harmless pull requests. Set paddle.base."
         )
         return [("FAIL", problem)]
 
@@ -177,12 +177,15 @@ class RepositoryCheck:
                     ("FAIL", f"{name} does not read {choices.config}. Run `cinn-diff init --update`.")
                 )
             elif text != wanted:
-                advice = "`cinn-diff init --update --dry-run` shows how."
+                advice = "`cinn-diff init --update --dry-run` shows the differences."
                 results.append(("warn", f"{name} differs from what this cinn-diff writes. {advice}"))
         return results or [("ok", f"all are on {self._branch}, and up to date")]
 
     def _check_enabled(self) -> list[Result]:
-        """GitHub switches scheduled workflows off in a fork, and after 60 quiet days."""
+        """Check that no workflow is disabled.
+
+        GitHub disables scheduled workflows in a fork, and after 60 days without activity.
+        """
         names = [f"cinn-diff-{name}.yml" for name in workflow_files.NAMES]
         states = {name: self._settings.workflow_state(name) for name in names}
         results: list[Result] = [
@@ -214,16 +217,17 @@ class RepositoryCheck:
         if has_id or has_key:
             lacking = f"secret {APP_SECRET}" if has_id else f"variable {APP_VARIABLE}"
             return [("FAIL", f"it is half set up. Set the {lacking}.")]
-        advice = f"For one, set {APP_VARIABLE} and {APP_SECRET}"
-        return [("ok", f"there is none, so the label wakes no workflow. {advice}")]
+        advice = f"To use an App, set {APP_VARIABLE} and {APP_SECRET}"
+        return [("ok", f"there is none, so the label triggers no workflow. {advice}")]
 
     def _check_app_key(self) -> Result:
-        """No token can read a secret, so the newest run that used the key has to tell."""
+        """Check the App's key by the newest run that used it, because no token can read a secret."""
         ended = [run for run in self._api.newest_runs(PUBLISH_WORKFLOW) if run.finished and not run.skipped]
-        for run in ended[:RUNS_READ]:
+        for run in ended[:MAX_RUNS_READ]:
             steps = self._api.step_conclusions(run.id)
             minted = {conclusion for name, conclusion in steps.items() if f"Run {APP_ACTION}" in name}
-            # A step that may fail is listed as a success. The step after it runs only if it did fail.
+            # GitHub lists a failed `continue-on-error` step as a success. The warning step after it runs only
+            # if it failed.
             if steps.get(workflow_files.APP_FAILED_STEP) == "success":
                 advice = f"Renew {APP_SECRET}, and check {APP_VARIABLE} and the App's installation."
                 return "FAIL", f"its key gave no token in {run.url}. {advice}"

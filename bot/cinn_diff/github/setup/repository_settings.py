@@ -14,7 +14,7 @@ from ..rest.retry import is_refusal
 
 T = TypeVar("T")
 
-# The most that the lists of variables allow.
+# The largest page size that GitHub allows for a list of variables.
 PAGE = 30
 DEFAULT_QUEUE_MINUTES = 60
 
@@ -44,7 +44,10 @@ class RepositorySettings:
         return self._find("Pull requests", f"labels/{quote(label, safe='')}") is not None
 
     def protected_checks(self, branch: str) -> list[str]:
-        """The branch's own summary needs no administrator, as its protection does."""
+        """Return the status checks that a branch's protection requires.
+
+        They are read from the branch's summary, because reading the protection itself needs an administrator.
+        """
         found = self._find("Contents", f"branches/{quote(branch)}") or {}
         return list(found.get("protection", {}).get("required_status_checks", {}).get("contexts", []))
 
@@ -64,7 +67,7 @@ class RepositorySettings:
 
     def has_setting(self, kind: Literal["variables", "secrets"], name: str) -> bool:
         def names(path: str) -> list[str]:
-            return [one["name"] for one in self._list(kind.title(), path, lambda page: page[kind])]
+            return [setting["name"] for setting in self._list(kind.title(), path, lambda page: page[kind])]
 
         if name in names(f"actions/{kind}"):
             return True

@@ -94,7 +94,7 @@ class Runners(BaseModel):
 
 
 class Choices(BaseModel):
-    """A stored format. Each field is an option of `cinn-diff init`."""
+    """The options of `cinn-diff init`, one in each field. This is a stored format."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -123,7 +123,11 @@ class Choices(BaseModel):
 
     @property
     def container_problem(self) -> str | None:
-        """Not a validator, because choices that were recorded with such an option must still be read."""
+        """Return a message if the container options hold one that Actions runners refuse.
+
+        This is not a validator, because choices that were recorded with such an option must still be
+        readable.
+        """
         refused = REFUSED_BY_RUNNERS.search(self.container_options) if self.container else None
         return refused and f"Actions runners refuse the container option {refused[0]}. Leave it out."
 
@@ -136,25 +140,31 @@ class Choices(BaseModel):
 
     @property
     def measuring_volumes(self) -> list[str]:
-        """Return nothing if the user's options mount the locks, because Docker refuses a second mount."""
+        """Return the volume for the GPU locks, unless the user's options mount it already.
+
+        Docker refuses to mount a folder twice.
+        """
         return [] if SETS_LOCK_FOLDER.search(self.container_options) else [f"{LOCK_FOLDER}:{LOCK_FOLDER}"]
 
     @property
     def runner_variables(self) -> dict[str, str]:
-        """For the jobs on your own runners. Actions takes two names that differ only in case for one."""
+        """Return the environment variables for the jobs on the user's own runners.
+
+        Each name has one spelling, because Actions treats names that differ only in case as the same name.
+        """
         proxies = {"http_proxy": self.proxy, "https_proxy": self.proxy, "no_proxy": self.no_proxy}
         given = proxies | {"UV_DEFAULT_INDEX": self.index_url, "PIP_INDEX_URL": self.index_url}
         return {name: value for name, value in given.items() if value}
 
 
 def render_config(candidate: str, requirement: str | None = None) -> str:
-    """With a `requirement`, the config is for a repository that does not build Paddle."""
+    """Return the text of a new config. Give a `requirement` for a repository that does not build Paddle."""
     template = _templates().get_template(f"{DEFAULT_CONFIG}.j2")
     return template.render(candidate=candidate, requirement=requirement)
 
 
 def render_workflows(choices: Choices) -> dict[str, str]:
-    """By their paths in the repository. Without a source there are none."""
+    """Return the text of each workflow by its path in the repository, or nothing if no source is chosen."""
     if choices.source is None:
         return {}
     recorded = choices.model_dump_json(include={"version", *choices.model_dump(exclude_defaults=True)})
@@ -168,7 +178,7 @@ def render_workflows(choices: Choices) -> dict[str, str]:
 
 
 def is_as_generated(text: str) -> bool:
-    """Return False for a workflow that someone has edited."""
+    """Return whether a workflow still matches the checksum in its header, so that nobody has edited it."""
     return text == _with_header(text.partition("\n")[2])
 
 
@@ -184,18 +194,18 @@ def recorded_choices(measure_workflow: str) -> Choices:
 
 
 def config_named_by(workflow: str) -> str | None:
-    """The config that a workflow's steps read. None if it has no such step."""
+    """Return the path of the config that a workflow's steps read, or None if no step reads a config."""
     if named := CONFIG_NAMED.search(workflow):
         return named[1].strip("'\"")
     return DEFAULT_CONFIG if "run: cinn-diff " in workflow else None
 
 
 def runner_keys(names: list[str]) -> dict[str, Any]:
-    """Among the labels, `group:NAME` names a runner group."""
+    """Split runner labels into the fields of `Runners`. A label `group:NAME` names a runner group."""
     groups = [name.removeprefix("group:").strip() for name in names if name.startswith("group:")]
     return {
         "group": groups[-1] if groups else None,
-        "labels": [n for n in names if not n.startswith("group:")],
+        "labels": [name for name in names if not name.startswith("group:")],
     }
 
 
@@ -204,7 +214,7 @@ def _with_header(text: str) -> str:
 
 
 def _as_yaml(value: object) -> str:
-    """On one line, and quoted wherever YAML would take text for something else."""
+    """Return a value as one line of YAML, with quotes wherever YAML would read text as another type."""
     return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=math.inf).strip()[1:-1]
 
 
