@@ -31,24 +31,26 @@ def auto_diff(
     baseline: str | None = None,
     candidate: str | None = None,
 ) -> list[Record]:
-    """Returns `{"type", "event"}` records, and none only when tensors were compared and agreed.
+    """Return `{"type", "event"}` records. The list is empty only if tensors were compared and agreed.
 
-    Raises CannotJudge when there is nothing to compare. `baseline` and `candidate` replace the Env's.
+    Raise CannotJudge if there is nothing to compare. `baseline` and `candidate` override those of the Env.
     """
-    base, other = Path(base_path).absolute(), Path(compare_path).absolute()
+    base = Path(base_path).absolute()
+    other = Path(compare_path).absolute()
     if not is_ours(base) and not is_ours(other):
         return diff_dumps(base, other, rtol, atol)
-    first, second = _finished(base, "run_base_model"), _finished(other, "run_cinn_model")
+    base_run = _finished(base, "run_base_model")
+    cinn_run = _finished(other, "run_cinn_model")
 
     keys: dict[str, Any] = {
-        **second.keys,
+        **cinn_run.keys,
         "tolerance": {"rtol": rtol, "atol": atol},
         "noise": bool(rtol or atol),
     }
-    keys |= {"env": {}, "baseline_env": first.keys["env"], "candidate_env": second.keys["env"]}
+    keys |= {"env": {}, "baseline_env": base_run.keys["env"], "candidate_env": cinn_run.keys["env"]}
     keys |= {side: name for side, name in (("baseline", baseline), ("candidate", candidate)) if name}
     task = single_task("auto_diff", keys, Path(keys["script"]).parent)
-    row = check_single(replace(task, captured=other / CAPTURE), second.python, other / REPORT)
+    row = check_single(replace(task, captured=other / CAPTURE), cinn_run.python, other / REPORT)
     if row.verdict == "error":
         raise CannotJudge(f"{row.message}\n{row.log_tail or ''}".strip())
     records = list(_differences_between_runs(base / CAPTURE, other / CAPTURE, task))
@@ -82,7 +84,7 @@ def _record(row: ModelResult, fault: Fault | None, report: Path) -> Record:
 
 
 def _output_diff(tensor: str, event: dict[str, Any]) -> Record:
-    """Under PaDiff's type and keys. Paddle 3 has neither clusters nor CINN names."""
+    """Return a record with PaDiff's type and keys. Paddle 3 has no clusters or CINN names to fill in."""
     names = {
         "cluster_idx": None,
         "cluster_output_diff_paddle_name": tensor,
@@ -92,7 +94,10 @@ def _output_diff(tensor: str, event: dict[str, Any]) -> Record:
 
 
 def _differences_between_runs(base: Path, other: Path, task: Task) -> Iterator[Record]:
-    """The replay covers the compiler; this covers what cinn_env changed in the script."""
+    """Yield a record if the script itself computed different results in the two runs.
+
+    The replay checks the compiler. This checks what `cinn_env` changed in the script.
+    """
     graph = cache(read_graph)
     for first, second in zip(read_calls(base), read_calls(other), strict=False):
         inputs = [call.inputs(graph(call.folder)) for call in (first, second)]

@@ -27,11 +27,11 @@ def check_layer(
     atol: float | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> ModelResult:
-    """Returns the layer's row when it is within tolerance.
+    """Compare a layer under two pipelines, and return its row if it is within tolerance.
 
-    Raises AssertionError, naming the first failing op, when it is not, and CannotJudge when there is no
-    evidence either way. `inputs` is a list of arguments or a dict of them. `out` keeps the report and the
-    reproducer. The layer is traced here, from a copy; the compilers run in child processes.
+    Raise AssertionError with the first failing op if the layer is out of tolerance, and CannotJudge if there
+    is no verdict. `inputs` is a list or a dict of arguments. `out` is a folder for the report and the
+    reproducer. A copy of the layer is traced in this process, and the compilers run in child processes.
     """
     __tracebackhide__ = True
     from ..worker.capture.model_capture import capture_here
@@ -57,7 +57,9 @@ def _explain(row: ModelResult, out: Path | None) -> str:
     detail = row.message or f"max abs error {row.max_abs_error}"
     lines = [f"{row.name}, {row.baseline} against {row.candidate}: {row.status}, {detail}"]
     for fault in row.faults:
-        lines.append(f"{fault.op} ({fault.phase}) at {fault.source}, in the slice {', '.join(fault.slice)}")
+        lines.append(
+            f"{fault.op} ({fault.phase}) at {fault.source}, in the subgraph {', '.join(fault.slice)}"
+        )
         if out and fault.repro:
             lines.append(f"Reproduce it: python {out / fault.repro}")
     return "\n".join(lines)

@@ -20,7 +20,8 @@ from .env_folders import CAPTURE, Manifest, free_folder, start_afresh
 class Env:
     """Captures an unmodified script's to_static programs, for `auto_diff` to replay and compare.
 
-    `cinn_env` is laid over `base_env`. Each run stops the script after `steps` steps.
+    `cinn_env` adds to and overrides `base_env`. The first `steps` steps get every check. A script that
+    trains is followed for `loss_curve` steps, and 0 switches that off.
     """
 
     def __init__(
@@ -33,12 +34,14 @@ class Env:
         candidate: str = "cinn",
         passes: Sequence[str] = (),
         steps: int = 2,
+        loss_curve: int = 20,
         timeout: float = 600,
         python: str | None = None,
     ) -> None:
         self.python = find_python(python)
         pipelines = {"baseline": baseline, "candidate": candidate, "passes": list(passes)}
         self._keys: dict[str, Any] = {**pipelines, "steps": steps, "timeout": timeout}
+        self._keys["loss_curve"] = {"steps": loss_curve}
         self.set_script(script)
         self.set_base_env(base_env)
         self.set_cinn_env(cinn_env)

@@ -40,7 +40,7 @@ def is_ours(folder: Path) -> bool:
 
 
 def free_folder(parent: Path, name: str) -> Path:
-    """`name`, unless something that we did not create has it."""
+    """Return `parent/name`. If cinn-diff did not create what is there, try `name-2`, `name-3` and so on."""
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     folders = (parent / name for name in names)
     return next(

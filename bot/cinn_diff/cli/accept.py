@@ -31,7 +31,7 @@ DEFAULT_FILE = "known-failures.yml"
 @click.option(
     "--file",
     type=click.Path(path_type=Path),
-    help=f"Write this list, and leave the config alone. Default: the config's list, or {DEFAULT_FILE}.",
+    help=f"Write to this file, and leave the config alone. Default: the config's file, or {DEFAULT_FILE}.",
 )
 def accept(folder: Path, config: Path | None, file: Path | None) -> None:
     """List the located faults of the run in FOLDER as known failures, and drop those that are gone."""
@@ -39,18 +39,19 @@ def accept(folder: Path, config: Path | None, file: Path | None) -> None:
     if config is None and DEFAULT_CONFIG.exists():
         config = DEFAULT_CONFIG
     if config and not file:
-        _update_list(results, _list_of(config))
+        _update_list(results, _known_failures_file_of(config))
     else:
         file = file or Path(DEFAULT_FILE)
         if not file.exists():
-            click.echo(f"Name the list in the config, if that does not yet: known_failures: {file}")
+            click.echo(f"To use this file, add this line to the config: known_failures: {file}")
         _update_list(results, file)
     _print_unacceptable(results)
 
 
-def _list_of(config: Path) -> Path:
-    """Return the config's file of known failures. A config that names none is edited to name one."""
-    # A link stays a link. The folder is locked, since the file itself is replaced.
+def _known_failures_file_of(config: Path) -> Path:
+    """Return the config's file of known failures. If it names no file, edit the config to name one."""
+    # If the config is a symbolic link, it stays a link. The lock is on the folder, because the file is
+    # replaced.
     with locked_folder(config.resolve().parent):
         if named := load_config(config).known_failures_file:
             return config.parent / named
@@ -77,15 +78,15 @@ def _update_list(results: Results, file: Path) -> None:
         kept, added = accepted(old, results)
         if added or kept != old or not target.exists():
             text = before.rewritten(kept, added)
-            # What the reader would refuse must not replace what it takes.
+            # Parse the new text first, so that an invalid file never replaces a valid one.
             parse_known_failures(text.encode(errors="replace"), f"{file}, as it would be written")
             write_atomically(target, text)
     removed = kept.count(None)
     total = len(kept) - removed + len(added)
-    changed = sum(entry not in (None, was) for entry, was in zip(kept, old, strict=True))
+    changed = sum(entry not in (None, old_entry) for entry, old_entry in zip(kept, old, strict=True))
     click.echo(f"{file}: {len(added)} added, {changed} changed, {removed} removed, {total} in all.")
     if added or changed:
-        click.echo("Run again: a fault may have hidden others behind it.")
+        click.echo("Run again: an accepted fault may have hidden other faults.")
 
 
 def _print_unacceptable(results: Results) -> None:
@@ -105,5 +106,6 @@ def _labels(fault: Fault) -> list[str]:
 
 
 def _is_accepted(row: ModelResult) -> bool:
+    """Return whether the row has new faults that are all located, so that `accept` has listed them."""
     new = [fault for fault in row.faults if fault.known_reason is None]
     return row.status in CANDIDATE_WRONG and bool(new) and all(fault.op for fault in new)

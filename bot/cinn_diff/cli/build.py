@@ -1,4 +1,4 @@
-"""cinn-diff build"""
+"""`cinn-diff build`: build the Paddle wheel of a plan."""
 
 from __future__ import annotations
 

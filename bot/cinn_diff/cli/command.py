@@ -1,4 +1,4 @@
-"""cinn-diff command"""
+"""`cinn-diff command`: carry out the commands in a pull request's comments."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .steps import config_option
 @click.option(
     "--acknowledge",
     is_flag=True,
-    help="Only react, and give the concurrency group in which to carry the command out.",
+    help="Only add a reaction, and output the concurrency group for the job that runs the command.",
 )
 def command(config_path: str, acknowledge: bool) -> None:
     """Carry out the /cinn-diff commands on a pull request."""
@@ -32,7 +32,7 @@ def command(config_path: str, acknowledge: bool) -> None:
     api = actions.connect()
     pull = retrying(lambda: api.pull(event["issue"]["number"]))
     if pull.state == "merged" or pull.branch is None:
-        click.echo("The pull request is merged, or its fork is gone.")
+        click.echo("The command is ignored: the pull request is merged, or its fork was deleted.")
     elif acknowledge:
         if event["action"] == "created" and not pull.locked:
             retrying(lambda: api.react(comment["id"], "eyes"))

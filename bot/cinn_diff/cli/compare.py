@@ -1,4 +1,4 @@
-"""cinn-diff compare: diffs two existing tensor dumps."""
+"""`cinn-diff compare`: compare two existing tensor dumps."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def compare(base_dir: Path, cinn_dir: Path, rtol: float, atol: float, out: Path 
     """
     started = time.monotonic()
     if out:
-        # If this run is cut short, an earlier one's files must not stand for it.
+        # If this run is interrupted, the files of an earlier run must not be taken for its results.
         for name in ("results.json", "report.md", "junit.xml"):
             (out / name).unlink(missing_ok=True)
     try:

@@ -24,7 +24,7 @@ from .progress import show_progress
 @click.option(
     "--base-python", metavar="EXE", required=True, help="The interpreter that holds the base's Paddle."
 )
-@click.option("--python", metavar="EXE", help="The one that holds the Paddle under test.")
+@click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test.")
 @click.option(
     "--candidate", metavar="P", default=PRIM.name, show_default=True, help="The pipeline that compiles."
 )
@@ -43,7 +43,7 @@ def diff(
 ) -> None:
     """Compile a few cases of each op under both Paddles, and print the ops whose code differs, one a line."""
     (out / FILE).unlink(missing_ok=True)
-    # The baseline plays no part, and eager mode goes with any candidate.
+    # The baseline is never run here. Eager mode is a valid baseline for every candidate.
     keys = {"name": "diff", "baseline": "eager", "candidate": candidate, "passes": passes, "mode": mode}
     model = model_from_keys(keys | {"ops": list(ops or RECIPES)}, "diff")
     pythons = find_python(python, "--python"), find_python(base_python, "--base-python")

@@ -1,4 +1,4 @@
-"""`cinn-diff doctor`: check that this machine can judge."""
+"""`cinn-diff doctor`: check that this machine can run cinn-diff."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ..runner.processes.stopping import Stopped, stop_on_signals
 from ..runner.suites.single_model import find_python
 from .doctor_repository import repository_is_healthy
 
-# The most demanding first.
+# The pipelines that compile, with those that need a GPU first.
 CANDIDATES = [
     kind.name
     for device in ("gpu", "cpu", None)
@@ -43,7 +43,7 @@ CANDIDATES = [
     metavar="[OWNER/NAME]",
     help="Check a GitHub repository instead of this machine. Default: the git remote `origin`.",
 )
-@click.option("--full", is_flag=True, help="Also try each thing that is assumed of CINN and of the GPU.")
+@click.option("--full", is_flag=True, help="Also test each assumption about CINN and the GPU.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -61,7 +61,7 @@ def doctor(
     if not candidate and (config or Path("cinn-diff.yml").exists()):
         used = {model.candidate for model in load_config(config or Path("cinn-diff.yml")).models}
         candidate = next((name for name in CANDIDATES if name in used), PRIM.name)
-    seen: list[Observation] = []
+    observations: list[Observation] = []
     try:
         with stop_on_signals(), open_locked_pool(find_python(python, "--python")) as pool:
             try:
@@ -69,17 +69,19 @@ def doctor(
                     pool, candidate or CINN.name, check_assumptions if full else None
                 ):
                     click.echo(observation)
-                    seen.append(observation)
+                    observations.append(observation)
             finally:
                 if full:
-                    write_atomically(out, _bug_report(seen, pool.log.end()))
+                    write_atomically(out, _bug_report(observations, pool.log.end()))
                     click.echo(f"Wrote {out}")
     except Stopped:
         raise CannotJudge("interrupted") from None
-    sys.exit(EXIT_STATUS["error" if any(it.healthy is False for it in seen) else "pass"])
+    sys.exit(
+        EXIT_STATUS["error" if any(observation.healthy is False for observation in observations) else "pass"]
+    )
 
 
-def _bug_report(seen: list[Observation], log: str) -> str:
+def _bug_report(observations: list[Observation], log: str) -> str:
     about = f"cinn-diff {importlib.metadata.version('cinn-diff')} on {platform.platform()}"
-    checks = "\n".join(textwrap.indent(printable(it), "    ") for it in seen)
+    checks = "\n".join(textwrap.indent(printable(observation), "    ") for observation in observations)
     return f"# cinn-diff doctor\n\n{about}\n\n{checks}\n\nThe end of the workers' log:\n\n{block(log)}\n"

@@ -14,7 +14,7 @@ from ..github.setup.repository_check import RepositoryCheck
 from ..report.safe_text import printable
 
 PUBLIC_API = "https://api.github.com"
-# The end of a remote's URL, or all of what is typed.
+# OWNER/NAME, as the end of a remote's URL or as the whole of the typed text.
 REPOSITORY = re.compile(r"(?:^|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
 
 

@@ -25,16 +25,16 @@ from .progress import show_progress
 @click.option("--ops", metavar="A,B", multiple=True, help="Generate each graph around one of these ops.")
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option("--count", type=click.IntRange(min=1), help="Check this many graphs.")
-@click.option("--minutes", type=float, help="Go on for this long.")
+@click.option("--minutes", type=float, help="Keep generating graphs for this long.")
 @click.option("--again", metavar="LABEL", multiple=True, help="First rerun this graph of an earlier run.")
 @click.option("--out", type=click.Path(path_type=Path), default=DEFAULT_OUT, show_default=True)
 @click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test.")
-@click.option("--base-python", metavar="EXE", help="The one that holds the Paddle to compare it with.")
-@click.option("--jobs", type=click.IntRange(min=1), help="Default: one for each GPU, or each two cores.")
+@click.option("--base-python", metavar="EXE", help="The interpreter that holds the base's Paddle.")
+@click.option("--jobs", type=click.IntRange(min=1), help="Default: one for each GPU, or for every two cores.")
 @click.option(
     "--known-failures",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Faults that are neither searched again nor a failure.",
+    help="A file of known failures. They are not located again, and do not fail the run.",
 )
 def explore(
     ops: tuple[str, ...],

@@ -1,4 +1,4 @@
-"""cinn-diff gate"""
+"""`cinn-diff gate`: decide whether a release passes its suite."""
 
 from __future__ import annotations
 
@@ -44,13 +44,13 @@ SUMMARY_BYTES = 900_000
 @click.command()
 @run_options
 @click.option(
-    "--measured", is_flag=True, help="Run nothing: judge what earlier jobs of this workflow run measured."
+    "--measured", is_flag=True, help="Run nothing, and use the results of earlier jobs of this workflow run."
 )
 def gate(measured: bool, **given: Any) -> None:
     """Run the release suite, and fail unless it passes.
 
     With --base-python as the previous release's Paddle, it lists new failures and fixed ones. In a workflow
-    it also writes the job summary and, given GITHUB_TOKEN, sets cinn-diff/release on the commit.
+    it also writes the job summary. If GITHUB_TOKEN is set, it sets the status cinn-diff/release.
     """
     config = os.environ.get(CONFIG_VARIABLE)
     if config and click.get_current_context().get_parameter_source("config") is ParameterSource.DEFAULT:
@@ -64,9 +64,10 @@ def gate(measured: bool, **given: Any) -> None:
         config=given["config"].as_posix(),
     )
     if measured:
-        api, (run_id, newest) = actions.connect(), actions.run_key()
+        api = actions.connect()
+        run_id, newest = actions.run_key()
         attempt = retrying(lambda: last_measuring_attempt(api, run_id, newest))
-        judged, templates, settings = retrying(
+        commit_verdict, templates, settings = retrying(
             lambda: _verdict_of_measured(api, given["config"].as_posix(), (run_id, attempt))
         )
         context = replace(
@@ -79,19 +80,20 @@ def gate(measured: bool, **given: Any) -> None:
             else fixed_paddle_notices(settings, "This commit's"),
         )
     else:
-        judged, templates = _measure(options, given["config"])
+        commit_verdict, templates = _measure(options, given["config"])
         context = replace(context, out=local_context(options.out).out)
-    if judged.results and not judged.problem and (upload := actions.page_upload()):
-        context = replace(context, page_url=upload.write(judged.results, context))
+    if commit_verdict.results and not commit_verdict.problem and (upload := actions.page_upload()):
+        context = replace(context, page_url=upload.write(commit_verdict.results, context))
 
-    report = verdict_report(judged, context, templates, SUMMARY_BYTES)
+    report = verdict_report(commit_verdict, context, templates, SUMMARY_BYTES)
     write_atomically(options.out / "report.md", report)
     actions.add_summary(report)
-    _print(judged)
+    _print(commit_verdict)
     if _can_set_status():
-        api, status = actions.connect(), judged.status(context.run_url)
+        api = actions.connect()
+        status = commit_verdict.status(context.run_url)
         retrying(lambda: api.set_status(actions.variable("GITHUB_SHA"), status, RELEASE_CONTEXT))
-    sys.exit(EXIT_STATUS[judged.verdict])
+    sys.exit(EXIT_STATUS[commit_verdict.verdict])
 
 
 def _can_set_status() -> bool:
@@ -101,11 +103,12 @@ def _can_set_status() -> bool:
 def _verdict_of_measured(
     api: Api, config_path: str, attempt: Attempt
 ) -> tuple[CommitVerdict, dict[str, str], Config | None]:
+    """Return the verdict on what earlier jobs measured, with the commit's templates and config."""
     sha = actions.variable("GITHUB_SHA")
     try:
         config = config_at(api, config_path, sha)
-        judged = verdict_of_release(api, config, config_path, sha, attempt)
-        return judged, read_templates(api, config, config_path, sha), config
+        commit_verdict = verdict_of_release(api, config, config_path, sha, attempt)
+        return commit_verdict, read_templates(api, config, config_path, sha), config
     except CannotJudge as problem:
         return CommitVerdict(problem="The run ended without usable results.", detail=str(problem)), {}, None
 
@@ -126,9 +129,11 @@ def _measure(options: RunOptions, path: Path) -> tuple[CommitVerdict, dict[str, 
         suite = load_config(path)
     except CannotJudge as problem:
         return CommitVerdict(problem="The release suite could not run.", detail=str(problem)), {}
-    # Whoever names an interpreter vouches for it. One that was merely lying around must be this commit's.
+    # An interpreter that the user names is trusted. Any other must hold a Paddle that was built from this
+    # commit.
     if _can_set_status() and options.python is None:
-        api, sha = actions.connect(), actions.variable("GITHUB_SHA")
+        api = actions.connect()
+        sha = actions.variable("GITHUB_SHA")
         if objection := retrying(lambda: paddle_problem(results, sha, api.parents)):
             return CommitVerdict(results, objection), templates
     # Part of the suite is enough to fail a release, and never enough to pass one.
@@ -137,11 +142,11 @@ def _measure(options: RunOptions, path: Path) -> tuple[CommitVerdict, dict[str, 
     ), templates
 
 
-def _print(judged: CommitVerdict) -> None:
-    if judged.results and judged.results.base_environment:
-        since = changes(judged.results)
+def _print(commit_verdict: CommitVerdict) -> None:
+    if commit_verdict.results and commit_verdict.results.base_environment:
+        since = changes(commit_verdict.results)
         for title, rows in (("New failures", since.new), ("Fixed", since.fixed)):
             click.echo(f"{title}: {', '.join(one_line(row.name) for row in rows) or 'none'}")
-    click.echo(f"{RELEASE_CONTEXT}: {judged.description}")
-    if judged.detail:
-        click.echo(printable(judged.detail), err=True)
+    click.echo(f"{RELEASE_CONTEXT}: {commit_verdict.description}")
+    if commit_verdict.detail:
+        click.echo(printable(commit_verdict.detail), err=True)

@@ -1,4 +1,4 @@
-"""cinn-diff init"""
+"""`cinn-diff init`: write a config and the workflows into a repository."""
 
 from __future__ import annotations
 
@@ -48,13 +48,21 @@ FIRST_PULL_REQUEST = "\nNext: push these files to the default branch, and open a
     metavar="LABELS",
     help="Labels of the runners that measure. Default: self-hosted,gpu, or hosted ones for a CPU candidate.",
 )
-@click.option("--runner-group", metavar="NAME", help="Their runner group; the same as the label group:NAME.")
-@click.option("--build-runner", metavar="LABELS", help="The runners for paddle.build, if they are others.")
-@click.option("--hosted-runner", metavar="LABELS", help="For the jobs with no GPU. Default: ubuntu-latest.")
+@click.option(
+    "--runner-group", metavar="NAME", help="The group of those runners; the same as the label group:NAME."
+)
+@click.option("--build-runner", metavar="LABELS", help="Labels of separate runners for paddle.build.")
+@click.option(
+    "--hosted-runner", metavar="LABELS", help="Runners for jobs with no GPU. Default: ubuntu-latest."
+)
 @click.option("--container", metavar="IMAGE", help="Build and measure inside this image.")
-@click.option("--container-options", metavar="TEXT", help="Docker's options to measure. Default: --gpus all.")
+@click.option(
+    "--container-options",
+    metavar="TEXT",
+    help="Docker's options for the jobs that measure. Default: --gpus all.",
+)
 @click.option("--proxy", metavar="URL", help="The proxy of your runners.")
-@click.option("--no-proxy", metavar="HOSTS", help="The hosts that they reach without it.")
+@click.option("--no-proxy", metavar="HOSTS", help="The hosts that your runners reach without the proxy.")
 @click.option("--index-url", metavar="URL", help="The package mirror of your runners.")
 @click.option(
     "--preinstalled/--no-preinstalled", default=None, help="Your runners already have cinn-diff and uv."
@@ -64,13 +72,15 @@ FIRST_PULL_REQUEST = "\nNext: push these files to the default branch, and open a
     "--nightly", metavar="CRON", help="When the nightly runs, in UTC, or none. Default: 17 18 * * *."
 )
 @click.option(
-    "--reconcile", metavar="CRON", help="When lost events are made up for, or none. Default: 7,37 * * * *."
+    "--reconcile", metavar="CRON", help="When to catch up on lost events, or none. Default: 7,37 * * * *."
 )
-@click.option("--skip-drafts/--no-skip-drafts", default=None, help="Leave drafts unmeasured, and pending.")
+@click.option(
+    "--skip-drafts/--no-skip-drafts", default=None, help="Do not measure drafts. Their status stays pending."
+)
 @click.option(
     "--wait-environment",
     metavar="NAME",
-    help="An environment whose wait timer runs out before a runner starts to wait for paddle.wheel.",
+    help="A GitHub environment whose wait timer delays the job that waits for paddle.wheel.",
 )
 @click.option(
     "--update", is_flag=True, help="Renew the workflows from the recorded choices and these options."
@@ -89,9 +99,9 @@ def init(folder: Path, candidate: str | None, update: bool, dry_run: bool, **giv
         raise CannotJudge(f"{folder} has no workflows to update. Add --source OWNER/REPO@COMMIT.")
     files = _Files(update=update, dry_run=dry_run)
     config = folder / choices.config
-    # Only a repository that starts here, and does not build Paddle, gets a fixed release.
-    may_fix_paddle = is_new and not (folder / workflow_files.PADDLE_SOURCE_FILE).exists()
-    is_trial = _settle_config(files, config, candidate, may_fix_paddle)
+    # The config pins a released Paddle only in a new set-up, in a repository that does not build Paddle.
+    may_pin_paddle = is_new and not (folder / workflow_files.PADDLE_SOURCE_FILE).exists()
+    is_trial = _settle_config(files, config, candidate, may_pin_paddle)
     if is_new:
         _ignore_output(files, folder / ".gitignore")
     if is_new and is_trial and not has_runners:
@@ -107,13 +117,15 @@ def init(folder: Path, candidate: str | None, update: bool, dry_run: bool, **giv
     remote = REMOTE_SOURCE.fullmatch(choices.source)
     if remote and not re.fullmatch(r"[0-9a-f]{40}", remote["ref"]):
         click.echo(
-            f"\n{remote['ref']} can be moved, and this code gets a write token. Prefer a full commit SHA."
+            f"\n{remote['ref']} can be moved to other code, and the workflows give that code a write token. "
+            "Use a full commit SHA in --source."
         )
     if is_new:
         click.echo(FIRST_PULL_REQUEST if is_trial else NEXT_STEPS.format(config=choices.config))
 
 
 def _choose(recorded: Choices | None, given: dict[str, Any]) -> Choices:
+    """Return the recorded choices with the given options applied. Raise BadParameter for a wrong option."""
     given["runner"] = _gpu_runners(
         recorded.runner if recorded else None, given["runner"], given.pop("runner_group")
     )
@@ -140,7 +152,10 @@ def _runner_keys(text: str) -> dict[str, Any]:
 
 
 def _gpu_runners(recorded: Runners | None, labels: str | None, group: str | None) -> dict[str, Any] | str:
-    """Each of the two options leaves the other's choice alone. An empty text stands for the default."""
+    """Apply --runner and --runner-group to the recorded runners. Neither option changes the other's part.
+
+    An empty string, as an option or as the result, means the default.
+    """
     keys = (recorded if recorded and labels != "" else Runners()).model_dump()
     if labels:
         keys |= {key: value for key, value in _runner_keys(labels).items() if value is not None}
@@ -149,13 +164,14 @@ def _gpu_runners(recorded: Runners | None, labels: str | None, group: str | None
     return keys if keys["labels"] or keys["group"] is not None else ""
 
 
-def _settle_config(files: _Files, path: Path, candidate: str | None, may_fix_paddle: bool) -> bool:
-    """Write or keep the config. Return whether it runs a fixed Paddle on a CPU, as hosted runners can."""
+def _settle_config(files: _Files, path: Path, candidate: str | None, may_pin_paddle: bool) -> bool:
+    """Write or keep the config. Return whether hosted runners can run it: a pinned Paddle, on a CPU."""
     trials = [workflow_files.render_config(name, FIRST_PADDLE) for name in (PRIM.name, FRONTEND.name)]
-    # A CPU's Paddle cannot serve CINN, so a trial config that nobody has edited is replaced as a whole.
+    # The trial config pins a CPU wheel, which cannot run CINN. So the whole file is replaced if nobody has
+    # edited it.
     ends_trial = files.update and candidate == CINN.name and path.exists() and _read(path) in trials
     if ends_trial or not path.exists():
-        is_trial = may_fix_paddle and candidate != CINN.name
+        is_trial = may_pin_paddle and candidate != CINN.name
         files.write(
             path, workflow_files.render_config(candidate or PRIM.name, FIRST_PADDLE if is_trial else None)
         )
@@ -177,26 +193,27 @@ def _ignore_output(files: _Files, path: Path) -> None:
         files.write(path, f"{old}{ending}{DEFAULT_OUT}/\n")
 
 
-def _settle_candidate(files: _Files, path: Path, now: str, candidate: str | None) -> None:
-    """The config is the user's own, so an update changes its `candidate:` line at most."""
-    if candidate in (None, now):
-        click.echo(f"kept   {path} (its candidate is {now})")
+def _settle_candidate(files: _Files, path: Path, current: str, candidate: str | None) -> None:
+    """Change the config's `candidate:` line, or say why it was kept. The rest belongs to the user."""
+    if candidate in (None, current):
+        click.echo(f"kept   {path} (its candidate is {current})")
         return
     old = path.read_bytes().decode(errors="surrogateescape")
     new, found = CANDIDATE_LINE.subn(f"candidate: {candidate}", old)
     if files.update and found:
         files.write(path, new)
     else:
-        way = "Add --update, or write" if found and not files.update else "Write"
+        advice = "Add --update, or write" if found and not files.update else "Write"
         click.echo(
-            f"kept   {path}, whose candidate is {now}, so {candidate} is NOT tested. "
-            f"{way} `candidate: {candidate}` in it."
+            f"kept   {path}, whose candidate is {current}, so {candidate} is NOT tested. "
+            f"{advice} `candidate: {candidate}` in it."
         )
 
 
 class _Files:
     def __init__(self, *, update: bool, dry_run: bool) -> None:
-        self.update, self._dry_run = update, dry_run
+        self.update = update
+        self._dry_run = dry_run
 
     def settle_workflow(self, path: Path, text: str) -> None:
         if not path.exists():

@@ -1,4 +1,4 @@
-"""The entry point. Each command is imported only when it is used, so that none pays for another's imports."""
+"""The entry point. A command is imported only when it is used, so that its imports slow no other command."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..core.errors import CannotJudge
 from ..core.results import EXIT_STATUS
 from ..runner.processes.stopping import Stopped
 
-# Each is the click command of that name in the module of that name.
+# Each name is a click command, in the module of the same name.
 GROUPS = {
     "Commands": ("demo", "init", "run", "recheck", "accept", "doctor"),
     "More commands": ("explore", "changed", "diff", "compare", "merge", "gate"),
@@ -42,13 +42,14 @@ class Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        """Click would keep the last of an option's values, and drop the others without a word."""
+        """Refuse an option that is given twice. Click would silently keep only its last value."""
         name, command, rest = super().resolve_command(ctx, args)
         if command:
             inner = click.Context(command, ctx, name, resilient_parsing=True)
             given = command.make_parser(inner).parse_args(list(rest))[2]
-            for option in (it for it in given if isinstance(it, click.Option) and given.count(it) > 1):
-                if not (option.multiple or option.is_flag):
+            options = [parameter for parameter in given if isinstance(parameter, click.Option)]
+            for option in options:
+                if options.count(option) > 1 and not (option.multiple or option.is_flag):
                     raise click.UsageError(
                         f"{option.opts[0]} is given twice, and takes one value. Keep one.", inner
                     )
@@ -74,5 +75,5 @@ class Commands(click.Group):
 def main() -> None:
     """Check that a Paddle compiler still computes the same numbers.
 
-    Exit status: 0 within tolerance, 1 the candidate is wrong, 2 could not judge.
+    Exit status: 0 within tolerance, 1 the candidate is wrong, 2 no verdict.
     """

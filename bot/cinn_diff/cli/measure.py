@@ -1,4 +1,4 @@
-"""cinn-diff measure"""
+"""`cinn-diff measure`: install the Paddle under test, and run one shard of a plan."""
 
 from __future__ import annotations
 
@@ -38,7 +38,8 @@ def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path
         plan = read_plan(plan_text)
         if shard > plan.shards:
             raise CannotJudge(
-                f"--shard {shard}: the plan has {plan.shards} shard(s). Write K from 1 to that."
+                f"--shard {shard}: the plan has {plan.shards} shard(s). "
+                f"Give a number from 1 to {plan.shards}."
             )
         python = _python_under_test(plan.paddle, wheels, scratch)
         options = RunOptions(
@@ -46,8 +47,8 @@ def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path
         )
         options = _exploring(options, plan) if exploring else _for_shard(options, plan, shard, scratch)
         results = run_suite(options, show_progress)
-    # A shard may have no model; `merge` judges the whole.
-    # A release's numbers are for its gate to judge, and "Re-run failed jobs" must not retry them.
+    # A shard with no model is not a failure, because `merge` gives the verdict on the whole suite. A failing
+    # release also exits with 0: its gate gives the verdict, and "Re-run failed jobs" must not retry it.
     is_done = not results.measured or (plan.release and results.verdict == "fail")
     sys.exit(0 if is_done else EXIT_STATUS[results.verdict])
 
@@ -82,7 +83,11 @@ def _python_under_test(paddle: Install, wheels: Path, scratch: Path) -> str:
 
 
 def _base_python(plan: Plan, scratch: Path) -> str | None:
-    """Install the base's Paddle. Without it, a run tests fewer ops and blames old faults on the change."""
+    """Install the base's Paddle, and return its interpreter, or None if the plan has no base.
+
+    A failed install is an error. Without the base, a run would test fewer ops, and would blame the change for
+    pre-existing failures.
+    """
     if plan.paddle.base is None:
         return None
     try:

@@ -29,7 +29,10 @@ from ..runner.planning.shards import merge_results
 @click.argument("folders", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The folder for the joined run.")
 @click.option(
-    "--config", "config_path", type=click.Path(path_type=Path), help="Names the models of lost shards."
+    "--config",
+    "config_path",
+    type=click.Path(path_type=Path),
+    help="The config, so that the models of lost shards can be listed.",
 )
 def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> None:
     """Join shards. The models of a shard that gave no results become `missing`."""
@@ -37,7 +40,8 @@ def merge(folders: tuple[Path, ...], out: Path, config_path: Path | None) -> Non
         raise CannotJudge(f"{out} is one of the shards. Give --out a folder of its own.")
     with claim_output(out):
         config = load_config(config_path) if config_path else None
-        shards, lost = {}, []
+        shards = {}
+        lost = []
         for folder in folders:
             try:
                 shards[folder] = read_results(folder / "results.json")
@@ -77,7 +81,8 @@ def _require_same_reads(shards: Mapping[Path, Results]) -> None:
     )
     reads = list(filter(None, loaded))
     changed = list(conflicts(reads))
-    # A workflow's shards all measure one commit, and by now their checkout may hold another.
+    # The shards of a workflow all measure one commit, but the checkout may hold another commit by now. So
+    # only a local run is compared with the files on disk.
     if not any(shard.origin for shard in shards.values()):
         changed += edited_files(reads)
     if changed:
@@ -88,5 +93,8 @@ def _require_same_reads(shards: Mapping[Path, Results]) -> None:
 
 
 def _links(folder: str, names: list[str]) -> list[str]:
-    """A shard ran a PR's code, so a link in it must not pull in a file of this machine."""
+    """Return the symbolic links in a folder, so that they are not copied.
+
+    A shard ran a PR's code, and a link from that code must not pull in a file of this machine.
+    """
     return [name for name in names if Path(folder, name).is_symlink()]

@@ -1,4 +1,4 @@
-"""cinn-diff nightly"""
+"""`cinn-diff nightly`: update the tracking issue of the nightly run."""
 
 from __future__ import annotations
 
@@ -20,13 +20,14 @@ MAX_SEED = 2**31
 
 @click.command()
 @config_option
-@click.option("--recall", is_flag=True, help="Only give tonight's seed, and the graphs to run again.")
+@click.option("--recall", is_flag=True, help="Only output tonight's seed, and the graphs to run again.")
 def nightly(config_path: str, recall: bool) -> None:
     """Bring the tracking issue up to date with what this run measured.
 
-    Exits with 0 once that is done, whatever it found, and with 2 if a part of the night could not be judged.
+    Exits with 0 once that is done, whatever the run found, and with 2 if a part of the run has no verdict.
     """
-    api, attempt = actions.connect(), actions.run_key()
+    api = actions.connect()
+    attempt = actions.run_key()
     default = retrying(api.default_branch)
     if actions.variable("GITHUB_REF") != branch_ref(default):
         raise CannotJudge(f"The tracking issue follows {default}. Start the nightly workflow on that branch.")
@@ -43,5 +44,6 @@ def nightly(config_path: str, recall: bool) -> None:
     night = night_issue.Night(actions.variable("GITHUB_SHA"), attempt, url, actions.page_upload())
     text, complete = retrying(lambda: night_issue.publish_night(api, config_path, night))
     actions.add_summary(text)
-    click.echo("The tracking issue is up to date." + ("" if complete else " A part could not be judged."))
+    warning = "" if complete else " A part of the run has no verdict. The issue says why."
+    click.echo(f"The tracking issue is up to date.{warning}")
     sys.exit(EXIT_STATUS["pass" if complete else "error"])

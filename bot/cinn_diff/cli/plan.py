@@ -1,4 +1,4 @@
-"""cinn-diff plan"""
+"""`cinn-diff plan`: decide what a workflow run measures, and wait for its wheel."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ BUILT_WHEEL_ARTIFACT = "cinn-diff-wheel"
 @config_option
 @out_option
 @click.option(
-    "--exploration", envvar="CINN_DIFF_EXPLORATION", help="For a night: what `nightly --recall` gave."
+    "--exploration",
+    envvar="CINN_DIFF_EXPLORATION",
+    help="For a nightly run: the output of `nightly --recall`.",
 )
 @click.option("--no-wait", is_flag=True, help="Leave the wait for a wheel's URL to a later job, with --wait.")
 @click.option("--wait", "waiting_plan", metavar="PLAN", help="Only wait for the wheel of this plan.")
@@ -34,40 +36,40 @@ def plan(
         if waiting_plan:
             _wait(api, read_plan(waiting_plan))
             return
-        decided = retrying(lambda: _decide(api, config_path, exploration))
-        if decided is None:
+        run_plan = retrying(lambda: _decide(api, config_path, exploration))
+        if run_plan is None:
             actions.set_outputs({"measure": "false"})
             click.echo("Nothing to measure: no compiler path, model or config is touched.")
             return
-        paddle = decided.paddle
+        paddle = run_plan.paddle
         own_run, attempt = actions.run_key()
-        wait_later = no_wait and waiting.must_wait_for_urls(decided)
-        wheel_run = own_run if wait_later else _wait(api, decided)
+        wait_later = no_wait and waiting.must_wait_for_urls(run_plan)
+        wheel_run = own_run if wait_later else _wait(api, run_plan)
     actions.set_outputs(
         {
             "measure": "true",
-            "plan": decided.model_dump_json(),
-            "shards": json.dumps(list(range(1, decided.shards + 1))),
+            "plan": run_plan.model_dump_json(),
+            "shards": json.dumps(list(range(1, run_plan.shards + 1))),
             "attempt": str(attempt),
-            "tolerant": json.dumps(decided.apart or decided.release),
-            "tolerant-shards": json.dumps(decided.apart),
-            "explore": json.dumps(decided.exploration is not None),
+            "tolerant": json.dumps(run_plan.apart or run_plan.release),
+            "tolerant-shards": json.dumps(run_plan.apart),
+            "explore": json.dumps(run_plan.exploration is not None),
             "build": json.dumps(bool(paddle.build)),
             "wheel-artifact": BUILT_WHEEL_ARTIFACT if paddle.build else paddle.artifact or "",
             "wheel-run": str(wheel_run),
             "wait": json.dumps(wait_later),
         }
     )
-    click.echo(f"Measuring {decided.origin.head} in {decided.shards} shard(s).")
+    click.echo(f"Measuring {run_plan.origin.head} in {run_plan.shards} shard(s).")
 
 
-def _wait(api: Api, decided: Plan) -> int:
+def _wait(api: Api, run_plan: Plan) -> int:
     """Wait for the wheels, and return the run that holds the tested one if it is an artifact."""
-    paddle = decided.paddle
+    paddle = run_plan.paddle
     if paddle.wheel or paddle.artifact:
         click.echo(f"Waiting up to {paddle.wait_minutes:g} minutes for the wheel.")
     own_run, _ = actions.run_key()
-    return waiting.wait_for_wheels(api, decided, own_run)
+    return waiting.wait_for_wheels(api, run_plan, own_run)
 
 
 def _decide(api: Api, config_path: str, exploration: str | None) -> Plan | None:

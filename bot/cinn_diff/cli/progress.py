@@ -37,7 +37,10 @@ class RunProgress:
             self._bar.update(self._id, description=one_line(task.rows[0]))
 
     def compiled(self, task: Task, count: int) -> None:
-        """A row may take minutes under CINN, and a job log that is silent for so long looks hung."""
+        """Show that a compile has finished.
+
+        A row may take minutes under CINN, and a job whose log is silent for so long looks hung.
+        """
         if task.cases:
             return
         line = f"{one_line(task.rows[0])}: compile {count} done"
@@ -45,8 +48,8 @@ class RunProgress:
         if not self._bar.console.is_terminal and time.monotonic() - self._last_line >= SECONDS_BETWEEN_COUNTS:
             self._print(f"- {line}")
 
-    def diffing(self, which: str, done: int, total: int) -> None:
-        line = f"comparing code: {done:,} of {total:,} cases compiled by the {which}"
+    def diffing(self, side: str, done: int, total: int) -> None:
+        line = f"comparing code: {done:,} of {total:,} cases compiled by the {side}"
         self._bar.update(self._id, description=line, completed=done, total=total)
         is_due = done == total or time.monotonic() - self._last_line >= SECONDS_BETWEEN_COUNTS
         if not self._bar.console.is_terminal and is_due:
@@ -68,7 +71,7 @@ class RunProgress:
         self._bar.update(self._id, completed=len(self._finished), total=self._total)
 
     def _show_cases(self, row: ModelResult) -> None:
-        """Each fault as it is found, and the counts now and then."""
+        """Print each fault when it is first found, and the counts of cases at intervals."""
         name = one_line(row.name)
         for fault in row.faults:
             if (key := (name, dedup_key(fault))) not in self._shown:

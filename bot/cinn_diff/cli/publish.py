@@ -1,4 +1,4 @@
-"""cinn-diff publish"""
+"""`cinn-diff publish`: update the comment, the status and the label."""
 
 from __future__ import annotations
 
@@ -22,11 +22,9 @@ from .steps import config_option
     help="The pull request that `reconcile` listed, in place of an event.",
 )
 @click.option(
-    "--run", "run_id", type=click.IntRange(min=1), help="The same for a merge group, by the id of its run."
+    "--run", "run_id", type=click.IntRange(min=1), help="The run of a merge group that `reconcile` listed."
 )
-@click.option(
-    "--check", is_flag=True, help="Write nothing, and only say whether the event can be passed over."
-)
+@click.option("--check", is_flag=True, help="Write nothing, and only say whether the event can be skipped.")
 def publish(config_path: str, pull: int | None, run_id: int | None, check: bool) -> None:
     """Bring the comment, the status and the label up to date.
 
@@ -45,13 +43,13 @@ def publish(config_path: str, pull: int | None, run_id: int | None, check: bool)
     else:
         run = retrying(lambda: api.run(run_id)) if run_id else api.run_in_event(event["workflow_run"])
         if run is None:
-            raise CannotJudge(f"There is no run {run_id}.")
+            raise CannotJudge(f"There is no workflow run {run_id}. Check the value of --run.")
         head = run.head
         if check:
             done = ends_as_untouched(run, retrying(lambda: api.status(head)))
             actions.set_outputs({"done": json.dumps(done)})
-            click.echo(f"{head} {'has its status already' if done else 'is to be published'}.")
+            click.echo(f"{head} {'has its status already' if done else 'needs publishing'}.")
             return
         publisher.on_run(run)
     actions.warn(publisher.warnings)
-    click.echo(f"Published what is known of {head}.")
+    click.echo(f"Published the current state of {head}.")

@@ -21,7 +21,7 @@ from ..runner.processes.locked_pool import open_locked_pool
 from ..runner.processes.stopping import stop_on_signals
 from ..runner.suites.single_model import find_python
 
-WORDS = {"good": ("passes", "green"), "bad": ("fails", "red"), "unusable": ("cannot tell", "yellow")}
+WORDS = {"good": ("passes", "green"), "bad": ("fails", "red"), "unusable": ("unresolved", "yellow")}
 
 
 @click.command()
@@ -31,12 +31,13 @@ WORDS = {"good": ("passes", "green"), "bad": ("fails", "red"), "unusable": ("can
     "pythons",
     metavar="EXE",
     multiple=True,
-    help="An interpreter with a Paddle; the oldest first.",
+    help="An interpreter with a Paddle. Repeat it for several, oldest first.",
 )
 def recheck(folder: Path, pythons: tuple[str, ...]) -> None:
-    """Run the faults of the run in FOLDER, or the one fault whose folder it is, on each Paddle.
+    """Run the faults of the run in FOLDER, on each Paddle. FOLDER may also be the folder of one fault.
 
-    Exit status, by the last Paddle, as `git bisect run` wants it: 0 none fails, 1 one does, 125 cannot tell.
+    The exit status is for the last Paddle, and suits `git bisect run`: 0 all pass, 1 a fault still fails,
+    125 unresolved.
     """
     try:
         faults = rechecking.saved_faults(folder.resolve())
@@ -52,7 +53,7 @@ def recheck(folder: Path, pythons: tuple[str, ...]) -> None:
 
 
 def _outcomes(faults: Sequence[rechecking.SavedFault], python: str) -> list[str]:
-    """Return each fault's outcome on one Paddle, and print why for those that it cannot tell."""
+    """Return each fault's outcome on one Paddle, and print the reason for each unresolved fault."""
     outcomes: list[str] = []
     with stop_on_signals(), open_locked_pool(python) as pool:
         for fault in faults:
@@ -74,7 +75,7 @@ def _print(names: Sequence[str], pythons: Sequence[str], columns: Sequence[Seque
 
 
 def _first_bad(outcomes: Sequence[str], pythons: Sequence[str]) -> str:
-    """Return the first interpreter that fails since the last that passes."""
+    """Return the first interpreter that fails after the last interpreter that passes."""
     start = max((place + 1 for place, outcome in enumerate(outcomes) if outcome == "good"), default=0)
     if "bad" not in outcomes[start:]:
         return ""

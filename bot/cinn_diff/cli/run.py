@@ -26,7 +26,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def run_options(command: Command) -> Command:
-    path, bound = click.Path(path_type=Path), click.FloatRange(min=0)
+    path = click.Path(path_type=Path)
+    bound = click.FloatRange(min=0)
     options = [
         click.option("--config", type=path, default=DEFAULT_CONFIG, show_default=True),
         click.option("--out", type=path, default=DEFAULT_OUT, show_default=True, help="The output folder."),
@@ -37,12 +38,10 @@ def run_options(command: Command) -> Command:
             help="Run only these models, rows, ops or cases; * and ? are wildcards.",
         ),
         click.option("--python", metavar="EXE", help="The interpreter that holds the Paddle under test."),
-        click.option(
-            "--base-python", metavar="EXE", help="The one that holds the Paddle to compare it with."
-        ),
+        click.option("--base-python", metavar="EXE", help="The interpreter that holds the base's Paddle."),
         click.option("--shard", metavar="K/N", help="Run the K-th of N balanced parts, counting from 1."),
         click.option(
-            "--jobs", type=click.IntRange(min=1), help="Default: one for each GPU, or each two cores."
+            "--jobs", type=click.IntRange(min=1), help="Default: one for each GPU, or for every two cores."
         ),
         click.option("--rtol", type=bound, help="Override every model's rtol."),
         click.option("--atol", type=bound, help="Override every model's atol."),
@@ -106,7 +105,7 @@ def read_run_options(
     since: str | None,
     **others: Any,
 ) -> RunOptions:
-    """Take the values of `run_options` as they were typed."""
+    """Convert the values of `run_options`, as they were typed, into RunOptions."""
     if malformed := [pair for pair in origin if "=" not in pair]:
         raise CannotJudge(f"--origin {malformed[0]}: write it as KEY=VALUE.")
     return RunOptions(

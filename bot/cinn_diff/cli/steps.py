@@ -17,14 +17,14 @@ config_option = click.option(
     help="The config's path in the repository.",
 )
 plan_option = click.option(
-    "--plan", "plan_text", required=True, envvar="CINN_DIFF_PLAN", help="The JSON that `plan` gave."
+    "--plan", "plan_text", required=True, envvar="CINN_DIFF_PLAN", help="The JSON output of `plan`."
 )
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default="cinn-diff-out",
     show_default=True,
-    help="Where to leave results, or the reason for having none.",
+    help="The folder for the results, or for the reason why there are none.",
 )
 wheels_option = click.option(
     "--wheels",

@@ -1,4 +1,4 @@
-"""Compares every tensor of two dumps, and works out where they part."""
+"""Compares every tensor of two dumps, and finds where they start to differ."""
 
 from __future__ import annotations
 
@@ -33,19 +33,22 @@ class Analysis:
     dataflow: DumpDataflow = field(default_factory=lambda: DumpDataflow([], [], "file names"))
 
     def difference_in(self, variable: str) -> Pair:
-        return max(
-            (pair for pair in self.differing if pair.variable == variable), key=lambda it: it.is_output
-        )
+        """Return a differing pair of files of a variable. An output file is preferred to an input file."""
+        pairs = (pair for pair in self.differing if pair.variable == variable)
+        return max(pairs, key=lambda pair: pair.is_output)
 
     def in_detail(self, pair: Pair) -> TensorComparison:
+        """Compare a pair again, this time with its counts and worst elements."""
         return FileComparer(self.tolerance, True).compare(pair.variable, pair.base.path, pair.candidate.path)
 
 
 def analyse(base_path: Path, candidate_path: Path, rtol: float, atol: float) -> Analysis:
+    """Compare two dumps, and locate any difference. Raise CannotJudge if there is nothing to compare."""
     for name, bound in (("rtol", rtol), ("atol", atol)):
         if not (math.isfinite(bound) and bound >= 0):
             raise CannotJudge(f"{name} is {bound}. Give a finite number, 0 or more; 0 means exact.")
-    base, candidate = read_dump(base_path), read_dump(candidate_path)
+    base = read_dump(base_path)
+    candidate = read_dump(candidate_path)
     if base.tensor_folder.samefile(candidate.tensor_folder):
         raise CannotJudge(f"{base_path} and {candidate_path} are the same dump. Give one from each run.")
     pairing = pair_up(base, candidate)
@@ -55,52 +58,61 @@ def analyse(base_path: Path, candidate_path: Path, rtol: float, atol: float) -> 
             "Give two dumps of the same model."
         )
 
-    found = Analysis(
+    analysis = Analysis(
         candidate, pairing, Tolerance(rtol, atol, scaled=False), {}, base.damaged + candidate.damaged
     )
-    comparer = FileComparer(found.tolerance, detailed=False)
-    for pair in sorted(pairing.pairs, key=lambda it: it.variable):
+    comparer = FileComparer(analysis.tolerance, detailed=False)
+    for pair in sorted(pairing.pairs, key=lambda pair: pair.variable):
         try:
-            found.comparisons[pair] = comparer.compare(pair.variable, pair.base.path, pair.candidate.path)
+            analysis.comparisons[pair] = comparer.compare(pair.variable, pair.base.path, pair.candidate.path)
         except (Damaged, OSError) as problem:
-            found.damaged.append(str(problem))
-    found.differing = {pair: it for pair, it in found.comparisons.items() if it.mismatch}
-    if found.differing:
-        _locate(found)
+            analysis.damaged.append(str(problem))
+    analysis.differing = {
+        pair: comparison for pair, comparison in analysis.comparisons.items() if comparison.mismatch
+    }
+    if analysis.differing:
+        _locate(analysis)
     elif not any(
-        it.informative and pair.base.op not in INITIALISERS for pair, it in found.comparisons.items()
+        comparison.informative and pair.base.op not in INITIALISERS
+        for pair, comparison in analysis.comparisons.items()
     ):
-        cause = found.damaged[0] if found.damaged else "they hold only initial weights, NaNs or empty tensors"
+        cause = (
+            analysis.damaged[0]
+            if analysis.damaged
+            else "they hold only initial weights, NaNs or empty tensors"
+        )
         raise CannotJudge(
             f"There is nothing to compare in {base_path} and {candidate_path}: {cause}. "
             "Check that both runs finished a step, and dump them again."
         )
-    return found
+    return analysis
 
 
-def _locate(found: Analysis) -> None:
-    found.as_read = _states(found, lambda pair: (not pair.in_place, not pair.is_output))
-    as_written = _states(found, lambda pair: (pair.is_output, not pair.in_place))
-    clusters, compilations = found.candidate.clusters, found.candidate.compilations
-    found.cluster_faults = list(cluster_faults(clusters, compilations, found.as_read, as_written))
+def _locate(analysis: Analysis) -> None:
+    """Fill in where the differences start, from the clusters' graphs and from the tensor files."""
+    analysis.as_read = _states(analysis, lambda pair: (not pair.in_place, not pair.is_output))
+    as_written = _states(analysis, lambda pair: (pair.is_output, not pair.in_place))
+    clusters = analysis.candidate.clusters
+    compilations = analysis.candidate.compilations
+    analysis.cluster_faults = list(cluster_faults(clusters, compilations, analysis.as_read, as_written))
 
-    unread = [pair.candidate for pair in found.pairing.pairs if pair not in found.comparisons]
-    unseen = [*unread, *found.pairing.only_base, *found.pairing.only_candidate]
-    blind = {file.op for file in unseen if not file.is_output}
-    flow = found.dataflow = trace(list(found.comparisons), found.differing, blind)
-    # Inside a cluster its own graph is the better witness.
+    unread = [pair.candidate for pair in analysis.pairing.pairs if pair not in analysis.comparisons]
+    unseen = [*unread, *analysis.pairing.only_base, *analysis.pairing.only_candidate]
+    ops_with_unseen_inputs = {file.op for file in unseen if not file.is_output}
+    flow = analysis.dataflow = trace(list(analysis.comparisons), analysis.differing, ops_with_unseen_inputs)
+    # Inside a cluster, the cluster's own graph is better evidence than the file names.
     inside = {name for cluster in clusters for name in cluster.variables - set(cluster.inputs)}
     inside.update(name for cluster in clusters for name in cluster.outputs)
-    sure = bool(found.cluster_faults)
+    has_cluster_fault = bool(analysis.cluster_faults)
     flow.origins = [
         origin
         for origin in flow.origins
-        if origin.output.variable not in inside and (origin.certain or not sure)
+        if origin.output.variable not in inside and (origin.certain or not has_cluster_fault)
     ]
     flow.unexplained = [pair for pair in flow.unexplained if pair.variable not in inside]
 
 
-def _states(found: Analysis, preference: Callable[[Pair], tuple[bool, bool]]) -> dict[str, bool]:
-    """Whether each variable differs, going by its most preferred files."""
-    ordered = sorted(found.comparisons, key=lambda pair: (preference(pair), pair in found.differing))
-    return {pair.variable: pair in found.differing for pair in ordered}
+def _states(analysis: Analysis, preference: Callable[[Pair], tuple[bool, bool]]) -> dict[str, bool]:
+    """Return whether each variable differs, according to its files that `preference` ranks highest."""
+    ordered = sorted(analysis.comparisons, key=lambda pair: (preference(pair), pair in analysis.differing))
+    return {pair.variable: pair in analysis.differing for pair in ordered}

@@ -1,4 +1,4 @@
-"""Follows a differing output back through its cluster, to the op and the fusion group where it starts."""
+"""Follows a differing output back through its cluster, to the op and fusion group where the error starts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Start:
 class ClusterFault:
     cluster: Cluster
     output: str
-    # In Paddle's graph, and in CINN's.
+    # Where the difference starts in Paddle's graph. `cinn_start` is the same for CINN's graph.
     start: Start
     compilation: Compilation | None
     cinn_start: Start | None
@@ -34,7 +34,10 @@ def cluster_faults(
     as_read: Mapping[str, bool],
     as_written: Mapping[str, bool],
 ) -> Iterator[ClusterFault]:
-    """The mappings say whether each compared variable differs. A cluster fed a wrong input is skipped."""
+    """Yield a fault for each differing output of a cluster whose inputs agree.
+
+    `as_read` and `as_written` say whether each compared variable differs.
+    """
     for cluster in clusters:
         if any(as_read.get(name) for name in cluster.inputs):
             continue
@@ -51,7 +54,10 @@ def cluster_faults(
 
 
 def _compilation_of(cluster: Cluster, output: str, compilations: Sequence[Compilation]) -> Compilation | None:
-    """Clusters and compilations are numbered apart, so they are matched by the names that they share."""
+    """Return the compilation that computes a cluster's output, or None if no single one fits best.
+
+    Clusters and compilations are numbered separately, so they are matched by the names that they share.
+    """
     names = {cluster.cinn_names.get(name, name) for name in cluster.variables}
     made = cluster.cinn_names.get(output, output)
     scores = [
@@ -65,6 +71,7 @@ def _compilation_of(cluster: Cluster, output: str, compilations: Sequence[Compil
 
 
 def _trace_back(ops: Sequence[DumpedOp], variable: str, differs: Callable[[str], bool | None]) -> Start:
+    """Follow a differing variable back through `ops`, to the first variable that is known to differ."""
     makers = {name: op for op in ops for name in op.outputs}
     visited = {variable}
     while True:
@@ -79,7 +86,10 @@ def _trace_back(ops: Sequence[DumpedOp], variable: str, differs: Callable[[str],
 def _ops_since_known_values(
     makers: Mapping[str, DumpedOp], variable: str, differs: Callable[[str], bool | None]
 ) -> tuple[list[DumpedOp], list[str]]:
-    """A depth-first walk without recursion, since a cluster can hold thousands of ops in a chain."""
+    """Return the ops between `variable` and the nearest compared values, in order, and the ops' inputs.
+
+    The depth-first walk uses no recursion, because a cluster can hold a chain of thousands of ops.
+    """
     ordered: list[DumpedOp] = []
     reached: list[str] = []
     seen: set[int] = set()

@@ -1,9 +1,9 @@
-"""Finds the op at which two dumps part, from tensor files alone.
+"""Finds the op at which two dumps start to differ, from tensor files alone.
 
-A file's name gives an op's type, but not which op of that type it was, nor when it ran. So the reasoning is
-by type: one whose inputs all agree while an output differs is certainly an origin. When the files' times
-still hold the order of execution, all that came after the first difference is set aside, which nearly always
-leaves such a type. Otherwise counting gives a likely one.
+A file's name gives an op's type, but not which op of that type it was, nor when it ran. So this module
+reasons about op types: a type whose inputs all agree while an output differs is certainly an origin. If the
+file times still show the order of execution, everything after the first difference is ignored, which nearly
+always leaves such a type. Otherwise, counting the wrong inputs and outputs gives a likely type.
 """
 
 from __future__ import annotations
@@ -18,13 +18,14 @@ from ..core.results import Phase
 from .folder import TensorFile
 from .pairing import Pair, is_compiled, is_temporary
 
-# A copy in arbitrary order gets each writer before its reader only half of the time.
+# How many writers must come before their readers for the file times to be trusted. In a dump that was copied
+# in arbitrary order, each writer comes first only half of the time.
 ENOUGH_ORDERED_EDGES = 8
 
 
 @dataclass(frozen=True)
 class Origin:
-    """An op, by one of its outputs, whose inputs agree or seem to."""
+    """An op whose inputs agree, or seem to, while `output` differs."""
 
     output: Pair
     certain: bool
@@ -32,7 +33,7 @@ class Origin:
 
 @dataclass
 class DumpDataflow:
-    # The first is the earliest, or the likeliest.
+    # The first origin is the earliest, or the likeliest.
     origins: list[Origin]
     # Inputs that differ although no op in the dump made them so.
     unexplained: list[Pair]
@@ -44,7 +45,10 @@ def phase(file: TensorFile) -> Phase:
 
 
 def trace(pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Collection[str]) -> DumpDataflow:
-    """`unseen_inputs` are the op types that have an input which could not be compared."""
+    """Return the ops at which the differences start, and the differing inputs that no op explains.
+
+    `unseen_inputs` are the op types that have an input which could not be compared.
+    """
     pairs = [pair for pair in pairs if pair.is_output or not pair.in_place]
     early = _up_to_first_difference(pairs, differing)
     unexplained = _unexplained(early or pairs, differing)
@@ -55,13 +59,14 @@ def trace(pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Col
         origins = [origin for origin in origins[:1] if not origin.certain] or [
             origin for origin in origins if origin.certain
         ]
-        origins += [it for it in later if it.certain and it.output.candidate.op not in known]
+        origins += [origin for origin in later if origin.certain and origin.output.candidate.op not in known]
     if unexplained or (origins and origins[0].certain):
         origins = [origin for origin in origins if origin.certain]
     return DumpDataflow(origins, unexplained, "file times" if early else "file names")
 
 
 def _up_to_first_difference(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pair] | None:
+    """Return the pairs written up to the first difference, or None if the file times give no order."""
     for files in ([pair.base for pair in pairs], [pair.candidate for pair in pairs]):
         times = [file.written_ns for pair, file in zip(pairs, files, strict=True) if pair in differing]
         if times and _times_follow_dataflow(files):
@@ -71,6 +76,7 @@ def _up_to_first_difference(pairs: Sequence[Pair], differing: Collection[Pair]) 
 
 
 def _times_follow_dataflow(files: Sequence[TensorFile]) -> bool:
+    """Return whether the file times show temporaries being written before they are read."""
     made: dict[str, int] = {}
     for file in files:
         if file.is_output:
@@ -84,6 +90,7 @@ def _times_follow_dataflow(files: Sequence[TensorFile]) -> bool:
 
 
 def _unexplained(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pair]:
+    """Return the differing inputs of forward ops that no dumped op made wrong, one for each variable."""
     made_wrong = {
         pair.variable for pair in pairs if pair.is_output and pair in differing and not pair.in_place
     }
@@ -95,12 +102,13 @@ def _unexplained(pairs: Sequence[Pair], differing: Collection[Pair]) -> list[Pai
         for pair in pairs
         if pair in differing and not pair.is_output and phase(pair.candidate) == "forward"
     )
-    return list({it.variable: it for it in reads if it.variable not in made_wrong}.values())
+    return list({pair.variable: pair for pair in reads if pair.variable not in made_wrong}.values())
 
 
 def _origins(
     pairs: Sequence[Pair], differing: Collection[Pair], unseen_inputs: Collection[str]
 ) -> list[Origin]:
+    """Return the op types at which a difference may start, the likeliest first."""
     by_type: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
         by_type[pair.candidate.op].append(pair)
@@ -113,13 +121,11 @@ def _origins(
 
     ranked = []
     for op, files in by_type.items():
-        inputs, outputs = (
-            [file for file in files if not file.is_output],
-            [file for file in files if file.is_output],
-        )
+        inputs = [file for file in files if not file.is_output]
+        outputs = [file for file in files if file.is_output]
         wrong_outputs = [output for output in outputs if output in differing]
-        wrong_inputs = sum(it in differing for it in inputs)
-        # A weight's gradient is a second output of the same op, so it is not counted as another.
+        wrong_inputs = sum(pair in differing for pair in inputs)
+        # A weight's gradient is a second output of the same op, so it does not count as another op.
         counted = [
             wrong_output
             for wrong_output in wrong_outputs
@@ -127,23 +133,34 @@ def _origins(
         ]
         if not wrong_outputs or (wrong_inputs and len(_instances(counted)) <= wrong_inputs):
             continue
-        # More wrong ops than wrong inputs is also what a shared input gives; a right input to spare is not.
-        right_inputs = sum(it not in differing and it.variable in activations for it in inputs)
+        # One wrong input that several ops share also gives more wrong ops than wrong inputs. Stronger
+        # evidence is that there are more right inputs than right ops.
+        right_inputs = sum(pair not in differing and pair.variable in activations for pair in inputs)
         corroborated = right_inputs > len(_instances(outputs) - _instances(wrong_outputs))
         certain = not wrong_inputs and op not in unseen_inputs and not is_compiled(op)
         backward = phase(wrong_outputs[0].candidate) == "backward"
-        optimiser = not backward and any("@GRAD" in it.variable for it in inputs)
-        results = [it for it in counted if is_temporary(it.variable)] or wrong_outputs
-        first = (max if backward else min)(results, key=lambda it: _natural(it.variable))
-        rank = (optimiser, backward, not certain, not corroborated, bool(inputs), _natural(first.variable))
+        optimiser = not backward and any("@GRAD" in pair.variable for pair in inputs)
+        results = [pair for pair in counted if is_temporary(pair.variable)] or wrong_outputs
+        first = (max if backward else min)(results, key=lambda pair: _natural_sort_key(pair.variable))
+        rank = (
+            optimiser,
+            backward,
+            not certain,
+            not corroborated,
+            bool(inputs),
+            _natural_sort_key(first.variable),
+        )
         ranked.append((rank, Origin(first, certain)))
-    return [origin for _, origin in sorted(ranked, key=lambda it: it[0])]
+    return [origin for _, origin in sorted(ranked, key=lambda entry: entry[0])]
 
 
 def _instances(outputs: Sequence[Pair]) -> set[str]:
-    """The outputs of one op share what comes before `.tmp_N`."""
+    """Return a name for each op that wrote these outputs.
+
+    Outputs of one op share the part before `.tmp_N`.
+    """
     return {output.variable.partition(".tmp_")[0] for output in outputs}
 
 
-def _natural(name: str) -> list[str]:
+def _natural_sort_key(name: str) -> list[str]:
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -1,4 +1,4 @@
-"""How far apart two tensor files are, by NumPy's rule and with the baseline as the reference."""
+"""Measures the difference between two tensor files, by NumPy's rule with the baseline as the reference."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..core.compare.tensors import (
     Tolerance,
     chunk_errors,
     join_chunks,
-    unlike,
+    form_mismatch,
 )
 from .tensor_file import SLAB, Damaged, Header, read_header, read_slab
 
@@ -23,38 +23,46 @@ REMEMBERED_SLABS = 32
 
 
 class FileComparer:
-    """Unless `detailed`, a mismatch may lack its counts and worst elements, which cost most of the time."""
+    """Compares tensor files.
+
+    Unless `detailed` is set, a mismatch may lack its counts and worst elements, which take most of the time.
+    """
 
     def __init__(self, tolerance: Tolerance, detailed: bool) -> None:
-        self.tolerance, self.detailed = tolerance, detailed
+        self.tolerance = tolerance
+        self.detailed = detailed
         # A variable is dumped again by each op that reads it, so the last pair's slabs often come back.
         self._recent: dict[int, tuple[tuple[object, ...], ChunkErrors]] = {}
         # Once glibc has freed a block this large, it stops handing each slab's pages back to the kernel.
-        # Faulting them in again took as long as everything else.
+        # Without this, the page faults take as long as all the other work.
         np.empty(16 << 20, np.uint8)
 
     def compare(self, name: str, base: str, candidate: str) -> TensorComparison:
         with open(base, "rb", HEADER_BUFFER) as base_file, open(candidate, "rb", HEADER_BUFFER) as other_file:
-            header, other = _header(base_file), _header(other_file)
-            if mismatch := unlike(name, header, other):
+            header = _header(base_file)
+            other = _header(other_file)
+            if mismatch := form_mismatch(name, header, other):
                 return TensorComparison(name, mismatch, None, None, True)
-            informative, errors = False, {}
+            informative = False
+            errors = {}
             for start in range(0, header.size, SLAB):
-                expected, actual = read_slab(base_file, header, start), read_slab(other_file, other, start)
+                expected = read_slab(base_file, header, start)
+                actual = read_slab(other_file, other, start)
                 informative = informative or _has_number(np.frombuffer(expected, header.dtype))
                 if expected != actual:
                     errors[start] = self._slab_errors(start, header, expected, actual)
         return join_chunks(name, header.shape, errors, informative)
 
     def _slab_errors(self, start: int, header: Header, expected: bytes, actual: bytes) -> ChunkErrors:
-        question = (header.dtype, expected, actual)
-        if (recent := self._recent.get(start)) and recent[0] == question:
+        """Return the errors of one slab, from the cache if the same bytes were just compared."""
+        cache_key = (header.dtype, expected, actual)
+        if (recent := self._recent.get(start)) and recent[0] == cache_key:
             return recent[1]
         arrays = np.frombuffer(expected, header.dtype), np.frombuffer(actual, header.dtype)
-        answer = chunk_errors(*arrays, self.tolerance, 1.0, self.detailed)
+        errors = chunk_errors(*arrays, self.tolerance, 1.0, self.detailed)
         if start < REMEMBERED_SLABS * SLAB:
-            self._recent[start] = question, answer
-        return answer
+            self._recent[start] = cache_key, errors
+        return errors
 
 
 def _header(file: BinaryIO) -> Header:

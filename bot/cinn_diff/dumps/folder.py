@@ -68,7 +68,7 @@ class Dump:
 def read_dump(root: Path) -> Dump:
     if not root.is_dir():
         raise CannotJudge(
-            f"{root} is not a folder. Give the one that FLAGS_static_runtime_data_save_path named."
+            f"{root} is not a folder. Give the folder that FLAGS_static_runtime_data_save_path named."
         )
     root = root.parent if root.name == TENSORS else root
     dump = Dump(root / TENSORS)
@@ -88,9 +88,11 @@ def read_dump(root: Path) -> Dump:
         )
     variable_maps = root / "paddle2cinn_varmap" / "paddle2cinn_varmap.txt"
     maps = _read(variable_maps, graphs.parse_variable_maps, dump, optional=True) or {}
-    dump.clusters = [_cluster(index, folder, maps, dump) for index, folder in _numbered(root, "cluster_")]
-    for index, folder in _numbered(root / "cinn_pass", "fusion_groups_"):
-        for _, dot in _numbered(folder, "pass_", r"_.*_after\.dot")[-1:]:
+    dump.clusters = [
+        _cluster(index, folder, maps, dump) for index, folder in _numbered_paths(root, "cluster_")
+    ]
+    for index, folder in _numbered_paths(root / "cinn_pass", "fusion_groups_"):
+        for _, dot in _numbered_paths(folder, "pass_", r"_.*_after\.dot")[-1:]:
             if ops := _read(dot, graphs.parse_dot, dump):
                 txt = dot.with_suffix(".txt")
                 dump.compilations.append(
@@ -113,8 +115,9 @@ def _cluster(index: str, folder: Path, maps: dict[str, dict[str, str]], dump: Du
 
 
 def _files(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield every file under a folder, with its path relative to that folder."""
     with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda it: it.name):
+        for entry in sorted(entries, key=lambda entry: entry.name):
             # A slash in a variable's name makes a folder. Dot files are what macOS adds to an archive.
             if entry.is_dir(follow_symlinks=False):
                 yield from _files(Path(entry.path), f"{prefix}{entry.name}/")
@@ -122,12 +125,15 @@ def _files(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[st
                 yield prefix + entry.name, entry
 
 
-def _numbered(folder: Path, prefix: str, suffix: str = "") -> list[tuple[str, Path]]:
-    found = ((re.fullmatch(f"{prefix}([0-9]+){suffix}", it.name), it) for it in folder.glob(f"{prefix}*"))
-    return sorted(((match[1], path) for match, path in found if match), key=lambda it: int(it[0]))
+def _numbered_paths(folder: Path, prefix: str, suffix: str = "") -> list[tuple[str, Path]]:
+    """Return the number and path of each entry named PREFIX + number + SUFFIX, in numeric order."""
+    pattern = f"{prefix}([0-9]+){suffix}"
+    found = ((re.fullmatch(pattern, path.name), path) for path in folder.glob(f"{prefix}*"))
+    return sorted(((match[1], path) for match, path in found if match), key=lambda pair: int(pair[0]))
 
 
 def _read(path: Path, parse: Callable[[str], Parsed], dump: Dump, optional: bool = False) -> Parsed | None:
+    """Return a text file's parsed contents, or None. An unreadable file is recorded in `dump.damaged`."""
     if optional and not path.exists():
         return None
     try:

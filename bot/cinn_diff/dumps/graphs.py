@@ -34,7 +34,7 @@ def variables(ops: Iterable[DumpedOp]) -> set[str]:
 
 
 def parse_names(text: str) -> list[str]:
-    """Reads `(a, b, )`."""
+    """Return the sorted names in a list of the form `(a, b, )`."""
     text = text.strip()
     if not (text.startswith("(") and text.endswith(")")):
         raise Damaged("is truncated, or not a list in brackets")
@@ -62,7 +62,10 @@ def parse_subgraph(text: str) -> list[DumpedOp]:
 
 
 def parse_variable_maps(text: str) -> dict[str, dict[str, str]]:
-    """Paddle's names to CINN's, by compilation key. The file is appended to, so a later block wins."""
+    """Return the map from Paddle's names to CINN's names, for each compilation key.
+
+    Paddle appends to the file, so a later block overrides an earlier block.
+    """
     maps: dict[str, dict[str, str]] = {}
     block = None
     for line in filter(None, map(str.strip, text.splitlines())):
@@ -77,11 +80,12 @@ def parse_variable_maps(text: str) -> dict[str, dict[str, str]]:
 
 
 def parse_dot(text: str) -> list[DumpedOp]:
-    """The ops of a pass's graph, each with its fusion group."""
+    """Return the ops of a pass's graph, each with its fusion group."""
     ops: dict[str, DumpedOp] = {}
     names: dict[str, str] = {}
     edges = []
-    group, closed = None, False
+    group = None
+    closed = False
     for statement in _DOT_STATEMENT.finditer(text):
         closed = bool(statement["close"]) and group is None
         if statement["group"] or statement["close"]:
@@ -91,7 +95,7 @@ def parse_dot(text: str) -> list[DumpedOp]:
         elif statement["node"] and (
             label := re.search(rf"label\s*=\s*({_STRING})", statement["attributes"], re.S)
         ):
-            # A label goes on with the shape and dtype; a node recomputed in another group ends in /N.
+            # The shape and dtype follow the name in a label. A node recomputed in another group ends in /N.
             name = re.sub(r"/\d+$", "", re.split(r"\\n|\n", label[1][1:-1])[0])
             if "Mrecord" in statement["attributes"]:
                 ops[statement["node"]] = DumpedOp(name, group)
@@ -103,6 +107,7 @@ def parse_dot(text: str) -> list[DumpedOp]:
 
 
 def _connect(ops: dict[str, DumpedOp], names: dict[str, str], edges: list[tuple[str, str]]) -> list[DumpedOp]:
+    """Give each op its inputs and outputs from the edges, and return the ops except feed and fetch."""
     for source, target in edges:
         if source in names and target in ops:
             ops[target].inputs.append(names[source])

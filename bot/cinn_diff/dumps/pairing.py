@@ -1,4 +1,4 @@
-"""Decides which file of one dump stands for which of the other, and which have no counterpart."""
+"""Pairs each file of one dump with its counterpart in the other dump, and lists the unpaired files."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from .folder import Dump, TensorFile
 class Pair(NamedTuple):
     base: TensorFile
     candidate: TensorFile
-    # Files are written after the op ran, so those of a variable that it updates all hold the result.
+    # True if the op updates the variable in place. Files are written after the op ran, so even the input file
+    # then holds the result.
     in_place: bool
 
     @property
@@ -41,12 +42,12 @@ def is_compiled(op: str) -> bool:
 
 
 def is_temporary(variable: str) -> bool:
-    """Paddle's own name for an op's result, as against a weight or an input."""
+    """Return whether Paddle generated this name for an op's result, rather than for a weight or an input."""
     return "tmp_" in variable
 
 
 def pair_up(base: Dump, candidate: Dump) -> Pairing:
-    """By file name, or else by variable, since CINN replaces the ops of a cluster with its own."""
+    """Pair the files by name, or else by variable, because CINN replaces a cluster's ops with its own."""
     base_files: dict[str, list[TensorFile]] = defaultdict(list)
     for file in base.tensors.values():
         base_files[file.variable].append(file)
@@ -55,57 +56,64 @@ def pair_up(base: Dump, candidate: Dump) -> Pairing:
     clustered = {name for cluster in candidate.clusters for name in cluster.variables}
     borders = {name for cluster in candidate.clusters for name in cluster.inputs + cluster.outputs}
 
-    found = Pairing()
+    pairing = Pairing()
     for name, file in candidate.tensors.items():
         other = base.tensors.get(name)
         if other is None:
             other = _counterpart(file, base_files[file.variable], spare, updated)
             if other is None and is_compiled(file.op) and file.variable not in borders:
-                found.fused_away.add(file.variable)
+                pairing.fused_away.add(file.variable)
             elif other is None or not (other in spare or is_compiled(file.op) or file.variable in clustered):
-                found.only_candidate.append(file)
+                pairing.only_candidate.append(file)
         if other:
-            found.pairs.append(Pair(other, file, (other.op, other.variable) in updated))
-    _place_spare_files(found, spare, clustered, borders)
-    return found
+            pairing.pairs.append(Pair(other, file, (other.op, other.variable) in updated))
+    _place_spare_files(pairing, spare, clustered, borders)
+    return pairing
 
 
 def _place_spare_files(
-    found: Pairing, spare: set[TensorFile], clustered: set[str], borders: set[str]
+    pairing: Pairing, spare: set[TensorFile], clustered: set[str], borders: set[str]
 ) -> None:
-    """Those of the base that the candidate has under no equal name."""
-    compared = {pair.variable for pair in found.pairs}
-    replaced = {(pair.variable, pair.base.is_output) for pair in found.pairs if pair.base in spare}
+    """Classify the `spare` files: the base's files for which the candidate has no file of the same name."""
+    compared = {pair.variable for pair in pairing.pairs}
+    replaced = {(pair.variable, pair.base.is_output) for pair in pairing.pairs if pair.base in spare}
     for file in sorted(spare):
         if file.variable in clustered and file.variable not in borders:
-            found.fused_away.add(file.variable)
+            pairing.fused_away.add(file.variable)
         elif (file.variable, file.is_output) in replaced:
             continue
         elif not (file.variable in clustered and file.variable in compared):
-            found.only_base.append(file)
-    found.fused_away -= compared
-    for files in (found.only_base, found.only_candidate):
-        found.freed |= {file for file in files if _reads_only_the_shape(file) and file.variable in compared}
-        files[:] = [file for file in files if file not in found.freed]
+            pairing.only_base.append(file)
+    pairing.fused_away -= compared
+    for files in (pairing.only_base, pairing.only_candidate):
+        pairing.freed |= {file for file in files if _reads_only_the_shape(file) and file.variable in compared}
+        files[:] = [file for file in files if file not in pairing.freed]
 
 
 def _reads_only_the_shape(file: TensorFile) -> bool:
-    """Paddle may free such an input before it is dumped, so two equal runs can differ in having its file."""
+    """Return whether the file is an input whose op may need only its shape.
+
+    Paddle may free such an input before it is dumped, so only one of two equal runs may have its file.
+    """
     return not file.is_output and (file.op.endswith(("_grad", "_like")) or file.op in ("shape", "size"))
 
 
 def _updated(dump: Dump) -> set[tuple[str, str]]:
+    """Return each op type and variable where the op updates the variable in place."""
     files = [file for file in dump.tensors.values() if not is_compiled(file.op)]
     read = {(file.op, file.variable) for file in files if not file.is_output}
     written = {(file.op, file.variable) for file in files if file.is_output}
     writers = Counter(variable for _, variable in written)
-    # A temporary that one type both writes and reads only passes between two ops of that type.
+    # A temporary that one op type both writes and reads is not updated in place. It passes between two ops of
+    # that type.
     return {(op, name) for op, name in written & read if writers[name] > 1 or not is_temporary(name)}
 
 
 def _counterpart(
     file: TensorFile, choices: list[TensorFile], spare: set[TensorFile], updated: set[tuple[str, str]]
 ) -> TensorFile | None:
+    """Return the base's file, among those of the same variable, that best matches a candidate's file."""
+
     # A weight has several values in one dump: as initialised, as read, and as the optimiser left it.
     def distance(other: TensorFile) -> tuple[bool, ...]:
         return other not in spare, other.is_output != file.is_output, (other.op, other.variable) in updated

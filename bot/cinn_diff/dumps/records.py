@@ -1,4 +1,4 @@
-"""Two dumps' differences as the records that PaDiff's auto_diff returns. They keep its keys and add some."""
+"""Converts the differences of two dumps into the records of PaDiff's auto_diff, with some added keys."""
 
 from __future__ import annotations
 
@@ -14,38 +14,42 @@ Record = dict[str, Any]
 
 
 def diff_dumps(base: Path, candidate: Path, rtol: float, atol: float) -> list[Record]:
-    """Empty only when tensors were compared and all agreed. Raises CannotJudge with nothing to compare."""
-    found = analyse(base, candidate, rtol, atol)
-    return [*_differences(found), *_gaps(found)]
+    """Return a record for each difference or gap. Raise CannotJudge if there is nothing to compare.
+
+    The list is empty only if tensors were compared and all agreed.
+    """
+    analysis = analyse(base, candidate, rtol, atol)
+    return [*_differences(analysis), *_gaps(analysis)]
 
 
-def _differences(found: Analysis) -> list[Record]:
-    records = [_cluster_output(found, fault) for fault in found.cluster_faults]
+def _differences(analysis: Analysis) -> list[Record]:
+    records = [_cluster_output(analysis, fault) for fault in analysis.cluster_faults]
     records += [
-        _plain_output(found, origin.output, origin.output.base.op, origin.certain)
-        for origin in found.dataflow.origins
+        _plain_output(analysis, origin.output, origin.output.base.op, origin.certain)
+        for origin in analysis.dataflow.origins
     ]
-    inputs: list[tuple[str | None, str]] = [(None, pair.variable) for pair in found.dataflow.unexplained]
-    for cluster in found.candidate.clusters:
-        inputs += [(cluster.index, name) for name in cluster.inputs if found.as_read.get(name)]
+    inputs: list[tuple[str | None, str]] = [(None, pair.variable) for pair in analysis.dataflow.unexplained]
+    for cluster in analysis.candidate.clusters:
+        inputs += [(cluster.index, name) for name in cluster.inputs if analysis.as_read.get(name)]
     for index, name in inputs:
-        errors = _errors(found, found.difference_in(name))
+        errors = _errors(analysis, analysis.difference_in(name))
         records.append(
             _record("cluster_input_diff", cluster_idx=index, cluster_input_diff_name=name, **errors)
         )
-    # When no origin can be told, every tensor that differs is a lead.
-    leads = {pair.variable: pair for pair in found.differing} if not records else {}
-    return records + [_plain_output(found, pair, None, False) for pair in leads.values()]
+    # If no origin was found, report every tensor that differs.
+    leads = {pair.variable: pair for pair in analysis.differing} if not records else {}
+    return records + [_plain_output(analysis, pair, None, False) for pair in leads.values()]
 
 
-def _cluster_output(found: Analysis, fault: ClusterFault) -> Record:
+def _cluster_output(analysis: Analysis, fault: ClusterFault) -> Record:
+    """Return the record of a cluster's differing output. It names the fusion group if that is known."""
     ops = fault.start.ops
     event = {
         "cluster_idx": fault.cluster.index,
         "cluster_output_diff_paddle_name": fault.output,
         "op": ops[-1].name if ops else None,
         "certain": len(ops) == 1,
-        **_errors(found, found.difference_in(fault.output)),
+        **_errors(analysis, analysis.difference_in(fault.output)),
     }
     if not (fault.compilation and fault.cinn_start):
         cinn_name = fault.cluster.cinn_names.get(fault.output, "")
@@ -61,7 +65,8 @@ def _cluster_output(found: Analysis, fault: ClusterFault) -> Record:
     )
 
 
-def _plain_output(found: Analysis, pair: Pair, op: str | None, certain: bool) -> Record:
+def _plain_output(analysis: Analysis, pair: Pair, op: str | None, certain: bool) -> Record:
+    """Return the record of a differing output that no cluster explains."""
     return _record(
         "cluster_output_diff",
         cluster_idx=None,
@@ -69,20 +74,21 @@ def _plain_output(found: Analysis, pair: Pair, op: str | None, certain: bool) ->
         cluster_output_diff_cinn_name="",
         op=op,
         certain=certain,
-        **_errors(found, pair),
+        **_errors(analysis, pair),
     )
 
 
-def _gaps(found: Analysis) -> Iterator[Record]:
-    for side, files in (("cinn", found.pairing.only_base), ("base", found.pairing.only_candidate)):
+def _gaps(analysis: Analysis) -> Iterator[Record]:
+    """Yield a record for each file that one dump lacks, and for each damaged file."""
+    for side, files in (("cinn", analysis.pairing.only_base), ("base", analysis.pairing.only_candidate)):
         for file in files:
             yield _record("tensor_missing", name=file.variable, missing_in=side, path=file.path)
-    for message in found.damaged:
+    for message in analysis.damaged:
         yield _record("file_damaged", message=message)
 
 
-def _errors(found: Analysis, pair: Pair) -> dict[str, float | None]:
-    comparison = found.differing[pair]
+def _errors(analysis: Analysis, pair: Pair) -> dict[str, float | None]:
+    comparison = analysis.differing[pair]
     return {"max_abs_error": comparison.max_abs_error, "max_rel_error": comparison.max_rel_error}
 
 

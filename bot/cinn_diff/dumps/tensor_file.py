@@ -1,4 +1,4 @@
-"""Reads one file of saved_tensors/, a slab at a time, so that its size costs no memory."""
+"""Reads one file of saved_tensors/ in slabs of SLAB values, so that a large file takes little memory."""
 
 from __future__ import annotations
 
@@ -32,8 +32,11 @@ DTYPES = {
     32: "uint8",
     33: "uint8",
 }
-_DTYPE_FIELD, _DIMENSION_FIELD = 0x08, 0x10
-_LOD_HEAD, _LOD_LEVEL, _TENSOR_HEAD = struct.Struct("<IQ"), struct.Struct("<Q"), struct.Struct("<Ii")
+_DTYPE_FIELD = 0x08
+_DIMENSION_FIELD = 0x10
+_LOD_HEAD = struct.Struct("<IQ")
+_LOD_LEVEL = struct.Struct("<Q")
+_TENSOR_HEAD = struct.Struct("<Ii")
 
 
 class Damaged(Exception):
@@ -48,7 +51,10 @@ class Header:
 
 
 def read_header(file: BinaryIO) -> Header:
-    """Leaves the file at the first value, having checked that all the values are there."""
+    """Return a tensor's header, after checking that all its values are in the file.
+
+    The file's position is left at the first value.
+    """
     length = os.fstat(file.fileno()).st_size
     version, levels = _LOD_HEAD.unpack(_take(file, _LOD_HEAD.size))
     if version or levels > MAX_LOD_LEVELS:
@@ -60,7 +66,8 @@ def read_header(file: BinaryIO) -> Header:
     if version or not 0 < descriptor_length <= MAX_DESCRIPTOR:
         raise Damaged("is not a Paddle tensor")
     header = _parse_descriptor(_take(file, descriptor_length))
-    found, wanted = length - file.tell(), header.size * header.dtype.itemsize
+    found = length - file.tell()
+    wanted = header.size * header.dtype.itemsize
     if found != wanted:
         state = "is truncated" if found < wanted else "is too long"
         raise Damaged(f"{state}: it has {found:,} bytes of values where its shape needs {wanted:,}")
@@ -68,7 +75,7 @@ def read_header(file: BinaryIO) -> Header:
 
 
 def read_slab(file: BinaryIO, header: Header, start: int) -> bytes:
-    """The next slab; `start` values have been read so far."""
+    """Return the bytes of the next slab. `start` is the number of values that have been read so far."""
     return _take(file, min(SLAB, header.size - start) * header.dtype.itemsize)
 
 
@@ -81,13 +88,17 @@ def _take(file: BinaryIO, count: int) -> bytes:
 @functools.lru_cache(maxsize=4096)
 def _parse_descriptor(descriptor: bytes) -> Header:
     # A protobuf message of two fields, in which both tags and values are varints.
-    numbers, number, shift = [], 0, 0
+    numbers = []
+    number = 0
+    shift = 0
     for byte in descriptor:
-        number, shift = number | (byte & 0x7F) << shift, shift + 7
+        number |= (byte & 0x7F) << shift
+        shift += 7
         if byte < 0x80:
             numbers.append(number)
             number = shift = 0
-    tags, shape = numbers[::2], tuple(numbers[3::2])
+    tags = numbers[::2]
+    shape = tuple(numbers[3::2])
     well_formed = (
         not shift and len(numbers) % 2 == 0 and tags == [_DTYPE_FIELD, *[_DIMENSION_FIELD] * len(shape)]
     )

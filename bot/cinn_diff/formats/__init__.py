@@ -1,1 +1,1 @@
-"""The files that people and other programs hand us: the config and results.json."""
+"""The files that people and other programs give to cinn-diff: the config and results.json."""

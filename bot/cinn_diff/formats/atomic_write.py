@@ -1,4 +1,4 @@
-"""Writes a file so that a reader, or a crash, never meets half of it."""
+"""Writes a file atomically, so that a reader never sees half of it, even after a crash."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
-    """Makes the folder if needed. On any failure the old file stays as it was."""
+    """Write a file, and create its folder if needed. On any failure, the old file stays as it was."""
     content = data.encode(errors="replace") if isinstance(data, str) else data
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Not tempfile: its files are private, and an upload step may run as another user.
+    # tempfile is not used because only the owner can read its files, and an upload step may run as another
+    # user.
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
@@ -33,7 +34,10 @@ def write_atomically(path: Path, data: bytes | str) -> None:
 
 @contextmanager
 def locked_folder(folder: Path, wait: bool = True) -> Iterator[None]:
-    """Leaves no lock file. Unless told to `wait`, it raises BlockingIOError for a folder that is taken."""
+    """Hold an exclusive lock on a folder, without a lock file.
+
+    If `wait` is False and another process holds the lock, raise BlockingIOError.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -17,6 +17,7 @@ MAX_CASES = 1_000_000
 
 
 def _with_recipes(value: Any) -> Any:
+    """Return the op names in a value, normalised. Raise ValueError for an op that has no recipe."""
     written = separated(value)
     if not isinstance(written, list) or not all(isinstance(name, str) for name in written):
         raise ValueError("write a list of op names, such as [p_norm, lerp].")
@@ -29,7 +30,8 @@ def _with_recipes(value: Any) -> Any:
 
 
 def _swept(value: Any) -> Any:
-    # `all` is also an op, so `[all]` is a list of one.
+    """Return the value of `ops` as `all`, `changed` or a list of op names."""
+    # `all` is also the name of an op, so `[all]` means a list with only that op.
     if isinstance(value, str) and value.strip().lower() in ("all", "changed"):
         return value.strip().lower()
     if not (names := _with_recipes(value)):
@@ -38,6 +40,7 @@ def _swept(value: Any) -> Any:
 
 
 def _regimes(value: Any) -> Any:
+    """Return the value of `schedules` as `all` or a list of regime names."""
     written = separated(value)
     if not written or not isinstance(written, list) or not all(isinstance(name, str) for name in written):
         raise ValueError("write `all`, or a list of regimes, such as [warp-reduce, grid-reduce].")
@@ -48,7 +51,8 @@ def _regimes(value: Any) -> Any:
         if name not in (*REGIMES, "all"):
             hint = did_you_mean(name, REGIMES) or "See docs/cinn.md."
             raise ValueError(f"there is no regime named {name[:60]!r}. {hint}")
-    return list(dict.fromkeys(it for name in names for it in (USUAL_REGIMES if name == "all" else [name])))
+    regimes = (regime for name in names for regime in (USUAL_REGIMES if name == "all" else [name]))
+    return list(dict.fromkeys(regimes))
 
 
 class Generated(Section):
@@ -56,7 +60,7 @@ class Generated(Section):
 
     count: Annotated[int, Field(ge=1, le=MAX_CASES)] = 200
     seed: Annotated[int, Field(ge=0, lt=2**31)] | None = None
-    """By default, the model's own."""
+    """By default, the model's own seed."""
     ops: Annotated[list[str], BeforeValidator(_with_recipes, json_schema_input_type=list[str] | str)] = []
     """Each graph then holds one of these ops."""
 

@@ -39,6 +39,7 @@ MAX_MODELS = 5000
 
 
 def _reason(value: Any) -> Any:
+    """Check that the value of `skip` gives a reason, and is not just on or off."""
     reasons = list(value.values()) if isinstance(value, dict) else [value]
     if value is not None and not all(
         isinstance(reason, str) and reason.strip() and switch(reason) is None for reason in reasons
@@ -90,17 +91,17 @@ class ModelConfig(_Sourced):
     dtype: Literal["float16", "bfloat16"] | None = None
     """The half type in which the cases of `ops`, `generated` or `schedules` run."""
     max_elements: PositiveInt | None = None
-    """`calls` sets aside a call whose inputs, or results, hold more elements than this."""
+    """`calls` counts a call as unsupported if its inputs or results hold more elements than this."""
     world_size: Annotated[int, Field(ge=1, le=64)] | None = None
     """How many ranks run a `builtin` or `file` model, each in a process of its own."""
     cost: Positive | None = None
-    """Roughly how many seconds it takes, for balancing shards and jobs."""
+    """Roughly how many seconds the model takes, for balancing shards and jobs."""
     known_failure: Annotated[
         list[KnownFailure],
         BeforeValidator(one_or_many, json_schema_input_type=list[KnownFailure] | KnownFailure),
     ] = []
     skip: Annotated[str | dict[str, str] | None, BeforeValidator(_reason)] = None
-    """Why it is not run. For part of a glob, or for some cases, a reason for each pattern."""
+    """Why the model is not run. To skip part of a glob or some cases, give a reason for each pattern."""
 
     @property
     def is_glob(self) -> bool:
@@ -108,7 +109,7 @@ class ModelConfig(_Sourced):
 
     @property
     def source(self) -> tuple[str, str]:
-        """The kind of source, and its name or path."""
+        """Return the kind of the model's source, and the source's name or path."""
         return next((kind, str(getattr(self, kind))) for kind in SOURCES if getattr(self, kind) is not None)
 
     @property
@@ -122,19 +123,22 @@ class ModelConfig(_Sourced):
     @property
     def expected_seconds(self) -> float:
         kind = self.source_kind
-        each = kind.train_cost if self.mode == "train" else kind.eval_cost
-        return 0.0 if isinstance(self.skip, str) else self.cost or each * len(self.row_names() or [self.name])
+        row_seconds = kind.train_cost if self.mode == "train" else kind.eval_cost
+        if isinstance(self.skip, str):
+            return 0.0
+        return self.cost or row_seconds * len(self.row_names() or [self.name])
 
     def swept_ops(self, changed_ops: Sequence[str] | None) -> list[str]:
-        """The ops that `ops` stands for. `changed_ops` is None when no change was given."""
+        """Return the ops that the `ops` key selects. `changed_ops` is None when no change was given."""
         if self.ops == "changed":
             return [op for op in changed_ops or () if op in RECIPES]
         return list(RECIPES if self.ops == "all" else self.ops or ())
 
     def guarded_patterns(self, folder: str) -> list[str]:
-        """The model's own files in the repository, as .gitignore patterns. `folder` holds the config."""
+        """Return .gitignore patterns for the model's files in the repository. `folder` holds the config."""
         patterns = []
-        kind, target = self.source_kind, self.source[1]
+        kind = self.source_kind
+        target = self.source[1]
         target = target if kind.is_path else posixpath.join(self.cwd or "", target)
         for guards, written in ((kind.guards, target), (literally, self.inputs)):
             if guards and written:
@@ -143,7 +147,7 @@ class ModelConfig(_Sourced):
         return [f"/{pattern}" for pattern in patterns]
 
     def row_names(self) -> list[str] | None:
-        """The rows that this model gives; None for a glob, whose samples are known only on the runner."""
+        """Return the names of the model's rows, or None for a glob, whose samples only the runner knows."""
         return None if self.is_glob else self.sized_rows(self.name)
 
     def sized_rows(self, name: str) -> list[str]:
@@ -151,7 +155,7 @@ class ModelConfig(_Sourced):
         return [f"{name}[{suffix}]" for suffix in suffixes] if len(suffixes) > 1 else [name]
 
     def _shapes(self) -> list[list[Any]]:
-        """Of the entries that go by place."""
+        """Return the input shapes of each entry of `shapes` that gives them by position, not by name."""
         unnamed = (entry for entry in self.shapes if not isinstance(entry, dict))
         return [entry if entry and isinstance(entry[0], list) else [entry] for entry in unnamed]
 
@@ -198,7 +202,7 @@ class ModelConfig(_Sourced):
             raise wrong_key("loss_curve", "only a file, builtin or script model can be trained. Remove it.")
         is_script = self.source_kind.loader is None
         if self.mode != "train" and not (is_script and "mode" not in self.model_fields_set):
-            raise wrong_key("loss_curve", "it needs `mode: train`. Add that, or remove this key.")
+            raise wrong_key("loss_curve", "a loss curve needs `mode: train`. Add that, or remove this key.")
         if is_script and self.loss_curve.model_fields_set - {"steps"}:
             raise wrong_key("loss_curve", "a script has its own optimizer. Give only the number of steps.")
         return self
@@ -226,7 +230,7 @@ class ModelConfig(_Sourced):
 
 
 def _file_or_entries(value: Any) -> str | list[KnownFailure]:
-    # Not left to the union, of which pydantic would report each arm apart.
+    # This is not left to the union type, because pydantic would report a separate error for each member.
     return (
         value
         if isinstance(value, str)
@@ -245,7 +249,7 @@ class Config(Settings, GitHubSettings):
         str | list[KnownFailure],
         PlainValidator(_file_or_entries, json_schema_input_type=str | list[KnownFailure]),
     ] = []
-    """For the whole suite: a list of entries, or the file that `cinn-diff accept` keeps."""
+    """The suite's known failures: a list of entries, or the file that `cinn-diff accept` keeps."""
     _known_in_file: list[KnownFailure] = PrivateAttr([])
 
     @property
@@ -281,7 +285,7 @@ class Config(Settings, GitHubSettings):
         if not models and set(data) <= set(cls.model_fields):
             raise wrong_key("models", "the list is empty. Add one, such as `- {name: bert, builtin: bert}`.")
         shared = {key: data[key] for key in Settings.model_fields if key in data}
-        # Checked first, so that a mistake here is told once rather than for every model.
+        # Check these keys first, so that a mistake in them is reported once and not for every model.
         Settings.model_validate(shared)
         if isinstance(models, list) and len(models) <= MAX_MODELS:
             models = [
@@ -302,35 +306,36 @@ class Config(Settings, GitHubSettings):
                 if uses[name] > 1:
                     raise wrong_key(index, f"duplicate name: two models or rows are {name!r}. Rename one.")
                 if name.endswith("]") and any(name.startswith(f"{glob}[") for glob in globs):
-                    raise wrong_key(index, f"{name!r} could be a row of a glob. Rename one.")
+                    raise wrong_key(index, f"{name!r} could also be the name of a glob's row. Rename one.")
         return models
 
     def models_to_run(
         self, changed_ops: Sequence[str] | None, areas: Sequence[str] | None = None
     ) -> list[ModelConfig]:
-        """Leaves out an `ops: changed` model that has nothing to sweep."""
+        """Return the models, except for an `ops: changed` model that has nothing to sweep."""
         return [model for model in self.models if model.ops is None or areas or model.swept_ops(changed_ops)]
 
     @property
     def digest(self) -> str:
-        """Equal for two configs that measure the same things in the same way, and excuse the same."""
-        return self._digest(with_excuses=True)
+        """Return a hash of what the config measures, how it measures, and which failures it expects."""
+        return self._digest(with_expected_failures=True)
 
     @property
     def measuring_digest(self) -> str:
-        """The same, but for known failures and `skip`, which change nothing in a row that has no fault."""
-        return self._digest(with_excuses=False)
+        """Return `digest` without known failures and `skip`, which do not affect a row that has no fault."""
+        return self._digest(with_expected_failures=False)
 
-    def _digest(self, with_excuses: bool) -> str:
-        left_out = set() if with_excuses else {"known_failure", "skip"}
+    def _digest(self, with_expected_failures: bool) -> str:
+        left_out = set() if with_expected_failures else {"known_failure", "skip"}
         models = [
             model.model_dump(mode="json", exclude_defaults=True, exclude=left_out) for model in self.models
         ]
         for stored, model in zip(models, self.models, strict=True):
-            # With no mode a script trains when it does, so even the default changes what is measured.
+            # With no `mode`, a script is checked in training if its own code trains. So writing even the
+            # default mode changes what is measured.
             if model.source_kind.chooses_mode and "mode" in model.model_fields_set:
                 stored["mode"] = model.mode
-        if with_excuses and self.known_entries:
+        if with_expected_failures and self.known_entries:
             known = [entry.model_dump(mode="json", exclude_defaults=True) for entry in self.known_entries]
             models.append({"known_failures": known})
         return hashlib.sha256(json.dumps(models, sort_keys=True).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Makes a config name its file of known failures, and leaves the rest of its text as it is."""
+"""Edits a config so that it names a file of known failures, and leaves the rest of its text unchanged."""
 
 from __future__ import annotations
 
@@ -18,14 +18,17 @@ class EditedConfig:
 
 
 def naming_known_failures(config: bytes, file: str) -> EditedConfig:
-    """`config` is valid, and names no such file yet."""
+    """Return the config edited to name `file`.
+
+    The config must be valid, and must not name such a file yet.
+    """
     encoding = json.detect_encoding(config)
     text = config.decode(encoding)
     root = yaml.compose(text, yaml.SafeLoader)
     assert isinstance(root, yaml.MappingNode)
     pairs = {key.value: (key, value) for key, value in root.value}
     line_end = "\r\n" if "\r\n" in text else "\n"
-    # A config that is one flow mapping is most likely JSON, and stays that.
+    # A config that is one flow mapping is most likely JSON, and must stay valid JSON.
     setting = json.dumps({KEY: file})[1:-1] if root.flow_style else yaml.safe_dump({KEY: file}).strip()
     if KEY not in pairs:
         mark = (pairs.get("models") or root.value[0])[0].start_mark

@@ -1,4 +1,4 @@
-"""Turns pydantic's findings into lines that name the file, the line, the key and the fix."""
+"""Turns pydantic's errors into lines that name the file, the line, the key and the fix."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ ADVICE = {
     "less_than_equal": "{given} is too large. Write {le:g} or less",
     "string_type": "write text here, not {given}. Put it in quotes if it holds a colon or brackets",
     "string_too_short": "it is empty. Give it a value",
-    "string_too_long": "it is too long. Use at most {max_length} characters",
+    "string_too_long": "the text is too long. Use at most {max_length} characters",
     "too_short": "the list is empty. Add an entry",
     "too_long": "there are too many entries. Keep at most {max_length}",
     "list_type": "write a list here, as in `[a, b]`, not {given}",
@@ -58,7 +58,7 @@ def _line(error: ErrorDetails, document: Document, filename: str) -> str:
     if (key := error.get("ctx", {}).get("key")) is not None:
         path = (*path, key)
     written = _as_written(path, document)
-    # A key that is not in the file is missing, inherited or a default: it is still the one to name.
+    # A key that is not in the file is missing, inherited or a default. The message must still name that key.
     if written[-1:] != path[-1:] and (key is not None or error["type"] == "missing"):
         written_or_wanted = (*written, path[-1])
     else:
@@ -71,7 +71,7 @@ def _line(error: ErrorDetails, document: Document, filename: str) -> str:
 
 
 def _as_written(path: KeyPath, document: Document) -> KeyPath:
-    """Leaves out the steps that a short form skips, such as the index of a lone known_failure."""
+    """Return the path without the parts that a short form skips, such as a single known_failure's index."""
     written: KeyPath = ()
     for part in path:
         if (*written, part) in document.lines:
@@ -86,7 +86,8 @@ def _model_name(document: Document, index: str | int) -> str | None:
 
 
 def _advice(error: ErrorDetails) -> str:
-    context, given = error.get("ctx", {}), _show(error["input"])
+    context = error.get("ctx", {})
+    given = _show(error["input"])
     if error["type"] == "literal_error":
         choices = re.findall("'([^']*)'", context["expected"])
         return f"{given} is not a choice. {nearest(str(error['input']), choices)}"

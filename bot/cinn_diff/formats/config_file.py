@@ -1,4 +1,4 @@
-"""Reads a config file, and explains a wrong one."""
+"""Reads a config file, and explains the mistakes in it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ ANCHOR_PREFIXES = ("x-", ".")
 def parse_config(
     data: bytes, filename: str, read: Callable[[str], bytes | None] = lambda path: None
 ) -> Config:
-    """`read` gives a file that the config names. Until `accept` writes one, there are no known failures."""
+    """Parse and validate a config. Raise CannotJudge with advice if it is wrong.
+
+    `read` returns the contents of a file that the config names, or None. A missing file of known failures
+    counts as empty, because `accept` may not have written it yet.
+    """
     document = read_document(data, filename)
     if not isinstance(document.value, dict):
         raise CannotJudge(
@@ -62,7 +66,7 @@ def _read_if_there(path: Path) -> bytes | None:
 
 
 def model_from_keys(keys: Mapping[str, Any], caller: str) -> ModelConfig:
-    """For a model that a program gives. A wrong key gets the same advice as in a file."""
+    """Return a model from keys that a program gives. A wrong key gets the same advice as in a file."""
     try:
         return ModelConfig.model_validate(dict(keys))
     except ValidationError as problem:
@@ -77,7 +81,10 @@ def config_from_keys(keys: Mapping[str, Any], caller: str) -> Config:
 
 
 def _interpret(value: Any) -> Any:
-    """As `with_nulls`, but environments are all text, and `options` has no fields to convert it."""
+    """Convert nulls as `with_nulls` does, with two exceptions.
+
+    Environment variables stay text. The types in `options` are guessed, because no field declares them.
+    """
     if isinstance(value, list):
         return [_interpret(item) for item in value]
     if not isinstance(value, dict):
@@ -96,7 +103,11 @@ def _interpret(value: Any) -> Any:
 
 
 def _guess_types(value: Any, quoted_too: bool) -> Any:
-    """A user's own build() may want the text "16"; no builtin model takes text."""
+    """Convert unquoted text to the number, boolean or null that it spells.
+
+    `quoted_too` also converts quoted text. That is right for a builtin model, which never takes text, but a
+    user's own build() may want the text "16".
+    """
     if isinstance(value, dict):
         return {key: _guess_types(item, quoted_too) for key, item in value.items()}
     if isinstance(value, list):

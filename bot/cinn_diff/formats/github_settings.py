@@ -1,4 +1,4 @@
-"""The config keys that steer the bot rather than the measurement."""
+"""The config keys that control the GitHub bot, and not the measurement."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ def _check_placeholders(pattern: str | None, allowed: tuple[str, ...], one_of: t
         choices = ", ".join(f"{{{name}}}" for name in allowed)
         raise ValueError(f"{{{unknown[0]}}} is not a placeholder here; use {choices}")
     if one_of and not used.intersection(one_of):
-        raise ValueError(f"put {{{one_of[0]}}} in the URL, or one wheel would stand for every commit")
+        raise ValueError(
+            f"put {{{one_of[0]}}} in the URL, or every commit would be tested with the same wheel"
+        )
 
 
 def _check_url(url: str | None) -> None:
@@ -36,7 +38,7 @@ class Automerge(Section):
     # Under remove-only, people add the label and the bot only takes it away.
     mode: Literal["grant", "remove-only"] = "grant"
     allow_known_failures: bool = False
-    # Only those faults of cases that the base has too.
+    # Allow only the known failures that are in rows of cases and that the base has too.
     allow_base_faults: bool = False
     # Further files that the models depend on. They count as model files.
     protected: list[str] = []
@@ -55,7 +57,8 @@ class PaddleSource(Section):
     # The base branch's Paddle: a wheel URL or a requirement.
     base: str | None = None
     wait_minutes: Annotated[Bound, Field(le=340)] = 180
-    # The file of the workflow that builds the wheel, or `none`, and its job. Their failure ends the wait.
+    # The file of the workflow that builds the wheel, or `none`, and the job in it. If that workflow or job
+    # fails, the wait for the wheel ends.
     workflow: str | None = None
     job: str | None = None
     python: str | None = None
@@ -87,7 +90,7 @@ class PaddleSource(Section):
         if self.build and self.artifact:
             raise ValueError("set either build or artifact, not both")
         if self.requirement and (self.wheel or self.build or self.artifact):
-            raise ValueError("remove `requirement`, which would stand in for each commit's own Paddle")
+            raise ValueError("remove `requirement`, which would replace each commit's own Paddle")
         if self.job and self.workflow in (None, NO_WORKFLOW):
             raise ValueError("`job` needs `workflow`, the name of the file that holds the job")
         return self
@@ -109,7 +112,7 @@ class Release(Section):
 
 
 class Nightly(Section):
-    # How long `explore` goes on. A step is stopped after five and a half hours.
+    # How long `explore` runs. A step is stopped after five and a half hours.
     minutes: Annotated[Positive, Field(le=300)] = 60
     # The wheel of a commit on the default branch.
     wheel: str | None = None
@@ -133,7 +136,7 @@ class GitHubSettings(Section):
     paddle: PaddleSource = PaddleSource()
     release: Release = Release()
     nightly: Nightly = Nightly()
-    # Jobs in the Actions matrix, and models measured at once in each of them.
+    # The number of jobs in the Actions matrix, and the number of models that each job measures at once.
     shards: Annotated[int, Field(ge=1, le=256)] = 1
     jobs: Annotated[int, Field(ge=1)] | None = None
 
@@ -144,8 +147,9 @@ class GitHubSettings(Section):
 
     @property
     def source_digest(self) -> str:
-        """Equal for two configs that get the Paddle under test from the same place."""
+        """Return a hash of the keys that say where the Paddle under test comes from."""
         places = (self.paddle.wheel, self.paddle.build, self.paddle.artifact, self.release.wheel)
-        # Stored results hold the digest of these four alone.
+        # Older stored results hold the digest of these four keys alone, so later keys count only if they are
+        # set.
         further = tuple(filter(None, (self.nightly.wheel, self.paddle.requirement)))
         return hashlib.sha256(repr(places + further).encode()).hexdigest()[:16]

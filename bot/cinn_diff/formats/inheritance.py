@@ -13,7 +13,10 @@ NOT_FOR_CASES = ("amp", "full_graph", "speed")
 
 
 def inherit(shared: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
-    """Both are still as written, and `shared` is known to be valid."""
+    """Return a model's keys combined with the top-level keys.
+
+    Both mappings are still as written in the file, and `shared` must be valid.
+    """
     dropped: tuple[str, ...] = ()
     kinds = [kind for key, kind in SOURCES.items() if model.get(key) is not None]
     if any(not kind.resizable for kind in kinds):
@@ -32,7 +35,11 @@ def inherit(shared: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _inherited_loss_curve(model: dict[str, Any], kinds: list[SourceKind]) -> Any:
-    """The top level's loss curve is for the models that train, and its optimizer is not for scripts."""
+    """Return the top-level loss curve as it applies to a model.
+
+    A model that does not train gets None. A script gets only the number of steps, because it has its own
+    optimizer.
+    """
     curve = model["loss_curve"]
     is_script = any(kind.loader is None for kind in kinds)
     mode = str(model.get("mode") or ("train" if is_script else "eval")).lower()
@@ -48,9 +55,9 @@ def _merge(key: str, shared: Any, own: Any) -> Any:
         # A model that opts out of timing opts out of the shared gates too.
         return own
     if key == "tolerance":
-        # A model's plain rtol beats the top level's rtol for one dtype, or it would have no effect.
+        # A model's plain rtol overrides a top-level rtol for one dtype. Otherwise it would have no effect.
         shared = {
-            name: {bound: it for bound, it in entry.items() if bound not in own}
+            name: {bound: value for bound, value in entry.items() if bound not in own}
             if isinstance(entry, dict)
             else entry
             for name, entry in shared.items()

@@ -34,7 +34,7 @@ class AcceptedSize(Section):
     wrong: NonNegativeInt = 0
     """How many elements were out of tolerance."""
     nans: NonNegativeInt = 0
-    """How many were NaN or infinite on one side only."""
+    """How many elements were NaN or infinite on one side only."""
     max_error: NonNegativeFloat = 0
     rms_error: NonNegativeFloat = 0
     detail: str = ""
@@ -49,31 +49,31 @@ class KnownFailure(Section):
     symptom: Symptom | None = None
     layer: str | None = None
     slice: Annotated[list[OpName], OneOrMany] = []
-    """The ops of the smallest failing slice, in order."""
+    """The ops of the failing subgraph, in order."""
     message: str | None = None
     """Words of a crash's message."""
     signal: str | None = None
-    """What ended the process. Any other end matches too."""
+    """The signal that ended the process. A process that ends in another way matches too."""
     places: PositiveInt | None = None
-    """The most places of one model at which it is excused."""
+    """The most places in one model at which the fault is expected."""
     max_error: Positive | None = None
-    """The tolerance with which it passed when it was accepted. An error of ten times that is new."""
+    """The tolerance that the fault needed when it was accepted. An error of ten times that is new."""
     unstable: bool = False
-    """It also holds when the candidate's results vary from run to run."""
+    """The entry also applies when the candidate's results vary from run to run."""
     candidate: str | None = None
-    """Only under this pipeline."""
+    """The entry applies only under this pipeline."""
     rows: Annotated[list[str], OneOrMany] = []
-    """Only in the rows of these names."""
+    """The entry applies only in the rows with these names."""
     cases: Annotated[list[str], OneOrMany] = []
-    """Only in the cases with these labels."""
+    """The entry applies only in the cases with these labels."""
     drawn: dict[str, PositiveInt] = {}
-    """How many cases each series had. It also holds in those that are drawn beyond them."""
+    """How many cases each series had. The entry also applies to the later cases of those series."""
     in_a_pack: bool = False
-    """It also holds for any other cases that show it only together, in one program."""
+    """The entry also applies to other cases that show the fault only together, in one program."""
     sizes: dict[str, dict[Literal["output", "gradient", "updated"], AcceptedSize]] = {}
     """How wrong each case or place was when it was accepted. A fault that is worse, or elsewhere, is new."""
     example: dict[str, str] = {}
-    """For people to read."""
+    """An example of the fault, only for people to read."""
 
     @property
     def fault(self) -> KnownFault:
@@ -89,20 +89,22 @@ class KnownFailure(Section):
 
 class _Emitter(RoundTripEmitter):
     def expect_block_sequence_item(self, first: bool = False) -> None:
-        # After an item in braces with a comment, the library would join the next item's first two lines.
+        # After a flow-style item with a comment, ruamel.yaml would join the first two lines of the next item.
         self.no_newline = False
         super().expect_block_sequence_item(first)
 
 
 def round_trip() -> YAML:
-    """Reads and writes YAML with its comments, quotes and order."""
+    """Return a YAML reader and writer that keeps comments, quotes and order."""
     yaml = YAML()
-    yaml.Emitter, yaml.preserve_quotes, yaml.width = _Emitter, True, 1000
+    yaml.Emitter = _Emitter
+    yaml.preserve_quotes = True
+    yaml.width = 1000
     return yaml
 
 
 def entry_node(entry: KnownFault) -> CommentedMap:
-    """Each row and case has a line of its own, so that a change to them is a small diff."""
+    """Return an entry as a YAML node. Each row and case gets its own line, to keep diffs small."""
     keys = asdict(entry)
     ops = CommentedSeq(op.removeprefix(PREFIX) for op in entry.slice)
     ops.fa.set_flow_style()
@@ -136,5 +138,5 @@ def yaml_text(node: Any) -> str:
 
 
 def entry_text(entry: KnownFault) -> str:
-    """As an item of a YAML list."""
+    """Return an entry as the text of one item of a YAML list."""
     return yaml_text([entry_node(entry)])

@@ -1,4 +1,4 @@
-"""The file that `known_failures` names and `cinn-diff accept` writes. It keeps every comment."""
+"""The file that `known_failures` names and `cinn-diff accept` writes. Rewriting it keeps every comment."""
 
 from __future__ import annotations
 
@@ -47,7 +47,11 @@ class KnownFailuresFile:
     text: str = ""
 
     def rewritten(self, kept: Sequence[KnownFault | None], added: Sequence[KnownFault]) -> str:
-        """`kept` has what becomes of each entry. One that stays as it is keeps its form and its place."""
+        """Return the file's text with changed, removed and added entries.
+
+        `kept` has the new value of each existing entry, or None to remove the entry. An unchanged entry keeps
+        its formatting and its position.
+        """
         text = self.text.replace("\r\n", "\n").rstrip() + "\n"
         if (document := round_trip().load(text)) is None:
             document = round_trip().load(f"{text.strip() or HEADER}\nversion: {VERSION}\n{KEY}:\n")
@@ -64,7 +68,10 @@ class KnownFailuresFile:
         return text.replace("\n", "\r\n") if "\r\n" in self.text else text
 
     def _replace(self, items: CommentedSeq, place: int, entry: KnownFault | None) -> list[str]:
-        """An entry's node also holds the comments that follow it. Gives those that then end the file."""
+        """Replace or remove one entry, and keep its comments. Return the comments that now end the file.
+
+        An entry's node also holds the comments that follow the entry, so those must be moved.
+        """
         found = sorted({*_comments(items[place]), *_comments(items.ca.items.pop(place, None))})
         inside = [text for line, text in found if entry and line < self.last_lines[place]]
         after = [text for line, text in found if not entry or line >= self.last_lines[place]]
@@ -87,7 +94,7 @@ def _put_above(items: CommentedSeq, place: int, comments: Sequence[str]) -> None
 
 
 def _comments(node: Any) -> Iterator[tuple[int, str]]:
-    """With their lines, counted from 0."""
+    """Yield each comment line in a node, with its line number counted from 0."""
     if isinstance(node, CommentToken):
         for offset, line in enumerate(node.value.split("\n")):
             yield from [(node.start_mark.line + offset, line.strip())] if line.strip() else []
@@ -98,7 +105,7 @@ def _comments(node: Any) -> Iterator[tuple[int, str]]:
 
 
 def parse_known_failures(data: bytes, filename: str) -> KnownFailuresFile:
-    """A bare list of entries will do too."""
+    """Parse a file of known failures. The file may also be a bare list of entries."""
     document = read_document(data, filename)
     if isinstance(document.value, list):
         document.value = {KEY: document.value}

@@ -56,7 +56,7 @@ def parse_results(data: bytes) -> Results:
         results = Results(**vars(TypeAdapter(StoredResults).validate_json(json.dumps(document))))
     except ValidationError as problem:
         first = problem.errors()[0]
-        # Keys of `origin` and `overrides` are the writer's own text, so they are not repeated.
+        # The keys of `origin` and `overrides` are untrusted text, so only plain names are quoted.
         where = ".".join(str(part) if str(part).replace("_", "").isalnum() else "?" for part in first["loc"])
         raise _refusal(f"{where[:120] or 'text'}: {first['msg']}") from problem
     if document.get("verdict") != results.verdict:
@@ -77,18 +77,18 @@ def read_results(path: Path) -> Results:
 
 
 def write_results(results: Results, path: Path) -> None:
-    document = {"schema": SCHEMA_VERSION, "verdict": results.verdict, **asdict(_with_room(results))}
+    document = {"schema": SCHEMA_VERSION, "verdict": results.verdict, **asdict(_limit_plots(results))}
     write_atomically(path, json.dumps(_storable(document), indent=1, ensure_ascii=False) + "\n")
 
 
-def _with_room(results: Results) -> Results:
-    """Leave out the plots that do not fit, those of passing rows first."""
+def _limit_plots(results: Results) -> Results:
+    """Return the results without the plots that do not fit. The plots of passing rows are dropped first."""
     rows = list(results.models)
-    room = MAX_PLOTTED_POINTS
-    for place, row in sorted(enumerate(results.models), key=lambda pair: pair[1].status == "pass"):
-        room -= len(row.tensor_errors) + len(row.subgraph_errors)
-        if room < 0:
-            rows[place] = replace(row, tensor_errors=[], subgraph_errors=[])
+    points_left = MAX_PLOTTED_POINTS
+    for index, row in sorted(enumerate(results.models), key=lambda pair: pair[1].status == "pass"):
+        points_left -= len(row.tensor_errors) + len(row.subgraph_errors)
+        if points_left < 0:
+            rows[index] = replace(row, tensor_errors=[], subgraph_errors=[])
     return replace(results, models=rows)
 
 
@@ -146,7 +146,7 @@ def _short_integer(text: str) -> int:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # Two readers could each keep a different one.
+    # With a duplicate key, two JSON readers could each keep a different value.
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("an object holds the same key twice")
     return found

@@ -1,4 +1,4 @@
-"""What every block of the config shares: it is frozen, and a key that it does not know is an error."""
+"""The base of every block of the config. A block is frozen, and an unknown key in it is an error."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ MAX_LISTED = 12
 
 
 def wrong_key(key: str | int, advice: str) -> PydanticCustomError:
-    """For a validator that sees a whole block: the error is then reported at this key of it."""
+    """Return an error that is reported at one key of a block, for a validator that sees the whole block."""
     return PydanticCustomError("wrong_key", "{advice}", {"key": key, "advice": advice})
 
 
 def nearest(word: str, choices: Collection[str]) -> str:
-    """A sentence that leads from a misspelt word to the right one."""
+    """Return a sentence that suggests the right word for a misspelt word, or lists the choices."""
     listed = f"Use one of: {', '.join(choices)}." if len(choices) <= MAX_LISTED else "See docs/config.md."
     return did_you_mean(word, choices) or listed
 

@@ -42,7 +42,7 @@ class Bounds(Section):
 
 
 class ToleranceSettings(Bounds):
-    """`rtol` and `atol` apply to every dtype; a dtype's own entry beats them."""
+    """`rtol` and `atol` apply to every dtype; a dtype's own entry overrides them."""
 
     float16: Bounds | None = None
     bfloat16: Bounds | None = None
@@ -51,7 +51,7 @@ class ToleranceSettings(Bounds):
 
 
 class Timeouts(Section):
-    """Seconds. A plain number sets all three."""
+    """Time limits in seconds. A plain number sets all three."""
 
     capture: Positive = 600
     compile: Positive = 600
@@ -67,9 +67,9 @@ class LossCurveSettings(Section):
     steps: Annotated[int, Field(ge=0, le=MAX_TRAINING_STEPS)] = 20
     """How many optimizer steps each side makes. 0 switches the loss curve off."""
     optimizer: Annotated[Literal["sgd", "adamw"], BeforeValidator(lambda name: _lower(name))] = "adamw"
-    """For a `file` or `builtin` model. A script has its own."""
+    """The optimizer of a `file` or `builtin` model. A script has its own."""
     learning_rate: Positive = 1e-3
-    """For a `file` or `builtin` model."""
+    """The learning rate of a `file` or `builtin` model."""
 
 
 class SpeedSettings(Section):
@@ -94,7 +94,7 @@ class SpeedSettings(Section):
 
 
 def spell_out(key: str, value: Any) -> Any:
-    """The mapping that a short form stands for: `tolerance: 1e-3`, `timeout: 60` or `speed: off`."""
+    """Return the mapping for a short form, such as `tolerance: 1e-3`, `timeout: 60` or `speed: off`."""
     covered = {"tolerance": Bounds.model_fields, "timeout": Timeouts.model_fields, "speed": ["enabled"]}
     if key in covered and not isinstance(value, dict | Section):
         return dict.fromkeys(covered[key], value)
@@ -102,7 +102,7 @@ def spell_out(key: str, value: Any) -> Any:
 
 
 def switch(value: Any) -> bool | None:
-    """What a value means as an on/off switch; None when it is not one."""
+    """Return what a value means as an on/off switch, or None if it is not a switch."""
     return SWITCHES.get(str(value).lower())
 
 
@@ -129,6 +129,7 @@ def _lower(value: Any) -> Any:
 
 
 def separated(value: Any) -> Any:
+    """Split a value, or each item of a list, at commas, semicolons and spaces."""
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str | int) for item in items):
         return value
@@ -136,8 +137,9 @@ def separated(value: Any) -> Any:
 
 
 def denied_ops(written: Sequence[str]) -> list[str]:
-    """The names for CINN's deny list, from the config, the command line or a comment."""
-    # The list matches bare names only, and says nothing of one that matches no op.
+    """Return the op names for CINN's deny list, from the config, the command line or a comment."""
+    # The deny list matches only names without a dialect prefix, and CINN silently ignores a name that matches
+    # no op.
     return [op.rpartition(".")[2] for op in separated(written)]
 
 
@@ -149,7 +151,7 @@ def _variables(environment: dict[str, str]) -> dict[str, str]:
 
 
 def _shape_lists(value: Any) -> Any:
-    # Checked here because pydantic would report each arm of the union apart.
+    # This is checked here because pydantic would report a separate error for each member of the union.
     def is_shape(entry: Any) -> bool:
         sizes_fit = (re.fullmatch(r"0|[1-9][0-9]{0,9}", str(size)) for size in entry)
         return len(entry) <= MAX_ENTRIES and all(sizes_fit)
@@ -164,7 +166,7 @@ def _shape_lists(value: Any) -> Any:
             return 0 < len(entry) <= MAX_ENTRIES
         if not isinstance(entry, list | tuple):
             return False
-        return is_shape(entry) or all(isinstance(it, list | tuple) and is_shape(it) for it in entry)
+        return is_shape(entry) or all(isinstance(shape, list | tuple) and is_shape(shape) for shape in entry)
 
     if isinstance(value, list | tuple) and all(map(is_entry, value)):
         return value
@@ -176,7 +178,7 @@ def _shape_lists(value: Any) -> Any:
 
 
 def shapes_label(entry: Any) -> str:
-    """For the row that an entry of `shapes` gives."""
+    """Return the label, such as `4x32`, that an entry of `shapes` adds to its row's name."""
     if isinstance(entry, dict):
         return "+".join(f"{name}={shapes_label(shape)}" for name, shape in entry.items())
     if entry and isinstance(entry[0], list):
@@ -212,9 +214,9 @@ class Settings(Section):
         ToleranceSettings()
     )
     noise: bool = True
-    """Whether an error of the size of the model's own noise may be excused."""
+    """Whether an error of the size of the model's own noise is tolerated."""
     second_set: bool = True
-    """Whether each build also runs on other inputs, with constant weights moved off their value."""
+    """Whether each build also runs on a second input set, in which constant weights are perturbed."""
     excuse_base_faults: bool = False
     """Whether a fault that the base branch's Paddle has too counts as a known failure."""
     min_compiled_share: Annotated[float, Field(ge=0, le=1)] = 0.5

@@ -1,7 +1,7 @@
-"""The model sources, and all that the rest of the program knows of each.
+"""The kinds of model source, and everything that the rest of the program knows about each kind.
 
-A *source* is where a model comes from. Its key, such as `file:`, is the one key of a model that says so.
-Other code asks for a source's traits and never tests its key.
+A *source* is where a model comes from. Exactly one key of a model, such as `file:`, names its source. Other
+code asks for a source's traits, and never tests its key.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ FilePath = Annotated[str, StringConstraints(min_length=1, max_length=4096)]
 
 
 def literally(path: str) -> list[str]:
+    """Return a .gitignore pattern that matches exactly this path."""
     return [re.sub(r"([*?\[\]\\])", r"\\\1", path)]
 
 
@@ -37,12 +38,12 @@ def _literally_or_as_a_glob(path: str) -> list[str]:
 
 
 def _with_its_folder(path: str) -> list[str]:
-    """A script runs the files around it."""
+    """Return a pattern for a script's whole folder, because a script may run the files around it."""
     return literally(posixpath.dirname(path) or path)
 
 
 def _with_the_rest_of_the_export(path: str) -> list[str]:
-    """The config may name an export by its prefix, by its folder or by any one of its files."""
+    """Return patterns for all files of an export, which may be named by prefix, by folder or by one file."""
     (prefix,) = literally(path.removesuffix(".json").removesuffix(".pdiparams"))
     return ["*.json", "*.pdiparams"] if prefix == "." else [prefix, f"{prefix}.*"]
 
@@ -74,23 +75,25 @@ class SourceKind:
     value: Any = FilePath
     # Further keys of a model that only some sources take.
     takes: tuple[str, ...] = ()
-    # From its path, the .gitignore patterns of the files that a PR must not edit and still get the label.
+    # Given the source's path, returns .gitignore patterns for the files that a PR cannot edit and still get
+    # the label.
     guards: Callable[[str], list[str]] | None = literally
-    # False when the value is a name. Its files, if any, are then in the model's `cwd`.
+    # False when the value is a name and not a path. The source's files, if any, are then in the model's
+    # `cwd`.
     is_path: bool = True
-    # False when it is only a program, with no Python that could run eagerly under our control.
+    # False when the source has no Python code that cinn-diff can run eagerly.
     runs_eagerly: bool = True
-    # False when it brings inputs that `shapes` and `batch_sizes` cannot change.
+    # False when the source has its own inputs, which `shapes` and `batch_sizes` cannot change.
     resizable: bool = True
-    # Its path may be a glob, each match of which is a *sample* with rows of its own.
+    # True when the path may be a glob. Each match is a *sample* with rows of its own.
     globs: bool = False
-    # When a sample is a folder: the file that it holds.
+    # If each sample is a folder, the name of the file that the folder must hold.
     sample_file: str | None = None
-    # With no `mode`, it trains where it can: a script when its own code does.
+    # True when a model with no `mode` trains if it can. A script trains if its own code does.
     chooses_mode: bool = False
-    # It is many small cases, which give one row and which all shards share.
+    # True when the source is many small cases, which give one row and are divided among all shards.
     is_cases: bool = False
-    # It can be trained for a loss curve.
+    # True when the model can be trained for a loss curve.
     trains: bool = False
     # Guesses of the seconds that a row takes, for a model that has no `cost`.
     eval_cost: float = 10.0
@@ -160,6 +163,6 @@ SOURCES = {
 
 
 def spell_out_module(model: dict[str, Any]) -> dict[str, Any]:
-    """`script: python -m tools.train` stands for `module: tools.train`."""
+    """Return the model with `script: python -m tools.train` rewritten as `module: tools.train`."""
     found = re.fullmatch(r"(?:python3? +)?-m +(.+)", str(model.get(SCRIPT.key)))
     return model | {SCRIPT.key: None, MODULE.key: found[1]} if found else model

@@ -1,7 +1,8 @@
-"""Reads YAML as people save it, within limits, and remembers where each key was.
+"""Reads YAML in any common encoding and within size limits, and records the line of each key.
 
-Scalars stay the text that was typed, because YAML's own guesses lose it: `no` would become False, `1.10`
-would become 1.1, and `1e-3` would stay a string anyway. The field that receives a value decides its type.
+Scalars stay as the text that was typed, because YAML's own type guesses lose information: `no` would become
+False, `1.10` would become 1.1, and `1e-3` would stay a string anyway. The field that receives a value decides
+its type.
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ def read_document(data: bytes, filename: str) -> Document:
 
 
 def with_nulls(value: Any) -> Any:
-    """Finds the nulls. Other scalars stay text, for their fields to convert."""
+    """Return the value with YAML's nulls as None. Other scalars stay text, for their fields to convert."""
     if isinstance(value, list):
         return [with_nulls(item) for item in value]
     if isinstance(value, dict):
@@ -67,7 +68,7 @@ def _decode(data: bytes, filename: str) -> str:
     if len(data) > MAX_BYTES:
         raise CannotJudge(f"{filename}: it is larger than {MAX_BYTES >> 20} MiB. Is it the config file?")
     try:
-        # PyYAML's own decoding refuses UTF-32, and UTF-16 with no mark, which version 1 configs may be in.
+        # PyYAML's own decoding refuses UTF-32, and UTF-16 with no BOM. Version 1 configs may use both.
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as problem:
         line = data.count(b"\n", 0, problem.start) + 1
@@ -100,7 +101,8 @@ class _Builder:
     def __init__(self, filename: str) -> None:
         self.filename = filename
         self.lines: dict[KeyPath, int] = {}
-        self.values = self.characters = 0
+        self.values = 0
+        self.characters = 0
 
     def build(self, node: yaml.Node, path: KeyPath) -> Any:
         self._admit(node, len(path))
@@ -116,7 +118,10 @@ class _Builder:
         return mapping
 
     def _entries(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """A mapping's own keys beat merged ones, and an earlier merge beats a later one."""
+        """Return a mapping's key and value nodes by name, with its `<<` merges applied.
+
+        The mapping's own keys override merged keys, and an earlier merge overrides a later merge.
+        """
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
@@ -139,6 +144,7 @@ class _Builder:
         return {**merged, **own}
 
     def _admit(self, node: yaml.Node, depth: int) -> None:
+        """Count a node, and raise CannotJudge if it exceeds a limit or has an unsupported tag."""
         self.values += 1
         if isinstance(node, yaml.ScalarNode):
             self.characters += len(node.value)
@@ -147,7 +153,9 @@ class _Builder:
                 node, f"this is nested more than {MAX_DEPTH} deep, or holds itself. Flatten it."
             )
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
-            raise self._refusal(node, "the config is too large once its aliases are expanded. Use fewer.")
+            raise self._refusal(
+                node, "the config is too large once its aliases are expanded. Use fewer aliases."
+            )
         if node.tag.removeprefix(_YAML_TAG) not in _ORDINARY_TAGS:
             raise self._refusal(node, "tags are not supported. Put a value that starts with ! in quotes.")
 
