@@ -21,7 +21,7 @@ models:
 # paddle:
 #   wheel: https://wheels.example/{pr}/{sha}/paddlepaddle_gpu-0.0.0-cp310-cp310-linux_x86_64.whl
 #   build: ci/build_wheel.sh "$WHEEL_DIR"
-#   # With the base's Paddle, the comment tells new faults from old, and the full report shows the changed code.
+#   # With the base's Paddle, the comment marks pre-existing failures, and the full report shows the changed code.
 #   base: https://wheels.example/{base_sha}/paddlepaddle_gpu-0.0.0-cp310-cp310-linux_x86_64.whl
 
 automerge:

@@ -1,5 +1,6 @@
 # Sweeps some ops through Paddle's decomposition rules, on a CPU. The faults that Paddle 3.3.1 has in them are
-# accepted, so it is green there. For every op, write `ops: all`, run it, and then `cinn-diff accept`.
+# known failures, so this passes on that release. To sweep every op, write `ops: all`, run it, and then
+# run `cinn-diff accept`.
 version: 1
 baseline: static
 candidate: prim

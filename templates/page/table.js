@@ -16,7 +16,7 @@ function applyFilter() {
   document.getElementById("shown").value = shown < rows.length ? `${shown} of ${rows.length}` : "";
 }
 
-// A word such as NaN or crash is worse than any figure, and an empty cell is less.
+// A word such as NaN or crash sorts above every figure, and an empty cell sorts below.
 function numberIn(text) {
   const number = parseFloat(text);
   if (!Number.isNaN(number)) return number;

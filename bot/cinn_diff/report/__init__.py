@@ -1,1 +1,1 @@
-"""Turns results into Markdown and JUnit XML."""
+"""Turns results into Markdown, HTML, JUnit XML and terminal output."""

@@ -10,7 +10,7 @@ from ..core.results import CANDIDATE_WRONG, WITHIN_TOLERANCE, ModelResult, Resul
 
 @dataclass
 class Changes:
-    """What moved since the base Paddle. A row that either side could not judge is `uncompared`."""
+    """The rows that changed since the base's Paddle. A row with no verdict on either side is `uncompared`."""
 
     new: list[ModelResult] = field(default_factory=list)
     fixed: list[ModelResult] = field(default_factory=list)
@@ -25,17 +25,17 @@ def changes(results: Results) -> Changes:
         if not was_compared_with_base(row):
             found.uncompared.append(row)
         elif category:
-            # A known failure that the base does not have has come since, as a new one has.
+            # A known failure that the base does not have appeared after the base, so it counts as new.
             {"pre-existing": found.old, "fixed": found.fixed}.get(category, found.new).append(row)
     return found
 
 
 def was_compared_with_base(row: ModelResult) -> bool:
     speed = row.speed or Speed()
-    judged = WITHIN_TOLERANCE | CANDIDATE_WRONG
+    resolved = WITHIN_TOLERANCE | CANDIDATE_WRONG
     if row.status not in CANDIDATE_WRONG and any(classify_gates(speed).values()):
         return bool(speed.relative_to_base or speed.old_gates)
     if row.status in CANDIDATE_WRONG and row.base_status in CANDIDATE_WRONG:
-        # That both fail does not show that they fail alike.
+        # A failure on both sides does not show that they fail in the same way.
         return bool(row.on_base or any(fault.on_base for fault in row.faults))
-    return row.status in judged and row.base_status in judged
+    return row.status in resolved and row.base_status in resolved

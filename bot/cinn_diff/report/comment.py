@@ -40,15 +40,18 @@ def render_report(
     templates: Mapping[str, str] | None = None,
     limit: int = 60_000,
 ) -> str:
-    """Return at most `limit` bytes of UTF-8. Good news is left out before bad, and the report says so."""
+    """Return the report in at most `limit` bytes of UTF-8.
+
+    Passing rows are left out before failures, and the report says what it left out.
+    """
     context = context or ReportContext()
     if templates:
         try:
-            return _fitted(results, context, templates, limit)
+            return _render_to_fit(results, context, templates, limit)
         except CannotJudge as problem:
             notice = f"The custom templates failed, so this is the standard report. {prose(problem)}"
             context = replace(context, notices=(*context.notices, notice))
-    return _fitted(results, context, None, limit)
+    return _render_to_fit(results, context, None, limit)
 
 
 def status_line(results: Results) -> str:
@@ -63,31 +66,36 @@ def status_line(results: Results) -> str:
     return line[0].upper() + line[1:]
 
 
-def _fitted(results: Results, context: ReportContext, templates: Mapping[str, str] | None, limit: int) -> str:
+def _render_to_fit(
+    results: Results, context: ReportContext, templates: Mapping[str, str] | None, limit: int
+) -> str:
+    """Render the report with the largest size limits under which it fits in `limit` bytes."""
     values: dict[str, Any] = template_values(results, context)
 
     @cache
-    def report(room: SizeLimits) -> str:
-        if not (text := render(TEMPLATE, {**values, "room": room}, templates).strip()):
+    def report(limits: SizeLimits) -> str:
+        if not (text := render(TEMPLATE, {**values, "room": limits}, templates).strip()):
             raise CannotJudge(f"Template {TEMPLATE} gave no text.")
         return text + "\n"
 
-    def fits(room: SizeLimits) -> bool:
-        return len(report(room).encode()) <= limit
+    def fits(limits: SizeLimits) -> bool:
+        return len(report(limits).encode()) <= limit
 
-    rooms = list(_shrinking_rooms())
-    if (place := 0 if fits(rooms[0]) else bisect_left(rooms, True, key=fits)) < len(rooms):
-        return report(rooms[place])
+    choices = list(_shrinking_limits())
+    if (index := 0 if fits(choices[0]) else bisect_left(choices, True, key=fits)) < len(choices):
+        return report(choices[index])
     if templates:
-        raise CannotJudge(f"Template {TEMPLATE} gave more than {limit:,} bytes; have it respect `room`.")
+        raise CannotJudge(
+            f"Template {TEMPLATE} gave more than {limit:,} bytes. Make it show no more than `room` allows."
+        )
     shortest = f"## {context.title}: {values['headline']}\n\nThe rest did not fit here; see `results.json`.\n"
     return shortest.encode()[:limit].decode(errors="ignore")
 
 
-def _shrinking_rooms() -> Iterator[SizeLimits]:
-    room = SizeLimits()
-    yield room
+def _shrinking_limits() -> Iterator[SizeLimits]:
+    limits = SizeLimits()
+    yield limits
     for part, least in (("extras", 32), ("findings", 4), ("extras", 0), ("problems", 8), ("findings", 0)):
-        while (size := getattr(room, part)) > least:
-            room = replace(room, **{part: max(least, size * 2 // 3)})
-            yield room
+        while (size := getattr(limits, part)) > least:
+            limits = replace(limits, **{part: max(least, size * 2 // 3)})
+            yield limits

@@ -1,4 +1,4 @@
-"""What a report knows beyond results.json: where its reader is, and so which commands and links work."""
+"""The context of a report: where its reader is, and therefore which commands and links work."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ PACKAGES = ("paddle/", "cinn_diff/")
 
 @dataclass(frozen=True)
 class ReportContext:
-    """`label_line` and `notices` are trusted Markdown."""
+    """What a report needs beyond results.json. `label_line` and `notices` are trusted Markdown."""
 
     head_sha: str | None = None
     base_sha: str | None = None
@@ -42,7 +42,7 @@ class ReportContext:
     page_url: str | None = None
 
     def path(self, file: str) -> str:
-        """Return a file of the output folder as a word for a shell. The name comes from results.json."""
+        """Return the shell-quoted path of a file in the output folder. `file` is untrusted."""
         path = posixpath.join(self.out, one_line(file).lstrip("/")).rstrip("/")
         return shlex.quote(f"./{path}" if path.startswith("-") else path)
 
@@ -63,7 +63,7 @@ class ReportContext:
         return f"cinn-diff recheck {self.path(posixpath.dirname(repro))}"
 
     def place_url(self, place: str) -> str | None:
-        """Return the address of a `path:line` of the repository, at the head."""
+        """Return the URL of a `path:line` in the repository at the head, or None if there is no such URL."""
         found = PLACE.fullmatch(place[:MAX_SPAN])
         repository, is_run, _ = (self.run_url or "").partition("/actions/runs/")
         if not (found and is_run and self.head_sha):
@@ -71,7 +71,7 @@ class ReportContext:
         return f"{repository}/blob/{self.head_sha}/{found[1]}#L{found[2]}"
 
     def source_url(self, source: str) -> str | None:
-        """Return the address of a model's source line, which is given from the config's folder."""
+        """Return the URL of a model's source line. `source` is relative to the config's folder."""
         if source.startswith(PACKAGES):
             return None
         return self.place_url(posixpath.join(posixpath.dirname(self.config), source))

@@ -8,7 +8,7 @@ from .numbers import count, op_name
 from .row_text import result_words
 from .safe_text import one_line
 
-HAPPENINGS: dict[str | None, str] = {
+SYMPTOM_PHRASES: dict[str | None, str] = {
     "values": "gives different values",
     "nan": "gives NaN or infinity",
     "shape": "gives a different shape",
@@ -17,7 +17,7 @@ HAPPENINGS: dict[str | None, str] = {
     "timeout": "hangs",
     "inferred_shape": "has a wrong inferred shape",
 }
-# A longer slice is named by its failing op alone.
+# A longer subgraph is named by its failing op alone.
 MAX_OPS_IN_TITLE = 3
 MAX_NAME_LENGTH = 80
 
@@ -36,11 +36,11 @@ def title(finding: Finding) -> str:
     is_short = fault.minimal and 0 < len(fault.slice) <= MAX_OPS_IN_TITLE
     ops = " → ".join(quoted(op_name(op)) for op in (fault.slice if is_short else [fault.op]))
     subject = f"The backward of {ops}" if fault.phase == "backward" else ops
-    return f"{subject} {_happening(finding, fault)} in {models}"
+    return f"{subject} {_symptom_phrase(finding, fault)} in {models}"
 
 
 def blamed(fault: Fault) -> list[str]:
-    """Return what is known of the part of the compiler that has the fault."""
+    """Return phrases that name the pass, stage or kernel that has the fault, as far as they are known."""
     parts = {
         "pass": fault.guilty_pass,
         "stage": fault.stage,
@@ -51,8 +51,12 @@ def blamed(fault: Fault) -> list[str]:
 
 
 def sentences(finding: Finding) -> list[str]:
-    """Return what went wrong, and which side is wrong where that is known. A crash's error is apart."""
-    row, fault = finding.row, finding.fault
+    """Return sentences on what went wrong, and on which side is wrong if that is known.
+
+    A crash's error message is not included, because reports show it separately.
+    """
+    row = finding.row
+    fault = finding.fault
     if finding.gates:
         return list(finding.gates)
     found = []
@@ -67,7 +71,7 @@ def sentences(finding: Finding) -> list[str]:
     return found + (_circumstances(finding, fault) if fault else [])
 
 
-def _happening(finding: Finding, fault: Fault) -> str:
+def _symptom_phrase(finding: Finding, fault: Fault) -> str:
     if fault.unstable:
         return "varies from run to run"
     mismatch = finding.mismatch
@@ -75,11 +79,12 @@ def _happening(finding: Finding, fault: Fault) -> str:
     worst = mismatch.worst[0] if mismatch and mismatch.worst else None
     if symptom == "nan" and worst and worst.candidate.lstrip("-") not in ("nan", "inf"):
         return "loses a NaN or an infinity"
-    return HAPPENINGS.get(symptom, "fails")
+    return SYMPTOM_PHRASES.get(symptom, "fails")
 
 
 def _difference(finding: Finding, mismatch: Mismatch) -> str:
-    row, fault = finding.row, finding.fault
+    row = finding.row
+    fault = finding.fault
     tensor = fault.tensor if fault and fault.tensor else quoted(mismatch.tensor)
     tensor = tensor[0].upper() + tensor[1:]
     sides = mismatch.sides or [row.baseline or "baseline", row.candidate or "candidate"]
@@ -96,22 +101,23 @@ def _difference(finding: Finding, mismatch: Mismatch) -> str:
 
 
 def _circumstances(finding: Finding, fault: Fault) -> list[str]:
+    """Return sentences on which side is wrong, when the fault appears, and whether it is known."""
     found = []
     if fault.wrong_side == "baseline":
         found.append(f"The wrong side is {quoted(finding.row.baseline or 'baseline')}.")
-    # A crash or a guilty pass has named the side already.
+    # A crash or a failing pass already shows which side is wrong.
     if fault.side_evidence and not (fault.message or fault.guilty_pass or fault.unstable):
         found.append(fault.side_evidence)
     if fault.step is not None and finding.row.loss_curve:
-        found.append(f"It begins at training step {fault.step}, counting from 0.")
+        found.append(f"The fault begins at training step {fault.step}, counting from 0.")
     if fault.second_set:
-        found.append("Only the second set of inputs shows it.")
+        found.append("Only the second input set shows the fault.")
     if fault.edge:
         found.append(fault.edge)
     if fault.rank is not None:
-        found.append(f"It showed on rank {fault.rank}.")
+        found.append(f"The fault appeared on rank {fault.rank}.")
     if fault.op and not fault.minimal:
-        found.append("The search stopped early, so fewer ops may show it.")
+        found.append("The search stopped early, so fewer ops may be enough to show the fault.")
     if fault.known_reason and finding.mark == "known":
-        found.append(f"It is known: {fault.known_reason}")
+        found.append(f"This is a known failure: {fault.known_reason}")
     return found

@@ -25,7 +25,7 @@ class Finding:
     rows: list[ModelResult] = field(default_factory=list)
     # The sentences of the speed gates that failed.
     gates: Sequence[str] = ()
-    # The later findings that probably have the same cause. Each of those `follows` this finding.
+    # The later findings that probably have the same cause. Their `follows` is this finding.
     alike: list[Finding] = field(default_factory=list)
     follows: Finding | None = None
 
@@ -52,7 +52,7 @@ def failures_first(rows: Iterable[ModelResult]) -> list[ModelResult]:
 
 
 def findings(results: Results) -> list[Finding]:
-    """Return what fails the run first, then what could not be checked, and then what is expected."""
+    """Return the run's findings: failures first, then unresolved rows, then expected failures."""
     found: dict[Hashable, Finding] = {}
     for row in failures_first(results.models):
         for finding in _findings_in(row):
@@ -111,8 +111,9 @@ def _findings_in(row: ModelResult) -> Iterator[Finding]:
 
 
 def _identity(finding: Finding, row: ModelResult) -> Hashable:
+    """Return a key that is equal for findings that the report shows as one."""
     shared = (finding.outcome, finding.on_base, row.baseline, row.candidate)
     if finding.fault and finding.fault.op:
         return (*shared, key_of(finding.fault))
-    # One broken set-up is reported once. Failures that were not located may look alike and still differ.
+    # Rows with the same error are grouped. Unlocated failures are not: they may look alike and still differ.
     return (*shared, row.status, row.message) if finding.outcome == "unresolved" else finding

@@ -1,4 +1,4 @@
-"""JUnit XML, for the test dashboards that read it. One test case for each row."""
+"""Writes JUnit XML for test dashboards, with one test case for each row."""
 
 from __future__ import annotations
 

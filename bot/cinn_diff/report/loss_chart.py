@@ -44,7 +44,7 @@ def loss_caption(curve: LossCurve) -> str:
     sentences = ["Loss: 🔵 baseline, 🔴 candidate."]
     for side, losses in (("baseline", curve.baseline), ("candidate", curve.candidate)):
         if None in losses:
-            sentences.append(f"The {side}'s is NaN from step {losses.index(None)}.")
+            sentences.append(f"The {side}'s loss is NaN from step {losses.index(None)}.")
     if len(curve.candidate) < len(curve.baseline):
         sentences.append(f"The candidate stopped at step {len(curve.candidate)}.")
     return " ".join(sentences)

@@ -19,14 +19,14 @@ def error(value: float | None) -> str:
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, without an exponent for the sizes that timings have."""
+    """Return three significant digits, without an exponent for the usual range of timings."""
     if value is None:
         return ""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 def share(value: float | None) -> str:
-    """Of the tolerance: a percentage within it, and a multiple outside."""
+    """Return a share of the tolerance: as a percentage up to 1, and as a multiple above 1."""
     if value is None:
         return ""
     if value >= 1e6:

@@ -1,4 +1,4 @@
-"""Renders the full report: one HTML file that loads nothing. Users' templates have no part in it."""
+"""Renders the full report: one HTML file that loads nothing. Users' templates do not apply to it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _known_entry(finding: Finding, results: Results) -> str:
 
 
 def _with_code(text: str) -> Markup:
-    """Escape a sentence, and show what it has in backticks as code."""
+    """Return a sentence as escaped HTML, with the text in backticks shown as code."""
     return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 

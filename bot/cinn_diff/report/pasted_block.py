@@ -1,6 +1,6 @@
 """Writes a fault's calls as a short block of Python that compiles them, compares the sides and asserts.
 
-The run that finds the fault tries the block. The publisher writes the same block again from results.json.
+The run that finds the fault tests the block. The publisher writes the same block again from results.json.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from .safe_text import MAX_BLOCK
 
 BLOCK_FILE = "pasted.py"
 MAX_LINES = 30
-# The baseline has run by the end of the line that starts so.
+# The line that starts with this text runs the baseline. Every later line belongs to the candidate.
 BASELINE_LINE = "expected = "
 
 
 def pasted_block(code: Code | None) -> str:
-    """Return the block, or nothing if it was not tried, is too long, or holds more than Paddle calls."""
+    """Return the block, or "" if it was not tested, is too long, or holds anything but Paddle calls."""
     assertion = code.assertion if code else None
     if not (code and assertion and is_runnable(code, assertion)):
         return ""
@@ -46,7 +46,7 @@ def pasted_block(code: Code | None) -> str:
 
 
 def shows_fault(block: str, exit_status: int | None, output: str, crashes: bool) -> bool:
-    """Whether a run of the block failed on the candidate's side, and in the way that the fault does."""
+    """Return whether a run of the block failed on the candidate's side, in the same way as the fault."""
     if not exit_status:
         return False
     if exit_status < 0:

@@ -10,9 +10,12 @@ from .numbers import count
 from .row_text import case_words
 from .safe_text import MAX_PROSE, one_line
 
-ON_BASE = {"pass": "new: the base Paddle does not have it", "fail": "old: also fails on base"}
-REASONS_SHOWN = 5
-NAMES_SHOWN = 16
+ON_BASE = {
+    "pass": "new: the base Paddle does not have it",
+    "fail": "pre-existing: the base Paddle has it too",
+}
+MAX_REASONS_SHOWN = 5
+MAX_NAMES_SHOWN = 16
 
 
 def describe(row: ModelResult) -> list[str]:
@@ -20,8 +23,8 @@ def describe(row: ModelResult) -> list[str]:
     if row.cases:
         lines.append(case_words(row))
         lines += [
-            f"{e.count:,} set aside, first {e.example}: {e.reason}"
-            for e in row.cases.set_aside[:REASONS_SHOWN]
+            f"{entry.count:,} unsupported, such as {entry.example}: {entry.reason}"
+            for entry in row.cases.set_aside[:MAX_REASONS_SHOWN]
         ]
     for fault in row.faults:
         lines += _fault_lines(fault, fault_on_base(row, fault))
@@ -49,10 +52,10 @@ def _fault_lines(fault: Fault, on_base: OnBase) -> list[str]:
         f"({ON_BASE[on_base]})" if on_base else None,
     ]
     details = {
-        "slice" if fault.minimal else "smallest failing slice so far": ", ".join(fault.slice),
+        "subgraph" if fault.minimal else "smallest failing subgraph so far": ", ".join(fault.slice),
         "difference": _mismatch_line(fault.mismatch) if fault.mismatch else None,
         "message": fault.message,
-        "data": "only the second set shows it" if fault.second_set else None,
+        "data": "only the second input set shows the fault" if fault.second_set else None,
         "wrong side": fault.side_evidence and f"{fault.wrong_side or 'not known'}. {fault.side_evidence}",
         f"smallest of {fault.occurrences:,} ({fault.case_label})": "; ".join(
             line.partition("  #")[0] for line in fault.case
@@ -72,17 +75,19 @@ def _fault_lines(fault: Fault, on_base: OnBase) -> list[str]:
 
 
 def diff_line(diff: BaseDiff, quote: Callable[[str], str] = str) -> str:
-    """Say what the comparison of compiled code found. `quote` is given each name."""
+    """Return a sentence on what the comparison of compiled code found. `quote` formats each name."""
 
     def named(names: Sequence[str]) -> str:
-        more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
-        return f" ({', '.join(map(quote, names[:NAMES_SHOWN]))}{more})" if names else ""
+        more = f" and {len(names) - MAX_NAMES_SHOWN:,} more" if names[MAX_NAMES_SHOWN:] else ""
+        return f" ({', '.join(map(quote, names[:MAX_NAMES_SHOWN]))}{more})" if names else ""
 
     kinds = ((diff.compared - diff.rows - diff.packs, "op case"), (diff.packs, "pack"), (diff.rows, "model"))
     what = " and ".join(count(*pair) for pair in kinds if pair[0]) or "nothing"
-    under = ", ".join(map(quote, diff.pipelines[:NAMES_SHOWN]))
+    under = ", ".join(map(quote, diff.pipelines[:MAX_NAMES_SHOWN]))
     unknown = (
-        f" For {diff.unknown:,} it is unknown, since a Paddle differs from itself." if diff.unknown else ""
+        f" For {diff.unknown:,} this is unknown, because two compiles by one Paddle gave different code."
+        if diff.unknown
+        else ""
     )
     results = f"{diff.results_changed:,} changed results{named(diff.results_changed_in)}"
     if not diff.code_changed:

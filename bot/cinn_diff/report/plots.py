@@ -22,7 +22,7 @@ LOWEST_POWER = -6
 HIGHEST_POWER = 9
 LOWEST_GAP_POWER = -8
 # Beyond this, the range of an axis would overflow.
-LARGEST_LOSS = 1e30
+MAX_LOSS = 1e30
 SPEED_ROW_HEIGHT = 24
 MAX_LABEL_LENGTH = 16
 
@@ -131,7 +131,7 @@ def finite_start(losses: Sequence[float | None]) -> list[float]:
 
 
 def _bounded(loss: float) -> float:
-    return min(max(loss, -LARGEST_LOSS), LARGEST_LOSS)
+    return min(max(loss, -MAX_LOSS), MAX_LOSS)
 
 
 def _step_chart(curve: LossCurve, low: float, high: float) -> leather.Chart:
@@ -141,7 +141,7 @@ def _step_chart(curve: LossCurve, low: float, high: float) -> leather.Chart:
     chart.add_x_scale(-0.5, length - 0.5)
     chart.add_x_axis(ticks=list(range(0, length, math.ceil(length / MAX_TICKS))))
     chart.add_y_scale(low, high)
-    # A chart needs a line even when no loss is finite, so the first of these lies on the axis.
+    # A chart needs a line even when no loss is finite, so always draw one along the axis.
     chart.add_line([(-0.5, low), (length - 0.5, low)], stroke_color=GREY, width=0.5)
     if (step := curve.first_wrong_step) is not None and 0 <= step < length:
         chart.add_line([(step, low), (step, high)], stroke_color=GREY, width=1.5)
@@ -208,16 +208,16 @@ def _share_words(error: float | None) -> str:
 
 
 def _labelled(label: Callable[..., str]) -> Callable[[float, int, int], str]:
-    """Return a tick formatter, which leather also gives the tick's place and the number of ticks."""
+    """Return a tick formatter that ignores leather's other arguments, the tick's index and count."""
     return lambda value, place, count: label(value)
 
 
 def _svg(chart: leather.Chart, label: str, hints: Iterable[str], height: int = HEIGHT) -> Markup:
-    """`hints` are shown under the pointer, one for each dot in the order in which they were added."""
+    """Return a chart as SVG. `hints` are the tooltips, one for each dot in the order they were added."""
     group = chart.to_svg_group(WIDTH, height)
     background, body = group
     group.remove(background)
-    # The page explains the colours in words, which wrap on a phone as leather's legend does not.
+    # Leather's legend does not wrap on a phone, so the page explains the colours in words instead.
     legend, axes = body
     body.remove(legend)
     body.attrib.clear()

@@ -28,12 +28,15 @@ FILTERS = (
 
 
 def bundled_folder() -> Path:
-    """In a checkout this is a link to the top-level folder, which a wheel gets a copy of."""
+    """Return the folder of the bundled templates.
+
+    In a checkout, this is a link to the top-level `templates` folder. A wheel holds a copy.
+    """
     return Path(__file__).parent.parent / "templates"
 
 
 def load_overrides(folder: Path) -> dict[str, str]:
-    """The *.j2 files under a folder, by their relative paths."""
+    """Return the text of each *.j2 file under a folder, by its relative path."""
     if not folder.is_dir():
         raise CannotJudge(f"templates: {folder} is not a folder. Create it, or remove the key.")
     overrides = {}
@@ -46,14 +49,18 @@ def load_overrides(folder: Path) -> dict[str, str]:
 
 
 def render(name: str, values: Mapping[str, Any], templates: Mapping[str, str] | None = None) -> str:
-    """`templates` replace bundled ones of the same name, which stay within reach as `bundled/NAME`."""
+    """Render a template.
+
+    `templates` replace the bundled templates of the same name, which stay available as `bundled/NAME`.
+    """
     environment = _environment(tuple(sorted((templates or {}).items())))
     try:
         return environment.get_template(name).render(values)
     except jinja2.TemplateSyntaxError as problem:
         raise CannotJudge(f"Template {problem.name}, line {problem.lineno}: {problem.message}") from problem
     except Exception as problem:
-        # A user's template can raise anything; a bundled one that does is our bug, and keeps its traceback.
+        # A user's template can raise anything.
+        # An error in a bundled template is our bug, and keeps its traceback.
         if not templates:
             raise
         raise CannotJudge(f"Template {name}: {type(problem).__name__}: {problem}") from problem

@@ -1,4 +1,4 @@
-"""Says in a word or a figure what became of a row. Every report uses these words."""
+"""Describes a row's result in a word or a figure. Every report uses these words."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MARKS: dict[Mark, str] = {
     "skipped": "⏭️",
 }
 
-# What a row's result is called: its status, unless one of the last three says more.
+# The name of a row's result: its status, or one of the last three names if that is more exact.
 Result = Status | Literal["known", "too_slow", "nothing_compared"]
 RESULT_WORDS: dict[Result, str] = {
     "pass": "within tolerance",
@@ -39,7 +39,7 @@ RESULT_WORDS: dict[Result, str] = {
     "too_slow": "failed a speed gate",
     "nothing_compared": "nothing compared",
 }
-# What stands in place of a figure, by symptom or status.
+# The word that is shown in place of an error figure, by symptom or status.
 ERROR_WORDS: dict[str | None, str] = {
     "nan": "NaN",
     "crash": "crash",
@@ -62,7 +62,10 @@ def outcome(row: ModelResult) -> RowOutcome:
 
 
 def mark(row: ModelResult) -> Mark:
-    """Return `old` for a row that fails only as it does on the base, whether or not that fails the run."""
+    """Return the row's outcome, or `pre-existing` if it fails only as it does on the base.
+
+    A row is marked `pre-existing` whether or not it fails the run.
+    """
     is_pre_existing = outcome(row) in ("failed", "known") and classify_row(row) == "pre-existing"
     return "pre-existing" if is_pre_existing else outcome(row)
 
@@ -81,7 +84,7 @@ def fails_only_on_speed(row: ModelResult) -> bool:
 
 
 def max_error(row: ModelResult) -> str:
-    """Return the row's error as a word or a figure. A figure that could mislead gets its reason."""
+    """Return the row's error as a word or a figure. A figure that could mislead gets a note in brackets."""
     if row.status in CANDIDATE_WRONG:
         return _failing_error(row)
     if row.status not in WITHIN_TOLERANCE or outcome(row) == "unresolved":
@@ -93,7 +96,7 @@ def max_error(row: ModelResult) -> str:
 
 
 def base_error(row: ModelResult) -> str:
-    """Return the row's error on the base if that is known, and is not the same as here."""
+    """Return the row's error on the base, or "" if it is unknown or the same as on the head."""
     if row.base_status not in WITHIN_TOLERANCE | CANDIDATE_WRONG:
         return ""
     word = ERROR_WORDS.get(row.base_symptom) or ERROR_WORDS.get(row.base_status)
@@ -104,13 +107,13 @@ def base_error(row: ModelResult) -> str:
 
 
 def case_words(row: ModelResult) -> str:
-    """Say what became of the cases of a row that is made of them. It holds no text from the results."""
+    """Return a phrase that counts a row's cases by outcome. It holds no untrusted text."""
     cases = row.cases or CaseCounts()
     parts = [f"{cases.passed:,} passed"]
     if cases.failed or row.faults:
         parts.append(f"{cases.failed:,} failed")
     if cases.unresolved:
-        parts.append(f"{cases.unresolved:,} set aside")
+        parts.append(f"{cases.unresolved:,} unsupported")
     return f"{count(cases.finished, 'case')}, of which {', '.join(parts)}"
 
 

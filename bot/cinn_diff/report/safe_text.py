@@ -1,4 +1,4 @@
-"""Keeps text from models, logs and users as text: never a mention, link, tag, marker or workflow command."""
+"""Escapes untrusted text, so that it never becomes a mention, link, tag, marker or workflow command."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ MAX_PROSE = 1200
 MAX_BLOCK = 4000
 
 _ESCAPE_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-# Controls, marks that reorder or split lines, and what UTF-8 or XML cannot hold.
+# Control characters, marks that reorder or split lines, and characters that UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # GitHub's parser gives up on a very long run of backticks, and would then read the text as Markdown.
 _LONG_TICKS = re.compile("`{20,}")
@@ -23,7 +23,7 @@ _WORD = re.compile(
 
 
 def printable(text: object) -> str:
-    """Safe for a terminal, a job log or XML. Line breaks stay."""
+    """Return text that is safe for a terminal, a job log or XML. Line breaks are kept."""
     plain = _UNPRINTABLE.sub("\ufffd", _ESCAPE_CODE.sub("", re.sub(r"\r\n?", "\n", str(text))))
     # A runner obeys `::` at the start of a line and `##[` anywhere; the bot keeps its state in `<!-- -->`.
     plain = re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", plain)
@@ -37,7 +37,10 @@ def one_line(text: object, limit: int = MAX_SPAN) -> str:
 
 
 def span(text: object) -> str:
-    """A code span for use outside tables, where an escaped `|` would show its backslash."""
+    """Return a code span for use outside tables.
+
+    There, the escaped `|` of `code` would show its backslash.
+    """
     line = _LONG_TICKS.sub("```", one_line(text)) or " "
     ticks = "`" * (_longest_ticks(line) + 1)
     padding = " " if "`" in line else ""
@@ -45,12 +48,15 @@ def span(text: object) -> str:
 
 
 def code(text: object) -> str:
-    """A code span that is safe anywhere, a table cell included."""
+    """Return a code span that is safe anywhere, including in a table cell."""
     return span(text).replace("|", r"\|")
 
 
 def block(text: object, language: str = "text", keep: str = "end") -> str:
-    """A fenced block for the start of a line. A long text keeps its end, as a log should, or its start."""
+    """Return a fenced block, which must start a line.
+
+    A long text keeps its end, as suits a log. With `keep="start"`, it keeps its start.
+    """
     if keep == "start" and len(str(text)) > MAX_BLOCK:
         text = str(text)[: MAX_BLOCK - 1] + "…"
     body = _LONG_TICKS.sub("```", printable(str(text)[-16 * MAX_BLOCK :]).strip("\n"))
@@ -61,7 +67,7 @@ def block(text: object, language: str = "text", keep: str = "end") -> str:
 
 
 def prose(text: object) -> str:
-    """A sentence that reads as one: ordinary words stay plain, and all else goes into code spans."""
+    """Return text as readable Markdown: ordinary words stay plain, and all else goes into code spans."""
     words = _WORD.finditer(one_line(text, MAX_PROSE))
     return " ".join(word[0] if _is_inert(word) else _quote(word) for word in words)
 
@@ -72,9 +78,11 @@ def _is_inert(word: re.Match[str]) -> bool:
 
 
 def _quote(word: re.Match[str]) -> str:
-    inner, close = word["quoted"] or word["bare"], word["close"]
+    inner = word["quoted"] or word["bare"]
+    close = word["close"]
     if word["bare"] and close.startswith(")") and inner.count("(") > inner.count(")"):
-        inner, close = inner + ")", close[1:]
+        inner += ")"
+        close = close[1:]
     return word["open"] + span(inner) + close
 
 

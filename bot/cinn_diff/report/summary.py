@@ -1,6 +1,6 @@
 """Writes the top of every report: a headline with one count, the table, and what its marks mean.
 
-The headline and the legend hold only our own words and counts.
+The headline and the legend hold no untrusted text.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class TableLine:
     mark: Mark
     error: str
     base_error: str
-    # The first failing op, which is text from the results, and our own words that follow it or stand for it.
+    # The first failing op, which is untrusted text, and the trusted words that follow or replace it.
     op: str
     words: str
 
@@ -50,7 +50,7 @@ def table_lines(results: Results, found: Sequence[Finding]) -> list[TableLine]:
 
 
 def legend(results: Results, compare_releases: bool = False) -> list[str]:
-    """Explain the marks of the rows that do not match, and so say whose fault they are."""
+    """Return the meaning of each mark on the rows that do not match, such as new or pre-existing."""
     marks = set(map(mark, results.measured))
     base = "the previous release" if compare_releases else "the base"
     new = "new in this release" if compare_releases else "new in this PR"

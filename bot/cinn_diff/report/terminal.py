@@ -34,7 +34,7 @@ LOG_LINES = 8
 
 
 def print_summary(results: Results, context: ReportContext | None = None) -> None:
-    """`context` names the output folder. Without it, no files were written."""
+    """Print the summary of a run. `context` names the output folder, and is None if no files were written."""
     console = Console(highlight=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
 
     def show(line: str, style: str = "") -> None:
@@ -44,7 +44,7 @@ def print_summary(results: Results, context: ReportContext | None = None) -> Non
     console.print(_table(console, summary.table_lines(results, found)))
     if legend := summary.legend(results):
         show(" · ".join(legend))
-    # Each line starts with a mark, which keeps a name from starting a line as a workflow command.
+    # Each line starts with a mark, so that a name cannot be read as a workflow command.
     for finding in found:
         show(f"{MARKS[finding.mark]} {fault_text.title(finding)}", "bold")
         for line in _details(finding, context) if finding.outcome != "known" else ():
@@ -57,7 +57,7 @@ def print_summary(results: Results, context: ReportContext | None = None) -> Non
 
 
 def _text(console: Console, content: str, style: str = "") -> Text:
-    """A Text is never read as markup, and a terminal that cannot show a name must not end the run."""
+    """Return text that rich never reads as markup, with the characters that the terminal lacks replaced."""
     return Text(content.encode(console.encoding, "replace").decode(console.encoding), style)
 
 
