@@ -19,22 +19,21 @@ def tensor_bytes(array, lod=()):
 
 
 def write(root, files):
-    """A name without a folder is a tensor, and a plain number stands for a small float32 one."""
+    """Write a dump's files. A string is a text file, and a number stands for a small float32 tensor."""
     for name, content in files.items():
         if isinstance(content, str):
-            path, data = root / name, content.encode()
+            path = root / name
+            data = content.encode()
         else:
             array = np.full((2, 3), content, np.float32) if isinstance(content, int | float) else content
-            path, data = (
-                root / "saved_tensors" / name,
-                array if isinstance(array, bytes) else tensor_bytes(array),
-            )
+            path = root / "saved_tensors" / name
+            data = array if isinstance(array, bytes) else tensor_bytes(array)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     return root
 
 
-# x -> [scale -> a -> exp -> b | relu -> y] -> matmul -> z -> [tanh -> w]; `|` parts two fusion groups.
+# x -> [scale -> a -> exp -> b | relu -> y] -> matmul -> z -> [tanh -> w]; `|` separates two fusion groups.
 BASE = {
     "feed-output-x": 1,
     "scale-input-x": 1,
@@ -106,7 +105,10 @@ GRAPHS = {
 
 
 def compiled(x=1, b=None, y=4, z=5, w=6):
-    """The candidate for BASE. `b` passes between the two groups, and is dumped only when given."""
+    """Return the candidate's files for BASE.
+
+    `b` passes between the two groups, and is dumped only if given.
+    """
     op = "cinn_instruction_run"
     between = {} if b is None else {f"{op}-output-b": b, f"{op}-input-b": b}
     first = {"feed-output-x": x, f"{op}-input-x": x, **between, f"{op}-output-y": y}

@@ -63,7 +63,7 @@ def test_a_difference_is_followed_back_to_an_earlier_group(diff):
 def test_with_no_values_from_inside_the_whole_cluster_is_suspect(diff):
     records, row = diff(compiled(y=9, z=9, w=9))
     assert row.first_failing_op.slice == ["scale", "exp", "relu"]
-    assert not records[0]["event"]["certain"] and "any op of the slice" in row.message
+    assert not records[0]["event"]["certain"] and "any op of the subgraph" in row.message
 
 
 def test_without_pass_graphs_the_cluster_is_still_named(diff):
@@ -134,7 +134,7 @@ def test_a_later_value_of_a_variable_is_not_taken_for_its_earlier_one(diff):
     assert [fault.op for fault in row.faults] == ["scale"]
 
 
-def test_unrelated_dumps_cannot_be_judged(diff):
+def test_unrelated_dumps_give_no_verdict(diff):
     with pytest.raises(CannotJudge, match="no variable in common"):
         diff({"relu-output-other": 1})
 
@@ -156,7 +156,8 @@ def test_a_truncated_graph_file_is_named_and_never_passes(diff, name, text):
 
 def test_no_damage_to_the_files_hides_a_difference_or_ends_in_a_traceback(tmp_path):
     dice = random.Random(0)
-    base, candidate = write(tmp_path / "base", BASE), write(tmp_path / "cinn", compiled(b=9, y=9, z=9, w=9))
+    base = write(tmp_path / "base", BASE)
+    candidate = write(tmp_path / "cinn", compiled(b=9, y=9, z=9, w=9))
     files = sorted(path for path in candidate.rglob("*") if path.is_file())
     for _ in range(300):
         victim = dice.choice(files)

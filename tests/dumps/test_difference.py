@@ -49,12 +49,15 @@ def test_scalars_bfloat16_and_lod_tensors_are_read(compare):
 def test_slabs_are_joined_and_only_one_is_in_memory(compare, tmp_path):
     base = np.zeros((200, SLAB), np.float32)
     candidate = base.copy()
-    candidate[3, 1], candidate[70, 5] = 1, 2
+    candidate[3, 1] = 1
+    candidate[70, 5] = 2
     found = compare(base, candidate)
     assert (found.mismatch.differing, found.mismatch.total) == (2, base.size)
     assert (found.max_abs_error, found.mismatch.worst[0].index) == (2, [70, 5])
     tracemalloc.start()
-    FileComparer(Tolerance(0, 0), True).compare("t", *(str(tmp_path / "saved_tensors" / it) for it in "ab"))
+    FileComparer(Tolerance(0, 0), True).compare(
+        "t", *(str(tmp_path / "saved_tensors" / name) for name in "ab")
+    )
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < base.nbytes / 2

@@ -73,7 +73,7 @@ def test_a_wide_tolerance_passes_and_still_gives_the_error(dumps, compare):
     assert status == 0 and 0.1 < row["max_abs_error"] < 10
 
 
-def test_different_seeds_are_told_apart_from_a_wrong_op(dumps, compare):
+def test_different_seeds_are_not_taken_for_a_wrong_op(dumps, compare):
     status, row = compare(dumps / "base", dumps / "reseeded")
     assert status == 1 and "same seed" in row["message"]
 

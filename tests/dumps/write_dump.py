@@ -18,7 +18,8 @@ from paddle.nn import functional
 def dump(name, slope=0.1, steps=1, seed=0):
     paddle.set_flags({"FLAGS_static_runtime_data_save_path": os.path.join(sys.argv[1], name)})
     paddle.seed(seed)
-    main, startup = paddle.static.Program(), paddle.static.Program()
+    main = paddle.static.Program()
+    startup = paddle.static.Program()
     with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
         x = paddle.static.data("x", [4, 3, 8, 8])
         hidden = functional.leaky_relu(nn.BatchNorm2D(4)(nn.Conv2D(3, 4, 3)(x)), 0.1)

@@ -13,7 +13,7 @@ def test_a_write_makes_its_folder_and_replaces_the_old_file(tmp_path):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_a_write_that_runs_out_of_room_keeps_the_old_file_and_leaves_nothing(tmp_path):
+def test_a_write_that_runs_out_of_space_keeps_the_old_file_and_leaves_nothing(tmp_path):
     path = tmp_path / "file"
     path.write_text("old")
     script = (

@@ -18,12 +18,12 @@ def parse(text):
     return parse_config(text.encode() if isinstance(text, str) else text, "c.yml")
 
 
-def one(keys, top=""):
+def one_model(keys, top=""):
     return f"{top}\nmodels:\n  - {{name: a, builtin: lenet, {keys}}}"
 
 
 def model(keys="", top=""):
-    return parse(one(keys, top)).models[0]
+    return parse(one_model(keys, top)).models[0]
 
 
 def test_a_version_1_config_keeps_its_meaning():
@@ -36,7 +36,9 @@ def test_a_version_1_config_keeps_its_meaning():
     assert dlinear.source == ("graphnet", "samples/DLinear")
     assert (ocr.inputs, ocr.speed.min_relative_speed) == ("export/inputs.npz", 0.9)
     assert (fused.candidate, fused.passes) == ("passes", ["conv2d_bn_fuse_pass"])
-    assert [(it.op, it.reason) for it in fused.known_failure] == [("pd_op.batch_norm_", "NHWC folding")]
+    assert [(entry.op, entry.reason) for entry in fused.known_failure] == [
+        ("pd_op.batch_norm_", "NHWC folding")
+    ]
 
 
 @pytest.mark.parametrize("suite", ["pr-suite.yml", "release-suite.yml"])
@@ -179,50 +181,59 @@ REFUSALS = [
     ("a: {<<: b}", "`<<` takes an alias"),
     (f"tolerence: 1\n{LENET}", "c.yml:1: tolerence: unknown key. Did you mean `tolerance`?"),
     (f"rtol: 1\n{LENET}", "rtol: unknown key. It belongs under `tolerance`."),
-    (one("train"), "c.yml:3: models[0].train (model 'a'): unknown key"),
-    (one("mode:train"), "Put a space after the colon"),
-    (one("mode: trian"), "models[0].mode (model 'a'): 'trian' is not a choice. Did you mean `train`?"),
-    (one("device: xyz"), "Use one of: auto, cpu, gpu."),
-    (one("", "tolerance: {rtol: -1e-3}"), "c.yml:1: tolerance.rtol: '-1e-3' is negative. Write 0 or more."),
-    (one("tolerance: {atol: .nan}"), "tolerance.atol (model 'a'): '.nan' is not a finite number"),
-    (one("tolerance: {atol: NaN}"), "'NaN' is not a finite number"),
-    (one("tolerance: {atol: inf}"), "'inf' is not a finite number"),
-    (one("tolerance: {rtol: yes}"), "'yes' is not a finite number"),
-    (one("timeout: 10m"), "models[0].timeout (model 'a'): '10m' is not a finite number. Write one without"),
-    (one("noise: maybe"), "neither true nor false"),
-    (one("seed: 1.5"), "not a whole number"),
-    (one("env: {'A=1': 2}"), "cannot be an environment variable"),
-    (one("env: {A: [1]}"), "env.A (model 'a'): write text here"),
-    (one("known_failure: {reason: x}"), "models[0].known_failure.op (model 'a'): this key is missing"),
-    (one("known_failure: true"), "known_failure (model 'a'): write `key: value` pairs"),
+    (one_model("train"), "c.yml:3: models[0].train (model 'a'): unknown key"),
+    (one_model("mode:train"), "Put a space after the colon"),
+    (one_model("mode: trian"), "models[0].mode (model 'a'): 'trian' is not a choice. Did you mean `train`?"),
+    (one_model("device: xyz"), "Use one of: auto, cpu, gpu."),
+    (
+        one_model("", "tolerance: {rtol: -1e-3}"),
+        "c.yml:1: tolerance.rtol: '-1e-3' is negative. Write 0 or more.",
+    ),
+    (one_model("tolerance: {atol: .nan}"), "tolerance.atol (model 'a'): '.nan' is not a finite number"),
+    (one_model("tolerance: {atol: NaN}"), "'NaN' is not a finite number"),
+    (one_model("tolerance: {atol: inf}"), "'inf' is not a finite number"),
+    (one_model("tolerance: {rtol: yes}"), "'yes' is not a finite number"),
+    (
+        one_model("timeout: 10m"),
+        "models[0].timeout (model 'a'): '10m' is not a finite number. Write one without",
+    ),
+    (one_model("noise: maybe"), "neither true nor false"),
+    (one_model("seed: 1.5"), "not a whole number"),
+    (one_model("env: {'A=1': 2}"), "cannot be an environment variable"),
+    (one_model("env: {A: [1]}"), "env.A (model 'a'): write text here"),
+    (one_model("known_failure: {reason: x}"), "models[0].known_failure.op (model 'a'): this key is missing"),
+    (one_model("known_failure: true"), "known_failure (model 'a'): write `key: value` pairs"),
     ("models: [{builtin: lenet}]", "models[0].name: this key is missing"),
     ("models: [{name: ' ', builtin: lenet}]", "it is empty"),
     (
         "models: [{name: a}]",
         "it has no source. Add one of: builtin, file, script, module, graphnet, saved, ops,",
     ),
-    (one("file: a.py"), "one source, not builtin and file"),
+    (one_model("file: a.py"), "one source, not builtin and file"),
     ("models: [{name: a, builtin: resnet5O}]", "Did you mean `resnet50`?"),
-    (one("args: [x]"), "only a script or module model takes it"),
-    (one("inputs: a.npz"), "only a saved model takes it"),
-    (one("", "candidate: static"), "candidate (model 'a'): it is the same as the baseline"),
-    (one("baseline: cinn, candidate: prim"), "cinn cannot be the baseline"),
-    (one("candidate: passes"), "passes (model 'a'): the passes pipeline needs a list"),
-    (one("candidate: passes, passes: x, mode: train"), "the passes pipeline cannot train"),
-    (one("candidate: onednn", "mode: train"), "the onednn pipeline cannot train. Use `mode: eval`."),
-    (one("speed: {no_recompiles: true}", "speed: off"), "speed.enabled (model 'a'): a speed gate needs"),
-    (one("shapes: [[1]], batch_sizes: [1]"), "exclude each other"),
-    (one("shapes: [4, 3]"), "write a list of shapes"),
-    (one("shapes: [[-1, 3]]"), "set `dynamic: true`"),
-    (one("batch_sizes: [0]"), "Write a number above 0"),
-    (one("batch_sizes: [2, 2]"), "an entry is there twice"),
-    (one("dynamic: true, batch_sizes: [2]"), "two or more"),
-    (one("dynamic: true, shapes: [[2], [2, 3]]"), "same number of dimensions"),
+    (one_model("args: [x]"), "only a script or module model takes it"),
+    (one_model("inputs: a.npz"), "only a saved model takes it"),
+    (one_model("", "candidate: static"), "candidate (model 'a'): it is the same as the baseline"),
+    (one_model("baseline: cinn, candidate: prim"), "cinn cannot be the baseline"),
+    (one_model("candidate: passes"), "passes (model 'a'): the passes pipeline needs a list"),
+    (one_model("candidate: passes, passes: x, mode: train"), "the passes pipeline cannot train"),
+    (one_model("candidate: onednn", "mode: train"), "the onednn pipeline cannot train. Use `mode: eval`."),
+    (
+        one_model("speed: {no_recompiles: true}", "speed: off"),
+        "speed.enabled (model 'a'): a speed gate needs",
+    ),
+    (one_model("shapes: [[1]], batch_sizes: [1]"), "exclude each other"),
+    (one_model("shapes: [4, 3]"), "write a list of shapes"),
+    (one_model("shapes: [[-1, 3]]"), "set `dynamic: true`"),
+    (one_model("batch_sizes: [0]"), "Write a number above 0"),
+    (one_model("batch_sizes: [2, 2]"), "an entry is there twice"),
+    (one_model("dynamic: true, batch_sizes: [2]"), "two or more"),
+    (one_model("dynamic: true, shapes: [[2], [2, 3]]"), "same number of dimensions"),
     ("models: [{name: a, script: a.sh, batch_sizes: [1]}]", "a script model brings its own inputs"),
     ("models: [{name: a, graphnet: g, shapes: [[1]]}]", "a graphnet model brings its own inputs"),
-    (one("") + "\n  - {name: a, file: a.py}", "c.yml:4: models[1] (model 'a'): duplicate name"),
-    (one("batch_sizes: [1, 2]") + "\n  - {name: 'a[batch=1]', file: a.py}", "duplicate name"),
-    ("models: [{name: a, graphnet: '*'}, {name: 'a[b]', file: a.py}]", "a row of a glob"),
+    (one_model("") + "\n  - {name: a, file: a.py}", "c.yml:4: models[1] (model 'a'): duplicate name"),
+    (one_model("batch_sizes: [1, 2]") + "\n  - {name: 'a[batch=1]', file: a.py}", "duplicate name"),
+    ("models: [{name: a, graphnet: '*'}, {name: 'a[b]', file: a.py}]", "the name of a glob's row"),
     (BOMB, "too large once its aliases are expanded"),
     (MERGE_BOMB, "too large once its aliases are expanded"),
     (f"x-a: &a {'x' * 20_000}\nb: [{'*a, ' * 500}]", "too large once its aliases are expanded"),
@@ -241,7 +252,7 @@ def test_a_wrong_config_names_the_file_the_key_and_the_fix(text, message):
     assert message in str(refusal.value)
 
 
-def test_a_mistake_at_the_top_level_is_told_once_and_a_flood_is_cut():
+def test_a_mistake_at_the_top_level_is_reported_once_and_a_flood_is_cut():
     models = "models:\n" + "".join(f"  - {{name: m{n}, builtin: lenet}}\n" for n in range(30))
     with pytest.raises(CannotJudge) as refusal:
         parse("seed: x\n" + models)
@@ -257,7 +268,7 @@ def test_a_missing_file_names_the_way_to_make_one(tmp_path):
 
 def test_a_damaged_config_is_opened_or_refused_but_never_a_traceback():
     dice = random.Random(0)
-    subgraphs = [
+    fragments = [
         "[",
         "]",
         "{}",
@@ -278,7 +289,7 @@ def test_a_damaged_config_is_opened_or_refused_but_never_a_traceback():
     outcomes = set()
     for _ in range(300):
         words = CLEAN.split(" ")
-        words[dice.randrange(len(words))] = dice.choice(subgraphs) + dice.choice(["", ",", "\n"])
+        words[dice.randrange(len(words))] = dice.choice(fragments) + dice.choice(["", ",", "\n"])
         try:
             outcomes.add(type(parse(" ".join(words))).__name__)
         except CannotJudge:

@@ -56,7 +56,7 @@ def accept(tmp_path):
     return run
 
 
-def excuses(entries, fault, name, cases=(), candidate=None):
+def is_expected(entries, fault, name, cases=(), candidate=None):
     holding = (
         entry.for_cases([[label] for label in cases])
         for entry in entries
@@ -66,19 +66,19 @@ def excuses(entries, fault, name, cases=(), candidate=None):
     return bool(entry and entry.allows(fault))
 
 
-def test_an_accepted_fault_is_excused_only_where_and_as_it_was_seen(accept):
+def test_an_accepted_fault_is_expected_only_where_and_as_it_was_seen(accept):
     entries = accept(row("zoo[a: #1.py]", NORM), row("b", CRASH, NORM), row("c"))
     assert [(entry.op, sorted(entry.rows)) for entry in entries] == [
         ("pd_op.any", ["b"]),
         ("pd_op.p_norm", ["b", "zoo[a: #1.py]"]),
     ]
-    assert excuses(entries, NORM, "b")
-    assert excuses(entries, replace(CRASH, message="ValueError: rank 4 is not 1"), "b")
-    assert not excuses(entries, NORM, "c")
-    assert not excuses(entries, replace(CRASH, message="ValueError: the dtype is wrong"), "b")
+    assert is_expected(entries, NORM, "b")
+    assert is_expected(entries, replace(CRASH, message="ValueError: rank 4 is not 1"), "b")
+    assert not is_expected(entries, NORM, "c")
+    assert not is_expected(entries, replace(CRASH, message="ValueError: the dtype is wrong"), "b")
     others = {"symptom": "nan", "phase": "backward", "slice": ["pd_op.abs", NORM.op], "occurrences": 2}
     assert [
-        key for key, value in others.items() if excuses(entries, replace(NORM, **{key: value}), "b")
+        key for key, value in others.items() if is_expected(entries, replace(NORM, **{key: value}), "b")
     ] == []
 
 
@@ -90,17 +90,17 @@ def sweep(*labels, known=None, again=(), fault=NORM, name="a", drawn=9):
     return replace(row(name, *[found][: len(labels)], cases=counts, candidate="prim"), known=bool(known))
 
 
-def test_a_fault_in_cases_is_excused_in_those_and_in_later_ones_until_they_pass(accept):
+def test_a_fault_in_cases_is_expected_in_those_and_in_later_ones_until_they_pass(accept):
     (entry,) = accept(sweep("p_norm 0/1", "p_norm 0/2"))
     labels = ("p_norm 0/1", "p_norm 0/2", "p_norm 0/3", "p_norm 0/9", "p_norm 1/9")
-    assert [excuses([entry], NORM, "a", [label], "prim") for label in labels] == [
+    assert [is_expected([entry], NORM, "a", [label], "prim") for label in labels] == [
         True,
         True,
         False,
         True,
         False,
     ]
-    assert not excuses([entry], NORM, "a", labels[:1], "cinn")
+    assert not is_expected([entry], NORM, "a", labels[:1], "cinn")
     assert accept(sweep("p_norm 0/2", known=entry.reason, again={"p_norm 0/1": "error"})) == [entry]
     (left,) = accept(sweep("p_norm 0/2", "p_norm 0/12", known=entry.reason, again={"p_norm 0/1": "pass"}))
     assert left.cases == {"p_norm 0/2", "p_norm 0/12"}
@@ -109,9 +109,9 @@ def test_a_fault_in_cases_is_excused_in_those_and_in_later_ones_until_they_pass(
 
 def test_an_entry_for_cases_outlives_its_rows_name_but_reaches_no_second_row(accept):
     (renamed,) = accept(sweep("p_norm 0/1", name="before"))
-    assert excuses([renamed], NORM, "a", ["p_norm 0/1"], "prim")
+    assert is_expected([renamed], NORM, "a", ["p_norm 0/1"], "prim")
     both = replace(renamed, rows=frozenset(["a"])).among({"a", "b"})
-    assert not excuses([both], NORM, "b", ["p_norm 0/1"], "prim")
+    assert not is_expected([both], NORM, "b", ["p_norm 0/1"], "prim")
 
 
 def test_runs_of_two_configs_each_get_their_entry(accept, tmp_path):
@@ -135,9 +135,9 @@ def test_an_entry_shows_its_call_its_values_and_its_signal_and_bounds_its_error(
     )
     assert [words for words in shown if words not in text] == []
     grown = [replace(wrong, largest_error=error) for error in (5.9, 6.1)]
-    assert [excuses(entries, it, "a", ["p_norm 0/1"], "prim") for it in grown] == [True, False]
+    assert [is_expected(entries, fault, "a", ["p_norm 0/1"], "prim") for fault in grown] == [True, False]
     others = [replace(died, message="The process was ended by SIGABRT"), CRASH]
-    assert [excuses(entries, it, "b") for it in others] == [True, False]
+    assert [is_expected(entries, fault, "b") for fault in others] == [True, False]
 
 
 def test_a_stored_entry_has_no_bound_until_accept_brings_it_up_to_date(accept, tmp_path):
@@ -145,7 +145,7 @@ def test_a_stored_entry_has_no_bound_until_accept_brings_it_up_to_date(accept, t
     (tmp_path / "known.yml").write_bytes(stored)
     old = [entry.fault for entry in parse_known_failures(stored, "stored").entries]
     huge = replace(NORM, largest_error=1e9)
-    assert excuses(old, huge, "traced", ["line 3"], "prim")
+    assert is_expected(old, huge, "traced", ["line 3"], "prim")
     run = sweep(
         "linalg.norm 0123456789", known=old[-1].reason, again={"line 3": "fail"}, fault=huge, name="traced"
     )
@@ -215,7 +215,7 @@ def test_a_second_accept_waits_for_the_first(tmp_path):
     assert re.findall(r"op: (\w+)", (tmp_path / "known-failures.yml").read_text()) == ["sin", "p_norm"]
 
 
-def test_a_row_leaves_an_entry_only_when_it_was_judged_without_the_fault(accept):
+def test_a_row_leaves_an_entry_only_when_it_was_checked_without_the_fault(accept):
     accept(*(row(name, NORM) for name in "abcde"))
     unresolved = [ModelResult("c", "error", message="it broke"), ModelResult("d", "skipped")]
     (entry,) = accept(row("a"), row("b", NORM, known=True), *unresolved)
@@ -228,7 +228,7 @@ def test_an_entry_that_was_outgrown_goes(accept):
     twice = replace(NORM, occurrences=2)
     accept(row("a", NORM))
     accept(row("a", twice))
-    assert [it.places for it in accept(row("a", twice, known=True))] == [2]
+    assert [entry.places for entry in accept(row("a", twice, known=True))] == [2]
 
 
 def test_written_entries_and_comments_stay_for_as_long_as_they_match(accept, tmp_path):
@@ -243,7 +243,7 @@ def test_written_entries_and_comments_stay_for_as_long_as_they_match(accept, tmp
     accept(row("a", NORM, known=True), row("b", NORM, CRASH))
     assert file.read_text() == text
     assert len(accept(row("a"), partial=True)) == 2
-    assert [it.op for it in accept(row("a"))] == ["pd_op.any"]
+    assert [entry.op for entry in accept(row("a"))] == ["pd_op.any"]
 
 
 CONFIGS = {
@@ -257,7 +257,7 @@ CONFIGS = {
 
 
 @pytest.mark.parametrize("text", CONFIGS.values(), ids=CONFIGS)
-def test_accept_alone_makes_the_config_excuse_the_fault_and_loses_nothing(tmp_path, monkeypatch, text):
+def test_accept_alone_makes_the_config_expect_the_fault_and_loses_nothing(tmp_path, monkeypatch, text):
     monkeypatch.chdir(tmp_path)
     config = tmp_path / "cinn-diff.yml"
     config.write_bytes(text)
@@ -266,7 +266,7 @@ def test_accept_alone_makes_the_config_excuse_the_fault_and_loses_nothing(tmp_pa
     done = CliRunner().invoke(main, ["accept", "out"])
     assert done.exit_code == 0, done.output
     after = load_config(config)
-    assert excuses(after.known, CRASH, "a") and after.known[:-1] == before.known
+    assert is_expected(after.known, CRASH, "a") and after.known[:-1] == before.known
     assert after.measuring_digest == before.measuring_digest
     written = config.read_bytes() + (tmp_path / after.known_failures_file).read_bytes()
     assert all(comment in written for comment in re.findall(rb"# [\w .]+", text))
@@ -276,7 +276,7 @@ def test_the_entry_in_the_full_report_can_be_pasted():
     page = render_page(Results([row("a", CRASH)]))
     text = html.unescape(page.split("known failure:</p>\n<pre>")[1].split("</pre>")[0])
     (entry,) = parse_known_failures(text.encode(), "pasted").entries
-    assert (excuses([entry.fault], CRASH, "a"), excuses([entry.fault], CRASH, "b")) == (True, False)
+    assert (is_expected([entry.fault], CRASH, "a"), is_expected([entry.fault], CRASH, "b")) == (True, False)
 
 
 def test_the_digest_follows_the_entries_wherever_they_are_written():

@@ -27,9 +27,12 @@ STANDINS = Path(__file__).parent / "standins"
 
 class Actions:
     def __init__(self, world, enter, source=SOURCE, init_options=()):
-        self.world, self.hub, self.folder, self._enter = world, world.hub, world.folder, enter
+        self.world = world
+        self.hub = world.hub
+        self.folder = world.folder
+        self._enter = enter
         self.options = []
-        # The Python is the one under the venv.
+        # The steps use the base Python of this virtual environment.
         self._path = [str(Path(sys.base_prefix, "bin")), "/usr/bin", "/bin"]
         self.store = self.folder / "artifacts"
         self._source = source_copy(self.folder / "cinn-diff")
@@ -55,7 +58,7 @@ class Actions:
         self._path.insert(0, str(self.folder / "bin"))
 
     def run(self, run):
-        """Runs a run of the Hub to its end, and gives the jobs that started."""
+        """Run one of the Hub's runs to its end, and return the jobs that started."""
         variables = {"GITHUB_RUN_ID": run.id, "GITHUB_RUN_ATTEMPT": run.attempt, "SHA_REF": run.head}
         if run.event == "schedule":
             variables["GITHUB_REF"] = f"refs/heads/{run.branch}"
@@ -64,7 +67,7 @@ class Actions:
         return jobs
 
     def publish(self):
-        """Delivers the last event that is due, as when GitHub drops the jobs that wait before it."""
+        """Deliver only the last event that is due, as when GitHub drops the jobs that wait before it."""
         event = payloads.workflow_run_event(self.world.server.url, *self.hub.outbox[-1])
         self.hub.outbox.clear()
         return self._on_default_branch("cinn-diff-publish.yml", "workflow_run", event)

@@ -13,7 +13,7 @@ BUILD_SECONDS = 90 * 60
 
 
 def settled_pulls(world, count):
-    """Pull requests with nothing to measure, as the bot leaves them. Running it for each takes too long."""
+    """Open pull requests with nothing to measure. Set their status directly, to save time."""
     description = f"Not measured: no compiler path of {BASE} is touched"
     for _ in range(count):
         pull = world.open(changed=DOCS)
@@ -35,7 +35,8 @@ def docs_push(world):
 
 
 def compiler_push(world):
-    pull, clock = world.open(), SimpleNamespace(now=0)
+    pull = world.open()
+    clock = SimpleNamespace(now=0)
     world.deliver()
 
     def sleep(seconds):
@@ -53,7 +54,7 @@ def scheduled_run(world):
 
 
 def busy_hour(world):
-    """The API calls of each push and scheduled run, by kind, among 1,000 open pull requests."""
+    """Return the API calls of each push and scheduled run, by kind, among 1,000 open pull requests."""
     world.configure(paddle={"wheel": f"{world.server.url}/blobs/{{sha}}/{WHEEL}"})
     settled_pulls(world, 1000)
     half_hour = [*[docs_push] * 4, compiler_push] * 4 + [scheduled_run]

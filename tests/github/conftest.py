@@ -18,7 +18,7 @@ def server():
 
 @pytest.fixture
 def pauses(monkeypatch):
-    """The seconds that the bot would have waited between tries."""
+    """Record the seconds that the bot would have waited between tries."""
     asked = []
     monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=asked.append, time=lambda: 1000))
     return asked
@@ -26,7 +26,7 @@ def pauses(monkeypatch):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Sleeping moves it on, and calls `on_sleep`."""
+    """Return a fake clock. Sleeping advances it, and calls `on_sleep`."""
     fake = SimpleNamespace(now=0, on_sleep=lambda: None, monotonic=lambda: fake.now)
 
     def sleep(seconds):
@@ -40,7 +40,7 @@ def clock(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def outside_actions(monkeypatch):
-    """When these tests run on GitHub themselves, the real job's variables must not reach the bot."""
+    """Hide the real job's variables from the bot, in case these tests themselves run on GitHub."""
     for name in list(os.environ):
         if name.startswith(("GITHUB_", "CINN_DIFF_APP", "CINN_DIFF_PLAN", "CINN_DIFF_CONFIG")):
             monkeypatch.delenv(name)

@@ -21,7 +21,8 @@ def _description():
 
 def _resolved(node):
     while isinstance(node, dict) and "$ref" in node:
-        keys, node = node["$ref"].split("/")[1:], _description()
+        keys = node["$ref"].split("/")[1:]
+        node = _description()
         for key in keys:
             node = node[key]
     return node
@@ -87,7 +88,7 @@ def violations(call):
     operation = _description()["paths"].get(call.operation, {}).get(call.method.lower())
     if operation is None:
         return [f"{call}: GitHub has no such operation"]
-    parameters = {_resolved(one)["name"] for one in operation.get("parameters", [])}
+    parameters = {_resolved(parameter)["name"] for parameter in operation.get("parameters", [])}
     found = [f"no parameter {name}" for name in call.query if name not in parameters]
     if call.body is not None:
         # The description's prose allows the bare list of labels that PyGithub sends; its schema does not.

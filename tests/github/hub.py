@@ -153,7 +153,7 @@ class Hub:
         self.calls_left: dict[str, int] = {}
 
     def tick(self):
-        """Ids and seconds come from one counter."""
+        """Return the next number of the one counter that gives both ids and times."""
         self._clock += 1
         return self._clock
 
@@ -208,18 +208,23 @@ class Hub:
         return run
 
     def rerun(self, run, by="writer", keep_artifacts=True):
-        """A re-run of the failed jobs keeps the earlier artifacts. One of all jobs may drop them."""
-        run.earlier, run.asked_by, run.updated = (*run.earlier, run.conclusion), by, self.tick()
+        """Start a new attempt. A re-run of failed jobs keeps the artifacts; a full re-run may drop them."""
+        run.earlier = (*run.earlier, run.conclusion)
+        run.asked_by = by
+        run.updated = self.tick()
         run.artifacts = run.artifacts if keep_artifacts else {}
-        run.attempt, run.conclusion, run.started = run.attempt + 1, None, self.tick()
+        run.attempt = run.attempt + 1
+        run.conclusion = None
+        run.started = self.tick()
         self._announce("in_progress", run)
 
     def end_run(self, run, conclusion):
-        run.conclusion, run.updated = conclusion, self.tick()
+        run.conclusion = conclusion
+        run.updated = self.tick()
         self._announce("completed", run)
 
     def expire_runs(self, branch):
-        """As after 90 days."""
+        """Delete a branch's runs, as GitHub does after 90 days."""
         self.runs = {number: run for number, run in self.runs.items() if run.branch != branch}
 
     def upload(self, run, name, files):

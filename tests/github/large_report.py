@@ -14,7 +14,7 @@ MODELS = 500
 
 
 def finished_run(world, failing=0):
-    """The costliest case: a first comment, and a Paddle whose commit has to be looked up."""
+    """Return a pull request that costs the most calls: no comment yet, and a Paddle commit to look up."""
     names = [f"model-{number:03}" for number in range(MODELS)]
     world.configure(paddle=None, models=[{"name": name, "builtin": "bert"} for name in names])
     pull = world.open()
@@ -33,7 +33,7 @@ def finished_run(world, failing=0):
 
 
 def publish_in_a_process(world, pull, python=sys.executable):
-    """Gives the top-level modules that it imported."""
+    """Run `publish` in a new process, and return the top-level modules that it imported."""
     event = payloads.workflow_run_event(world.server.url, "completed", world.run_of(pull))
     done = subprocess.run(
         [python, "-X", "importtime", "-m", "cinn_diff", "publish"],

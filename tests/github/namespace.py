@@ -23,7 +23,7 @@ channel.recv(1)
 
 @contextmanager
 def loopback_only():
-    """Gives a socket that listens inside the namespace, and the prefix that runs a command there."""
+    """Yield a socket that listens inside the namespace, and the prefix that runs a command there."""
     if not (shutil.which("unshare") and shutil.which("nsenter")):
         unavailable("act needs a network namespace: install util-linux, on Linux")
     ours, theirs = socket.socketpair()

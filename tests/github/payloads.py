@@ -20,7 +20,7 @@ def user(login):
 
 
 def without_accounts(value, deleted):
-    """GitHub gives null in place of a deleted account."""
+    """Replace each deleted account with null, as GitHub does."""
     if isinstance(value, list):
         return [without_accounts(item, deleted) for item in value]
     if not isinstance(value, dict):
@@ -34,96 +34,105 @@ def repository(repo):
     return repo and {"id": repo.id, "full_name": f"{repo.owner}/compiler", "owner": user(repo.owner)}
 
 
-def pull(hub, it):
+def pull(hub, hub_pull):
     return {
-        "number": it.number,
-        "title": it.title,
-        "user": user(it.author),
-        "state": it.state,
-        "draft": it.draft,
-        "locked": it.locked,
-        "updated_at": moment(it.updated),
-        "merged_at": moment(0) if it.merged else None,
-        "labels": [{"name": label} for label in sorted(it.labels)],
-        "head": {"sha": it.head, "ref": it.branch, "repo": repository(it.repository)},
-        "base": {"sha": hub.branches[it.base], "ref": it.base, "repo": repository(UPSTREAM)},
+        "number": hub_pull.number,
+        "title": hub_pull.title,
+        "user": user(hub_pull.author),
+        "state": hub_pull.state,
+        "draft": hub_pull.draft,
+        "locked": hub_pull.locked,
+        "updated_at": moment(hub_pull.updated),
+        "merged_at": moment(0) if hub_pull.merged else None,
+        "labels": [{"name": label} for label in sorted(hub_pull.labels)],
+        "head": {"sha": hub_pull.head, "ref": hub_pull.branch, "repo": repository(hub_pull.repository)},
+        "base": {"sha": hub.branches[hub_pull.base], "ref": hub_pull.base, "repo": repository(UPSTREAM)},
     }
 
 
 def changed_file(hub, commit, change):
     if isinstance(change, tuple):
         return {"status": "renamed", "previous_filename": change[0], "filename": change[1], "changes": 0}
-    before, after = (one.files.get(change, b"") for one in (hub.commits[commit.parents[0]], commit))
+    before, after = (version.files.get(change, b"") for version in (hub.commits[commit.parents[0]], commit))
     texts = [data.decode(errors="replace").splitlines() for data in (before, after)]
     # GitHub's patch starts at the first hunk, and is left out where it is empty or large.
     patch = "\n".join(list(difflib.unified_diff(*texts, lineterm=""))[2:])
     return {"status": "modified", "filename": change} | ({"patch": patch} if 0 < len(patch) < 2**18 else {})
 
 
-def comment(it):
-    return {"id": it.id, "user": user(it.user), "body": it.body, "created_at": moment(it.created)}
-
-
-def issue(it):
+def comment(hub_comment):
     return {
-        "number": it.number,
-        "user": user(it.author),
-        "title": it.title,
-        "body": it.body,
-        "state": it.state,
-        "locked": it.locked,
+        "id": hub_comment.id,
+        "user": user(hub_comment.user),
+        "body": hub_comment.body,
+        "created_at": moment(hub_comment.created),
     }
 
 
-def review(it):
-    values = {"state": it.state, "commit_id": it.commit, "submitted_at": moment(it.id)}
-    return {"id": it.id, "user": user(it.user), **values}
-
-
-def run(url, it):
+def issue(hub_issue):
     return {
-        "id": it.id,
-        "name": WORKFLOW_NAMES.get(it.workflow, it.workflow),
-        "run_attempt": it.attempt,
-        "event": it.event,
-        "path": f".github/workflows/{it.workflow}",
-        "head_sha": it.head,
-        "head_branch": it.branch,
-        "head_repository": repository(it.repository),
-        "status": "completed" if it.conclusion else "in_progress",
-        "conclusion": it.conclusion,
-        "actor": user(it.actor),
-        "triggering_actor": user(it.asked_by),
-        "updated_at": moment(it.updated),
-        "created_at": moment(it.id),
-        "run_started_at": moment(it.started),
-        "html_url": f"{url}/{REPOSITORY}/actions/runs/{it.id}",
-        "url": f"{url}/api/v3/repos/{REPOSITORY}/actions/runs/{it.id}",
+        "number": hub_issue.number,
+        "user": user(hub_issue.author),
+        "title": hub_issue.title,
+        "body": hub_issue.body,
+        "state": hub_issue.state,
+        "locked": hub_issue.locked,
+    }
+
+
+def review(hub_review):
+    values = {
+        "state": hub_review.state,
+        "commit_id": hub_review.commit,
+        "submitted_at": moment(hub_review.id),
+    }
+    return {"id": hub_review.id, "user": user(hub_review.user), **values}
+
+
+def run(url, hub_run):
+    return {
+        "id": hub_run.id,
+        "name": WORKFLOW_NAMES.get(hub_run.workflow, hub_run.workflow),
+        "run_attempt": hub_run.attempt,
+        "event": hub_run.event,
+        "path": f".github/workflows/{hub_run.workflow}",
+        "head_sha": hub_run.head,
+        "head_branch": hub_run.branch,
+        "head_repository": repository(hub_run.repository),
+        "status": "completed" if hub_run.conclusion else "in_progress",
+        "conclusion": hub_run.conclusion,
+        "actor": user(hub_run.actor),
+        "triggering_actor": user(hub_run.asked_by),
+        "updated_at": moment(hub_run.updated),
+        "created_at": moment(hub_run.id),
+        "run_started_at": moment(hub_run.started),
+        "html_url": f"{url}/{REPOSITORY}/actions/runs/{hub_run.id}",
+        "url": f"{url}/api/v3/repos/{REPOSITORY}/actions/runs/{hub_run.id}",
         # As for a fork, always.
         "pull_requests": [],
     }
 
 
-def pull_request_event(hub, it, action):
+def pull_request_event(hub, hub_pull, action):
     # The examples have no `edited`.
-    values = {"action": action, "number": it.number, "pull_request": pull(hub, it)}
+    values = {"action": action, "number": hub_pull.number, "pull_request": pull(hub, hub_pull)}
     return _from_example("pull_request", "opened" if action == "edited" else action, values)
 
 
-def review_event(hub, it, state):
-    values = {"pull_request": pull(hub, it), "review": {"state": state, "commit_id": it.head}}
+def review_event(hub, hub_pull, state):
+    values = {"pull_request": pull(hub, hub_pull), "review": {"state": state, "commit_id": hub_pull.head}}
     return _from_example("pull_request_review", "submitted", values)
 
 
-def workflow_run_event(url, action, it):
+def workflow_run_event(url, action, hub_run):
     # The examples have no `in_progress`, and none of a run that a pull request started.
     example = "completed" if action == "completed" else "requested"
-    return _from_example("workflow_run", example, {"action": action, "workflow_run": run(url, it)})
+    return _from_example("workflow_run", example, {"action": action, "workflow_run": run(url, hub_run)})
 
 
-def comment_event(number, it, action="created", on_pull=True):
+def comment_event(number, hub_comment, action="created", on_pull=True):
     issue = {"number": number, **({"pull_request": {"url": f"pulls/{number}"}} if on_pull else {})}
-    return _from_example("issue_comment", action, {"issue": issue, "comment": comment(it)})
+    return _from_example("issue_comment", action, {"issue": issue, "comment": comment(hub_comment)})
 
 
 def merge_group_event(hub, head, branch):
@@ -139,13 +148,13 @@ def tag_event(tag, sha):
 
 @functools.cache
 def examples():
-    """Empty without the tools; events then hold only the values that the tests put in."""
+    """Return GitHub's example events. Without the tools there are none, and events hold only our values."""
     path = TOOLS / "webhooks.json"
     return {hook["name"]: hook["examples"] for hook in json.loads(path.read_bytes())} if path.exists() else {}
 
 
 def _from_example(name, action, values):
-    example = next((one for one in examples().get(name, []) if one.get("action") == action), {})
+    example = next((event for event in examples().get(name, []) if event.get("action") == action), {})
     ours = {"repository": {**repository(UPSTREAM), "default_branch": BASE, "fork": False}}
     return _overlay(example, {**({"action": action} if action else {}), **ours, **values})
 

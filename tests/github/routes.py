@@ -23,7 +23,10 @@ class Refused(Exception):
 
 
 def route(method, path, permission, root="/repos/{owner}/{repo}"):
-    """`path` is spelt as in GitHub's OpenAPI description. A write needs `permission` at write level."""
+    """Register a handler. `path` is spelt as in GitHub's OpenAPI description.
+
+    A write needs `permission` at write level.
+    """
 
     def register(handler):
         ROUTES.append((method, root + path, permission, handler))
@@ -39,8 +42,10 @@ def found(thing, message="Not Found"):
 
 
 def paged(call, items, key=None, show=lambda item: item):
-    size, page = min(int(call.query.get("per_page", 30)), 100), int(call.query.get("page", 1))
-    part, headers = list(map(show, items[(page - 1) * size : page * size])), {}
+    size = min(int(call.query.get("per_page", 30)), 100)
+    page = int(call.query.get("page", 1))
+    part = list(map(show, items[(page - 1) * size : page * size]))
+    headers = {}
     if page * size < len(items):
         headers["Link"] = f'<{call.url}{call.path}?{urlencode(call.query | {"page": page + 1})}>; rel="next"'
     return Reply(200, {"total_count": len(items), key: part} if key else part, headers)
@@ -80,7 +85,7 @@ def list_pulls(hub, call):
 
 @route("GET", "/search/issues", None, root="")
 def search_pulls(hub, call):
-    """By the combined status, in which any failure outranks what is pending."""
+    """List the pull requests whose combined status is pending. Any failure outranks a pending status."""
     assert set(call.query["q"].split()) == {
         f"repo:{REPOSITORY}",
         "is:pull-request",
@@ -89,11 +94,13 @@ def search_pulls(hub, call):
     }
 
     def is_pending(pull):
-        states = set({one["context"]: one["state"] for one in hub.statuses.get(pull.head, [])}.values())
+        states = set(
+            {status["context"]: status["state"] for status in hub.statuses.get(pull.head, [])}.values()
+        )
         return pull.state == "open" and states != {"success"} and not states & {"error", "failure"}
 
     return paged(
-        call, [{"number": one.number} for one in filter(is_pending, hub.pulls.values())][:1000], "items"
+        call, [{"number": pull.number} for pull in filter(is_pending, hub.pulls.values())][:1000], "items"
     )
 
 
@@ -120,8 +127,11 @@ def list_files(hub, call, number):
     pull = hub.pulls[int(number)]
     if pull.huge:
         raise Refused(422, "Server Error: Sorry, this diff is taking too long to generate.")
-    commit, link = hub.commits[pull.head], {"contents_url": f"{call.url}/contents/file?ref={pull.head}"}
-    return paged(call, commit.changed[:3000], show=lambda one: payloads.changed_file(hub, commit, one) | link)
+    commit = hub.commits[pull.head]
+    link = {"contents_url": f"{call.url}/contents/file?ref={pull.head}"}
+    return paged(
+        call, commit.changed[:3000], show=lambda change: payloads.changed_file(hub, commit, change) | link
+    )
 
 
 @route("GET", "/pulls/{pull_number}/reviews", "pull-requests")
@@ -205,7 +215,8 @@ def react(hub, call, number):
 @route("POST", "/issues/{issue_number}/labels", "pull-requests")
 def add_labels(hub, call, number):
     thread = (hub.pulls | hub.issues)[int(number)]
-    labels, thread.updated = thread.labels, hub.tick()
+    labels = thread.labels
+    thread.updated = hub.tick()
     if not hub.labels.issuperset(call.body) and call.granted.get("issues") != "write":
         raise Refused(403, "You do not have permission to create labels on this repository.")
     hub.labels.update(call.body)
@@ -238,7 +249,7 @@ def combined_status(hub, call, sha):
 
 
 def run_list(call, runs):
-    """A search gives at most 1,000."""
+    """Return a page of the runs that match the query. GitHub's search gives at most 1,000."""
     asked = call.query.get
     runs = [
         run
@@ -325,7 +336,7 @@ def get_workflow(hub, call, workflow):
 
 @route("POST", "/actions/workflows/{workflow_id}/dispatches", "actions")
 def dispatch(hub, call, workflow):
-    """The one way in which GITHUB_TOKEN can start a workflow."""
+    """Record a dispatch, which is the only way in which GITHUB_TOKEN can start a workflow."""
     if found(hub.workflows.get(workflow)) != "active" or call.body["ref"] not in hub.branches:
         raise Refused(422, "Cannot trigger a 'workflow_dispatch' on a disabled workflow")
     hub.dispatches.append(call.body["inputs"])
@@ -406,5 +417,6 @@ def add_assignees(hub, call, number):
 @route("PATCH", "/issues/{issue_number}", "issues")
 def edit_issue(hub, call, number):
     issue = unlocked(found(hub.issues.get(int(number))), hub.locks_stop_edits)
-    issue.body, issue.state = comment_body(call), call.body.get("state", issue.state)
+    issue.body = comment_body(call)
+    issue.state = call.body.get("state", issue.state)
     return Reply(200, payloads.issue(issue))

@@ -89,7 +89,8 @@ class Server(ThreadingHTTPServer):
         self.calls.append(call)
         for method, template, permission, handler in ROUTES:
             if method == call.method and (match := PATTERNS[template].fullmatch(call.path)):
-                call.operation, call.permission = template, permission
+                call.operation = template
+                call.permission = permission
                 arguments = [unquote(part) for part in match.groups()]
                 return self.intercept(call, lambda h=handler, a=arguments: self._serve(call, h, a))
         return self.intercept(call, lambda: self._serve_blob(call))
@@ -147,7 +148,8 @@ class Handler(BaseHTTPRequestHandler):
         address = urlsplit(self.path)
         sent = self.rfile.read(int(self.headers.get("Content-Length") or 0))
         token = self.headers.get("Authorization", "").partition(" ")[2] or None
-        query, body = dict(parse_qsl(address.query)), json.loads(sent) if sent else None
+        query = dict(parse_qsl(address.query))
+        body = json.loads(sent) if sent else None
         reply = self.server.answer(Call(self.command, self.server.url, address.path, query, body, token))
         if reply is HANG_UP:
             self.close_connection = True

@@ -33,7 +33,8 @@ def test_the_models_pass_the_touched_op_fails_and_the_comment_names_it_and_withh
     world.hub.commit_to(BASE, {RULES_PATH: RULES})
     pull = world.open(changed=(), files={RULES_PATH: RULES.replace("y - x", "1.01 * y - x")})
 
-    run, out = world.run_of(pull), world.folder / "out"
+    run = world.run_of(pull)
+    out = world.folder / "out"
     checkout = write_files(world.folder / "checkout", world.hub.commits[pull.head].files)
     planning = world.variables("plan", "pull_request", run.payload) | {"GITHUB_RUN_ID": str(run.id)}
     planning["GITHUB_SHA"] = run.merge
@@ -56,7 +57,8 @@ def test_the_models_pass_the_touched_op_fails_and_the_comment_names_it_and_withh
 
 
 def publish(world, pull, file):
-    run, results = world.run_of(pull), read_results(file)
+    run = world.run_of(pull)
+    results = read_results(file)
     world.hub.upload(run, "cinn-diff-results-1", {"results.json": file.read_bytes()})
     world.hub.end_run(run, "success" if results.verdict == "pass" else "failure")
     # This Paddle stands for a build of the head merged with its base.
@@ -69,7 +71,7 @@ def publish(world, pull, file):
 
 
 def with_a_base(world, base_python, path, before, after):
-    """Under the keys that `init` writes, on fewer cases, and with a base that is installed already."""
+    """Measure and publish a change with the config of `init`, fewer cases and an installed base."""
     written = yaml.safe_load(render_config("prim"))
     models = [written["models"][0], written["models"][-1] | {"cases_per_op": 8}]
     world.configure(paddle={"python": sys.executable}, speed=False, **written | {"models": models})
@@ -103,7 +105,7 @@ def test_a_change_that_names_no_op_is_red_on_the_op_whose_code_it_changed(world,
 
 
 @pytest.mark.slow
-def test_with_an_equal_base_old_faults_cost_no_search_and_do_not_withhold_the_label(world):
+def test_with_an_equal_base_pre_existing_failures_cost_no_search_and_do_not_withhold_the_label(world):
     pull, _, results = with_a_base(
         world, sys.executable, RULES_PATH, RULES, RULES.replace(", order);", ", +order);")
     )

@@ -107,7 +107,7 @@ def test_models_are_matched_in_any_case_and_a_typo_gets_the_nearest():
 
 
 def test_fuzzed_comments_parse_or_get_an_answer_and_are_inert_in_a_quote():
-    subgraphs = [
+    fragments = [
         *VERBS,
         *(f"{verb} " for verb in VERBS),
         "/cinn-diff ",
@@ -119,11 +119,12 @@ def test_fuzzed_comments_parse_or_get_an_answer_and_are_inert_in_a_quote():
         "bert",
         "@team",
     ]
-    subgraphs += [*" \t\n\r`'\"\\,;=-—<>|$\0\u2028\u3000é模", "```", "<!--", " ", " "]
-    rng, outcomes = random.Random(7), set()
+    fragments += [*" \t\n\r`'\"\\,;=-—<>|$\0\u2028\u3000é模", "```", "<!--", " ", " "]
+    rng = random.Random(7)
+    outcomes = set()
     for _ in range(2500):
         body = rng.choice(["/cinn-diff run ", "/cinn-diff ", ""]) + "".join(
-            rng.choices(subgraphs, k=rng.randrange(9))
+            rng.choices(fragments, k=rng.randrange(9))
         )
         try:
             command = parse(body)

@@ -127,12 +127,10 @@ def test_an_outside_author_lifts_only_their_own_hold(world, holder, lifted):
 
 
 @pytest.mark.parametrize(("whole", "part"), [("pass", "mismatch"), ("mismatch", "pass")])
-def test_a_subset_is_reported_apart_and_changes_neither_status_nor_label(world, whole, part):
+def test_a_subset_is_reported_in_a_reply_and_changes_neither_status_nor_label(world, whole, part):
     pull = world.measure(world.open(), whole)
-    before, earlier = (
-        (world.hub.status(pull.head), set(pull.labels), world.comment(pull)),
-        len(world.server.calls),
-    )
+    before = (world.hub.status(pull.head), set(pull.labels), world.comment(pull))
+    earlier = len(world.server.calls)
     world.say(pull, "writer", "/cinn-diff run MINE --rtol 0.5 --deny-ops exp")
     assert world.plan(world.run_of(pull)).outputs["tolerant"] == "true"
     assert planned(world, pull) == {"models": ["mine"], "rtol": 0.5, "atol": None, "deny_ops": ["exp"]}
@@ -147,7 +145,7 @@ def test_a_subset_is_reported_apart_and_changes_neither_status_nor_label(world, 
         assert "statuses" not in call.path or call.body == before[0]
 
 
-def test_requests_wait_their_turn_and_each_run_gets_its_own_arguments(world):
+def test_requests_wait_in_a_queue_and_each_run_gets_its_own_arguments(world):
     pull = world.open()
     for text in ("run bert", "run mine"):
         world.say(pull, "writer", f"/cinn-diff {text}")

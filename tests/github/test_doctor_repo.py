@@ -18,7 +18,7 @@ COMMAND = ".github/workflows/cinn-diff-command.yml"
 
 @pytest.fixture
 def hub(world):
-    """A repository that is set up as the manual says."""
+    """Return a repository that is set up as the manual says."""
     world.hub.commit_to(BASE, WORKFLOWS | {CONFIG: config_text(candidate="cinn")})
     world.hub.ruleset_checks = ["build", "cinn-diff"]
     return world.hub
@@ -55,7 +55,8 @@ def test_a_healthy_repository_is_found_from_its_remote(world, hub, tmp_path, mon
 
 
 def test_branch_protection_and_an_organisations_app_count_too(world, hub):
-    hub.ruleset_checks, hub.protected_checks = [], ["cinn-diff"]
+    hub.ruleset_checks = []
+    hub.protected_checks = ["cinn-diff"]
     hub.settings["variables"] = [*(f"OTHER_{n}" for n in range(40)), "CINN_DIFF_APP_CLIENT_ID"]
     hub.settings["organization-secrets"] = ["CINN_DIFF_APP_PRIVATE_KEY"]
     assert doctor(world, REPOSITORY) == (0, [])
@@ -103,7 +104,7 @@ def test_what_the_token_cannot_see_is_neither_ok_nor_a_failure(world, hub):
     assert (status, lines[-1]) == (0, "2 check(s) could not be made.")
 
 
-def test_a_repository_without_the_bot_is_told_to_run_init(world):
+def test_a_repository_without_the_bot_is_advised_to_run_init(world):
     status, lines = doctor(world, REPOSITORY)
     assert status == 2 and any("cinn-diff init --source" in line for line in lines)
 
@@ -137,7 +138,9 @@ def test_a_broken_app_key_is_named_until_a_later_run_gets_a_token(world, hub):
 
     def published(steps):
         run = hub.start_run(PUBLISH, "workflow_run", hub.branches[BASE], UPSTREAM, BASE)
-        run.conclusion, run.jobs, run.steps = "success", {"publish": "success"}, steps
+        run.conclusion = "success"
+        run.jobs = {"publish": "success"}
+        run.steps = steps
 
     published({MINTING: "success", APP_FAILED_STEP: "success"})
     published({})

@@ -28,28 +28,35 @@ COMMANDS = {
     "waive": 2,
 }
 STEPS = {"push": 2, "advance_run": 4, "comment": 5, "toggle_draft": 1, "review": 1, "reopen": 1}
-STEPS |= {"change_base": 1, "toggle_config": 1, "mend": 26}
+STEPS |= {"change_base": 1, "toggle_config": 1, "remove_obstacle": 26}
 STEPS |= {"force_push": 2, "request_changes": 1, "expire": 1, "toggle_lock": 1, "spend_hour": 1, "leave": 0.3}
 DELIVERIES = {"deliver_any": 2, "settle": 2, "drop": 1, "reconcile": 1, None: 1}
 
 
 class Life:
-    """Keeps its own account of what was measured and said on a pull request, and holds the bot to that."""
+    """Records what was measured and written on a pull request, and checks the bot against that record."""
 
     def __init__(self, world, author, rng):
-        self.world, self.hub, self.rng = world, world.hub, rng
+        self.world = world
+        self.hub = world.hub
+        self.rng = rng
         self.hub.commit_to("next", {"cinn-diff.yml": config_text()})
         # "fork" is a writer's fork, to which an outsider may push too.
         self.pushers = {"writer": 1, "outsider": 1} if author == "fork" else {author: 1}
         fork = {"repository": Repository(2, "writer")} if author == "fork" else {}
         self.pull = world.open("writer" if fork else author, **fork)
         self.hub.locks_stop_edits = rng.random() < 0.5
-        self.comments, self.delivered = [], []
+        self.comments = []
+        self.delivered = []
         # Heads. An approval counts only until the head next fails.
-        self.failed, self.approved, self.waived = set(), set(), set()
-        self.reviewed, self.by_outsider = set(), set()
+        self.failed = set()
+        self.approved = set()
+        self.waived = set()
+        self.reviewed = set()
+        self.by_outsider = set()
         # Those that a force push can go back to, and those that one has gone back to.
-        self.earlier_heads, self.returned = [], set()
+        self.earlier_heads = []
+        self.returned = set()
         self.changes_requested = False
         # For each head: the base for which the last whole run that ended passed, if it did.
         self.passing = {}
@@ -82,14 +89,18 @@ class Life:
             self.by_outsider.add(run.head)
 
     def expire(self):
-        """90 quiet days, with their scheduled runs. Then a reopening gives the head a run again."""
+        """Let 90 quiet days pass, with their scheduled runs.
+
+        Then reopen, so that the head has a run again.
+        """
         self.settle()
         self.reconcile()
         if self.run.conclusion and self.has_config and not self.pull.locked and main_comments(self.pull):
             before = (self.world.state(self.pull), set(self.pull.labels))
             self.hub.expire_runs(self.pull.branch)
             self.drop()
-            self.delivered, self.earlier_heads = [], []
+            self.delivered = []
+            self.earlier_heads = []
             self.world.reconcile()
             self.check()
             assert self.pull.labels == before[1] and (self.world.state(self.pull) == "success") == (
@@ -101,13 +112,14 @@ class Life:
         self.world.edit(self.pull, locked=not self.pull.locked)
 
     def leave(self):
-        """The author's account is deleted."""
+        """Delete the author's account."""
         self.hub.deleted_accounts.add(self.pull.author)
 
     def spend_hour(self):
-        """A push whose plan finds no calls left, and whose events find only a few."""
+        """Push while the hourly limit is used up: the plan has no calls left, and the events only a few."""
         self.world.push(self.pull)
-        run, self.hub.calls_left[BOT] = self.run, 0
+        run = self.run
+        self.hub.calls_left[BOT] = 0
         self.world.fail_to_plan(run)
         self.hub.calls_left[BOT] = self.rng.randint(0, 12)
         self.world.publish("completed", run)
@@ -121,8 +133,8 @@ class Life:
         self.changes_requested = True
         self.reviewed.clear()
 
-    def mend(self):
-        """Removes one obstacle to the label. This keeps the walk where a single rule decides."""
+    def remove_obstacle(self):
+        """Remove one obstacle to the label. This keeps the walk where a single rule decides."""
         pull = self.pull
         if self.hub.commits[pull.head].changed != [COMPILER_FILE]:
             self.world.push(pull)
@@ -170,7 +182,8 @@ class Life:
                 self.reviewed.discard(run.head)
 
     def comment(self, text=None):
-        text, user = text or self.pick(COMMANDS), self.pick({"maintainer": 4, "reader": 1})
+        text = text or self.pick(COMMANDS)
+        user = self.pick({"maintainer": 4, "reader": 1})
         if user == "maintainer":
             self.held = {"hold": True, "unhold": False}.get(text, self.held)
             {"approve": self.approved, "waive": self.waived}.get(text, set()).add(self.pull.head)
@@ -211,12 +224,13 @@ class Life:
             assert self.world.state(self.pull) not in ("pending", None)
 
     def deliver_any(self):
-        """Any event so far, again or for the first time, with one call failing. The others are put off."""
+        """Deliver any one event so far, perhaps again, with one call failing. The other events must wait."""
         server = self.world.server
         self.take_events()
         if not self.delivered:
             return
-        failing, after_effect = len(server.calls) + self.rng.randint(1, 20), self.rng.random() < 0.5
+        failing = len(server.calls) + self.rng.randint(1, 20)
+        after_effect = self.rng.random() < 0.5
 
         def intercept(_, serve):
             if len(server.calls) != failing:
@@ -230,7 +244,7 @@ class Life:
         server.intercept = lambda _, serve: serve()
 
     def settle(self):
-        """As GitHub does with waiting jobs: all but the last are dropped."""
+        """Handle only the last waiting event until none is left, as GitHub does with waiting jobs."""
         while events := self.take_events():
             self.handle(events[-1])
             while self.world.follow():
@@ -245,7 +259,9 @@ class Life:
                 assert self.pull.labels
 
     def take_events(self):
-        events, self.hub.outbox, self.comments = self.hub.outbox + self.comments, [], []
+        events = self.hub.outbox + self.comments
+        self.hub.outbox = []
+        self.comments = []
         self.delivered += events
         return events
 
@@ -285,7 +301,7 @@ class Life:
         return self.hub.commits[head].changed == DOCS or self.passes or head in self.waived - self.failed
 
     def check(self):
-        """Holds after every update, whatever was lost before it."""
+        """Assert what must hold after every update, whatever was lost before it."""
         pull = self.pull
         self.label_seen.add(bool(pull.labels))
         if pull.labels:

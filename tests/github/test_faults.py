@@ -1,4 +1,4 @@
-"""Every API call of a step goes wrong in turn, in each way, and the outcome must be that of a good day."""
+"""Each API call of a step fails in each way, and the outcome must be the same as with no failure."""
 
 import itertools
 import threading
@@ -61,7 +61,7 @@ SCENES = [first_pass, pass_then_failure, subset_requested, subset_finished]
 
 
 def at_each_call(world, scene, disturb):
-    """Plays the scene's step once for each call that it makes, with that call disturbed.
+    """Play the scene's step once for each call that it makes, with that call disturbed.
 
     `disturb(pull, call)` gives the function that stands between the call and its effect, or None to skip it.
     """
@@ -69,17 +69,19 @@ def at_each_call(world, scene, disturb):
     saved = world.hub.snapshot()
     world.server.calls.clear()
     step()
-    calls, good_day = list(world.server.calls), outcome(world, pull)
+    calls = list(world.server.calls)
+    undisturbed = outcome(world, pull)
     assert len(calls) > 8
     for index, call in enumerate(calls):
         world.hub.restore(saved)
-        pull, count = world.hub.pulls[pull.number], itertools.count()
+        pull = world.hub.pulls[pull.number]
+        count = itertools.count()
         way = disturb(pull, call)
         if way is not None:
             world.server.intercept = lambda _, serve, i=index, c=count, w=way: (
                 w(serve) if next(c) == i else serve()
             )
-            yield pull, step(), good_day, f"call {index}: {call}"
+            yield pull, step(), undisturbed, f"call {index}: {call}"
 
 
 def outcome(world, pull):
@@ -108,9 +110,9 @@ def test_one_fault_at_any_call_changes_nothing(world, scene, fault, after_effect
     def disturb(_, call):
         return None if after_effect and call.method == "GET" else fail
 
-    for pull, step, good_day, where in at_each_call(world, scene, disturb):
+    for pull, step, undisturbed, where in at_each_call(world, scene, disturb):
         assert step.exit_code == 0, (where, step.output)
-        assert outcome(world, pull) == good_day, where
+        assert outcome(world, pull) == undisturbed, where
 
 
 def test_a_push_during_any_call_leaves_no_label(world):
@@ -123,17 +125,17 @@ def test_a_push_during_any_call_leaves_no_label(world):
 
 
 @pytest.mark.parametrize("scene", [first_pass, pass_then_failure])
-def test_an_outage_from_any_call_on_is_mended_by_running_the_job_again(world, scene):
+def test_an_outage_from_any_call_on_is_fixed_by_running_the_job_again(world, scene):
     def outage(_):
         world.server.intercept = lambda *_: FAULTS["502"]
         return FAULTS["502"]
 
-    for pull, step, good_day, where in at_each_call(world, scene, lambda *_: outage):
+    for pull, step, undisturbed, where in at_each_call(world, scene, lambda *_: outage):
         assert step.exit_code == 2 and "502" in step.output, where
         assert not pull.labels or world.state(pull) in ("success", None), where
         world.server.intercept = lambda _, serve: serve()
         world.publish("completed", world.run_of(pull))
-        assert outcome(world, pull) == good_day, where
+        assert outcome(world, pull) == undisturbed, where
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_a_release_without_evidence_is_stopped(world, flaw):
 
 
 @pytest.mark.parametrize("measured_again", [False, True])
-def test_a_rerun_of_the_gate_judges_the_last_attempt_that_measured(world, measured_again):
+def test_a_rerun_of_the_gate_uses_the_last_attempt_that_measured(world, measured_again):
     run = tagged(world)
     assert world.plan(run).outputs["tolerant-shards"] == "false", "a broken shard must count as a failed job"
     world.upload(run, world.results(run))

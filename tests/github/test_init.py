@@ -101,7 +101,7 @@ def test_nothing_is_overwritten(tmp_path):
 
 def test_the_options_reach_the_files(tmp_path):
     options = ["--candidate", "cinn", "--runner", "self-hosted, 4090", "--build-runner", "builder"]
-    assert "Prefer a full commit SHA" in init(tmp_path, "--source", "paddle/cinn-diff@v1", *options).output
+    assert "Use a full commit SHA" in init(tmp_path, "--source", "paddle/cinn-diff@v1", *options).output
     jobs = yaml.safe_load(workflows(tmp_path)["cinn-diff-measure.yml"])["jobs"]
     assert (jobs["measure"]["runs-on"], jobs["build"]["runs-on"]) == (["self-hosted", "4090"], ["builder"])
     assert load_config(tmp_path / "cinn-diff.yml").candidate == "cinn"
@@ -179,7 +179,8 @@ def test_runners_like_paddles_get_their_group_container_proxy_and_own_cinn_diff(
     assert jobs["measure"]["container"] == image | {"options": "--gpus all --shm-size=128g", "volumes": ANY}
     assert jobs["build"]["container"] == image
     for job in jobs.values():
-        own, variables = job["runs-on"] != "ubuntu-latest", job.get("env", {})
+        own = job["runs-on"] != "ubuntu-latest"
+        variables = job.get("env", {})
         assert (SOURCE in [step.get("uses") for step in job["steps"]]) != own
         assert (variables.get("https_proxy") == "http://proxy.example:3128") == own
         assert (variables.get("UV_DEFAULT_INDEX") == "https://mirror.example/simple") == own
@@ -191,12 +192,15 @@ def test_every_workflow_that_runs_cinn_diff_names_the_config(tmp_path):
     init(tmp_path, "--source", SOURCE, "--config", "./ci/check.yml")
     assert load_config(tmp_path / "ci" / "check.yml").models
     running = [yaml.safe_load(text) for text in workflows(tmp_path).values() if "run: cinn-diff" in text]
-    assert [one["env"] for one in running] == [{"CINN_DIFF_CONFIG": "ci/check.yml"}] * (len(NAMES) - 1)
+    assert [workflow["env"] for workflow in running] == [{"CINN_DIFF_CONFIG": "ci/check.yml"}] * (
+        len(NAMES) - 1
+    )
 
 
 def test_an_update_keeps_the_recorded_choices_and_shows_what_changes(tmp_path):
     init(tmp_path, "--source", SOURCE, *LIKE_PADDLE)
-    before, newer = workflows(tmp_path), SOURCE.replace("5", "6")
+    before = workflows(tmp_path)
+    newer = SOURCE.replace("5", "6")
     assert "wrote" not in init(tmp_path, "--update").output
     shown = init(tmp_path, "--update", "--source", newer, "--dry-run").output
     assert f"-      - uses: {SOURCE}\n+      - uses: {newer}" in shown and workflows(tmp_path) == before
@@ -217,14 +221,15 @@ def test_an_update_saves_a_workflow_that_was_edited(tmp_path):
         assert "Add --update" in init(tmp_path).output
         init(tmp_path, "--update")
     assert path.read_text() == generated
-    assert [one.read_text()[-6:] for one in sorted(path.parent.glob("*.orig*"))] == ["# one\n", "# two\n"]
+    assert [saved.read_text()[-6:] for saved in sorted(path.parent.glob("*.orig*"))] == ["# one\n", "# two\n"]
 
 
 @pytest.mark.parametrize("line", ['# Choices: {"version": 2}\n', "jobs: 3\n", "{"])
 def test_choices_that_cannot_be_read_change_nothing(tmp_path, line):
     init(tmp_path, "--source", SOURCE)
     (tmp_path / ".github" / "workflows" / "cinn-diff-measure.yml").write_text(line)
-    before, done = workflows(tmp_path), init(tmp_path, "--update")
+    before = workflows(tmp_path)
+    done = init(tmp_path, "--update")
     assert (done.exit_code, workflows(tmp_path)) == (2, before) and "delete the file" in done.output
 
 

@@ -19,7 +19,7 @@ from tests.github.world import config_text
 
 @pytest.fixture
 def runner(tmp_path, monkeypatch):
-    """A checkout on a runner that can install only from the downloaded wheels."""
+    """Return a checkout on a runner that can install only from the downloaded wheels."""
     python_tool("uv")
     for name, value in offline_uv(tmp_path).items():
         monkeypatch.setenv(name, value)
@@ -79,7 +79,7 @@ def test_a_wheel_of_the_same_name_is_never_taken_from_a_cache(runner, world, tmp
     for commit in ("1111111", "2222222"):
         world.hub.blobs[wheels.NAME] = wheels.wheel(commit)
         python = fresh_paddle(f"{world.server.url}/blobs/{wheels.NAME}", Install(), tmp_path / commit)
-        source = "import paddle_under_test as it; print(open(it.__file__).read())"
+        source = "import paddle_under_test as stamp; print(open(stamp.__file__).read())"
         assert (
             commit
             in subprocess.run([python, "-c", source], capture_output=True, text=True, check=True).stdout
@@ -93,7 +93,10 @@ def test_the_wheel_is_what_runs(runner):
     assert done.exit_code == 0, done.output
     results = read_results(runner / "cinn-diff-out" / "results.json")
     assert (results.environment.commit[:7], results.origin) == ("b" * 7, {"head": "a" * 40, "source": "s"})
-    assert [(one.op, one.covered) for one in results.coverage.changed] == [("gelu", True), ("lerp", False)]
+    assert [(changed.op, changed.covered) for changed in results.coverage.changed] == [
+        ("gelu", True),
+        ("lerp", False),
+    ]
     assert results.overrides == {"rtol": "0.25"}
 
 

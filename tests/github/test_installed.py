@@ -19,7 +19,9 @@ from tests.github.tools import offline_uv, python_tool, source_copy
     [pytest.param("wheel", marks=pytest.mark.slow(ci=True)), pytest.param("git", marks=pytest.mark.slow)],
 )
 def test_init_run_compare_publish_the_sweep_and_reconcile_work_once_installed(tmp_path, world, route):
-    uv, env, project = python_tool("uv"), tmp_path / "env", tmp_path / "a project"
+    uv = python_tool("uv")
+    env = tmp_path / "env"
+    project = tmp_path / "a project"
     project.mkdir()
 
     def run(*command, cwd=project, status=0, job=None):

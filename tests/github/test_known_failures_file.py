@@ -30,9 +30,9 @@ def test_a_run_must_have_used_the_base_branchs_entries(world):
     world.hub.commit_to(BASE, {"known.yml": ENTRIES})
     pull = measure(world, world.open(), ENTRIES, row("left out", "skipped"))
     assert (world.state(pull), pull.labels) == ("success", {"automerge"})
-    excused = row("other", "mismatch", known=True)
-    excused.first_failing_op.op = "pd_op.sum"
-    pull = measure(world, world.open(), ENTRIES + "- {op: sum}\n", excused)
+    known_row = row("other", "mismatch", known=True)
+    known_row.first_failing_op.op = "pd_op.sum"
+    pull = measure(world, world.open(), ENTRIES + "- {op: sum}\n", known_row)
     assert (world.state(pull), pull.labels) == ("error", set())
 
 

@@ -8,7 +8,7 @@ from tests.github.world import config_text
 
 
 def decided_again(world, pull, **changes):
-    """Without a GPU, and without the artifacts."""
+    """Edit a pull request, and have the label decided again without a new run or the artifacts."""
     world.hub.blobs.clear()
     world.edit(pull, **changes)
     world.deliver()

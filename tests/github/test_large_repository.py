@@ -58,8 +58,10 @@ def test_an_old_label_is_looked_at_before_the_others_once_the_base_has_another_s
     assert (world.reconcile(), pull.labels) == ([pull.number], set())
 
 
-def test_a_merge_groups_lost_event_is_mended_while_it_is_in_the_queue(world):
-    queued, gone, running = world.enqueue(), world.enqueue(), world.enqueue()
+def test_a_merge_groups_lost_event_is_recovered_while_it_is_in_the_queue(world):
+    queued = world.enqueue()
+    gone = world.enqueue()
+    running = world.enqueue()
     world.deliver()
     for run in (queued, gone):
         world.finish(run)
@@ -81,11 +83,12 @@ def test_a_branch_that_never_opted_in_is_left_alone(world):
 
 @pytest.mark.parametrize("author", ["writer", "outsider"])
 def test_a_deleted_accounts_pull_request_gets_its_status_and_needs_an_approval(world, author):
-    pull, other = world.open(author), world.open("maintainer")
+    pull = world.open(author)
+    other = world.open("maintainer")
     world.hub.add_comment(pull, author, "/cinn-diff help")
     world.review(other, author, "CHANGES_REQUESTED")
-    for one in (pull, other):
-        world.finish(world.run_of(one))
+    for opened in (pull, other):
+        world.finish(world.run_of(opened))
     world.hub.deleted_accounts.add(author)
     assert sorted(world.reconcile()) == [1, 2]
     assert (world.state(pull), pull.labels, other.labels) == ("success", set(), {"automerge"})
@@ -159,7 +162,8 @@ def test_a_command_on_a_locked_pull_request_does_not_fail_its_job(world):
 
 
 def test_a_diff_that_github_cannot_list_is_measured_or_waived_and_gets_no_label(world):
-    measured, waived = world.open(changed=DOCS, huge=True), world.open(huge=True)
+    measured = world.open(changed=DOCS, huge=True)
+    waived = world.open(huge=True)
     assert (world.state(world.measure(measured)), measured.labels) == ("success", set())
     assert "too many files" in world.comment(measured)
     world.say(waived, "maintainer", f"/cinn-diff waive {waived.head} too large")
@@ -168,11 +172,12 @@ def test_a_diff_that_github_cannot_list_is_measured_or_waived_and_gets_no_label(
 
 @pytest.mark.parametrize("merged", [False, True])
 def test_closing_a_pull_request_cancels_its_run_and_no_other(world, merged):
-    pull, other = world.open(), world.open()
+    pull = world.open()
+    other = world.open()
     world.deliver()
     world.edit(pull, state="closed", merged=merged)
     world.deliver()
-    assert [world.run_of(one).conclusion for one in (pull, other)] == ["cancelled", None]
+    assert [world.run_of(opened).conclusion for opened in (pull, other)] == ["cancelled", None]
     assert (world.state(pull), pull.comments) == ("error", [])
 
 
@@ -232,7 +237,8 @@ def test_a_release_finds_its_build_behind_1000_later_runs(world, clock):
 
 def test_the_wait_for_a_wheels_address_makes_no_call_and_can_be_left_to_a_later_job(world, clock):
     world.configure(paddle={"wheel": f"{world.server.url}/blobs/{{sha}}/{WHEEL}"})
-    run, out = world.run_of(world.open()), ("--out", world.folder / "plan")
+    run = world.run_of(world.open())
+    out = ("--out", world.folder / "plan")
     planned = world.step_of(run, "plan", "--no-wait", *out).outputs
     assert (planned["wait"], clock.now, json.loads(planned["plan"])["shards"]) == ("true", 0, 1)
 

@@ -36,7 +36,10 @@ def cases_row(name, faults, **counts):
 
 
 def measured(world, suite="pass", explored=(), again="fail"):
-    """`suite` is a status or a row for the first model, and `again` what becomes of each earlier graph."""
+    """Start a night's run, and upload its results.
+
+    `suite` is a status or a row for the first model. `again` is the verdict on each earlier graph.
+    """
     world.hub.commit_to(BASE, {})
     run = world.nightfall()
     results = world.results(run, suite if isinstance(suite, str) else "pass")
@@ -62,7 +65,7 @@ def counts(issue):
     return "{} new, {} fixed, {} still open".format(*(count[1] if count else 0 for count in found))
 
 
-def test_one_issue_tells_what_is_new_and_fixed_and_comments_only_on_the_new(world):
+def test_one_issue_reports_what_is_new_and_fixed_and_comments_only_on_the_new(world):
     issue = night(world)
     first = world.hub.branches[BASE]
     assert (counts(issue), issue.comments) == ("0 new, 0 fixed, 0 still open", [])
@@ -101,7 +104,7 @@ def test_each_night_has_a_new_seed_and_runs_the_tracked_graphs_again(world):
         ({"suite": "missing", "again": "error"}, 2),
         ({"suite": row("bert", "mismatch", first_failing_op=None)}, 0),
     ],
-    ids=["no results", "not judged", "not located"],
+    ids=["no results", "unresolved", "not located"],
 )
 def test_a_fault_is_not_fixed_by_not_being_seen(world, tonight, exit_code):
     night(world, "mismatch", [fault("lerp")])
@@ -110,12 +113,12 @@ def test_a_fault_is_not_fixed_by_not_being_seen(world, tonight, exit_code):
     assert ("⚠️" in issue.body) == bool(exit_code)
 
 
-def test_the_commit_range_spans_a_night_that_was_not_judged(world):
+def test_the_commit_range_spans_a_night_without_a_verdict(world):
     night(world)
-    judged = world.hub.branches[BASE]
+    last_checked = world.hub.branches[BASE]
     night(world, None, exit_code=2)
     issue = night(world, "mismatch")
-    assert f"/compare/{judged}...{world.hub.branches[BASE]}" in issue.body
+    assert f"/compare/{last_checked}...{world.hub.branches[BASE]}" in issue.body
 
 
 @pytest.mark.parametrize(("passed", "fixed"), [(9, 1), (3, 0)])
@@ -150,13 +153,14 @@ def test_a_closed_issue_is_reopened_only_for_news_and_a_strangers_copy_is_ignore
 
 def test_a_rerun_of_the_report_or_of_an_older_night_changes_nothing(world):
     night(world)
-    older, run = measured(world), measured(world, "mismatch")
+    older = measured(world)
+    run = measured(world, "mismatch")
     world.step_of(run, "nightly")
     (issue,) = world.hub.issues.values()
     body = issue.body
-    for one in (run, older):
-        world.hub.rerun(one)
-        assert (world.step_of(one, "nightly").exit_code, issue.body, len(issue.comments)) == (0, body, 1)
+    for repeated in (run, older):
+        world.hub.rerun(repeated)
+        assert (world.step_of(repeated, "nightly").exit_code, issue.body, len(issue.comments)) == (0, body, 1)
 
 
 def test_a_write_that_only_seemed_to_fail_is_not_made_twice(world):
@@ -221,7 +225,8 @@ def test_an_issue_of_a_newer_version_is_left_alone(world):
 @pytest.mark.slow(ci=True)
 def test_a_locked_issue_hands_a_new_fault_to_a_new_one(world, stops_edits):
     locked = night(world)
-    locked.locked, world.hub.locks_stop_edits = True, stops_edits
+    locked.locked = True
+    world.hub.locks_stop_edits = stops_edits
     assert world.step_of(measured(world), "nightly").exit_code == 0
     assert len(world.hub.issues) == 1 + stops_edits
     for _ in range(2):
@@ -235,7 +240,8 @@ def test_the_issue_gets_its_labels_and_assignees_when_it_opens_and_with_each_new
     world.configure(nightly={"labels": ["cinn"], "assignees": ["writer", "gone"]})
     issue = night(world)
     assert (issue.labels, issue.assignees) == ({"cinn"}, {"writer"})
-    issue.labels, issue.assignees = {"triaged"}, set()
+    issue.labels = {"triaged"}
+    issue.assignees = set()
     assert (night(world).labels, issue.assignees) == ({"triaged"}, set())
     assert (night(world, "mismatch").labels, issue.assignees) == ({"cinn", "triaged"}, {"writer"})
 

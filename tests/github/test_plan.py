@@ -58,7 +58,7 @@ def test_paths_can_exclude():
     ("source", "guarded", "free"),
     [
         ({"file": "../models/a[1].py"}, "models/a[1].py", "models/a2.py"),
-        # Without a checkout nothing tells a file of that name from a glob, so its matches are guarded too.
+        # Without a checkout, this name could be a file or a glob, so the glob's matches are guarded too.
         ({"file": "../models/a[1].py"}, "models/a1.py", "models/a2.py"),
         ({"script": "zoo/bert/run.sh"}, "ci/zoo/bert/model.py", "ci/zoo/gpt/run.sh"),
         ({"graphnet": "samples/D*"}, "ci/samples/DLinear/model.py", "ci/samples/Other/model.py"),
@@ -127,7 +127,8 @@ def test_plan_waits_for_the_artifact_that_another_workflow_makes_of_this_head(wo
 
 def other_run(world, pull, workflow, conclusion=None, **jobs):
     run = world.hub.start_run(workflow, "pull_request", pull.head, UPSTREAM, pull.branch)
-    run.conclusion, run.jobs = conclusion, jobs
+    run.conclusion = conclusion
+    run.jobs = jobs
     return run
 
 
@@ -172,7 +173,8 @@ def test_the_config_can_name_the_build(world, clock, keys, conclusion, job, wait
 
 def test_the_merge_queue_needs_more_than_a_wheel_url(world):
     base = world.configure(paddle={"wheel": f"{world.server.url}/blobs/{{sha}}/{WHEEL}"})
-    head, branch = world.hub.commit({}, [base], [COMPILER_FILE]), f"gh-readonly-queue/{BASE}/pr-7-{base}"
+    head = world.hub.commit({}, [base], [COMPILER_FILE])
+    branch = f"gh-readonly-queue/{BASE}/pr-7-{base}"
     event = payloads.merge_group_event(world.hub, head, branch)
     step = world.plan(world.hub.start_run(MEASURE, "merge_group", head, UPSTREAM, branch, event))
     assert step.exit_code == 2
@@ -192,7 +194,8 @@ def test_a_release_gets_its_own_wheel_suite_and_predecessor(world):
     assert (plan["config"], plan["paddle"]["wheel"]) == ("ci/release.yml", wheel.format(version="3.4.0"))
     assert (plan["paddle"]["base"], plan["paddle"]["build"]) == ("paddlepaddle==3.2.2", None)
 
-    run.event, run.payload = "workflow_dispatch", {"inputs": {"previous": "paddlepaddle==3.1.1"}}
+    run.event = "workflow_dispatch"
+    run.payload = {"inputs": {"previous": "paddlepaddle==3.1.1"}}
     assert plan_of(world, run)[0]["paddle"]["base"] == "paddlepaddle==3.1.1"
 
 

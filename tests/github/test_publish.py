@@ -276,11 +276,11 @@ def test_a_lost_state_is_rebuilt_from_the_run(world, damage):
     assert "p_norm" in world.comment(pull)
 
 
-def test_a_broken_base_config_fails_closed_and_a_pull_request_can_mend_it(world):
+def test_a_broken_base_config_fails_closed_and_a_pull_request_can_fix_it(world):
     world.hub.commit_to(BASE, {"cinn-diff.yml": "models: 3"})
     other = world.open()
-    mending = world.measure(world.open(changed=[], files={"cinn-diff.yml": config_text()}))
-    assert (world.state(other), world.state(mending), mending.labels) == ("error", "success", set())
+    fixing = world.measure(world.open(changed=[], files={"cinn-diff.yml": config_text()}))
+    assert (world.state(other), world.state(fixing), fixing.labels) == ("error", "success", set())
 
 
 def test_a_pull_requests_own_config_cannot_make_the_bot_remove_another_label(world):

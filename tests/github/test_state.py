@@ -88,13 +88,15 @@ def mutated(rng, data):
 
 
 def test_a_fuzzed_comment_gives_the_same_state_or_none():
-    rng, body = random.Random(11), encode(STATE).encode()
+    rng = random.Random(11)
+    body = encode(STATE).encode()
     states = [decode(mutated(rng, body).decode(errors="replace")) for _ in range(3000)]
     assert set(states) == {STATE, None}
 
 
 def test_fuzzed_contents_give_a_state_that_can_be_stored_again_or_none():
-    rng, text = random.Random(12), AS_JSON.dump_json(STATE)
+    rng = random.Random(12)
+    text = AS_JSON.dump_json(STATE)
     states = {decode(marked(mutated(rng, text))) for _ in range(3000)} - {None}
     assert len(states) > 10
     assert all(decode(encode(state)) == state for state in states)

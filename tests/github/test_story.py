@@ -21,8 +21,9 @@ def cinn_diff(*arguments, cwd=None, env=None):
 
 
 def check(world, pull, python):
-    """What the workflows do for one head, on a runner whose Paddle is `python`'s."""
-    run, folder = world.run_of(pull), world.folder / pull.head
+    """Do what the workflows do for one head, on a runner that uses the Paddle of `python`."""
+    run = world.run_of(pull)
+    folder = world.folder / pull.head
     checkout = write_files(folder / "checkout", world.hub.commits[pull.head].files)
     cinn_diff(
         "plan",

@@ -71,8 +71,9 @@ def lost_base(world, pull):
     ],
     ids=["a result", "a change of base", "a push", "a hold"],
 )
-def test_reconciling_mends_a_lost_event_and_then_has_nothing_to_do(world, lose, state):
-    pull, other = world.measure(world.open()), world.measure(world.open())
+def test_reconciling_recovers_a_lost_event_and_then_has_nothing_to_do(world, lose, state):
+    pull = world.measure(world.open())
+    other = world.measure(world.open())
     lose(world, pull)
     world.hub.outbox.clear()
     assert world.reconcile() == [pull.number]
@@ -80,7 +81,7 @@ def test_reconciling_mends_a_lost_event_and_then_has_nothing_to_do(world, lose, 
     assert world.reconcile() == []
 
 
-def test_an_hourly_limit_is_not_waited_for_and_reconciling_mends_it(world, pauses):
+def test_an_hourly_limit_is_not_waited_for_and_reconciling_catches_up(world, pauses):
     pull = world.open()
     world.deliver()
     world.finish(world.run_of(pull))
@@ -95,7 +96,8 @@ def test_an_hourly_limit_is_not_waited_for_and_reconciling_mends_it(world, pause
 
 
 def test_pull_requests_that_are_older_than_the_bot_get_a_status_and_advice_that_works(world):
-    compiler, docs = world.open(), world.open(changed=DOCS)
+    compiler = world.open()
+    docs = world.open(changed=DOCS)
     world.hub.runs.clear()
     world.hub.outbox.clear()
     world.reconcile()
@@ -136,7 +138,8 @@ def test_reconciling_leaves_the_last_calls_of_the_hour_to_events(world):
 
 @pytest.mark.parametrize("odd", [False, True], ids=["refused", "malformed"])
 def test_one_pull_request_that_cannot_be_read_does_not_stop_reconciling(world, odd):
-    broken, other = world.open(), world.open(changed=DOCS)
+    broken = world.open()
+    other = world.open(changed=DOCS)
     refusal = Reply(200, [{"status": "renamed"}]) if odd else Reply(451, {"message": "Unavailable"})
     world.server.intercept = lambda call, serve: (
         refusal if f"/{broken.number}/files" in call.path else serve()
@@ -262,7 +265,7 @@ def test_a_rerun_for_the_old_base_takes_no_gpu(world):
 def test_after_a_rerun_of_the_failed_jobs_the_merge_step_takes_each_shards_newest_attempt(world):
     run = world.run_of(world.open())
     whole = world.results(run)
-    # The folders that the shards' artifacts unpack to. Shard 1 was mended in attempt 10.
+    # The folders that the shards' artifacts unpack to. Shard 1 was fixed in attempt 10.
     for folder, name, status in (
         ("1-9", "bert", "missing"),
         ("1-10", "bert", "pass"),

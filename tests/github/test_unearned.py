@@ -19,7 +19,8 @@ def states(world, sha):
 @pytest.mark.parametrize("lost", ["missing", "unreadable"])
 def test_a_config_that_cannot_be_read_replaces_no_result(world, lost, outcome):
     pull = world.measure(world.open(), outcome)
-    status, headline = world.hub.status(pull.head), world.comment(pull).splitlines()[0]
+    status = world.hub.status(pull.head)
+    headline = world.comment(pull).splitlines()[0]
     world.hub.commit_to(BASE, {"broken.yml": "models: 3"})
     world.env = ELSEWHERE if lost == "missing" else {"CINN_DIFF_CONFIG": "broken.yml"}
     world.say(pull, "stranger", "/cinn-diff help")
@@ -50,7 +51,8 @@ def test_a_workflow_that_reads_another_config_does_not_turn_a_failure_green(worl
 
 
 def test_a_missing_config_leaves_a_result_that_has_no_comment(world):
-    unrelated, failing = world.open(changed=DOCS), world.measure(world.open(), "mismatch")
+    unrelated = world.open(changed=DOCS)
+    failing = world.measure(world.open(), "mismatch")
     failing.comments.clear()
     world.env = ELSEWHERE
     for pull in (unrelated, failing):
@@ -102,7 +104,7 @@ def test_a_writers_review_approves_this_head_and_no_later_one(world, filed_under
         ([("writer", "APPROVED"), ("writer", "COMMENTED")], True),
     ],
 )
-def test_only_a_writers_standing_approval_counts(world, reviews, approved):
+def test_only_a_writers_current_approval_counts(world, reviews, approved):
     world.hub.roles["helper[bot]"] = "write"
     pull = world.measure(world.open("outsider"))
     for user, state in reviews:
@@ -159,7 +161,7 @@ def test_a_pass_after_a_failure_keeps_the_history_and_needs_another_writer(world
     assert world.measure(pull).labels and "failed before" not in world.comment(pull)
 
 
-def test_a_review_from_before_the_failure_does_not_excuse_it(world):
+def test_a_review_from_before_the_failure_does_not_approve_the_retry(world):
     pull = world.open()
     world.review(pull, "maintainer")
     world.say(world.measure(pull, "mismatch"), "writer", "/cinn-diff")
@@ -170,7 +172,7 @@ def test_a_review_from_before_the_failure_does_not_excuse_it(world):
 
 
 @pytest.mark.parametrize("published", [True, False])
-def test_a_pass_after_a_run_that_judged_nothing_needs_no_approval(world, published):
+def test_a_pass_after_a_run_without_a_verdict_needs_no_approval(world, published):
     pull = world.open()
     world.finish(world.run_of(pull), "missing")
     if published:
@@ -181,7 +183,8 @@ def test_a_pass_after_a_run_that_judged_nothing_needs_no_approval(world, publish
 
 def test_a_push_between_two_reads_writes_no_status_on_the_older_commit(world):
     pull = world.open()
-    older, event = pull.head, world.hub.outbox.pop()
+    older = pull.head
+    event = world.hub.outbox.pop()
 
     def push_before_the_files_are_read(call, serve):
         if call.path.endswith("/files") and pull.head == older:

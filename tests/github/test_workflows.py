@@ -17,7 +17,8 @@ from tests.github.world import config_text
 
 pytestmark = pytest.mark.act
 
-SMALL, NORM = {"name": "small", "file": "small.py"}, {"name": "norm", "file": "norm.py"}
+SMALL = {"name": "small", "file": "small.py"}
+NORM = {"name": "norm", "file": "norm.py"}
 # A commit that GitHub has never seen, as is the merge that Paddle's own CI builds.
 BUILT = "b" * 40
 
@@ -175,10 +176,8 @@ def test_the_relay_wakes_the_publisher_for_a_review_that_takes_a_side(world, act
 
 @pytest.mark.slow
 def test_the_scheduled_run_updates_each_pull_request_that_is_behind(world, actions):
-    docs, compiler = (
-        world.open(changed=["docs/index.md"]),
-        world.open("outsider", branch="$(touch${IFS}pwned)"),
-    )
+    docs = world.open(changed=["docs/index.md"])
+    compiler = world.open("outsider", branch="$(touch${IFS}pwned)")
     world.hub.end_run(world.run_of(compiler), "cancelled")
     assert actions.reconcile() == {"find", "update"}
     assert (world.state(docs), world.state(compiler)) == ("success", "error")
@@ -260,7 +259,9 @@ def test_what_another_pull_request_left_on_the_runner_is_not_uploaded(world, act
     pull = open_with_wheel(world)
     run = world.run_of(pull)
     actions.run(run)
-    assert [one.name for one in (actions.store / str(run.id) / "cinn-diff-shard-1-1-1").iterdir()] == ["1-1"]
+    assert [path.name for path in (actions.store / str(run.id) / "cinn-diff-shard-1-1-1").iterdir()] == [
+        "1-1"
+    ]
     assert run.conclusion == "success"
 
 
@@ -285,7 +286,8 @@ def test_a_draft_is_skipped_and_once_ready_its_wheel_is_awaited_in_a_later_job(w
             world.hub.blobs[f"{pull.number}/{pull.head}/{wheels.NAME}"] = wheels.wheel(BUILT)
         return reply
 
-    collect, world.server.intercept = world.server.intercept, arrives_after_the_plan
+    collect = world.server.intercept
+    world.server.intercept = arrives_after_the_plan
     assert actions.run(world.push(pull)) == {"plan", "wait", "measure", "merge"}
     assert world.run_of(pull).conclusion == "success"
 
@@ -299,8 +301,9 @@ def test_a_broken_app_key_is_named_and_stops_nothing(world, actions):
 
 
 @pytest.mark.slow
-def test_schedules_do_not_run_in_a_fork_and_elsewhere_mend_a_merge_group(world, actions):
-    night, group = world.nightfall(), world.enqueue()
+def test_schedules_do_not_run_in_a_fork_and_elsewhere_update_a_merge_group(world, actions):
+    night = world.nightfall()
+    group = world.enqueue()
     night.payload = {"repository": {"fork": True}}
     assert (actions.run(night), actions.reconcile(fork=True)) == (set(), set())
     world.hub.end_run(group, "cancelled")

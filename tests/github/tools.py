@@ -18,7 +18,7 @@ def unavailable(reason):
 
 
 def tool(name):
-    """A program or a file that .ci/github-tools installs."""
+    """Return a program or a file that .ci/github-tools installs."""
     for path in (TOOLS / name, TOOLS / "conda" / "bin" / name):
         if path.exists():
             return path
@@ -31,7 +31,10 @@ def python_tool(name):
 
 
 def offline_uv(folder):
-    """Variables under which uv installs only from the downloaded wheels. `folder` is a test's own."""
+    """Return variables under which uv installs only from the downloaded wheels.
+
+    `folder` is the test's own.
+    """
     config = folder / "uv.toml"
     (folder / "wheels").mkdir(exist_ok=True)
     links = [str(tool("wheels")), str(folder / "wheels")]
@@ -40,7 +43,7 @@ def offline_uv(folder):
 
 
 def source_copy(folder):
-    """What a clone of this repository gives the composite action."""
+    """Copy into `folder` what a clone of this repository gives the composite action."""
     for name in ("bot", "templates", ".github"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("action.yml", "pyproject.toml", "README.md", "LICENSE"):

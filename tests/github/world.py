@@ -85,7 +85,8 @@ class Step:
 
 class World:
     def __init__(self, server, folder):
-        self.server, self.folder = server, folder
+        self.server = server
+        self.folder = folder
         self.hub = server.reset()
         self.env = {}
         self.configure()
@@ -106,12 +107,13 @@ class World:
         return pull
 
     def push(self, pull, changed=(COMPILER_FILE,), files=None, by=None):
-        files, action = files or {}, "synchronize" if pull.head else "opened"
+        files = files or {}
+        action = "synchronize" if pull.head else "opened"
         pull.head = self.hub.commit(files, [self.hub.branches[pull.base]], [*changed, *files])
         return self._start_measuring(pull, action, by or pull.author)
 
     def force_push(self, pull, head=None, by=None):
-        """To a new commit, or back to `head`. GitHub moves approvals along."""
+        """Force-push to a new commit, or back to `head`. GitHub moves approvals to the new head."""
         pull.head = head or self.hub.commit({}, [self.hub.branches[pull.base]], [COMPILER_FILE])
         pull.force_pushes.append(self.hub.tick())
         for review in pull.reviews:
@@ -119,7 +121,7 @@ class World:
         return self._start_measuring(pull, "synchronize", by or pull.author)
 
     def enqueue(self, changed=(COMPILER_FILE,)):
-        """Starts the run of a merge group."""
+        """Start the run of a merge group."""
         base = self.hub.branches[BASE]
         branch = f"gh-readonly-queue/{BASE}/pr-{self.hub.tick()}-{base}"
         head = self.hub.branches[branch] = self.hub.commit({}, [base], changed)
@@ -144,7 +146,7 @@ class World:
         return run
 
     def review(self, pull, user, state="APPROVED", repository=None):
-        """`repository` is the one that the relay's run is filed under."""
+        """Add a review. `repository` is the repository that the relay's run is filed under."""
         pull.reviews.append(Review(self.hub.tick(), user, state, pull.head))
         self._relay(pull, "pull_request_review", repository or pull.repository)
 
@@ -196,7 +198,7 @@ class World:
         return step
 
     def publish(self, action, run):
-        """The publish workflow's two jobs."""
+        """Run the publish workflow's two jobs."""
         event = payloads.workflow_run_event(self.server.url, action, run)
         event = payloads.without_accounts(event, self.hub.deleted_accounts)
         if (action, run.workflow, run.conclusion, run.attempt) == ("completed", MEASURE, "success", 1):
@@ -212,7 +214,7 @@ class World:
                 assert step.exit_code == 0, step.output
 
     def follow(self):
-        """Runs what the bot dispatched, unless it would still be waiting for a re-run to end."""
+        """Run what the bot dispatched, unless it would still be waiting for a re-run to end."""
         for inputs in self.hub.dispatches:
             run = self.run_of(self.hub.pulls[int(inputs["pull"])])
             if run is None or run.conclusion or run.asked_by != BOT:
@@ -222,7 +224,7 @@ class World:
         return False
 
     def reconcile(self, *arguments):
-        """The reconcile workflow's first job, then its matrix. Gives the pull requests that it updated."""
+        """Run the reconcile workflow's first job, then its matrix. Return the updated pull requests."""
         outputs = self.succeed("reconcile", "schedule", {}, *arguments).outputs
         behind = json.loads(outputs["behind"])
         for entry in json.loads(outputs["merge-groups"]):
@@ -244,7 +246,7 @@ class World:
         return self.step_of(run, "plan", "--out", self.folder / "plan", **env)
 
     def fail_to_plan(self, run):
-        """Ends a run whose plan fails, with the reason uploaded as the workflow does."""
+        """End a run whose plan fails, with the reason uploaded as the workflow does."""
         assert self.plan(run).exit_code == 2
         problem = (self.folder / "plan" / "problem.txt").read_bytes()
         self.hub.upload(run, f"cinn-diff-problem-{run.attempt}-plan", {"problem.txt": problem})
@@ -254,7 +256,7 @@ class World:
         return self.hub.start_run(NIGHTLY, "schedule", self.hub.branches[BASE], UPSTREAM, BASE)
 
     def results(self, run, status="pass"):
-        """What a GPU job would leave for this run's plan, with `status` for the first model."""
+        """Return what a GPU job would leave for this run's plan, with `status` for the first model."""
         planned = self.plan(run)
         assert planned.outputs["measure"] == "true", planned.output
         plan = json.loads(planned.outputs["plan"])
@@ -283,13 +285,13 @@ class World:
         self.hub.upload(run, f"{prefix}-results-{run.attempt}", {"results.json": data})
 
     def finish(self, run, outcome="pass"):
-        """`outcome` is a status for the first model, or whole Results."""
+        """Upload results and end the run. `outcome` is a status for the first model, or whole Results."""
         results = outcome if isinstance(outcome, Results) else self.results(run, outcome)
         self.upload(run, results)
         self.hub.end_run(run, "success" if results.verdict == "pass" else "failure")
 
     def measure(self, pull, outcome="pass"):
-        """Finishes the pull request's run, and publishes."""
+        """Finish the pull request's run, and publish."""
         self.finish(self.run_of(pull), outcome)
         self.deliver()
         return pull
@@ -305,7 +307,7 @@ class World:
         return self.hub.status(pull.head)["state"]
 
     def comment(self, pull):
-        """The visible text of the one main comment."""
+        """Return the visible text of the one main comment."""
         (comment,) = main_comments(pull)
         return comment.body.partition("\n")[2]
 
@@ -313,7 +315,7 @@ class World:
         return self.hub.status(pull.head)["description"]
 
     def replies(self, pull):
-        return [one.body.partition("\n")[2] for one in _by_bot(pull, "<!-- cinn-diff note")]
+        return [note.body.partition("\n")[2] for note in _by_bot(pull, "<!-- cinn-diff note")]
 
 
 def main_comments(pull):

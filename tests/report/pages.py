@@ -13,7 +13,10 @@ def as_html(markdown):
 class Page(HTMLParser):
     def __init__(self, markdown="", html=None):
         super().__init__()
-        self.tags, self.rows, self.comments, self.open_tags = [], [], [], []
+        self.tags = []
+        self.rows = []
+        self.comments = []
+        self.open_tags = []
         # All the text, the part outside code, and the part outside folds.
         self.text = self.prose = self.unfolded = ""
         self.feed(html or as_html(markdown))

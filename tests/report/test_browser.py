@@ -22,7 +22,8 @@ SHOWN_NAMES = "return [...document.querySelectorAll('#models tbody tr:not([hidde
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    chromium = shutil.which("chromium")
+    driver = shutil.which("chromedriver")
     if not (chromium and driver):
         unavailable("Chromium is not installed: apt-get install chromium chromium-driver")
     options = webdriver.ChromeOptions()

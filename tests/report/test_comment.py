@@ -14,12 +14,20 @@ from tests.report.samples import CONTEXT, ENVIRONMENT, everything, failing, faul
 NOT_COMPILED = ModelResult("a", "not_compiled", message="This Paddle has no CINN. Install a GPU build.")
 KNOWN = failing(known=True, first_failing_op=fault(known_reason="an old bug"))
 NEW = failing("new", on_base="pass", base_status="pass", base_max_abs_error=2e-7)
-OLD = failing("old", on_base="fail", base_status="mismatch", base_max_abs_error=0.21)
+PRE_EXISTING = failing("old", on_base="fail", base_status="mismatch", base_max_abs_error=0.21)
 HEADLINES = [
     (run(passing(), passing("b")), "✅ cinn-diff: both models match", None),
     (run(passing(), failing()), "❌ cinn-diff: 1 of 2 models fails", "it is unknown whether this is new"),
-    (run(passing(), NEW, OLD), "❌ cinn-diff: 1 of 3 models has a new failure", "🟡 fails on the base too"),
-    (run(passing(), OLD), "❌ cinn-diff: 1 of 2 models fails, as on the base", "have it fixed on the base"),
+    (
+        run(passing(), NEW, PRE_EXISTING),
+        "❌ cinn-diff: 1 of 3 models has a new failure",
+        "🟡 fails on the base too",
+    ),
+    (
+        run(passing(), PRE_EXISTING),
+        "❌ cinn-diff: 1 of 2 models fails, as on the base",
+        "have it fixed on the base",
+    ),
     (run(NEW, failing()), "❌ cinn-diff: both models fail", "(not compared with the base)"),
     (run(passing(speed=speed(failed_gates=["too slow"]))), "❌ cinn-diff: the model fails", "too slow"),
     (run(passing(), NOT_COMPILED), "⚠️ cinn-diff: 1 of 2 models could not be checked", "Install a GPU"),
@@ -43,7 +51,7 @@ def test_the_headline_says_whether_it_passed_and_the_text_whose_fault_it_is(resu
 
 
 def test_the_table_follows_the_headline_with_failures_first():
-    results = run(passing(), KNOWN, NOT_COMPILED, replace(NEW, base_status=None), OLD)
+    results = run(passing(), KNOWN, NOT_COMPILED, replace(NEW, base_status=None), PRE_EXISTING)
     report = render_report(results, CONTEXT)
     assert report.splitlines()[2] == "| Model | Max error | First failing op |"
     assert [row[:2] for row in Page(report).rows[1:]] == [
@@ -56,8 +64,8 @@ def test_the_table_follows_the_headline_with_failures_first():
 
 
 def test_the_bases_error_gets_a_column_only_where_it_has_moved():
-    assert page(OLD).rows[0] == ["Model", "Max error", "First failing op"]
-    assert page(NEW, OLD).rows[1:] == [
+    assert page(PRE_EXISTING).rows[0] == ["Model", "Max error", "First failing op"]
+    assert page(NEW, PRE_EXISTING).rows[1:] == [
         ["❌ new", "0.21", "2.0e-07", "layer_norm grad"],
         ["🟡 old", "0.21", "", "layer_norm grad"],
     ]
@@ -129,8 +137,8 @@ def test_the_same_fault_is_reported_once_with_its_models_and_a_second_fault_too(
     assert "pow gives different values in b" in found.text and "The search stopped early" in found.text
 
 
-def test_a_fault_that_is_new_in_one_model_is_not_hidden_behind_an_old_one():
-    found = page(OLD, NEW)
+def test_a_fault_that_is_new_in_one_model_is_not_hidden_behind_a_pre_existing_one():
+    found = page(PRE_EXISTING, NEW)
     assert "values in new" in found.unfolded
     assert "values in old" in found.text and "values in old" not in found.unfolded
 
@@ -146,7 +154,7 @@ def test_a_failure_that_was_not_located_still_shows_its_difference():
     assert "not located" in text and "output 0 differs: [2, 3] against [3]" in text
 
 
-def test_one_broken_set_up_is_told_once():
+def test_one_broken_set_up_is_reported_once():
     assert page(*(replace(NOT_COMPILED, name=f"m{n}") for n in range(9))).text.count("Install a GPU") == 1
 
 

@@ -32,7 +32,7 @@ def test_the_terminal_shows_failures_first_and_ends_with_the_verdict(capsys):
     assert output.splitlines()[-1] == "FAIL: 3 of 8 models fail"
 
 
-def test_the_terminal_tells_one_broken_set_up_once(capsys):
+def test_the_terminal_reports_one_broken_set_up_once(capsys):
     print_summary(run(*(ModelResult(f"m{n}", "not_compiled", message="Install CINN.") for n in range(4))))
     output = capsys.readouterr().out
     assert output.count("Install CINN.") == 1 and "m0, m1, m2, m3" in output

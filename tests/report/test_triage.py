@@ -53,7 +53,7 @@ def test_the_row_the_terminal_and_the_comment_have_one_order_and_count_alike():
     ]
     comment = render_report(Results([row]))
     assert sorted(names, key=lambda name: comment.rindex(f"`{name}`")) == names
-    counts = ("`crashes` and 5 more", "3 more failures<", "1 old failure<", "1 known failure<")
+    counts = ("`crashes` and 5 more", "3 more failures<", "1 pre-existing failure<", "1 known failure<")
     assert [words for words in counts if words not in comment] == []
     assert row.max_abs_error == 1.0
 
@@ -74,7 +74,7 @@ def test_faults_with_one_pass_one_line_of_cpp_or_one_slice_share_a_cause():
         [fault("abs", guilty_pass="placement_pass")],
         [fault("exp", guilty_pass="placement_pass")],
     ]
-    causes = [{probable_cause(it) for it in group} for group in groups]
+    causes = [{probable_cause(member) for member in group} for group in groups]
     assert (set(map(len, causes)), len(set.union(*causes))) == ({1}, len(groups))
     comment = render_report(Results([sweep(*groups[4])]))
     assert comment.count("probably the same cause as `lerp`") == 1

@@ -31,7 +31,7 @@ LIVE = re.compile(r"[@<>|\\$*]|#\d|GH-\d|a1b2c3d|evil\.example|:tada:|[\x00-\x08
 
 def poisoned(value, text):
     if dataclasses.is_dataclass(value):
-        fields = {name: poisoned(it, text) for name, it in vars(value).items() if name not in CHOICES}
+        fields = {name: poisoned(field, text) for name, field in vars(value).items() if name not in CHOICES}
         if "sizes" in fields:
             fields["sizes"] = {text: {text: ErrorSize(detail=text)}}
         return dataclasses.replace(value, **fields)
@@ -50,7 +50,8 @@ def assert_no_command(output):
 def test_in_the_comment(text):
     context = dataclasses.replace(CONTEXT, run_url=None, compare_releases=True)
     report = render_report(poisoned(everything(), text), context, limit=10**6)
-    found, harmless = Page(report), Page(render_report(poisoned(everything(), "x"), context))
+    found = Page(report)
+    harmless = Page(render_report(poisoned(everything(), "x"), context))
     assert not LIVE.search(found.prose)
     assert [tag for tag in found.tags if tag != "code"] == [tag for tag in harmless.tags if tag != "code"]
     assert [list(map(bool, row)) for row in found.rows] == [list(map(bool, row)) for row in harmless.rows]
@@ -61,7 +62,8 @@ def test_in_the_comment(text):
 @pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
 def test_in_the_full_report(text):
     html = render_page(poisoned(everything(), text))
-    found, harmless = Page(html=html), Page(html=render_page(poisoned(everything(), "x")))
+    found = Page(html=html)
+    harmless = Page(html=render_page(poisoned(everything(), "x")))
     assert [tag for tag in found.tags if tag != "code"] == [tag for tag in harmless.tags if tag != "code"]
     assert not found.comments and ("<img src=x>" in found.text) == ("<img" in text)
     html.encode()
@@ -83,9 +85,9 @@ def test_in_the_terminal(text, capsys):
 
 def test_random_punctuation_stays_inside_its_span_block_or_sentence():
     dice = random.Random(0)
-    subgraphs = [*"`|\\ \n()<>*_[]&#.:1a-'", "```", "@a", "<b>", "www.a.org", "<!-", "##", "::"]
+    fragments = [*"`|\\ \n()<>*_[]&#.:1a-'", "```", "@a", "<b>", "www.a.org", "<!-", "##", "::"]
     for _ in range(1500):
-        text = "x" + "".join(dice.choices(subgraphs, k=dice.randint(1, 9)))
+        text = "x" + "".join(dice.choices(fragments, k=dice.randint(1, 9)))
         text = text[dice.randint(0, 1) :]
         markdown = f"| a | b |\n|-|-|\n| {code(text)} | end |\n\n{prose(text)} end\n\n{block(text)}\n\nend"
         found = Page(markdown)
