@@ -13,11 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from benchmarks.harness import ROOT, check, job_on, make_task
+from benchmarks.harness import ROOT, check, cpu_seconds, job_on, make_task
 from cinn_diff.core.compare.probe import Prober
 from cinn_diff.core.results import Speed
 from cinn_diff.core.search.locate import Reducer, Search
@@ -42,13 +43,6 @@ def measure(command: list[str]) -> tuple[float, float]:
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, command
     return time.perf_counter() - start, usage.ru_maxrss / 1024
-
-
-def cpu_seconds(work: Callable[[], object]) -> float:
-    """Of this process and of all that it has waited for."""
-    before = sum(os.times()[:4])
-    work()
-    return sum(os.times()[:4]) - before
 
 
 def measure_ours(models: list[dict[str, Any]]) -> tuple[float, float]:
@@ -87,17 +81,21 @@ def suite() -> None:
 
 
 def noisy() -> None:
-    """A healthy row that needs its windows, in CPU seconds, against one bare run of each side."""
-    bare = cpu_seconds(lambda: measure([*BARE, "static,prim", "resnet50:train"]))
-    rows = []
-
-    def ours() -> None:
-        with open_pool(sys.executable) as pool:
-            rows.append(check(make_task(builtin="resnet50", mode="train"), pool))
-
-    seconds = cpu_seconds(ours)
-    print(f"resnet50 in training: {rows[0].status}, {1 + rows[0].probes} compiles of the candidate")
-    print(f"{seconds:.0f} CPU s; bare {bare:.0f} s ({seconds / bare:.2f} times)")
+    """Time a healthy row that needs its windows, and the same row again when its proof can be reused."""
+    start = cpu_seconds()
+    measure([*BARE, "static,prim", "resnet50:train"])
+    bare = cpu_seconds() - start
+    task = replace(make_task(builtin="resnet50", mode="train"), reuse_proofs=True)
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, CINN_DIFF_CACHE_DIR=cache):
+        for run in ("first", "second"):
+            start = cpu_seconds()
+            with open_pool(sys.executable) as pool:
+                row = check(task, pool)
+            seconds = cpu_seconds() - start
+            print(
+                f"resnet50 in training, {run} run: {row.status}, {1 + row.probes} compiles of the candidate"
+            )
+            print(f"{seconds:.0f} CPU s; bare {bare:.0f} s ({seconds / bare:.2f} times)")
 
 
 def memory() -> None:
@@ -118,9 +116,9 @@ def search() -> None:
                 identify(task, pool)
                 with run_task(task, job_on(pool), Depth.COMPARE) as (run,):
                     wrong = next(checked for checked in run.calls if checked.is_wrong)
-                    one = wrong.replay
+                    replay = wrong.replay
                     comparison = wrong.comparison
-                    prober = Prober(one.runner, one.extractor, task.candidate, task.rules)
+                    prober = Prober(replay.runner, replay.extractor, task.candidate, task.rules)
                     start = time.perf_counter()
                     located = Reducer(prober, Search()).locate(comparison.suspects, comparison.probe)
                     seconds.append(time.perf_counter() - start)

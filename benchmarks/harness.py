@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def make_task(**model: Any) -> Task:
-    """A task from one model's config keys; `static` against `prim` unless they say otherwise."""
+    """Return a task from one model's config keys; `static` against `prim` unless they say otherwise."""
     return single_task("benchmark", {"name": "model", "candidate": "prim", **model}, ROOT)
 
 
@@ -28,10 +29,15 @@ def job_on(pool: WorkerPool) -> Job:
 
 
 def check(task: Task, pool: WorkerPool) -> ModelResult:
-    """Judges and locates, without the reproducer or the timings."""
+    """Compare and locate, without the reproducer or the timings."""
     identify(task, pool)
     with run_task(task, job_on(pool), Depth.CLASSIFY) as runs:
         return runs[0].result
+
+
+def cpu_seconds() -> float:
+    """Return the CPU time of this process and of the workers that have ended."""
+    return sum(os.times()[:4])
 
 
 def describe(row: ModelResult) -> str:

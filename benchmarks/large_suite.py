@@ -44,12 +44,12 @@ def seconds_per_row(folder: Path, count: int, due: int) -> float:
         _, status, usage = os.wait4(run.pid, 0)
     if status or len(read_results(path).models) != count:
         sys.exit((folder / "log").read_text()[-2000:])
-    each = (usage.ru_utime + usage.ru_stime) / due
+    seconds_per_row = (usage.ru_utime + usage.ru_stime) / due
     print(
-        f"{due} of {count} models: {each:.4f} CPU s a row, largest process {usage.ru_maxrss >> 10} MiB",
+        f"{due} of {count} models: {seconds_per_row:.4f} CPU s a row, peak {usage.ru_maxrss >> 10} MiB",
         flush=True,
     )
-    return each
+    return seconds_per_row
 
 
 def main() -> bool:

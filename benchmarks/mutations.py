@@ -191,7 +191,7 @@ def try_mutation(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--each", type=int, default=5, help="the most faults of one kind in one model")
-    each = parser.parse_args().each
+    faults_per_kind = parser.parse_args().each
     table: dict[str, Counter[str]] = defaultdict(Counter)
     choose = random.Random(0)
     with open_pool(sys.executable) as pool:
@@ -208,7 +208,7 @@ def main() -> None:
                 found = {json.dumps(m.spec): m for m in possible_mutations(healthy.extractor)}
                 for kind in KINDS:
                     options = [mutation for mutation in found.values() if mutation.kind == kind]
-                    for mutation in choose.sample(options, min(each, len(options))):
+                    for mutation in choose.sample(options, min(faults_per_kind, len(options))):
                         file.write_text(text := json.dumps(mutation.spec))
                         # A pipeline of its own for each fault, so that no build is shared with another.
                         columns = try_mutation(

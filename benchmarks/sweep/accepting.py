@@ -1,6 +1,6 @@
 """Runs the sweep, accepts it and runs it again, which must be green. It also counts faults and causes.
 
-python -m benchmarks.sweep.accepting OUT [CASES_PER_OP] [PIPELINE ...]
+python -m benchmarks.sweep.accepting OUT [SEED] [CASES_PER_OP] [PIPELINE ...]
 """
 
 import json
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.sweep.harness import cpu_seconds
+from benchmarks.harness import cpu_seconds
 from benchmarks.sweep.reach import PASSES
 from cinn_diff.formats.results_file import read_results
 from cinn_diff.report.findings import findings
@@ -21,10 +21,10 @@ def cinn_diff(folder, *arguments):
     return cpu_seconds() - start
 
 
-def main(out, each="0", *pipelines):
+def main(out, seed="41", cases_per_op="0", *pipelines):
     for pipeline in pipelines or ("prim", "passes", "onednn"):
         (folder := Path(out, pipeline)).mkdir(parents=True)
-        model = {"name": "sweep", "ops": "all", "seed": 41, "cases_per_op": int(each) or None}
+        model = {"name": "sweep", "ops": "all", "seed": int(seed), "cases_per_op": int(cases_per_op) or None}
         keys = {"candidate": pipeline, "passes": PASSES, "known_failures": "known-failures.yml"}
         (folder / "cinn-diff.yml").write_text(json.dumps({**keys, "models": [model]}))
         for name in ("first", "second"):

@@ -6,8 +6,8 @@ python -m benchmarks.sweep.against_itself COUNT SEED
 import sys
 from dataclasses import replace
 
-from benchmarks.harness import make_task
-from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_reproducers
+from benchmarks.harness import cpu_seconds, make_task
+from benchmarks.sweep.harness import LoggedRun, new_job, skip_reproducers
 from cinn_diff.report.plain_lines import describe
 
 

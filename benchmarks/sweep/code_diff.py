@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.sweep.harness import cpu_seconds
+from benchmarks.harness import cpu_seconds
 
 
 def main(base_python, *options):

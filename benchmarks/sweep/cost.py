@@ -13,8 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.harness import make_task
-from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_reproducers
+from benchmarks.harness import cpu_seconds, make_task
+from benchmarks.sweep.harness import LoggedRun, new_job, skip_reproducers
 from cinn_diff.cases.plans import SweepPlan
 from cinn_diff.cases.recipes import RECIPES
 from cinn_diff.runner.cases.building import build_cases

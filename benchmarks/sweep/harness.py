@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import resource
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -68,9 +67,3 @@ def skip_reproducers() -> AbstractContextManager[object]:
 def ops_with_rules(job: Job) -> list[str]:
     setup = make_task(ops="all").setup
     return job.pool.ask("baseline", setup.baseline, "cpu", ListRules(), setup.deadlines)
-
-
-def cpu_seconds() -> float:
-    """Of this process and of the workers that have ended."""
-    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(each.ru_utime + each.ru_stime for each in used)

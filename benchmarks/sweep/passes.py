@@ -67,9 +67,9 @@ def main(*names):
             log = Path(folder, "log")
             found = rewriting_passes(paddle, files, [], log) | rewriting_passes(paddle, files, passes, log)
         rewrote |= found.intersection(passes)
-        missed += [f"{one} on {name}" for one in passes if one not in found]
+        missed += [f"{pass_name} on {name}" for pass_name in passes if pass_name not in found]
     print(f"{len(rewrote)} passes rewrote their patterns. These did not: {missed}")
-    return int(any(not one.startswith(NOT_EVERYWHERE) for one in missed))
+    return int(any(not line.startswith(NOT_EVERYWHERE) for line in missed))
 
 
 if __name__ == "__main__":

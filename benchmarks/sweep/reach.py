@@ -13,8 +13,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import ROOT, make_task
-from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, ops_with_rules
+from benchmarks.harness import ROOT, cpu_seconds, make_task
+from benchmarks.sweep.harness import LoggedRun, new_job, ops_with_rules
 from cinn_diff.core.results import Results
 from cinn_diff.core.rows.coverage import coverage_of
 from cinn_diff.formats.results_file import write_results
@@ -46,12 +46,12 @@ def shows(name, fault):
     truth = TRUTH[name]
     phase = "backward" if truth["mode"] == "train" else "forward"
     ops = ",".join(fault.slice).replace("pd_op.", "")
-    told = " ".join(map(str, (ops, fault.symptom, fault.message, *fault.case)))
+    description = " ".join(map(str, (ops, fault.symptom, fault.message, *fault.case)))
     blamed = fault.guilty_pass == truth["culprit_pass"] or (fault.symptom, fault.guilty_pass) == (
         "crash",
         None,
     )
-    return blamed and fault.phase == phase and re.search(TRIGGERS[name], told)
+    return blamed and fault.phase == phase and re.search(TRIGGERS[name], description)
 
 
 def ways(pipeline, only, seed, minutes):

@@ -16,8 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.harness import ROOT, make_task
-from benchmarks.sweep.harness import LoggedRun, cpu_seconds, new_job, skip_reproducers
+from benchmarks.harness import ROOT, cpu_seconds, make_task
+from benchmarks.sweep.harness import LoggedRun, new_job, skip_reproducers
 from cinn_diff.cases.schedules import REGIMES, USUAL_REGIMES
 from cinn_diff.changes.areas import touched_areas
 from cinn_diff.runner.planning.case_queue import queue_for

@@ -89,7 +89,7 @@ WRONG = replace(AGREES, status="mismatch")
 
 
 def row_of(captured=CAPTURED, **changed):
-    names = ("eager", "results", "second_inputs", "small_inputs", "branches")
+    names = ("eager", "results", "second_inputs", "small_inputs", "branches", "later_steps")
     default = {name: CallResult(name, AGREES if name == "results" else Comparison("pass")) for name in names}
     calls = [call for call in (default | changed).values() if call]
     faults = [located.fault for _, located in distinct_faults(calls, captured.spec)]

@@ -35,7 +35,7 @@ def task(tmp_path):
 
 @pytest.fixture
 def check_rows(job, task):
-    """Judges and locates a model, given by its config keys."""
+    """Return a function that compares a model and locates its faults, given its config keys."""
 
     return lambda budget=3600, **keys: classified_rows(job, task(**keys), SearchBudget(budget))
 

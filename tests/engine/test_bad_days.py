@@ -235,7 +235,7 @@ def test_on_a_full_disk_the_reproducers_make_room_for_the_results(tmp_path, monk
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full_while_the_reproducer_is_there)
-    write_reports(run(failing("bert")), tmp_path, None)
+    write_reports(run(failing("bert")), tmp_path, None, None)
     results = read_results(tmp_path / "results.json")
     assert (results.verdict, results.models[0].first_failing_op.paths) == ("fail", [])
     written = {file.name for file in tmp_path.rglob("*") if file.is_file()}

@@ -14,7 +14,14 @@ from tests.engine.support import TESTS, classified_rows
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
-LONG = ("custom_op_unwritten", "two_ranks", "second_image", "higher_order", "green_but_uncompiled")
+LONG = (
+    "custom_op_unwritten",
+    "two_ranks",
+    "second_image",
+    "higher_order",
+    "green_but_uncompiled",
+    "healthy_curves_part",
+)
 MARKS = {
     **dict.fromkeys(LONG, pytest.mark.slow(ci=True)),
     **dict.fromkeys(("first_run_counts_as_hang", "cudnn_batch_norm"), pytest.mark.slow),
@@ -44,8 +51,8 @@ def rows_of(case, job):
         yield from classified_rows(job, task, budget)
 
 
-@pytest.mark.parametrize("case", [pytest.param(it, marks=MARKS.get(it, ())) for it in EXPECTED])
-def test_is_judged_rightly(job, case):
+@pytest.mark.parametrize("case", [pytest.param(case, marks=MARKS.get(case, ())) for case in EXPECTED])
+def test_each_case_gets_its_expected_result(job, case):
     rows = list(rows_of(case, job))
     assert {row.model for row in rows} == set(EXPECTED[case]["rows"])
     for row in rows:

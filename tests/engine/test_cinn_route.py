@@ -92,7 +92,7 @@ def test_no_kernel_is_no_pass(tmp_path, check):
     assert "no kernel" in row.message
 
 
-def test_a_known_failure_does_not_excuse_the_lack_of_kernels(tmp_path, check):
+def test_a_known_failure_does_not_cover_the_lack_of_kernels(tmp_path, check):
     model = write_model(tmp_path, "return x + paddle.linalg.norm(x - 2, float('inf'), axis=1, keepdim=True)")
     row = check(file=model, known_failure={"op": "p_norm"}, **stand_in("idle"))
     assert (row.status, row.verdict) == ("not_compiled", "error")

@@ -1,6 +1,6 @@
 """What a failure says of a worker that died. The crashes are real; CINN's logs are in test_cinn_route.py."""
 
-from cinn_diff.runner.processes.crash_log import how_it_died
+from cinn_diff.runner.processes.crash_log import describe_crash
 from cinn_diff.runner.processes.worker_log import Log
 from tests.engine.support import write_model
 
@@ -28,10 +28,13 @@ def test_a_long_stack_leaves_room_for_the_last_words():
     log.add(ABORTED.encode())
     assert "what():  vector::_M_range_check\nC++ stack, innermost last:\n" in log.end()
     assert "  phi::PadKernel\n  phi::DenseTensor::AllocateFrom\n  GOMP_parallel\nFatalError" in log.end()
-    assert how_it_died(ABORTED) == ["Its last words: vector::_M_range_check.", "It was in phi::PadKernel."]
+    assert describe_crash(ABORTED) == [
+        "It aborted with: vector::_M_range_check.",
+        "It was in phi::PadKernel.",
+    ]
 
 
-def test_a_real_segfault_is_told_with_its_signal_and_its_kernel(tmp_path, check):
+def test_a_real_segfault_is_reported_with_its_signal_and_its_kernel(tmp_path, check):
     wild = "paddle._C_ops.as_strided(paddle.ones([2]), [1000, 1000], [1 << 34, 1], 0).contiguous()"
     row = check(file=write_model(tmp_path, "return x", wild))
     assert "The process was ended by SIGSEGV" in row.message

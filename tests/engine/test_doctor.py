@@ -32,7 +32,7 @@ NEED_CINN = [
     *("Probe for accuracy check", "Deny list"),
 ]
 ANYWHERE = [
-    "CompileStats",
+    "Compilation",
     "Batch norm",
     "Repeatability",
     "Memory",
@@ -48,12 +48,12 @@ def test_the_full_check_says_what_held_and_what_it_skipped(tmp_path):
     done = cinn_diff("doctor", "--full", "--candidate", "prim", cwd=tmp_path)
     found = findings(done)
     assert [found[name] for name in ANYWHERE] == ["ok"] * 8, done.stdout
-    assert [found[name] for name in (*NEED_CINN, "AMP")] == ["skip"] * 9
+    assert [found[name] for name in (*NEED_CINN, "AMP", "Rounding in float16")] == ["skip"] * 10
     assert "skip  Deny list: it needs CINN" in (tmp_path / "cinn-diff-doctor.md").read_text()
 
 
 @pytest.mark.slow
-def test_the_full_check_tells_a_probe_that_a_healthy_model_fails(tmp_path):
+def test_the_full_check_reports_a_probe_that_a_healthy_model_fails(tmp_path):
     env = {"PYTHONPATH": STAND_INS, "STAND_IN_CINN": "healthy", "STAND_IN_BROKEN_FALLBACK": "1"}
     done = cinn_diff("doctor", "--full", cwd=tmp_path, env=env)
     found = findings(done)

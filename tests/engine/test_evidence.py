@@ -264,7 +264,7 @@ def test_a_window_that_cannot_run_with_unknown_sizes_is_tried_with_known_ones(tm
         assert check_windows(prober, last).uncovered == set()
 
 
-def test_a_long_row_tells_its_compiles(tmp_path, job, task, monkeypatch, capsys):
+def test_a_long_row_reports_its_compiles(tmp_path, job, task, monkeypatch, capsys):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_COUNTS", 0)
     made = task(file=write_model(tmp_path, "return x.erf().asinh().cosh()"))
     with progress.show_progress([made]) as shown:

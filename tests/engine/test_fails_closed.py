@@ -63,7 +63,8 @@ def run(job, task, tmp_path, trouble_file):
 def test_without_trouble_every_check_passes(run):
     row = run()
     assert row.verdict == "pass", row.message
-    assert row.checks == dict.fromkeys([*CHECKS, "compiled"], "passed")
+    made = {name: outcome for name, outcome in row.checks.items() if name != "later_steps"}
+    assert made == dict.fromkeys([*CHECKS, "compiled"], "passed")
 
 
 @pytest.mark.slow(ci=True)
@@ -90,5 +91,5 @@ def test_a_check_that_cannot_finish_never_passes(run, trouble_file, monkeypatch,
     row = run()
     assert Results([row]).verdict != "pass", row.checks
     # The capture also compares with eager mode, and may report its trouble there.
-    outcomes = {row.checks[each] for each in (check, *(["eager"] if check == "capture" else []))}
+    outcomes = {row.checks[name] for name in (check, *(["eager"] if check == "capture" else []))}
     assert outcomes & {"failed", "unresolved"}, row.checks

@@ -28,7 +28,7 @@ def broken(stage, **more):
     ],
 )
 @pytest.mark.slow(ci=True)
-def test_a_real_fault_of_shape_inference_is_told_and_its_test_fails(tmp_path, name, op, says):
+def test_a_real_fault_of_shape_inference_is_reported_and_its_test_fails(tmp_path, name, op, says):
     shutil.copytree(Path(__file__).with_name("shape_faults") / name, tmp_path, dirs_exist_ok=True)
     done = cinn_diff("run", "--out", "out", cwd=tmp_path)
     fault = next(iter(rows_in(tmp_path / "out").values()))["first_failing_op"]
@@ -78,7 +78,7 @@ def test_an_expression_that_cannot_be_read_is_said_and_is_no_agreement(tmp_path,
 
 @pytest.mark.parametrize("stage", ["auto-recompute", "CSE", "shape inference"])
 @pytest.mark.slow(ci=True)
-def test_the_guilty_stage_is_named(tmp_path, diagnose, stage):
+def test_the_failing_stage_is_named(tmp_path, diagnose, stage):
     row = diagnose(
         file=write_model(tmp_path, "return x.exp()"), candidate="frontend", mode="train", **broken(stage)
     )

@@ -71,7 +71,7 @@ def test_a_known_failure_at_one_place_more_is_new(check, tmp_path):
 
 
 @pytest.mark.slow
-def test_only_the_faults_that_the_base_has_too_are_excused(job, task, tmp_path, paddle_python):
+def test_only_the_faults_that_the_base_has_too_are_expected(job, task, tmp_path, paddle_python):
     from_base = {"candidate": "onednn", "excuse_base_faults": True}
     softplus = "F.softplus(self.fc(x) * 3, threshold=1)"
     upsample = "F.interpolate(x.reshape([1, 2, 4, 4]), scale_factor=2)"

@@ -91,7 +91,7 @@ def test_a_recurring_fault_is_counted_and_costs_a_probe_a_place(tmp_path, check)
 
 
 @pytest.mark.parametrize(
-    ("known", "excused"),
+    ("known", "is_covered"),
     [
         (
             [
@@ -106,10 +106,10 @@ def test_a_recurring_fault_is_counted_and_costs_a_probe_a_place(tmp_path, check)
         ([{"op": "p_norm"}, {"op": "log_softmax", "layer": "Linear"}], False),
     ],
 )
-def test_a_known_failure_excuses_only_the_fault_that_it_matches(tmp_path, check, known, excused):
+def test_a_known_failure_covers_only_the_fault_that_it_matches(tmp_path, check, known, is_covered):
     row = check(file=write_model(tmp_path, TWO_FAULTS), known_failure=known)
-    assert (row.status, row.known, row.verdict) == ("mismatch", excused, "pass" if excused else "fail")
-    assert row.first_failing_op.op == ("pd_op.p_norm" if excused else "pd_op.log_softmax")
+    assert (row.status, row.known, row.verdict) == ("mismatch", is_covered, "pass" if is_covered else "fail")
+    assert row.first_failing_op.op == ("pd_op.p_norm" if is_covered else "pd_op.log_softmax")
 
 
 def test_a_known_failure_that_now_passes_is_reported(tmp_path, check):

@@ -74,12 +74,12 @@ def test_a_reproducer_exits_with_0_on_a_paddle_without_the_fault(out, tmp_path, 
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_a_reproducer_exits_with_125_where_it_cannot_judge(out, tmp_path):
+def test_a_reproducer_exits_with_125_where_it_has_no_verdict(out, tmp_path):
     venv.create(tmp_path / "empty")
     assert run_elsewhere(tmp_path / "empty/bin/python", out, "prim_inf_norm", tmp_path).returncode == 125
 
 
-def test_failures_are_marked_new_or_old_against_the_base(tmp_path, paddle_python):
+def test_failures_are_marked_new_or_pre_existing_against_the_base(tmp_path, paddle_python):
     names = ("onednn_nearest_upsample", "onednn_softplus_threshold")
     write_config(tmp_path, [{"name": name, **miscompile(name)} for name in names])
     cinn_diff("run", "--out", "out", "--base-python", paddle_python("3.2.2"), cwd=tmp_path)

@@ -18,7 +18,7 @@ PYLAYER = """
 
     self.own = Own
 """
-# Each gradient is other than the forward's own, so that eager mode would tell if it were lost.
+# Each gradient is other than the forward's own, so that eager mode would show if it were lost.
 PYLAYERS = {
     "nothing saved": ("self.own.apply(self.fc(x)).sin()", "h", "return h * 2", "g", "return g"),
     "two results, a weight and a number": (
@@ -101,7 +101,7 @@ def test_a_wrong_gradient_of_a_pylayer_is_located(tmp_path, check, plant):
     )
 
 
-def test_a_custom_op_is_built_judged_and_searched(tmp_path, diagnose):
+def test_a_custom_op_is_built_compared_and_searched(tmp_path, diagnose):
     (tmp_path / "build").mkdir()
     (tmp_path / "cube.cc").write_text(CUBE)
     (tmp_path / "model.py").write_text(

@@ -60,7 +60,7 @@ def test_what_one_rank_sends_is_checked_and_its_test_needs_one_process(tmp_path,
     assert row.first_failing_op.test and row.first_failing_op.repro
 
 
-def test_a_launched_script_is_judged_through_its_collective_on_every_rank(tmp_path, check):
+def test_a_launched_script_is_compared_through_its_collective_on_every_rank(tmp_path, check):
     start = "paddle.distributed.init_parallel_env()\nnet = paddle.DataParallel(net)"
     write_training_script(tmp_path, f"(paddle.distributed.all_reduce(h), {WRONG} * h)[1]", before=start)
     (tmp_path / "launch.sh").write_text(

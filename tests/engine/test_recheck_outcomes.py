@@ -82,18 +82,18 @@ def test_the_reproducer_runs_the_other_places_too(out, tmp_path):
     assert f"of {16 * 96} values differ" in done.stdout
 
 
-def test_an_interpreter_that_does_not_start_cannot_tell(out, tmp_path):
+def test_an_interpreter_that_does_not_start_gives_no_verdict(out, tmp_path):
     done = recheck(out, interpreter(tmp_path, "python", PYTHONHOME=tmp_path / "gone"))
     assert done.returncode == 125
     assert "could not be imported" in done.stderr
 
 
-def test_a_full_gpu_cannot_tell(out, tmp_path):
+def test_a_full_gpu_gives_no_verdict(out, tmp_path):
     fault = {"kind": "raise", "op": "pd_op.tanh", "message": "Out of memory error on GPU 0."}
     assert recheck(out, faulty_build(tmp_path, fault)).returncode == 125
 
 
-def test_a_missing_cuda_toolkit_cannot_tell(out, tmp_path):
+def test_a_missing_cuda_toolkit_gives_no_verdict(out, tmp_path):
     logged = "\nE0101 00:00:00.0 1 multi_threading.cc:93] Cannot find cuda include path."
     fault = {"kind": "raise", "op": "pd_op.tanh", "message": logged}
     assert recheck(out, faulty_build(tmp_path, fault)).returncode == 125

@@ -222,7 +222,7 @@ def test_a_function_that_steps_its_optimizer_trains_as_on_its_own(tmp_path, monk
     assert (tmp_path / "checked.txt").read_text() == (tmp_path / "alone.txt").read_text()
 
 
-def test_a_script_that_trains_only_outside_its_graphs_is_told_why(tmp_path):
+def test_a_script_that_trains_only_outside_its_graphs_gets_the_reason(tmp_path):
     script = """
         from paddle.distributed.fleet.utils import recompute
 

@@ -174,7 +174,7 @@ def test_shards_that_read_different_things_do_not_merge(tmp_path):
 
 
 @pytest.mark.slow(ci=True)
-def test_a_build_is_told_by_the_content_of_its_files(tmp_path):
+def test_a_build_is_recognised_by_the_content_of_its_files(tmp_path):
     installed = Path(importlib.util.find_spec("paddle").origin).parent
     shutil.copytree(installed, tmp_path / "build/paddle", copy_function=os.symlink)
     python = tmp_path / "python"

@@ -1,4 +1,4 @@
-"""What passes, what fails and what cannot be judged, on real Paddle."""
+"""What passes, what fails and what gets no verdict, on real Paddle."""
 
 import signal
 
@@ -105,7 +105,7 @@ def test_a_returned_value_that_is_also_read_later_is_not_overwritten(tmp_path, j
         ("return x * float('nan')", "pass", "Nothing could be compared"),
         ("return x[:0]", "pass", "Nothing could be compared"),
         ("self.fc(x)", "pass", "Nothing could be compared"),
-        ("return x * (1.0 if paddle.in_dynamic_mode() else 2.0)", "pass", "disagrees with the original"),
+        ("return x * (1.0 if paddle.in_dynamic_mode() else 2.0)", "pass", "disagrees with the model itself"),
         ("raise ValueError('my mistake')", "pass", "my mistake"),
         ("return x", "import ctypes; ctypes.string_at(0)", "SIGSEGV"),
         ("return x", "raise SystemExit(0)", "could not be captured"),
@@ -122,14 +122,16 @@ def test_amp_that_casts_nothing_is_an_error(tmp_path, check):
     assert (row.status, "no half-precision op" in row.message) == ("error", True)
 
 
-@pytest.mark.parametrize(("dtype", "within", "beyond"), [("float16", 1.005, 1.2), ("bfloat16", 1.02, 1.5)])
-def test_half_precision_has_its_own_tolerance(tmp_path, check, plant, dtype, within, beyond):
-    inputs = f"[paddle.randn([4, 8]).astype('{dtype}')]"
+@pytest.mark.parametrize(("dtype", "one_ulp"), [("float16", 2**-10), ("bfloat16", 2**-7)])
+def test_a_half_precision_op_may_be_off_by_its_rounding_only(tmp_path, check, plant, dtype, one_ulp):
+    inputs = f"[paddle.randn([32, 8]).astype('{dtype}')]"
     model = write_model(tmp_path, "return (x * 3.0).transpose([1, 0])", inputs=inputs)
-    close = check(file=model, **plant(kind="scale", op="pd_op.transpose", factor=within))
-    assert (close.status, close.max_rel_error > 2e-3) == ("pass", True), close.message
-    far = check(file=model, **plant(kind="scale", op="pd_op.transpose", factor=beyond))
-    assert (far.status, far.first_failing_op.op) == ("mismatch", "pd_op.transpose")
+    close = check(file=model, **plant(kind="scale", op="pd_op.transpose", factor=1 + one_ulp))
+    assert close.status == "pass", close.message
+    assert close.max_rel_error > one_ulp / 2
+    far = check(file=model, **plant(kind="scale", op="pd_op.transpose", factor=1 + 8 * one_ulp))
+    assert far.status == "mismatch"
+    assert far.first_failing_op.op == "pd_op.transpose"
 
 
 def test_the_reported_tolerance_is_the_least_that_passes(tmp_path, check):
@@ -250,4 +252,4 @@ def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fau
 def test_an_optional_result_that_an_op_does_not_give_is_not_compared(tmp_path, check):
     absent = "paddle.to_tensor([]) if paddle.in_dynamic_mode() else paddle.pir.fake_value()"
     row = check(file=write_model(tmp_path, f"return self.fc(x), {absent}"))
-    assert (row.verdict, "no dense tensor" in " ".join(row.notes)) == ("pass", True), row.message
+    assert (row.verdict, "not dense tensors" in " ".join(row.notes)) == ("pass", True), row.message

@@ -132,5 +132,5 @@ def test_paddle_3_3_1_has_two_onednn_regressions_since_3_2_2(world, paddle_pytho
     assert f"{direction}: {', '.join(REGRESSIONS)}\n" in step.output
     listed = dict(re.findall(r"(?m)^- \*\*(.+):\*\* (.*)", step.summary))
     assert re.findall(r"onednn_\w+", listed[direction]) == REGRESSIONS
-    assert listed["Failing in both"] == "`onednn_softplus_threshold`"
+    assert "🟡 `onednn_softplus_threshold`" in step.summary
     assert len(ElementTree.parse(world.folder / "out" / "junit.xml").findall(".//testcase")) == 3

@@ -43,7 +43,11 @@ def traced(name):
     static.train()
     results = paddle.utils.flatten(static(*map(paddle.to_tensor, inputs)))
     sum((result * paddle.randn(result.shape)).sum() for result in results).backward()
-    idle = [name for name, it in layer.named_parameters() if it.grad is None or not it.grad.numpy().any()]
+    idle = [
+        name
+        for name, weight in layer.named_parameters()
+        if weight.grad is None or not weight.grad.numpy().any()
+    ]
     return {"gap": gap, "without gradient": idle}
 
 

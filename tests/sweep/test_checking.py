@@ -161,7 +161,7 @@ def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
         assert (row.verdict, row.cases.passed) == ("error", 0) and reason in row.message, line
     mistakes = [line for line, reason in unsupported.items() if "not one" in reason or reason == "private"]
     row = calls(*SINES, *(line for line in unsupported if line not in mistakes))
-    assert (row.verdict, row.cases.passed, row.cases.unresolved) == ("pass", 24, 5)
+    assert (row.verdict, row.cases.passed, row.cases.unsupported) == ("pass", 24, 5)
     row = calls(*SINES, *mistakes)
     assert (row.verdict, row.cases.passed, "calls.txt, line 25: " in row.message) == ("error", 24, True)
     assert not (tmp_path / "written").exists()

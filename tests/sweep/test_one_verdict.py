@@ -344,7 +344,7 @@ def test_a_cuda_error_while_a_case_is_built_costs_that_case_alone(calls, tmp_pat
         "sinh.__module__, paddle.sinh = 'paddle.tensor.math', sinh\n"
     )
     row = calls(*unary("sin", "sinh", "cos", "exp", "abs"), baseline_env={"PYTHONPATH": str(tmp_path)})
-    assert (row.cases.passed, row.cases.unresolved) == (4, 1)
+    assert (row.cases.passed, row.cases.unsupported) == (4, 1)
 
 
 SYMPTOMS = {

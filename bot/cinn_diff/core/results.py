@@ -393,12 +393,12 @@ class CaseCounts:
     selected_here: int = 0
 
     @property
-    def unresolved(self) -> int:
+    def unsupported(self) -> int:
         return sum(entry.count for entry in self.set_aside)
 
     @property
     def finished(self) -> int:
-        return self.passed + self.failed + self.unresolved
+        return self.passed + self.failed + self.unsupported
 
 
 @dataclass

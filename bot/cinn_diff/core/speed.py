@@ -39,7 +39,7 @@ class SpeedGates:
         return replace(self, allow_old_failures=False) != SpeedGates()
 
     @property
-    def least_against_base(self) -> float | None:
+    def min_against_base(self) -> float | None:
         return self.min_speed_against_base or self.min_relative_speed
 
     def applied_to(self, speed: Speed, has_base: bool) -> Speed:
@@ -124,7 +124,7 @@ class SpeedGates:
         key = "min_speed_against_base" if self.min_speed_against_base else "min_relative_speed"
         gates = (
             ("min_relative_speed", self.min_relative_speed, speed.relative, "the baseline"),
-            (key, self.least_against_base, speed.relative_to_base, BASE),
+            (key, self.min_against_base, speed.relative_to_base, BASE),
         )
         return [(key, least, ratio, other) for key, least, ratio, other in gates if least and ratio]
 

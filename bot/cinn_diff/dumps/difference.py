@@ -13,8 +13,8 @@ from ..core.compare.tensors import (
     TensorComparison,
     Tolerance,
     chunk_errors,
-    join_chunks,
     form_mismatch,
+    join_chunks,
 )
 from .tensor_file import SLAB, Damaged, Header, read_header, read_slab
 

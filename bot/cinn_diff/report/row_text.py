@@ -112,8 +112,8 @@ def case_words(row: ModelResult) -> str:
     parts = [f"{cases.passed:,} passed"]
     if cases.failed or row.faults:
         parts.append(f"{cases.failed:,} failed")
-    if cases.unresolved:
-        parts.append(f"{cases.unresolved:,} unsupported")
+    if cases.unsupported:
+        parts.append(f"{cases.unsupported:,} unsupported")
     return f"{count(cases.finished, 'case')}, of which {', '.join(parts)}"
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-SM, MOST = 108, 2**31 - 1
+SM, UNBOUNDED = 108, 2**31 - 1
 
 
 def ceil_div(above, below):
@@ -31,33 +31,33 @@ def known_regime(kept, reduced, innermost, sm=SM):
 def reduce_ranges(kept, reduced, innermost, sm=SM):
     """For each regime of the build, the range of reduced elements in which it runs. -1 is unknown."""
     if kept < 0 and reduced < 0:
-        rows = {"unknown-both": (1, 2048), "unknown-both-long": (2049, MOST)}
-        return rows if innermost else {"unknown-both-column": (1, MOST)}
+        rows = {"unknown-both": (1, 2048), "unknown-both-long": (2049, UNBOUNDED)}
+        return rows if innermost else {"unknown-both-column": (1, UNBOUNDED)}
     if kept < 0 and innermost:
         name = "warp" if reduced <= 256 else "block" if reduced <= 2048 else "long"
-        return {f"unknown-kept-{name}": (1, MOST)}
+        return {f"unknown-kept-{name}": (1, UNBOUNDED)}
     if kept < 0:
-        return {"unknown-kept-thread" if reduced <= 16 else "unknown-kept-column": (1, MOST)}
+        return {"unknown-kept-thread" if reduced <= 16 else "unknown-kept-column": (1, UNBOUNDED)}
     if reduced > 0:
-        return {known_regime(kept, reduced, innermost, sm): (1, MOST)}
+        return {known_regime(kept, reduced, innermost, sm): (1, UNBOUNDED)}
     if innermost:
         end = floor_pow2(sm // kept) * 4096
         return {
             "unknown-row-short": (1, 2048),
             "unknown-row-long": (2049, end),
-            "unknown-row-grid": (end + 1, MOST),
+            "unknown-row-grid": (end + 1, UNBOUNDED),
         }
     end = floor_pow2(sm // ceil_div(kept, 32)) * 64
-    return {"unknown-column": (1, end), "unknown-column-grid": (end + 1, MOST)}
+    return {"unknown-column": (1, end), "unknown-column-grid": (end + 1, UNBOUNDED)}
 
 
 def elementwise_ranges(shape, sm=SM):
     if -1 in shape:
-        ends = {"small": (1, 1023), "medium": (1024, 2**20 - 1), "large": (2**20, MOST)}
-        return {f"unknown-elementwise-{name}": it for name, it in ends.items()}
+        ends = {"small": (1, 1023), "medium": (1024, 2**20 - 1), "large": (2**20, UNBOUNDED)}
+        return {f"unknown-elementwise-{name}": ends_of_regime for name, ends_of_regime in ends.items()}
     if len(shape) == 3:
         low = shape[2]
         name = "plain" if low % 32 else "small" if low <= 256 else "medium" if low <= 2048 else "large"
-        return {f"broadcast-{name}": (1, MOST)}
-    each = ceil_div(math.prod(shape), 256) // (4 * sm)
-    return {f"elementwise-{1 if each < 2 else 2 if each == 2 else 4}": (1, MOST)}
+        return {f"broadcast-{name}": (1, UNBOUNDED)}
+    per_thread = ceil_div(math.prod(shape), 256) // (4 * sm)
+    return {f"elementwise-{1 if per_thread < 2 else 2 if per_thread == 2 else 4}": (1, UNBOUNDED)}

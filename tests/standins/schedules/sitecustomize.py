@@ -1,4 +1,4 @@
-"""A scheduler that is wrong in one regime. It tells a real program's regime by CINN's own arithmetic.
+"""A scheduler that is wrong in one regime. It finds a real program's regime by CINN's own arithmetic.
 
 SCHEDULE_FAULT is the path of a JSON object with the `regime` and the `kind`: `tail` loses the last element
 of a size that does not fill its tile, `block` takes 8 elements twice, and `range` launches no kernel at the
@@ -29,7 +29,7 @@ def spoiled(x, axis, ends, kind, tile=32):
         & (size <= ends[1])
     )
     times = 1 + hit.astype(x.dtype) * (1 if kind == "block" else -1)
-    return x * times.reshape([-1 if it == axis else 1 for it in range(x.ndim)])
+    return x * times.reshape([-1 if dim == axis else 1 for dim in range(x.ndim)])
 
 
 def plant(concrete, regime, kind):

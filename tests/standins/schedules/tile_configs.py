@@ -44,8 +44,8 @@ def tile_config(work, kept, reduced, unknown, sm):
 def with_known_sizes(work, kept, reduced, sm):
     warps = ceil_div(reduced, 32)
     if work == "elementwise":
-        each = ceil_div(kept, 256) // (4 * sm)
-        return 1 if each < 2 else 2 if each == 2 else 4
+        per_thread = ceil_div(kept, 256) // (4 * sm)
+        return 1 if per_thread < 2 else 2 if per_thread == 2 else 4
     if work == "columns":
         return "thread" if reduced <= 16 else block_or_grid(ceil_div(kept, 32), reduced, 32, 16, sm)
     if (warps <= 8 and kept > 1) or kept > warps * 128:

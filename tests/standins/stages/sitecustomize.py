@@ -41,7 +41,9 @@ match os.environ["BROKEN_STAGE"]:
         before(paddle.decomposition, "auto_recompute", lambda program, *_: spoil(program))
     case "CSE":
         before(
-            pir_partial_program, "apply_general_passes", lambda it, enable_cse, **_: enable_cse and spoil(it)
+            pir_partial_program,
+            "apply_general_passes",
+            lambda program, enable_cse, **_: enable_cse and spoil(program),
         )
     case "shape inference":
         before(pir, "infer_symbolic_shape_pass", lambda _, program: exps(program) and ctypes.string_at(0))

@@ -35,7 +35,7 @@ class EagerReference:
     # Whether gradients were taken too. If so, a missing gradient is one that the model does not define.
     has_gradients: bool = False
     # A difference from these tensors is the candidate's fault, and not a reason to distrust the baseline.
-    is_the_reference: bool = False
+    replaces_baseline: bool = False
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A result's *noise* is how far the baseline's moves when its floats move by a few ulps.
 
-An ulp is a unit in the last place, and such a move is a *perturbation*. An error of the size of the noise could be
-rounding, and is *tolerated*.
+An ulp is a unit in the last place, and such a move is a *perturbation*. An error of the size of the noise
+could be rounding, and is *tolerated*.
 """
 
 from __future__ import annotations
@@ -60,8 +60,10 @@ class Rerun:
 
     @property
     def weight(self) -> float:
-        """Scales a large perturbation's smooth effect back down, but never so far that the jump at a kink,
-        which is the same size under any perturbation, would come near the limit."""
+        """Return the factor that scales the smooth effect of a large perturbation back down.
+
+        The jump at a kink has the same size under any perturbation, so the factor has a lower bound.
+        """
         return max(PERTURBATION_ULPS[0] / abs(self.ulps), 0.0 if self.apart else 2.5 / NOISE_LIMIT)
 
 
@@ -75,12 +77,15 @@ class NoiseRatio:
 
     @property
     def ratio(self) -> float:
-        """For the tensor as a whole."""
+        """Return the ratio of the error to the noise, for the tensor as a whole."""
         return min(self.by_element, self.error_rms / self.noise_rms) if self.noise_rms else self.by_element
 
 
 def perturbed(array: Array, perturbation: Perturbation) -> Array:
-    """Equal values move alike and whole numbers stay, so that ties, masks and counts keep their meaning."""
+    """Return a copy in which each float is moved by a few ulps.
+
+    Equal values move alike and whole numbers stay, so that ties, masks and counts keep their meaning.
+    """
     dtype = dtype_name(array)
     if dtype.startswith("complex"):
         parts = np.ascontiguousarray(array).reshape(-1).view(array.real.dtype)
@@ -144,11 +149,10 @@ class NoiseSource:
     other_exact: Callable[[], Mapping[str, Array]] = dict
 
     def perturbations(self, wanted: Callable[[], Collection[str]]) -> Iterator[Perturbation]:
-        """The cheapest first, and only those that could explain a tensor which is still `wanted`."""
+        """Yield the perturbations that could explain a tensor which is still `wanted`, cheapest first."""
         for seed, ulps in enumerate(PERTURBATION_ULPS):
-            has_kinks = not self.one_op and (
-                self.can_flip or any(name in self.gradients for name in wanted())
-            )
+            may_jump = self.can_flip or any(name in self.gradients for name in wanted())
+            has_kinks = may_jump and not self.one_op
             if seed == 0 or has_kinks:
                 yield from (Perturbation(seed, ulps, self.coarse), Perturbation(seed, -ulps, self.coarse))
         yield from (
@@ -164,7 +168,7 @@ def within_noise(
     tolerances: Mapping[str, Tolerance],
     by_element: bool,
 ) -> dict[str, NoiseRatio]:
-    """The named tensors whose errors the noise explains. It takes no more reruns than it needs."""
+    """Return the named tensors whose errors the noise explains, with as few reruns as possible."""
     explained: dict[str, NoiseRatio] = {}
     floors = _floors(names, baseline, source)
     done: list[tuple[Perturbation, Mapping[str, Array]]] = []
@@ -185,7 +189,8 @@ def within_noise(
     for latest in reruns():
         done.append(latest)
         for name in left():
-            expected, floor = baseline[name], floors.get(name, 0.0)
+            expected = baseline[name]
+            floor = floors.get(name, 0.0)
             moved = [
                 Rerun(run[name], perturbation.ulps, perturbation.apart)
                 for perturbation, run in done
@@ -221,7 +226,8 @@ def rounded_alike(
     """
     explained = {}
     for name in names:
-        expected, actual = baseline[name], other[name]
+        expected = baseline[name]
+        actual = other[name]
         if (
             expected.dtype != np.float32
             or not _is_small_error(expected, actual)
@@ -241,14 +247,14 @@ def rounded_alike(
 
 
 def _is_small_error(baseline: Array, other: Array) -> bool:
-    """A discrete result has no size of error, so any flip in it may be rounding."""
+    """Return whether the error is small enough to be rounding. Any flip of a discrete result may be."""
     if not is_float(baseline) or baseline.shape != other.shape:
         return True
     return difference_rms(baseline, other) < GROSS_SHARE * rms(baseline)
 
 
 def _count_ratio(name: str, baseline: Array, candidate: Array, reruns: Sequence[Rerun]) -> NoiseRatio:
-    """For a result such as `unique`'s, whose length is itself discrete."""
+    """Weigh the error in the length of a result, such as that of `unique`, against its noise."""
     error = abs(candidate.size - baseline.size)
     noise = max((abs(rerun.moved.size - baseline.size) * rerun.weight for rerun in reruns), default=0.0)
     alike = error and noise and baseline.ndim == candidate.ndim
@@ -256,9 +262,10 @@ def _count_ratio(name: str, baseline: Array, candidate: Array, reruns: Sequence[
 
 
 def _floors(names: Collection[str], baseline: Mapping[str, Array], source: NoiseSource) -> dict[str, float]:
-    """A gradient that is a sum, or that cancels exactly, gets at least the rounding of the largest gradient.
+    """Return the least noise of each gradient that is a sum, or that cancels exactly.
 
-    Its terms are as large as that one's, however little is left of them, and no perturbation shows how they round.
+    The terms of such a gradient are as large as the largest gradient, however little is left of them, and no
+    perturbation shows how they round. So the floor is the rounding of the largest gradient.
     """
     wanted = [
         name
@@ -300,10 +307,10 @@ def noise_ratio(
     tolerance: Tolerance,
     floor: float = 0.0,
 ) -> NoiseRatio:
-    """Weighs each element's error against that element's noise, or `floor` if that is more.
+    """Weigh each element's error against that element's noise, or `floor` if that is more.
 
     The tensor's typical noise is a floor too. Working by element keeps one flipped ReLU, which is
-    large but local, from excusing a fault elsewhere in the tensor.
+    large but local, from hiding a fault elsewhere in the tensor.
     """
     reruns = [rerun for rerun in reruns if rerun.moved.shape == baseline.shape]
     weights = [rerun.weight for rerun in reruns]
@@ -314,7 +321,8 @@ def noise_ratio(
         arrays = (baseline, candidate, *(rerun.moved for rerun in reruns))
         for expected, actual, *moved in zip(*map(chunks, arrays), strict=True):
             b = _numbers(expected)
-            error, noise = np.abs(_numbers(actual) - b), _distance(b, moved, weights)
+            error = np.abs(_numbers(actual) - b)
+            noise = _distance(b, moved, weights)
             error[~np.isfinite(b)] = 0.0
             error_squares += sum_of_squares(widen(error))
             noise_squares += sum_of_squares(widen(noise))
@@ -336,12 +344,12 @@ def _distance(expected: Array, others: Sequence[Array], weights: Sequence[float]
 
 
 def _numbers(array: Array) -> Array:
-    """Single precision is enough to weigh an error against a noise, and twice as quick."""
+    """Return the array as floats. Single precision is enough to weigh an error, and twice as quick."""
     return array if array.dtype == np.float32 else widen(array)
 
 
 def _typical_noise(baseline: Array, reruns: Sequence[Rerun]) -> float:
-    """The median over the elements that are not exactly zero throughout."""
+    """Return the median noise of the elements that are not exactly zero throughout."""
     some = _numbers(sample(baseline))
     with np.errstate(all="ignore"):
         noise = _distance(some, [sample(rerun.moved) for rerun in reruns], [rerun.weight for rerun in reruns])

@@ -1,4 +1,4 @@
-"""Compares two runs of a subgraph, with what its graph tells of where their rounding comes from."""
+"""Compares two runs of a subgraph, and uses the graph to find where their rounding comes from."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from .agreement import Rules as Rules
 from .half import loses_precision, one_ulp, without_gains
 from .noise import PERTURBATION_ULPS, NoiseSource
 from .runs import Perturbation, Run, SubgraphRunner
-from .tensors import TensorComparison, compare_tensors, tolerance_for, unlike
+from .tensors import TensorComparison, compare_tensors, form_mismatch, tolerance_for
 
 # A gradient counts as a sum when it has this many times fewer elements than a result of its subgraph.
 LONG_SUM = 16
-# Perturbing a value adds a dozen ops, and Paddle's time to start a program grows with the square of its ops.
-MAX_JITTERED = 256
+# Perturbing a value adds a dozen ops, and the time to start a program grows with the square of its ops.
+MAX_PERTURBED = 256
 # How many moves of the inputs may explain a loss of precision.
 PRECISION_PERTURBATIONS = 3
 
@@ -44,7 +44,7 @@ def values_to_perturb(graph: Graph, subgraph: Subgraph) -> set[int]:
     read = made.intersection(value for op in ops for value in op.inputs) - written_values(ops)
     floats = sorted(value for value in read if graph.values[value].dtype in ("float32", "float64"))
     # A regular choice could miss the same op in every block of a model.
-    return set(random.Random(0).sample(floats, min(len(floats), MAX_JITTERED)))
+    return set(random.Random(0).sample(floats, min(len(floats), MAX_PERTURBED)))
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class NoiseCheck:
         rules: Rules,
         pipeline: Pipeline | None = None,
     ) -> Agreement:
-        """Return the worse of the candidate's two runs. With its `pipeline`, it can be rerun in float64."""
+        """Compare the worse of the candidate's two runs. `pipeline` allows a rerun in float64."""
         first = self.compare(subgraph, baseline.tensors, candidate.tensors, rules, pipeline)
         varied = {name: array for name, array in candidate.varied.items() if name in baseline.tensors}
         if not varied:
@@ -123,7 +123,9 @@ class NoiseCheck:
             return name in reference() and reference()[name].shape == baseline[name].shape
 
         shared = (
-            name for name in baseline if name in other and not unlike(name, baseline[name], other[name])
+            name
+            for name in baseline
+            if name in other and not form_mismatch(name, baseline[name], other[name])
         )
         changed = [name for name in shared if not same_bits(baseline[name], other[name])]
         changed = list(filter(has_reference, changed))
@@ -162,7 +164,8 @@ class NoiseCheck:
         comparisons = []
         notes = []
         for found in comparisons_of(baseline, other, gradients, rules):
-            name, read = found.tensor, reads[found.tensor]
+            name = found.tensor
+            read = reads[name]
             is_extra = name in gradients and name not in baseline and read.value not in self.extractor.learnt
             if is_extra and rules.extra_data_gradients:
                 notes.append(f"The baseline defines no {name}, so it was not compared.")
@@ -193,8 +196,10 @@ class NoiseCheck:
         )
 
     def _source(self, subgraph: Subgraph, baseline: Tensors, rules: Rules, exact: ExactRuns) -> NoiseSource:
-        extractor, runner = self.extractor, self.runner
-        nodes, gradients = set(extractor.nodes_in(subgraph)), extractor.gradient_names(subgraph)
+        extractor = self.extractor
+        runner = self.runner
+        nodes = set(extractor.nodes_in(subgraph))
+        gradients = extractor.gradient_names(subgraph)
         results = (extractor.graph.values[value] for node in nodes for value in extractor.gives[node])
         widest = max((math.prod(map(abs, value.shape)) for value in results), default=0)
         return NoiseSource(
@@ -220,8 +225,9 @@ class NoiseCheck:
         other: Tensors,
         rules: Rules,
     ) -> TensorComparison | None:
-        """The comparison of a running variance once both sides use one estimate, if they then agree."""
-        graph, name = self.extractor.graph, found.tensor
+        """Compare a running variance with the same estimate on both sides. Return None if it differs."""
+        graph = self.extractor.graph
+        name = found.tensor
         writers = [graph.ops[index] for index in subgraph.ops if read.value in graph.ops[index].mutates]
         if read.role != "updated" or len(writers) != 1 or found.max_abs_error is None:
             return None
@@ -237,7 +243,8 @@ class NoiseCheck:
             shape = list(normed.shape)
         if (count := math.prod(shape) // old.size) < 2:
             return None
-        kept, tolerance = norm.momentum * widen(old), tolerance_for(old, rules.tolerances)
+        kept = norm.momentum * widen(old)
+        tolerance = tolerance_for(old, rules.tolerances)
         for factor in ((count - 1) / count, count / (count - 1)):
             expected = kept + (widen(baseline[name]) - kept) * factor
             if not (again := compare_tensors(name, expected, widen(other[name]), tolerance)).mismatch:

@@ -85,7 +85,7 @@ def compare_tensors(
     Unless `detailed`, a mismatch may lack its counts and worst elements, which cost most of the time.
     """
     informative = has_number(baseline)
-    if mismatch := unlike(name, baseline, candidate):
+    if mismatch := form_mismatch(name, baseline, candidate):
         return TensorComparison(name, mismatch, None, None, informative)
     pairs = enumerate(zip(chunks(baseline), chunks(candidate), strict=True))
     changed = {number * CHUNK: (b, c) for number, (b, c) in pairs if b.tobytes() != c.tobytes()}
@@ -96,7 +96,7 @@ def compare_tensors(
     return join_chunks(name, baseline.shape, errors, informative)
 
 
-def unlike(name: str, baseline: Shaped, candidate: Shaped) -> Mismatch | None:
+def form_mismatch(name: str, baseline: Shaped, candidate: Shaped) -> Mismatch | None:
     if baseline.shape != candidate.shape:
         return Mismatch(name, "shape", detail=f"{list(baseline.shape)} against {list(candidate.shape)}")
     if baseline.dtype != candidate.dtype:

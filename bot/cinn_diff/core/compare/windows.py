@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..graphs.discrete import is_discrete
+from ..graphs.half_paths import has_half_precision
 from ..graphs.subgraphs import structure
 from .probe import Prober, WindowCheck
 
@@ -23,7 +24,7 @@ def windows(nodes: Sequence[int], size: int = WINDOW_SIZES[0]) -> Iterator[tuple
 
 
 def check_windows(prober: Prober, nodes: Sequence[int], alone_only: bool = False) -> WindowCheck:
-    """Check the windows once for both input sets. With `alone_only`, just run each kind of op alone.
+    """Check the windows once for both input sets. `alone_only` skips the windows that hold half precision.
 
     The second input set is tried first. Its zero weights are moved, so they cannot hide a wrong op. The first
     input set is used if the second finds a fault, leaves nodes unchecked or gives no numbers.
@@ -41,8 +42,21 @@ def check_windows(prober: Prober, nodes: Sequence[int], alone_only: bool = False
 def _check_ops_alone(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
     alone = _one_of_each_kind(prober, nodes)
     found = WindowCheck(set(alone))
-    _check(prober, [(node,) for node in alone], found)
+    _check(prober, [*((node,) for node in alone), *_full_precision_windows(prober, nodes)], found)
     return found
+
+
+def _full_precision_windows(prober: Prober, nodes: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Return windows of the ops that compute in float32, in a graph that also has half precision.
+
+    A compiler may fuse a widening cast into the ops behind the cast, and compute those in the half type.
+    No op shows that alone, and a window that holds a half-precision op has too wide a tolerance.
+    """
+    extractor = prober.extractor
+    wide = [node for node in nodes if not has_half_precision(extractor.graph, [node])]
+    if len(wide) == len(nodes):
+        return iter(())
+    return windows([node for node in wide if not is_discrete(extractor, node)])
 
 
 def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
@@ -54,7 +68,8 @@ def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
     found = WindowCheck(set(nodes))
     smooth = [node for node in nodes if not is_discrete(prober.extractor, node)]
     alone = sorted({*_one_of_each_kind(prober, smooth), *set(nodes).difference(smooth)})
-    noisy = _check(prober, [*((node,) for node in alone), *windows(smooth)], found)
+    wanted = [*((node,) for node in alone), *windows(smooth), *_full_precision_windows(prober, nodes)]
+    noisy = _check(prober, wanted, found)
     for size in WINDOW_SIZES[1:]:
         noisy = _check(prober, (part for window in noisy for part in windows(window, size)), found)
     _check(prober, [(node,) for node in sorted(found.uncovered.difference(alone))], found)

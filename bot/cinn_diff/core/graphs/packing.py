@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 from .graph import Graph
 from .subgraphs import Subgraph, structure
 
-# Paddle's time to build a program grows with the square of its size, so the subgraphs are spread over this many
-# packs, as long as those stay within these numbers of ops.
+# Paddle's time to build a program grows with the square of its size. So the subgraphs are spread over this
+# many packs, as long as each pack stays between MIN_OPS and MAX_OPS.
 PACKS = 4
-FEWEST_OPS, MAX_OPS = 64, 512
+MIN_OPS = 64
+MAX_OPS = 512
 # Equal subgraphs are spread over this many packs of one structure, which then share a build.
 ROUNDS = (16, 4, 1)
 
@@ -24,7 +25,7 @@ ROUNDS = (16, 4, 1)
 class Pack:
     graph: Graph
     subgraph: Subgraph
-    # For each of its ops and values, the one in the original graph.
+    # For each op and each value of the pack, its index in the graph that the subgraphs came from.
     op_origins: list[int]
     value_origins: list[int]
     # Each original subgraph, in the pack's numbering.
@@ -32,7 +33,8 @@ class Pack:
 
 
 def pack(graph: Graph, subgraphs: Sequence[Subgraph]) -> Pack:
-    packed, parts = Graph([], [], [], graph.least_size), []
+    packed = Graph([], [], [], graph.least_size)
+    parts = []
     op_origins: list[int] = []
     value_origins: list[int] = []
     for number, subgraph in enumerate(subgraphs):
@@ -56,12 +58,12 @@ def pack(graph: Graph, subgraphs: Sequence[Subgraph]) -> Pack:
 
 
 def plan_packs(graph: Graph, subgraphs: Sequence[Subgraph]) -> Iterator[list[Subgraph]]:
-    """Every subgraph once. Packs that can share a build follow each other."""
+    """Yield packs that hold every subgraph once. Packs that can share a build follow each other."""
     alike: dict[object, list[Subgraph]] = defaultdict(list)
     for subgraph in subgraphs:
         alike[structure(graph, subgraph)].append(subgraph)
     compiled = sum(len(group[0].ops) * min(len(group), ROUNDS[1]) for group in alike.values())
-    enough = min(max(compiled / PACKS, FEWEST_OPS), MAX_OPS)
+    enough = min(max(compiled / PACKS, MIN_OPS), MAX_OPS)
     for rounds in ROUNDS:
         # A column holds the subgraphs that take one place in the program, one in each round.
         columns: list[list[Subgraph]] = []
@@ -70,7 +72,8 @@ def plan_packs(graph: Graph, subgraphs: Sequence[Subgraph]) -> Iterator[list[Sub
             while len(group) >= rounds:
                 if size >= enough:
                     yield from map(list, zip(*columns, strict=True))
-                    columns, size = [], 0
+                    columns = []
+                    size = 0
                 columns.append(group[:rounds])
                 size += len(group[0].ops)
                 del group[:rounds]

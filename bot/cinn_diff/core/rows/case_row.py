@@ -219,11 +219,11 @@ def _cases_check(row: ModelResult) -> Check:
         return Check("cases", "unresolved", message, "missing")
     # One shard's share may be just the op that this machine cannot run, so the limits hold for the whole row.
     is_whole = cases.planned >= cases.total
-    if cases.unresolved == cases.finished or (
-        is_whole and cases.unresolved > MAX_UNSUPPORTED * cases.finished
+    if cases.unsupported == cases.finished or (
+        is_whole and cases.unsupported > MAX_UNSUPPORTED * cases.finished
     ):
         most_common = f" The most common reason: {cases.set_aside[0].reason}" if cases.set_aside else ""
-        message = f"{cases.unresolved:,} of its {cases.finished:,} cases could not be compared.{most_common}"
+        message = f"{cases.unsupported:,} of its {cases.finished:,} cases could not be compared.{most_common}"
         return unresolved("cases", message)
     lost = [
         name for name, series in cases.series.items() if series.broken >= MIN_BROKEN and not series.judged

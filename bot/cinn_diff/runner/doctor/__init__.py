@@ -1,1 +1,1 @@
-"""Checks that this machine can judge, for `cinn-diff doctor`."""
+"""Checks that this machine is fit to measure, for `cinn-diff doctor`."""

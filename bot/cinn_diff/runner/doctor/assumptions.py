@@ -28,6 +28,7 @@ from ..stages.replay import Replay
 from ..stages.run_task import Depth, run_task
 from ..suites.single_model import SEARCH_SECONDS, single_task
 from ..suites.suite import Suite
+from .rounding import check_rounding
 from .self_test import Observation, job_on
 
 SMALL_NET = """import paddle
@@ -65,7 +66,7 @@ def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterato
     with run_task(task, job_on(pool), Depth.CLASSIFY) as (run,):
         row = run.result
         yield Observation(
-            "CompileStats",
+            "Compilation",
             bool(row.rewrites),
             f"{row.rewrites or 0} kernels or rewrites. {row.message or ''}".strip(),
         )
@@ -74,15 +75,16 @@ def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterato
         )
         yield _passing("Batch norm", [row], f" in {row.mode} mode{estimate}")
         if row.verdict == "pass":
-            check = run.captured.replays[0]
-            yield from (_repeatability(check), _memory(check), _dumps(check), _compiled_code(check))
-            for subject, observe in _stage_probes(check):
+            replay = run.captured.replays[0]
+            yield from (_repeatability(replay), _memory(replay), _dumps(replay), _compiled_code(replay))
+            for subject, observe in _stage_probes(replay):
                 yield observe() if kind.blame == "stages" else Observation(subject, None, "it needs CINN")
     yield _passing("Dynamic shapes", machine.rows(builtin="llama", dynamic=True, shapes=[[4, 32], [3, 7]]))
     if on_gpu and kind.trains:
         yield _passing("AMP", machine.rows(builtin="bert", mode="train", amp="O1"))
     else:
         yield Observation("AMP", None, "it needs a GPU, and a pipeline that trains")
+    yield from check_rounding(pool, candidate, on_gpu)
     yield _sweep(machine)
 
 
@@ -94,8 +96,8 @@ def _passing(subject: str, rows: list[ModelResult], how: str = "") -> Observatio
     return Observation(subject, True, f"max abs error {max(row.max_abs_error or 0 for row in rows):.1e}{how}")
 
 
-def _repeatability(check: Replay) -> Observation:
-    runs = [check.prober.run_candidate(check.extractor.whole(), twice=True) for _ in range(REPEATS)]
+def _repeatability(replay: Replay) -> Observation:
+    runs = [replay.prober.run_candidate(replay.extractor.whole(), twice=True) for _ in range(REPEATS)]
     if failure := next((run.failure for run in runs if run.failure), None):
         return Observation("Repeatability", False, failure.message)
     varied = sorted({name for run in runs for name in run.varied})
@@ -104,11 +106,11 @@ def _repeatability(check: Replay) -> Observation:
     return Observation("Repeatability", True, f"{REPEATS} pairs of runs gave the same bits")
 
 
-def _memory(check: Replay) -> Observation:
+def _memory(replay: Replay) -> Observation:
     sizes = []
     for _ in range(REPEATS):
-        check.prober.run_candidate(check.extractor.whole())
-        if isinstance(size := check.runner.ask("candidate", check.task.candidate, MemoryInUse()), Failure):
+        replay.prober.run_candidate(replay.extractor.whole())
+        if isinstance(size := replay.runner.ask("candidate", replay.task.candidate, MemoryInUse()), Failure):
             return Observation("Memory", False, size.message)
         sizes.append(size)
     detail = (
@@ -117,10 +119,11 @@ def _memory(check: Replay) -> Observation:
     return Observation("Memory", sizes[-1] - sizes[0] <= GROWTH_BYTES, detail)
 
 
-def _dumps(check: Replay) -> Observation:
-    candidate, folder = check.task.candidate, check.runner.new_scratch()
+def _dumps(replay: Replay) -> Observation:
+    candidate = replay.task.candidate
+    folder = replay.runner.new_scratch()
     names = sorted(
-        file.name for file in save_dumps(check.runner, check.extractor.whole(), candidate, None, folder)
+        file.name for file in save_dumps(replay.runner, replay.extractor.whole(), candidate, None, folder)
     )
     promised = [Path(path).name for path in candidate.kind.dump_env.values() if Path(path).suffix]
     missing = [name for name in promised if name not in names]
@@ -128,30 +131,32 @@ def _dumps(check: Replay) -> Observation:
     return Observation("Dumps", bool(names) and not missing, detail)
 
 
-def _compiled_code(check: Replay) -> Observation:
-    """A change of code between two Paddles means something only if one Paddle repeats its own."""
+def _compiled_code(replay: Replay) -> Observation:
+    """Check that one Paddle makes the same code twice. Otherwise a diff with the base means nothing."""
     codes = []
     for _ in range(2):
-        check.runner.pool.close()
+        replay.runner.pool.close()
         if isinstance(
-            made := compiled(check, check.extractor.whole(), check.task.candidate, run=False), Failure
+            made := compiled(replay, replay.extractor.whole(), replay.task.candidate, run=False), Failure
         ):
             return Observation("Compiled code", False, made.message)
         codes.append(made.code)
     if not all(codes) or codes[0].startswith("It fails"):
-        return Observation("Compiled code", False, "none could be read, so none is compared with the base's")
+        return Observation("Compiled code", False, "no code could be read, so the code diff will be empty")
     if codes[0] != codes[1]:
         return Observation(
-            "Compiled code", False, "two processes made other code, so changes are told as unknown"
+            "Compiled code", False, "two processes made different code, so changes are reported as unknown"
         )
     return Observation(
         "Compiled code", True, f"two processes made the same {len(codes[0].splitlines())} lines"
     )
 
 
-def _stage_probes(check: Replay) -> Iterator[tuple[str, Callable[[], Observation]]]:
-    """A probe can blame a stage only if a healthy model passes under it."""
-    prober, subgraph, candidate = check.prober, check.extractor.whole(), check.task.candidate
+def _stage_probes(replay: Replay) -> Iterator[tuple[str, Callable[[], Observation]]]:
+    """Yield a check for each probe, which can blame a stage only if a healthy model passes under it."""
+    prober = replay.prober
+    subgraph = replay.extractor.whole()
+    candidate = replay.task.candidate
     decomposing = replace(candidate, name=PRIM.name)
 
     def probe(subject: str, pipeline: Pipeline, fewer_kernels: bool = False) -> Observation:
@@ -159,9 +164,8 @@ def _stage_probes(check: Replay) -> Iterator[tuple[str, Callable[[], Observation
         if found.outcome != "good":
             reason = found.failure.message if found.failure else "its results differ"
             return Observation(subject, False, f"a healthy model does not pass under it: {reason}")
-        usual, now = (
-            prober.run_candidate(subgraph, it).compile_stats.cinn_kernels for it in (candidate, pipeline)
-        )
+        usual = prober.run_candidate(subgraph, candidate).compile_stats.cinn_kernels
+        now = prober.run_candidate(subgraph, pipeline).compile_stats.cinn_kernels
         return Observation(
             subject, now < usual or not fewer_kernels, f"it passes, with {now} of {usual} kernels"
         )
@@ -183,8 +187,9 @@ def _stage_probes(check: Replay) -> Iterator[tuple[str, Callable[[], Observation
 
 
 def _sweep(machine: _Machine) -> Observation:
-    """A fault that it finds is Paddle's, and shows that the sweep works. Its cases fill one pack."""
-    results, pool = Results([]), machine.pool
+    """Run one pack of the sweep. A fault that the sweep finds is Paddle's, so this check still passes."""
+    results = Results([])
+    pool = machine.pool
     # The suite starts workers of its own.
     pool.close()
     plan = RunPlan(pool.new_folder(), pool.python, SearchBudget(SEARCH_SECONDS))

@@ -1,4 +1,4 @@
-"""Checks that a runner can judge: its Paddle, its GPU, its disk, and that a wrong result is caught."""
+"""Checks that a runner is fit to measure: its Paddle, GPU and disk, and that a wrong result is caught."""
 
 from __future__ import annotations
 
@@ -65,14 +65,14 @@ def check_runner(
     candidate: str,
     further: Callable[[WorkerPool, str, bool], Iterator[Observation]] | None = None,
 ) -> Iterator[Observation]:
-    """`further` gets the pipeline that can run here, and whether it is on a GPU."""
+    """Yield the basic checks, then those of `further`, which gets the candidate and whether a GPU is used."""
     yield from _disks()
     yield from _shared_memory()
     task = _small_model(candidate)
     environment = identify(task, pool)
     failure = unavailable(task, pool)
     if not environment:
-        yield Observation("Paddle", False, failure.message if failure else "It did not start.")
+        yield Observation("Paddle", False, failure.message if failure else "Paddle did not start.")
         return
     yield Observation(
         "Paddle", True, f"{environment.paddle}, commit {environment.commit}, Python {environment.python}"
@@ -138,7 +138,9 @@ def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
 
 
 def _planted_difference(healthy: Replay) -> Observation:
-    extractor, graph, task = healthy.extractor, healthy.graph, healthy.task
+    extractor = healthy.extractor
+    graph = healthy.graph
+    task = healthy.task
     weights = [
         (node, value)
         for node in extractor.nodes
@@ -147,7 +149,8 @@ def _planted_difference(healthy: Replay) -> Observation:
     ]
     node, weight = weights[len(weights) // 2]
     runner = TamperedRunner(healthy.runner.pool, task.setup, extractor, healthy.call)
-    runner.weight, runner.tampered = weight, task.candidate
+    runner.weight = weight
+    runner.tampered = task.candidate
     prober = Prober(runner, extractor, task.candidate, task.rules)
     comparison = compare_whole(prober, runner.run_baseline(extractor.whole()))
     located = Reducer(prober, Search()).find_faults(comparison).located

@@ -17,6 +17,7 @@ from pathlib import Path
 from ...cases.plans import Plan, names_of
 from ...core.compare.probe import Rules
 from ...core.compare.tensors import DEFAULT_TOLERANCES, Tolerance
+from ...core.errors import CannotJudge
 from ...core.faults.known_failures import KnownFault, place_in_series
 from ...core.names import name_matches
 from ...core.pipelines import PIPELINES, STATIC, Pipeline
@@ -235,6 +236,11 @@ def _file_task(model: ModelConfig, root: Path, target: str, sample: str | None) 
     row = f"{model.name}[{sample}]" if sample else model.name
     skip = skip_reason(model, sample, row) if sample else skip_reason(model)
     if model.source_kind is FILE and holds_unit_tests(Path(target)):
+        if model.shapes or model.batch_sizes:
+            raise CannotJudge(
+                f"{model.name}: {target} is a unittest file, and its tests choose their own inputs. "
+                "Remove `shapes` and `batch_sizes` from this model."
+            )
         prefix = f"{model.name}[{sample}::" if sample else f"{model.name}["
         return Task(model, root, target, (row,), skip=skip, test_prefix=prefix)
     return Task(model, root, target, tuple(model.sized_rows(row)), skip=skip)

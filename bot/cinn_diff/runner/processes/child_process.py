@@ -190,4 +190,6 @@ def _fatal_signal_being_handled(pid: int) -> int | None:
 def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
-    return f"was ended by {signal.Signals(-status).name} ({signal.strsignal(-status)})"
+    # Real-time signals have numbers and no names.
+    names = {known.value: known.name for known in signal.Signals}
+    return f"was ended by {names.get(-status, f'signal {-status}')} ({signal.strsignal(-status)})"

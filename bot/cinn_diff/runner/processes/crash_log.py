@@ -42,7 +42,7 @@ def with_short_stacks(text: str) -> str:
     return "".join([first, *shortened])
 
 
-def how_it_died(text: str) -> list[str]:
+def describe_crash(text: str) -> list[str]:
     """Return sentences with the process's abort message and its innermost useful frame, if any."""
     messages = [found[found.lastindex or 0].strip() for found in ABORT.finditer(text)]
     frames = [name for rest in STACK_TITLE.split(text)[1:][-1:] for name in _frames(rest)]

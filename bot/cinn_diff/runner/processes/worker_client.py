@@ -17,7 +17,7 @@ from ...core.compare.runs import OUT_OF_MEMORY, PROCESS_ENDED, Failure
 from ...wire.address_space import address_space_left
 from ...wire.requests import PICKLE_PROTOCOL, Answer, Request
 from .child_process import Child, describe_exit
-from .crash_log import NO_TOOLKIT, compile_error, how_it_died
+from .crash_log import NO_TOOLKIT, compile_error, describe_crash
 from .memory_watch import resident_bytes
 from .worker_log import Log
 
@@ -177,4 +177,4 @@ def _death(status: int, stage: str, log: Log, since: int) -> Failure:
     outside = -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ)
     if outside:
         return Failure("machine", message)
-    return Failure("crash", " ".join([message, *how_it_died(log.text(since))]))
+    return Failure("crash", " ".join([message, *describe_crash(log.text(since))]))

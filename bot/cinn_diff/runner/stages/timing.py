@@ -158,7 +158,10 @@ def time_row(
     if isinstance(speed, Untimed):
         return _without_speed(speed, gates.any)
     speed = gates.applied_to(speed, has_base=base is not None)
-    return Timing(gates.check_of(speed, _leaves_gate_open(row, base)), speed, gates.notes_on(speed))
+    check = gates.check_of(speed, _leaves_gate_open(row, base))
+    if check.outcome == "unresolved" and base and base.result.failure:
+        check = replace(check, reason=f"{check.reason} {base.result.failure.message}")
+    return Timing(check, speed, gates.notes_on(speed))
 
 
 def _leaves_gate_open(row: CapturedRow, base: CapturedRow | None) -> bool:
@@ -224,7 +227,7 @@ def _time(row: CapturedRow, sides: list[Side], settings: SpeedSettings) -> Speed
     try:
         for side in sides[1:]:
             side.start_afresh()
-        time_sides(sides, settings.rounds, settings.min_relative_speed, settings.gates.least_against_base)
+        time_sides(sides, settings.rounds, settings.min_relative_speed, settings.gates.min_against_base)
     except NotTimed as problem:
         if problem.side is on_base:
             return _time(row, [replace(side, rounds=[]) for side in sides[:2]], settings)

@@ -101,7 +101,7 @@ def validate_call(captured: CapturedCall) -> Validation:
         reference = _eager_reference(replay, _outputs_while_drawing(replay, draws), None, has_eager)
         agreement = _agreement(replay, baseline, reference)
 
-    if reference.is_the_reference:
+    if reference.replaces_baseline:
         # A difference from the reference is then the candidate's fault, which the next stage looks for.
         eager = _eager_outcome(captured, has_eager)
     elif agreement.mismatches:
@@ -314,10 +314,10 @@ def _eager_reference(
     reads = readings(replay.graph, replay.extractor.whole()).items()
     tensors = {name: found[read.role][read.value] for name, read in reads if read.value in found[read.role]}
     # Gradients that were decomposed while tracing are the candidate's work on both sides of the replay.
-    is_the_reference = replay.call.decomposed_gradients or (
+    replaces_baseline = replay.call.decomposed_gradients or (
         is_eager and replay.task.setup.baseline.kind.is_eager
     )
-    return EagerReference(StoredTensors(tensors), gradients is not None, is_the_reference)
+    return EagerReference(StoredTensors(tensors), gradients is not None, replaces_baseline)
 
 
 def _notes(replay: Replay) -> Iterator[str]:

@@ -32,12 +32,12 @@ def compare_whole_graph(validation: Validation) -> Checked:
     replay = validation.replay
     reference = validation.reference
     plain_is_wrong = validation.baseline.failure or validation.agreement.mismatches
-    if reference.is_the_reference and plain_is_wrong:
+    if reference.replaces_baseline and plain_is_wrong:
         checked = _against_reference(validation)
     else:
         checked = Checked("results", _against_baseline(validation), replay=replay)
     live = validation.captured.live_difference
-    if live and reference.is_the_reference and not checked.difference:
+    if live and reference.replaces_baseline and not checked.difference:
         # The live model ran plain kernels. If their replay differs too, the candidate was compared instead.
         candidate_was_compared = plain_is_wrong and live.call == 1 and replay.task.candidate.kind.compiles
         if checked.agrees and not candidate_was_compared:
@@ -50,7 +50,7 @@ def compare_whole_graph(validation: Validation) -> Checked:
 
 def _against_baseline(validation: Validation) -> Comparison:
     comparison = compare_replay(validation.replay, validation.baseline)
-    if validation.reference.is_the_reference and comparison.tensors:
+    if validation.reference.replaces_baseline and comparison.tensors:
         return replace(comparison, tensors=[*comparison.tensors, *validation.agreement.comparisons])
     return comparison
 

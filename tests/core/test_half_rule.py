@@ -1,0 +1,35 @@
+"""The rule that holds a half-precision result to float32."""
+
+import numpy as np
+import pytest
+
+from cinn_diff.core.compare.half import loses_precision, one_ulp, without_gains
+from cinn_diff.core.graphs.half_paths import HalfPath
+
+EXACT = np.random.default_rng(0).standard_normal(4096).astype("float32")
+ROUNDED = EXACT.astype("float16")
+
+
+def off_by(times):
+    """Return a result whose error is this many times that of one rounding."""
+    return EXACT + times * (ROUNDED.astype("float32") - EXACT)
+
+
+@pytest.mark.parametrize(
+    ("times", "has_sum", "is_lost"),
+    [(0, False, False), (2, False, False), (5, False, True), (5, True, False), (15, True, True)],
+)
+def test_the_candidate_may_be_only_a_few_times_as_far_from_float32(times, has_sum, is_lost):
+    assert loses_precision(ROUNDED, off_by(times), EXACT, HalfPath("float16", has_sum), []) == is_lost
+
+
+def test_an_error_that_one_ulp_of_the_inputs_explains_is_no_loss():
+    assert not loses_precision(ROUNDED, off_by(5), EXACT, HalfPath("float16"), [off_by(6)])
+
+
+def test_a_candidate_that_is_nearer_to_float32_is_taken_as_equal():
+    reference = np.array([1.0, 1.0, 6e4, 6e4], "float32")
+    baseline = np.array([1.5, 1.5, np.inf, np.inf], "float16")
+    candidate = np.array([1.0, 2.0, 6e4, 5.0], "float16")
+    settled = without_gains(baseline, candidate, reference, one_ulp("float16"))
+    assert settled.tolist() == [1.5, 2.0, np.inf, 5.0]
