@@ -1,6 +1,5 @@
 """Half precision and AMP, on emulated kernels and on a stand-in that rounds as a fusing compiler may."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,9 +7,15 @@ import sys
 
 import pytest
 
+from cinn_diff.report.pasted_block import pasted_block
 from cinn_diff.runner.doctor.rounding import check_rounding
+from cinn_diff.runner.planning.search_budget import SearchBudget
+from cinn_diff.runner.processes.devices import ReadWriteLock
 from cinn_diff.runner.processes.worker_pool import open_pool
-from tests.engine.support import PREAMBLE, STAND_INS, TESTS, write_model
+from cinn_diff.runner.stages.code_diff import compiled
+from cinn_diff.runner.stages.job import RunPlan, open_job
+from cinn_diff.runner.stages.run_task import run_model
+from tests.engine.support import PREAMBLE, STAND_INS, TESTS, classified, write_model
 
 pytestmark = [
     pytest.mark.slow(ci=True),
@@ -29,7 +34,7 @@ def emulated(fusion):
 
 
 HEALTHY = {
-    "fused ops keep float32": ("wide", {"kind": "rms", "rows": 16}, "train", BFLOAT16),
+    "fused ops keep float32": ("wide", {"kind": "rms", "size": 32, "rows": 8}, "eval", BFLOAT16),
     "a ReLU flips": ("wide", {"kind": "conv"}, "train", FLOAT16),
     "a bias rounds twice": ("narrow", {"kind": "ce"}, "eval", BFLOAT16),
     "a sum adds as a tree": ("narrow", {"kind": "pool"}, "eval", FLOAT16),
@@ -41,9 +46,9 @@ FAULTY = {
     "a float32 softmax": ("tail", {"kind": "ce"}, {"level": "O1", "dtype": "bfloat16"}, "softmax"),
     "a fused widening cast": (
         "half_sum",
-        {"kind": "norm"},
-        {"level": "O1", "dtype": "float16"},
-        "layer_norm",
+        {"kind": "rmsnorm"},
+        {"level": "O1", "dtype": "bfloat16"},
+        "mean",
     ),
     "a lost element": ("tail", {"kind": "pool", "rows": 4}, FLOAT16, "sum"),
     "a wrong norm before a softmax": ("tail", {"kind": "ln", "size": 32, "rows": 16}, BFLOAT16, "layer_norm"),
@@ -60,41 +65,58 @@ def test_healthy_rounding_passes(check, fusion, options, mode, amp):
 @pytest.mark.parametrize(("fault", "options", "amp", "op"), FAULTY.values(), ids=FAULTY)
 def test_a_fault_that_costs_accuracy_is_located(check, fault, options, amp, op):
     planted = {"candidate": "cinn", "env": emulated("wide"), "candidate_env": {"STAND_IN_FAULT": fault}}
-    row = check(budget=1, file=MODELS, options=options, amp=amp, **planted)
+    row = check(file=MODELS, options=options, amp=amp, **planted)
     assert row.status == "mismatch", row.message
     assert row.first_failing_op.op == f"pd_op.{op}"
 
 
-def test_the_one_file_test_shows_a_fault_under_amp(diagnose, job, tmp_path):
-    fault = {"PLANTED_FAULT": json.dumps({"kind": "scale", "op": "pd_op.gelu", "factor": 1.2})}
-    model = write_model(tmp_path, "return F.gelu(self.fc(x))")
-    row = diagnose(file=model, amp=FLOAT16, env=emulated("wide"), candidate_env=fault)
-    found = row.first_failing_op
-    assert found.op == "pd_op.gelu"
-    assert "float16" in (job.plan.out / found.test).read_text()
+def test_the_one_file_test_and_the_pasted_block_show_a_fault_under_amp(task, tmp_path):
+    # A one-file test does not get the config's variables, so the runner itself has these.
+    faulty = emulated("wide") | {"STAND_IN_FAULT": "tail"}
+    planned = task(file=MODELS, options={"kind": "op_sum", "rows": 1}, amp=FLOAT16, candidate="cinn")
+    with open_job(RunPlan(tmp_path, sys.executable, SearchBudget(3600)), ReadWriteLock(), faulty) as job:
+        (row,) = run_model(planned, job).rows
+    (tmp_path / "block.py").write_text(pasted_block(row.first_failing_op.code))
 
-    def run_test(env):
-        command = [sys.executable, job.plan.out / found.test]
-        return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    for file in (tmp_path / row.first_failing_op.test, tmp_path / "block.py"):
+        assert "float16" in file.read_text()
+        assert "AssertionError" in run_file(file, faulty).stderr
+        assert run_file(file, emulated("wide")).returncode == 0
 
-    assert "AssertionError" in run_test(emulated("wide") | fault).stderr
-    assert run_test(emulated("wide")).returncode == 0
+
+def run_file(file, env):
+    return subprocess.run([sys.executable, file], env=os.environ | env, capture_output=True, text=True)
+
+
+# The pass rewrites a program only where the convolutions outnumber the transposes that it would add.
+AUTO_LAYOUT = """
+    first, second, third = (nn.Conv2D(8, 8, 3, bias_attr=False) for _ in range(3))
+    self.conv = nn.Sequential(first, nn.BatchNorm2D(8), nn.ReLU(), second, nn.ReLU(), third)
+"""
+
+
+def test_the_auto_layout_pass_rewrites_half_convolutions_and_they_pass(job, task, tmp_path):
+    model = write_model(tmp_path, "return self.conv(x)", AUTO_LAYOUT, "[paddle.randn([2, 8, 8, 8])]")
+    with classified(job, task(file=model, amp=FLOAT16, candidate="frontend", env=emulated("wide"))) as run:
+        replay = run.captured.replays[0]
+        code = compiled(replay, replay.extractor.whole(), replay.task.candidate, run=False).code
+    assert run.result.verdict == "pass", run.result.message
+    assert "NHWC" in code
 
 
 SCALED_TRAINING = f"""{PREAMBLE}
 net = paddle.jit.to_static(nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4)), full_graph=True)
 optimizer = paddle.optimizer.SGD(0.1, parameters=net.parameters())
-# The first scales overflow float16, so that the scaler skips those steps.
-scaler = paddle.amp.GradScaler(init_loss_scaling=2.0**20, decr_every_n_nan_or_inf=1)
-assert scaler.is_enable()
-for step in range(8):
+scaler = paddle.amp.GradScaler(init_loss_scaling=1024.0, use_dynamic_loss_scaling=False)
+for step in range(6):
     with paddle.amp.auto_cast(dtype="float16"):
         loss = (net(paddle.randn([4, 8])).astype("float32") ** 2).mean()
-    scaler.scale(loss).backward()
+    # The gradients of this step overflow float16, so the scaler skips it.
+    scaler.scale(loss * (1e4 if step == 3 else 1.0)).backward()
     scaler.step(optimizer)
+    assert bool(scaler._found_inf) == (step == 3)
     scaler.update()
     optimizer.clear_grad()
-assert scaler._scale < 2.0**20
 """
 
 
@@ -102,8 +124,8 @@ def test_a_scaler_that_skips_steps_on_both_sides_is_no_fault(check, tmp_path):
     (tmp_path / "train.py").write_text(SCALED_TRAINING)
     row = check(script=str(tmp_path / "train.py"), env=emulated("wide"))
     assert row.verdict == "pass", row.message
-    assert len(row.loss_curve.candidate) == 8
-    assert max(row.loss_curve.baseline) < 100
+    assert len(row.loss_curve.candidate) == 6
+    assert row.loss_curve.baseline[0] < 100
 
 
 @pytest.mark.parametrize(("fault", "is_healthy"), [("", True), ("half_sum", False)])

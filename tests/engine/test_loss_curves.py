@@ -31,10 +31,11 @@ def test_a_script_that_trains_for_ever_is_stopped_with_equal_draws_on_both_sides
 
 
 @pytest.mark.slow(ci=True)
-def test_a_wrong_gradient_that_begins_late_names_its_step(check, plant):
-    fault = plant(kind="late", then="gradient", op="pd_op.sin", input_above=11.6)
-    row = check(script=GROWING_INPUTS, args=["sin"], **fault)
-    assert row.first_failing_op.op == "pd_op.sin"
+def test_a_wrong_gradient_that_begins_late_and_is_damped_names_its_step(check, plant):
+    # The slope of log is small there, so the gradients of the weights stay within tolerance.
+    fault = plant(kind="late", then="gradient", op="pd_op.log", input_above=11.6)
+    row = check(script=GROWING_INPUTS, args=["log"], **fault)
+    assert row.first_failing_op.op == "pd_op.log"
     assert row.first_failing_op.step == row.loss_curve.first_wrong_step == 11
 
 

@@ -142,6 +142,8 @@ class NoiseSource:
     one_op: bool = False
     # A discrete op reads floats that the subgraph computed, so that outputs can jump as gradients do.
     can_flip: bool = True
+    # Half-precision inputs are widened before any op computes. Their ulps say nothing of the ops' rounding.
+    widens_inputs: bool = False
     inputs: Callable[[], Iterable[Array]] = tuple
     # Gives the baseline's results in the next wider type, where it can be run so.
     exact: Callable[[], Mapping[str, Array]] = dict
@@ -153,7 +155,7 @@ class NoiseSource:
         for seed, ulps in enumerate(PERTURBATION_ULPS):
             may_jump = self.can_flip or any(name in self.gradients for name in wanted())
             has_kinks = may_jump and not self.one_op
-            if seed == 0 or has_kinks:
+            if has_kinks or (seed == 0 and not self.widens_inputs):
                 yield from (Perturbation(seed, ulps, self.coarse), Perturbation(seed, -ulps, self.coarse))
         yield from (
             Perturbation(seed, APART_ULPS, apart=True, whole_numbers=self.one_op) for seed in range(2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -93,15 +94,20 @@ class NoiseCheck:
             return self._compare(subgraph, baseline, other, rules, self._exact(subgraph, pipeline))
         reference = cache(lambda: self.reference(subgraph))
         names = list({**dict.fromkeys(baseline), **dict.fromkeys(other)})
+        gradients = self.extractor.gradient_names(subgraph)
+        groups: dict[tuple[str | None, bool], list[str]] = defaultdict(list)
+        for name in names:
+            dtype = paths.get(name, HalfPath()).dtype
+            # The large perturbations that a float32 gradient needs must not explain a float32 output.
+            groups[dtype, not dtype and name in gradients].append(name)
         parts = []
-        for dtype in (None, *HALF_PRECISION):
-            group = [name for name in names if paths.get(name, HalfPath()).dtype == dtype]
+        for (dtype, _), group in groups.items():
             old, new = ({name: side[name] for name in group if name in side} for side in (baseline, other))
             if dtype:
                 parts.append(self._compare_half(subgraph, old, new, rules.in_half(dtype), reference, paths))
             else:
                 parts.append(self._compare(subgraph, old, new, rules, self._exact(subgraph, pipeline)))
-        return _joined(parts, names, self.extractor.gradient_names(subgraph))
+        return _joined(parts, names, gradients)
 
     def reference(self, subgraph: Subgraph) -> Tensors:
         """Return the baseline's results with float32 for each half type, or none if it cannot run so."""
@@ -202,6 +208,7 @@ class NoiseCheck:
         gradients = extractor.gradient_names(subgraph)
         results = (extractor.graph.values[value] for node in nodes for value in extractor.gives[node])
         widest = max((math.prod(map(abs, value.shape)) for value in results), default=0)
+        input_types = {extractor.graph.values[value].dtype for value in subgraph.inputs}
         return NoiseSource(
             lambda perturbation: runner.run_baseline(subgraph, perturbation).tensors,
             gradients,
@@ -211,6 +218,7 @@ class NoiseCheck:
             can_flip=any(
                 is_discrete(extractor, n) and nodes.intersection(extractor.producers(n)) for n in nodes
             ),
+            widens_inputs=not rules.coarse and not input_types.isdisjoint(HALF_PRECISION),
             inputs=lambda: (array for value in subgraph.inputs if (array := runner.read(value)) is not None),
             exact=exact[0],
             other_exact=exact[1],

@@ -27,6 +27,8 @@ from .windows import check_windows
 
 # A healthy forward pass uses less than this share of the default tolerance.
 SUSPICIOUS_SHARE = 0.01
+# A gradient that uses more than this share may hold the damped error of a wrong op, so each op runs alone.
+SUSPICIOUS_GRADIENT_SHARE = 0.05
 NO_BASELINE = "The baseline did not run as configured, so its results cannot serve as the reference."
 PROOF_REUSED = (
     "A proof was reused: an earlier run on this runner gave the same results on both sides, bit for bit, "
@@ -257,6 +259,10 @@ def _comparison_of_tensors(
         return _compare_windows(prober, nodes, "Every gradient is zero or NaN")
     if is_half:
         return _compare_windows(prober, nodes, "The outputs agree within half precision", alone_only=True)
+    gradients = (found for found in agreement.comparisons if found.tensor not in names)
+    if len(nodes) > 1 and any((found.used or 0.0) > SUSPICIOUS_GRADIENT_SHARE for found in gradients):
+        why = "A gradient is within tolerance, and further off than is usual"
+        return _compare_windows(prober, nodes, why, alone_only=True)
     return Comparison("pass")
 
 

@@ -75,7 +75,7 @@ def _unscaled(starts: Sequence[Any], scaled: Sequence[tuple[Any, Any, Any]]) -> 
     for result, loss, scale in scaled:
         if any(start is result for start in starts):
             losses = [loss if start is result else start for start in starts]
-            factor = float(scale)
+            factor = float(scale.item())
     with paddle.no_grad():
         return sum(float(_as_float32(loss).numpy().sum()) for loss in losses), factor
 
