@@ -49,6 +49,7 @@ def search(extractor, faults, limit=math.inf):
 
 @seeded
 @given(seeds, st.sampled_from([1, 2, 5, 40, 500, 2000, 5000]), st.integers(1, 3))
+@pytest.mark.slow(ci=True)
 def test_a_fault_among_connected_ops_is_found_exactly_within_the_probe_bound(seed, count, size):
     choose = random.Random(seed)
     extractor = Extractor(random_graph(count, choose), training=False)
@@ -82,6 +83,7 @@ def test_of_two_single_faults_the_earlier_is_named(seed):
 
 @seeded
 @given(seeds, st.integers(0, 8))
+@pytest.mark.slow(ci=True)
 def test_a_search_that_is_cut_short_still_returns_a_failing_slice(seed, limit):
     choose = random.Random(seed)
     extractor = Extractor(random_graph(1000, choose), training=False)

@@ -54,6 +54,7 @@ def test_the_environments_reach_the_script_and_the_compiler(tmp_path):
     assert base_env == {"GAIN": 1, "PYTHONPATH": STAND_INS, "STAND_IN_CINN": "codegen"}
 
 
+@pytest.mark.slow(ci=True)
 def test_a_script_that_fails_raises(tmp_path):
     (tmp_path / "run.sh").write_text("echo no data; exit 7")
     with pytest.raises(cinn_diff.CannotJudge, match=r"status 7\.\nno data"):
@@ -67,6 +68,7 @@ def test_a_script_that_fails_raises(tmp_path):
         ("FLAGS_cinn_parallel_compile_size", "FLAGS_cinn_compile_thread_num"),
     ],
 )
+@pytest.mark.slow(ci=True)
 def test_a_flag_from_old_instructions_gets_a_warning_with_the_right_one(tmp_path, flag, right):
     with pytest.warns(UserWarning, match=f"{flag} .*{right}"):
         cinn_diff.Env(tmp_path / "run.sh", None, {flag: "1"})

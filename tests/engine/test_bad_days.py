@@ -52,6 +52,7 @@ def model(folder, name, init="pass", **keys):
     return {"name": name, "file": write_model(folder, HEALTHY, init, name=name), **keys}
 
 
+@pytest.mark.slow(ci=True)
 def test_each_model_that_goes_wrong_gets_its_row_and_the_others_still_run(tmp_path, temporary):
     daemon = "import subprocess; subprocess.Popen(['sleep', '1000'], start_new_session=True)"
     flood = "for _ in range(300):\n    print('x' * 1000000)\nraise ValueError('the end')"
@@ -91,6 +92,7 @@ def test_each_model_that_goes_wrong_gets_its_row_and_the_others_still_run(tmp_pa
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
 )
+@pytest.mark.slow(ci=True)
 def test_a_signal_keeps_finished_rows_and_makes_the_rest_missing(tmp_path, temporary, number):
     stuck = f"import time; open({str(tmp_path / 'stuck')!r}, 'w').close(); time.sleep(1000)"
     write_config(
@@ -131,6 +133,7 @@ def test_out_of_memory_is_retried_once_and_is_never_the_authors_fault(tmp_path):
     assert (tmp_path / "tries").read_text() == "xx"
 
 
+@pytest.mark.slow(ci=True)
 def test_a_full_disk_is_an_error_and_later_models_still_run(tmp_path):
     big = model(tmp_path, "big", "self.fc = nn.Linear(8, 500_000)")
     write_config(tmp_path, [big, model(tmp_path, "small")])
@@ -153,6 +156,7 @@ def test_a_full_disk_is_an_error_and_later_models_still_run(tmp_path):
         (["--python", "/no/such/python"], "no such interpreter"),
     ],
 )
+@pytest.mark.slow(ci=True)
 def test_bad_input_names_the_fix_and_leaves_the_last_results(tmp_path, arguments, words):
     write_config(tmp_path, [{"name": "lenet", "builtin": "lenet"}])
     (tmp_path / "wrong.yml").write_text("version: 1\nmodles: []\n")
@@ -172,6 +176,7 @@ def test_bad_input_names_the_fix_and_leaves_the_last_results(tmp_path, arguments
         ({"device": "gpu", "env": {"CUDA_VISIBLE_DEVICES": ""}}, "sees no GPU"),
     ],
 )
+@pytest.mark.slow(ci=True)
 def test_a_worker_that_cannot_start_is_an_error(check, keys, words):
     row = check(builtin="lenet", **keys)
     assert (row.status, words in row.message) == ("error", True), row.message
@@ -227,6 +232,7 @@ def test_under_a_memory_cap_no_healthy_model_fails(tmp_path):
     assert [(row["status"], row["message"]) for row in rows] == [("pass", None)] * len(widths)
 
 
+@pytest.mark.slow(ci=True)
 def test_on_a_full_disk_the_reproducers_make_room_for_the_results(tmp_path, monkeypatch):
     write_atomically(tmp_path / "bert/repro_data/tensors.bin", "large")
 

@@ -14,18 +14,9 @@ from tests.engine.support import TESTS, classified_rows
 
 CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
-LONG = (
-    "custom_op_unwritten",
-    "two_ranks",
-    "second_image",
-    "higher_order",
-    "green_but_uncompiled",
-    "healthy_curves_part",
-)
-MARKS = {
-    **dict.fromkeys(LONG, pytest.mark.slow(ci=True)),
-    **dict.fromkeys(("first_run_counts_as_hang", "cudnn_batch_norm"), pytest.mark.slow),
-}
+# The default tests run a few cases, and .ci/run adds all the others but the longest.
+QUICK = ("late_training_step", "unittest_layer_case", "named_tuple_cache", "saturated_topk", "empty_batch")
+LONGEST = ("first_run_counts_as_hang", "cudnn_batch_norm")
 UNRESOLVED = {"error", "not_compiled"}
 STATUSES = {
     "within": WITHIN_TOLERANCE,
@@ -51,7 +42,13 @@ def rows_of(case, job):
         yield from classified_rows(job, task, budget)
 
 
-@pytest.mark.parametrize("case", [pytest.param(case, marks=MARKS.get(case, ())) for case in EXPECTED])
+def marks_of(case):
+    if case in QUICK:
+        return ()
+    return pytest.mark.slow if case in LONGEST else pytest.mark.slow(ci=True)
+
+
+@pytest.mark.parametrize("case", [pytest.param(case, marks=marks_of(case)) for case in EXPECTED])
 def test_each_case_gets_its_expected_result(job, case):
     rows = list(rows_of(case, job))
     assert {row.model for row in rows} == set(EXPECTED[case]["rows"])

@@ -231,6 +231,7 @@ def test_cudnns_running_variance_is_accepted_and_nothing_wider(tmp_path, check):
 @pytest.mark.parametrize(
     "error", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED", "CUDA_ERROR_OUT_OF_MEMORY"]
 )
+@pytest.mark.slow(ci=True)
 def test_a_library_that_runs_out_of_memory_is_not_the_compilers_fault(tmp_path, check, plant, error):
     row = check(file=write_model(tmp_path, FORWARD), **plant(kind="raise", op="pd_op.exp", message=error))
     assert (row.status, "out of memory" in row.message) == ("error", True)

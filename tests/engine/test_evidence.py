@@ -49,6 +49,7 @@ def test_two_dropouts_draw_as_they_do_eagerly(tmp_path, check):
     assert (row.status, [note for note in row.notes if "ager" in note]) == ("pass", [])
 
 
+@pytest.mark.slow(ci=True)
 def test_a_fault_of_the_second_set_is_reproduced_and_a_key_turns_the_set_off(tmp_path, check, diagnose):
     model = write_model(tmp_path, GATED, GATE)
     fault = diagnose(file=model).first_failing_op
@@ -196,6 +197,7 @@ def test_rounding_is_no_false_alarm(tmp_path, check, forward, init, inputs):
     ["h[0] = 1.0", "if x.sum() > 0:\n    h = h + 1", "for _ in range(300):\n    h = h.tanh()"],
     ids=["a write", "an if", "300 more values"],
 )
+@pytest.mark.slow(ci=True)
 def test_an_unrelated_op_does_not_turn_noise_into_a_mismatch(tmp_path, check, unrelated):
     forward = f"h = x * 2\n{unrelated}\nreturn paddle.sin(1e5 * F.softmax(x)), h"
     row = check(file=write_model(tmp_path, forward, inputs="[paddle.randint(-2, 3, [4, 8]) * 1.0]"))
@@ -229,6 +231,7 @@ def test_a_module_that_never_trains_is_an_error_in_train_mode(tmp_path, check):
     assert (row.status, "never ran a training graph" in row.message) == ("error", True), row.message
 
 
+@pytest.mark.slow(ci=True)
 def test_a_scripts_inner_gradient_is_checked_against_plain_kernels(tmp_path, check):
     (tmp_path / "slope.py").write_text(
         f"""{PREAMBLE}
@@ -243,6 +246,7 @@ slope(paddle.to_tensor([0.0, 1.0], stop_gradient=False))
     assert (row.status, row.mismatch.symptom) == ("mismatch", "nan"), row.message
 
 
+@pytest.mark.slow(ci=True)
 def test_a_gate_against_a_base_without_paddle_is_unresolved(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "empty"], check=True)
     speed = {"enabled": True, "rounds": 10, "min_relative_speed": 0.001}

@@ -32,10 +32,12 @@ def rows(tmp_path_factory):
     return rows_in(folder / "out")
 
 
+@pytest.mark.slow(ci=True)
 def test_a_run_uses_a_new_pipeline_and_a_new_source(rows):
     row = rows["gelu"]
     assert (row["status"], row["candidate"], row["rewrites"], row["tensors"]) == ("pass", "toy", 1, 1)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_new_pipeline_that_made_no_kernel_does_not_pass(rows):
     assert rows["identity"]["status"] == "not_compiled"

@@ -60,6 +60,7 @@ def run(job, task, tmp_path, trouble_file):
     return lambda: suite._do(own, made, None, ()).rows[0]
 
 
+@pytest.mark.slow(ci=True)
 def test_without_trouble_every_check_passes(run):
     row = run()
     assert row.verdict == "pass", row.message

@@ -5,6 +5,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.engine.support import cinn_diff, command, write_config
 from tests.engine.test_bad_days import wait_for
 
@@ -24,6 +26,7 @@ def is_running(pid):
     return Path(f"/proc/{pid}/cwd").exists()
 
 
+@pytest.mark.slow(ci=True)
 def test_a_killed_run_ends_its_script_and_only_then_loses_its_files(tmp_path):
     temporary = tmp_path / "temporary"
     (temporary / "cinn-diff-out").mkdir(parents=True)

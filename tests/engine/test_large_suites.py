@@ -61,6 +61,7 @@ def test_accept_and_skip_make_a_glob_green_and_only_what_is_due_runs_again(tmp_p
     assert cinn_diff("run", "--out", "out", "--resume", cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow(ci=True)
 def test_a_known_failure_at_one_place_more_is_new(check, tmp_path):
     twice = write_model(tmp_path, f"{WRONG}, paddle.linalg.norm(x - 9, p=np.inf, axis=0)")
     rows = [check(file=twice, known_failure={"op": "p_norm", "places": places}) for places in (2, 1)]

@@ -55,6 +55,7 @@ def test_faults_are_located_among_in_place_ops_lists_and_control_flow(tmp_path, 
         ("hang", "eval", "timeout", "timeout", "forward"),
     ],
 )
+@pytest.mark.slow(ci=True)
 def test_each_symptom_is_traced_to_the_op_where_it_starts(
     tmp_path, check, plant, kind, mode, status, symptom, phase
 ):

@@ -7,6 +7,7 @@ from cinn_diff.report.loss_chart import loss_chart
 from cinn_diff.runner.stages import train
 from tests.engine.support import STAND_INS, TESTS, write_model, write_training_script
 
+pytestmark = pytest.mark.any_paddle
 GROWING_INPUTS = str(TESTS.parent / "benchmarks" / "models" / "late_fault.py")
 
 

@@ -14,6 +14,7 @@ GREEDY = "import time; kept = [(b'x' * (1 << 25), time.sleep(0.01)) for _ in ran
 MEGABYTE = 1 << 20
 
 
+@pytest.mark.slow(ci=True)
 def test_a_model_or_a_scripts_child_is_stopped_at_the_limit_and_the_next_model_runs(tmp_path):
     (tmp_path / "train.sh").write_text(f'setsid python -c "{GREEDY}" &\nwait\n')
     models = [

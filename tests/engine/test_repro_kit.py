@@ -10,6 +10,7 @@ from tests.engine.support import cinn_diff, miscompile, write_config
 
 
 @pytest.mark.parametrize("fault", ["prim_inf_norm", "onednn_softplus_threshold"])
+@pytest.mark.slow(ci=True)
 def test_a_reproducer_runs_alone_and_imports_every_file_that_it_carries(tmp_path, fault):
     write_config(tmp_path, [{"name": "model", **miscompile(fault)}])
     cinn_diff("run", "--out", "out", cwd=tmp_path)

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.any_paddle
 WRONG = "h + paddle.linalg.norm(h - 3, float('inf'), axis=1, keepdim=True)"
 
 
+@pytest.mark.slow(ci=True)
 def test_an_endless_training_script_is_captured_through_its_wrapper_and_stopped(tmp_path, diagnose):
     write_training_script(tmp_path)
     (tmp_path / "own").mkdir()
@@ -34,6 +35,7 @@ def test_an_endless_training_script_is_captured_through_its_wrapper_and_stopped(
 
 
 @pytest.mark.parametrize("full_graph", [True, False], ids=["full graph", "SOT"])
+@pytest.mark.slow(ci=True)
 def test_a_real_miscompile_is_traced_to_the_scripts_line(tmp_path, check, full_graph):
     row = check(script=write_training_script(tmp_path, WRONG, full_graph))
     assert (row.status, [fault.op for fault in row.faults]) == ("mismatch", ["pd_op.p_norm"]), row.message
@@ -55,6 +57,7 @@ def test_each_rank_of_a_launch_is_captured_apart(tmp_path, check):
     assert row.tensors == 2 * 3
 
 
+@pytest.mark.slow(ci=True)
 def test_a_script_that_compiles_again_for_the_same_shapes_fails_its_gate(tmp_path, diagnose):
     (tmp_path / "infer.py").write_text(
         f"""{PREAMBLE}

@@ -20,6 +20,7 @@ def leaks(done, out):
     return [name for name, text in texts.items() if b"made-up-" in text]
 
 
+@pytest.mark.slow(ci=True)
 def test_what_a_script_prints_or_a_model_raises_holds_no_secret(tmp_path):
     (tmp_path / "train.sh").write_text(
         'echo "$PGPASSWORD $HTTPS_PROXY $HUB_TOKEN"\necho "no $DATA"\nexit 1\n'

@@ -31,12 +31,14 @@ def sharded(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow(ci=True)
 def test_a_shard_without_a_model_is_no_pass(sharded, tmp_path):
     done = cinn_diff("run", "--shard", "3/3", "--out", tmp_path, cwd=sharded)
     assert (done.returncode, json.loads((tmp_path / "results.json").read_text())["verdict"]) == (2, "error")
     assert "at most 2 shard" in done.stderr
 
 
+@pytest.mark.slow(ci=True)
 def test_shards_are_partial_and_join_into_a_whole_run(sharded, tmp_path):
     assert all(json.loads((sharded / k / "results.json").read_text())["partial"] for k in "123")
     done = cinn_diff("merge", 3, 2, 1, "--out", tmp_path, cwd=sharded)
@@ -52,6 +54,7 @@ def test_shards_are_partial_and_join_into_a_whole_run(sharded, tmp_path):
         (["--config", "cinn-diff.yml"], dict.fromkeys(["known", "net[batch=2]", "net[batch=1]"], "missing")),
     ],
 )
+@pytest.mark.slow(ci=True)
 def test_a_lost_shard_makes_its_models_missing(sharded, tmp_path, arguments, statuses):
     done = cinn_diff("merge", *arguments, "--out", tmp_path, cwd=sharded)
     assert (done.returncode, {name: row["status"] for name, row in rows_in(tmp_path).items()}) == (
@@ -60,6 +63,7 @@ def test_a_lost_shard_makes_its_models_missing(sharded, tmp_path, arguments, sta
     )
 
 
+@pytest.mark.slow(ci=True)
 def test_shards_of_different_builds_or_given_twice_are_refused(sharded, tmp_path):
     other = json.loads((sharded / "1/results.json").read_text())
     other["environment"]["commit"] = "another"
@@ -72,6 +76,7 @@ def test_shards_of_different_builds_or_given_twice_are_refused(sharded, tmp_path
         assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow(ci=True)
 def test_shards_are_balanced_by_cost_and_hold_each_model_once(tmp_path):
     costs = [90, 10, 20, 30, 40, 50, 60]
     models = load_config(
@@ -82,6 +87,7 @@ def test_shards_are_balanced_by_cost_and_hold_each_model_once(tmp_path):
     assert [sum(model.cost for model in shard) for shard in shards] == [110, 100, 90]
 
 
+@pytest.mark.slow(ci=True)
 def test_jobs_take_a_gpu_each_and_leave_alone_one_that_another_run_holds(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf '0, GPU-a\\n1, GPU-b\\n2, GPU-c\\n'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
@@ -105,6 +111,7 @@ def test_jobs_take_a_gpu_each_and_leave_alone_one_that_another_run_holds(tmp_pat
     assert sorted(used.name for used in tmp_path.glob("*.used")) == ["GPU-b.used", "GPU-c.used"]
 
 
+@pytest.mark.slow(ci=True)
 def test_overrides_make_a_partial_run_and_cpu_jobs_are_timed(tmp_path):
     models = [{"name": name, **miscompile("prim_inf_norm")} for name in ("a", "b", "c")]
     write_config(tmp_path, models, speed={"rounds": 10}, tolerance={"float32": {"rtol": 0, "atol": 0}})

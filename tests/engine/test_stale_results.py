@@ -40,6 +40,7 @@ def ran(folder, *options, **variables):
     return set((folder / "ran").read_text().split())
 
 
+@pytest.mark.slow(ci=True)
 def test_only_the_rows_whose_files_or_variables_changed_run_again(tmp_path):
     reads = {
         "imports": "import layers",
@@ -201,6 +202,7 @@ def test_a_build_is_recognised_by_the_content_of_its_files(tmp_path):
     )
 
 
+@pytest.mark.slow(ci=True)
 def test_a_remembered_digest_sees_an_edit_that_keeps_the_size_and_the_time(tmp_path):
     write(tmp_path, {"kernel.so": "a"})
     before = tree_digest(tmp_path)

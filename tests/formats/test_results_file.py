@@ -126,6 +126,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow(ci=True)
 def test_whatever_a_damaged_file_opens_as_can_be_reported():
     dice = random.Random(0)
     odd = [None, True, 0, -1, 10**19, -1e308, 1e308, "", " ", "pass", "@x|\n`", [], {}, [[]], [None], [""]]

@@ -86,6 +86,7 @@ def test_a_wheel_of_the_same_name_is_never_taken_from_a_cache(runner, world, tmp
         )
 
 
+@pytest.mark.slow(ci=True)
 def test_the_wheel_is_what_runs(runner):
     write_files(runner, {f"cinn-diff-wheel/dist/{wheels.NAME}": wheels.wheel("b" * 40)})
     paddle = {"artifact": "wheel"}

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from cinn_diff.formats.results_file import read_results
 from tests.github import payloads
 from tests.github.hub import BASE
@@ -44,6 +46,7 @@ def check(world, pull, python):
     assert cinn_diff("publish", env=world.variables("publish", "workflow_run", event)) == 0
 
 
+@pytest.mark.slow(ci=True)
 def test_a_miscompile_removes_the_label_and_a_head_without_it_edits_the_comment_and_earns_it(
     world, paddle_python
 ):

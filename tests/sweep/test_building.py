@@ -22,6 +22,7 @@ def build(job, task):
     return lambda plans, pool=job.pool: build_cases(plans, task(ops="all"), pool)
 
 
+@pytest.mark.slow(ci=True)
 def test_every_op_with_a_rule_has_a_recipe_that_makes_that_op(job, task, build):
     made = task(ops="all")
     rules = job.pool.ask("baseline", made.setup.baseline, "cpu", ListRules(), made.setup.deadlines)
@@ -46,6 +47,7 @@ def test_the_cases_of_an_op_vary_what_faults_depend_on(build):
     assert any(left < right for left, right in ranks) and any(left > right for left, right in ranks)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_seed_gives_the_same_graph_in_another_process_and_order(build):
     plans = [GraphPlan(3, index) for index in range(100)]
     graphs = build(plans)
@@ -56,6 +58,7 @@ def test_a_seed_gives_the_same_graph_in_another_process_and_order(build):
     assert len(set(map(repr, graphs))) >= 95
 
 
+@pytest.mark.slow(ci=True)
 def test_a_label_of_the_sweep_names_the_same_case_in_another_process(build):
     """Known failures list cases by their labels."""
     plans = [FusionPlan(name, 3, index) for name in FUSIONS for index in range(3)]

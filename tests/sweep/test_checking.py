@@ -42,12 +42,14 @@ def candidate_runs(monkeypatch):
     return subgraphs
 
 
+@pytest.mark.slow(ci=True)
 def test_passing_cases_share_one_compile_and_their_gradients_are_compared(calls, candidate_runs):
     row = calls(*SINES, "", SINES[0])
     assert (row.verdict, row.mode, row.cases.passed, row.tensors) == ("pass", "train", 24, 48)
     assert len(set(candidate_runs)) == 1
 
 
+@pytest.mark.slow(ci=True)
 def test_a_fault_in_many_cases_is_searched_once_and_reported_with_a_case_that_runs_alone(
     calls, plant, job, candidate_runs, check
 ):
@@ -81,6 +83,7 @@ def test_a_crash_or_a_hang_loses_only_its_own_case(calls, plant, kind, status):
     )
 
 
+@pytest.mark.slow(ci=True)
 def test_an_op_whose_right_gradient_is_zero_is_checked_by_its_results(calls, plant):
     alone = calls(call("floor", 9))
     assert (alone.mode, alone.status, alone.cases.passed) == ("train", "pass", 1)
@@ -90,6 +93,7 @@ def test_an_op_whose_right_gradient_is_zero_is_checked_by_its_results(calls, pla
     assert (packed.first_failing_op.op, packed.cases.passed) == ("pd_op.floor", 2)
 
 
+@pytest.mark.slow(ci=True)
 def test_skipped_cases_are_unsupported_and_are_no_evidence(calls, plant):
     lines = (*SINES[:2], call("tanh", 5))
     faulty = plant(kind="gradient", op="pd_op.tanh")
@@ -102,6 +106,7 @@ def test_skipped_cases_are_unsupported_and_are_no_evidence(calls, plant):
     assert calls(*lines, skip={"line *": "all of them"}, **faulty).status == "error"
 
 
+@pytest.mark.slow(ci=True)
 def test_accept_names_the_cases_to_skip_for_a_fault_that_was_not_located(calls, plant, tmp_path):
     once = plant(kind="once", op="pd_op.erf", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
     write_results(Results([calls(call("erf", 3), **once)]), tmp_path / "results.json")
@@ -137,12 +142,14 @@ def test_a_reported_crash_costs_one_run_of_each_further_case(calls, monkeypatch)
     assert failures(2, 3, 4, 5) == failures(2) + 3
 
 
+@pytest.mark.slow(ci=True)
 def test_a_known_failure_covers_its_cases_and_no_others(sweep):
     keys = {"ops": ["any"], "cases_per_op": 8}
     assert sweep(**keys, known_failure={"op": "any"}).verdict == "pass"
     assert sweep(**keys, known_failure={"op": "any", "phase": "backward"}).verdict == "fail"
 
 
+@pytest.mark.slow(ci=True)
 def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
     unsupported = {
         "paddle.zeros(list[100000,100000,], )": "more than 1,000,000 elements",
@@ -167,6 +174,7 @@ def test_calls_that_cannot_run_are_counted_with_their_reasons(calls, tmp_path):
     assert not (tmp_path / "written").exists()
 
 
+@pytest.mark.slow(ci=True)
 def test_traced_calls_get_inputs_that_they_can_use(calls):
     row = calls(
         call("log", 4, 3),
@@ -181,11 +189,13 @@ def test_traced_calls_get_inputs_that_they_can_use(calls):
     assert (row.verdict, row.cases.passed, row.cases.set_aside) == ("pass", 6, [])
 
 
+@pytest.mark.slow(ci=True)
 def test_a_bad_line_is_named_and_keeps_the_others_from_passing(calls):
     row = calls(SINES[0], "", "paddle.sin(Tensor([2]")
     assert (row.verdict, row.cases.passed) == ("error", 1) and "calls.txt, line 3:" in row.message
 
 
+@pytest.mark.slow(ci=True)
 def test_a_compiler_that_is_missing_or_makes_no_kernel_never_passes(calls):
     idle = {"candidate_env": {"PYTHONPATH": STAND_INS, "STAND_IN_CINN": "idle"}}
     assert [calls(*SINES, candidate="cinn", **keys).status for keys in ({}, idle)] == ["not_compiled"] * 2

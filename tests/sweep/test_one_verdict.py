@@ -67,6 +67,7 @@ def with_base(job, tmp_path):
         yield make
 
 
+@pytest.mark.slow(ci=True)
 def test_a_fault_that_needs_two_cases_is_not_hidden_by_a_known_failure(calls, planted):
     keys = planted(fault("scale", "sin", beside="pd_op.cos"), fault("scale", "tanh"))
     row = calls(*unary("sin", "cos", "exp", "tanh"), known_failure={"op": "tanh"}, **keys)
@@ -76,12 +77,14 @@ def test_a_fault_that_needs_two_cases_is_not_hidden_by_a_known_failure(calls, pl
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_pack_that_crashes_once_is_unstable(calls, planted, tmp_path):
     once = fault("once", "sinh", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
     row = calls(*unary("sinh", "cosh", "exp"), **planted(once))
     assert (row.status, row.cases.passed, "SIGSEGV" in row.first_failing_op.message) == ("unstable", 3, True)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_pack_that_raises_only_with_two_cases_is_shrunk_to_them(calls, planted):
     keys = planted(fault("raise", "atan", beside="pd_op.asinh", message="no fusion"))
     row = calls(*unary("exp", "atan", "abs", "asinh", "square"), **keys)
@@ -90,6 +93,7 @@ def test_a_pack_that_raises_only_with_two_cases_is_shrunk_to_them(calls, planted
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, planted):
     lines = [f'paddle.erf(Tensor([{size}],"float32"), )' for size in range(2, 14)]
     row = calls(*lines, **planted(fault("raise", "erf", at_least=10, message="too many")))
@@ -98,6 +102,7 @@ def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, p
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_an_unresolved_case_is_named_and_the_rest_still_run(calls, monkeypatch):
     monkeypatch.setattr("cinn_diff.runner.planning.case_queue.BATCH", 1)
     unreadable = {
@@ -118,6 +123,7 @@ def test_a_candidate_that_is_refused_memory_for_a_tiny_case_has_crashed(calls, p
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_the_base_is_right(
     job, task, planted, with_base
 ):
@@ -140,12 +146,14 @@ def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_neighbour_that_overflows_does_not_cost_a_case_its_second_input_set(calls, planted):
     overflows = 'paddle.pow(Tensor([4],"float32"), y=100.0, )'
     row = calls(*unary("sin", "cos"), overflows, seed=3, **planted(PLANTED_STALE="pd_op.sin"))
     assert [(fault.op, fault.second_set) for fault in row.faults] == [("pd_op.sin", True)]
 
 
+@pytest.mark.slow(ci=True)
 def test_a_second_input_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job, task):
     # The case's second input set holds a zero, at which the plain kernel of prod's gradient gives NaN.
     row = of_plans(job, task(ops=["prod"], seed=41), [SweepPlan("prod", 41, 20), SweepPlan("sin", 41, 3)])
@@ -153,6 +161,7 @@ def test_a_second_input_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job,
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
     plans = [SweepPlan("matmul", 41, 15)]
     keys = {"ops": ["matmul"], "seed": 41, "candidate": "onednn"}
@@ -168,6 +177,7 @@ def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_fault_that_spoils_other_cases_of_its_pack_is_expected_only_if_they_are_listed(job, task):
     # Under oneDNN, one channels-last pooling makes the others of its program channels-last too.
     plans = [SweepPlan("pool2d", 41, index) for index in (6, 9, 10)]
@@ -183,6 +193,7 @@ def test_a_fault_that_spoils_other_cases_of_its_pack_is_expected_only_if_they_ar
     assert verdicts == ["pass", "fail", "fail"]
 
 
+@pytest.mark.slow(ci=True)
 def test_an_accepted_fault_of_a_pack_holds_for_other_cases_that_meet(job, task):
     # In each pair the two calls are equal. The pass merges them, and the predictor then loses an output.
     made = task(ops=["eye"], seed=41, candidate="passes", passes=["common_subexpression_elimination_pass"])
@@ -195,6 +206,7 @@ def test_an_accepted_fault_of_a_pack_holds_for_other_cases_that_meet(job, task):
     assert [(row.verdict, len(row.faults)) for row in rows] == [("pass", 1), ("pass", 1), ("fail", 1)]
 
 
+@pytest.mark.slow(ci=True)
 def test_the_predictor_takes_and_gives_int16(job, task):
     made = task(ops=["cast"], seed=41, candidate="passes", passes=["identity_op_clean_pass"])
     plans = [SweepPlan("bitwise_not", 41, 0), FusionPlan("round_trip", 41, 1)]
@@ -207,6 +219,7 @@ def of_plans(job, task, plans):
     return check_cases(job, replace(task, cases=CaseQueue(iter([plans]), len(plans), len(plans))))
 
 
+@pytest.mark.slow(ci=True)
 def test_results_that_are_all_zero_prove_nothing(calls):
     zeros = 'paddle.nn.functional.hardshrink(Tensor([4, 8],"float32"), threshold=100.0, )'
     row = calls(zeros, *unary("sin", "cos"))
@@ -217,6 +230,7 @@ def test_results_that_are_all_zero_prove_nothing(calls):
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_noise_row_whose_windows_crash_does_not_pass(check, planted, tmp_path):
     keys = {
         "file": write_model(tmp_path, "return x" + " * 1.01" * 30 + " - x.sum().cos()"),
@@ -228,6 +242,7 @@ def test_a_noise_row_whose_windows_crash_does_not_pass(check, planted, tmp_path)
     assert check(**keys, **planted(ulp, crash, FRESH="1")).status == "crash"
 
 
+@pytest.mark.slow(ci=True)
 def test_an_op_that_crashes_on_small_inputs_fails_the_row(job, task, planted, tmp_path):
     model = write_model(
         tmp_path, "return F.layer_norm(x.log1p(), [8])", inputs="[np.ones((3, 8), 'float32').cumsum(1)]"
@@ -238,6 +253,7 @@ def test_an_op_that_crashes_on_small_inputs_fails_the_row(job, task, planted, tm
     assert small.comparison.status == "crash"
 
 
+@pytest.mark.slow(ci=True)
 def test_one_error_on_two_ops_is_two_faults_and_accept_lists_both(job, task, planted, tmp_path):
     (tmp_path / "calls.txt").write_text("\n".join(unary("tan", "expm1", "exp")))
     keys = planted(*(fault("raise", op, message="(at /src/fold.cc:7)") for op in ("tan", "expm1")))
@@ -254,6 +270,7 @@ def test_one_error_on_two_ops_is_two_faults_and_accept_lists_both(job, task, pla
     )
 
 
+@pytest.mark.slow(ci=True)
 def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_entry_still_matches(job, task):
     def verdict(entries, **keys):
         made = task(ops=["any"], mode="eval", **keys)
@@ -272,6 +289,7 @@ def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_en
 
 @long
 @pytest.mark.parametrize(("head", "mark"), [("scale", "fail"), ("raise", "pass")])
+@pytest.mark.slow(ci=True)
 def test_a_fault_is_pre_existing_only_if_the_base_fails_in_the_same_way(
     task, planted, with_base, tmp_path, head, mark
 ):
@@ -299,6 +317,7 @@ BASE_AND_HEAD = {
 
 @long
 @pytest.mark.parametrize(("base", "head", "is_pre_existing"), BASE_AND_HEAD.values(), ids=BASE_AND_HEAD)
+@pytest.mark.slow
 def test_a_pre_existing_failure_hides_no_new_fault(
     job, task, planted, with_base, tmp_path, base, head, is_pre_existing
 ):
@@ -321,6 +340,7 @@ def test_a_pre_existing_failure_hides_no_new_fault(
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_plain_kernel_that_raises_by_chance_is_not_the_candidates_fault(calls):
     # The plain argmax of a scalar reads memory before its shape.
     line = 'paddle.{}(Tensor([],"{}"), axis=-1, keepdim=True, dtype="int32", )'
@@ -332,6 +352,7 @@ def test_a_plain_kernel_that_raises_by_chance_is_not_the_candidates_fault(calls)
 
 
 @long
+@pytest.mark.slow(ci=True)
 def test_a_cuda_error_while_a_case_is_built_costs_that_case_alone(calls, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import paddle\n"
@@ -360,6 +381,7 @@ OPS = ("sin", "cos", "exp", "tanh", "erf", "abs", "square", "sigmoid", "sqrt", "
 
 @long
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow(ci=True)
 def test_a_case_has_one_verdict_and_one_key_wherever_it_runs(job, task, check, planted, tmp_path, seed):
     choose = random.Random(seed)
     ops = choose.sample(OPS, len(SYMPTOMS) + 2)

@@ -32,6 +32,7 @@ def chosen_cases(folder, pattern):
     return [(task.rows[0], plan.label) for task in tasks for batch in task.cases.batches for plan in batch]
 
 
+@pytest.mark.slow(ci=True)
 def test_models_takes_an_op_or_a_label(tmp_path):
     assert chosen_cases(tmp_path, "lerp") == [("sweep", "lerp 0/0"), ("sweep", "lerp 0/1")]
     assert chosen_cases(tmp_path, "sin 0/0") == [("sweep", "sin 0/0"), ("more", "sin 0/0")]
@@ -40,6 +41,7 @@ def test_models_takes_an_op_or_a_label(tmp_path):
         chosen_cases(tmp_path, "cos")
 
 
+@pytest.mark.slow(ci=True)
 def test_a_partial_run_keeps_the_full_results_and_says_so(tmp_path):
     write_config(tmp_path, MODELS)
     out = tmp_path / "out"
@@ -50,6 +52,7 @@ def test_a_partial_run_keeps_the_full_results_and_says_so(tmp_path):
     assert any("results.full.json" in note for note in read_results(out / "results.json").notes)
 
 
+@pytest.mark.slow(ci=True)
 def test_an_option_that_holds_one_value_cannot_be_given_twice():
     done = CliRunner().invoke(main, ["run", "--python", "a", "--python", "b"])
     assert (done.exit_code, "--python is given twice" in done.output) == (2, True)
