@@ -1,6 +1,6 @@
 """Plants seeded faults in real programs, and counts how many cinn-diff and two simpler tools find.
 
-Usage: python -m benchmarks.mutations [--each N]
+Usage: python -m benchmarks.mutations [--each N] [--untuned]
 
 The candidate is `prim` behind a rewriting pass (tests/standins/planted.py) that changes every op with the
 fault's name and shape, as a compiler's fault would.
@@ -40,6 +40,11 @@ MODELS = [
     {"file": "benchmarks/models/long_chain.py"},
     {"file": "benchmarks/models/long_chain.py", "mode": "train"},
     *({"file": "benchmarks/models/hidden.py", "options": {"kind": kind}} for kind in ("gate", "labels")),
+]
+# No rule was chosen or changed for a fault in these.
+UNTUNED_MODELS = [
+    *({"builtin": name} for name in ("resnet18", "shufflenet_v2_x0_25", "squeezenet1_1")),
+    *({"builtin": name, "mode": "train"} for name in ("lenet", "squeezenet1_1", "swin")),
 ]
 KINDS = ("scale", "epsilon", "swap", "axis", "last", "adjacent", "chain", "gradient")
 # A fault changes an output when it moves some element by this share of its tensor's rms. That is about
@@ -191,13 +196,14 @@ def try_mutation(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--each", type=int, default=5, help="the most faults of one kind in one model")
-    faults_per_kind = parser.parse_args().each
+    parser.add_argument("--untuned", action="store_true", help="use models that no rule was tuned on")
+    arguments = parser.parse_args()
     table: dict[str, Counter[str]] = defaultdict(Counter)
     choose = random.Random(0)
     with open_pool(sys.executable) as pool:
         file = pool.scratch / "fault.json"
         env = {"PYTHONPATH": str(ROOT / "tests" / "standins"), "PLANTED_FAULT": str(file)}
-        for model in MODELS:
+        for model in UNTUNED_MODELS if arguments.untuned else MODELS:
             task = make_task(**model, candidate_env=env)
             file.write_text(json.dumps({"op": None}))
             identify(task, pool)
@@ -208,7 +214,7 @@ def main() -> None:
                 found = {json.dumps(m.spec): m for m in possible_mutations(healthy.extractor)}
                 for kind in KINDS:
                     options = [mutation for mutation in found.values() if mutation.kind == kind]
-                    for mutation in choose.sample(options, min(faults_per_kind, len(options))):
+                    for mutation in choose.sample(options, min(arguments.each, len(options))):
                         file.write_text(text := json.dumps(mutation.spec))
                         # A pipeline of its own for each fault, so that no build is shared with another.
                         columns = try_mutation(

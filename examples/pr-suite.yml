@@ -9,6 +9,7 @@ models:
   - {name: bert, builtin: bert, mode: train}
   - {name: bert-amp, builtin: bert, mode: train, amp: O1}
   - {name: llama, builtin: llama, mode: train}
+  - {name: llama-bfloat16, builtin: llama, mode: train, amp: {level: O2, dtype: bfloat16}, loss_curve: {steps: 20}}
   - {name: llama-dynamic, builtin: llama, dynamic: true, shapes: [[4, 32], [2, 48], [3, 7]]}
   - {name: vit, builtin: vit, mode: train}
   - {name: swin, builtin: swin}

@@ -65,6 +65,8 @@ models:
   - {name: resnet50-amp, builtin: resnet50, mode: train, amp: O1}
   - {name: bert-amp, builtin: bert, mode: train, amp: O1}
   - {name: vit-amp-o2, builtin: vit, amp: O2}
+  - {name: swin-bfloat16, builtin: swin, amp: {level: O1, dtype: bfloat16}}
+  - {name: llama-bfloat16, builtin: llama, mode: train, amp: {level: O2, dtype: bfloat16}, loss_curve: {steps: 20}}
 
   - {name: resnet18-dynamic, builtin: resnet18, mode: train, dynamic: true, batch_sizes: [4, 7]}
   - {name: bert-dynamic, builtin: bert, mode: train, dynamic: true, shapes: [[4, 32], [2, 48], [3, 7]]}

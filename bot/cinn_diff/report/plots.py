@@ -138,11 +138,11 @@ def _step_chart(curve: LossCurve, low: float, high: float) -> leather.Chart:
     """Return a chart over the training steps, with a line at the first wrong step."""
     length = max(len(curve.baseline), len(curve.candidate), 1)
     chart = leather.Chart()
-    chart.add_x_scale(-0.5, length - 0.5)
+    chart.add_x_scale(0, length)
     chart.add_x_axis(ticks=list(range(0, length, math.ceil(length / MAX_TICKS))))
     chart.add_y_scale(low, high)
     # A chart needs a line even when no loss is finite, so always draw one along the axis.
-    chart.add_line([(-0.5, low), (length - 0.5, low)], stroke_color=GREY, width=0.5)
+    chart.add_line([(0, low), (length, low)], stroke_color=GREY, width=0.5)
     if (step := curve.first_wrong_step) is not None and 0 <= step < length:
         chart.add_line([(step, low), (step, high)], stroke_color=GREY, width=1.5)
     return chart

@@ -260,7 +260,8 @@ def _comparison_of_tensors(
     if is_half:
         return _compare_windows(prober, nodes, "The outputs agree within half precision", alone_only=True)
     gradients = (found for found in agreement.comparisons if found.tensor not in names)
-    if len(nodes) > 1 and any((found.used or 0.0) > SUSPICIOUS_GRADIENT_SHARE for found in gradients):
+    is_far_off = any((found.used or 0.0) > SUSPICIOUS_GRADIENT_SHARE for found in gradients)
+    if len(nodes) > 1 and is_far_off and prober.rules.precision:
         why = "A gradient is within tolerance, and further off than is usual"
         return _compare_windows(prober, nodes, why, alone_only=True)
     return Comparison("pass")
