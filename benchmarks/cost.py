@@ -1,6 +1,6 @@
 """The bot's own cost, each figure beside its yardstick.
 
-Usage: python -m benchmarks.cost [suite] [noisy] [search] [memory] [gate]
+Usage: python -m benchmarks.cost [suite] [noisy] [search] [memory]
 """
 
 from __future__ import annotations
@@ -20,13 +20,10 @@ from unittest.mock import patch
 
 from benchmarks.harness import ROOT, check, cpu_seconds, job_on, make_task
 from cinn_diff.core.compare.probe import Prober
-from cinn_diff.core.results import Speed
 from cinn_diff.core.search.locate import Reducer, Search
-from cinn_diff.core.speed import SpeedGates, relative_speed
 from cinn_diff.runner.processes.worker_pool import open_pool
-from cinn_diff.runner.stages.capture import capture, identify
+from cinn_diff.runner.stages.capture import identify
 from cinn_diff.runner.stages.run_task import Depth, run_task
-from cinn_diff.runner.stages.timing import Side, time_sides
 
 SUITE = (
     *(f"{name}:eval" for name in ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "vit", "swin")),
@@ -129,42 +126,7 @@ def search() -> None:
             print(f"search among {ops} ops: {max(probes)} probes (bound {bound:.0f}), {mean:.2f} s")
 
 
-def gate(trials: int = 100) -> None:
-    """Times `static` in two workers, with min_relative_speed at its strictest, 1.0.
-
-    The slower side really does a fifth more work: it has 12 blocks where the other has 10.
-    """
-    usual, longer = (make_task(builtin="llama", batch_sizes=[1], options={"layers": n}) for n in (10, 12))
-    with open_pool(sys.executable) as pool:
-        identify(usual, pool)
-        with (
-            capture(usual, pool) as (first,),
-            capture(longer, pool) as (second,),
-        ):
-            for name, other in (("against itself", first), ("a fifth more work", second)):
-                ratios, rounds = [], []
-                for trial in range(trials):
-                    if trial % 5 == 0:
-                        # Fresh processes, because each has a speed of its own.
-                        pool.close()
-                    sides = [Side("baseline", first.replays), Side("capture", other.replays)]
-                    time_sides(sides, usual.model.speed.rounds, least=1.0)
-                    ratios.append(relative_speed(sides[0].rounds, sides[1].rounds))
-                    rounds.append(len(sides[0].rounds))
-                tripped = sum(
-                    bool(SpeedGates(1.0).applied_to(Speed(relative=ratio), False).failed_gates)
-                    for ratio in ratios
-                )
-                print(
-                    f"gate, {name}: tripped in {tripped} of {trials}; "
-                    f"median step {sides[0].milliseconds:.1f} ms, "
-                    f"{1 / statistics.median(ratio.value for ratio in ratios):.2f} times as long, "
-                    f"{statistics.mean(rounds):.0f} rounds on average",
-                    flush=True,
-                )
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (suite, noisy, search, memory, gate)}
+    parts = {part.__name__: part for part in (suite, noisy, search, memory)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

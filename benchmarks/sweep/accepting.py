@@ -1,42 +1,56 @@
-"""Runs the sweep, accepts it and runs it again, which must be green. It also counts faults and causes.
+"""Runs the whole sweep, accepts its faults and runs it again, which must be green.
 
-python -m benchmarks.sweep.accepting OUT [SEED] [CASES_PER_OP] [PIPELINE ...]
+Usage: python -m benchmarks.sweep.accepting OUT [PIPELINE ...] [--seed SEED]
 """
 
+from __future__ import annotations
+
+import argparse
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import cpu_seconds
-from benchmarks.sweep.reach import PASSES
+from benchmarks.harness import ROOT, cpu_seconds
 from cinn_diff.formats.results_file import read_results
-from cinn_diff.report.findings import findings
+from cinn_diff.report.pasted_block import pasted_block
 from cinn_diff.report.row_text import case_words
 
+PASSES = json.loads((ROOT / "tests/miscompiles/truth.json").read_text())["pir_conv_bn_nhwc"]["passes"]
 
-def cinn_diff(folder, *arguments):
-    start = cpu_seconds()
+
+def cinn_diff(folder: Path, *arguments: str) -> None:
     subprocess.run([sys.executable, "-m", "cinn_diff", *arguments], cwd=folder, capture_output=True)
-    return cpu_seconds() - start
 
 
-def main(out, seed="41", cases_per_op="0", *pipelines):
-    for pipeline in pipelines or ("prim", "passes", "onednn"):
-        (folder := Path(out, pipeline)).mkdir(parents=True)
-        model = {"name": "sweep", "ops": "all", "seed": int(seed), "cases_per_op": int(cases_per_op) or None}
+def run_sweep(folder: Path, out: str) -> None:
+    start = cpu_seconds()
+    cinn_diff(folder, "run", "--jobs", "1", "--out", out)
+    seconds = cpu_seconds() - start
+    results = read_results(folder / out / "results.json")
+    (row,) = results.models
+    located = [fault for fault in row.faults if fault.op]
+    blocks = sum(bool(pasted_block(fault.code)) for fault in located)
+    print(f"{folder.name}, {out} run: {results.verdict}; {case_words(row)}; {seconds:.0f} CPU s")
+    print(f"{len(located)} of {len(row.faults)} faults are located, and {blocks} have a block", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("pipelines", nargs="*", default=["prim", "passes", "onednn", "frontend"])
+    parser.add_argument("--seed", type=int, default=41)
+    options = parser.parse_args()
+    for pipeline in options.pipelines:
+        folder = options.out / pipeline
+        folder.mkdir(parents=True)
+        model = {"name": "sweep", "ops": "all", "seed": options.seed}
         keys = {"candidate": pipeline, "passes": PASSES, "known_failures": "known-failures.yml"}
         (folder / "cinn-diff.yml").write_text(json.dumps({**keys, "models": [model]}))
-        for name in ("first", "second"):
-            seconds = cinn_diff(folder, "run", "--jobs", "1", "--out", name)
-            results = read_results(folder / name / "results.json")
-            found = [finding for finding in findings(results) if finding.fault]
-            causes = sum(not finding.follows for finding in found)
-            print(f"{pipeline}, {name} run: {results.verdict}; {case_words(results.models[0])}", end="")
-            print(f"; {causes} probable causes; {seconds:.0f} CPU s", flush=True)
-            if name == "first":
-                cinn_diff(folder, "accept", name)
+        run_sweep(folder, "first")
+        cinn_diff(folder, "accept", "first")
+        run_sweep(folder, "second")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
