@@ -48,7 +48,9 @@ def seg(out: str) -> None:
     optimizer = paddle.optimizer.Momentum(0.01, parameters=model.parameters())
     # PaddleSeg's own loss multiplies a float by an integer, which Paddle 3 refuses.
     losses = {"types": [paddle.nn.CrossEntropyLoss(axis=1)] * 2, "coef": [1.0, 0.4]}
-    train(model, Samples(sample), optimizer=optimizer, save_dir=out, losses=losses, to_static_training=True)
+    # PaddleSeg's log line indexes a 0-D loss, which raises under Paddle 3 without cinn-diff too.
+    settings = {"save_dir": out, "losses": losses, "log_iters": 10_000}
+    train(model, Samples(sample), optimizer=optimizer, to_static_training=True, **settings)
 
 
 def sci(out: str) -> None:

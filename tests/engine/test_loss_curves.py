@@ -5,7 +5,7 @@ import pytest
 from cinn_diff.core.results import Results
 from cinn_diff.report.loss_chart import loss_chart
 from cinn_diff.runner.stages import train
-from tests.engine.support import STAND_INS, TESTS, write_model, write_training_script
+from tests.engine.support import PREAMBLE, STAND_INS, TESTS, write_model, write_training_script
 
 pytestmark = pytest.mark.any_paddle
 GROWING_INPUTS = str(TESTS.parent / "benchmarks" / "models" / "late_fault.py")
@@ -65,3 +65,28 @@ def test_a_training_that_cannot_finish_never_passes(check, tmp_path, monkeypatch
     )
     assert Results([row]).verdict != "pass"
     assert row.checks["later_steps"] == "unresolved"
+
+
+# As in PaddleNLP and PaddleScience, a step runs one program very often, and also returns a Python number.
+MANY_RUNS_IN_A_STEP = f"""{PREAMBLE}
+layer = nn.Linear(4, 4)
+
+@paddle.jit.to_static(full_graph=True)
+def loss_of(x):
+    loss = F.gelu(layer(x)).mean()
+    return loss, {{"logged": 0.0 + loss.item()}}
+
+optimizer = paddle.optimizer.SGD(0.001, parameters=layer.parameters())
+for step in range(3):
+    sum(loss_of(paddle.randn([2, 4]))[0] for _ in range(120)).backward()
+    optimizer.step()
+    optimizer.clear_grad()
+"""
+
+
+@pytest.mark.slow(ci=True)
+def test_a_long_first_step_that_logs_a_number_is_trained_on_both_sides(check, tmp_path):
+    (tmp_path / "train.py").write_text(MANY_RUNS_IN_A_STEP)
+    row = check(script=str(tmp_path / "train.py"))
+    assert row.verdict == "pass", row.message
+    assert len(row.loss_curve.candidate) == 3

@@ -52,6 +52,28 @@ class ScriptCall:
         self._before = self._snapshot(None)
         self._states: WeakKeyDictionary[Caller, Snapshot] = WeakKeyDictionary()
         self._current: Caller | None = None
+        # The leaves that the script's own call returned, and the places at which eager mode has a number.
+        self._returned: list[Any] = []
+        self._number_places: set[int] = set()
+
+    def note_result(self, returned: Any) -> None:
+        self._returned = paddle.utils.flatten(returned)
+
+    def with_numbers_as_tensors(self, returned: Any) -> Any:
+        """Return a trial's result with a constant tensor wherever to_static turns a number into a tensor.
+
+        `Tensor.item()` gives a Python number in eager mode, and a tensor in a full graph.
+        """
+        leaves = paddle.utils.flatten(returned)
+        if len(leaves) != len(self._returned):
+            return returned
+        for place, (leaf, own) in enumerate(zip(leaves, self._returned, strict=True)):
+            if isinstance(leaf, int | float) and isinstance(own, paddle.Tensor) and not own.shape:
+                self._number_places.add(place)
+                leaves[place] = paddle.full([], leaf, own.dtype)
+            elif isinstance(leaf, paddle.Tensor) and place in self._number_places:
+                leaves[place] = leaf.detach()
+        return paddle.utils.pack_sequence_as(returned, leaves) if self._number_places else returned
 
     def compare(self, request: Capture, calls: int, recorded: Sequence[Call]) -> CallOutcome:
         """Make the call again on both sides. This comes after the script's own call has returned."""
@@ -146,6 +168,10 @@ class _BorrowedCaller(Caller):
 
     def fill(self, tensors: list[Any]) -> Arguments:
         return self._call.fill(tensors)
+
+    def flatten(self, returned: Any) -> list[Any]:
+        tensors: list[Any] = super().flatten(self._call.with_numbers_as_tensors(returned))
+        return tensors
 
 
 def _sot_cache() -> dict[str, Any]:

@@ -141,6 +141,7 @@ class ScriptWatcher:
                 if not self._programs_run:
                     self._on_fallback(f"it ran {self._name(function)} eagerly")
                 elif call:
+                    call.note_result(returned)
                     self._note_mode(call)
                     self._compare(call, CALLS if number == 1 else 1)
                 return returned
@@ -213,7 +214,11 @@ class ScriptWatcher:
                 self.training.end_step()
 
     def _is_training(self) -> bool:
-        return self.training is not None and self.training.is_following
+        if not self.training:
+            return False
+        # A run that captures nothing repeats a training, so its first step comes however long that takes.
+        is_due = not self.request.captures and not self.training.step
+        return is_due or self.training.is_following
 
     def _on_fallback(self, reason: str) -> None:
         if not self._is_in_trial:
