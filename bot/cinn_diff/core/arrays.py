@@ -36,6 +36,7 @@ class Shaped(Protocol):
 
 
 def dtype_name(array: Shaped) -> str:
+    """Return the name of the array's dtype as Paddle knows it, so that uint16 gives `bfloat16`."""
     # Paddle has no uint16; it hands bfloat16 to NumPy as those bit patterns.
     return "bfloat16" if array.dtype == np.uint16 else str(array.dtype.name)
 
@@ -46,6 +47,7 @@ def precision(dtype: str) -> str | None:
 
 
 def is_float(array: Shaped) -> bool:
+    """Return whether the array holds floats of any width, or complex numbers."""
     return precision(dtype_name(array)) is not None
 
 
@@ -67,18 +69,21 @@ def narrow(numbers: Array, dtype: str) -> Array:
 
 
 def chunks(array: Array) -> Iterator[Array]:
+    """Yield the flattened array in pieces of at most `CHUNK` elements."""
     flat = np.asarray(array).reshape(-1)
     for start in range(0, flat.size, CHUNK):
         yield flat[start : start + CHUNK]
 
 
 def same_bits(first: Array, second: Array) -> bool:
+    """Return whether two arrays have the same shape, dtype and bytes."""
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     return all(a.tobytes() == b.tobytes() for a, b in zip(chunks(first), chunks(second), strict=True))
 
 
 def digest_of(arrays: Iterable[Array]) -> str:
+    """Return a hash, in hex, of the dtypes, shapes and bytes of the arrays."""
     digest = hashlib.blake2b(digest_size=16)
     for array in arrays:
         digest.update(f"{array.dtype}{array.shape}".encode())
@@ -104,6 +109,7 @@ def rms(array: Array, limit: float = math.inf) -> float:
 
 
 def difference_rms(first: Array, second: Array) -> float:
+    """Return the root mean square of the differences between two arrays, ignoring NaN and infinity."""
     with np.errstate(all="ignore"):
         squares = sum(
             rms(widen(a) - widen(b)) ** 2 * a.size for a, b in zip(chunks(first), chunks(second), strict=True)
@@ -120,6 +126,7 @@ def sum_of_squares(numbers: Array) -> float:
 
 
 def has_number(array: Array) -> bool:
+    """Return whether the array holds at least one finite number."""
     return any(
         np.isfinite(widen(chunk[:64])).any() or np.isfinite(widen(chunk)).any() for chunk in chunks(array)
     )

@@ -65,16 +65,19 @@ class Check:
 
 
 def passed(name: CheckName) -> Check:
+    """Return a check with the outcome `passed`, for a row's ledger."""
     return Check(name, "passed", status="pass")
 
 
 def unresolved(
     name: CheckName, reason: str, failure: Failure | None = None, by_reference: bool = True
 ) -> Check:
+    """Return a check that could not be made, which keeps its row from passing."""
     return Check(name, "unresolved", reason, "error", failure=failure, by_reference=by_reference)
 
 
 def not_applicable(name: CheckName, exemption: Exemption) -> Check:
+    """Return a check that was not made, with the exemption that still lets its row pass."""
     return Check(name, "not_applicable", exemption)
 
 
@@ -104,6 +107,7 @@ def severity(check: Check) -> int:
 
 
 def lets_pass(check: Check) -> bool:
+    """Return whether the check allows its row to pass: it passed, does not apply, or failed as expected."""
     return check.expected or check.outcome in ("passed", "not_applicable")
 
 

@@ -77,10 +77,12 @@ class Secrets:
         return "".join([*parts, text[done:]])
 
     def _add(self, name: str, secret: str) -> None:
+        """Remember every spelling of a secret, with the name of its variable."""
         for spelling in _spellings(secret):
             self._names.setdefault(spelling, name)
 
     def _spans(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Yield the start, the end and the replacement of each secret in the text."""
         for secret, name in self._names.items():
             for start, end in _occurrences(secret, text):
                 yield start, end, f"[${name}]"
@@ -123,11 +125,13 @@ def _possible_secrets(value: str) -> Iterator[str]:
 
 
 def _is_harmless(text: str) -> bool:
+    """Return whether the text is an ordinary word, a number, a dtype or a list of paths."""
     is_plain = any(form.fullmatch(text) for form in (WORD, NUMBER, DTYPE))
     return is_plain or _is_path_list(text, ROOTED_PATH, RELATIVE_PATH)
 
 
 def _is_path_list(text: str, *forms: re.Pattern[str]) -> bool:
+    """Return whether each part of the text, split at colons, matches one of these forms of a path."""
     return all(any(form.fullmatch(path) for form in forms) for path in text.split(":") if path)
 
 

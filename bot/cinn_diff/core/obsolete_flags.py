@@ -22,4 +22,5 @@ ADVICE = {
 
 
 def flag_warnings(names: Iterable[str]) -> list[str]:
+    """Return a warning, with advice, for each of these names that is an obsolete flag."""
     return [f"{name} {ADVICE[name]}." for name in names if name in ADVICE]

@@ -133,6 +133,7 @@ class Pipeline:
 
     @property
     def control(self) -> Pipeline | None:
+        """Return the same pipeline with the compiler off, or None if that is the baseline."""
         return Pipeline(self.kind.control, env=self.env) if self.kind.control else None
 
     def with_env(self, variables: Mapping[str, str]) -> Pipeline:

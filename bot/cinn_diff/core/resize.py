@@ -15,6 +15,7 @@ Size = int | tuple[Shape, ...] | dict[str, Shape]
 
 
 def resize_inputs(inputs: Sequence[Array], names: Sequence[str], size: Size, seed: int) -> list[Array]:
+    """Return the model's inputs at a new batch size or with new shapes. `names` names each input."""
     shapes = _by_name(inputs, names, size) if isinstance(size, dict) else _by_place(inputs, names, size)
     random = np.random.default_rng(seed)
     return [
@@ -29,6 +30,7 @@ def _by_name(inputs: Sequence[Array], names: Sequence[str], size: dict[str, Shap
     """
 
     def keys_for(name: str) -> list[str]:
+        """Return the keys of `size` that name this input, or an argument that holds it."""
         return [key for key in size if name == key or name.startswith(f"{key}.")]
 
     if unknown := [key for key in size if not any(key in keys_for(name) for name in names)]:
@@ -43,6 +45,7 @@ def _by_name(inputs: Sequence[Array], names: Sequence[str], size: dict[str, Shap
 
 
 def _by_place(inputs: Sequence[Array], names: Sequence[str], size: int | tuple[Shape, ...]) -> list[Shape]:
+    """Return the new shape of each input, from a batch size or from the shapes of the leading inputs."""
     if not inputs or not inputs[0].ndim:
         which = f", and {names[0]} has none" if names else ""
         raise CannotJudge(f"shapes and batch_sizes need a model whose first input has dimensions{which}.")
@@ -69,6 +72,7 @@ def common_shape(shapes: Sequence[Sequence[int]]) -> list[int]:
 
 
 def _resized(array: Array, name: str, shape: Shape, random: np.random.Generator) -> Array:
+    """Cut or repeat an array to a new shape. If the array grows, scale its fractions at random."""
     if len(shape) != array.ndim:
         raise CannotJudge(
             f"shapes gives {list(shape)} for {name}, whose shape is {list(array.shape)}. "

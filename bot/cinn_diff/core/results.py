@@ -53,10 +53,12 @@ class Element:
 
     @property
     def error(self) -> float:
+        """Return the absolute difference between the candidate's value and the baseline's."""
         return _magnitude(_as_number(self.candidate) - _as_number(self.baseline))
 
 
 def _as_number(text: str) -> complex:
+    """Parse the text of an element, which may be a real number, a complex number or a boolean."""
     try:
         return complex(text)
     except ValueError:
@@ -256,6 +258,7 @@ class Fault:
 
     @property
     def paths(self) -> list[str]:
+        """Return the paths of the fault's test, reproducer and other files."""
         return [path for path in (self.test, self.repro, *self.files) if path]
 
     def without_files(self) -> Fault:
@@ -394,10 +397,12 @@ class CaseCounts:
 
     @property
     def unsupported(self) -> int:
+        """Return how many cases were unsupported, for all reasons together."""
         return sum(entry.count for entry in self.set_aside)
 
     @property
     def finished(self) -> int:
+        """Return how many cases have an outcome: passed, failed or unsupported."""
         return self.passed + self.failed + self.unsupported
 
 
@@ -619,6 +624,7 @@ class Results:
 
     @property
     def verdict(self) -> Verdict:
+        """Return `fail` if a measured row fails, `pass` if there are some and all pass, or else `error`."""
         verdicts = {row.verdict for row in self.measured}
         if "fail" in verdicts:
             return "fail"

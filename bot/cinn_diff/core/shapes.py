@@ -83,6 +83,7 @@ def evaluate(expression: str, bound: Mapping[str, int]) -> int:
 
 
 def _check(value: Observed, bound: Mapping[str, int]) -> None:
+    """Raise WrongShapeError if the value's inferred shape or data is not what the run gave."""
     for what, text, real in value.parts:
         try:
             numbers = [evaluate(item, bound) for item in _items(text)]
@@ -134,6 +135,7 @@ FUNCTIONS: dict[str, Callable[[Sequence[int]], int]] = {
 
 
 def _value(node: ast.expr, bound: Mapping[str, int]) -> int:
+    """Compute a parsed expression with the symbols in `bound`. Raise UnreadableError for an unknown form."""
     match node:
         case ast.Constant(int(number)):
             return number

@@ -40,6 +40,7 @@ class SpeedGates:
 
     @property
     def min_against_base(self) -> float | None:
+        """Return the least speed that the candidate must have against the base, or None for no gate."""
         return self.min_speed_against_base or self.min_relative_speed
 
     def applied_to(self, speed: Speed, has_base: bool) -> Speed:
@@ -84,6 +85,7 @@ class SpeedGates:
         return passed("speed")
 
     def notes_on(self, speed: Speed) -> list[str]:
+        """Return the row's notes on the gates that were not checked, are allowed to fail, or are now met."""
         allowed = speed.old_gates if self.allow_old_failures else []
         return [
             *speed.unchecked_gates,
@@ -121,6 +123,10 @@ class SpeedGates:
         return failed
 
     def _paces(self, speed: Speed) -> list[tuple[str, float, Ratio, str]]:
+        """List each gate on relative speed that is set and was timed.
+
+        Each entry has the config key, the least speed, the measured ratio and the name of the other side.
+        """
         key = "min_speed_against_base" if self.min_speed_against_base else "min_relative_speed"
         gates = (
             ("min_relative_speed", self.min_relative_speed, speed.relative, "the baseline"),
@@ -172,4 +178,5 @@ def is_undecided(ratio: Ratio, least: float) -> bool:
 
 
 def _pace(ratio: Ratio, other: str) -> str:
+    """Describe the candidate's speed against `other` in words, as a confidence interval."""
     return f"the candidate runs at {ratio.low:.2f} to {ratio.high:.2f} times the speed of {other}"

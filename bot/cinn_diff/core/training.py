@@ -26,6 +26,7 @@ class TrainingStep:
 
     @property
     def is_finite(self) -> bool:
+        """Return whether the loss and the norm of every gradient are finite."""
         return math.isfinite(self.loss) and all(math.isfinite(norm) for norm, _ in self.gradients)
 
 

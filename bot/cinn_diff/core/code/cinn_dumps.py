@@ -35,6 +35,7 @@ def kernels(source: str) -> list[str]:
 
 
 def _renumbered(kernel: str) -> str:
+    """Return a kernel's code with its variables and unknown sizes numbered in order of first use."""
     numbers: dict[str, int] = {}
     return COUNTED.sub(
         lambda name: re.sub(r"_\d+", "", name[0]) + f"_{numbers.setdefault(name[0], len(numbers))}",

@@ -84,6 +84,7 @@ def unified_diff(before: str, after: str) -> list[str]:
 
 
 def shown(diff: Sequence[str]) -> list[str]:
+    """Return the start of a diff for the report, with long lines cut and a count of the lines left out."""
     more = [f"@@ {len(diff) - SHOWN_LINES:,} more lines @@"] if diff[SHOWN_LINES:] else []
     return [line[:MAX_LINE_LENGTH] for line in diff[:SHOWN_LINES]] + more
 
@@ -110,14 +111,17 @@ class ProgramDiff:
 
     @property
     def code_changed(self) -> bool | None:
+        """Return whether the base and the head compile different code, or None if that is unknown."""
         return self._changed("code")
 
     @property
     def results_changed(self) -> bool | None:
+        """Return whether the base and the head give different results, or None if that is unknown."""
         return self._changed("results")
 
     @property
     def is_unchanged(self) -> bool:
+        """Return whether both the code and the results are known to be the same on the base and the head."""
         return self.code_changed is False and self.results_changed is False
 
     @property
@@ -127,6 +131,7 @@ class ProgramDiff:
 
     @property
     def lines(self) -> list[str]:
+        """Return the lines of the unified diff from the base's code to the head's code."""
         return unified_diff(self.base[0].code, self.head[0].code)
 
 
@@ -152,6 +157,7 @@ def diff_text(diffs: Iterable[ProgramDiff]) -> str:
 
 
 def summary_of(diffs: Sequence[ProgramDiff]) -> BaseDiff:
+    """Count the programs whose code or results changed, and list their ops, for results.json."""
     changed = [diff for diff in diffs if diff.code_changed]
     moved = [diff for diff in diffs if diff.results_changed]
     return BaseDiff(
@@ -184,6 +190,7 @@ def join_diffs(parts: Iterable[BaseDiff | None]) -> BaseDiff | None:
 
 
 def _change(name: str, diff: ProgramDiff) -> CodeChange:
+    """Describe how one program's code changed: its size on each Paddle, and the start of its diff."""
     codes = diff.base[0].code, diff.head[0].code
     has_kernels = any(KERNEL in code for code in codes)
     before, after = (code.count(KERNEL) if has_kernels else code.count(') = "') for code in codes)
@@ -193,6 +200,7 @@ def _change(name: str, diff: ProgramDiff) -> CodeChange:
 
 
 def _by_name(changes: Iterable[CodeChange]) -> list[CodeChange]:
+    """Join the changes that have the same name, and keep the smallest program as the example."""
     found = defaultdict(list)
     for change in changes:
         found[change.name].append(change)

@@ -93,8 +93,10 @@ def code_lines(code: Code | None) -> list[str]:
 
 
 def is_name(argument: str) -> bool:
+    """Return whether an argument is the name of a tensor, such as `x0` or `self.w1`."""
     return re.fullmatch(_NAME, argument) is not None
 
 
 def _all_match(checks: list[tuple[re.Pattern[str], list[str]]]) -> bool:
+    """Return whether every word fully matches the pattern that it is listed with."""
     return all(pattern.fullmatch(word) for pattern, words in checks for word in words)

@@ -46,6 +46,7 @@ class Datum:
 
     @property
     def spec(self) -> list[int]:
+        """Return the shape as the compiler sees it, with -1 for each unknown size."""
         return [-1 if axis in self.unknown else size for axis, size in enumerate(self.array.shape)]
 
 
@@ -58,6 +59,7 @@ class Snippet:
     max_inline: int = MAX_INLINE
 
     def code(self, outputs: Sequence[str]) -> Code:
+        """Return the snippet's inputs and calls, with these outputs, as results.json stores them."""
         from_file = self.large if self.seed is None else {}
         inputs = [
             CallInput(
@@ -83,6 +85,7 @@ class Snippet:
 
     @property
     def sizes(self) -> list[int]:
+        """Return the distinct axis sizes of all the tensors, the largest first."""
         return sorted({size for datum in self.data for size in datum.array.shape}, reverse=True)
 
     def expression(self, datum: Datum) -> str:
@@ -112,6 +115,7 @@ class Snippet:
         return f"{drawn}.astype({dtype})"
 
     def rounded(self) -> Snippet:
+        """Return the snippet with its floats rounded to `DIGITS` significant digits."""
         return replace(self, data=tuple(replace(datum, array=_rounded(datum.array)) for datum in self.data))
 
     def cropped(self, sizes: Mapping[int, int], around: Mapping[int, int]) -> Snippet:
@@ -122,10 +126,12 @@ class Snippet:
         """
 
         def window(size: int) -> slice:
+            """Return the range of indices to keep along an axis of this size."""
             start = min(around.get(size, 0), size - sizes.get(size, size))
             return slice(start, start + sizes.get(size, size))
 
         def resized(call: PaddleCall) -> PaddleCall:
+            """Return the call with the new sizes in its `shape` argument."""
             arguments = [
                 re.sub(r"(?<=[\[ ])\d+\b", lambda n: str(sizes.get(int(n[0]), n[0])), argument)
                 if name == "shape"
@@ -175,6 +181,7 @@ def _is_constant(array: Array) -> bool:
 
 
 def _rounded(array: Array) -> Array:
+    """Round floats to `DIGITS` significant digits. Return an array of another type unchanged."""
     if array.dtype.kind != "f":
         return array
     numbers = array.astype(np.float64)
@@ -185,6 +192,7 @@ def _rounded(array: Array) -> Array:
 
 
 def _as_list(array: Array) -> str:
+    """Return the array as Python source text for a nested list."""
     if array.ndim > 1:
         return f"[{', '.join(map(_as_list, array))}]"
     return re.sub(r"\b(nan|inf)\b", r"np.\1", f"[{', '.join(map(str, array.reshape(-1)))}]")

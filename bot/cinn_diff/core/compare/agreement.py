@@ -92,6 +92,7 @@ def agreement_of(
     noise_source: Callable[[], NoiseSource],
     rules: Rules,
 ) -> Agreement:
+    """Sort the tensors that are out of tolerance into mismatches and differences that rounding explains."""
     agreement = Agreement(comparisons)
     wrong = {found.tensor: found.mismatch for found in comparisons if found.mismatch}
     if wrong and rules.noise and all(name in baseline and name in other for name in wrong):
@@ -113,6 +114,7 @@ def agreement_of(
 
 
 def _may_be_noise(mismatch: Mismatch, expected: Array, source: NoiseSource) -> bool:
+    """Return whether rounding could cause this kind of mismatch, so that the noise is worth measuring."""
     if mismatch.symptom == "values" and is_float(expected):
         return True
     return source.can_flip and mismatch.symptom in ("values", "shape")
@@ -126,6 +128,7 @@ def _tolerate(
     source: NoiseSource,
     rules: Rules,
 ) -> None:
+    """Record in `agreement` which of the named tensors are tolerated, cancelled or lost in noise."""
     explained = within_noise(names, baseline, other, source, rules.tolerances, rules.by_element)
     unexplained_by_noise = [name for name in names if name not in explained]
     explained |= rounded_alike(unexplained_by_noise, baseline, other, source, rules.tolerances)

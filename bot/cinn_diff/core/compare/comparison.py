@@ -53,6 +53,7 @@ class Evidence:
 def evidence_in(
     reads: Mapping[str, Reading], baseline: Mapping[str, Array], lost_in_noise: Collection[str] = ()
 ) -> Evidence:
+    """Record, for each of the baseline's tensors, whether agreement on its numbers proves something."""
     found = Evidence(lost_in_noise=bool(lost_in_noise))
     has_outputs = any(read.role == "output" for read in reads.values())
     for name in (name for name in reads if name in baseline):
@@ -122,6 +123,7 @@ class Comparison:
 
 
 def error(what: str, failure: Failure, by_reference: bool = False) -> Comparison:
+    """Return a comparison that could not be made, with `what` and the failure as its message."""
     return Comparison(
         "error", message=f"{what}: {failure.message}", failure=failure, by_reference=by_reference
     )

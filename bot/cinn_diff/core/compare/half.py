@@ -27,6 +27,7 @@ PERTURBATION_LIMIT = 1.5
 
 
 def one_ulp(dtype: str) -> Tolerance:
+    """Return a tolerance of one unit in the last place of this dtype."""
     return Tolerance(EPSILON[dtype], EPSILON[dtype])
 
 

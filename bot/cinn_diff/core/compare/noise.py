@@ -120,6 +120,7 @@ def perturbed(array: Array, perturbation: Perturbation) -> Array:
 
 
 def _moved_apart(array: Array, perturbation: Perturbation) -> Array:
+    """Return a copy in which each float moves by its own random amount, so that equal values differ."""
     random = np.random.default_rng([perturbation.seed, array.size])
     share = random.random(array.shape, np.float32) * (2 * perturbation.ulps * EPSILON[array.dtype.name])
     with np.errstate(all="ignore"):
@@ -176,9 +177,11 @@ def within_noise(
     done: list[tuple[Perturbation, Mapping[str, Array]]] = []
 
     def left() -> list[str]:
+        """Return the names of the tensors that the noise does not explain yet."""
         return [name for name in names if name not in explained]
 
     def reruns() -> Iterator[tuple[Perturbation, Mapping[str, Array]]]:
+        """Yield the baseline's results under each perturbation, and in a wider type where that may help."""
         # The baseline's distance from a wider type is its own rounding, at every op and however magnified.
         as_perturbation = Perturbation(0, PERTURBATION_ULPS[0])
         if source.coarse:
@@ -286,6 +289,7 @@ def _floors(names: Collection[str], baseline: Mapping[str, Array], source: Noise
 
 
 def _rounding(kind: str) -> float:
+    """Return the relative error that rounding is assumed to leave in this float type."""
     return (
         EPSILON[kind]
         * PERTURBATION_ULPS[0]
@@ -294,6 +298,7 @@ def _rounding(kind: str) -> float:
 
 
 def _scramble(bits: Array, seed: int) -> Array:
+    """Hash each element with the seed, so that equal elements get the same pseudo-random number."""
     mixed = bits.astype(np.uint32) ^ np.uint32((seed + 1) * 0x9E3779B1 % 2**32)
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
         mixed *= np.uint32(multiplier)
@@ -336,6 +341,7 @@ def noise_ratio(
 
 
 def _distance(expected: Array, others: Sequence[Array], weights: Sequence[float]) -> Array:
+    """Return, for each element, the largest weighted distance from `expected` to any of `others`."""
     largest = np.zeros(expected.shape, expected.real.dtype)
     for other, weight in zip(others, weights, strict=True):
         gap = np.abs(_numbers(other) - expected) * weight

@@ -125,6 +125,12 @@ class NoiseCheck:
         reference: Callable[[], Tensors],
         paths: Mapping[str, HalfPath],
     ) -> Agreement:
+        """Compare tensors that passed through half precision.
+
+        Use the float32 reference to accept a more exact candidate, and to fail a candidate that loses
+        precision.
+        """
+
         def has_reference(name: str) -> bool:
             return name in reference() and reference()[name].shape == baseline[name].shape
 
@@ -165,6 +171,10 @@ class NoiseCheck:
     def _compare(
         self, subgraph: Subgraph, baseline: Tensors, other: Tensors, rules: Rules, exact: ExactRuns
     ) -> Agreement:
+        """Compare tensors within tolerance and noise.
+
+        Accept, with a note, extra gradients of data and batch norm's other estimate of the variance.
+        """
         reads = readings(self.extractor.graph, subgraph)
         gradients = self.extractor.gradient_names(subgraph)
         comparisons = []
@@ -202,6 +212,7 @@ class NoiseCheck:
         )
 
     def _source(self, subgraph: Subgraph, baseline: Tensors, rules: Rules, exact: ExactRuns) -> NoiseSource:
+        """Describe where the subgraph's rounding can come from, and how to rerun it to measure the noise."""
         extractor = self.extractor
         runner = self.runner
         nodes = set(extractor.nodes_in(subgraph))
@@ -273,6 +284,7 @@ def _with_mismatch(agreement: Agreement, wrong: TensorComparison) -> Agreement:
 
 
 def _joined(parts: Sequence[Agreement], order: Sequence[str], gradients: Collection[str]) -> Agreement:
+    """Join the agreements of several groups of tensors, with the comparisons in the given order."""
     places = {name: place for place, name in enumerate(order)}
     comparisons = (found for part in parts for found in part.comparisons)
     mismatches = (found for part in parts for found in part.mismatches)

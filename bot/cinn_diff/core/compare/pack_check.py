@@ -48,6 +48,7 @@ class Part:
 
     @property
     def is_proven(self) -> bool:
+        """Return whether the pack shows that this part is right, so that the part need not run alone."""
         return not (self.in_doubt or self.error or lack_of_evidence(self.evidence))
 
     @property
@@ -160,6 +161,7 @@ def _compare(
 
 
 def _only(run: Run, names: Collection[str]) -> Run:
+    """Return the run with only the named tensors."""
     tensors, varied = (
         {name: arrays[name] for name in names if name in arrays} for arrays in (run.tensors, run.varied)
     )
@@ -167,6 +169,7 @@ def _only(run: Run, names: Collection[str]) -> Run:
 
 
 def part_of(extractor: Extractor, outputs: Sequence[int]) -> Part:
+    """Return the part of a pack that computes these outputs, with all its nodes and values."""
     part = Part(set(), set(outputs))
     pending = [extractor.owner(value) for value in outputs]
     while pending:

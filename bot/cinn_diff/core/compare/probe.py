@@ -42,6 +42,7 @@ class Probe:
 
     @property
     def symptom(self) -> Symptom | None:
+        """Return how the candidate went wrong, or None if the probe is not bad."""
         if self.outcome != "bad":
             return None
         if self.mismatch:
@@ -76,7 +77,9 @@ class Proof(Protocol):
     def read(self) -> int | None:
         """Return how many windows passed in an earlier run with the same results, if there was such a run."""
 
-    def write(self, windows: int) -> None: ...
+    def write(self, windows: int) -> None:
+        """Remember that this many windows passed."""
+        ...
 
 
 class WholeGraphRuns:
@@ -119,9 +122,11 @@ class Prober:
         self.proof: Proof | None = None
 
     def probe(self, nodes: Collection[int], pipeline: Pipeline | None = None) -> Probe:
+        """Probe the subgraph of these nodes, under the candidate unless another pipeline is given."""
         return self.probe_subgraph(self.extractor.cut(nodes), pipeline)
 
     def probe_subgraph(self, subgraph: Subgraph, pipeline: Pipeline | None = None) -> Probe:
+        """Probe a subgraph, or return the earlier result for the same subgraph and pipeline."""
         key = (subgraph, pipeline or self.candidate)
         if key not in self._seen:
             self._seen[key] = self.probe_afresh(*key)
@@ -145,6 +150,7 @@ class Prober:
         return probe if probe.outcome == "good" else None
 
     def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline | None = None, twice: bool = False) -> Run:
+        """Run a subgraph under the candidate or the given pipeline, and count the compile."""
         run = self.runner.run_candidate(subgraph, pipeline or self.candidate, twice)
         self.count += run.compiled
         return run
@@ -168,6 +174,7 @@ class Prober:
         )
 
     def probe_afresh(self, subgraph: Subgraph, pipeline: Pipeline) -> Probe:
+        """Run a subgraph on both sides and compare the results, without reusing an earlier probe."""
         baseline = self.runner.run_baseline(subgraph)
         if baseline.failure or not baseline.tensors:
             return Probe("unusable", failure=baseline.failure)
@@ -238,6 +245,10 @@ class Prober:
         return Failure("crash", message)
 
     def _probe_pack(self, pack: Sequence[Subgraph]) -> Iterator[tuple[Subgraph, Probe]]:
+        """Probe the subgraphs as one program, and yield each with its probe.
+
+        Split a pack that cannot run into halves.
+        """
         if len(pack) == 1:
             yield pack[0], self.probe_subgraph(pack[0])
             return
@@ -251,6 +262,7 @@ class Prober:
 
         @cache
         def references() -> dict[Subgraph, Run]:
+            """Run the whole pack under the baseline in float32, and return the run of each subgraph."""
             return dict(zip(pack, self.runner.widened_to("float32").run_together(pack, None), strict=True))
 
         check = replace(self.noise_check, packed_reference=lambda subgraph: references()[subgraph].tensors)
@@ -263,6 +275,7 @@ class Prober:
             )
 
     def _keep_error(self, subgraph: Subgraph, pipeline: Pipeline, error: float | None, fails: bool) -> None:
+        """Record a subgraph's error for the plot in the full report, if the pipeline is the candidate."""
         nodes = self.extractor.nodes_in(subgraph)
         if nodes and pipeline == self.candidate:
             first, last = (bisect_left(self.extractor.nodes, node) for node in (nodes[0], nodes[-1]))
@@ -271,6 +284,7 @@ class Prober:
     def _conclude(
         self, subgraph: Subgraph, baseline: Run, candidate: Run, pipeline: Pipeline, check: NoiseCheck
     ) -> Probe:
+        """Compare two finished runs of a subgraph, record the error, and return the probe."""
         agreement = check.compare_runs(subgraph, baseline, candidate, self.rules, pipeline)
         if agreement.mismatches and (failure := self.uninitialised(subgraph, agreement.mismatches)):
             return Probe("unusable", failure=failure)

@@ -43,6 +43,7 @@ class Failure:
 
     @property
     def blames_pipeline(self) -> bool:
+        """Return whether the failure is the pipeline's own, and not a problem of the machine or the setup."""
         return self.kind in ("crash", "timeout", "inferred_shape")
 
     @property
@@ -143,4 +144,6 @@ class SubgraphRunner(Protocol):
     def run_baseline_filled(self, subgraph: Subgraph, byte: int) -> Run:
         """Run the baseline with fresh memory set to this byte, to show what a kernel leaves uninitialised."""
 
-    def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run: ...
+    def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run:
+        """Run the subgraph under a pipeline. `twice` asks for a second run, to find results that vary."""
+        ...

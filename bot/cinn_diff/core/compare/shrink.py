@@ -21,11 +21,17 @@ DROP_SINGLY = 8
 
 
 class Dataflow(Protocol):
-    def producers(self, node: int) -> list[int]: ...
+    def producers(self, node: int) -> list[int]:
+        """Return the nodes whose results this node reads."""
+        ...
 
-    def consumers(self, node: int) -> list[int]: ...
+    def consumers(self, node: int) -> list[int]:
+        """Return the nodes that read this node's results."""
+        ...
 
-    def siblings(self, node: int) -> list[int]: ...
+    def siblings(self, node: int) -> list[int]:
+        """Return the other nodes that read an input of this node."""
+        ...
 
 
 class OutOfTime(Exception):
@@ -47,6 +53,7 @@ def shrink(flow: Dataflow, failing: Sequence[int], fails: Callable[[tuple[int, .
     smallest = tuple(failing)
 
     def attempt(nodes: Iterable[int]) -> bool:
+        """Return whether these nodes fail, and remember the smallest set that has failed."""
         nonlocal smallest
         chosen = tuple(sorted(nodes))
         if not fails(chosen):
@@ -103,6 +110,7 @@ def _find_end(
 
 
 def _by_distance(flow: Dataflow, start: int, nodes: set[int]) -> list[int]:
+    """Order the nodes by their distance from `start` in the dataflow. Unconnected nodes come last."""
     nearest_first = [start]
     left = nodes - {start}
     for node in nearest_first:

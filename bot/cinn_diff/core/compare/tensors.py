@@ -73,6 +73,7 @@ class ChunkErrors:
 
 
 def tolerance_for(array: Array, tolerances: Mapping[str, Tolerance]) -> Tolerance:
+    """Return the tolerance for the array's dtype. Integers and booleans must be exactly equal."""
     kind = precision(dtype_name(array))
     return tolerances[kind] if kind else EXACT
 
@@ -97,6 +98,7 @@ def compare_tensors(
 
 
 def form_mismatch(name: str, baseline: Shaped, candidate: Shaped) -> Mismatch | None:
+    """Return a mismatch if the shapes or the dtypes differ, and None otherwise."""
     if baseline.shape != candidate.shape:
         return Mismatch(name, "shape", detail=f"{list(baseline.shape)} against {list(candidate.shape)}")
     if baseline.dtype != candidate.dtype:
@@ -129,6 +131,7 @@ def compare_all(
 def chunk_errors(
     expected: Array, actual: Array, tolerance: Tolerance, unit: float, detailed: bool
 ) -> ChunkErrors:
+    """Measure the errors of one chunk, with a quick float32 computation where that is enough."""
     with np.errstate(all="ignore"):
         quick = None if detailed else screen(expected, actual, tolerance.rtol, tolerance.atol * unit)
         return quick or _exact_errors(expected, actual, tolerance, unit)
@@ -209,6 +212,7 @@ def screen(expected: Array, actual: Array, rtol: float, atol: float) -> ChunkErr
 
 
 def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: float) -> ChunkErrors:
+    """Measure the errors of one chunk in double precision, with its counts and worst elements."""
     exact = precision(dtype_name(expected)) is None
     b = widen(expected)
     c = widen(actual)
@@ -242,6 +246,7 @@ def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: fl
 
 
 def _show(element: np.generic) -> str:
+    """Format an element for a report. A float gets seven significant digits."""
     array = np.asarray(element)
     return f"{widen(array).item():.7g}" if precision(dtype_name(array)) else str(element)
 

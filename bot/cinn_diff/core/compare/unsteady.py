@@ -51,4 +51,5 @@ class Unsteady:
         return name in self.random or (name in self.unwritten and bool(self.unwritten[name].all()))
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:
+        """Return the names of the tensors that are out of tolerance between two runs."""
         return [found.tensor for found in comparisons_of(first, second, (), self.rules) if found.mismatch]

@@ -90,12 +90,14 @@ def is_suspicious(outputs: Sequence[TensorComparison]) -> bool:
 
 
 def whole_graph_rules(prober: Prober) -> Rules:
+    """Return the prober's rules, changed to weigh noise for each whole tensor and not by element."""
     return replace(prober.rules, by_element=False)
 
 
 def compare_with_reference(
     prober: Prober, subgraph: Subgraph, replay: Run, eager_reference: EagerReference, rules: Rules
 ) -> Agreement:
+    """Compare a replay of the graph with the results that the model itself gave."""
     gradients = prober.extractor.gradient_names(subgraph) if eager_reference.has_gradients else set()
     replayed = {
         name: replay.tensors[name]
@@ -152,6 +154,7 @@ def verdict_by_reference(
 def _compare_sides(
     prober: Prober, subgraph: Subgraph, nodes: Sequence[int], baseline: Run, candidate: Run
 ) -> Comparison:
+    """Return the verdict on both sides' runs of a subgraph, after any further checks that it needs."""
     reads = readings(prober.extractor.graph, subgraph)
     rules = whole_graph_rules(prober)
     if candidate.failure:
@@ -209,6 +212,10 @@ def _with_hidden_floats(prober: Prober, whole: Comparison, nodes: Sequence[int])
 
 
 def _comparison_of_failure(prober: Prober, subgraph: Subgraph, failure: Failure) -> Comparison:
+    """Return the verdict on a candidate that failed to run.
+
+    Run both sides again before blaming the candidate.
+    """
     if failure.kind == "unavailable":
         return Comparison("not_compiled", message=failure.message, failure=failure)
     if not failure.blames_pipeline:
@@ -233,6 +240,10 @@ def _comparison_of_tensors(
     candidate: Run,
     agreement: Agreement,
 ) -> Comparison:
+    """Return the verdict when both sides gave results.
+
+    Check smaller parts of the graph where agreement could hide a fault.
+    """
     names = [prober.extractor.graph.name(value) for value in subgraph.outputs]
     if agreement.mismatches:
         probe = Probe("bad", mismatch=agreement.mismatches[0])
@@ -298,6 +309,7 @@ def _damped_fault(
         return ()
 
     def is_off(chosen: Sequence[int]) -> bool:
+        """Return whether the forward results of these nodes differ at the finer tolerance."""
         return fine.probe_subgraph(prober.extractor.cut(chosen).forward_only()).kind == "mismatch"
 
     found = shrink(prober.extractor, nodes, is_off).nodes
@@ -348,6 +360,7 @@ def _check_noise(prober: Prober, nodes: Sequence[int], agreement: Agreement) -> 
 
 
 def _with_noise(comparison: Comparison, agreement: Agreement, windows: int, ops: int) -> Comparison:
+    """Return a passing comparison with the status `noise` and its figures, if rounding was tolerated."""
     worst = max(agreement.tolerated, key=lambda found: found.ratio, default=None)
     if worst is None:
         return replace(comparison, status="noise" if agreement.cancelled else "pass")

@@ -40,6 +40,7 @@ def check_windows(prober: Prober, nodes: Sequence[int], alone_only: bool = False
 
 
 def _check_ops_alone(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
+    """Check one op of each kind alone, and the float32 ops of a half-precision graph in windows."""
     alone = _one_of_each_kind(prober, nodes)
     found = WindowCheck(set(alone))
     _check(prober, [*((node,) for node in alone), *_full_precision_windows(prober, nodes)], found)

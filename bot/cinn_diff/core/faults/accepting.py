@@ -60,6 +60,7 @@ def _entries(seen: Iterable[Seen], results: Results) -> list[KnownFault]:
 
 
 def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
+    """Return a known failure for one fault, limited to its row and to the cases that show it."""
     example = _example(fault)
     entry = entry_for(fault, _reason(row, fault, example, results.environment.paddle))
     entry = replace(entry, rows=frozenset([row.name]), example=tuple(example.items()))
@@ -76,6 +77,7 @@ def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
 
 
 def _example(fault: Fault) -> dict[str, str]:
+    """Describe a fault for the people who read its entry: the call, what went wrong and the wrong side."""
     lines = fault.case or code_lines(fault.code) or [", ".join(fault.slice)]
     example = {"call": "\n".join(lines[:MAX_LINES] + ["..."] * bool(lines[MAX_LINES:]))}
     if (mismatch := fault.mismatch) and mismatch.worst:
@@ -93,6 +95,7 @@ def _example(fault: Fault) -> dict[str, str]:
 
 
 def _reason(row: ModelResult, fault: Fault, example: dict[str, str], paddle: str | None) -> str:
+    """Write the `reason` of a new entry: how the sides differ, in which pass or stage, on which Paddle."""
     baseline = row.baseline or "the baseline"
     candidate = row.candidate or "the candidate"
     if "candidate" in example:
@@ -116,6 +119,10 @@ def covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
 
 
 def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFault | None:
+    """Return an entry without the rows and cases that this run shows to be fixed, and with current sizes.
+
+    Return None if the whole entry is to be removed.
+    """
     scope = entry.among(models)
     rows = [row for row in results.models if scope.holds_in([row.name], row.candidate)]
     seen = [
@@ -175,6 +182,7 @@ def _tightened(entry: KnownFault, expected: Sequence[KnownFault]) -> KnownFault:
     unmeasured_rows = entry.rows.difference(row for current in expected for row in current.rows)
 
     def still_holds(place: str) -> bool:
+        """Return whether the entry still covers the case or place under which a size is listed."""
         if entry.cases:
             return place in entry.cases
         return place in measured or any(place.startswith(place_in_row(row, "")) for row in unmeasured_rows)
@@ -188,6 +196,7 @@ def _tightened(entry: KnownFault, expected: Sequence[KnownFault]) -> KnownFault:
 
 
 def _is_from_accept(entry: KnownFault) -> bool:
+    """Return whether the entry has the fields that `accept` writes, and so is not hand-written."""
     return bool(entry.rows and entry.phase and entry.symptom and (entry.cases or entry.places))
 
 
@@ -224,6 +233,7 @@ def _kind(entry: KnownFault) -> KnownFault:
 
 
 def _joined(*alike: KnownFault) -> KnownFault:
+    """Join entries of the same kind into one entry, with all their rows and cases and the largest errors."""
     drawn = dict(sorted(pair for entry in alike for pair in entry.drawn))
     return replace(
         alike[0],

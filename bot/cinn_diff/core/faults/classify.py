@@ -51,6 +51,7 @@ def fault_on_base(row: ModelResult, fault: Fault) -> OnBase:
 
 
 def classify_fault(row: ModelResult, fault: Fault) -> Category:
+    """Return whether a fault of this row is new, known or pre-existing."""
     category = classify(True, fault_on_base(row, fault), row.known or fault.known_reason is not None)
     assert category
     return category
@@ -66,6 +67,7 @@ def classify_gates(speed: Speed) -> dict[str, Category | None]:
 
 
 def classify_row(row: ModelResult) -> Category | None:
+    """Return the first of `CATEGORIES` that the row's faults, status or speed gates have, or None."""
     found: list[Category | None] = [classify_fault(row, fault) for fault in row.faults]
     found = found or [_classify_status(row)]
     gates = classify_gates(row.speed or Speed()).values()
@@ -73,6 +75,7 @@ def classify_row(row: ModelResult) -> Category | None:
 
 
 def _classify_status(row: ModelResult) -> Category | None:
+    """Return the category of a row that lists no fault, from its status on the head and on the base."""
     if row.status not in WITHIN_TOLERANCE | CANDIDATE_WRONG:
         return None
     return classify(row.status in CANDIDATE_WRONG, row.on_base or status_on_base(row.base_status))

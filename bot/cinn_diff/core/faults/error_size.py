@@ -61,6 +61,7 @@ def largest_by_place(parts: Iterable[Mapping[str, Sizes]]) -> dict[str, dict[str
 
 
 def _is_within(size: ErrorSize, bound: ErrorSize, growth: float) -> bool:
+    """Return whether no figure is over `growth` times its bound, and no wrong shape or dtype is new."""
     return (
         size.wrong <= growth * bound.wrong
         and size.nans <= growth * bound.nans
@@ -71,6 +72,7 @@ def _is_within(size: ErrorSize, bound: ErrorSize, growth: float) -> bool:
 
 
 def _larger(first: ErrorSize, second: ErrorSize) -> ErrorSize:
+    """Return the larger value of each figure, with the wrong shapes and dtypes of both sizes."""
     return ErrorSize(
         max(first.wrong, second.wrong),
         max(first.nans, second.nans),
@@ -93,10 +95,12 @@ def _together(first: ErrorSize, second: ErrorSize) -> ErrorSize:
 
 
 def _details(size: ErrorSize) -> set[str]:
+    """Return the separate descriptions of wrong shapes and dtypes that `size.detail` joins."""
     return set(filter(None, size.detail.split("; ")))
 
 
 def _finite_on_one_side(baseline: Array, candidate: Array) -> int:
+    """Count the elements that are finite on one side, and NaN or infinite on the other."""
     pairs = zip(chunks(baseline), chunks(candidate), strict=True)
     return sum(
         int((np.isfinite(widen(first)) != np.isfinite(widen(second))).sum()) for first, second in pairs
@@ -104,4 +108,5 @@ def _finite_on_one_side(baseline: Array, candidate: Array) -> int:
 
 
 def _two_digits(number: float) -> float:
+    """Round to two significant digits. Infinity becomes 1e300, which JSON can hold."""
     return float(f"{min(number, 1e300):.2g}")

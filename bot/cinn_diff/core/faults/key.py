@@ -33,4 +33,5 @@ def key_of(fault: Fault) -> FaultKey:
 
 
 def greatest(*errors: float | None) -> float | None:
+    """Return the largest error that is not None, or None if there is no such error."""
     return max((error for error in errors if error is not None), default=None)

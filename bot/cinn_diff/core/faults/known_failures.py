@@ -74,6 +74,7 @@ class KnownFault:
         return replace(self, rows=frozenset()) if is_orphan else self
 
     def holds_in(self, rows: Collection[str], candidate: str | None) -> bool:
+        """Return whether the entry's scope includes this candidate and all these rows."""
         return self.candidate in (None, candidate) and (not self.rows or self.rows.issuperset(rows))
 
     def for_cases(self, cases: Collection[Collection[str]]) -> KnownFault | None:
@@ -94,10 +95,12 @@ class KnownFault:
         return self.for_cases(cases) or in_any
 
     def _is_drawn_later(self, label: str) -> bool:
+        """Return whether the case was added to its series after the entry was accepted."""
         series, index = place_in_series(label)
         return any(series == name and index >= count for name, count in self.drawn)
 
     def matches(self, fault: Fault) -> bool:
+        """Return whether the entry describes this fault. The scope and the fault's size are not checked."""
         return (
             self.op == fault.op
             and self.phase in (None, fault.phase)
@@ -119,6 +122,7 @@ class KnownFault:
         return is_as_accepted and not (too_many or too_large or (fault.unstable and not self.unstable))
 
     def _allows_at(self, place: str, sizes: Sizes) -> bool:
+        """Return whether the entry allows errors of these sizes in this case or at this place."""
         if place not in self.sizes:
             # For cases, the scope says where the entry holds. For a model, only `sizes` lists the places.
             return bool(self.cases) or not self.sizes

@@ -17,6 +17,7 @@ FORM_ONLY = ("empty_like", "full_like", "is_empty", "numel", "shape", "shape64")
 
 
 def is_discrete(extractor: Extractor, node: int) -> bool:
+    """Return whether the node turns floats into integers, booleans or steps, as argmax and floor do."""
     values = extractor.graph.values
     name = _name(extractor, node)
     if name in FORM_ONLY or not any(values[value].is_float for value in extractor.needs[node]):
@@ -49,4 +50,5 @@ def hiding_nodes(extractor: Extractor, nodes: Sequence[int], outputs: Sequence[i
 
 
 def _name(extractor: Extractor, node: int) -> str:
+    """Return the name of the node's op, without its dialect and the `_` of an in-place op."""
     return extractor.graph.ops[node].name.partition(".")[2].rstrip("_")

@@ -126,6 +126,7 @@ class Graph:
         return [index for index, op in enumerate(self.ops) if op.role == "source" and op.collective]
 
     def name(self, value: int) -> str:
+        """Return the name under which users see a value: its own, `output N`, or a name from its op."""
         if name := self.values[value].name:
             return name
         if value in self.outputs:
@@ -134,10 +135,12 @@ class Graph:
 
     @cached_property
     def _made_by(self) -> dict[int, str]:
+        """Map each value to the name of the op that gives it."""
         return {value: op.name.partition(".")[2] for op in self.ops for value in op.outputs}
 
     @property
     def op_names(self) -> set[str]:
+        """Return the names of all the ops, including those nested inside other ops."""
         return {name for op in self.ops for name in (op.name, *op.nested)}
 
     @property
@@ -146,4 +149,5 @@ class Graph:
 
     @property
     def draws(self) -> list[int]:
+        """Return the values that stand in for the random draws of all the ops."""
         return [value for op in self.ops for value in op.draws]

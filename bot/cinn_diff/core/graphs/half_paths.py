@@ -35,6 +35,7 @@ class HalfPath:
 
 
 def has_half_precision(graph: Graph, ops: Iterable[int]) -> bool:
+    """Return whether any of these ops computes in float16 or bfloat16."""
     return any(_half_type(graph, graph.ops[index]) for index in ops)
 
 
@@ -74,11 +75,13 @@ def _half_type(graph: Graph, op: Op) -> str | None:
 
 
 def _coarsest(dtypes: Iterable[str | None]) -> str | None:
+    """Return the least precise half type among the dtypes, or None if there is no half type."""
     present = set(dtypes)
     return next((dtype for dtype in reversed(HALF_PRECISION) if dtype in present), None)
 
 
 def _joined(paths: list[HalfPath]) -> HalfPath:
+    """Join paths that meet into one path, which has their coarsest half type and any sum."""
     nodes = sorted({node for path in paths for node in path.nodes})
     has_sum = any(path.has_sum for path in paths)
     return HalfPath(_coarsest(path.dtype for path in paths), has_sum, frozenset(nodes[:2]))

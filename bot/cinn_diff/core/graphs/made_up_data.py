@@ -99,6 +99,7 @@ def _mixed(array: Array, random: np.random.Generator) -> Array | None:
 
 
 def _constant_moved(array: Array, random: np.random.Generator) -> Array:
+    """Return random values to replace a constant array: near the constant, or small if it is near 0."""
     value = widen(array.reshape(-1)[:1])[0]
     if abs(value) >= NEAR_ZERO:
         return narrow(value * random.uniform(0.7, 1.2, array.shape), dtype_name(array))
@@ -109,6 +110,7 @@ def _constant_moved(array: Array, random: np.random.Generator) -> Array:
 
 
 def _is_constant(array: Array) -> bool:
+    """Return whether the array is not empty, and all its elements are the same finite number."""
     flat = array.reshape(-1)
     if not flat.size or not np.isfinite(widen(flat[:1])).all():
         return False

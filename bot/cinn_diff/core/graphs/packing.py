@@ -33,6 +33,7 @@ class Pack:
 
 
 def pack(graph: Graph, subgraphs: Sequence[Subgraph]) -> Pack:
+    """Copy the subgraphs side by side into one new graph, in which they share no op or value."""
     packed = Graph([], [], [], graph.least_size)
     parts = []
     op_origins: list[int] = []

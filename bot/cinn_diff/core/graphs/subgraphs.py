@@ -29,6 +29,7 @@ class Subgraph:
     updated: tuple[int, ...] = ()
 
     def forward_only(self) -> Subgraph:
+        """Return the subgraph without its gradients, so that no backward pass runs."""
         return replace(self, gradients=())
 
 
@@ -104,6 +105,7 @@ class Extractor:
         return [index for index in subgraph.ops if index in self.needs]
 
     def used_results(self, node: int) -> list[int]:
+        """Return the node's results that another node reads or that the graph returns."""
         return [value for value in self.gives[node] if self._is_used(value)]
 
     @cached_property
@@ -116,21 +118,27 @@ class Extractor:
         return found
 
     def owner(self, value: int) -> int | None:
+        """Return the node that computes a value, or None for a value such as an input or a constant."""
         return self._owner.get(value)
 
     def producers(self, node: int) -> list[int]:
+        """Return the nodes whose results this node reads."""
         return [self._owner[value] for value in self.needs[node] if value in self._owner]
 
     def consumers(self, node: int) -> list[int]:
+        """Return the nodes that read this node's results."""
         return sorted({reader for value in self.gives[node] for reader in self._readers[value]})
 
     def siblings(self, node: int) -> list[int]:
+        """Return the other nodes that read an input of this node."""
         return sorted({reader for value in self.needs[node] for reader in self._readers[value]} - {node})
 
     def _is_used(self, value: int) -> bool:
+        """Return whether a node reads the value, or the graph returns it."""
         return bool(self._readers[value]) or value in self.graph.outputs
 
     def _assign_owners(self) -> None:
+        """Record which node gives each tensor, and which ops overwrite or unpack values."""
         for index, op in enumerate(self.graph.ops):
             for value in op.mutates:
                 self._writers[value].append(index)
@@ -146,6 +154,10 @@ class Extractor:
                     self.gives[owner].append(value)
 
     def _find_live_nodes(self) -> list[int]:
+        """Return, in order, the nodes that overwrite an input or whose results are used.
+
+        Also record what each of those nodes reads.
+        """
         live = []
         for node in sorted(self.gives, reverse=True):
             if self.graph.ops[node].mutates or any(map(self._is_used, self.gives[node])):
@@ -156,6 +168,7 @@ class Extractor:
         return live[::-1]
 
     def _trace_support(self, node: int) -> None:
+        """Record the constants and plumbing ops that come with a node, and the values that it must be fed."""
         support = {node, *self._unpackers[node]}
         needs = []
         pending = [node]
@@ -173,9 +186,14 @@ class Extractor:
         self.needs[node] = list(dict.fromkeys(needs))
 
     def _closure(self, nodes: Iterable[int]) -> list[int]:
+        """Return, in order, the ops of these nodes, with the constants and plumbing that they need."""
         return sorted({index for node in nodes for index in self._support[node]})
 
     def _subgraph(self, indices: list[int], outputs: list[int]) -> Subgraph:
+        """Make a subgraph of these ops, and find its inputs.
+
+        In training, also find the inputs that get a gradient or are overwritten.
+        """
         ops = [self.graph.ops[index] for index in indices]
         made = {value for op in ops for value in op.outputs}
         read = dict.fromkeys([*(value for op in ops for value in op.inputs), *outputs])

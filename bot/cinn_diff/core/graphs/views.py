@@ -29,4 +29,5 @@ def written_values(ops: Sequence[Op]) -> set[int]:
 
 
 def _writes_inside(op: Op) -> bool:
+    """Return whether the op has nested ops, and is or holds a `while` or an in-place op."""
     return any(name == "pd_op.while" or name.endswith("_") for name in (op.name, *op.nested) if op.nested)

@@ -117,6 +117,7 @@ def dedup_key(fault: Fault) -> Hashable:
 
 
 def case_size(fault: Fault) -> tuple[int, int, list[str]]:
+    """Return a sort key for the size of a fault's case: first its lines, then its numbers."""
     return len(fault.case), fault.case_elements, fault.case
 
 
@@ -238,6 +239,7 @@ def _cases_check(row: ModelResult) -> Check:
 
 
 def _compiled_check(row: ModelResult) -> Check:
+    """Return the check on whether the candidate compiled anything, where its pipeline must do so."""
     kind = PIPELINES.get(row.candidate or "")
     if kind and kind.must_rewrite and not row.rewrites:
         message = f"{kind.name} compiled no kernel for any case, so their agreement proves nothing."
@@ -267,6 +269,7 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
 
 
 def _joined_series(counts: Iterable[CaseCounts]) -> dict[str, Series]:
+    """Join the counts of each series of cases over the parts of a row."""
     found: dict[str, Series] = {}
     for name, more in (pair for count in counts for pair in count.series.items()):
         if old := found.get(name):
@@ -276,6 +279,10 @@ def _joined_series(counts: Iterable[CaseCounts]) -> dict[str, Series]:
 
 
 def _by_reason(entries: Iterable[UnsupportedCases]) -> list[UnsupportedCases]:
+    """Add up the unsupported cases by reason, the most common first.
+
+    Reasons beyond `MAX_REASONS` share one entry.
+    """
     found: dict[str, UnsupportedCases] = {}
     for entry in entries:
         reason = entry.reason if entry.reason in found or len(found) < MAX_REASONS else OTHER_REASONS

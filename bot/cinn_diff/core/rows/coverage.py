@@ -100,6 +100,7 @@ def areas_of(results: Results) -> list[str] | None:
 
 
 def _joined_schedules(parts: Sequence[ScheduleCoverage]) -> ScheduleCoverage | None:
+    """Join the schedule coverage of several parts. A regime is missing only if every part misses it."""
     if not parts:
         return None
     missing = [name for name in parts[0].missing if all(name in part.missing for part in parts)]
@@ -107,4 +108,5 @@ def _joined_schedules(parts: Sequence[ScheduleCoverage]) -> ScheduleCoverage | N
 
 
 def _rule_coverage(total: int, missing: Collection[str]) -> RuleCoverage:
+    """Return the coverage of `total` ops with a decomposition rule, given those not exercised."""
     return RuleCoverage(total, total - len(missing), sorted(missing))

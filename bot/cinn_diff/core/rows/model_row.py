@@ -76,10 +76,12 @@ class CallResult:
 
     @property
     def agrees(self) -> bool:
+        """Return whether the sides agree, within tolerance or within noise."""
         return self.comparison.status in WITHIN_TOLERANCE
 
     @property
     def is_wrong(self) -> bool:
+        """Return whether the candidate gave wrong or unstable results, crashed or timed out."""
         return self.comparison.status in CANDIDATE_WRONG
 
     def is_expected(self, spec: RowSpec) -> bool:
@@ -109,6 +111,7 @@ def distinct_faults(calls: Sequence[Call], spec: RowSpec) -> list[tuple[Call, Lo
 
 
 def _with_reason(located: Located, call: CallResult, spec: RowSpec) -> Located:
+    """Add to a fault why it is expected, if it is, and its crash log, input set and training step."""
     failure = located.probe.failure
     fault = replace(
         located.fault,
@@ -138,6 +141,7 @@ def ledger(captured: CaptureResult, calls: Sequence[CallResult], speed: Check | 
 
 
 def call_checks(call: CallResult, spec: RowSpec) -> Iterator[Check]:
+    """Yield the ledger's entries for one call: its own check, and the further checks that belong to it."""
     if call.exemption:
         yield not_applicable(call.check, call.exemption)
         return
@@ -154,6 +158,7 @@ def call_checks(call: CallResult, spec: RowSpec) -> Iterator[Check]:
 
 
 def _outcome(name: CheckName, status: Status, comparison: Comparison, expected: bool) -> Check:
+    """Turn the status of a comparison into a check that is passed, failed or unresolved."""
     if status in WITHIN_TOLERANCE:
         return replace(passed(name), status=status)
     outcome: Outcome = "failed" if status in CANDIDATE_WRONG else "unresolved"
@@ -169,6 +174,7 @@ def _outcome(name: CheckName, status: Status, comparison: Comparison, expected: 
 
 
 def failed_capture(failure: Failure) -> Check:
+    """Return the unresolved check for a model that could not be captured."""
     if failure.kind == "unavailable":
         return replace(_not_compiled(failure.message), failure=failure)
     # No compiler has run yet.
@@ -187,6 +193,7 @@ def _evidence(captured: CaptureResult, calls: Sequence[CallResult]) -> Iterator[
 
 
 def _capture_check(captured: CaptureResult) -> Check:
+    """Return the check on whether the captured program trains and uses AMP, where the config asks so."""
     spec = captured.spec
     if spec.must_train and not captured.training:
         message = (
@@ -201,6 +208,7 @@ def _capture_check(captured: CaptureResult) -> Check:
 
 
 def _compiled_check(captured: CaptureResult, calls: Sequence[CallResult]) -> Check:
+    """Return the check on whether the candidate really compiled and ran enough of the model."""
     spec = captured.spec
     share = captured.compiled_share
     if captured.eager_reason is not None and share is not None and share < spec.min_compiled_share:
@@ -221,4 +229,5 @@ def _compiled_check(captured: CaptureResult, calls: Sequence[CallResult]) -> Che
 
 
 def _not_compiled(message: str) -> Check:
+    """Return an unresolved `compiled` check, which gives its row the status `not_compiled`."""
     return Check("compiled", "unresolved", message, "not_compiled")

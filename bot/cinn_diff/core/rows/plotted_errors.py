@@ -45,8 +45,10 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
 
 
 def _height(point: TensorError | SubgraphError) -> float:
+    """Return a point's error for ranking. An error with no figure, such as a crash, ranks highest."""
     return math.inf if point.error is None else point.error
 
 
 def _rounded(number: float | None) -> float | None:
+    """Round to three significant digits, and keep None."""
     return None if number is None else float(f"{number:.3g}")

@@ -114,6 +114,10 @@ def with_new_errors(row: ModelResult) -> ModelResult:
 
 
 def _deciding_call(calls: Sequence[CallResult], deciding: Check, spec: RowSpec) -> CallResult:
+    """Return the call whose mismatch and noise the row shows: the first that ended as the deciding check did.
+
+    Return an empty, passing call if there is none.
+    """
     alike = (call for call in calls if call.comparison.status == deciding.status)
     return next(
         (call for call in alike if call.is_expected(spec) == deciding.expected), CallResult("results")
@@ -121,6 +125,7 @@ def _deciding_call(calls: Sequence[CallResult], deciding: Check, spec: RowSpec) 
 
 
 def _with_base(row: ModelResult, base: ModelResult) -> ModelResult:
+    """Add the base's status and error to a row and, if the row fails, whether the base has that failure."""
     base_symptom = base.mismatch.symptom if base.mismatch else None
     row = replace(
         row, base_status=base.status, base_max_abs_error=base.max_abs_error, base_symptom=base_symptom
@@ -154,6 +159,7 @@ def _uncompared(calls: Sequence[CallResult]) -> list[str]:
 
 
 def _notes(captured: CaptureResult, calls: Sequence[CallResult], deciding: Check) -> Iterator[str]:
+    """Yield the sentences that the report shows with a row, such as which tensors were not compared."""
     for call in calls:
         yield from (*call.comparison.notes, *call.findings.notes)
         if not (call.agrees or call.is_wrong) and call.comparison.message not in (None, deciding.reason):

@@ -103,6 +103,7 @@ class _Trial:
         )
 
         def with_first(count: int, afresh: bool = False) -> str:
+            """Probe with only the first `count` passes switched on, and return what became of the fault."""
             return self.under(replace(self.candidate, without=passes[count:]), afresh)
 
         if not passes or with_first(0) != "cured":
@@ -118,9 +119,11 @@ class _Trial:
             self.found = Blame(guilty_pass=passes[low])
 
     def fails_in_front_end(self) -> bool:
+        """Return whether CINN's front end alone, which makes no kernels, shows the same fault."""
         return self.under(self.front_end) == "same"
 
     def find_front_end_stage(self, baseline: Pipeline) -> None:
+        """Record in `found` which stage of CINN's front end causes the fault, if the probes show that."""
         if self.prober.probe_subgraph(self.subgraph).symptom == "inferred_shape":
             self.found = Blame(stage="shape inference")
             return
@@ -141,6 +144,7 @@ class _Trial:
             self.found = Blame(stage="shape inference")
 
     def find_stage(self) -> None:
+        """Record in `found` the fault's stage: the generated code, an optional stage or the graph passes."""
         unfused = self.under(self.candidate.with_env(FALLBACK))
         if unfused == "cured":
             self.found = Blame(stage="generated code")
@@ -166,6 +170,10 @@ class _Trial:
         return any(array is not None and nan_count(array) for array in arrays)
 
     def find_kernel_and_ops(self) -> None:
+        """Record in `found` the kernel that fails CINN's accuracy check.
+
+        Also record which ops must be denied to CINN so that the fault goes away.
+        """
         if self.found.stage == "generated code" and self.has_time() and not self._holds_nan():
             failure = self.prober.run_candidate(self.subgraph, accuracy_check(self.prober)).failure
             if failure and (named := FAILED_KERNEL.search(f"{failure.message}\n{failure.log}")):
@@ -178,6 +186,10 @@ class _Trial:
         already = [name for name in dict(self.candidate.env).get(DENY_FLAG, "").split(";") if name]
 
         def cures(denied: Sequence[str]) -> bool:
+            """Return whether the fault goes away when CINN is denied these ops.
+
+            If so, record the flag's value.
+            """
             flag = ";".join([*already, *denied])
             if cured := self.under(self.candidate.with_env({DENY_FLAG: flag})) == "cured":
                 self.found = replace(self.found, deny_ops=flag)

@@ -23,6 +23,7 @@ class Diagnosis:
     notes: tuple[str, ...] = ()
 
     def applied_to(self, fault: Fault) -> Fault:
+        """Return the fault with the details of this diagnosis filled in."""
         return replace(
             fault,
             guilty_pass=self.blame.guilty_pass,

@@ -20,6 +20,7 @@ AS_MISMATCH = "With baseline: eager, this is a mismatch."
 
 
 def crashed(message: str, source: str | None = None) -> Difference:
+    """Return the difference for a program that crashes where eager mode runs."""
     return Difference(Mismatch("", "crash"), None, False, message=message, source=source)
 
 
@@ -39,6 +40,7 @@ def explained(
     eager: bool,
     eager_can_be_baseline: bool = True,
 ) -> Comparison:
+    """Return the comparison with a message that says how and where the replay differs from the model."""
     mismatch = replace(difference.mismatch, sides=["eager" if eager else "original", _side(replayed_by)])
     subject = replayed_by.name if replayed_by.kind.compiles else "to_static"
     reference = "the model itself, run eagerly," if eager else "the model itself"
@@ -60,10 +62,12 @@ def explained(
 
 
 def _side(replayed_by: Pipeline) -> str:
+    """Return the name under which a report shows the replay: its pipeline, or `static` for plain kernels."""
     return replayed_by.name if replayed_by.kind.compiles else "static"
 
 
 def _advice(difference: Difference, replayed_by: Pipeline, eager_can_be_baseline: bool) -> Iterator[str]:
+    """Yield the sentences that tell the user what to do when the baseline differs from the model."""
     yield "So the baseline cannot serve as the reference for the candidate."
     if replayed_by.kind.compiles:
         yield "Check the model for Python state or side effects. If it has none, use baseline: static."
@@ -75,6 +79,7 @@ def _advice(difference: Difference, replayed_by: Pipeline, eager_can_be_baseline
 
 
 def _where(difference: Difference) -> Iterator[str]:
+    """Yield the sentences that say in which call, layer or op the difference starts."""
     if difference.function:
         yield f"The script called {difference.function}."
     if difference.loss is not None:
@@ -93,6 +98,7 @@ def _where(difference: Difference) -> Iterator[str]:
 
 
 def _probe(difference: Difference) -> Probe:
+    """Return a bad probe that holds the difference, as a crash or as a mismatch."""
     if difference.message:
         return Probe("bad", failure=Failure("crash", difference.message))
     return Probe("bad", mismatch=difference.mismatch)

@@ -24,6 +24,7 @@ class TensorSample:
 
     @classmethod
     def of(cls, array: Array) -> TensorSample:
+        """Sample an array: keep its shape, and a few thousand evenly spread elements at most."""
         # An odd stride does not keep to one column of the usual shapes.
         stride = (array.size // SAMPLE_SIZE) | 1
         return cls(array.shape, array.reshape(-1)[::stride].copy())
@@ -58,6 +59,7 @@ def steady_values(graph: Graph) -> list[int]:
 def op_results(
     graph: Graph, fed: Mapping[int, TensorSample], computed: Mapping[int, TensorSample]
 ) -> list[OpResult]:
+    """List the sampled results in the order of the ops, each with its op and that op's operands."""
     known = {**fed, **computed}
     results = []
     for op in graph.ops:
@@ -109,6 +111,7 @@ class ValueMatcher:
         return None
 
     def _is_known(self, wanted: TensorSample) -> bool:
+        """Return whether some result or operand of the traced program is close to this sample."""
         values = (value for result in self.static for value in (result.value, *result.operands))
         return any(self._alike(wanted, value) for value in values)
 
@@ -124,6 +127,7 @@ class ValueMatcher:
         return None
 
     def _producer(self, value: TensorSample) -> Op | None:
+        """Return the first op of the traced program whose result is close to this sample, or None."""
         return next((result.op for result in self.static if self._alike(value, result.value)), None)
 
 
@@ -163,7 +167,13 @@ class GradientMatcher:
         return replace(difference, source=source, causes=[*difference.causes, cause])
 
     def _first_to_give_nan(self) -> Op | None:
+        """Return the first op of the backward pass that turns finite gradients into NaN or infinity."""
+
         def is_finite(value: int) -> bool:
+            """Return whether the value's sampled gradient is finite.
+
+            A value with no gradient counts as finite.
+            """
             return value not in self.gradients or all_finite(self.gradients[value].elements)
 
         for op in reversed(self.graph.ops):
@@ -176,6 +186,7 @@ class GradientMatcher:
         return None
 
     def _readers_of(self, value: int) -> int:
+        """Count the ops that read a value."""
         return sum(value in op.inputs for op in self.graph.ops if op.role != "sink")
 
     def _wrong_values(self) -> Iterator[tuple[int, str]]:
@@ -198,8 +209,10 @@ def _last_of_line(results: Sequence[OpResult], line: str, wanted: TensorSample) 
 
 
 def _named(op: Op) -> str:
+    """Return the op's name for a message, with its source line if that is known."""
     return f"{op.name} at {op.source}" if op.source else op.name
 
 
 def _at(difference: Difference, op: Op, cause: str) -> Difference:
+    """Return the difference with this op as its place, and with `cause` added to its causes."""
     return replace(difference, op=op.name, source=op.source, causes=[*difference.causes, cause])

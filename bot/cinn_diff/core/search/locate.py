@@ -54,6 +54,7 @@ class Located:
         return ours == theirs and (self.fault.op is not None or self.fault.on_base == "fail")
 
     def joined_with(self, other: Located, occurrences: int) -> Located:
+        """Return this fault with the larger errors of the two, and the given number of occurrences."""
         fault = replace(
             self.fault,
             occurrences=occurrences,
@@ -87,6 +88,7 @@ class Search:
     name_place: Callable[[str], str | None] = lambda place: None
 
     def expects(self, located: Located) -> bool:
+        """Return whether the located fault is an expected failure."""
         return expected_because(located.fault, located.matched, self.excuse_base_faults) is not None
 
 
@@ -104,6 +106,7 @@ class Reducer:
         self._unstable = False
 
     def has_time(self) -> bool:
+        """Return whether the search may go on. There is no time limit while all faults may be expected."""
         return self._may_be_expected or self.search.has_time()
 
     def find_faults(
@@ -143,6 +146,7 @@ class Reducer:
         return SearchResult(faults, True, rewrites)
 
     def _rest(self, bypassed: Collection[int]) -> list[int]:
+        """Return the graph's nodes without those that are bypassed."""
         return [node for node in self.extractor.nodes if node not in bypassed]
 
     def _compare_without(self, bypassed: Collection[int]) -> Comparison:
@@ -150,12 +154,14 @@ class Reducer:
         return compare_rest(self.prober, rest) if rest else Comparison("pass")
 
     def _is_worse_than_on_base(self, faults: Sequence[Located], culprits: Sequence[int]) -> bool:
+        """Return whether all faults are pre-existing, but do not explain the whole graph's error."""
         all_are_pre_existing = bool(faults) and all(fault.fault.on_base == "fail" for fault in faults)
         if not (self.base and all_are_pre_existing and len(self.extractor.nodes) > 1):
             return False
         return not self.base.explains_whole_graph(self.prober, culprits)
 
     def _reason_to_stop(self, faults: Sequence[Located]) -> str | None:
+        """Return a note that says why the search must stop now, or None if it can go on."""
         if not self.has_time():
             return "The search ran out of time; raise search_budget to let it finish."
         if faults[-1].culprit is None:
@@ -165,14 +171,17 @@ class Reducer:
         return None
 
     def _probe(self, nodes: Sequence[int]) -> Probe:
+        """Probe these nodes, or raise OutOfTime if the search has no time left."""
         if not self.has_time():
             raise OutOfTime
         return self.prober.probe(nodes)
 
     def _crashes(self, nodes: Sequence[int]) -> bool:
+        """Return whether the candidate crashes on these nodes. Return False if no time is left."""
         return self.has_time() and self.prober.probe(nodes).symptom == "crash"
 
     def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
+        """Shrink the suspects to a failing subgraph that fails as `evidence` does, and find its culprit."""
         if self.has_time() and (seen := confirmed_place(self._patterns, self.prober, suspects, evidence)):
             pattern, nodes = seen
             return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)
@@ -249,6 +258,7 @@ class Reducer:
         phase: Phase | None,
         cause: Probe | None = None,
     ) -> Located:
+        """Build the fault of a failing subgraph, and look for it on the base and in the known failures."""
         ops = self.extractor.graph.ops
         mismatch = (cause or probe).mismatch
         shown = [node for node in nodes if node == culprit or self.extractor.needs[node]]
@@ -287,6 +297,7 @@ class Reducer:
         return Located(fault, nodes, culprit, probe, cause, first_match(self.search.known, fault), pattern)
 
     def _sizes(self, nodes: Sequence[int]) -> dict[str, ErrorSize]:
+        """Run these nodes on both sides, and measure their errors by kind of tensor."""
         prober = self.prober
         subgraph = self.extractor.cut(nodes)
         baseline = prober.runner.run_baseline(subgraph)
@@ -294,6 +305,7 @@ class Reducer:
         return measure(prober, subgraph, baseline, candidate, prober.rules)
 
     def _draw(self, node: int, culprit: bool) -> SliceOp:
+        """Describe a node with its inputs and outputs, for the report's picture of the failing subgraph."""
         graph = self.extractor.graph
 
         def drawn(ids: Sequence[int]) -> list[SliceValue]:

@@ -61,6 +61,10 @@ class BaseCall:
         return bool(rest) and compare_rest(self.prober, rest).status in CANDIDATE_WRONG
 
     def _compare(self, head: Prober, subgraph: Subgraph, base_subgraph: Subgraph, rules: Rules) -> OnBase:
+        """Run a subgraph on both Paddles, and return `fail` if the base has the head's fault.
+
+        Return `pass` if it does not, or None if that is unknown.
+        """
         base_runs = _Runs.of(self.prober, base_subgraph)
         found = _same_fault(_Runs.of(head, subgraph), [base_runs], rules)
         if found == "pass" and not base_runs.candidate.failure and base_runs.sizes(rules):
@@ -83,6 +87,7 @@ class _Runs:
 
     @classmethod
     def of(cls, prober: Prober, subgraph: Subgraph) -> _Runs:
+        """Run the subgraph under the prober's baseline and candidate."""
         return cls(
             prober,
             subgraph,
@@ -98,6 +103,7 @@ class _Runs:
         return [first, {**first, **varied}] if varied else [first]
 
     def sizes(self, rules: Rules) -> dict[str, ErrorSize]:
+        """Measure the candidate's errors in these runs, by kind of tensor."""
         return measure(self.prober, self.subgraph, self.baseline, self.candidate, rules)
 
     def named_as(self, other: _Runs, tensors: Mapping[str, Array]) -> dict[str, Array]:
@@ -200,10 +206,12 @@ def without_base_error(baseline: Array, head: Array, base_results: Sequence[Arra
 
 
 def _form(array: Array) -> tuple[object, ...]:
+    """Return the array's shape and dtype."""
     return array.shape, array.dtype
 
 
 def _equal(first: Array, second: Array) -> Array:
+    """Return a mask of the elements that are equal, counting two NaNs as equal."""
     return np.asarray((first == second) | (np.isnan(widen(first)) & np.isnan(widen(second))))
 
 

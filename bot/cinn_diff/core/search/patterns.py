@@ -34,6 +34,7 @@ class FaultPattern:
 def pattern_of(
     extractor: Extractor, nodes: Sequence[int], culprit: int, phase: Phase | None, probe: Probe
 ) -> FaultPattern | None:
+    """Return the pattern of a located fault, or None if its failing subgraph has too many nodes."""
     if len(nodes) > MAX_PATTERN_LENGTH:
         return None
     names = tuple(extractor.graph.ops[node].name for node in nodes)
@@ -89,6 +90,7 @@ def match_pattern(
 def _places(
     extractor: Extractor, pattern: FaultPattern, suspects: Sequence[int]
 ) -> Iterator[tuple[int, ...]]:
+    """Yield each group of suspects that has the pattern's ops, in the same order and with the same wiring."""
     choices = [[node for node in suspects if extractor.graph.ops[node].name == name] for name in pattern.ops]
     for nodes in itertools.product(*choices):
         if all(a < b for a, b in itertools.pairwise(nodes)) and _wiring(extractor, nodes) == pattern.wiring:
@@ -96,6 +98,7 @@ def _places(
 
 
 def _wiring(extractor: Extractor, nodes: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    """Return, for each node, the places in `nodes` of the nodes whose results it reads."""
     return tuple(
         tuple(sorted({nodes.index(other) for other in extractor.producers(node) if other in nodes}))
         for node in nodes
@@ -103,6 +106,7 @@ def _wiring(extractor: Extractor, nodes: Sequence[int]) -> tuple[tuple[int, ...]
 
 
 def _sign(extractor: Extractor, nodes: Sequence[int], probe: Probe) -> str | bool:
+    """Return the signature of a probe's crash or, for a mismatch, whether the wrong tensor is a gradient."""
     if probe.mismatch:
         return probe.mismatch.tensor in extractor.gradient_names(extractor.cut(nodes))
     return probe.failure.signature if probe.failure else ""

@@ -40,6 +40,7 @@ def describe_tensor(extractor: Extractor, nodes: Sequence[int], read: Reading) -
 
 
 def _as_input(extractor: Extractor, node: int, value: int) -> str:
+    """Name a value by its role in the op that reads it, such as "the divisor" or "the input of `exp`"."""
     op = extractor.graph.ops[node]
     names = INPUT_NAMES.get(_bare_name(op), ())
     if value in op.inputs[: len(names)]:
@@ -50,8 +51,10 @@ def _as_input(extractor: Extractor, node: int, value: int) -> str:
 
 
 def _ordinal(place: int) -> str:
+    """Return the word for a place that is counted from 0, such as "first"."""
     return ORDINALS[place] if place < len(ORDINALS) else f"no. {place + 1}"
 
 
 def _bare_name(op: Op) -> str:
+    """Return the op's name without its dialect and the `_` of an in-place op."""
     return op.name.rpartition(".")[2].rstrip("_")

@@ -48,6 +48,7 @@ def wrong_side(
 
 
 def _evidence(prober: Prober, located: Located, failing_pass: str | None) -> SideEvidence:
+    """Find the wrong side from the way the fault shows, or else from a more exact computation."""
     if located.probe.failure:
         return SideEvidence("candidate", "The baseline runs the same ops on the same inputs.")
     if located.fault.unstable:
@@ -74,6 +75,7 @@ def _evidence(prober: Prober, located: Located, failing_pass: str | None) -> Sid
 
 
 def _by_float32(prober: Prober, subgraph: Subgraph, name: str, half: str) -> SideEvidence:
+    """Blame the candidate if its half-precision result is much further from float32 than the baseline's."""
     runs = (prober.runner.run_baseline(subgraph), prober.runner.run_candidate(subgraph, prober.candidate))
     baseline, candidate = (run.tensors.get(name) for run in runs)
     reference = prober.noise_check.reference(subgraph).get(name)
@@ -89,6 +91,7 @@ def _by_float32(prober: Prober, subgraph: Subgraph, name: str, half: str) -> Sid
 
 
 def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideEvidence:
+    """Run both sides in float64. If they agree there, blame the side that alone is far from that result."""
     narrow = prober.runner
     wide = prober.runner.widened_to("float64")
     runs = [
@@ -110,6 +113,7 @@ def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideE
     tolerance = Tolerance(usual.rtol, usual.atol * max(usual.unit(baseline), usual.unit(exact)), scaled=False)
 
     def is_off(array: Array) -> bool:
+        """Return whether the array is out of tolerance of the baseline's float64 result."""
         return compare_tensors(name, exact, widen(array), tolerance, detailed=False).mismatch is not None
 
     if is_off(other):
@@ -125,6 +129,7 @@ def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideE
 
 
 def _by_finite_differences(prober: Prober, subgraph: Subgraph, mismatch: Mismatch) -> SideEvidence | None:
+    """Blame the side whose gradient disagrees with finite differences, or return None if that is unclear."""
     read = readings(prober.extractor.graph, subgraph)[mismatch.tensor]
     if read.role != "gradient" or (fed := prober.runner.read(read.value)) is None or fed.dtype.kind != "f":
         return None

@@ -14,6 +14,7 @@ MAX_FILES_READ = 40
 
 
 def read_change(api: Api, changes: ChangedPaths, head: str) -> Change:
+    """Read the changed files at `head`, and return the ops, areas and places that the change touches."""
     files = [
         ChangedFile(
             path, changes.patches[path], _read_text(api, path, head) if index < MAX_FILES_READ else None
@@ -25,12 +26,14 @@ def read_change(api: Api, changes: ChangedPaths, head: str) -> Change:
 
 
 def incomplete_note(changes: ChangedPaths) -> str | None:
+    """Return a note for the report if the change has too many files to read, and None otherwise."""
     if changes.truncated or len(_op_files(changes)) > MAX_FILES_READ:
         return "This change has too many files to read them all, so it may touch more ops than are named."
     return None
 
 
 def _op_files(changes: ChangedPaths) -> list[str]:
+    """Return the sorted paths of the changed files that may hold ops."""
     return sorted(filter(may_hold_ops, changes.patches))
 
 

@@ -34,6 +34,7 @@ class RunOrigin:
     source: str = ""
 
     def as_dict(self) -> dict[str, str]:
+        """Return the fields that are not empty, by name."""
         return {key: value for key, value in vars(self).items() if value}
 
 

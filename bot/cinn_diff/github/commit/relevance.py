@@ -71,6 +71,7 @@ def release_suite(config: Config, config_path: str) -> str:
 
 
 def _matching(paths: Iterable[str], patterns: Iterable[str]) -> list[str]:
+    """Return the paths that match the patterns, which are written as in a .gitignore file."""
     try:
         spec = GitIgnoreSpec.from_lines(patterns)
     except ValueError as problem:

@@ -29,7 +29,10 @@ class ReadConfig:
 
 
 def read_config(api: Api, path: str, ref: str) -> ReadConfig:
+    """Read the config at a commit or branch. Return the problem of an invalid config, and do not raise."""
+
     def named_file(name: str) -> bytes | None:
+        """Read a file that the config names, at the same ref. Refuse a path outside the repository."""
         if (beside := beside_config(path, name)).startswith(("/", "../")):
             raise CannotJudge(f"{path}: {name} is outside the repository. Move it inside.")
         return api.file(beside, ref)
@@ -78,10 +81,12 @@ class Scope:
 
     @property
     def trusted(self) -> Config | None:
+        """Return the base branch's config, or None if it is missing or invalid."""
         return self.base.config
 
     @property
     def automerge(self) -> Automerge:
+        """Return the `automerge` settings of the base branch's config, or else the defaults."""
         return self.trusted.automerge if self.trusted else Automerge()
 
     @property
@@ -104,10 +109,12 @@ class Scope:
 
     @property
     def is_untouched(self) -> bool:
+        """Return whether a usable config shows that the change needs no measuring."""
         return not (self.lacks_config or self.relevance.measure)
 
     @property
     def no_config_status(self) -> CommitStatus:
+        """Return the error status that says why the base branch has no usable config."""
         if self.base.problem:
             return CommitStatus("error", f"The base branch's config cannot be used: {self.base.problem}")
         advice = "Add it, or set CINN_DIFF_CONFIG in every workflow."
@@ -115,6 +122,7 @@ class Scope:
 
     @property
     def untouched_status(self) -> CommitStatus:
+        """Return the green status of a change that needs no measuring."""
         return CommitStatus("success", f"{UNTOUCHED} of {self.base_branch} is touched")
 
 
@@ -150,12 +158,14 @@ def pull_scope(
     head: str,
     base_configs: BaseConfigs | None = None,
 ) -> Scope:
+    """Read the scope of a pull request: its changed files, and the configs that apply."""
     changes = api.pull_changes(number)
     base = (base_configs or BaseConfigs(api, config_path)).of(base_branch)
     return _scope(api, posixpath.normpath(config_path), base_branch, base, head, changes)
 
 
 def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scope:
+    """Read the scope of a merge group: its changed files, and the configs that apply."""
     path = posixpath.normpath(config_path)
     # Compare with the branch, not with the group's parent: the entries ahead in the queue are merged together
     # with this group.
@@ -166,6 +176,7 @@ def queue_scope(api: Api, config_path: str, base_branch: str, head: str) -> Scop
 def _scope(
     api: Api, path: str, base_branch: str, base: ReadConfig, head: str, changes: ChangedPaths
 ) -> Scope:
+    """Decide whether the change needs measuring, and read its own config if the change edits the config."""
     relevance = assess(changes, base.config, path)
     measured = read_config(api, path, head) if relevance.changes_config else base
     return Scope(path, base_branch, head, base, measured, changes, relevance)

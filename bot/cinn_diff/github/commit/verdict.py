@@ -48,10 +48,12 @@ class CommitVerdict:
 
     @property
     def verdict(self) -> Verdict:
+        """Return the verdict of the results, or `error` if there is a problem or there are no results."""
         return "error" if self.problem or self.results is None else self.results.verdict
 
     @property
     def description(self) -> str:
+        """Return the text of the commit status: the problem, or a summary of the results and pipelines."""
         if self.problem or self.results is None:
             return self.problem or ""
         ending = _name_pipelines(self.pipelines)
@@ -59,9 +61,11 @@ class CommitVerdict:
 
     @property
     def rerun_helps(self) -> bool:
+        """Return False if the problem needs a new run, because a re-run keeps its base branch and config."""
         return self.problem not in (OTHER_BASE, OTHER_CONFIG)
 
     def status(self, url: str | None) -> CommitStatus:
+        """Return the commit status that shows this verdict and links to `url`."""
         return CommitStatus(STATUS_OF_VERDICT[self.verdict], self.description, url)
 
 
@@ -92,6 +96,7 @@ def verdict_of_run(api: Api, run: WorkflowRun, scope: Scope, *, whole_suite: boo
 
 
 def _without_results(run: WorkflowRun, reason: str) -> CommitVerdict:
+    """Return the `error` verdict of a run that left no usable results. `reason` is untrusted text."""
     if reason == OTHER_BASE:
         return CommitVerdict(problem=OTHER_BASE)
     if reason.startswith(HOUR_SPENT) and run.attempt < MAX_ATTEMPTS:
@@ -119,6 +124,7 @@ def verdict_of_release(
 
 
 def verdict_of_suite(results: Results, config: Config | None) -> CommitVerdict:
+    """Return the verdict on results that must cover the whole config. Absent rows count as missing."""
     if objection := suite_problem(results, config):
         return CommitVerdict(results, objection)
     models: Sequence[ModelConfig | ModelResult] = config.models if config else results.models

@@ -21,6 +21,7 @@ PAGE_VARIABLE = "CINN_DIFF_PAGE"
 
 
 def variable(name: str) -> str:
+    """Return an environment variable of the job. Raise CannotJudge if it is not set or is empty."""
     if value := os.environ.get(name):
         return value
     raise CannotJudge(
@@ -30,6 +31,7 @@ def variable(name: str) -> str:
 
 
 def connect() -> Api:
+    """Return the API of the job's repository, with the job's token and the App's token if there is one."""
     return Api(
         variable("GITHUB_API_URL"),
         variable("GITHUB_REPOSITORY"),
@@ -52,10 +54,12 @@ def event(*expected: str) -> tuple[str, dict[str, Any]]:
 
 
 def run_key() -> Attempt:
+    """Return the id and the attempt number of the current workflow run."""
     return int(variable("GITHUB_RUN_ID")), int(os.environ.get("GITHUB_RUN_ATTEMPT") or 1)
 
 
 def run_url() -> str | None:
+    """Return the URL of the current workflow run, or None outside Actions."""
     server = os.environ.get("GITHUB_SERVER_URL")
     repository = os.environ.get("GITHUB_REPOSITORY")
     run = os.environ.get("GITHUB_RUN_ID")
@@ -76,6 +80,7 @@ def set_outputs(outputs: dict[str, str]) -> None:
 
 
 def warn(warnings: Iterable[str]) -> None:
+    """Print each warning as a workflow command, which Actions shows as an annotation."""
     for warning in warnings:
         print(f"::warning::{one_line(warning)}")
 
@@ -100,6 +105,7 @@ def explaining_failure(out: Path) -> Iterator[None]:
 
 
 def _append(name: str, text: str) -> None:
+    """Append text to the file that the environment variable `name` points to, if that variable is set."""
     if path := os.environ.get(name):
         with open(path, "a", encoding="utf-8") as file:
             file.write(text)

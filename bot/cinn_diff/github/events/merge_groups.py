@@ -15,6 +15,7 @@ QUEUE_BRANCH = re.compile(rf"{QUEUE_FOLDER}/(?P<base>.+)/pr-\d+-[0-9a-f]+")
 
 
 def update_merge_group(api: Api, config_path: str, run: WorkflowRun) -> None:
+    """Set the status of a merge group from its newest run, and restart that run if it was postponed."""
     branch_match = QUEUE_BRANCH.fullmatch(run.branch.name) if run.branch else None
     if branch_match is None:
         raise CannotJudge(

@@ -56,10 +56,18 @@ class Publisher:
                     retrying(lambda: self._hand_over(run.head))
 
     def update_branch(self, branch: Branch, trigger: int | None = None) -> None:
+        """Bring the pull requests from a branch up to date.
+
+        `trigger` is the id of the comment that started this job, if a comment did.
+        """
         with self._cleanup_on_failure(None):
             self._update(branch, trigger)
 
     def _update(self, branch: Branch, trigger: int | None = None) -> None:
+        """Update a branch's pull requests, and start again if they change meanwhile.
+
+        Raise CannotJudge after `MAX_PASSES` tries.
+        """
         for _ in range(MAX_PASSES):
             if retrying(lambda: self._update_once(branch, trigger)):
                 return
@@ -76,6 +84,11 @@ class Publisher:
         return all(self._writer.write(facts, decide(facts)) for facts in readings)
 
     def _read(self, pull: Pull, trigger: int | None) -> PullFacts:
+        """Read the facts of a pull request.
+
+        Also remove a label that was granted for an older head, and write the full report of a run that has
+        just ended.
+        """
         self._scopes.setdefault(pull.number)
         thread = Thread(self._api.comments(pull.number))
         # Remove a stale label before any further read, because each read may fail.

@@ -111,6 +111,7 @@ class Reconciler:
         return ReconcileResult(1, {number}, {pull.branch: number})
 
     def _check_groups(self) -> None:
+        """Record each merge group whose run has ended, but whose status is missing, pending or older."""
         for run in retrying(lambda: ended_groups(self._api)):
             status = retrying(functools.partial(self._status, run.head))
             if run.branch and (status is None or status.state == "pending" or status.written < run.started):
@@ -131,10 +132,12 @@ class Reconciler:
             self._found.looked_at.add(pull.number)
 
     def _run_update_time(self, pull: Pull) -> float:
+        """Return when the newest run of the pull request's head was last updated, or 0 with no run."""
         run = self._runs.get((pull.branch, pull.head))
         return run.updated if run else 0
 
     def _has_label(self, pull: Pull) -> bool:
+        """Return whether the pull request has the automerge label that its base branch's config names."""
         config = self._base_configs.of(pull.base_branch).config if pull.labels else None
         return config is not None and pull.has_label(config.automerge.label)
 
@@ -159,6 +162,10 @@ class Reconciler:
         return run is not None and status.written < run.updated and not ends_as_untouched(run, status)
 
     def _check_branch(self, branch: Branch) -> None:
+        """Read the pull requests from a branch.
+
+        If any is behind, record the branch and reserve API calls for its update.
+        """
         self._read_branches.add(branch)
         siblings = [pull for pull in self._pulls if pull.branch == branch]
         used_before = self._api.budget.used
@@ -175,6 +182,7 @@ class Reconciler:
             self._found.behind[branch] = siblings[0].number
 
     def _read(self, pull: Pull) -> PullFacts:
+        """Read the facts that `decide` needs about a pull request, and write nothing."""
         thread = Thread(self._api.comments(pull.number))
         scope = pull_scope(
             self._api, self._config_path, pull.number, pull.base_branch, pull.head, self._base_configs
@@ -182,10 +190,12 @@ class Reconciler:
         return read_pull(self._api, pull, thread, scope, reconciling=True)
 
     def _reserve(self, calls: int) -> None:
+        """Set API calls aside for a later update. Raise BudgetSpent if too few are left."""
         self._api.budget.reserve(calls)
         self._reserved += calls
 
     def _leave_hourly_reserve(self) -> None:
+        """Raise BudgetSpent if the calls left in this hour are needed for updates and other workflows."""
         left = self._api.hourly_calls_left
         if left is not None and left < HOURLY_RESERVE + self._reserved:
             raise BudgetSpent
@@ -207,6 +217,7 @@ def _interleave(first: list[Pull], second: list[Pull]) -> list[Pull]:
 
 
 def _is_behind(facts: PullFacts, decision: Decision) -> bool:
+    """Return whether carrying out the decision would write something to the pull request."""
     main = facts.thread.main
     return bool(
         decision.withdraw

@@ -22,6 +22,7 @@ WHEEL_NAME = re.compile(r"(?:^|/)(?P<name>\w[\w.]*)-[^/]*?(-cp3(?P<minor>\d+)-cp
 
 
 def build_wheel(command: str, folder: Path) -> Path:
+    """Empty `folder`, run the `paddle.build` command, and return the wheel that it leaves there."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     # The command is the config's own text. Nothing from the event is put into it.
@@ -73,11 +74,13 @@ def runner_python(settings: Install) -> str:
 
 
 def _python_for(package: str) -> str:
+    """Return the Python version that a wheel's name asks for, or else the path of this interpreter."""
     wheel = WHEEL_NAME.search(package)
     return f"3.{wheel['minor']}" if wheel and wheel["minor"] else sys.executable
 
 
 def _uv(folder: Path, *arguments: str, seconds: int = INSTALL_SECONDS) -> None:
+    """Run uv in `folder`. If it fails or takes too long, raise CannotJudge with any secrets masked."""
     uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
     if uv is None:
         raise CannotJudge("Installing Paddle needs uv on the PATH. The cinn-diff action puts it there.")
@@ -104,4 +107,5 @@ def _uv(folder: Path, *arguments: str, seconds: int = INSTALL_SECONDS) -> None:
 
 
 def _without_tokens(**extra: str) -> dict[str, str]:
+    """Return this process's environment without the `*_TOKEN` variables, and with `extra` added."""
     return {name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")} | extra

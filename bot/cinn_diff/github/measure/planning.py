@@ -45,6 +45,7 @@ class Install(BaseModel):
 
     @property
     def has_source(self) -> bool:
+        """Return whether the run installs its own Paddle, and does not use the runner's."""
         return bool(self.wheel or self.build or self.artifact or self.requirement)
 
 
@@ -80,6 +81,7 @@ class Plan(BaseModel):
 
 
 def read_plan(text: str) -> Plan:
+    """Parse the JSON that `cinn-diff plan` wrote. Raise CannotJudge if the text is not a plan."""
     try:
         return Plan.model_validate_json(text)
     except ValidationError as problem:
@@ -112,11 +114,13 @@ def plan_pull(api: Api, config_path: str, pull: dict[str, Any], merge: str, atte
 
 
 def plan_queue(api: Api, config_path: str, group: dict[str, Any]) -> Plan | None:
+    """Return the plan of a merge group's run, or None if there is nothing to measure."""
     scope = queue_scope(api, config_path, group["base_ref"].removeprefix("refs/heads/"), group["head_sha"])
     return _plan(api, scope, lambda: group["base_sha"], None) if scope.relevance.measure else None
 
 
 def plan_release(api: Api, config_path: str, sha: str, tag: str, previous: str | None) -> Plan:
+    """Return the plan of a release's run. `previous` replaces `release.previous` as the base's Paddle."""
     config = config_at(api, config_path, sha)
     release = config.release
     wheel = _fill(release.wheel, {"sha": sha, "tag": tag, "version": tag.removeprefix("v")})
@@ -154,11 +158,13 @@ def unserved_runs(config: Config) -> dict[str, str]:
 
 
 def _require_wheel(config: Config, kind: str) -> None:
+    """Raise CannotJudge if the config sets only a `paddle.wheel` that cannot serve this kind of run."""
     if problem := unserved_runs(config).get(kind):
         raise CannotJudge(problem)
 
 
 def _nightly_wheel(config: Config) -> str | None:
+    """Return `nightly.wheel`, or else `paddle.wheel` if that needs no pull request number."""
     wheel = config.paddle.wheel
     return config.nightly.wheel or (wheel if wheel and "{pr}" not in wheel else None)
 
@@ -171,6 +177,7 @@ def _release_plan(
     base: str | None = None,
     exploration: ExplorationPlan | None = None,
 ) -> Plan:
+    """Return a plan that runs the release suite on a commit, for a release or a nightly run."""
     paddle = _one_source(config, wheel, base)
     return Plan(
         config=release_suite(config, config_path),
@@ -216,6 +223,10 @@ def _base_package(pattern: str | None, branch: str, find_sha: Callable[[], str])
 def _plan(
     api: Api, scope: Scope, find_base_sha: Callable[[], str], pull_values: dict[str, str] | None
 ) -> Plan:
+    """Return the plan that measures a change.
+
+    `pull_values` fills the placeholders of `paddle.wheel`, and is None for a merge group.
+    """
     config = scope.settings
     if config is None or scope.measured.config is None:
         raise CannotJudge(
@@ -249,8 +260,10 @@ def _one_source(config: Config, wheel: str | None, base: str | None) -> Install:
 
 
 def _origin(config: Config, paddle: Install, head: str, base: str) -> RunOrigin:
+    """Return what the run will claim to have measured: the head, the base branch and Paddle's source."""
     return RunOrigin(head, base, config.source_digest if paddle.has_source else "")
 
 
 def _fill(pattern: str | None, values: dict[str, str]) -> str | None:
+    """Replace each placeholder in the pattern with its URL-quoted value. Return None for no pattern."""
     return pattern and PLACEHOLDER.sub(lambda name: quote(values[name[1]]), pattern)

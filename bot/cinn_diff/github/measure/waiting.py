@@ -90,6 +90,7 @@ def _wait_for_artifact(api: Api, name: str, paddle: Install, head: str, own_run:
     ended_without: set[Attempt] = set()
 
     def holder() -> int | None:
+        """Return the id of the newest run that has the artifact, or None. Raise if its build has failed."""
         runs = _building_runs(api, head)
         failed = _failed_build(api, runs, paddle, own_run)
         for run in sorted(runs, key=lambda run: run.key, reverse=True):
@@ -111,6 +112,7 @@ def _wait_for_artifact(api: Api, name: str, paddle: Install, head: str, own_run:
 
 
 def wait_for_end(api: Api, run: WorkflowRun) -> None:
+    """Wait until this attempt ends, is replaced or is gone, but at most `END_WAIT_MINUTES`."""
     for _ in _polls(END_WAIT_MINUTES, END_POLL_SECONDS):
         with suppress(HourlyLimit):
             now = retrying(lambda: api.run(run.id))
@@ -133,11 +135,13 @@ def _polls(minutes: float, interval: int) -> Iterator[int]:
 
 
 def _exists(url: str) -> bool:
+    """Return whether the URL can be reached, and answers without an HTTP error."""
     status = _status_of(url)
     return status is not None and status < HTTPStatus.BAD_REQUEST
 
 
 def _status_of(url: str) -> int | None:
+    """Return the HTTP status code that the URL answers with, or None if the request fails."""
     # Signed URLs refuse HEAD, so this is a GET whose body is never read.
     try:
         with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
@@ -147,6 +151,7 @@ def _status_of(url: str) -> int | None:
 
 
 def _building_runs(api: Api, head: str) -> list[WorkflowRun]:
+    """Return the workflow runs of a commit that may be building its wheel."""
     return api.runs_of(head, BUILDING_EVENTS)
 
 
@@ -168,6 +173,7 @@ def _failed_build(api: Api, runs: list[WorkflowRun], paddle: Install, own_run: i
 
 
 def _build_failed(what: str, failed: str) -> CannotJudge:
+    """Return the error that says that `what` will not come, because a workflow or job failed."""
     return CannotJudge(
         f"{what} will not come, because {failed} did not succeed. Fix that, then run again. "
         "If the wheel is built elsewhere, set paddle.workflow to its workflow, or to `none`."
@@ -175,6 +181,7 @@ def _build_failed(what: str, failed: str) -> CannotJudge:
 
 
 def _out_of_time(what: str, paddle: Install) -> CannotJudge:
+    """Return the error that says that `what` did not appear within `paddle.wait_minutes`."""
     return CannotJudge(
         f"{what} did not appear within {paddle.wait_minutes:g} minutes. "
         "Check the job that builds it, or raise paddle.wait_minutes, then run again."

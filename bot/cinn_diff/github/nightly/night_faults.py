@@ -35,6 +35,7 @@ class TrackedKey:
     error: str | None = None
 
     def matches(self, other: TrackedKey) -> bool:
+        """Return whether two keys stand for the same fault in the same part and row."""
         ours, theirs = (
             FaultKey(key.op, key.phase, key.symptom, key.error, key.blame) for key in (self, other)
         )
@@ -87,6 +88,7 @@ def compare_nights(before: NightState, commit: str, parts: Mapping[Part, PartVer
     known = {key for key, fault in shown.items() if fault.known_reason is not None}
 
     def tracked(key: TrackedKey, since: str) -> TrackedFault:
+        """Return the record of a fault that this night shows. `since` is the commit that first showed it."""
         fault = shown[key]
         return TrackedFault(
             key, since, parts[key.part].attempt, _text(fault.test or fault.repro), _text(fault.case_label)
@@ -130,6 +132,7 @@ def _faults(row: ModelResult) -> list[Fault]:
 
 
 def _key(part: Part, row: ModelResult, fault: Fault) -> TrackedKey:
+    """Return the key under which a fault is tracked. A fault with no op gets the row's status, or `speed`."""
     key = TrackedKey(part, _text(row.name) or "")
     if fault.op is None:
         return replace(key, symptom=row.status if row.status in CANDIDATE_WRONG else "speed")
@@ -150,4 +153,5 @@ def _shows_fixed(row: ModelResult, tracked: TrackedFault) -> bool:
 
 
 def _text(untrusted: str | None) -> str | None:
+    """Shorten untrusted text to one line that is fit to store. Return None for empty text."""
     return one_line(untrusted, MAX_TEXT) if untrusted else None

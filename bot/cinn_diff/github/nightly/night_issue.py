@@ -128,6 +128,7 @@ def _write_issue(api: Api, issue: Issue | None, body: str, news: str | None, key
 def _verdict_of_part(
     api: Api, config: Config, config_path: str, night: Night, part: Part
 ) -> tuple[Attempt, CommitVerdict]:
+    """Return the last attempt that measured one part of the night, and the verdict on its results."""
     run_id, newest = night.attempt
     attempt = run_id, last_measuring_attempt(api, run_id, newest, PREFIXES[part])
     try:
@@ -158,6 +159,7 @@ def _render_to_fit(
     """Render a template, with fewer and fewer faults until the text fits in TEXT_BYTES."""
 
     def artifact(fault: TrackedFault) -> str:
+        """Return the name of the artifact that holds the fault's reproducer."""
         return report_artifact(fault.attempt[1], PREFIXES[fault.key.part])
 
     for max_rows in ROWS_SHOWN:

@@ -56,6 +56,7 @@ class CommandContext:
         return replace(answer, reply=answer.reply and f"@{comment.author} {answer.reply}")
 
     def _carry_out(self, command: CommentCommand, comment: Comment) -> CommandAnswer:
+        """Return the answer to a command that its author may give. Raise BadCommand if it cannot be done."""
         if command.verb == "help":
             return CommandAnswer("+1", message("help", self.templates, label=self.scope.automerge.label))
         if command.verb == "list":
@@ -76,6 +77,7 @@ class CommandContext:
         return CommandAnswer("+1")
 
     def _wrong_sha_message(self, command: CommentCommand) -> str:
+        """Return the reply to an `approve` or a `waive` that does not name the head's full SHA."""
         sha = command.sha
         if not sha or self.pull.head.startswith(sha):
             reason = "Name the commit in full, because two commits can have the same short SHA."
@@ -85,6 +87,7 @@ class CommandContext:
         return f"{reason} Once you have reviewed it, send `{again}`."
 
     def _check_waiver(self, command: CommentCommand) -> None:
+        """Raise BadCommand if the waiver gives no reason, or if this head has failed."""
         if not command.reason:
             raise BadCommand(f"Say why, as in `/cinn-diff waive {command.sha} the GPU runners are down`.")
         if self.state.has_failed:
@@ -94,11 +97,19 @@ class CommandContext:
             )
 
     def _cancel(self) -> CommandAnswer:
+        """Return the answer that cancels the run and the waiting requests.
+
+        Raise BadCommand if there are none.
+        """
         if self.state.requests or (self.run and self.run.conclusion is None):
             return CommandAnswer("+1", cancel=True)
         raise BadCommand("Nothing is running for this head.")
 
     def _request(self, overrides: Overrides, comment: Comment) -> CommandAnswer:
+        """Return the answer to `run`: a request for a run, unless the same suite is already coming.
+
+        Raise BadCommand if no run can be started.
+        """
         if self.pull.state != "open":
             raise BadCommand("This pull request is closed. Reopen it, then send the command again.")
         if self.run is None:
@@ -125,5 +136,6 @@ class CommandContext:
         return CommandAnswer("rocket", request=request)
 
     def _whole_suite_is_coming(self, run: WorkflowRun) -> bool:
+        """Return whether a run of the whole suite is in progress, or has been requested."""
         running_whole = not run.finished and not self.state.serves_try_run(run.key)
         return running_whole or any(not request.apart for request in self.state.requests)

@@ -82,6 +82,7 @@ def resolve_models(typed: Iterable[str], names: list[str]) -> tuple[str, ...]:
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:
+    """Return a "did you mean" hint that starts with a space, or an empty text if no choice is close."""
     return f" {did_you_mean(typed, choices, code)}".rstrip()
 
 
@@ -115,6 +116,7 @@ def _own_lines(body: str) -> Iterator[str]:
 
 
 def _overrides(text: str) -> Overrides:
+    """Parse the model names and options that follow `/cinn-diff run`. Raise BadCommand for a mistake."""
     # Phones turn two hyphens into a dash, and straight quotes into curly ones.
     text = re.sub(r"(^| )[—–]+", r"\1--", re.sub("[“”]", '"', text))
     try:
@@ -145,10 +147,12 @@ def _overrides(text: str) -> Overrides:
 
 
 def _items(text: str) -> list[str]:
+    """Split text at commas and semicolons, Chinese ones too, and drop the empty items."""
     return [item.strip() for item in COMMAS.split(text) if item.strip()]
 
 
 def _tolerance(option: str, text: str | None) -> float | None:
+    """Parse the value of `--rtol` or `--atol`, if given. Raise BadCommand unless it is finite and >= 0."""
     if text is None:
         return None
     try:
@@ -161,6 +165,7 @@ def _tolerance(option: str, text: str | None) -> float | None:
 
 
 def _op_names(text: str | None) -> tuple[str, ...]:
+    """Parse the value of `--deny-ops`, if given. Raise BadCommand unless it is a list of op names."""
     if text is None:
         return ()
     names = _items(text)

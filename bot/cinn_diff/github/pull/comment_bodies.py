@@ -47,18 +47,21 @@ def message(name: str, templates: Mapping[str, str], **values: Any) -> str:
 
 
 def main_comment(state: State, text: str) -> str:
+    """Return the body of the main comment: the hidden line that stores the state, and then the text."""
     return f"{encode(state)}\n{text}".rstrip()
 
 
 def no_report(
     head: str, status: CommitStatus | None, line: str, templates: Mapping[str, str], *, waived: bool = False
 ) -> str:
+    """Render the main comment's text for a head that has no report. `line` is the label line."""
     return message("no_report", templates, head=head, status=status, waived=waived, label_line=line or None)
 
 
 def verdict_report(
     run_verdict: CommitVerdict, context: ReportContext, templates: Mapping[str, str], limit: int
 ) -> str:
+    """Render the report of a run within `limit` bytes, or a message that says why there is no verdict."""
     if run_verdict.results and not run_verdict.problem:
         return render_report(run_verdict.results, context, templates=templates, limit=limit)
     # The headline must never look better than the status, so results that do not count are folded away.
@@ -72,6 +75,7 @@ def verdict_report(
 
 
 def run_context(facts: PullFacts, run: WorkflowRun) -> ReportContext:
+    """Return what a report shows besides the results: the commits, the links and the notices."""
     return ReportContext(
         head_sha=run.head,
         base_sha=facts.pull.base_sha,
@@ -130,6 +134,7 @@ def stored_verdict(
 def try_run_report(
     run_verdict: CommitVerdict, request: RunRequest, context: ReportContext, templates: Mapping[str, str]
 ) -> str:
+    """Render the reply that reports a try run to the person who asked for it."""
     # The login comes from GitHub, so it is safe to print. The mention notifies the person who asked.
     notice = f"@{request.user}, this is the run you asked for. It changes neither the status nor the label."
     context = replace(context, title="cinn-diff, on request", notices=(notice, *context.notices))

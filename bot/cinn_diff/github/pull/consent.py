@@ -126,6 +126,7 @@ def consent(
 
 
 def _commands(comments: list[Comment]) -> Iterator[tuple[Comment, CommentCommand]]:
+    """Yield each comment that holds a valid command, together with that command."""
     for comment in comments:
         with suppress(BadCommand):
             if command := parse(comment.body):

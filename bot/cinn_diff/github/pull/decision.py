@@ -52,6 +52,7 @@ class Decision:
 
 
 def decide(facts: PullFacts) -> Decision:
+    """Return everything that an update must write to the pull request: status, comments, label and runs."""
     pull = facts.pull
     run = facts.run
     thread = facts.thread
@@ -76,6 +77,7 @@ def decide(facts: PullFacts) -> Decision:
         start = state.requests[0]
 
     def comment(*, refused: bool) -> str:
+        """Return the main comment's body, for the case that GitHub refuses the label or that it does not."""
         return _main_comment(
             facts, state.label_tried(refused=refused), status or facts.status, reasons, waiver
         )
@@ -186,6 +188,7 @@ def _apply_verdict(
 
 
 def _answer_commands(facts: PullFacts, state: State) -> tuple[State, dict[int, CommandAnswer]]:
+    """Answer each new command in order. Return the new state, and the answers by comment id."""
     answers = {}
     for comment in facts.commands:
         context = CommandContext(facts.pull, facts.scope, facts.run, state, facts.writers, facts.templates)
@@ -222,6 +225,10 @@ def _can_be_waived(facts: PullFacts, state: State) -> bool:
 def _main_comment(
     facts: PullFacts, state: State, status: CommitStatus | None, reasons: list[str], waiver: Waiver | None
 ) -> str:
+    """Return the main comment's body: the state and the report.
+
+    The report gets lines about the label, a waiver and earlier failures.
+    """
     scope = facts.scope
     stored = state.outcome
     lines = []

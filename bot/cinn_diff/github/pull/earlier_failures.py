@@ -41,6 +41,10 @@ def unseen_failures(
 
 
 def _look_up(api: Api, attempt: Attempt, run_url: str) -> FailedAttempt | None:
+    """Download an attempt's results, and return its failure, or None if it showed no wrong results.
+
+    A failed attempt whose results are gone counts as a failure.
+    """
     try:
         return failure_in(fetch_results(api, *attempt), attempt, run_url)
     except NothingUploaded:

@@ -42,6 +42,7 @@ def objections(pull: Pull, state: State, scope: Scope, consent: Consent) -> list
 
 
 def _suite_objections(stored: StoredVerdict, scope: Scope) -> list[str]:
+    """Return the reasons why a passing run is not enough for the label, such as a changed config."""
     relevance = scope.relevance
     reasons = []
     is_allowed = scope.automerge.allow_known_failures or (
@@ -74,6 +75,7 @@ def _approval(pull: Pull, state: State, consent: Consent) -> list[str]:
 
 
 def _not_ready(pull: Pull, consent: Consent) -> list[str]:
+    """Return the objections that show that the PR is not ready to merge, such as a draft or a hold."""
     reasons = []
     if pull.state != "open":
         reasons.append("this PR is closed")
@@ -90,15 +92,18 @@ def _not_ready(pull: Pull, consent: Consent) -> list[str]:
 
 
 def _holds(consent: Consent) -> list[str]:
+    """Return an objection that names the people who put the PR on hold, or no objection."""
     holders = ", ".join(map(code, consent.held_by))
     return [f"this PR was put on hold by {holders} (`/cinn-diff unhold` lifts that)"] if holders else []
 
 
 def label_line(reasons: list[str], label: str, *, removed: bool) -> str:
+    """Return the comment's line that says why the label is withheld or was removed."""
     return f"{code(label)} {'was removed' if removed else 'is withheld'}: {'; '.join(reasons)}"
 
 
 def earned_line(settings: Automerge, *, refused: bool) -> str:
+    """Return the comment's line for an earned label: it is granted, may be added, or GitHub refused it."""
     label = code(settings.label)
     if settings.mode != "grant":
         return f"{label} may be added"
@@ -112,5 +117,6 @@ def earned_line(settings: Automerge, *, refused: bool) -> str:
 
 
 def name_files(paths: tuple[str, ...]) -> str:
+    """List the first few paths in Markdown, and say how many more there are."""
     named = ", ".join(code(path[-200:]) for path in paths[:MAX_FILES_NAMED])
     return named + (f" and {len(paths) - MAX_FILES_NAMED} more" if len(paths) > MAX_FILES_NAMED else "")

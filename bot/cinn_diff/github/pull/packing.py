@@ -14,6 +14,7 @@ MAX_STATE_BYTES = 1_000_000
 
 
 def pack(as_json: TypeAdapter[T], value: T) -> str:
+    """Return the value as compressed JSON in base64, without the fields that have their defaults."""
     return base64.b64encode(zlib.compress(as_json.dump_json(value, exclude_defaults=True), 9)).decode()
 
 

@@ -80,6 +80,7 @@ def read_pull(
 
 
 def _own_runs(api: Api, pull: Pull, known: Sequence[WorkflowRun]) -> list[WorkflowRun]:
+    """Return the measure workflow's runs for this pull request's head and branch, including `known` runs."""
     ours = (MEASURE_WORKFLOW, "pull_request", pull.head, pull.branch)
     runs = [*api.measure_runs(pull.head), *known]
     return [run for run in runs if (run.workflow, run.event, run.head, run.branch) == ours]
@@ -103,6 +104,10 @@ def _read_results(
 
 
 def _stored_pass_holds(api: Api, scope: Scope, state: State, run: WorkflowRun | None) -> bool:
+    """Return whether a pass that was stored under an earlier config also holds under the current config.
+
+    Return False if the config has not changed.
+    """
     stored = state.outcome
     config = scope.required
     if not (stored and state.has_passed and run and config) or stored.config_digest == config.digest:
@@ -111,6 +116,10 @@ def _stored_pass_holds(api: Api, scope: Scope, state: State, run: WorkflowRun | 
 
 
 def _newest_run(api: Api, runs: list[WorkflowRun], started: Attempt) -> WorkflowRun | None:
+    """Return the newest attempt, and read it again if the list of runs may be out of date.
+
+    `started` is the newest attempt that the state knows.
+    """
     run = newest_run(runs)
     newest = max(started, run.key if run else NO_ATTEMPT)
     if newest == NO_ATTEMPT or (run and run.finished and run.key == newest):

@@ -86,6 +86,7 @@ class Push:
     time: float | None = None
 
     def with_runs(self, runs: Sequence[WorkflowRun]) -> Push:
+        """Return this record with the actors of these runs added, and with the earliest known time."""
         times = [*(run.created for run in runs), *([] if self.time is None else [self.time])]
         return Push(tuple(sorted({*self.actors, *(run.actor for run in runs)})), min(times, default=None))
 
@@ -114,22 +115,27 @@ class State:
     push: Push = Push()
 
     def request_served_by(self, attempt: Attempt) -> RunRequest | None:
+        """Return the stored request for which this attempt was started, or None."""
         return next((request for request in self.requests if request.attempt == attempt), None)
 
     def serves_try_run(self, attempt: Attempt) -> bool:
+        """Return whether this attempt was started for a try run, which changes no status or label."""
         request = self.request_served_by(attempt)
         return request is not None and request.apart
 
     @property
     def is_failing(self) -> bool:
+        """Return whether the stored verdict of this head is `fail`."""
         return self.outcome is not None and self.outcome.verdict == "fail"
 
     @property
     def has_passed(self) -> bool:
+        """Return whether the stored verdict of this head is `pass`."""
         return self.outcome is not None and self.outcome.verdict == "pass"
 
     @property
     def has_failed(self) -> bool:
+        """Return whether this head fails now, or has failed in an earlier attempt."""
         return self.is_failing or bool(self.failures)
 
     def moved_to(self, head: str, base: str) -> State:
@@ -142,6 +148,7 @@ class State:
         return self
 
     def pushed(self, push: Push) -> State:
+        """Record who pushed the head, and when."""
         return replace(self, push=push)
 
     def pass_confirmed(self, config_digest: str) -> State:
@@ -149,12 +156,18 @@ class State:
         return replace(self, outcome=self.outcome and replace(self.outcome, config_digest=config_digest))
 
     def result_lost(self) -> State:
+        """Forget the stored verdict, because it is out of date and the later run is gone."""
         return replace(self, outcome=None)
 
     def suite_run_started(self, attempt: Attempt) -> State:
+        """Record that an attempt has started to run the whole suite, and forget the earlier verdict."""
         return replace(self, started=attempt, outcome=None)
 
     def suite_run_ended(self, attempt: Attempt, stored: StoredVerdict, *, cancelled: bool) -> State:
+        """Store the verdict of an attempt that ran the whole suite, and mark its end as dealt with.
+
+        A cancelled attempt leaves `passing` unchanged.
+        """
         passing = self.passing if cancelled else stored.verdict == "pass"
         return replace(self, seen=attempt, outcome=stored, passing=passing)
 
@@ -165,23 +178,29 @@ class State:
         return self if kept == self.failures else replace(self, failures=kept, said_before_failure=cursor)
 
     def try_run_started(self, attempt: Attempt) -> State:
+        """Record that a try run has started. The stored verdict stays."""
         return replace(self, started=attempt)
 
     def try_run_ended(self, attempt: Attempt) -> State:
+        """Mark the end of a try run as dealt with. The stored verdict stays."""
         return replace(self, seen=attempt)
 
     def having_answered(self, comment: int, request: RunRequest | None) -> State:
+        """Record that the command in this comment is answered, and queue its request for a run, if any."""
         return replace(
             self, answered=comment, requests=(*self.requests, request) if request else self.requests
         )
 
     def first_request_served_by(self, attempt: Attempt) -> State:
+        """Record that this attempt will serve the first request in the queue."""
         return replace(self, requests=(replace(self.requests[0], attempt=attempt), *self.requests[1:]))
 
     def keeping_requests(self, wanted: Callable[[RunRequest], bool]) -> State:
+        """Return the state with only the requests for which `wanted` is true."""
         return replace(self, requests=tuple(filter(wanted, self.requests)))
 
     def without_served_requests(self, newest: Attempt, *, ended: bool) -> State:
+        """Drop the requests of attempts before `newest`, and that of `newest` too if it has ended."""
         return self.keeping_requests(
             lambda request: (
                 request.attempt is None
@@ -191,9 +210,11 @@ class State:
         )
 
     def without_waiting_requests(self, running: Attempt | None) -> State:
+        """Drop every request, except the request that the `running` attempt serves."""
         return self.keeping_requests(lambda request: running is not None and request.attempt == running)
 
     def label_withdrawn(self) -> State:
+        """Record that the label was taken off, and is no longer granted."""
         return replace(self, granted=None, removed=True, label_refused=False)
 
     def label_earned(self, granted: str | None) -> State:
@@ -201,6 +222,7 @@ class State:
         return replace(self, granted=granted, removed=False)
 
     def label_tried(self, *, refused: bool) -> State:
+        """Record whether GitHub refused the bot's last try to add the label."""
         return replace(self, label_refused=refused)
 
 
@@ -208,6 +230,7 @@ AS_JSON = TypeAdapter(State)
 
 
 def encode(state: State) -> str:
+    """Return the hidden first line of the main comment, which stores the state."""
     return f"<!-- cinn-diff state {VERSION} {pack(AS_JSON, state)} -->"
 
 

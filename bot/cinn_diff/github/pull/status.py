@@ -35,6 +35,7 @@ def head_status(facts: PullFacts, state: State, waiver: Waiver | None) -> Commit
 
 
 def _without_result(facts: PullFacts, state: State) -> CommitStatus:
+    """Return the pending or error status of a head that needs measuring and has no verdict yet."""
     run = facts.run
     if run and run.skipped and facts.pull.draft:
         return CommitStatus("pending", DRAFT)

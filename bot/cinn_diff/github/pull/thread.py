@@ -16,10 +16,12 @@ NOTE_MARK = re.compile(r"<!-- cinn-diff note (\S+) -->")
 
 
 def note_mark(key: str) -> str:
+    """Return the hidden first line of a note, which holds its key."""
     return f"<!-- cinn-diff note {key} -->"
 
 
 def reply_key(command: int) -> str:
+    """Return the key of the note that replies to a command. `command` is the id of its comment."""
     return f"reply-{command}"
 
 
@@ -52,6 +54,7 @@ class Thread:
 
     @property
     def involves_bot(self) -> bool:
+        """Return whether the bot has a main comment here, or someone has given a command."""
         return self.main is not None or any(is_command(comment.body) for comment in self.by_people)
 
     def state_for(self, pull: Pull) -> State:
@@ -62,6 +65,7 @@ class Thread:
         """Return the comments with a command that the bot has not answered yet."""
 
         def is_due(comment: Comment) -> bool:
+            """Return whether the comment is new enough that the bot may not have answered it."""
             if self.state:
                 return comment.id > self.state.answered
             # If the state was lost with its comment, commands from before this run are not replayed.

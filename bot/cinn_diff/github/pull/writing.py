@@ -91,6 +91,7 @@ class PullWriter:
         return True
 
     def _write_answers(self, facts: PullFacts, decision: Decision) -> None:
+        """Cancel the run if a command asked for that, then add the reactions and post the notes."""
         if decision.cancel and facts.run:
             self._api.cancel(facts.run.id)
         # A reply marks its command as answered, so the reaction goes first.
@@ -100,6 +101,7 @@ class PullWriter:
             self._post_note(facts.pull, key, text)
 
     def _post_note(self, pull: Pull, key: str, text: str) -> None:
+        """Post a comment that starts with a hidden key, by which later updates know that it was posted."""
         self._api.add_comment(pull.number, f"{note_mark(key)}\n{text}")
 
     def _write_main_comment(self, facts: PullFacts, decision: Decision, body: str) -> int | None:

@@ -63,6 +63,7 @@ class Api:
 
     @property
     def has_app(self) -> bool:
+        """Return whether a GitHub App's token was given, besides the workflow's own token."""
         return self._app is not None
 
     @property
@@ -86,12 +87,15 @@ class Api:
         return read(self._own.repo)
 
     def _find(self, read: Callable[[Repository], T]) -> T | None:
+        """Read as `_read` does, but return None if GitHub answers that the thing does not exist."""
         return unless_missing(lambda: self._read(read))
 
     def default_branch(self) -> str:
         return self._read(lambda repo: repo.default_branch)
 
     def pull(self, number: int) -> Pull:
+        """Fetch a pull request, with its number of comments."""
+
         def read(repo: Repository) -> Pull:
             given = repo.get_pull(number)
             return replace(conversions.pull(given), comments=given.comments)
@@ -118,12 +122,15 @@ class Api:
         return [pull for pull in pulls if pull.branch == branch]
 
     def pull_changes(self, number: int) -> ChangedPaths:
+        """Return the paths that a pull request changes, with their diffs."""
         return self._changes(lambda repo: repo.get_pull(number).get_files(), MAX_PULL_FILES)
 
     def compared_changes(self, base: str, head: str) -> ChangedPaths:
+        """Return the paths that `head` changes against `base`, with their diffs."""
         return self._changes(lambda repo: repo.compare(base, head).files, MAX_COMPARED_FILES)
 
     def _changes(self, files: Callable[[Repository], Iterable[File]], limit: int) -> ChangedPaths:
+        """Read a list of changed files. Return an empty, truncated list if GitHub cannot make the diff."""
         try:
             return self._read(lambda repo: conversions.changes(files(repo), limit))
         except GithubException as problem:
@@ -156,6 +163,7 @@ class Api:
         return max((push.created_at.timestamp() for push in pushes), default=0)
 
     def file(self, path: str, ref: str) -> bytes | None:
+        """Return a file's bytes at a commit or branch, or None if the file does not exist."""
         found = self._find(lambda repo: repo.get_contents(path, ref))
         if found is None:
             return None
@@ -164,6 +172,7 @@ class Api:
         return found.decoded_content
 
     def files_under(self, path: str, ref: str) -> list[str]:
+        """Return the paths of all files in a folder and its subfolders, at a commit or branch."""
         found = self._find(lambda repo: repo.get_contents(path, ref))
         entries = found if isinstance(found, list) else []
         files = [entry.path for entry in entries if entry.type == "file"]
@@ -171,6 +180,7 @@ class Api:
         return files + [file for folder in folders for file in self.files_under(folder, ref)]
 
     def branches_under(self, prefix: str) -> set[str] | None:
+        """Return the names of the branches that start with `prefix`, or None if GitHub gives no list."""
         # This endpoint has no pages, but PyGithub's own method asks for pages.
         refs = unless_missing(lambda: self._own.call("GET", f"git/matching-refs/heads/{prefix}"))
         return None if refs is None else {ref["ref"].removeprefix("refs/heads/") for ref in refs}
@@ -188,15 +198,18 @@ class Api:
             raise
 
     def can_write(self, user: str) -> bool:
+        """Return whether the user has write access to the repository. The answer is cached."""
         if user not in self._writers:
             permission = self._find(lambda repo: repo.get_collaborator_permission(user))
             self._writers[user] = permission in ("admin", "write")
         return self._writers[user]
 
     def comments(self, number: int) -> list[Comment]:
+        """Return the comments of a pull request or an issue, oldest first."""
         return self._read(lambda repo: list(map(conversions.comment, repo.get_issue(number).get_comments())))
 
     def add_comment(self, number: int, body: str) -> int:
+        """Post a comment on a pull request or an issue, and return the comment's id."""
         return self._own.repo.get_issue(number).create_comment(body).id
 
     def edit_comment(self, comment: int, body: str) -> bool:
@@ -208,6 +221,7 @@ class Api:
         unless_missing(lambda: self._own.call("DELETE", f"issues/comments/{comment}"))
 
     def react(self, comment: int, reaction: Reaction) -> None:
+        """Add a reaction to a comment, unless the comment has been deleted."""
         path = f"issues/comments/{comment}/reactions"
         unless_missing(lambda: self._own.call("POST", path, {"content": reaction}))
 
@@ -224,6 +238,7 @@ class Api:
         return self._read(search)
 
     def add_issue(self, title: str, body: str) -> int:
+        """Open an issue, and return its number."""
         return self._own.repo.create_issue(title, body).number
 
     def assign_issue(self, number: int, labels: Sequence[str], assignees: Sequence[str]) -> bool:
@@ -233,6 +248,7 @@ class Api:
         return (not assignees or accepted(lambda: issue.add_to_assignees(*assignees))) and labelled
 
     def edit_issue(self, number: int, body: str, *, reopen: bool) -> None:
+        """Replace the text of an issue, and reopen the issue if asked."""
         self._own.call("PATCH", f"issues/{number}", {"body": body} | ({"state": "open"} if reopen else {}))
 
     def add_label(self, number: int, label: str) -> bool:
@@ -258,7 +274,10 @@ class Api:
         commit.create_status(status.state, status.url or NotSet, status.fitted().description, context)
 
     def status(self, sha: str) -> CommitStatus | None:
+        """Return the commit's current `cinn-diff` status, or None if it has no such status."""
+
         def pages(repo: Repository) -> Iterator[Any]:
+            """Iterate over the commit's statuses of every context, page by page."""
             # The combined status is paged like a list, and PyGithub reads only its first 30.
             url = f"{repo.url}/commits/{sha}/status"
             return iter(PaginatedList(ListedStatus, repo.requester, url, None, list_item="statuses"))
@@ -271,17 +290,21 @@ class Api:
         return CommitStatus(ours.state, ours.description or "", ours.target_url, ours.created_at.timestamp())
 
     def run(self, run_id: int) -> WorkflowRun | None:
+        """Fetch the latest attempt of a workflow run, or return None if the run is gone."""
         return self._find(lambda repo: conversions.run(repo.get_workflow_run(run_id)))
 
     def conclusion(self, attempt: Attempt) -> str | None:
+        """Return how an attempt ended, such as `failure`, or None if it is gone or has not ended."""
         path = "actions/runs/{}/attempts/{}".format(*attempt)
         found = self._find(lambda repo: repo.requester.requestJsonAndCheck("GET", f"{repo.url}/{path}")[1])
         return found["conclusion"] if found else None
 
     def run_in_event(self, payload: dict[str, Any]) -> WorkflowRun:
+        """Convert the workflow run in an event's payload to a `WorkflowRun`."""
         return conversions.run(self._own.github.create_from_raw_data(ListedRun, payload))
 
     def measure_runs(self, head: str) -> list[WorkflowRun]:
+        """Return up to 100 runs of the measure workflow on a commit, newest first."""
         return self.newest_runs(MEASURE_WORKFLOW, head_sha=head)
 
     def newest_runs(self, workflow: str, **filters: Any) -> list[WorkflowRun]:
@@ -303,10 +326,12 @@ class Api:
         return [conversions.run(run) for run in self._read(read) if run.event in events]
 
     def job_conclusions(self, run_id: int) -> dict[str, str | None]:
+        """Return how each job of a run ended, by the job's name. A job that has not ended gives None."""
         jobs = self._find(lambda repo: _run_items(repo, run_id, "jobs", WorkflowJob))
         return {job.name: job.conclusion for job in jobs or []}
 
     def step_conclusions(self, run_id: int) -> dict[str, str | None]:
+        """Return how each step of a run's jobs ended, by the step's name."""
         jobs = self._find(lambda repo: _run_items(repo, run_id, "jobs", WorkflowJob))
         return {step.name: step.conclusion for job in jobs or [] for step in job.steps or []}
 
@@ -325,6 +350,7 @@ class Api:
         return accepted(lambda: self._own.call("POST", path, body))
 
     def artifacts(self, run_id: int) -> list[Artifact]:
+        """Return the artifacts of a run that have not expired."""
         listed = self._find(lambda repo: _run_items(repo, run_id, "artifacts", ListedArtifact))
         return [
             Artifact(artifact.id, artifact.name, artifact.size_in_bytes)
@@ -340,6 +366,7 @@ class Api:
 
 
 def _run_items(repo: Repository, run_id: int, kind: str, item: type[Any]) -> list[Any]:
+    """Fetch all the jobs or all the artifacts of a run, as `kind` says."""
     # PyGithub's own methods work only on a run that has been fetched, which costs a call.
     url = f"{repo.url}/actions/runs/{run_id}/{kind}"
     return list(PaginatedList(item, repo.requester, url, None, list_item=kind))

@@ -23,6 +23,7 @@ class CallBudget:
         self.limit: int | None = None
 
     def spend_one(self) -> None:
+        """Count one API call. Raise BudgetSpent if the limit is already reached."""
         if self.limit is not None and self.used >= self.limit:
             raise BudgetSpent
         self.used += 1
@@ -43,6 +44,7 @@ class _CountedToken(Auth.Token):
         self._budget = budget
 
     def authentication(self, headers: dict[str, str]) -> None:
+        """Count one API call against the budget, then add the token to the request's headers."""
         self._budget.spend_one()
         super().authentication(headers)
 

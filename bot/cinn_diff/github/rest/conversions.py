@@ -18,10 +18,12 @@ from .facts import AWAITING_APPROVAL, BOT_LOGIN, GHOST, Branch, ChangedPaths, Co
 
 
 def _login(user: NamedUser | Organization | None) -> str:
+    """Return the account's login, or `GHOST` for a deleted account."""
     return user.login if user else GHOST
 
 
 def _branch(read_repository: Callable[[], Repository | None], name: str | None) -> Branch | None:
+    """Return the source branch of a pull request or a run, or None if its repository or name is missing."""
     try:
         repository = read_repository()
     except BadAttributeException as problem:
@@ -31,6 +33,7 @@ def _branch(read_repository: Callable[[], Repository | None], name: str | None) 
 
 
 def pull(source: PullRequest) -> Pull:
+    """Convert PyGithub's pull request to a plain `Pull`."""
     branch = _branch(lambda: source.head.repo, source.head.ref)
     return Pull(
         number=source.number,
@@ -50,6 +53,7 @@ def pull(source: PullRequest) -> Pull:
 
 
 def run(source: ListedRun) -> WorkflowRun:
+    """Convert PyGithub's workflow run to a plain `WorkflowRun`."""
     conclusion = source.conclusion if source.status == "completed" else None
     return WorkflowRun(
         id=source.id,
@@ -71,6 +75,7 @@ def run(source: ListedRun) -> WorkflowRun:
 
 
 def comment(source: IssueComment) -> Comment:
+    """Convert PyGithub's comment to a plain `Comment`."""
     # A deleted account leaves its comments without a user.
     user = source.user
     return Comment(
@@ -83,6 +88,7 @@ def comment(source: IssueComment) -> Comment:
 
 
 def changes(files: Iterable[File], limit: int) -> ChangedPaths:
+    """Convert PyGithub's changed files to `ChangedPaths`. A list that reaches `limit` counts as truncated."""
     listed = list(files)
     paths = [file.filename for file in listed]
     paths += [file.previous_filename for file in listed if file.status == "renamed"]

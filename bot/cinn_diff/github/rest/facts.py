@@ -102,6 +102,7 @@ class WorkflowRun:
 
     @property
     def key(self) -> Attempt:
+        """Return the run's id and attempt number, which together identify and order attempts."""
         return self.id, self.attempt
 
     @property
@@ -115,6 +116,7 @@ class WorkflowRun:
 
     @property
     def finished(self) -> bool:
+        """Return whether the attempt has ended. An attempt that awaits approval has not."""
         return self.conclusion is not None and not self.awaits_approval
 
 
@@ -182,8 +184,10 @@ class CommitStatus:
 
 
 def shortened(text: str, limit: int) -> str:
+    """Cut the text to at most `limit` characters, and end it with an ellipsis if it was cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def newest_run(runs: list[WorkflowRun]) -> WorkflowRun | None:
+    """Return the latest attempt, or None with no runs. Of two readings of it, prefer the finished reading."""
     return max(runs, key=lambda run: (run.key, run.finished), default=None)

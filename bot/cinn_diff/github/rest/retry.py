@@ -34,6 +34,10 @@ class HourlyLimit(CannotJudge):
 
 
 def retrying(step: Callable[[], T]) -> T:
+    """Run a step, and repeat it after a pause when a call to GitHub has a temporary error.
+
+    Raise CannotJudge if GitHub refuses the call, keeps failing, or has no calls left in this hour.
+    """
     pauses = iter(PAUSES)
     while True:
         try:
@@ -68,6 +72,7 @@ def _is_rate_limit(problem: GithubException) -> bool:
 
 
 def _asked_pause(problem: Exception) -> float:
+    """Return the seconds to wait after a rate limit, or 0 for any other error."""
     if not isinstance(problem, GithubException) or not _is_rate_limit(problem):
         return 0
     headers = problem.headers or {}
@@ -77,6 +82,7 @@ def _asked_pause(problem: Exception) -> float:
 
 
 def _hourly_limit_lifts_in(problem: Exception) -> float:
+    """Return the seconds until the used-up hourly limit resets, or 0 if it is not used up."""
     headers = (problem.headers or {}) if isinstance(problem, GithubException) else {}
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
         return int(headers["x-ratelimit-reset"]) - time.time() + 1
@@ -84,6 +90,7 @@ def _hourly_limit_lifts_in(problem: Exception) -> float:
 
 
 def _describe(problem: Exception) -> str:
+    """Describe a failed call for a message: its HTTP status and GitHub's text, or the error's type."""
     if not isinstance(problem, GithubException):
         # The text of a transport error holds the URL, and a download link is a secret.
         return type(problem).__name__

@@ -73,15 +73,21 @@ class RepositoryCheck:
             yield from (RepositoryFinding(grade, subject, detail) for grade, detail in results)
 
     def _text(self, path: str) -> str | None:
+        """Return the text of a file on the default branch, or None if the file does not exist."""
         data = if_visible("Contents", lambda: self._api.file(path, branch_ref(self._branch)))
         return None if data is None else data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 
     def _choices(self, config_path: str | None) -> Choices:
+        """Return the `init` options that the measure workflow records, or the defaults.
+
+        `config_path` replaces the recorded path of the config.
+        """
         measure = self._text(f"{workflow_files.FOLDER}/{MEASURE_WORKFLOW}")
         choices = workflow_files.recorded_choices(measure) if measure else Choices()
         return choices.model_copy(update={"config": config_path}) if config_path else choices
 
     def _config(self, path: str) -> Config:
+        """Return the config on the default branch. Raise CannotJudge if it is missing or invalid."""
         found = if_visible("Contents", lambda: read_config(self._api, path, branch_ref(self._branch)))
         if found.config is None:
             advice = "Commit it, or name it with `cinn-diff init --update --config PATH`."
@@ -96,6 +102,7 @@ class RepositoryCheck:
             return None
 
     def _check_config(self, config_path: str | None) -> list[Result]:
+        """Check that the config is valid, tests CINN, and says where Paddle comes from."""
         path = self._choices(config_path).config
         config = self._config(path)
         if config.release.config:
@@ -116,12 +123,14 @@ class RepositoryCheck:
         return results
 
     def _check_requirement(self, requirement: str) -> Result:
+        """Fail if the repository holds Paddle's source, which a pinned Paddle would leave untested."""
         if self._text(workflow_files.PADDLE_SOURCE_FILE) is None:
             return "ok", f"every run uses {requirement}"
         advice = "Replace it with paddle.wheel, paddle.build or paddle.artifact."
         return "FAIL", f"this is Paddle's source, but paddle.requirement tests only {requirement}. {advice}"
 
     def _check_wheel(self, config_path: str | None) -> list[Result]:
+        """Report each kind of run that has no wheel: as a failure if it is in use, or else as a warning."""
         choices = self._choices(config_path)
         config = self._usable_config(config_path)
         unserved = unserved_runs(config) if config else {}
@@ -133,6 +142,7 @@ class RepositoryCheck:
         return [("FAIL" if in_use[kind] else "warn", problem) for kind, problem in unserved.items()]
 
     def _check_base(self, config_path: str | None) -> list[Result]:
+        """Fail if a model sets `excuse_base_faults`, but the config names no base Paddle."""
         config = self._usable_config(config_path)
         # A pull request cannot change a pinned Paddle, so no op is swept for it.
         if config is None or config.paddle.base or config.paddle.requirement:
@@ -162,6 +172,7 @@ class RepositoryCheck:
         return [("warn", problem)]
 
     def _check_workflows(self, config_path: str | None) -> list[Result]:
+        """Check that every workflow is on the default branch, reads the right config and is up to date."""
         choices = self._choices(config_path)
         if choices.source is None:
             advice = "Run `cinn-diff init --source OWNER/REPO@COMMIT`, and merge its files."
@@ -196,6 +207,7 @@ class RepositoryCheck:
         return results or [("ok", "no workflow is disabled")]
 
     def _check_label(self, config_path: str | None) -> list[Result]:
+        """Check that the automerge label exists in the repository."""
         config = self._usable_config(config_path)
         label = (config.automerge if config else Automerge()).label
         if self._settings.has_label(label):
@@ -203,6 +215,7 @@ class RepositoryCheck:
         return [("FAIL", f"there is no label {label}. Run `{shlex.join(['gh', 'label', 'create', label])}`.")]
 
     def _check_required(self) -> list[Result]:
+        """Check that a ruleset or branch protection requires the `cinn-diff` status before a merge."""
         for read in (self._settings.ruleset_checks, self._settings.protected_checks):
             if CONTEXT in (name.lower() for name in read(self._branch)):
                 return [("ok", f"{self._branch} requires {CONTEXT}")]
@@ -210,6 +223,7 @@ class RepositoryCheck:
         return [("FAIL", f"nothing stops a failing pull request from merging into {self._branch}. {advice}")]
 
     def _check_app(self) -> list[Result]:
+        """Check that the GitHub App is either not set up, or fully set up with a key that has not failed."""
         has_id = self._settings.has_setting("variables", APP_VARIABLE)
         has_key = self._settings.has_setting("secrets", APP_SECRET)
         if has_id and has_key:

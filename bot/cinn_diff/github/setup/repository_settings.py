@@ -24,6 +24,7 @@ class NotVisible(Exception):
 
 
 def if_visible(permission: str, read: Callable[[], T]) -> T:
+    """Return the result of `read`. If GitHub refuses, raise NotVisible with the permission's name."""
     try:
         return read()
     except GithubException as problem:
@@ -37,10 +38,12 @@ class RepositorySettings:
         self._client = Client(api_url, repository, token, CallBudget())
 
     def workflow_state(self, name: str) -> str | None:
+        """Return GitHub's state of a workflow, such as `active`, or None if there is no such workflow."""
         found = self._find("Actions", f"actions/workflows/{name}")
         return str(found["state"]) if found else None
 
     def has_label(self, label: str) -> bool:
+        """Return whether the repository defines this label."""
         return self._find("Pull requests", f"labels/{quote(label, safe='')}") is not None
 
     def protected_checks(self, branch: str) -> list[str]:
@@ -52,6 +55,7 @@ class RepositorySettings:
         return list(found.get("protection", {}).get("required_status_checks", {}).get("contexts", []))
 
     def ruleset_checks(self, branch: str) -> list[str]:
+        """Return the status checks that the rulesets of a branch require."""
         rules = self._rules(branch)
         required = [rule["parameters"] for rule in rules if rule["type"] == "required_status_checks"]
         return [check["context"] for rule in required for check in rule["required_status_checks"]]
@@ -63,9 +67,12 @@ class RepositorySettings:
         return min(timeouts, default=None)
 
     def _rules(self, branch: str) -> list[Any]:
+        """Return the rules of all rulesets that apply to a branch, as GitHub's JSON."""
         return self._list("Metadata", f"rules/branches/{quote(branch)}", lambda page: page)
 
     def has_setting(self, kind: Literal["variables", "secrets"], name: str) -> bool:
+        """Return whether the repository or its organisation has this Actions variable or secret."""
+
         def names(path: str) -> list[str]:
             return [setting["name"] for setting in self._list(kind.title(), path, lambda page: page[kind])]
 
@@ -77,9 +84,15 @@ class RepositorySettings:
         )
 
     def _find(self, permission: str, path: str) -> Any:
+        """Fetch the JSON at an API path, or return None if it is missing.
+
+        Raise NotVisible if GitHub refuses.
+        """
         return if_visible(permission, lambda: unless_missing(lambda: self._client.call("GET", path)))
 
     def _list(self, permission: str, path: str, items: Callable[[Any], list[Any]]) -> list[Any]:
+        """Fetch every page of a list. `items` takes the entries out of one page's JSON."""
+
         def read() -> list[Any]:
             found: list[Any] = []
             for page in itertools.count(1):

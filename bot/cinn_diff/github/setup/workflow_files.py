@@ -43,6 +43,11 @@ SETS_SHARED_MEMORY = re.compile(r"--shm-size|--ipc|/dev/shm")
 
 
 def _matching(pattern: str, advice: str) -> AfterValidator:
+    """Return a validator that accepts only text that matches the pattern and is safe in a workflow.
+
+    `advice` is its error message.
+    """
+
     def check(text: str) -> str:
         # Actions would evaluate an expression, and a line break would end the YAML value.
         if "${{" in text or not text.isprintable() or not re.fullmatch(pattern, text):
@@ -90,6 +95,7 @@ class Runners(BaseModel):
 
     @property
     def runs_on(self) -> dict[str, Any] | list[str]:
+        """Return the value of a job's `runs-on` key: the labels, or a mapping if there is a runner group."""
         return self.model_dump(exclude_defaults=True) if self.group else self.labels
 
 
@@ -118,6 +124,7 @@ class Choices(BaseModel):
 
     @property
     def hosted_runs_on(self) -> dict[str, Any] | list[str] | str:
+        """Return the value of `runs-on` for the hosted jobs. A single label is given as plain text."""
         runners = self.hosted_runner
         return runners.labels[0] if len(runners.labels) == 1 and not runners.group else runners.runs_on
 
@@ -183,6 +190,7 @@ def is_as_generated(text: str) -> bool:
 
 
 def recorded_choices(measure_workflow: str) -> Choices:
+    """Parse the choices in the measure workflow's text. Raise CannotJudge if they cannot be read."""
     line = CHOICES_LINE.search(measure_workflow)
     try:
         return Choices.model_validate_json(line[1] if line else "")
@@ -210,6 +218,7 @@ def runner_keys(names: list[str]) -> dict[str, Any]:
 
 
 def _with_header(text: str) -> str:
+    """Return a workflow's text under the header line that holds its checksum."""
     return HEADER.format(hashlib.sha256(text.encode()).hexdigest()[:8]) + text
 
 
@@ -219,6 +228,7 @@ def _as_yaml(value: object) -> str:
 
 
 def _templates() -> jinja2.Environment:
+    """Return the Jinja environment of the `init` templates, whose delimiters do not clash with Actions'."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(bundled_folder() / "init"),
         undefined=jinja2.StrictUndefined,
