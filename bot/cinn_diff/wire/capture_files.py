@@ -111,6 +111,7 @@ def read_facts(root: Path) -> list[ModelFacts]:
 
 
 def _difference(data: dict[str, Any]) -> Difference:
+    """Rebuild a Difference from its JSON form."""
     worst = [Element(**element) for element in data["mismatch"].pop("worst")]
     sizes = {kind: ErrorSize(**size) for kind, size in data.pop("sizes", {}).items()}
     return Difference(Mismatch(**data.pop("mismatch"), worst=worst), sizes=sizes, **data)
@@ -141,6 +142,7 @@ def read_calls(root: Path) -> list[Call]:
 
 
 def _call_data(call: Call) -> dict[str, Any]:
+    """Return a call's JSON form, with tensor paths relative to the call's folder."""
     data = {**vars(call), "second": call.second and _call_data(call.second)}
     del data["folder"]
     data["checks"] = [asdict(check) for check in call.checks]
@@ -150,6 +152,7 @@ def _call_data(call: Call) -> dict[str, Any]:
 
 
 def _call(folder: Path, data: dict[str, Any]) -> Call:
+    """Rebuild a Call from its JSON form, with its tensors in `folder`."""
     for key in (key for key in _TENSOR_FIELDS if data.get(key)):
         data[key] = {
             int(value): Stored(str(folder / at["path"]), at["offset"], at["dtype"], tuple(at["shape"]))
@@ -161,6 +164,7 @@ def _call(folder: Path, data: dict[str, Any]) -> Call:
 
 
 def _write(path: Path, data: dict[str, Any]) -> None:
+    """Write the data as JSON with the format version, replacing the file atomically."""
     # A script may be stopped at any moment, and half a file must not look like a capture.
     unfinished = path.with_suffix(".part")
     unfinished.write_text(json.dumps({"version": VERSION, **data}))
@@ -168,6 +172,7 @@ def _write(path: Path, data: dict[str, Any]) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """Read a JSON file of a capture. Raise CannotJudge if its format version differs."""
     data: dict[str, Any] = json.loads(path.read_text())
     if (version := data.pop("version", None)) != VERSION:
         raise CannotJudge(f"{path} is a capture of version {version}; upgrade cinn-diff to open it.")

@@ -20,6 +20,7 @@ def cache_folder() -> Path:
 
 
 def text_digest(value: object) -> str:
+    """Return a digest of the value's `ascii()` representation."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:DIGEST_LENGTH]
 
 

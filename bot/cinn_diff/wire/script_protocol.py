@@ -50,6 +50,7 @@ class ScriptRequest:
     captures: bool = True
 
     def as_environment(self) -> dict[str, str]:
+        """Return the environment variable that carries this request into the script."""
         return {VARIABLE: pickle.dumps(self, PICKLE_PROTOCOL).hex()}
 
     @classmethod
@@ -59,18 +60,22 @@ class ScriptRequest:
 
 
 def rank() -> int:
+    """Return this process's rank, which is 0 without a launcher."""
     return int(os.environ.get("PADDLE_TRAINER_ID", "0"))
 
 
 def ranks() -> int:
+    """Return the number of ranks, which is 1 without a launcher."""
     return int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
 
 
 def process_name() -> str:
+    """Return a folder name made of this process's rank and id, which sorts by rank."""
     return f"rank-{rank():04}-process-{os.getpid():08}"
 
 
 def process_folder(request: ScriptRequest) -> Path:
+    """Create and return the folder to which this process writes its capture."""
     folder = Path(request.out) / process_name()
     folder.mkdir(exist_ok=True)
     return folder
@@ -86,6 +91,7 @@ def give_up(request: ScriptRequest, problem: str) -> NoReturn:
 
 
 def any_process_has(out: Path, marker: str) -> bool:
+    """Return whether the folder of any of the script's processes holds this marker file."""
     return any(out.glob(f"*/{marker}"))
 
 
@@ -96,8 +102,10 @@ def all_finished(out: Path) -> bool:
 
 
 def problems(out: Path) -> list[str]:
+    """Return the message of each process that gave up its capture."""
     return [path.read_text() for path in sorted(out.glob(f"*/{PROBLEM}"))]
 
 
 def wanted_gpus(out: Path) -> int:
+    """Return how many GPUs the script asked for if it was given too few, or else 0."""
     return max((int(path.read_text() or 0) for path in out.glob(f"*/{WANTS_GPUS}")), default=0)

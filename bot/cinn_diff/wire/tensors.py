@@ -30,6 +30,7 @@ class Stored:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def read(self) -> Array:
+        """Return the tensor as an array. A large tensor is a read-only map of the file."""
         if self.nbytes >= MAP_FROM:
             return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
         return np.fromfile(self.path, self.dtype, math.prod(self.shape), offset=self.offset).reshape(
@@ -38,6 +39,7 @@ class Stored:
 
 
 def append_tensor(path: Path, array: Array) -> Stored:
+    """Append the array's bytes to the file, and return where they are stored."""
     with path.open("ab") as file:
         file.write(bytes(-file.tell() % ALIGNMENT))
         offset = file.tell()

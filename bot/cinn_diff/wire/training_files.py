@@ -29,6 +29,7 @@ class TrainingRequest:
 
 
 def append_step(folder: Path, step: TrainingStep) -> None:
+    """Append a training step to the loss curve in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / CURVE).open("a") as file:
         file.write(json.dumps(asdict(step)) + "\n")
@@ -43,4 +44,5 @@ def read_curves(root: Path) -> list[list[TrainingStep]]:
 
 
 def has_trained_on(root: Path) -> bool:
+    """Return whether any process continued training after the last step of its curve."""
     return any(root.rglob(TRAINED_ON))

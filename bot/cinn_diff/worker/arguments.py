@@ -26,6 +26,7 @@ def tensor_paths(name: str, argument: Any) -> list[str]:
     """Return the path of each tensor in an argument, in the same order as `tensors_in`."""
 
     def named(path: str, held: Any) -> Any:
+        """Return `held` with each tensor replaced by its path, and every other leaf by None."""
         if isinstance(held, dict):
             return {key: named(f"{path}.{key}", part) for key, part in held.items()}
         if isinstance(held, list | tuple):
@@ -39,6 +40,7 @@ def tensor_paths(name: str, argument: Any) -> list[str]:
 
 
 def with_tensors(arguments: Any, tensors: Iterable[Any]) -> Any:
+    """Return the arguments with their tensors replaced, in order, by `tensors`."""
     given = iter(tensors)
     return paddle.utils.map_structure(lambda leaf: next(given) if is_tensor(leaf) else leaf, arguments)
 

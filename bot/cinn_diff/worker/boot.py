@@ -14,6 +14,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def load(module: str) -> ModuleType:
+    """Import a module of this package, such as `worker.serve`, without changing sys.path."""
     if PACKAGE.name not in sys.modules:
         spec = importlib.util.spec_from_file_location(PACKAGE.name, PACKAGE / "__init__.py")
         assert spec and spec.loader

@@ -73,6 +73,7 @@ def contained(folder: str, seed: int) -> Iterator[None]:
 
 
 def _flags() -> dict[str, Any]:
+    """Return the current values of Paddle's public flags."""
     flags = framework._global_flags()
     return {name: flags[name] for name in filter(flags.is_public, flags.keys())}
 
@@ -98,5 +99,6 @@ def paddle_functions() -> dict[tuple[int, str], Any]:
 
 
 def was_patched(before: dict[tuple[int, str], Any]) -> bool:
+    """Return whether any function has been replaced since `paddle_functions` gave `before`."""
     now = paddle_functions()
     return any(now.get(key) is not function for key, function in before.items())

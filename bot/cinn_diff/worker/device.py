@@ -39,6 +39,7 @@ def prepare(device: str) -> None:
 
 
 def require_supported() -> None:
+    """Raise CannotJudge if this Paddle is older than 3.1."""
     # Test for a feature and not for the version, because a wheel built from a PR has the version 0.0.0.
     if not hasattr(dy2static_utils, "cinn_is_available"):
         raise CannotJudge(f"Paddle {paddle.__version__} is not supported: install 3.1 or newer.")
@@ -57,10 +58,12 @@ def has_gpu() -> bool:
 
 
 def on_gpu() -> bool:
+    """Return whether Paddle's current device is a GPU."""
     return isinstance(paddle.framework._current_expected_place_(), paddle.base.core.CUDAPlace)
 
 
 def multiprocessors() -> int | None:
+    """Return the GPU's number of streaming multiprocessors, or None on a CPU."""
     return int(paddle.device.cuda.get_device_properties().multi_processor_count) if on_gpu() else None
 
 
@@ -72,6 +75,7 @@ def free_memory() -> tuple[int, ...]:
 
 
 def synchronize() -> None:
+    """Wait until the GPU has finished its queued work. Do nothing on a CPU."""
     if on_gpu():
         paddle.device.cuda.synchronize()
 
@@ -124,6 +128,7 @@ def _mallopt() -> Callable[[int, int], int]:
 
 
 def memory_in_use() -> int:
+    """Return the bytes that Paddle has reserved on the GPU, or on a CPU the resident bytes."""
     if on_gpu():
         return int(paddle.device.cuda.memory_reserved())
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
@@ -145,6 +150,7 @@ def without_tf32() -> Iterator[None]:
 
 
 def identify() -> Environment:
+    """Describe this process's Paddle build, device and Python."""
     return Environment(
         paddle=paddle.__version__,
         commit=paddle.version.commit,

@@ -21,6 +21,7 @@ class Dispatcher:
         self._replayer = Replayer(enter)
 
     def handle(self, request: requests.Request[Any]) -> object:
+        """Return the answer to a request, and release cached GPU memory except during timing."""
         answer = self._serve(request)
         # Keep the memory between timed steps, or each step would pay for allocating it again.
         if not isinstance(request, requests.StartTiming | requests.TimeSteps | RankRequest):
@@ -90,6 +91,7 @@ class Dispatcher:
         raise TypeError(f"The worker cannot serve a request of type {type(request).__name__}.")
 
     def _run_users_code(self, request: Capture | CaptureTests | Train) -> object:
+        """Serve a request that runs a user's model or tests: a capture or a training run."""
         self._enter("capture")
         match request:
             case Capture():

@@ -18,6 +18,7 @@ WILD_ACCESS = "A GPU kernel made an illegal memory access, which shows at a late
 
 
 def start_failure(problem: Exception) -> Failure:
+    """Return the Failure for an exception that stopped the worker from starting."""
     if isinstance(problem, CannotJudge | Unavailable):
         return Failure("machine", str(problem))
     if isinstance(problem, ModuleNotFoundError) and problem.name == "paddle":
@@ -27,6 +28,7 @@ def start_failure(problem: Exception) -> Failure:
 
 
 def as_failure(problem: BaseException) -> Failure:
+    """Return the Failure for an exception, and print the traceback if it was unexpected."""
     if isinstance(problem, Unavailable):
         return Failure("unavailable", str(problem))
     if isinstance(problem, CannotJudge):

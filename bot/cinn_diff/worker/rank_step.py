@@ -28,6 +28,7 @@ _steps: list[Callable[[], None]] = []
 
 
 def serve(request: RankRequest, enter: Callable[[Stage], None]) -> float:
+    """Start this rank's timing or time its steps, and return the seconds measured."""
     if isinstance(request, StartRankTiming):
         return _start(request, enter)
     enter("run")
@@ -35,6 +36,7 @@ def serve(request: RankRequest, enter: Callable[[Stage], None]) -> float:
 
 
 def _start(request: StartRankTiming, enter: Callable[[Stage], None]) -> float:
+    """Compile and warm up this rank's step. Return the seconds until its first result."""
     workload = request.workload
     model = request.model
     enter("capture")
@@ -58,6 +60,7 @@ def _start(request: StartRankTiming, enter: Callable[[Stage], None]) -> float:
 
 
 def _cotangent(place: int, shape: list[int], dtype: str) -> Any:
+    """Return a generated gradient for the output with this index."""
     return output_gradient(0, place, shape, dtype)
 
 

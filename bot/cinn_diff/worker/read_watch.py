@@ -124,6 +124,7 @@ class ReadWatch:
         """Take every wrapper off when SOT starts, this one included, since SOT would trace into them."""
 
         def set_eval_frame(callback: object) -> object:
+            """Set SOT's frame callback, and first remove the wrappers if SOT is starting."""
             if callback:
                 while self._wrapped:
                     setattr(*self._wrapped.pop())
@@ -135,6 +136,7 @@ class ReadWatch:
         self._wrapped.append((self._core, "set_eval_frame", self._set_eval_frame))
 
     def _wrap(self, owner: Any, name: str, handler: Callable[..., None]) -> None:
+        """Replace a function of `owner` with a wrapper that first calls `handler`."""
         original = getattr(owner, name)
 
         @functools.wraps(original)
@@ -162,6 +164,7 @@ class ReadWatch:
             self._busy.now = False
 
     def _note(self, read: Read) -> None:
+        """Append a read to the journal, unless already noted."""
         key = (read.kind, read.name)
         if key not in self._noted:
             self._noted[key] = read
@@ -170,6 +173,7 @@ class ReadWatch:
             append_reads(self._journal, [read])
 
     def _note_file(self, path: str) -> None:
+        """Note a read of the file or of its package, except for ignored and self-written files."""
         if os.path.basename(os.path.dirname(path)) == "__pycache__":
             if not path.endswith(".pyc"):
                 return
@@ -180,6 +184,7 @@ class ReadWatch:
             self._note(Read("file", path, stamp))
 
     def _package_of(self, path: str) -> Read | None:
+        """Return a read of the whole package that holds this path, or None outside packages."""
         if (paddle := _paddle_folder()) and f"{path}/".startswith(paddle):
             return Read("paddle", os.path.dirname(paddle))
         if path.startswith(f"{OWN_PACKAGE}/"):
@@ -189,9 +194,11 @@ class ReadWatch:
         return None
 
     def _is_ignored(self, path: str) -> bool:
+        """Return whether the path is in a system, scratch, cache or standard-library folder."""
         return f"{path}/".startswith((*self._ignored, STANDARD_LIBRARY))
 
     def _on_open(self, path: Any, _mode: str | None, flags: int) -> None:
+        """Note a file that is opened for reading, and remember a file that is written anew."""
         if isinstance(path, int):
             return
         if flags & (os.O_TRUNC | os.O_EXCL):
@@ -200,6 +207,7 @@ class ReadWatch:
             self._note_file(_absolute(path))
 
     def _on_stat(self, path: Any = None) -> None:
+        """Note a look at a file's status as a read of that file."""
         # Paddle's import looks for compilers and makes its cache folders, none of which a result depends on.
         if isinstance(path, int | None) or _is_importing_paddle():
             return
@@ -207,6 +215,7 @@ class ReadWatch:
             self._note_file(_absolute(path))
 
     def _on_listing(self, path: Any) -> None:
+        """Note a folder listing, unless it is part of an import or the folder is not watched."""
         if isinstance(path, int):
             return
         folder = _absolute(path or ".")
@@ -218,6 +227,7 @@ class ReadWatch:
             self._note(Read("listing", folder))
 
     def _on_import(self, module: str, native_file: str | None, *_: Any) -> None:
+        """Note a native module's file, or the paths at which a model's import could be found."""
         caller = _caller()
         if native_file:
             self._note_file(_absolute(native_file))
@@ -232,6 +242,7 @@ class ReadWatch:
                 self._note_file(f"{stem}/__init__.py")
 
     def _on_exec(self, code: object) -> None:
+        """Note the code that a model loads, and any use of functions that read files natively."""
         if not isinstance(code, CodeType) or _is_importing_paddle():
             return
         if _is_standard(code.co_filename) or code.co_filename.startswith(self._ignored):
@@ -245,6 +256,7 @@ class ReadWatch:
             self._note(Read("unknown", name))
 
     def _on_untraceable(self, event: str, target: object, *_: Any) -> None:
+        """Note an unknown read for an event that hides its reads, such as starting a process."""
         # Importing ctypes opens the process itself, as None.
         is_paddles_own = _is_importing_paddle() or (
             event in UNTRACEABLE_IN_MODELS and _caller() in ("paddle", "cinn-diff")
@@ -253,10 +265,12 @@ class ReadWatch:
             self._note(Read("unknown", event))
 
     def _on_variable(self, _environ: object, name: object) -> None:
+        """Note a read of an environment variable, unless cinn-diff itself made the read."""
         if isinstance(name, str | bytes) and (caller := _caller()) != "cinn-diff":
             self._note(Read("variable" if caller == "model" else "setting", os.fsdecode(name)))
 
     def _on_all_variables(self, _environ: object) -> None:
+        """Note a read of the whole environment, unless by cinn-diff or by Paddle's import."""
         if _caller() != "cinn-diff" and not _is_importing_paddle():
             self._note(Read("environment"))
 
@@ -280,17 +294,20 @@ def _is_own_look_at_a_library(path: Any) -> bool:
 
 
 def _module_files() -> list[str]:
+    """Return the files of all the modules that have been imported."""
     # Use `__dict__`, since asking a lazy module for an attribute would load it.
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     return [file for file in files if isinstance(file, str)]
 
 
 def _paddle_folder() -> str | None:
+    """Return Paddle's folder with a final slash, or None before Paddle is imported."""
     file = getattr(sys.modules.get("paddle"), "__file__", None)
     return os.path.join(os.path.dirname(file), "") if file else None
 
 
 def _is_standard(file: str) -> bool:
+    """Return whether the file belongs to Python's standard library."""
     return file.startswith(("<frozen", STANDARD_LIBRARY)) and not INSTALLED.match(file)
 
 
@@ -324,6 +341,7 @@ def _caller() -> Caller:
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
+    """Yield the global, attribute and module names that the code and its nested code use."""
     yield from (name.partition(".")[0] for name in code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -15,12 +15,14 @@ from .read_watch import watch_reads
 
 
 def serve(request_fd: int, answer_fd: int, device: str) -> None:
+    """Import Paddle, and then answer the runner's requests until the runner closes its pipe."""
     requests = Connection(request_fd, writable=False)
     answers = Connection(answer_fd, readable=False)
 
     last_sent: object = None
 
     def send(message: object) -> None:
+        """Flush the output streams, and send an answer or a stage name to the runner."""
         nonlocal last_sent
         last_sent = message
         sys.stdout.flush()

@@ -28,4 +28,5 @@ def dense_gradient(gradient: Any, of: Any) -> Array | None:
 
 
 def set_value(tensor: Any, array: Array) -> None:
+    """Replace the tensor's data with the array, on the current device."""
     tensor.get_tensor().set(array, paddle.framework._current_expected_place())

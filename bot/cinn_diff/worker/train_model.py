@@ -53,6 +53,7 @@ def train(request: Train, enter: Callable[[Stage], None]) -> bool:
 
 
 def _train(request: Train, enter: Callable[[Stage], None]) -> None:
+    """Load the model and run its training steps, while a TrainingWatch records the losses."""
     config = request.model
     model = load_model(config)
     caller = caller_of(model, config)
@@ -78,6 +79,7 @@ def _train(request: Train, enter: Callable[[Stage], None]) -> None:
 
 
 def _under_to_static(caller: Caller, config: Capture, specs: list[Any]) -> Callable[[list[Any]], list[Any]]:
+    """Return a function that runs the model on flat tensors, as a full graph or under SOT."""
     restart_layer_numbers()
     if config.full_graph:
         function = paddle.jit.to_static(caller.forward, backend=None, full_graph=True)
@@ -117,6 +119,7 @@ class _Loss:
         return sum(error.square().mean() for error in errors)
 
     def _target(self, place: int, shape: list[int]) -> Any:
+        """Return the seeded target for the output with this index, which is the same at every step."""
         key = (place, *shape)
         if key not in self._targets:
             self._targets[key] = paddle.to_tensor(output_gradient(self._seed, place, shape, "float32"))
@@ -134,6 +137,7 @@ class _Optimizer:
         self._optimizer = kind(request.learning_rate, parameters=self._masters) if weights else None
 
     def minimize(self, loss: Any) -> None:
+        """Run backward from the loss, update the weights, and clear their gradients."""
         self._scaler.scale(loss).backward()
         if not self._optimizer:
             return
@@ -151,6 +155,7 @@ class _Optimizer:
 
 
 def _as_master(weight: Any) -> Any:
+    """Return a float32 copy of a half-precision weight, or any other weight unchanged."""
     if weight.dtype not in (paddle.float16, paddle.bfloat16):
         return weight
     return paddle.base.framework.EagerParamBase.from_tensor(weight.detach().astype("float32"))

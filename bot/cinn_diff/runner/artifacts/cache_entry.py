@@ -55,4 +55,5 @@ class CacheEntry(Generic[Content]):
 
 @cache
 def _own_digest() -> str:
+    """Return a digest of cinn-diff's own Python source."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))).hexdigest()

@@ -79,6 +79,7 @@ class SharedFiles:
         return self._by_fault.get(fault)
 
     def add(self, fault: Hashable, row: Path, files: Diagnosis, places: SavedPlaces) -> None:
+        """Remember a fault's files, and the row folder that holds them."""
         self._by_fault[fault] = files, places
         self._faults_in.setdefault(row, []).append(fault)
 
@@ -98,6 +99,7 @@ class FaultFolders:
     _count: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def next(self) -> Path:
+        """Return the folder for the row's next fault."""
         number = next(self._count)
         return self.row if number == 1 else self.row / f"fault-{number}"
 
@@ -144,6 +146,7 @@ def whole_or_absent(*paths: Path) -> Iterator[None]:
 
 
 def _write_files(request: FaultRequest, failing_pass: str | None, folders: FaultFolders) -> Diagnosis:
+    """Write a fault's dumps, reproducer and one-file test, and return their paths and any notes."""
     # Use a subfolder, because copytree would copy the private permissions of the scratch folder.
     draft = request.runner.new_scratch() / "files"
     folder = folders.next()
@@ -151,6 +154,7 @@ def _write_files(request: FaultRequest, failing_pass: str | None, folders: Fault
     draft.mkdir()
 
     def final(path: Path) -> str:
+        """Return the path that a draft file will have, relative to the output folder."""
         return str((folder / path.relative_to(draft)).relative_to(folders.out))
 
     subgraph = request.runner.extractor.cut(request.reproduction.nodes)

@@ -106,6 +106,7 @@ def _forms(runner: WorkerSubgraphRunner, reproduction: Reproduction, located: Lo
 
 
 def _side_template(side: Pipeline) -> str:
+    """Return the name of the template that runs a one-file test under this pipeline."""
     return f"test/{side.name}.py.j2"
 
 
@@ -202,6 +203,7 @@ class _Writer:
         )
 
     def write(self, snippet: Snippet, folder: Path) -> Path:
+        """Write the snippet as a test file, with a .npz for large data, and return its path."""
         reproduction = self.reproduction
         fault = self.located.fault
         path = folder / f"test_fault_{bare_name(fault.op or 'slice')}.py"
@@ -266,6 +268,7 @@ class _Writer:
         return None if isinstance(baseline, Failure) else answer.signature
 
     def _ask(self, request: TryTest) -> Mismatch | Failure | None:
+        """Try a test file in the candidate's worker, and return how the test failed, or None."""
         runner = self.runner
         return runner.pool.ask("candidate", self.pipeline, runner.setup.device, request, self._deadlines)
 

@@ -81,6 +81,7 @@ def write_reports(
 def _write_on_a_full_disk(
     results: Results, out: Path, templates: Mapping[str, str] | None, config: Path | None
 ) -> None:
+    """Delete the rows' files to free space, then write results.json and any reports that fit."""
     for row in results.models:
         clear_row_folder(row_folder(out, row.name))
         row.first_failing_op = row.first_failing_op and row.first_failing_op.without_files()

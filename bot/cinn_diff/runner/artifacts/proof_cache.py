@@ -26,10 +26,12 @@ class CachedProof:
     identity: Callable[[], object | None]
 
     def read(self) -> int | None:
+        """Return how many windows passed in an earlier run, or None if there is no proof."""
         identity = self.identity()
         return CacheEntry(_SCHEMA, identity, self.input_set).read() if identity else None
 
     def write(self, windows: int) -> None:
+        """Record that this many windows passed, if the call can have a proof."""
         if identity := self.identity():
             CacheEntry(_SCHEMA, identity, self.input_set).write(windows)
 
@@ -39,6 +41,7 @@ def cached_proofs(settings: object, input_sets: Sequence[WholeGraphRuns]) -> lis
 
     @cache
     def identity() -> object | None:
+        """Return the graph, settings and digests that a proof depends on, or None for no proof."""
         digests = [_digest(runs) for runs in input_sets]
         extractor = input_sets[0].extractor
         return (structure(extractor.graph, extractor.whole()), settings, digests) if all(digests) else None

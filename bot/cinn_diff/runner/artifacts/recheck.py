@@ -28,6 +28,7 @@ class SavedFault:
 
     @property
     def test(self) -> Path | None:
+        """Return the path of the fault's one-file test, or None if there is no such file."""
         return next(self.folder.glob(f"{TEST_FILES}.py"), None) if self.folder else None
 
 
@@ -53,6 +54,7 @@ def saved_faults(folder: Path) -> list[SavedFault]:
 
 
 def _saved(name: str, folder: Path) -> SavedFault:
+    """Read the fault saved in `folder`. If that fails, return a fault with no files."""
     with suppress(OSError, ValueError, KeyError, TypeError, CannotJudge):
         return SavedFault(name, folder, Reproduction.read(folder / REPRO_DATA))
     return SavedFault(name)
@@ -97,6 +99,7 @@ def _test_failure(test: Path, reproduction: Reproduction, pool: WorkerPool) -> F
     pipeline = Pipeline(reproduction.candidate.name, env=flags)
 
     def failure_of(request: Request[Answer]) -> Failure | None:
+        """Send a request to the candidate's worker, and return its Failure, or None."""
         answer = pool.ask("candidate", pipeline, setup.device, request, setup.deadlines)
         return answer if isinstance(answer, Failure) else None
 

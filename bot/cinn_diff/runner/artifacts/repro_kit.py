@@ -54,6 +54,7 @@ def _imports_of(file: Path) -> list[str]:
 
 
 def _names(node: ast.ImportFrom, package: str) -> Iterator[str]:
+    """Yield the full name of the module in a `from` import, and of each imported name."""
     module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
     yield module
     for alias in node.names:

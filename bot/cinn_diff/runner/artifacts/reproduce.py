@@ -41,6 +41,7 @@ class Reproduction:
 
     @classmethod
     def read(cls, folder: Path) -> Reproduction:
+        """Read the settings in a folder. Raise CannotJudge if their format version differs."""
         data = json.loads((folder / SETTINGS).read_text())
         if data["version"] != VERSION:
             raise CannotJudge(f"{folder} was written by another version of cinn-diff; run its own repro.py.")
@@ -62,6 +63,7 @@ def _without_secrets(pipeline: Pipeline) -> Pipeline:
 
 
 def _pipeline(data: dict[str, Any]) -> Pipeline:
+    """Rebuild a Pipeline from its JSON form."""
     return Pipeline(
         data["name"], tuple(data["passes"]), tuple(data["without"]), tuple(map(tuple, data["env"]))
     )
@@ -88,6 +90,7 @@ def probe_fault(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
 
 
 def _probe_subgraph(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
+    """Run the subgraph saved in a folder on both sides. Return a heading and the result."""
     reproduction = Reproduction.read(folder)
     (call,) = (call for call in read_calls(folder) if call.folder == folder)
     extractor = Extractor(read_graph(folder), call.training)
@@ -102,6 +105,7 @@ def _probe_subgraph(folder: Path, pool: WorkerPool) -> tuple[str, Probe]:
 
 
 def _explain(probe: Probe) -> str:
+    """Return the text that a reproducer prints about its result."""
     if probe.outcome == "good":
         return "The two sides agree."
     if mismatch := probe.mismatch:

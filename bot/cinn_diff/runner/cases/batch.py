@@ -110,6 +110,7 @@ class _Batch:
         return [*self._packs, *([entry] for entry in alone if entry not in in_a_pack)]
 
     def check(self, plans: Sequence[Plan]) -> None:
+        """Build the cases, run them in packs, and add each result to the row."""
         due = []
         for plan in plans:
             if why := skip_reason(self.task.model, *names_of(plan)):
@@ -197,6 +198,7 @@ class _Batch:
         """
 
         def differs(some: Sequence[Entry], check: PackCheck) -> bool:
+            """Return whether the pack ran, and gave different results for `victim`."""
             return victim in some and not check.failure and check.parts[some.index(victim)].error > 0
 
         guess = [entry for entry in entries if entry is victim or entry in likely]
@@ -232,6 +234,7 @@ class _Batch:
         tried = itertools.count()
 
         def holds(some: Sequence[Entry]) -> bool:
+            """Return whether a pack of these cases still fails, while tries are left."""
             if (kept and kept not in some) or next(tried) >= MAX_PACKS_TRIED:
                 return False
             with packed(self.task, some, self.job.pool) as pack:
@@ -244,13 +247,16 @@ class _Batch:
         return [*starts[-1]]
 
     def _not_yet_alone(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Return the cases that have not yet run alone."""
         return [entry for entry in entries if entry not in self.alone]
 
     def _run_together(self, entries: Sequence[Entry], own: Sequence[Fault], seen: str) -> None:
+        """Run the cases as one model, and add the faults that they have only together."""
         run = run_cases(self.row, self.job, entries, self.depth)
         self.row.add(faults=faults_together(self.row, run, entries, own, seen), probes=run.probes)
 
     def _run_alone(self, entries: Sequence[Entry]) -> None:
+        """Run each case as its own model, and add its result to the row."""
         # Run the smallest case first, because a fault's files are written again for each smaller case.
         for entry in sorted(entries, key=lambda entry: entry.size):
             run = self.alone[entry] = run_cases(self.row, self.job, [entry], self.depth)

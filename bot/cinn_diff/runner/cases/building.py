@@ -47,10 +47,12 @@ def build_cases(plans: Sequence[Plan], task: Task, pool: WorkerPool) -> list[Bui
 
 
 def _same_op(first: Plan, second: Plan) -> bool:
+    """Return whether both plans are sweep cases of the same op."""
     return isinstance(first, SweepPlan) and isinstance(second, SweepPlan) and first.op == second.op
 
 
 def _read(file: Path) -> Iterator[BuiltCase | Rejected]:
+    """Yield the records that the worker wrote, up to the first that is incomplete."""
     with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), file.open("rb") as records:
         while True:
             yield pickle.load(records)

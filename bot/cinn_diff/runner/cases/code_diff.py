@@ -105,6 +105,7 @@ def diff_packs(task: Task, packs: Sequence[Sequence[Entry]], job: Job) -> Iterat
 
 
 def _diff_cases(task: Task, entries: Sequence[Entry], job: Job) -> list[ProgramDiff]:
+    """Return the code diff of these cases as one program, or nothing without a base or time."""
     base_pool = job.base_pool
     if not (base_pool and job.plan.diff_budget.has_time()):
         return []
@@ -114,6 +115,7 @@ def _diff_cases(task: Task, entries: Sequence[Entry], job: Job) -> list[ProgramD
 
         @cache
         def on_base() -> CapturedRow:
+            """Capture the cases on the base's Paddle, on first use."""
             return captures.enter_context(capture(program, base_pool))[0]
 
         (head,) = captures.enter_context(capture(program, job.pool))
@@ -123,10 +125,12 @@ def _diff_cases(task: Task, entries: Sequence[Entry], job: Job) -> list[ProgramD
 
 
 def _swept_op(entry: Entry) -> tuple[str, ...]:
+    """Return a tuple of the op that a sweep case tests, or an empty tuple for other cases."""
     return (entry.plan.op,) if isinstance(entry.plan, SweepPlan) else ()
 
 
 def _ops_of(entry: Entry, ops: Sequence[str]) -> tuple[str, ...]:
+    """Return the ops that a case's code diff counts for, preferring those in `ops`."""
     if isinstance(entry.plan, SweepPlan):
         return (entry.plan.op,)
     held = dict.fromkeys(map(bare_name, entry.built.ops))
@@ -142,6 +146,7 @@ class _Side:
     on_progress: OnProgress
 
     def compile(self, labels: Sequence[str], again: bool) -> dict[str, Compiled]:
+        """Compile the labelled cases, and return their code. `again` starts a new worker first."""
         if again:
             self.pool.worker("candidate", self.task.candidate, self.task.setup.device).close()
         found: dict[str, Compiled] = {}

@@ -72,6 +72,7 @@ class CasePack:
             runner.shorten_deadlines()
 
         def stops(some: Sequence[Entry]) -> bool:
+            """Return whether these cases still crash or hang on the side that failed."""
             subgraph = runner.extractor.cut([node for entry in some for node in nodes[entry]])
             if self.check.side == "baseline":
                 return runner.run_baseline(subgraph).failure is not None
@@ -112,5 +113,6 @@ def packed(task: Task, entries: Sequence[Entry], pool: WorkerPool) -> Iterator[C
 
 
 def outputs_by_case(entries: Sequence[Entry], graph: Graph) -> list[list[int]]:
+    """Split the ids of a pack's outputs into a list for each case."""
     values = iter(graph.outputs)
     return [list(itertools.islice(values, len(entry.built.case.outputs))) for entry in entries]

@@ -132,6 +132,7 @@ def with_edge(row: SharedRow, job: Job, entry: Entry, fault: Fault, depth: Depth
         return None
 
     def fails(plan: Plan) -> bool:
+        """Return whether the plan's case fails with the fault's status. Raise OutOfTime if late."""
         if not budget.has_time():
             raise OutOfTime
         run = _compare_plan(row, job, plan)
@@ -197,5 +198,6 @@ def _compare_plan(row: SharedRow, job: Job, plan: Plan) -> CaseRun | None:
 
 
 def _built(task: Task, job: Job, plan: Plan) -> Entry | None:
+    """Build the plan's case, or return None if this Paddle cannot build the case."""
     built = build_cases([plan], task, job.pool)
     return Entry(plan, built[0]) if isinstance(built, list) and isinstance(built[0], BuiltCase) else None

@@ -82,6 +82,7 @@ class SharedRow:
         self._join(replace(blank, cases=CaseCounts(halted=message), status=status, log_tail=log or None))
 
     def _join(self, part: ModelResult) -> None:
+        """Merge a partial result into the row, and call `on_new_fault` if a fault is new."""
         with self._lock:
             before = self._row
             self._row = join_parts([before, part])
@@ -91,16 +92,19 @@ class SharedRow:
 
     @property
     def exercised(self) -> set[str]:
+        """Return the ops that have tested the compiler so far."""
         with self._lock:
             return set(self._exercised)
 
     @property
     def compared(self) -> set[str]:
+        """Return the labels of the cases that have finished without an error so far."""
         with self._lock:
             return set(self._compared)
 
     @property
     def row(self) -> ModelResult:
+        """Return the row as it stands now, with its case counts and verdict up to date."""
         with self._lock:
             row = self._row
             queue = self.queue

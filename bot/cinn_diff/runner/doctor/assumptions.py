@@ -50,14 +50,17 @@ class _Machine:
     candidate: str
 
     def task(self, **keys: Any) -> Task:
+        """Return the task for a model with these config keys, under this candidate."""
         return single_task("doctor", {"name": "doctor", "candidate": self.candidate, **keys}, Path.cwd())
 
     def rows(self, **keys: Any) -> list[ModelResult]:
+        """Run the model with these config keys, and return its rows."""
         with run_task(self.task(**keys), job_on(self.pool), Depth.CLASSIFY) as runs:
             return [run.result for run in runs]
 
 
 def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterator[Observation]:
+    """Run small models under the candidate, and yield an observation for each assumption."""
     machine = _Machine(pool, candidate)
     file = pool.new_folder() / "small_net.py"
     file.write_text(SMALL_NET)
@@ -89,6 +92,7 @@ def check_assumptions(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterato
 
 
 def _passing(subject: str, rows: list[ModelResult], how: str = "") -> Observation:
+    """Return an observation that is healthy only if every row passed."""
     for row in rows:
         if row.verdict != "pass":
             faults = ", ".join(fault.op or "an op" for fault in row.faults)
@@ -97,6 +101,7 @@ def _passing(subject: str, rows: list[ModelResult], how: str = "") -> Observatio
 
 
 def _repeatability(replay: Replay) -> Observation:
+    """Check that repeated runs of the candidate give the same bits."""
     runs = [replay.prober.run_candidate(replay.extractor.whole(), twice=True) for _ in range(REPEATS)]
     if failure := next((run.failure for run in runs if run.failure), None):
         return Observation("Repeatability", False, failure.message)
@@ -107,6 +112,7 @@ def _repeatability(replay: Replay) -> Observation:
 
 
 def _memory(replay: Replay) -> Observation:
+    """Check that the candidate's memory does not grow too much over repeated runs."""
     sizes = []
     for _ in range(REPEATS):
         replay.prober.run_candidate(replay.extractor.whole())
@@ -120,6 +126,7 @@ def _memory(replay: Replay) -> Observation:
 
 
 def _dumps(replay: Replay) -> Observation:
+    """Check that the compiler writes every dump file that its pipeline asks for."""
     candidate = replay.task.candidate
     folder = replay.runner.new_scratch()
     names = sorted(
@@ -160,6 +167,7 @@ def _stage_probes(replay: Replay) -> Iterator[tuple[str, Callable[[], Observatio
     decomposing = replace(candidate, name=PRIM.name)
 
     def probe(subject: str, pipeline: Pipeline, fewer_kernels: bool = False) -> Observation:
+        """Check that the model passes under a pipeline, with fewer kernels if that is required."""
         found = prober.probe_subgraph(subgraph, pipeline)
         if found.outcome != "good":
             reason = found.failure.message if found.failure else "its results differ"
@@ -171,6 +179,7 @@ def _stage_probes(replay: Replay) -> Iterator[tuple[str, Callable[[], Observatio
         )
 
     def denying(subject: str) -> Observation:
+        """Check that denying all the model's ops gives fewer kernels and correct results."""
         names = prober.run_candidate(subgraph, decomposing).compile_stats.switches
         return probe(subject, candidate.with_env({DENY_FLAG: ";".join(names)}), fewer_kernels=True)
 

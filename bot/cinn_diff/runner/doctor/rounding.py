@@ -37,6 +37,7 @@ OUTPUTS = (("fused ops", PRECISION_LIMIT), ("a round trip of casts", PRECISION_L
 
 
 def check_rounding(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterator[Observation]:
+    """Yield an observation on the candidate's rounding for each half-precision type."""
     file = pool.new_folder() / "half_net.py"
     file.write_text(HALF_NET)
     for dtype in HALF_PRECISION:
@@ -53,6 +54,7 @@ def check_rounding(pool: WorkerPool, candidate: str, on_gpu: bool) -> Iterator[O
 
 
 def _measure(subject: str, replay: Replay, dtype: str) -> Observation:
+    """Check each output's error against float32, as a multiple of the baseline's error."""
     baseline = replay.prober.whole.baseline()
     candidate = replay.prober.whole.candidate()
     reference = replay.prober.noise_check.reference(replay.extractor.whole())

@@ -53,6 +53,7 @@ class TamperedRunner(WorkerSubgraphRunner):
     tampered: Pipeline
 
     def workload(self, subgraph: Subgraph, pipeline: Pipeline, out: Path) -> Workload | Failure:
+        """Return the usual workload, with the chosen weight scaled for the tampered pipeline."""
         workload = super().workload(subgraph, pipeline, out)
         if isinstance(workload, Failure) or self.weight not in subgraph.inputs or pipeline != self.tampered:
             return workload
@@ -97,10 +98,12 @@ def check_runner(
 
 
 def job_on(pool: WorkerPool) -> Job:
+    """Return a job that uses this pool, has no base, and writes to the pool's scratch folder."""
     return Job(RunPlan(pool.scratch, pool.python, SearchBudget(SEARCH_SECONDS)), pool, None, ReadWriteLock())
 
 
 def _disks() -> Iterator[Observation]:
+    """Check the free space in the temporary folder and in the current folder."""
     for folder in dict.fromkeys((tempfile.gettempdir(), str(Path.cwd()))):
         free = shutil.disk_usage(folder).free / 1e9
         advice = (
@@ -120,10 +123,12 @@ def _shared_memory() -> Iterator[Observation]:
 
 
 def _small_model(candidate: str) -> Task:
+    """Return the task of the builtin `llama` model under this candidate."""
     return single_task("doctor", {"name": "llama", "builtin": "llama", "candidate": candidate}, Path.cwd())
 
 
 def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
+    """Check that the small model passes, and then that a planted difference is caught."""
     with run_task(task, job_on(pool), Depth.CLASSIFY) as (run,):
         row = run.result
         passed = row.verdict == "pass"
@@ -138,6 +143,7 @@ def _self_test(task: Task, pool: WorkerPool) -> Iterator[Observation]:
 
 
 def _planted_difference(healthy: Replay) -> Observation:
+    """Give the candidate a wrong weight, and check that the fault is traced to the right op."""
     extractor = healthy.extractor
     graph = healthy.graph
     task = healthy.task

@@ -64,6 +64,7 @@ def plans_for_areas(areas: Sequence[str], ops: Sequence[str], seed: int) -> dict
 
 
 def _plain_plans(op: str, seed: int, every_dtype: bool) -> list[Plan]:
+    """Return an op's plain case in its first dtype, or in each dtype where that matters."""
     dtypes = dtypes_of(op)
     by_dtype = every_dtype and RECIPES[op].family in COMPUTED_BY_DTYPE
     return [PlainPlan(op, seed, dtype=dtype) for dtype in (dtypes if by_dtype else dtypes[:1])]

@@ -13,6 +13,7 @@ MAX_BAD_LINES_SHOWN = 5
 
 
 def traced_plans(model: ModelConfig, path: Path) -> tuple[list[Plan], str | None]:
+    """Return a plan for each valid line of a calls file, and a message about any problem."""
     plans: list[Plan] = []
     bad = []
     try:

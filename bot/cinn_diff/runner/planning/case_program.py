@@ -22,6 +22,7 @@ class Entry:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Return the names by which the config can refer to this case, label first."""
         return names_of(self.plan)
 
     @property
@@ -31,10 +32,12 @@ class Entry:
         return len(case.inputs) + len(case.steps), case.elements
 
     def first_steps(self, count: int) -> Entry:
+        """Return the entry with its case cut to the first `count` steps."""
         return replace(self, built=replace(self.built, case=self.built.case.first_steps(count)))
 
 
 def label_of(entries: Sequence[Entry]) -> str:
+    """Return the first case's label, with the size of the pack if there are several cases."""
     return entries[0].label + (f" in a pack of {len(entries)}" if entries[1:] else "")
 
 

@@ -49,12 +49,14 @@ class CaseQueue:
 
     @property
     def max_jobs(self) -> int:
+        """Return how many jobs the queue can keep busy: one for each batch."""
         return sys.maxsize if self.planned is None else math.ceil(self.planned / BATCH)
 
 
 def queue_for(
     model: ModelConfig, path: Path, changed_ops: Sequence[str] | None, areas: Sequence[str] = ()
 ) -> CaseQueue:
+    """Return the queue of a model's cases, with those added for the changed areas."""
     own, problem = traced_plans(model, path) if model.calls else (_drawn(model, changed_ops), None)
     added = plans_for_areas(areas, model.swept_ops(changed_ops), model.seed) if model.ops == "changed" else {}
     # A case that is there already runs once.
@@ -127,9 +129,11 @@ def _drawn(model: ModelConfig, changed_ops: Sequence[str] | None) -> list[Plan]:
 
 
 def _corner_plans(ops: Sequence[str], seed: int, depth: int) -> list[Plan]:
+    """Return the plans of each op's corner cases, `depth` times the usual number."""
     return [CornerPlan(op, seed, index) for op in ops for index in range(depth * RECIPES[op].corner_cases)]
 
 
 def _pattern_plans(ops: Sequence[str], seed: int) -> list[Plan]:
+    """Return the plans of every pattern that contains any of these ops."""
     names = [name for name, pattern in PATTERNS.items() if not pattern.ops.isdisjoint(ops)]
     return [plan for name in names for plan in pattern_plans(name, seed)]

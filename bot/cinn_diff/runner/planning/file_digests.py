@@ -40,6 +40,7 @@ def digest_of_files(task: Task) -> str:
 
 
 def _digest(files: Sequence[Path]) -> str:
+    """Return a short digest of the contents of all the files, skipping unreadable files."""
     digest = hashlib.sha256()
     for path in files:
         # If a file cannot be read, the model's own row reports that.

@@ -51,6 +51,7 @@ def source_of(path: Path) -> SourceKind:
 
 
 def _has_test_class(module: ast.Module) -> bool:
+    """Return whether a subclass, by its own name or a base's name, looks like a test class."""
     classes = (node for node in ast.walk(module) if isinstance(node, ast.ClassDef))
     return any(
         "Test" in ast.unparse(base) or node.name.startswith("Test") for node in classes for base in node.bases
@@ -58,6 +59,7 @@ def _has_test_class(module: ast.Module) -> bool:
 
 
 def _defines_model(module: ast.Module) -> bool:
+    """Return whether the module defines or imports any of MODEL_FUNCTIONS at its top level."""
     defined: set[str] = set()
     for statement in module.body:
         if isinstance(statement, ast.FunctionDef):
@@ -78,6 +80,7 @@ def _runs_own_model(module: ast.Module) -> bool:
 
 
 def _names_in(tree: ast.AST) -> set[str]:
+    """Return the names of all the variables, attributes and imports in the syntax tree."""
     names = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):

@@ -81,6 +81,7 @@ class ReadDigester:
 
     @property
     def key_id(self) -> str:
+        """Return a digest that identifies this machine's key without revealing the key."""
         return self._keyed("key")
 
     def digest(self, reads: Collection[Read]) -> Reads:
@@ -128,6 +129,7 @@ class ReadDigester:
         return f"{read.kind}:{name}" if self._secrets.mask(name) == name else None
 
     def _content(self, kind: str, path: Path) -> str | None:
+        """Return the digest of a file or package: ABSENT if missing, None for a special file."""
         stamp = stamp_of(str(path))
         if stamp == SPECIAL:
             return None
@@ -140,6 +142,7 @@ class ReadDigester:
         return self._known[key]
 
     def _value(self, kind: str, name: str) -> object:
+        """Return the current value of a read that is not a file or package, such as a variable."""
         if kind == "listing":
             folder = self._root / name
             return sorted(set(os.listdir(folder)) - {"__pycache__"}) if folder.is_dir() else None
@@ -153,6 +156,7 @@ class ReadDigester:
         return self._variables.get(name)
 
     def _keyed(self, value: object) -> str:
+        """Return a digest of the value that depends on this machine's secret key."""
         return hmac.digest(self._key, text_digest(value).encode(), "sha256").hex()[:DIGEST_LENGTH]
 
 
@@ -181,6 +185,7 @@ def edited_files(shards: Sequence[Reads]) -> Iterator[str]:
 
 
 def is_own_file(entry: str) -> bool:
+    """Return whether a read's entry names a file inside the config's folder."""
     return entry.startswith("file:") and not entry.startswith("file:/")
 
 

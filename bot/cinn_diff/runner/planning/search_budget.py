@@ -15,11 +15,13 @@ class SearchBudget:
         self._started: dict[int, float] = {}
 
     def has_time(self) -> bool:
+        """Return whether any time is left, counting the searches that are still running."""
         with self._lock:
             return sum(time.monotonic() - start for start in self._started.values()) < self._left
 
     @contextmanager
     def spending(self) -> Iterator[None]:
+        """Charge the time that the block takes to the budget."""
         with self._lock:
             self._started[threading.get_ident()] = time.monotonic()
         try:

@@ -18,6 +18,7 @@ class Selection:
     parts: dict[str, list[ModelConfig]] = field(default_factory=dict)
 
     def holds(self, model: ModelConfig) -> bool:
+        """Return whether the model is chosen, as a whole or in part."""
         return model.name in self.whole or bool(self.patterns(model))
 
     def patterns(self, model: ModelConfig) -> list[str]:
@@ -64,6 +65,7 @@ class Selection:
 
 
 def choose(config: Config, wanted: Sequence[str]) -> Selection:
+    """Return what the patterns of `--models` select. With no patterns, select every model."""
     names = {model.name: model for model in config.models}
     chosen = Selection(set() if wanted else set(names))
     for entry in wanted:
@@ -88,6 +90,7 @@ def _inside(model: ModelConfig, pattern: str) -> str:
 
 
 def _has_row(task: Task, patterns: Sequence[str]) -> bool:
+    """Return whether any pattern matches the name of one of the task's rows."""
     return any(name_matches(row, pattern) for row in task.rows for pattern in patterns)
 
 

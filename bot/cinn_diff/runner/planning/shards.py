@@ -15,6 +15,7 @@ from ...formats.config import Config, ModelConfig
 
 
 def parse_shard(text: str) -> tuple[int, int]:
+    """Return the shard's number and the shard count from `K/N`, or raise CannotJudge."""
     found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise CannotJudge(f"{text!r} is not a shard. Write K/N with K from 1 to N, such as 2/4.")
@@ -104,6 +105,7 @@ def _builds(environments: Iterable[Environment | None]) -> set[tuple[str | None,
 
 
 def _require_one_run(shards: Sequence[Results], config: Config | None) -> None:
+    """Raise CannotJudge if the shards come from different runs, or if a row appears twice."""
     digests = {shard.config_digest for shard in shards} | ({config.digest} if config else set())
     agreement: dict[str, Collection[object]] = {
         "configs": digests,

@@ -52,6 +52,7 @@ class OpSelection:
 
     @property
     def ops(self) -> list[str] | None:
+        """Return the ops that the change names and the code diff found, or None with no change."""
         return None if self.named is None else [*self.named, *self.found]
 
 
@@ -107,6 +108,7 @@ class Task:
 
     @property
     def candidate(self) -> Pipeline:
+        """Return the pipeline under test, with the config's variables and denied ops."""
         model = self.model
         denied = {DENY_FLAG: ";".join(model.deny_ops)} if model.deny_ops else {}
         return self._pipeline(model.candidate, model.candidate_env | denied)
@@ -118,6 +120,7 @@ class Task:
 
     @property
     def setup(self) -> Setup:
+        """Return the baseline, the device and the deadlines with which the task runs."""
         model = self.model
         device = "cpu" if any(kind.device == "cpu" for kind in model.pipeline_kinds) else model.device
         return Setup(
@@ -126,6 +129,7 @@ class Task:
 
     @property
     def rules(self) -> Rules:
+        """Return the tolerances and noise settings by which the two sides are compared."""
         tolerances = {dtype: self._tolerance(dtype) for dtype in DEFAULT_TOLERANCES}
         is_raised = any(
             tolerances[dtype].rtol > usual.rtol or tolerances[dtype].atol > usual.atol
@@ -135,6 +139,7 @@ class Task:
 
     @cached_property
     def known_in_rows(self) -> list[KnownFault]:
+        """Return the model's and the suite's known failures that apply to the task's rows."""
         entries = (*(entry.fault for entry in self.model.known_failure), *self.known_failures)
         return [entry for entry in entries if entry.holds_in(self.rows, self.model.candidate)]
 
@@ -150,6 +155,7 @@ class Task:
         return replace(self, model=self.model.model_copy(update={"options": options}), program=tuple(entries))
 
     def in_row(self, row: str) -> Task:
+        """Return a copy of the task that has only this row."""
         return replace(self, rows=(row,))
 
     @property
@@ -164,6 +170,7 @@ class Task:
         return model.mode == "train"
 
     def spec(self, row: str) -> RowSpec:
+        """Return the settings and known failures by which this row gets its verdict."""
         model = self.model
         own = (entry.fault for entry in model.known_failure)
         return RowSpec(
@@ -189,6 +196,7 @@ class Task:
         )
 
     def _pipeline(self, name: str, env: dict[str, str]) -> Pipeline:
+        """Return the named pipeline with the model's passes and variables, plus `env`."""
         passes = tuple(self.model.passes) if PIPELINES[name].takes_passes else ()
         # Without heap checks, a kernel that writes past its tensor would crash a different later case on each
         # run. The checks put a global lock on malloc, which would stall a compiler of GPU kernels.
@@ -197,6 +205,7 @@ class Task:
         return Pipeline(name, passes, env=tuple(sorted(variables.items())))
 
     def _tolerance(self, dtype: str) -> Tolerance:
+        """Return the default tolerance of a dtype, with the config's bounds applied."""
         tolerance = DEFAULT_TOLERANCES[dtype]
         for bounds in (self.model.tolerance, getattr(self.model.tolerance, dtype)):
             given = {key: getattr(bounds, key, None) for key in ("rtol", "atol")}
@@ -274,6 +283,7 @@ def _with_cases(
         return [task] if number == 1 else []
 
     def chosen(plans: Iterable[Plan]) -> list[Plan]:
+        """Return the plans that match a pattern in `only`, or all plans if `only` is empty."""
         return [plan for plan in plans if not only or any(is_named(plan, pattern) for pattern in only)]
 
     whole = queue_for(model, Path(task.target), selection.named, selection.areas)
@@ -342,6 +352,7 @@ def skip_reason(model: ModelConfig, *names: str) -> str | None:
 
 
 def rows_by_task(tasks: Sequence[Task], rows: Sequence[ModelResult]) -> dict[Task, list[ModelResult]]:
+    """Return, for each task, those of `rows` that belong to that task."""
     by_name = {row.name: row for row in rows}
     found = {task: [by_name[name] for name in task.rows if name in by_name] for task in tasks}
     for task in (task for task in tasks if task.test_prefix):

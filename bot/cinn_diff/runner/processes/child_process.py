@@ -128,6 +128,7 @@ class Child:
         self._output.close()
 
     def _receive(self, flags: int = 0) -> None:
+        """Read from the keeper's socket once, and store the events that have arrived."""
         data = b""
         with contextlib.suppress(ConnectionError):
             data = self._socket.recv(READ_SIZE, flags)
@@ -139,6 +140,7 @@ class Child:
             self._events = json.loads(line) | self._events
 
     def _wait_briefly(self, log: Log, also: int | None = None) -> bool:
+        """Wait a moment and copy output to the log. Return whether descriptor `also` is ready."""
         raise_if_stopped()
         poll = select.poll()
         for descriptor in (self._output.fileno() if self._output_open else None, self._socket.fileno(), also):
@@ -188,6 +190,7 @@ def _fatal_signal_being_handled(pid: int) -> int | None:
 
 
 def describe_exit(status: int) -> str:
+    """Return the end of a sentence that says how a process ended: by an exit or a signal."""
     if status >= 0:
         return f"exited with status {status}"
     # Real-time signals have numbers and no names.

@@ -54,6 +54,7 @@ def describe_crash(text: str) -> list[str]:
 
 
 def compile_error(text: str) -> str | None:
+    """Return CINN's compile error from a worker's output as one line, or None."""
     found = COMPILE_ERROR.search(text)
     return (
         " ".join(found[1].rpartition("Error Message Summary:")[2].split()).strip("- ")[: 2 * MAX_CAUSE_LENGTH]
@@ -63,6 +64,7 @@ def compile_error(text: str) -> str | None:
 
 
 def _frames(stack: str) -> list[str]:
+    """Return the function names of the C++ stack at the start of the text, innermost last."""
     found = STACK.match(stack)
     return [_function_name(line) for line in found[0].splitlines()] if found else []
 

@@ -25,6 +25,7 @@ _held: dict[str, BaseFileLock] = {}
 
 
 def _uuids_by_index() -> dict[str, str]:
+    """Return each GPU's UUID by its index, or an empty dict if nvidia-smi fails."""
     try:
         command = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
         listed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
@@ -56,6 +57,7 @@ def visible_gpus() -> list[str]:
 
 
 def job_count(asked: int | None, gpus: list[str], tasks: int) -> int:
+    """Return how many jobs to run at once, given the request, the GPUs or cores, and the tasks."""
     # Paddle's executor keeps more than one core busy.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     max_jobs = min(asked or len(gpus), len(gpus)) if gpus else asked or min(MAX_CPU_JOBS, cores // 2)
@@ -103,6 +105,7 @@ def claim_more_gpus(own: str, count: int) -> Iterator[list[str]]:
 
 
 def _try_to_lock(gpu: str) -> bool:
+    """Take the GPU's lock file without waiting, and return whether that succeeded."""
     folder = Path(os.environ.get("CINN_DIFF_LOCK_DIR", DEFAULT_LOCK_FOLDER))
     with suppress(FileExistsError):
         folder.mkdir(parents=True)

@@ -39,6 +39,7 @@ class Family:
         self._parents: dict[int, int] = {}
 
     def members(self) -> set[int]:
+        """Return the process ids of all the current descendants."""
         # Only new processes are read, because a machine may have thousands.
         pids = map(int, filter(str.isdigit, os.listdir("/proc")))
         self._parents = {pid: self._parents[pid] if pid in self._parents else _parent(pid) for pid in pids}
@@ -54,6 +55,7 @@ class Family:
 
 
 def _parent(pid: int) -> int:
+    """Return the id of a process's parent, or 0 if the process cannot be read."""
     with contextlib.suppress(OSError):
         return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
     return 0
@@ -70,6 +72,7 @@ def end_family() -> None:
 
 
 def _prepare_command() -> None:
+    """Make the new process die with the keeper, and be killed first if memory runs out."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     # If memory runs out between two polls, the kernel then kills the command and not the runner.
     with contextlib.suppress(OSError):
@@ -80,6 +83,7 @@ def keep(runner: socket.socket) -> None:
     """Start the command that the runner sends, and watch it until the runner hangs up."""
 
     def report(**event: object) -> None:
+        """Send an event to the runner as a line of JSON."""
         runner.sendall(json.dumps(event).encode() + b"\n")
 
     request = json.loads(runner.makefile("rb").readline())

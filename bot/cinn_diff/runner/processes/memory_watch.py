@@ -50,6 +50,7 @@ class MemoryWatch:
         return (size for size, free in spaces if free < size * RESERVED_SHARE)
 
     def _cgroups(self) -> Iterator[tuple[int, int]]:
+        """Yield the memory limit and the free bytes of each enclosing cgroup that has a limit."""
         lines = (self._root / "proc/self/cgroup").read_text().splitlines()
         own = {Path(line.split(":", 2)[2].lstrip("/")) for line in lines}
         for group in own | {parent for path in own for parent in path.parents}:
@@ -72,6 +73,7 @@ def describe_excess(held: int, limit: int | None) -> str:
 
 
 def _numbers(file: Path) -> dict[str, int]:
+    """Parse a file of `name number` lines, such as /proc/meminfo."""
     rows = (line.split() for line in file.read_text().splitlines())
     return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1].isdigit()}
 

@@ -34,6 +34,7 @@ class Ranks:
 
 @contextmanager
 def claim_ranks(pool: WorkerPool, setup: Setup, count: int) -> Iterator[Ranks | Failure]:
+    """Lock a GPU for each rank if GPUs are used, and yield the ranks or why they cannot run."""
     where = pool.ask("baseline", setup.baseline, setup.device, Identify(), setup.deadlines)
     if isinstance(where, Failure):
         yield where
@@ -81,6 +82,7 @@ class RankGroup:
 
 
 def _first_failure(asked: Sequence[Future[Answer | Failure]]) -> Failure | None:
+    """Wait for the ranks, and return the failure most likely to be the cause, or None."""
     failures: list[tuple[int, Failure]] = []
     pending = set(asked)
     deadline = None

@@ -24,6 +24,7 @@ def raise_if_stopped() -> None:
 
 @contextmanager
 def stop_on_signals() -> Iterator[None]:
+    """Make SIGINT, SIGTERM and SIGHUP request a stop during the block."""
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     previous = [signal.signal(number, lambda *_: _requested.set()) for number in signals]
     try:

@@ -89,6 +89,7 @@ class WorkerSubgraphRunner:
         return self.call.seed
 
     def read(self, value: int) -> Array | None:
+        """Return the baseline's data for a value, or None if that cannot be computed."""
         found = self.feeds([value])
         return None if isinstance(found, Failure) else found[value].read()
 
@@ -100,6 +101,7 @@ class WorkerSubgraphRunner:
         return twin
 
     def with_concrete_shapes(self) -> WorkerSubgraphRunner:
+        """Return a copy of this runner that compiles with real sizes for unknown dimensions."""
         twin = copy.copy(self)
         twin._concrete_shapes = True
         return twin
@@ -140,6 +142,7 @@ class WorkerSubgraphRunner:
         perturbation: Perturbation | None = None,
         given: Mapping[int, Array] | None = None,
     ) -> Run:
+        """Run a subgraph on the baseline. The arrays in `given` replace those inputs."""
         start = time.monotonic()
         run = self._run("baseline", subgraph, self.setup.baseline, perturbation=perturbation, given=given)
         self._slowest_baseline = max(self._slowest_baseline, time.monotonic() - start)
@@ -150,6 +153,7 @@ class WorkerSubgraphRunner:
         return self._run("baseline", subgraph, self.setup.baseline, fill=byte)
 
     def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run:
+        """Run a subgraph under a pipeline. With `twice`, also find results that vary between runs."""
         key = (subgraph, pipeline, self._concrete_shapes, self._wide_type)
         if key in self._expected_failures:
             return self._expected_failures[key]
@@ -165,6 +169,7 @@ class WorkerSubgraphRunner:
         return run
 
     def save_ir(self, subgraph: Subgraph, pipeline: Pipeline, folder: Path, around_pass: str | None) -> None:
+        """Run the subgraph under a pipeline, and write its IR to `folder`."""
         self._run("candidate", subgraph, pipeline, ir_folder=folder, ir_pass=around_pass)
 
     def shorten_deadlines(self) -> None:
@@ -186,6 +191,7 @@ class WorkerSubgraphRunner:
         return self._draws[0]
 
     def _draw(self) -> Draws | Failure:
+        """Run the graph's real random ops on plain kernels, and return the draws."""
         subgraph = drawing_subgraph(self.extractor, self.call.feeds)
         plain = Pipeline(STATIC.name, env=self.setup.baseline.env)
         workload = Workload(
@@ -237,6 +243,7 @@ class WorkerSubgraphRunner:
         )
 
     def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
+        """Send a request to the worker of this role, with this runner's device and deadlines."""
         return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
 
     def _asked_for_too_much(self, failure: Failure | None) -> bool:
@@ -301,6 +308,7 @@ class WorkerSubgraphRunner:
         )
 
     def _widened(self, workload: Workload) -> Workload:
+        """Return the workload with its floats in this runner's wider type, if one is set."""
         if not (dtype := self._wide_type):
             return workload
         wide = {
@@ -311,6 +319,7 @@ class WorkerSubgraphRunner:
         return replace(workload, feeds=workload.feeds | wide, earlier={}, widened_to=dtype)
 
     def _with_compile_log(self, failure: Failure, path: Path) -> Failure:
+        """Return the failure with the compile log at `path`, if the failure has no log yet."""
         if failure.log or not path.exists():
             return failure
         since = self.pool.log.size

@@ -37,6 +37,7 @@ def temporary_folder() -> Iterator[Path]:
 
 
 def _remove_abandoned() -> None:
+    """Remove this user's temporary folders whose lock no run holds any more."""
     for path in Path(tempfile.gettempdir()).glob(f"{PREFIX}*{LOCK_SUFFIX}"):
         folder = path.with_suffix("")
         with suppress(OSError):

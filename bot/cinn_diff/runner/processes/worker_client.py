@@ -87,6 +87,7 @@ class WorkerClient:
                 os.close(descriptor)
 
     def ask(self, request: Request[Answer], deadlines: Deadlines, log: Log) -> Answer | Failure:
+        """Send a request, starting the worker if needed, and return its answer or a Failure."""
         self.start()
         if not self._ready:
             started = self._await(Deadlines(compile=START_SECONDS), log)
@@ -109,6 +110,7 @@ class WorkerClient:
             child.kill()
 
     def close(self) -> None:
+        """End the worker's process. The next request starts a new process."""
         if self._child:
             self._child.end()
             self._requests.close()

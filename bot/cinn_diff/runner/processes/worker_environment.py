@@ -107,6 +107,7 @@ def _glibc_version() -> tuple[int, ...]:
 
 
 def _code_dumps(pipeline: Pipeline, scratch: Path) -> dict[str, str]:
+    """Return the variables that make the compiler dump its code into the scratch folder."""
     dumps = {name: path.format(folder=scratch / "code") for name, path in pipeline.kind.dump_env.items()}
     # A kernel that comes from the compile cache is not dumped again.
     return dumps | ({"FLAGS_enable_cinn_compile_cache": "0"} if pipeline.kind.caches_kernels else {})

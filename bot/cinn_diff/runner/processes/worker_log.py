@@ -31,6 +31,7 @@ class Log:
         self._tail = bytearray()
 
     def add(self, data: bytes) -> None:
+        """Append output, keeping only the start and the end of a long log."""
         self.size += len(data)
         self._head += data[: HEAD_BYTES - len(self._head)]
         self._tail += data
@@ -60,6 +61,7 @@ class Log:
         return (self._masked(head) + gap + self._masked(tail)).encode()
 
     def _masked(self, data: bytearray) -> str:
+        """Decode the output, remove its colour codes, and mask secrets."""
         return self.secrets.mask(COLOURS.sub("", data.decode(errors="replace")))
 
 

@@ -50,6 +50,7 @@ class WorkerPool:
         return bool(self._workers)
 
     def environment(self, pipeline: Pipeline) -> dict[str, str]:
+        """Return the environment variables of a process that runs this pipeline."""
         return paddle_environment(self._shell, pipeline, self.scratch)
 
     @contextmanager
@@ -77,9 +78,11 @@ class WorkerPool:
         append_reads(self._journal, [Read("unknown", reader)])
 
     def new_folder(self) -> Path:
+        """Create and return an empty folder inside the pool's scratch folder."""
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def worker(self, role: Role, pipeline: Pipeline, device: str) -> WorkerClient:
+        """Return the worker for these settings, and close the longest idle if there are too many."""
         env = self.environment(pipeline)
         key = ("candidate" if self.one_role else role, device, frozenset(env.items()))
         worker = self._workers.pop(key, None) or WorkerClient(self.python, device, env, self.scratch)
@@ -91,6 +94,7 @@ class WorkerPool:
     def ask(
         self, role: Role, pipeline: Pipeline, device: str, request: Request[Answer], deadlines: Deadlines
     ) -> Answer | Failure:
+        """Return a worker's answer to a request. Close the worker after a memory or CUDA error."""
         worker = self.worker(role, pipeline, device)
         answer = worker.ask(request, deadlines, self.log)
         if role == "candidate" and isinstance(answer, Replayed) and answer.compiled:
@@ -110,6 +114,7 @@ class WorkerPool:
                 worker.close()
 
     def close(self) -> None:
+        """End all the workers. The pool starts new workers when they are needed again."""
         while self._workers:
             self._workers.popitem()[1].close()
 

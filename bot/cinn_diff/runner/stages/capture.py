@@ -128,6 +128,7 @@ def unavailable(task: Task, pool: WorkerPool) -> Failure | None:
 
 
 def capture_request(task: Task, folder: Path) -> Capture:
+    """Return the request that makes a worker capture the task's model into `folder`."""
     model = task.model
     return Capture(
         task.source.loader or "",
@@ -155,6 +156,7 @@ def capture_request(task: Task, folder: Path) -> Capture:
 
 
 def _files_of_rows(task: Task, pool: WorkerPool, folder: Path, failure: Failure | None) -> list[RowFiles]:
+    """Return the captured calls of each of the task's rows, or the failure for every row."""
     if failure:
         return [RowFiles(name, folder, failure=failure) for name in task.rows]
     if task.test_prefix:
@@ -167,10 +169,12 @@ def _files_of_rows(task: Task, pool: WorkerPool, folder: Path, failure: Failure 
 
 
 def _is_empty(call: Call, graph: Graph) -> bool:
+    """Return whether any input of the call has no elements."""
     return any(0 in stored.shape for stored in call.inputs(graph))
 
 
 def _sizes(task: Task) -> tuple[Size, ...]:
+    """Return the config's `batch_sizes` and `shapes` in the form that a worker takes."""
     sizes: list[Size] = list(task.model.batch_sizes)
     for entry in task.model.shapes:
         if isinstance(entry, dict):
@@ -205,6 +209,7 @@ def _record(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Fai
 
 
 def _ask_for_capture(task: Task, pool: WorkerPool, request: Capture) -> Failure | None:
+    """Run the capture in a worker, or in a worker for each rank, and return any failure."""
     setup = task.setup
     if request.world_size > 1:
         ranks = range(request.world_size)
@@ -251,6 +256,7 @@ def _row_result(
     replays: Sequence[Replay],
     notes: Sequence[str],
 ) -> CaptureResult:
+    """Summarise the capture of the task's single row, for its verdict and its report."""
     calls = [replay.call for replay in replays]
     results = (
         replay.graph.values[value]
@@ -272,6 +278,7 @@ def _row_result(
 
 
 def _captured_calls(replays: Sequence[Replay], facts: Sequence[ModelFacts]) -> list[CapturedCall]:
+    """Pair each replay with what the capture found when comparing with eager mode."""
     checked = bool(facts) and all(found.checked_eagerly for found in facts)
     of_model = [check for found in facts for check in found.checks]
     unreported = {(fact.rank, row): found for fact in facts for row, found in enumerate(fact.differences)}

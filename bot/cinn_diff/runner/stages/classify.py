@@ -38,6 +38,7 @@ class Classification:
 def classify(
     spec: RowSpec, checks: Sequence[Checked], on_base: Sequence[Checked], budget: SearchBudget
 ) -> Classification:
+    """Return a row's distinct faults, and the base's faults that the change has fixed."""
     findings = _findings(spec, checks)
     if not _may_have_fixed_some(checks, on_base):
         return Classification(findings, [])
@@ -49,6 +50,7 @@ def classify(
 
 
 def _findings(spec: RowSpec, checks: Sequence[Checked]) -> list[ClassifiedFault]:
+    """Return each distinct fault of the checks, with its cases if the task runs cases."""
     findings = []
     for checked, located in distinct_faults(checks, spec):
         if program := checked.replay.task.program:

@@ -62,6 +62,7 @@ def compiled(replay: Replay, subgraph: Subgraph, pipeline: Pipeline, run: bool =
 
 
 def _in_place_of_code(failure: Failure) -> str:
+    """Return the text that a code diff shows for a program that could not be compiled."""
     cause = "the compiler's process dies" if failure.signature == PROCESS_ENDED else failure.signature
     return f"It fails: {cause}"
 
@@ -139,6 +140,7 @@ def base_cache(task: Task, pool: WorkerPool, *more: object) -> BaseCache | None:
 
 @lru_cache(maxsize=8)
 def _build_of(pool: WorkerPool, device: str, pipeline: Pipeline) -> tuple[bytes, bytes] | None:
+    """Return Paddle's digest and the first bytes of its interpreter, or None on a failure."""
     answer = pool.ask("candidate", pipeline, device, DigestPaddle(), Deadlines())
     # The interpreter may be a script that sets Paddle up.
     with Path(pool.python).open("rb") as file:
@@ -168,7 +170,10 @@ def diff_program(
         return []
 
     def compiler(captured: Callable[[], CapturedRow | None]) -> Compiler:
+        """Return a Compiler for the row that `captured` gives."""
+
         def compile_row(labels: Sequence[str], again: bool) -> dict[str, Compiled]:
+            """Return the row's code by its name, or an empty dict. `again` uses a new worker."""
             if not (labels and (row := captured()) and row.calls):
                 return {}
             if again:
@@ -198,6 +203,7 @@ def keep_diffs(diffs: Sequence[ProgramDiff], folder: Path) -> BaseDiff | None:
 
 
 def _compiled_row(row: CapturedRow, pipeline: Pipeline) -> Compiled | None:
+    """Compile each graph of a row and join the results, or return None if a graph gives none."""
     parts: list[Compiled] = []
     for replay in {replay.call.folder: replay for replay in reversed(row.replays)}.values():
         if isinstance(part := compiled(replay, replay.extractor.whole(), pipeline), Failure):

@@ -64,6 +64,7 @@ def _only_later_calls_differ(checked: Checked) -> bool:
 
 
 def _check(step: DueCheck, earlier: Sequence[Checked]) -> Checked:
+    """Run a due check of a call. `earlier` holds the graph's checks so far."""
     validation = step.validation
     replay = validation.replay
     # The other checks are on made-up inputs, which no training step has.

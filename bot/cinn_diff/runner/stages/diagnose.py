@@ -52,10 +52,12 @@ class SeenFaults:
 
     @property
     def blames(self) -> dict[FaultPattern, Blame]:
+        """Return a copy of the failing pass or stage that is known for each fault pattern."""
         with self._lock:
             return dict(self._blames)
 
     def learn(self, pattern: FaultPattern, blamed: Blame) -> None:
+        """Remember a pattern's failing pass or stage, and count a crash towards running alone."""
         with self._lock:
             self._blames.setdefault(pattern, blamed)
             if pattern.symptom in ("crash", "timeout"):
@@ -90,6 +92,7 @@ def diagnose(
     plan: RunPlan,
     seen: SeenFaults,
 ) -> Diagnosed:
+    """Return the row's faults with their failing pass, wrong side, files and code diff."""
     own_folders = FaultFolders(plan.out, row_folder(plan.out, row.name), plan.shared)
     faults: list[Fault] = []
     notes: list[str] = []
@@ -158,6 +161,7 @@ def _folders_of_case(fault: Fault, row: FaultFolders, seen: SeenFaults) -> Fault
 
 
 def _with_reproducers(finding: ClassifiedFault, blamed: Blame | None, folders: FaultFolders) -> Diagnosis:
+    """Find the fault's wrong side, write its files, and return the diagnosis."""
     located = finding.located
     replay = finding.checked.replay
     task = replay.task

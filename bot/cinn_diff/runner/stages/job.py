@@ -88,6 +88,7 @@ class Job:
 
 @contextmanager
 def open_job(plan: RunPlan, device_lock: ReadWriteLock, pinned: Mapping[str, str]) -> Iterator[Job]:
+    """Yield a job with new worker pools for the head and any base, and close them afterwards."""
     base = open_pool(plan.base_python, pinned) if plan.base_python else nullcontext()
     with open_pool(plan.python, pinned) as pool, base as base_pool:
         yield Job(plan, pool, base_pool, device_lock)

@@ -79,6 +79,7 @@ def compare_small_inputs(own: Validation) -> Checked:
 
 
 def count_branches(replay: Replay) -> int:
+    """Return the largest number of branches that any single op of the graph has."""
     return max((replay.graph.ops[node].branch_count for node in replay.extractor.nodes), default=0)
 
 
@@ -104,11 +105,13 @@ def compare_branch(own: Validation, number: int) -> Checked:
 
 
 def _skipped_branch(op: Op) -> str:
+    """Return the note for an op whose forced branch could not be compared."""
     place = f"{op.name} at {op.source}" if op.source else op.name
     return f"A branch of {place} was not compared, since the baseline gives no result there on these inputs."
 
 
 def _compare_second(second: Validation) -> Checked:
+    """Compare the sides on the second input set, or return its failed eager check."""
     checked = compare_whole_graph(second) if second.eager.agrees else second.eager
     return replace(checked, check="second_inputs")
 
@@ -128,6 +131,7 @@ def _compare_milder(own: Validation, second: Replay, feeds: dict[int, Stored]) -
 
 
 def _changed_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
+    """Return the inputs and weights of the second input set that differ from the first."""
     first = own.replay.call.feeds
     return {value: stored for value, stored in second.call.feeds.items() if stored != first.get(value)}
 
@@ -152,6 +156,7 @@ def _valid_feeds(own: Validation, second: Replay) -> dict[int, Stored]:
     replay = own.replay
 
     def is_valid(feeds: dict[int, Stored]) -> bool:
+        """Return whether the baseline runs on these feeds, and its finite results stay finite."""
         trial = replay.with_feeds(feeds, as_second_set=True)
         run = trial.runner.run_baseline(replay.extractor.whole())
         if run.failure and not run.failure.blames_pipeline:

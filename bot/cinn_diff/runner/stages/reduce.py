@@ -57,7 +57,10 @@ def reduce(
 
 
 def _search(task: Task, budget: SearchBudget, patterns: Collection[FaultPattern]) -> Search:
+    """Return the settings for searching this task's faults."""
+
     def name_place(place: str) -> str | None:
+        """Return the name under which the error size at a place is recorded, or None."""
         if not task.program:
             return place_in_row(task.rows[0], place)
         # Cases meet in a pack by chance, so no error size is recorded for a fault that needs several cases.
@@ -91,6 +94,7 @@ def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
     """Return the same check of the same call on the base's Paddle."""
 
     def identity(check: Checked) -> tuple[object, ...]:
+        """Return the key that is equal for the same check on the head and on the base."""
         call = check.replay.call
         return check.check, check.step, call.rank, call.order, call.branch
 
@@ -98,6 +102,7 @@ def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
 
 
 def _findings(checked: Checked, base: Checked | None, search: Search) -> SearchResult:
+    """Search a failed check for its faults, and try them on the base if `base` is given."""
     comparison = checked.comparison
     replay = checked.replay
     if checked.difference:
@@ -141,7 +146,10 @@ def _identical_fault(checked: Checked) -> SearchResult:
 
 
 def _base_call(head: Replay, base: Checked) -> BaseCall:
+    """Return what the search needs to try a failing subgraph on the base's Paddle."""
+
     def restart() -> None:
+        """Close the candidate's workers on head and base, so that the next run gets new processes."""
         for replay in (head, base.replay):
             replay.runner.pool.worker("candidate", replay.task.candidate, replay.task.setup.device).close()
 
@@ -149,6 +157,7 @@ def _base_call(head: Replay, base: Checked) -> BaseCall:
 
 
 def _others_alone(checked: Checked, bypassed: Collection[int]) -> Comparison:
+    """Compare the check's nodes alone again, leaving out the `bypassed` nodes."""
     rest = [node for node in checked.alone if node not in bypassed]
     return compare_alone(checked.replay.prober, rest, with_gradients=checked.check == "branches")
 
@@ -182,6 +191,7 @@ def _leaves_nothing_unchecked(fault: Fault, replay: Replay) -> bool:
 
 
 def _difference_on_base(checked: Checked, base: Checked | None) -> OnBase:
+    """Return how the base behaves on the check that differs from eager mode here."""
     if not (base and base.is_wrong):
         return status_on_base(base.comparison.status if base else None)
     probes = (checked.comparison.probe, base.comparison.probe)

@@ -136,12 +136,14 @@ def run_model(task: Task, job: Job, depth: Depth = Depth.FULL) -> Done:
 
 
 def _clear_folder(plan: RunPlan, row: str) -> None:
+    """Delete a row's earlier files, and stop sharing them with other rows."""
     folder = row_folder(plan.out, row)
     clear_row_folder(folder)
     plan.shared.forget(folder)
 
 
 def _checks_in(comparisons: Sequence[GraphChecks]) -> list[Checked]:
+    """Return the finished checks of all the graphs as one list."""
     return [checked for graph_checks in comparisons for checked in graph_checks.done]
 
 
@@ -155,6 +157,7 @@ def _may_differ_from_base(calls: Sequence[Checked], diffs: Sequence[ProgramDiff]
 
 
 def _probers(captured: CapturedRow, calls: Sequence[Checked]) -> list[Prober]:
+    """Return the probers of the checked replays and of the second input sets."""
     replays = {*(checked.replay for checked in calls), *(replay.second for replay in captured.replays)}
     return [replay.prober for replay in replays if replay]
 
@@ -171,9 +174,11 @@ class _Base(ExitStack):
         self._rows: list[RowRun] | None = None
 
     def captured(self, name: str) -> CapturedRow | None:
+        """Return the base's capture of the named row, or None if there is none."""
         return next((row for row in self._capture() if row.name == name), None)
 
     def row(self, name: str) -> RowRun | None:
+        """Return the base's run of the named row, or None. The task runs on first use."""
         if self._rows is None and self._job:
             first = self._capture()[0]
             task = self._task if first.result.failure else replace(self._task, captured=first.folder)
@@ -181,6 +186,7 @@ class _Base(ExitStack):
         return next((row for row in self._rows or () if row.result.name == name), None)
 
     def _capture(self) -> list[CapturedRow]:
+        """Capture the task on the base once, and return its rows. With no base, return no rows."""
         if self._captured is None and self._job:
             self._captured = self.enter_context(capture(self._task, self._job.pool))
         return self._captured or []

@@ -36,6 +36,7 @@ def training_folder(capture_folder: Path) -> Path:
 
 
 def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str]) -> Failure | None:
+    """Run the task's script to capture its programs into `folder`, and return any failure."""
     seconds = task.model.timeout.capture
     request = replace(
         script_request(task, folder), look_ahead=max(MIN_LOOK_AHEAD, LOOK_AHEAD_SHARE * seconds)
@@ -101,6 +102,7 @@ def _take_references(calls: Sequence[Call], plain: Sequence[Call]) -> int:
 
 
 def _same_data(first: Call, second: Call) -> bool:
+    """Return whether two calls have the same input and weight bytes, in any order."""
     first_data, second_data = (
         sorted(stored.read().tobytes() for stored in call.feeds.values()) for call in (first, second)
     )

@@ -43,6 +43,7 @@ class ScriptEnd:
 
 
 def script_request(task: Task, folder: Path) -> ScriptRequest:
+    """Return the settings for the hook that captures the task's script into `folder`."""
     model = task.model
     return ScriptRequest(
         str(folder),
@@ -78,6 +79,7 @@ def run_script(task: Task, pool: WorkerPool, request: ScriptRequest, pipeline: P
 def _run_once(
     task: Task, pool: WorkerPool, request: ScriptRequest, pipeline: Pipeline, gpus: Sequence[str]
 ) -> ScriptEnd:
+    """Run the script on these GPUs until it ends, is captured or times out. Return how it ended."""
     model = task.model
     folder = Path(request.out)
     script = Path(task.target)
@@ -140,6 +142,7 @@ class _Progress:
         self._last_busy = time.monotonic()
 
     def is_done(self) -> bool:
+        """Return whether the script may be stopped: its capture is over, or it needs more GPUs."""
         folder = self._folder
         if wanted_gpus(folder):
             return True
@@ -176,6 +179,7 @@ def _shims(pool: WorkerPool) -> Path:
 
 
 def _interpreter(script: Path, pool: WorkerPool) -> list[str]:
+    """Return the command that runs a script: Python, the script's `#!` line, or a shell."""
     if script.suffix == ".py":
         return [pool.python]
     pool.note_unknown_read("a shell script")

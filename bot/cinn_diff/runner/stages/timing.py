@@ -67,6 +67,7 @@ class Side:
     rounds: list[float] = field(default_factory=list)
 
     def pipeline(self, graph: Replay) -> Pipeline:
+        """Return this side's pipeline, without the GPU settings that slow a run down."""
         pipeline = graph.task.candidate if self.role == "candidate" else graph.task.setup.baseline
         env = tuple(pair for pair in pipeline.env if pair[0] != LAUNCH_BLOCKING)
         return replace(pipeline, env=env, as_users_run_it=self.on_gpu)
@@ -78,6 +79,7 @@ class Side:
             graph.runner.pool.worker(self.role, pipeline, graph.task.setup.device).close()
 
     def ask(self, place: int, request: Request[float]) -> float:
+        """Send a timing request for graph `place`, and return the seconds or raise NotTimed."""
         graph = self.graphs[place]
         answer = graph.runner.ask(self.role, self.pipeline(graph), request)
         if isinstance(answer, Failure):
@@ -85,9 +87,11 @@ class Side:
         return answer
 
     def time(self, place: int, steps: int) -> float:
+        """Run the loaded graph `steps` times, and return the median seconds of a step."""
         return self.ask(place, TimeSteps(steps))
 
     def load(self, place: int) -> None:
+        """Compile and warm up graph `place`, and note the seconds until its first result."""
         graph = self.graphs[place]
         out = graph.runner.pool.new_folder()
         workload = graph.runner.workload(graph.extractor.whole(), self.pipeline(graph), out)
@@ -101,6 +105,7 @@ class Side:
 
     @property
     def milliseconds(self) -> float:
+        """Return the median time of a step over all the rounds."""
         return 1000 * statistics.median(self.rounds)
 
 
@@ -123,6 +128,7 @@ class RankSide(Side):
         self.first_results.setdefault(place, self.graphs[place].call.trace_seconds + seconds)
 
     def _start(self, graph: Replay) -> StartRankTiming:
+        """Return the request that makes a rank compile and warm up this graph."""
         call = graph.call
         out = graph.runner.new_scratch()
         subgraph = live_subgraph(graph.graph, call.training)
@@ -132,6 +138,7 @@ class RankSide(Side):
         return StartRankTiming(workload, capture_request(graph.task, out) if talks else None)
 
     def _slowest(self, requests: Sequence[Request[float]]) -> float:
+        """Send each rank its request, and return the longest time, or raise NotTimed."""
         assert self.group
         answers = self.group.ask(requests)
         if isinstance(answers, Failure):
@@ -221,6 +228,7 @@ def measure_speed(row: CapturedRow, base: CapturedRow | None, settings: SpeedSet
 
 
 def _time(row: CapturedRow, sides: list[Side], settings: SpeedSettings) -> Speed | Untimed:
+    """Time the sides and return their speeds. If the base fails, start again without the base."""
     baseline = sides[0]
     candidate = sides[1]
     on_base = next(iter(sides[2:]), None)
@@ -267,6 +275,7 @@ def time_sides(
 
 
 def _add_rounds(sides: list[Side], rounds: int) -> None:
+    """Time this many more rounds on every side, with the sides taking turns."""
     done = len(sides[0].rounds)
     for side in sides:
         side.rounds += [0.0] * rounds
@@ -288,4 +297,5 @@ def _distinct_graphs(row: CapturedRow) -> list[Replay]:
 
 
 def _graphs_of_rank(row: CapturedRow, rank: int) -> list[Replay]:
+    """Return one replay for each graph that this rank ran."""
     return list({replay.call.folder: replay for replay in row.replays if replay.call.rank == rank}.values())

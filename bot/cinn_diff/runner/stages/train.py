@@ -55,11 +55,13 @@ def train(row: CapturedRow, first_calls: Sequence[Checked], budget: SearchBudget
 
 
 def with_first_wrong_step(curve: LossCurve | None, calls: Sequence[Checked]) -> LossCurve | None:
+    """Return the loss curve with the earliest step at which a check found a fault."""
     wrong = (checked.step for checked in calls if checked.is_wrong and checked.step is not None)
     return curve and replace(curve, first_wrong_step=min(wrong, default=None))
 
 
 def _baseline_run(row: CapturedRow, steps: int) -> TrainingRun:
+    """Train the baseline, or reuse the training that a script made while it was captured."""
     if row.task.source.loader:
         return run_training(row, "baseline", steps, [steps - 1])
     # A script has trained on plain kernels while it was captured.
@@ -83,6 +85,7 @@ class _Trainer:
         self._checks_by_step: dict[int, list[Checked]] = {}
 
     def run(self) -> Training:
+        """Train the candidate, check the chosen steps, and return the checks and loss curves."""
         baseline = self._baseline
         # A candidate that crashes on the first call cannot train. The last step is still checked.
         can_train = not any(checked.comparison.failure for checked in self._first_calls)
@@ -112,6 +115,7 @@ class _Trainer:
         return {*steps, last_finite_step(baseline.curve)}
 
     def _compare_on_baseline_weights(self, steps: Collection[int]) -> None:
+        """Check these steps on the baseline's weights, and train again to record missing steps."""
         missing = set(steps).difference(call.step for call in self._recorded)
         failure = None
         if missing:
@@ -125,6 +129,7 @@ class _Trainer:
             self._checks_by_step[step] = self._check_step(self._recorded, step, failure)
 
     def _check_step(self, calls: Sequence[Call], step: int, failure: Failure | None) -> list[Checked]:
+        """Compare the sides on each call of a step. With no such call, return an unresolved check."""
         row = self._row
         replays = [
             open_replay(row.task, row.pool, self._graph_in(call.folder), call)
@@ -162,6 +167,7 @@ class _Trainer:
         """
 
         def is_found() -> bool:
+            """Return whether a check made so far, up to step `until`, has the symptom."""
             earlier = [
                 checked
                 for step, checks in self._checks_by_step.items()
@@ -178,6 +184,7 @@ class _Trainer:
         return is_found()
 
     def _nan_loss(self, step: int) -> Checked:
+        """Return the failed check for a candidate whose loss is not finite from this step on."""
         message = (
             f"The candidate's loss is NaN or infinite from step {step}, and the baseline's never is. "
             "No replay of a step gives a NaN. If the training is near divergence, lower its learning rate."
@@ -189,6 +196,7 @@ class _Trainer:
         return Checked("later_steps", comparison, step=step, replay=self._row.replays[0])
 
     def _find_first_wrong_step(self) -> None:
+        """Check earlier steps, while time is left, to find where the fault first shows."""
         wrong = min((step for step in self._checks_by_step if self._is_wrong(step)), default=None)
         if wrong is None or any(
             checked.is_wrong and checked.check == "results" for checked in self._first_calls
@@ -196,6 +204,7 @@ class _Trainer:
             return
 
         def is_wrong(step: int) -> bool:
+            """Return whether a step has a fault, and check a new step first if time is left."""
             if step not in self._checks_by_step and self._budget.has_time():
                 with self._budget.spending():
                     self._compare_on_baseline_weights([step])
@@ -206,10 +215,12 @@ class _Trainer:
         )
 
     def _is_wrong(self, step: int) -> bool:
+        """Return whether a check that was already made found a fault at this step."""
         return any(checked.is_wrong for checked in self._checks_by_step.get(step, ()))
 
 
 def _compare_call(replay: Replay) -> Comparison:
+    """Run a recorded call on both sides, and return their comparison."""
     baseline = replay.runner.run_baseline(replay.extractor.whole())
     if baseline.failure:
         return baseline_error(replay, baseline.failure)
@@ -227,18 +238,22 @@ def _symptom(checked: Checked) -> str | None:
 
 
 def _losses(curve: Curve) -> list[float | None]:
+    """Return the loss of each step, with None for a loss that is not finite."""
     return [step.loss if math.isfinite(step.loss) else None for step in curve]
 
 
 def _alone(checked: Checked) -> GraphChecks:
+    """Wrap a single check as a GraphChecks with nothing waiting."""
     return GraphChecks([checked], [])
 
 
 def _not_applicable(row: CapturedRow, exemption: Exemption) -> Training:
+    """Return the result for a row whose later training steps need no check."""
     return Training([_alone(Checked("later_steps", exemption=exemption, replay=row.replays[0]))])
 
 
 def _unresolved(row: CapturedRow, what: str, failure: Failure) -> Checked:
+    """Return an unresolved check of the later steps, with advice on switching the curve off."""
     comparison = error(what, failure)
     comparison = replace(comparison, message=f"{comparison.message} {SWITCH_OFF}")
     return Checked("later_steps", comparison, replay=row.replays[0])

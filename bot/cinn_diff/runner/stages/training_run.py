@@ -28,6 +28,7 @@ class TrainingRun:
 
     @classmethod
     def read(cls, folder: Path, failure: Failure | None = None) -> TrainingRun:
+        """Read the curves and recorded calls that a training run wrote to `folder`."""
         return cls(read_curves(folder), read_calls(folder), has_trained_on(folder), failure)
 
     @property
@@ -50,6 +51,7 @@ def run_training(
 
 
 def _train_script(row: CapturedRow, training: TrainingRequest, pipeline: Pipeline) -> Failure | None:
+    """Run the row's script only to train, and return any failure."""
     request = replace(
         script_request(row.task, Path(training.out)), steps=1, training=training, captures=False
     )
@@ -57,6 +59,7 @@ def _train_script(row: CapturedRow, training: TrainingRequest, pipeline: Pipelin
 
 
 def _train_model(row: CapturedRow, training: TrainingRequest, pipeline: Pipeline) -> Failure | None:
+    """Train the row's model in a worker, or on each rank, and return any failure."""
     task = row.task
     setup = task.setup
     settings = task.model.loss_curve

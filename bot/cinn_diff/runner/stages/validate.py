@@ -65,6 +65,7 @@ class Validation:
 
 
 def validate(row: CapturedRow) -> list[Validation]:
+    """Check the baseline of each of the row's calls against the model's own results."""
     validations = [validate_call(call) for call in row.calls]
     return (
         [_as_fault_of_case(validation, row) for validation in validations]
@@ -176,6 +177,7 @@ def explained_difference(
 
 
 def baseline_error(replay: Replay, failure: Failure) -> Comparison:
+    """Return the error for a call on which the baseline could not run."""
     comparison = error("The baseline could not run", failure, by_reference=True)
     if replay.call.training and "pd_op.while" in replay.graph.op_names:
         return replace(comparison, message=f"{NO_BACKWARD} {comparison.message}")
@@ -282,11 +284,13 @@ def _as_fault_of_case(validation: Validation, row: CapturedRow) -> Validation:
 
 
 def _digest(validation: Validation) -> str:
+    """Return a digest of the eager reference and the baseline's results."""
     arrays: list[Array] = [*validation.reference.tensors.values(), *validation.baseline.tensors.values()]
     return digest_of(arrays)
 
 
 def _agreement(replay: Replay, baseline: Run, reference: EagerReference) -> Agreement:
+    """Compare the baseline's results on the whole graph with the eager reference."""
     prober = replay.prober
     return compare_with_reference(
         prober, replay.extractor.whole(), baseline, reference, whole_graph_rules(prober)
@@ -302,6 +306,7 @@ def _drew_alike(replay: Replay, draws: Draws | None) -> bool:
 
 
 def _outputs_while_drawing(replay: Replay, draws: Draws | None) -> dict[int, Stored]:
+    """Return the outputs of the run that recorded the draws, or none if they are no reference."""
     if not draws or replay.runner.first_set or any(op.unrecorded for op in replay.graph.ops):
         return {}
     return {value: draws.values[value] for value in replay.extractor.whole().outputs}
@@ -310,6 +315,7 @@ def _outputs_while_drawing(replay: Replay, draws: Draws | None) -> dict[int, Sto
 def _eager_reference(
     replay: Replay, outputs: Mapping[int, Stored], gradients: Mapping[int, Stored] | None, is_eager: bool
 ) -> EagerReference:
+    """Return stored outputs and gradients as a reference, under the names that a replay uses."""
     found = {"output": outputs, "gradient": gradients or {}, "updated": {}}
     reads = readings(replay.graph, replay.extractor.whole()).items()
     tensors = {name: found[read.role][read.value] for name, read in reads if read.value in found[read.role]}
@@ -321,6 +327,7 @@ def _eager_reference(
 
 
 def _notes(replay: Replay) -> Iterator[str]:
+    """Yield notes on collectives, random ops, uninitialised memory and uncompared outputs."""
     graph = replay.graph
     if names := sorted({str(graph.ops[index].collective) for index in graph.collectives}):
         yield f"The results of {', '.join(names)} were recorded, and what each rank sends was compared."

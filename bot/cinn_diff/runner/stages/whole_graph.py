@@ -29,6 +29,7 @@ from .validate import (
 
 
 def compare_whole_graph(validation: Validation) -> Checked:
+    """Return a call's `results` check, made against the baseline or the eager reference."""
     replay = validation.replay
     reference = validation.reference
     plain_is_wrong = validation.baseline.failure or validation.agreement.mismatches
@@ -49,6 +50,7 @@ def compare_whole_graph(validation: Validation) -> Checked:
 
 
 def _against_baseline(validation: Validation) -> Comparison:
+    """Compare the candidate with the baseline's replay on the whole graph."""
     comparison = compare_replay(validation.replay, validation.baseline)
     if validation.reference.replaces_baseline and comparison.tensors:
         return replace(comparison, tensors=[*comparison.tensors, *validation.agreement.comparisons])
@@ -106,6 +108,7 @@ def _crash_at_its_op(replay: Replay, failure: Failure) -> Difference:
     found = replace(crashed(failure.message), call=1)
 
     def fails(count: int, backward: bool) -> bool:
+        """Return whether the first `count` nodes give the same crash on the candidate."""
         subgraph = replay.extractor.cut(nodes[:count])
         run = replay.runner.run_candidate(
             subgraph if backward else subgraph.forward_only(), replay.task.candidate

@@ -71,6 +71,7 @@ def rows_to_keep(
     same_config = earlier.config_digest == planned.config_digest
 
     def may_keep(row: ModelResult, task: Task) -> bool:
+        """Return whether an earlier row's result lets this run reuse the row."""
         if row.status == "skipped":
             # A test may skip itself. Any other row was skipped by a config that has changed since.
             return same_config and task.test_prefix is not None
@@ -96,6 +97,7 @@ def rows_to_keep(
 
 
 def _identify(python: str, task: Task) -> Environment:
+    """Start a worker in this interpreter, and return the description of its Paddle."""
     with open_pool(python) as pool:
         answer = pool.ask("baseline", task.setup.baseline, "cpu", Identify(), task.setup.deadlines)
     if isinstance(answer, Failure):

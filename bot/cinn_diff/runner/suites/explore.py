@@ -38,6 +38,7 @@ class Exploration:
         return replace(task, cases=self._case_queue(task.model), known_failures=known, diagnoses_known=False)
 
     def _case_queue(self, model: ModelConfig) -> CaseQueue:
+        """Return the queue of graphs: those to run again, then new graphs up to the limit."""
         assert model.generated
         if (self.count is None) == (self.minutes is None):
             raise CannotJudge("Give one of --count N and --minutes M.")

@@ -36,6 +36,7 @@ class OpDiff:
 
     @property
     def changed_ops(self) -> frozenset[str]:
+        """Return the ops whose compiled code or results differ from the base's."""
         return frozenset(
             op for diff in self.diffs if diff.code_changed or diff.results_changed for op in diff.ops
         )
@@ -49,6 +50,7 @@ def select_ops(
     pythons: tuple[str, str | None],
     on_progress: OnProgress,
 ) -> OpDiff:
+    """Compare this shard's ops with the base's, and return the diffs and the ops to test."""
     python, base = pythons
     named = OpSelection(tuple(change.ops), tuple(change.areas)) if change else OpSelection()
     models = [model for model in models if model.ops and not isinstance(model.skip, str)]
@@ -79,6 +81,7 @@ def with_changed_places(row: ModelResult, change: Change) -> ModelResult:
     """Give each fault the places in the change that belong to its op or its pass."""
 
     def places_of(fault: Fault) -> list[str]:
+        """Return the changed places that belong to the fault's op or failing pass."""
         names = (bare_name(fault.op or ""), fault.guilty_pass or "")
         return list(dict.fromkeys(place for name in names for place in change.places.get(name, ())))
 

@@ -47,13 +47,21 @@ CHEAP_WRITE_SECONDS = 0.005
 
 
 class Progress(Protocol):
-    def start(self, task: Task) -> None: ...
+    def start(self, task: Task) -> None:
+        """Report that a job has started the task, or a batch of its cases."""
+        ...
 
-    def compiled(self, task: Task, count: int) -> None: ...
+    def compiled(self, task: Task, count: int) -> None:
+        """Report how many times the candidate has compiled for the task so far."""
+        ...
 
-    def diffing(self, which: str, done: int, total: int) -> None: ...
+    def diffing(self, which: str, done: int, total: int) -> None:
+        """Report how many cases of the code diff the Paddle named `which` has compiled."""
+        ...
 
-    def finish(self, task: Task, rows: Sequence[ModelResult]) -> None: ...
+    def finish(self, task: Task, rows: Sequence[ModelResult]) -> None:
+        """Report the task's rows. A row of cases is reported again after each batch."""
+        ...
 
 
 ShowProgress = Callable[[Sequence[Task]], AbstractContextManager[Progress]]
@@ -70,6 +78,7 @@ class PlannedRun:
 
 
 def run_suite(options: RunOptions, show_progress: ShowProgress) -> Results:
+    """Run the config, print the summary, write the reports, and return the results."""
     out = options.out.resolve()
     with claim_output(out, keep=True), stop_on_signals():
         # A mistake in the request ends the run here, while the last run's results are still there.
@@ -84,6 +93,7 @@ def run_suite(options: RunOptions, show_progress: ShowProgress) -> Results:
 
 
 def _plan(options: RunOptions, show_progress: ShowProgress) -> PlannedRun:
+    """Load the config, and work out the tasks to run and the earlier rows to reuse."""
     if isinstance(options.config, Path):
         config = load_config(options.config)
         root = options.config.absolute().parent
@@ -129,6 +139,7 @@ def _measure(planned: PlannedRun, options: RunOptions, show_progress: ShowProgre
     next_write = 0.0
 
     def keep(task: Task, done: Done) -> None:
+        """Report a task's rows, and rewrite results.json unless the last write was too recent."""
         nonlocal next_write
         progress.finish(task, done.rows)
         if (start := time.monotonic()) >= next_write:
@@ -173,6 +184,7 @@ def _gather_code_diffs(results: Results, op_diff: OpDiff, out: Path) -> None:
 
 
 def _notes_on_base(base_python: str, planned: PlannedRun, plan: RunPlan) -> list[str]:
+    """Return a note if the comparison with the base was incomplete or did not happen."""
     results = planned.results
     tasks = planned.tasks
     if tasks and not results.base_environment:
@@ -192,6 +204,7 @@ def _notes_on_base(base_python: str, planned: PlannedRun, plan: RunPlan) -> list
 
 
 def _nothing_to_sweep(changed_ops: Sequence[str] | None) -> str:
+    """Return the note that says why `ops: changed` added no rows."""
     if changed_ops is None:
         return "ops: changed added no rows, because no change was given. Name one with --since REF."
     if changed_ops:
@@ -220,6 +233,7 @@ def _carry_over(
 
 
 def _pythons(options: RunOptions) -> tuple[str, str | None]:
+    """Return the interpreter of the Paddle under test, and that of the base or None."""
     base = find_python(options.base_python, "--base-python") if options.base_python else None
     return find_python(options.python, "--python"), base
 
@@ -258,6 +272,7 @@ def _overridden(model: ModelConfig, overrides: Overrides) -> ModelConfig:
 
 
 def _empty_results(config: Config, selected: list[ModelConfig], options: RunOptions) -> Results:
+    """Return results with no rows yet, which record the run's config and options."""
     given = {
         "models": ",".join(options.overrides.models) or None,
         "rtol": options.overrides.rtol,

@@ -25,6 +25,7 @@ SEARCH_SECONDS = Config.model_fields["search_budget"].default
 
 
 def find_python(given: str | None, option: str = "python") -> str:
+    """Return the absolute path of the given interpreter, or of the current one by default."""
     found = shutil.which(given) if given else sys.executable
     if not found:
         raise CannotJudge(f"{option} {given}: there is no such interpreter. Give the path of a python.")
@@ -33,11 +34,13 @@ def find_python(given: str | None, option: str = "python") -> str:
 
 
 def single_task(caller: str, keys: Mapping[str, Any], root: Path) -> Task:
+    """Return the task for a model with these config keys. Timing is off by default."""
     model = model_from_keys({"speed": False, **keys}, caller)
     return tasks_for(model, root)[0]
 
 
 def check_single(task: Task, python: str, out: Path) -> ModelResult:
+    """Run the task, write its reports to `out`, and return its first row."""
     with (
         claim_output(out),
         open_job(RunPlan(out, python, SearchBudget(SEARCH_SECONDS)), ReadWriteLock(), {}) as job,

@@ -75,6 +75,7 @@ class Suite:
         self._refresh()
 
     def run(self, jobs: int | None) -> None:
+        """Run the due tasks in parallel jobs, then rerun alone those that ran out of memory."""
         gpus = visible_gpus() if any(task.setup.device != "cpu" for task in self._tasks) else []
         count = job_count(jobs, gpus, sum(task.cases.max_jobs if task.cases else 1 for task in self._tasks))
         # The longest tasks go first, so that no job starts a long task at the end.
@@ -124,6 +125,7 @@ class Suite:
         )
 
     def _next(self, queue: deque[Task]) -> tuple[Task, Sequence[Plan]] | None:
+        """Take the next task and its batch of cases, if any. Return None when the queue is empty."""
         raise_if_stopped()
         with self._lock:
             while queue:
@@ -158,6 +160,7 @@ class Suite:
         self.results.seconds = time.monotonic() - self._started
 
     def _record(self, task: Task, done: Done) -> None:
+        """Add a finished task or batch to the results, and call `on_done`."""
         with self._lock:
             results = self.results
             if task in self._out_of_memory:
@@ -175,17 +178,20 @@ class Suite:
 
 
 def due_tasks(tasks: Sequence[Task], results: Results) -> list[Task]:
+    """Return the tasks that are not skipped and have no rows in `results` yet."""
     kept = rows_by_task(tasks, results.models)
     return [task for task in tasks if not (task.skip or kept[task])]
 
 
 def _rows_before_running(task: Task) -> list[ModelResult]:
+    """Return the task's placeholder rows, which are `skipped` or `missing`."""
     if task.skip:
         return [unresolved_row(task.spec(name), "skipped", task.skip) for name in task.rows]
     return [unresolved_row(task.spec(name), "missing", UNFINISHED) for name in task.rows]
 
 
 def _ops_with_rules(job: Job, task: Task) -> list[str] | None:
+    """Ask a worker which ops have decomposition rules. Return None if the worker fails."""
     setup = task.setup
     answer = job.pool.ask("baseline", setup.baseline, setup.device, ListRules(), setup.deadlines)
     return None if isinstance(answer, Failure) else answer

@@ -90,6 +90,7 @@ def unwritten_check(check: EagerCheck, calls: Sequence[Call]) -> Check:
 
 
 def _with_op(check: EagerCheck, found: Difference, calls: Sequence[Call]) -> Difference:
+    """Locate a wrong forward result by matching each op's values with those of eager mode."""
     request = check.request
     eager = values_by_line(LiveModel(request, check.fresh(), check.inputs, state={}), Path(request.root))
     static = [result for call in calls for result in _op_results(call)]
@@ -131,6 +132,7 @@ def _with_backward_op(check: EagerCheck, found: Difference, calls: Sequence[Call
 
 
 def _op_results(call: Call) -> list[OpResult]:
+    """Run the call's program, and return samples of its ops' results, within the size limits."""
     graph = read_graph(call.folder)
     if graph.collectives or not (values := _affordable(graph)):
         return []

@@ -96,6 +96,7 @@ class ReferenceWriter:
             return
 
         def on_data_of(data_call: Call) -> LiveModel:
+            """Return the traced model, ready to run eagerly on this call's inputs."""
             return LiveModel(self.request, caller, self._inputs(data_call), state=self._own_weights())
 
         for data_call in filter(None, (call, call.second if self.request.eager_baseline else None)):
@@ -120,19 +121,24 @@ class ReferenceWriter:
             self.restore_weights(call)
 
     def restore_weights(self, call: Call) -> None:
+        """Set the traced program's weights to the values that were recorded for the call."""
         self._load(call, self._own_weights())
 
     def _own_weights(self) -> dict[str, Any]:
+        """Return the traced program's weights by their paths in the model."""
         return dict(zip(self.paths.values(), self.partial._params, strict=True))
 
     def _load(self, call: Call, tensors: Mapping[str, Any]) -> None:
+        """Copy the call's recorded weights into `tensors`, which are keyed by path."""
         for value, path in self.paths.items():
             set_value(tensors[path], call.feeds[value].read())
 
     def _inputs(self, call: Call) -> Inputs:
+        """Return the call's recorded inputs, each in its own memory."""
         return Inputs.apart([call.feeds[value].read() for value in self.program.inputs], self.stop_gradient)
 
     def _run(self, call: Call, model: LiveModel) -> None:
+        """Run the model eagerly for the call's reference, and note any part that cannot run."""
         try:
             ran = model.forward()
         except Exception as problem:
@@ -149,6 +155,7 @@ class ReferenceWriter:
         self._keep(call, ran, with_gradients=True)
 
     def _keep(self, call: Call, ran: Ran, with_gradients: bool) -> None:
+        """Save the results of an eager run as the call's reference."""
         call.eager = True
         call.next_draw = ran.next_draw
         self._keep_outputs(call, ran.outputs)
@@ -162,6 +169,7 @@ class ReferenceWriter:
             }
 
     def _keep_outputs(self, call: Call, outputs: Sequence[Any]) -> None:
+        """Save the outputs as the call's reference. Raise ValueError if their number is wrong."""
         if len(outputs) != len(self.keys):
             raise ValueError(
                 f"The model returns {len(outputs)} tensors eagerly and {len(self.keys)} under to_static."

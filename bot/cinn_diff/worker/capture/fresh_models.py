@@ -43,12 +43,14 @@ class FreshModels:
         return True
 
     def __call__(self) -> Model:
+        """Return a model that has not run yet."""
         model = self._spare or self._build()
         self._spare = None
         return model
 
 
 def copy_of(model: Model) -> Model:
+    """Return a deep copy that shares only the input tensors. Raise CannotJudge if copying fails."""
     try:
         inputs = paddle.utils.map_structure(
             lambda leaf: leaf if is_tensor(leaf) else copy.deepcopy(leaf), model.inputs

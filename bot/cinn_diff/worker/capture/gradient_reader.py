@@ -34,6 +34,7 @@ def read_gradients(call: Call, values: Sequence[int], of_outputs: Mapping[int, A
     reached: list[int] = []
 
     def forward_and_backward(fed: list[Any]) -> list[Any]:
+        """Trace the program and its backward. `fed` holds the inputs, then the output gradients."""
         count = len(subgraph.inputs)
         made = live_values(source, subgraph, fed[:count])
         outputs = [made[value] for value in of_outputs]

@@ -42,6 +42,7 @@ from .fresh_models import FreshModels
 
 
 def capture(request: Capture) -> None:
+    """Load the requested model, and write its programs, calls and facts to `request.out`."""
     functions = paddle_functions()
     facts = ModelFacts(rank=request.rank if request.world_size > 1 else None)
     if request.world_size > 1:
@@ -49,6 +50,7 @@ def capture(request: Capture) -> None:
     imports = OwnImports()
 
     def build() -> Model:
+        """Load the model again, with new imports of its helper modules."""
         imports.undo()
         return load_model(request)
 
@@ -71,6 +73,7 @@ def capture_here(request: Capture, layer: Any, inputs: Any) -> None:
     facts = ModelFacts()
 
     def build() -> Model:
+        """Return a model made from a new copy of the layer."""
         return replace(model_with(copy.deepcopy(layer), inputs), copyable=True)
 
     try:
@@ -86,6 +89,7 @@ def capture_here(request: Capture, layer: Any, inputs: Any) -> None:
 class _LayerCapture:
     def __init__(self, request: Capture, build: Callable[[], Model], facts: ModelFacts) -> None:
         def seeded() -> Model:
+            """Seed every random generator, and then build the model."""
             seed_everything(request.seed)
             return build()
 
@@ -99,6 +103,7 @@ class _LayerCapture:
         self.rows = inputs_of_rows(model, request)
 
     def run(self) -> None:
+        """Capture the model at each input size, and write its calls to disk."""
         request = self.request
         self.facts.notes += self.model.notes
         if self.model.is_program:
@@ -120,6 +125,7 @@ class _LayerCapture:
             )
 
     def _fresh(self) -> Caller:
+        """Return a caller of a new model that has not run yet."""
         assert self.models
         return caller_of(self.models(), self.request)
 
@@ -132,6 +138,7 @@ class _LayerCapture:
         self.state = state_of(caller.model) if self.models else {}
 
     def _trace(self) -> Iterator[Call]:
+        """Trace the model as a full graph, compare with eager mode, and yield each row's call."""
         request = self.request
         decomposed = tracing().decomposed
         for row, inputs in enumerate(self.rows):
@@ -254,6 +261,7 @@ class _LayerCapture:
 
     @contextmanager
     def _watch(self, call: int) -> Iterator[None]:
+        """Record the call's number on disk during the block, in case the call kills the process."""
         out = Path(self.request.out)
         write_facts(out, replace(self.facts, live_call=call))
         try:
@@ -301,6 +309,7 @@ class _LayerCapture:
         yield from calls
 
     def _compare_under_sot(self, inputs: Inputs) -> tuple[EagerCheck | None, Difference | None]:
+        """Compare SOT with eager mode, and return the check and any difference."""
         if not (check := self._start_eagerly(inputs)):
             return None, None
         check.finish_first()
@@ -312,6 +321,7 @@ class _LayerCapture:
         calls: list[Call] = []
 
         def hook(run: ProgramRun) -> Any:
+            """Record a program's run as a call, make the run, and return its outputs."""
             calls.append(call := self.recorder.begin(run.partial, run.inputs, request.seed))
             names = (tensor.name for tensor in (*run.inputs, *run.weights))
             self.facts.reached = sorted({*self.facts.reached, *names})

@@ -57,6 +57,7 @@ class ScriptCall:
         self._number_places: set[int] = set()
 
     def note_result(self, returned: Any) -> None:
+        """Keep what the script's own call returned, for `with_numbers_as_tensors`."""
         self._returned = paddle.utils.flatten(returned)
 
     def with_numbers_as_tensors(self, returned: Any) -> Any:
@@ -102,6 +103,7 @@ class ScriptCall:
         return self.fill(self._inputs.made().arguments)
 
     def fill(self, tensors: Sequence[Any]) -> Arguments:
+        """Return the call's arguments with their input tensors replaced by `tensors`."""
         given = iter(tensors)
         filled: Arguments = paddle.utils.map_structure(
             lambda leaf: next(given) if self._is_input(leaf) else leaf, self.arguments
@@ -125,12 +127,14 @@ class ScriptCall:
         return isinstance(leaf, paddle.Tensor) or (self.is_full_graph and isinstance(leaf, np.ndarray))
 
     def _snapshot(self, earlier: Snapshot | None) -> Snapshot:
+        """Save the state that the function and its arguments reach, except the input tensors."""
         # Each trial gets copies of the inputs. A weight that is passed as an input is the model's as well.
         inputs = [given for given in self._given if not getattr(given, "persistable", False)]
         return Snapshot([self.function, self.arguments], inputs, earlier)
 
     @contextmanager
     def _put_back_afterwards(self) -> Iterator[None]:
+        """Restore the script's state and SOT's cache when the block ends."""
         after = self._snapshot(self._before)
         compiled = Snapshot([] if self.is_full_graph else [_sot_cache()])
         try:
@@ -158,6 +162,7 @@ class _BorrowedCaller(Caller):
         return self.model if layer is None else layer
 
     def resume(self) -> None:
+        """Give the shared model the state in which this side last left the model."""
         self._call.hand_to(self)
 
     def seed(self, seed: int) -> None:

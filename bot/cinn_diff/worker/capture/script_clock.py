@@ -40,13 +40,16 @@ class ScriptClock:
 
     @property
     def is_over(self) -> bool:
+        """Return whether the script has used up the extra time that follows its steps."""
         return self._deadline is not None and time.monotonic() >= self._deadline
 
     def count_call(self, calls_of_its_line: int) -> None:
+        """Mark the steps as made once a line has made more calls than the steps allow."""
         if calls_of_its_line > self._steps * (MAX_CALLS_A_STEP if self.optimizers else 1):
             self._finish()
 
     def count_step(self, optimizer: Any) -> None:
+        """Count an optimizer's step, and mark the steps as made once there are enough."""
         self._steps_of[id(optimizer)] += 1
         if self._steps_of[id(optimizer)] >= self._steps:
             self._finish()
@@ -63,6 +66,7 @@ class ScriptClock:
 
     @contextmanager
     def watching_optimizers(self, on_step: Callable[[Any], None]) -> Iterator[None]:
+        """List each new optimizer, and report each step to `on_step`, during the block."""
         base = paddle.optimizer.Optimizer
         initialise = base.__init__
 
@@ -79,6 +83,7 @@ class ScriptClock:
             yield
 
     def _finish(self) -> None:
+        """Mark the steps as made, and start the extra time unless the script is still training."""
         self.has_made_its_steps = True
         if self._deadline is None and not self._is_training():
             self._finished_at = time.monotonic()
@@ -86,6 +91,8 @@ class ScriptClock:
             self._on_finished()
 
     def _watched(self, step: Any, on_step: Callable[[Any], None]) -> Any:
+        """Wrap an optimizer's method so that each step is reported once, now or later."""
+
         @functools.wraps(step)
         def watched(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
             # One of these methods may call another, or its parent's.
@@ -106,4 +113,5 @@ class ScriptClock:
 
 
 def _subclasses(kind: Any) -> set[Any]:
+    """Return the direct and indirect subclasses of a class."""
     return {below for child in kind.__subclasses__() for below in (child, *_subclasses(child))}

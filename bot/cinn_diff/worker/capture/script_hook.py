@@ -16,6 +16,7 @@ _HOOKS = ExitStack()
 
 
 def install() -> None:
+    """Prepare Paddle, seed the generators, and start watching the script's to_static calls."""
     request = ScriptRequest.from_environment()
     try:
         # Do not choose a GPU before the script does: a launcher and its ranks choose their own.
@@ -43,6 +44,7 @@ def _launch_on_the_given_gpus(request: ScriptRequest) -> None:
     from paddle.distributed.launch.context.device import Device
 
     def select(_device: Any, devices: str = "") -> list[str]:
+        """Return the GPU indexes for the launcher, or ask the runner for more GPUs and exit."""
         count = len(devices.split(",")) if devices else request.gpus
         if count > request.gpus:
             (process_folder(request) / WANTS_GPUS).write_text(str(count))

@@ -78,6 +78,7 @@ class ScriptRecorder:
         return self._recorded_of[id(partial), how] <= self.request.steps
 
     def begin(self, partial: Any, inputs: list[Any], weights: list[Any]) -> Call:
+        """Save the inputs and weights of a run that is about to start, and return its call."""
         call = self.recorder.begin(partial, inputs, self.request.seed + self.recorder.calls)
         if call.compiled and tracing().decomposed > self.decomposed:
             self.decomposed = tracing().decomposed
@@ -89,6 +90,7 @@ class ScriptRecorder:
         return call
 
     def finish(self, call: Call, partial: Any) -> None:
+        """Write the call to disk, noting whether an earlier program should have been reused."""
         if call.compiled:
             graph = self.recorder.graph(partial)
             call.recompiled = any(_should_serve(*earlier, graph, call) for earlier in self.compiled)
@@ -96,6 +98,7 @@ class ScriptRecorder:
         write_call(call)
 
     def add_fallback(self, reason: str) -> None:
+        """Record a reason why a part of the model ran eagerly, unless the reason is known."""
         if reason not in (known := self.facts.fallbacks or []):
             self.facts.fallbacks = [*known, reason]
             self.write_facts()
@@ -104,12 +107,14 @@ class ScriptRecorder:
         write_facts(process_folder(self.request), self.facts)
 
     def _op_names_of(self, partial: Any) -> int:
+        """Return a hash of the names of the program's ops."""
         if id(partial) not in self._op_names:
             ops = partial.origin_runnable_program.program.global_block().ops
             self._op_names[id(partial)] = (partial, hash(tuple(op.name() for op in ops)))
         return self._op_names[id(partial)][1]
 
     def _note_weights(self, call: Call, partial: Any, names: list[str]) -> None:
+        """Update the facts with the model's weights, and with those that reached a program."""
         known = set(self.facts.weights)
         trained = (weight.name for weight in partial._params if not weight.stop_gradient)
         if not self.compiled or (call.compiled and not known.issuperset(trained)):
@@ -145,9 +150,11 @@ def _should_serve(old: Graph, old_call: Call, new: Graph, new_call: Call) -> boo
     """Return whether an earlier program came from the same code and weights, and accepts the new shapes."""
 
     def origin(graph: Graph, call: Call) -> object:
+        """Return the source lines, weight names and mode that a program came from."""
         return {op.source for op in graph.ops}, {v.name for v in graph.values if v.parameter}, call.training
 
     def accepts(declared: list[int], shape: tuple[int, ...]) -> bool:
+        """Return whether a shape fits a declared shape, in which -1 stands for any size."""
         return len(declared) == len(shape) and all(d in (-1, s) for d, s in zip(declared, shape, strict=True))
 
     given = [stored.shape for stored in new_call.inputs(new)]

@@ -82,6 +82,7 @@ class ScriptWatcher:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        """Hook to_static calls, program runs, optimizer steps and backward during the block."""
         tracing().watch_sot()
         with (
             patch.object(tracing(), "decompose_gradients", self.request.decompose_gradients),
@@ -102,6 +103,8 @@ class ScriptWatcher:
             kind._perform_call = perform
 
     def _watch_calls(self) -> None:
+        """Send every to_static call through `_on_call`."""
+
         def perform_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             self._halt_if_over()
             return self._on_call(function, args, kwargs)
@@ -129,6 +132,7 @@ class ScriptWatcher:
             self._watch_calls()
 
     def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Make a to_static call for the script, and compare chosen calls with eager mode."""
         with self._inside_call():
             number = self._number_if_compared(function, args, kwargs) if self.request.captures else None
             if not number:
@@ -163,6 +167,7 @@ class ScriptWatcher:
         return number if is_new or number <= self.request.steps or number.bit_count() == 1 else None
 
     def _on_run(self, run: ProgramRun) -> Any:
+        """Run a program for the script and return its outputs. Record the run if wanted."""
         partial = run.partial
         if not self._is_in_call:
             self._halt_if_over()
@@ -193,9 +198,11 @@ class ScriptWatcher:
         return outputs
 
     def _give_up(self, problem: str) -> NoReturn:
+        """Record why the capture failed, and end the process."""
         give_up(self.request, problem)
 
     def _on_step(self, optimizer: Any) -> None:
+        """Count an optimizer's step, and halt the script if its time is over."""
         self._count_step(optimizer)
         self._halt_if_over()
 
@@ -207,6 +214,7 @@ class ScriptWatcher:
             self.clock.count_step(optimizer)
 
     def _on_backward(self, loss: float, factor: float) -> None:
+        """Add the loss of the script's own backward pass to the loss curve."""
         if self.training and not self._is_in_trial:
             self.training.note_backward(loss, factor)
             # A script with no optimizer updates its weights itself.
@@ -214,6 +222,7 @@ class ScriptWatcher:
                 self.training.end_step()
 
     def _is_training(self) -> bool:
+        """Return whether the loss curve still needs more steps."""
         if not self.training:
             return False
         # A run that captures nothing repeats a training, so its first step comes however long that takes.
@@ -221,6 +230,7 @@ class ScriptWatcher:
         return is_due or self.training.is_following
 
     def _on_fallback(self, reason: str) -> None:
+        """Record why code ran eagerly, unless a comparison with eager mode is in progress."""
         if not self._is_in_trial:
             self.records.add_fallback(reason)
 
@@ -230,6 +240,7 @@ class ScriptWatcher:
         original = Group.process_group
 
         def noted(group: Any) -> Any:
+            """Note that the call communicates with other ranks, and return the group's backend."""
             self._communicates = True
             return original.fget(group)
 
@@ -241,6 +252,7 @@ class ScriptWatcher:
             Group.process_group = original
 
     def _compare(self, call: ScriptCall, calls: int) -> None:
+        """Compare a call with eager mode `calls` times, unless a difference is already known."""
         facts = self.records.facts
         if facts.differences or not self.request.compare:
             return
@@ -257,6 +269,7 @@ class ScriptWatcher:
             self.records.decomposed = tracing().decomposed
 
     def _capture_request(self, call: ScriptCall) -> Capture:
+        """Return the settings for comparing this call with eager mode."""
         request = self.request
         tracer = paddle.base.framework._dygraph_tracer()
         is_mixed = tracer._amp_level != paddle.base.core.AmpLevel.O0
@@ -288,6 +301,7 @@ class ScriptWatcher:
             return None
 
     def _keep(self, outcome: CallOutcome, function: Any) -> None:
+        """Add the outcome of a comparison to the model's facts, and write them to disk."""
         facts = self.records.facts
         facts.checked_eagerly |= outcome.has_evidence
         facts.checks = [check for check in facts.checks if check != NOT_COMPARED]
@@ -301,12 +315,14 @@ class ScriptWatcher:
         self.records.write_facts()
 
     def add_checks(self, checks: Sequence[Check]) -> None:
+        """Add new checks to the model's facts, in place of the initial "nothing to check"."""
         facts = self.records.facts
         if new := [check for check in checks if check not in facts.checks]:
             facts.checks = [*(check for check in facts.checks if check != NOTHING_YET), *new]
             self.records.write_facts()
 
     def _note_mode(self, call: ScriptCall) -> None:
+        """Keep a layer's first training call, until the script calls the layer in eval mode."""
         layer = call.function.class_instance
         if not isinstance(layer, paddle.nn.Layer) or self._communicates:
             return
@@ -316,6 +332,7 @@ class ScriptWatcher:
             self._only_trained[id(call.function)] = None
 
     def _halt_if_over(self) -> None:
+        """Check the trained layers in eval mode and wait to be killed, if the time is over."""
         if self.clock.is_over:
             self._evaluate_trained_layers()
             _halt(self.request)
@@ -330,10 +347,12 @@ class ScriptWatcher:
                 self._on_call(call.function, args, kwargs)
 
     def _mark_finished(self) -> None:
+        """Write the file that tells the runner that this process has made its steps."""
         (process_folder(self.request) / FINISHED).write_text(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
 
     @contextmanager
     def _marked(self, name: str) -> Iterator[None]:
+        """Keep a marker file of this name in the process's folder during the block."""
         marker = process_folder(self.request) / name
         marker.touch()
         try:
@@ -342,6 +361,7 @@ class ScriptWatcher:
             marker.unlink(missing_ok=True)
 
     def _name(self, function: Any) -> str:
+        """Return a to_static function's name, with its file and line if they are known."""
         code = getattr(function._dygraph_function, "__code__", None)
         name = str(getattr(function._dygraph_function, "__qualname__", function._dygraph_function))
         file = code and model_file(code.co_filename, Path(self.request.root).resolve())
@@ -349,10 +369,12 @@ class ScriptWatcher:
 
 
 def _trains(function: Any) -> bool:
+    """Return whether a to_static function is in training mode with gradients enabled."""
     return bool(function._is_train_mode() and paddle.is_grad_enabled())
 
 
 def _has_gradient(returned: Any) -> bool:
+    """Return whether backward can start from any returned tensor."""
     return any(not tensor.stop_gradient for _, tensor in returned_tensors(returned))
 
 
@@ -360,6 +382,7 @@ def _signature(arguments: Any) -> str:
     """Return a description of the arguments by which to_static chooses its program."""
 
     def described(leaf: Any) -> object:
+        """Return a tensor's shape, dtype and stop_gradient, a plain value, or else the type."""
         if isinstance(leaf, paddle.Tensor):
             return leaf.shape, leaf.dtype, leaf.stop_gradient
         return leaf if isinstance(leaf, int | float | str) else type(leaf)

@@ -41,6 +41,7 @@ def build_cases(request: BuildCases, enter: Callable[[Stage], None]) -> None:
 
 
 def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
+    """Return the first form of the plan that runs eagerly and traces, or why no form does."""
     reasons = []
     max_elements = plan.max_elements if isinstance(plan, CallPlan) else None
     try:
@@ -62,6 +63,7 @@ def build_case(plan: Plan, training: bool) -> BuiltCase | Rejected:
 def _evaluate(
     max_elements: int | None, step: Step, array: Callable[[Ref], Array]
 ) -> tuple[list[Array], Packaging]:
+    """Run a step eagerly, and return its results as arrays, with how they were packaged."""
     if max_elements:
         _require_small_results(step, array, max_elements)
     with _rejecting("eager mode"):
@@ -115,6 +117,7 @@ def _reached_by_gradients(leaves: list[Any], outputs: list[Any]) -> list[bool]:
 
 
 def _traced(case: Case) -> BuiltCase:
+    """Trace a case, and return the case with its op names. Raise Rejected if unusable."""
     with _rejecting("tracing"), _new_program() as program:
         fed = [
             _data(f"x{index}", given.declared_shape, given.dtype) for index, given in enumerate(case.inputs)
@@ -135,11 +138,13 @@ def _traced(case: Case) -> BuiltCase:
 
 
 def _data(name: str, shape: Any, dtype: str) -> Any:
+    """Declare an input of the current static program."""
     return paddle.static.data(name, list(shape), dtype)
 
 
 @contextmanager
 def _new_program() -> Iterator[Any]:
+    """Yield an empty static program, to which the block's Paddle calls add their ops."""
     with paddle.pir_utils.IrGuard():
         program = paddle.static.Program()
         with paddle.static.program_guard(program, paddle.static.Program()):

@@ -27,9 +27,11 @@ NOT_AN_API = "it is not one of this Paddle's tensor functions"
 
 
 def run_case(case: Case, inputs: Sequence[Any]) -> list[Any]:
+    """Run the case's steps on these input tensors, and return its outputs."""
     results: list[Any] = []
 
     def operand(ref: Ref) -> Any:
+        """Return the input or the earlier result that `ref` refers to."""
         return (inputs if ref.is_input else results)[ref.index]
 
     for given, tensor in zip(case.inputs, inputs, strict=True):
@@ -44,7 +46,10 @@ def run_case(case: Case, inputs: Sequence[Any]) -> list[Any]:
 
 
 def run_step(step: Step, tensor: Callable[[Ref], Any]) -> tuple[list[Any], Packaging]:
+    """Call the step's Paddle function, and return its tensors and how they were packaged."""
+
     def real(leaf: Any) -> Any:
+        """Turn a Ref into its tensor and a Dtype into Paddle's dtype. Keep any other value."""
         if isinstance(leaf, Ref):
             return tensor(leaf)
         return getattr(paddle, leaf.name) if isinstance(leaf, Dtype) else leaf
@@ -90,6 +95,8 @@ def _function(api: str) -> Callable[..., Any]:
 
 
 def _method(name: str) -> Callable[..., Any]:
+    """Return a function that calls the named Tensor method on its first argument."""
+
     def call(*args: Any, **kwargs: Any) -> Any:
         if not args or not _is_tensor(args[0]):
             raise Rejected("it is a method of Tensor, and its first argument is no tensor")

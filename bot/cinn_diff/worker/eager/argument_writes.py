@@ -39,6 +39,7 @@ class ArgumentWatch:
         return {path: _as_array(after[path]) for path in paths}
 
     def everything(self) -> dict[str, Array]:
+        """Return every tensor, number and container length in the arguments, by path."""
         return {path: _as_array(leaf) for path, leaf in self._leaves(set()).items()}
 
     def _is_grown_length(self, path: str, after: Mapping[str, Any]) -> bool:
@@ -49,6 +50,7 @@ class ArgumentWatch:
         return path.startswith("length of") and after[path] > self._before.get(path, -1)
 
     def _leaves(self, skipped: set[int]) -> dict[str, Any]:
+        """Return tensors, numbers and lengths by path, without entering the ids in `skipped`."""
         found: dict[str, Any] = {}
         for name, holder in self._holders.items():
             for path, held in _walk(name, holder, 0, skipped):
@@ -60,6 +62,7 @@ class ArgumentWatch:
 
 
 def _walk(path: str, held: Any, depth: int, skipped: set[int]) -> Iterator[tuple[str, Any]]:
+    """Yield `held` and everything nested inside, each with its path, up to a depth limit."""
     if isinstance(held, NUMBERS):
         yield path, held
     elif id(held) not in skipped and depth <= 2 * MAX_DEPTH:
@@ -69,6 +72,7 @@ def _walk(path: str, held: Any, depth: int, skipped: set[int]) -> Iterator[tuple
 
 
 def _parts(held: Any) -> list[tuple[object, Any]]:
+    """Return the items of a container, or the attributes of a user's object, with their keys."""
     if isinstance(held, dict):
         return list(held.items())
     if isinstance(held, list | tuple):

@@ -42,6 +42,7 @@ class Caller(paddle.nn.Layer):
 
     @paddle.jit.not_to_static
     def fill(self, tensors: list[Any]) -> Arguments:
+        """Return the model's arguments with their tensors replaced by `tensors`."""
         filled: Arguments = with_tensors(self.arguments, tensors)
         return filled
 
@@ -70,6 +71,7 @@ class Caller(paddle.nn.Layer):
 
     @paddle.jit.not_to_static
     def flatten(self, returned: Any) -> list[Any]:
+        """Return the tensors in a result as a list, and note those that were inside objects."""
         found = list(returned_tensors(returned))
         self.unpacked[:] = [f"output {place} is {path}" for place, (path, _) in enumerate(found) if path]
         return [tensor for _, tensor in found]
@@ -87,6 +89,7 @@ def _converted(argument: Any) -> Any:
 
 
 def _changes(path: str, old: Any, new: Any) -> Iterator[tuple[str, type, type]]:
+    """Yield the path, old type and new type of each container whose type differs in `new`."""
     if not isinstance(old, list | tuple | dict):
         return
     if type(old) is not type(new):

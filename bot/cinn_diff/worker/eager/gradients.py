@@ -34,6 +34,7 @@ def gradients_of(
 
 
 def _by_backward(outputs: list[Any], made_up: list[Any], wanted: Sequence[Any]) -> list[Array | None]:
+    """Run backward, return the `.grad` of each wanted tensor, and clear those gradients."""
     try:
         paddle.autograd.backward(outputs, made_up)
         return [dense_gradient(tensor.grad, tensor) for tensor in wanted]
@@ -61,4 +62,5 @@ def _with_accumulated(gradient: Array | None, old: Array | None, new: Array | No
 
 
 def _dtype(tensor: Any) -> str:
+    """Return the name of a tensor's dtype, with "bfloat16" where Paddle says "uint16"."""
     return str(paddle.base.data_feeder.convert_dtype(tensor.dtype)).replace("uint16", "bfloat16")

@@ -22,10 +22,12 @@ class View:
     offset: int
 
     def of(self, storage: Array) -> Array:
+        """Return this view of `storage` as an array that shares its memory."""
         strides = [stride * storage.itemsize for stride in self.strides]
         return np.ndarray(self.shape, storage.dtype, storage, self.offset, strides)
 
     def end(self, itemsize: int) -> int:
+        """Return how many elements a storage needs to hold this view."""
         last = sum(max(0, (size - 1) * stride) for size, stride in zip(self.shape, self.strides, strict=True))
         return self.offset // itemsize + last + 1
 
@@ -74,10 +76,12 @@ class Inputs:
 
     @property
     def are_apart(self) -> bool:
+        """Return whether each input fills a storage that no other input shares."""
         return all(view == (place, None) for place, view in enumerate(self.views))
 
     @property
     def arrays(self) -> list[Array]:
+        """Return the data of each input as an array, in order."""
         return [
             np.array(view.of(self.storages[at])) if view else self.storages[at] for at, view in self.views
         ]

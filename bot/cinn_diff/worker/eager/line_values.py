@@ -45,6 +45,7 @@ class _Tracer:
         self._seen: set[tuple[str, int]] = set()
 
     def follow(self, model: LiveModel, step: CallSettings) -> Ran:
+        """Call the model once while recording the tensors that each of its lines gives."""
         previous = sys.gettrace()
         sys.settrace(self.on_call)
         try:
@@ -70,18 +71,22 @@ class _Tracer:
         return on_event
 
     def _on_library_event(self, frame: FrameType, event: str, returned: Any) -> Any:
+        """Record what a library function returns, under the model line that called the function."""
         if event == "return" and frame.f_back:
             self._record(self._line_of(frame.f_back), [returned])
         return self._on_library_event
 
     def _on_gradient(self, place: int, gradient: Any) -> None:
+        """Keep a sample of the gradient of the tensor at this index in `found`."""
         self.gradients[place] = TensorSample.of(to_array(gradient))
 
     def _line_of(self, frame: FrameType) -> str | None:
+        """Return the frame's `file:line`, or None if the frame is not in model code."""
         file = model_file(frame.f_code.co_filename, self._root)
         return file and f"{file}:{frame.f_lineno}"
 
     def _record(self, line: str | None, values: list[Any]) -> None:
+        """Keep a sample of each new tensor in `values`. With no `line`, only mark them as seen."""
         for value in values:
             for tensor in value if isinstance(value, list | tuple) else [value]:
                 if not (isinstance(tensor, paddle.Tensor) and tensor.is_dense() and tensor._is_initialized()):

@@ -80,6 +80,7 @@ class EagerCheck:
 
     @property
     def has_all_gradients(self) -> bool:
+        """Return whether the first call runs backward from all of its outputs."""
         return self._steps[0].starts is None
 
     def start(self) -> None:
@@ -129,12 +130,15 @@ class EagerCheck:
         return static.in_data_parallel()
 
     def on_any_rank(self, holds: bool) -> bool:
+        """Return whether `holds` is true on any rank. Every rank must make this call."""
         return any_rank(holds) if self.request.world_size > 1 else holds
 
     def _new_eager(self) -> LiveModel:
+        """Return a new model for the eager side."""
         return LiveModel(self.request, self.fresh(), self.inputs).in_data_parallel()
 
     def _call(self, model: LiveModel, step: CallSettings | None = None) -> Ran:
+        """Run the model's next call, forward and backward, and return the results."""
         return model.backward(model.forward(step or self._steps[model.calls]), self.keys)
 
     def _first_without_refused_outputs(self, first: Ran, problem: NoEagerModel) -> Ran:
@@ -170,6 +174,7 @@ class EagerCheck:
         return losses[:MAX_LOSSES]
 
     def _eager_call(self, number: int) -> Ran:
+        """Make the eager call with this number, on the model's own data if generated data fails."""
         try:
             with self._eagerly():
                 return self._call(self.eager)
@@ -183,12 +188,14 @@ class EagerCheck:
             return self._calls_up_to(number, self.eager)
 
     def _calls_up_to(self, number: int, model: LiveModel) -> Ran:
+        """Call the model `number` times, and return the last call's results."""
         for _ in range(number - 1):
             self._call(model)
         return self._call(model)
 
     @contextmanager
     def _eagerly(self) -> Iterator[None]:
+        """Turn an exception that the model raises in the block into NoEagerModel."""
         try:
             yield
         except Exception as problem:
@@ -236,6 +243,7 @@ class EagerCheck:
         return Difference(mismatch, error, kinds[name] == "gradient", sizes=sizes)
 
     def _note_evidence(self, eager: Ran, agreement: Agreement) -> None:
+        """Note whether the compared results held real numbers, or only NaNs."""
         results = eager.named_outputs | eager.named_gradients | eager.stored
         for found in agreement.comparisons:
             if found.tensor in results and not self.unsteady.covers(found.tensor):
@@ -243,15 +251,18 @@ class EagerCheck:
                 self.has_only_nans |= not found.informative and results[found.tensor].size > 0
 
     def _agreement(self, eager: Ran, static: Ran, number: int) -> Agreement:
+        """Compare the results of a call on both sides, allowing for noise."""
         # Under to_static, a buffer that forward creates is a part of the program and not of the state.
         skipped = (eager.state.keys() ^ static.state.keys()) | (static.stored.keys() - eager.stored.keys())
 
         def compared(ran: Ran) -> dict[str, Array]:
+            """Return the results that both sides should agree on, by name."""
             return self.unsteady.removed_from(
                 {name: array for name, array in ran.tensors.items() if name not in skipped}
             )
 
         def rerun(perturbation: Perturbation | None) -> dict[str, Array]:
+            """Repeat the eager calls on every rank, perturbed if asked, and return the results."""
             self.on_any_rank(True)
             return compared(self._rerun(number, perturbation))
 
@@ -306,6 +317,7 @@ class EagerCheck:
 
 
 def _kind_of(tensor: str, eager: Ran, static: Ran) -> str:
+    """Return whether the named tensor is a "gradient", an "output" or "updated" state."""
     if tensor in eager.named_gradients | static.named_gradients:
         return "gradient"
     return "output" if tensor in eager.named_outputs | static.named_outputs else "updated"

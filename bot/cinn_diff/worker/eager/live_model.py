@@ -39,6 +39,7 @@ def eagerly() -> Iterator[None]:
 
 
 def auto_cast(request: Capture) -> AbstractContextManager[Any]:
+    """Return the AMP context that the request asks for, or a context that does nothing."""
     cast: AbstractContextManager[Any] = nullcontext()
     if request.amp:
         cast = paddle.amp.auto_cast(level=request.amp[0], dtype=request.amp[1])
@@ -79,6 +80,7 @@ class Ran:
 
     @property
     def tensors(self) -> dict[str, Array]:
+        """Return the outputs, gradients, state and stored values together, by name."""
         return self.named_outputs | self.named_gradients | self.state | self.stored
 
 
@@ -116,11 +118,13 @@ class LiveModel:
         self._function: Callable[[list[Any]], Any] = self._call_model
 
     def in_data_parallel(self) -> LiveModel:
+        """Make backward average gradients over the ranks where needed, and return this model."""
         if self.request.world_size > 1 and self.request.training and not self.caller.is_borrowed:
             self._function = data_parallel(self._function, self.tensors.values(), some_unused=True)
         return self
 
     def perturb(self, perturbation: Perturbation) -> None:
+        """Perturb the model's tensors now, and the inputs of each later call, to measure noise."""
         self._perturbation = perturbation
         for tensor in self.tensors.values():
             set_value(tensor, perturbed(to_array(tensor), perturbation))
@@ -177,6 +181,7 @@ class LiveModel:
         return ran
 
     def changed_attributes(self) -> list[str]:
+        """Return the paths of the attributes that the calls so far have added or replaced."""
         self.caller.resume()
         return changed(self._at_first, state_of(self.caller.model))
 
@@ -196,15 +201,18 @@ class LiveModel:
         return [output for place, output in enumerate(self._outputs) if self._starts_at(place)]
 
     def _starts_at(self, place: int) -> bool:
+        """Return whether backward starts from the output with this index."""
         return self._step.starts is None or place in self._step.starts
 
 
 def memory_name(place: int) -> str:
+    """Return the name under which the memory of this input is compared."""
     return f"memory of input {place}"
 
 
 @contextmanager
 def _as_the_models_own() -> Iterator[None]:
+    """Mark any exception from the block as raised by the model, and not by cinn-diff."""
     try:
         yield
     except Exception as problem:

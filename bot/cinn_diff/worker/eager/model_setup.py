@@ -17,6 +17,7 @@ from .inputs import Inputs
 
 
 def caller_of(model: Model, request: Capture) -> Caller:
+    """Return a Caller of the model, set to the requested mode and AMP level."""
     if request.amp and request.amp[0] == "O2":
         model.layer = paddle.amp.decorate(model.layer, level="O2", dtype=request.amp[1])
     caller = Caller(model)
@@ -33,6 +34,7 @@ def weight_paths(caller: Caller) -> dict[str, str]:
 
 
 def inputs_of_rows(model: Model, request: Capture) -> list[Inputs]:
+    """Return this rank's inputs at each requested size, or at the model's own size."""
     arrays = arrays_in(model.inputs)
     stop_gradient = [
         place in model.frozen_inputs or not (request.training and precision(dtype_name(array)))

@@ -10,6 +10,7 @@ import paddle.distributed as dist
 
 
 def join() -> None:
+    """Connect this process to the other ranks, unless already connected."""
     if not dist.is_initialized():
         dist.init_parallel_env()
 

@@ -69,6 +69,7 @@ class Snapshot:
             shield()
 
     def _save_generators(self) -> None:
+        """Save the state of the global random generators of Python, NumPy and Paddle."""
         self._undo.append(partial(random.setstate, random.getstate()))
         self._undo.append(partial(np.random.set_state, np.random.get_state()))
         self._undo.append(partial(paddle.set_rng_state, paddle.get_rng_state()))
@@ -98,6 +99,7 @@ class Snapshot:
         return ()
 
     def _save_tensor(self, tensor: Any) -> None:
+        """Save a dense tensor's data, its stop_gradient and, for a leaf, its gradient."""
         if not (tensor.is_dense() and tensor._is_initialized()):
             return
         self._undo.append(partial(_restore_data, tensor, self._kept(id(tensor), to_array(tensor))))
@@ -110,12 +112,14 @@ class Snapshot:
             self._undo.append(partial(_restore_gradient, tensor, self._kept(-id(tensor), to_array(gradient))))
 
     def _kept(self, key: int, array: Array) -> Array:
+        """Store and return the array, or the earlier snapshot's array if their bits are equal."""
         if key in self._earlier and same_bits(self._earlier[key], array):
             array = self._earlier[key]
         self._arrays[key] = array
         return array
 
     def _save_numbers(self, held: Any) -> None:
+        """Save the contents of a NumPy array, or the state of a random generator."""
         if isinstance(held, np.random.Generator):
             self._undo.append(partial(setattr, held.bit_generator, "state", held.bit_generator.state))
         elif isinstance(held, np.random.RandomState):
@@ -127,6 +131,7 @@ class Snapshot:
             self._undo.append(partial(np.copyto, held, self._kept(id(held), held.copy())))
 
     def _save_dict(self, held: dict[Any, Any]) -> Iterable[Any]:
+        """Save a dict's entries, and return its values."""
         saved = dict(held)
         self._undo.append(partial(_restore_dict, held, saved))
         for key, value in saved.items():
@@ -162,6 +167,7 @@ class Snapshot:
                     yield value
 
     def _save_class(self, kind: type) -> Iterable[Any]:
+        """Save the attributes of a user's class, and return their values and its base classes."""
         if _is_machinery(kind.__module__):
             return ()
         saved = dict(vars(kind))
@@ -169,6 +175,7 @@ class Snapshot:
         return [*saved.values(), *kind.__bases__]
 
     def _shield_iterator(self, value: Any, put: Callable[[Any], object]) -> None:
+        """Arrange for `put` to swap an iterator for a stand-in, so that trials cannot consume it."""
         if not isinstance(value, Iterator) or isinstance(value, io.IOBase):
             return
         try:
@@ -191,6 +198,7 @@ class _Untouchable:
 
 
 def _parts(held: Any) -> list[Any]:
+    """Return the objects that a callable, a property or a stateful object refers to."""
     if isinstance(held, StaticFunction):
         return [held._class_instance and held._class_instance(), held._dygraph_function]
     if inspect.ismethod(held):
@@ -221,11 +229,13 @@ def _is_shadowed(name: str) -> bool:
 
 
 def _names_in(code: CodeType) -> set[str]:
+    """Return the global and attribute names that the code and its nested code use."""
     inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return {name for name in code.co_names if not name.startswith("__")}.union(*inner)
 
 
 def _restore_name(scope: dict[str, Any], name: str, value: Any) -> None:
+    """Give a name its saved value, or remove a name that was absent and is not a module."""
     if value is not ABSENT:
         scope[name] = value
     elif not isinstance(scope.get(name), ModuleType):
@@ -249,6 +259,7 @@ def _restore_class(kind: type, saved: dict[str, Any]) -> None:
 
 
 def _restore_items(held: Any, saved: list[Any]) -> None:
+    """Put the saved items back into a list, deque or set."""
     if len(held) != len(saved) or any(now is not old for now, old in zip(held, saved, strict=True)):
         held.clear()
         (held.update if isinstance(held, set) else held.extend)(saved)
@@ -268,6 +279,7 @@ def _restore_data(tensor: Any, array: Array) -> None:
 
 
 def _restore_mark(tensor: Any, stop_gradient: bool) -> None:
+    """Set the tensor's stop_gradient, if its value differs."""
     if tensor.stop_gradient != stop_gradient:
         tensor.stop_gradient = stop_gradient
 

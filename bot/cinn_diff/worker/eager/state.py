@@ -28,6 +28,7 @@ def state_of(model: Any) -> dict[str, Any]:
     seen: dict[int, Any] = {}
 
     def visit(path: str, held: Any, depth: int) -> None:
+        """Add the tensors and plain values that `held` reaches to `found`, by path."""
         if isinstance(held, LEAVES) and not isinstance(held, paddle.Tensor):
             found[path] = held
         elif id(held) not in seen and depth <= MAX_DEPTH:
@@ -44,6 +45,7 @@ def state_of(model: Any) -> dict[str, Any]:
 
 
 def tensors_of(state: dict[str, Any]) -> dict[str, Any]:
+    """Return the entries of a model's state that are dense tensors with data."""
     return {
         path: held
         for path, held in state.items()
@@ -55,12 +57,14 @@ def changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     """Return the paths whose object is new or was replaced. A tensor written in place does not count."""
 
     def same(old: Any, new: Any) -> bool:
+        """Return whether the two are the same object, or equal numbers or strings."""
         return old is new or (isinstance(old, int | float | str) and type(old) is type(new) and old == new)
 
     return [path for path, held in after.items() if path not in before or not same(before[path], held)]
 
 
 def _parts(held: Any) -> Iterator[tuple[object, Any]]:
+    """Yield the name and value of each object that `held` directly refers to."""
     if isinstance(held, paddle.nn.Layer):
         for table in TABLES:
             yield from getattr(held, table).items()
@@ -98,9 +102,11 @@ def _outer_names(function: Any) -> Iterator[tuple[object, Any]]:
 
 
 def _is_paddles(defined: Any) -> bool:
+    """Return whether Paddle itself defines this class or function."""
     return str(defined.__module__).partition(".")[0] == "paddle"
 
 
 @cache
 def _machinery() -> frozenset[str]:
+    """Return the names of the internal attributes that every Layer has."""
     return frozenset(vars(paddle.nn.Layer()))

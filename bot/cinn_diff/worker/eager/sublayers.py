@@ -36,6 +36,7 @@ def idle_sublayers(check: EagerCheck) -> set[str]:
 
 
 def _first_to_differ(check: EagerCheck) -> list[str]:
+    """Return the nested sublayers, outermost first, that each differ from eager mode alone."""
     calls = _sublayer_calls(check, check.fresh())
     sublayers = _sublayers(check.fresh())
     for name, given in calls.items():
@@ -47,6 +48,7 @@ def _first_to_differ(check: EagerCheck) -> list[str]:
 
 
 def _check_of(outer: EagerCheck, sublayer: Any, arguments: Arguments) -> EagerCheck:
+    """Return a check that compares copies of the sublayer with eager mode on these arguments."""
     given = tensors_in(arguments)
     arrays = [to_array(tensor) for tensor in given]
     inputs = Inputs.apart(arrays, [getattr(tensor, "stop_gradient", True) for tensor in given])
@@ -54,6 +56,7 @@ def _check_of(outer: EagerCheck, sublayer: Any, arguments: Arguments) -> EagerCh
 
 
 def _differs(check: EagerCheck) -> bool:
+    """Run the check, and return whether the results differ. A crash does not count."""
     check.start()
     check.finish_first()
     found = check.compare(check.under_to_static(check.fresh()))
@@ -66,6 +69,8 @@ def _sublayer_calls(check: EagerCheck, caller: Caller) -> dict[str, Arguments | 
     inside: list[str] = []
 
     def watched(name: str, forward: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a sublayer's forward so that its first call is recorded in `calls`."""
+
         def call(*args: Any, **kwargs: Any) -> Any:
             if name not in calls:
                 calls[name] = None if inside else _copied((list(args), kwargs))
@@ -84,11 +89,13 @@ def _sublayer_calls(check: EagerCheck, caller: Caller) -> dict[str, Arguments | 
 
 
 def _sublayers(caller: Caller) -> dict[str, Any]:
+    """Return all the model's sublayers by name. A plain function has none."""
     caller.resume()
     return dict(caller.owner.named_sublayers()) if isinstance(caller.owner, paddle.nn.Layer) else {}
 
 
 def _copied(arguments: Arguments) -> Arguments:
+    """Return the arguments with a new copy of each Paddle tensor."""
     copies = (
         paddle.to_tensor(to_array(given), stop_gradient=given.stop_gradient)
         if isinstance(given, paddle.Tensor)

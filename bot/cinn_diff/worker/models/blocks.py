@@ -17,11 +17,13 @@ Tensor = Any
 
 
 def check_heads(hidden_size: int, heads: int) -> None:
+    """Raise CannotJudge unless each head gets a whole, even share of `hidden_size`."""
     if hidden_size % (2 * heads):
         raise CannotJudge(f"hidden_size ({hidden_size}) must be a multiple of twice heads ({heads}).")
 
 
 def split_heads(x: Tensor, heads: int, head_size: int) -> Tensor:
+    """Reshape [batch, tokens, heads * size] to [batch, heads, tokens, size]."""
     return x.reshape([0, 0, heads, head_size]).transpose([0, 2, 1, 3])
 
 

@@ -49,6 +49,7 @@ def build_builtin(name: str, seed: int, rank: int = 0, /, **options: Any) -> tup
 
 
 def _check_options(name: str, builder: Builder, options: dict[str, Any]) -> None:
+    """Raise CannotJudge if an option is unknown to the builder, or has an invalid value."""
     parameters = inspect.signature(builder).parameters.values()
     defaults = {
         parameter.name: parameter.default

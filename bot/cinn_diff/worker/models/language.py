@@ -59,6 +59,7 @@ class RMSNorm(nn.Layer):
 
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
+    """Apply rotary position embedding: rotate the two halves of the last axis by `angles`."""
     first, second = x.split(2, -1)
     cos = paddle.cos(angles)
     sin = paddle.sin(angles)
@@ -130,6 +131,7 @@ def bert(
     layers: int = 2,
     dropout: float = 0.1,
 ) -> tuple[Any, list[Array]]:
+    """Return a small BERT and its tokens. Every second sequence ends in padding."""
     tokens = random.integers(vocab_size, size=(batch_size, seq_len), dtype=np.int64)
     tokens[1::2, seq_len - seq_len // 4 :] = 0
     blocks = [BertLayer(hidden_size, heads, dropout) for _ in range(layers)]
@@ -146,6 +148,7 @@ def llama(
     heads: int = 4,
     layers: int = 2,
 ) -> tuple[Any, list[Array]]:
+    """Return a small LLaMA-style decoder and its random tokens."""
     tokens = random.integers(vocab_size, size=(batch_size, seq_len), dtype=np.int64)
     return Llama(vocab_size, hidden_size, heads, layers), [tokens]
 
@@ -160,5 +163,6 @@ def transformer(
     layers: int = 2,
     dropout: float = 0.1,
 ) -> tuple[Any, list[Array]]:
+    """Return Paddle's Transformer encoder and a random input."""
     x = random.standard_normal((batch_size, seq_len, hidden_size), dtype=np.float32)
     return Transformer(hidden_size, heads, layers, dropout), [x]

@@ -36,6 +36,7 @@ def rescale_weights(model: Any, inputs: list[Array], random: np.random.Generator
 
 
 def _scale_layer(random: np.random.Generator, layer: Any, inputs: tuple[Any, ...], _output: Any) -> Any:
+    """Scale a layer's weight so that its output is near 1 in size, and return the new output."""
     bias = getattr(layer, "bias", None)
     if bias is not None:
         bias.zero_()
@@ -48,4 +49,5 @@ def _scale_layer(random: np.random.Generator, layer: Any, inputs: tuple[Any, ...
 
 
 def _scatter(tensor: Any, centre: float, random: np.random.Generator) -> None:
+    """Fill the tensor with uniform random numbers within SPREAD of `centre`."""
     tensor.set_value((centre + random.uniform(-SPREAD, SPREAD, tensor.shape)).astype(np.float32))

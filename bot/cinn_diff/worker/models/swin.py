@@ -26,10 +26,12 @@ def to_tiles(x: Tensor, side: int) -> Tensor:
 
 
 def to_windows(x: Tensor) -> Tensor:
+    """Reshape [batch, height, width, channels] to [windows, pixels of a window, channels]."""
     return to_tiles(x, WINDOW).reshape([-1, WINDOW * WINDOW, x.shape[-1]])
 
 
 def from_windows(windows: Tensor, like: Tensor) -> Tensor:
+    """Undo `to_windows`, giving images with the shape of `like`."""
     _, height, width, channels = like.shape
     tiles = windows.reshape([-1, height // WINDOW, width // WINDOW, WINDOW, WINDOW, channels])
     return tiles.transpose([0, 1, 3, 2, 4, 5]).reshape([-1, height, width, channels])
@@ -98,6 +100,7 @@ def swin(
     heads: int = 2,
     num_classes: int = 100,
 ) -> tuple[Any, list[Array]]:
+    """Return a small Swin-style model and its random images."""
     channels, height, width = input_shape[-3:]
     if height % (step := 2 * PATCH * WINDOW) or width % step:
         raise CannotJudge(f"The height and width in the input_shape of swin must be multiples of {step}.")

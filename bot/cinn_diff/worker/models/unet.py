@@ -77,6 +77,7 @@ def unet(
     input_shape: Sequence[int] = (4, 16, 16),
     hidden_size: int = 32,
 ) -> tuple[Any, list[Array]]:
+    """Return a small diffusion UNet, with random latent images and time steps as inputs."""
     channels, height, width = input_shape[-3:]
     if height % 2 or width % 2 or hidden_size % GROUPS:
         raise CannotJudge(

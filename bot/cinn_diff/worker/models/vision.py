@@ -35,6 +35,7 @@ def family(
     input_shape: Sequence[int] | None = None,
     num_classes: int | None = None,
 ) -> tuple[Any, list[Array]]:
+    """Return the paddle.vision model with this name, and its random images."""
     make: Any = models.LeNet if name == "lenet" else getattr(models, name, None)
     if name != "lenet" and not inspect.isfunction(make):
         raise CannotJudge(

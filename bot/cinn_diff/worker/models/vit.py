@@ -58,6 +58,7 @@ def vit(
     layers: int = 2,
     num_classes: int = 100,
 ) -> tuple[Any, list[Array]]:
+    """Return a small Vision Transformer and its random images."""
     channels, height, width = input_shape[-3:]
     patches = nn.Conv2D(channels, hidden_size, patch_size, stride=patch_size)
     positions = max(MAX_PATCHES, height * width // patch_size**2)

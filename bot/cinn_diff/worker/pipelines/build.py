@@ -100,6 +100,7 @@ class Build(ABC):
 
 
 def build_class(pipeline: Pipeline) -> type[Build]:
+    """Import and return the subclass of Build that compiles for this pipeline."""
     module, _, name = pipeline.kind.build.partition(".")
     found: type[Build] = getattr(importlib.import_module(f".{module}", __package__), name)
     return found

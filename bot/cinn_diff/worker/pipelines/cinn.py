@@ -37,6 +37,7 @@ class CinnBuild(ShapeCheckedBuild):
         self._dumps = [_text_from(file, start) for file, start in zip(files, starts, strict=True)]
 
     def code(self) -> str:
+        """Return the fusion groups and kernels that CINN dumped, or an empty string."""
         if not self._dumps:
             return ""
         programs, source = self._dumps
@@ -44,6 +45,7 @@ class CinnBuild(ShapeCheckedBuild):
 
     @classmethod
     def require(cls, pipeline: Pipeline) -> None:
+        """Raise Unavailable unless Paddle was built with CINN and is using a GPU."""
         # Since 3.1, Paddle silently runs plain kernels when CINN or the GPU is missing.
         if not paddle.is_compiled_with_cinn():
             raise Unavailable(
@@ -66,6 +68,7 @@ class CinnBuild(ShapeCheckedBuild):
 
         # Accept any further arguments and any result, because the PR under test may change them.
         def counted(program: Any, *args: Any, **kwargs: Any) -> Any:
+            """Apply the CINN pass, and count the program and its ops."""
             self._given.update(op.name() for op in all_ops(program))
             result = apply_cinn_pass(program, *args, **kwargs)
             self._lowered += 1
@@ -78,6 +81,7 @@ class CinnBuild(ShapeCheckedBuild):
             pir.apply_cinn_pass = apply_cinn_pass
 
     def prove(self) -> CompileStats:
+        """Return whether every program reached CINN, its kernel count, and the ops left plain."""
         left = Counter(name for name in self.op_names if name.startswith("pd_op."))
         plain = tuple(name for name, count in self._given.items() if left[name] >= count)
         switched_on = self._lowered >= len(self.programs)
@@ -99,6 +103,7 @@ def _dump_files() -> tuple[Path, Path]:
 
 
 def _text_from(file: Path, start: int) -> str:
+    """Return the file's text from the byte offset `start` onwards."""
     with file.open("rb") as opened:
         opened.seek(start)
         return opened.read().decode(errors="replace")

@@ -35,11 +35,13 @@ class ShapeCheckedBuild(StaticBuild):
         super().__init__(request)
 
     def traced(self) -> None:
+        """Add the hook that checks the inferred shapes before the program is compiled."""
         # Timing measures what users run, so it has no shape check.
         if not self._request.workload.pipeline.as_users_run_it:
             self.partial.add_hooker(_LastHook(self))
 
     def check_first(self, program: Any) -> None:
+        """Infer the program's shapes, and check them on the workload's own inputs."""
         workload = self._request.workload
         self._shapes = ShapeCheck(program)
         self._check(lambda place: workload.feeds[workload.subgraph.inputs[place]].read())
@@ -50,6 +52,7 @@ class ShapeCheckedBuild(StaticBuild):
         super().load(feed, cotangent)
 
     def _check(self, feed: Feed) -> None:
+        """Check the inferred shapes on these inputs, if checking is on, and keep the outcome."""
         if self._shapes:
             self._outcome = self._shapes.check({name: feed(at) for at, name in enumerate(self.input_names)})
 
@@ -87,6 +90,7 @@ class FrontendBuild(ShapeCheckedBuild, PrimBuild):
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
+        """Make to_static take its CINN route during the block, but stop after shape inference."""
         off = [STAGE_FLAGS[stage] for stage in self._request.workload.pipeline.without]
         recompute = STAGE_FLAGS["auto-recompute"]
         changes: list[AbstractContextManager[Any]] = [

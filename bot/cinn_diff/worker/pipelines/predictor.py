@@ -107,6 +107,7 @@ class PredictorBuild(Build):
 class PassesBuild(PredictorBuild):
     @classmethod
     def require(cls, pipeline: Pipeline) -> None:
+        """Raise CannotJudge if this Paddle lacks one of the listed passes."""
         for name in pipeline.passes:
             try:
                 paddle.pir.PassManager().add_pass(name, {})
@@ -200,6 +201,7 @@ def _export(request: BuildRequest, out: Path) -> tuple[str, str]:
 
 
 def _input(name: str, shape: Sequence[int], dtype: str) -> Any:
+    """Declare a program input. An int16 input is fed as int32, and then cast back."""
     if dtype != NARROW:
         return paddle.static.data(name, shape, dtype)
     # The copy keeps a pass from merging this cast with one of the model's.
@@ -225,6 +227,7 @@ def _read_log(log: str) -> tuple[list[str], int]:
 
 @contextmanager
 def output_into(path: Path) -> Iterator[None]:
+    """Redirect stdout and stderr, including those of native code, to a file during the block."""
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     with path.open("wb") as file:
         for descriptor in saved:

@@ -60,6 +60,7 @@ def real_shapes(
 
 
 def _numbers(tensor: Any, wanted: bool) -> list[int] | None:
+    """Return the tensor's elements as a flat list, or None if they are not wanted."""
     return np.array(tensor).reshape(-1).tolist() if wanted else None
 
 

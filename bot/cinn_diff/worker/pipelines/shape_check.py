@@ -26,6 +26,7 @@ NESTED = "they lie inside an if or a while"
 
 
 def infer_shapes(program: Any) -> None:
+    """Run Paddle's symbolic shape inference, and raise WrongShapeError if that pass fails."""
     manager = pir.PassManager()
     pir.infer_symbolic_shape_pass(manager, program)
     try:
@@ -89,6 +90,7 @@ class ShapeCheck:
         return self._outcomes[key]
 
     def _compare(self, feeds: Mapping[str, Array]) -> Outcome:
+        """Run the program on plain kernels, and check the inferred shapes against the real shapes."""
         real: dict[int, Real] = {}
         unchecked: Counter[str] = Counter()
         try:
@@ -106,6 +108,7 @@ class ShapeCheck:
         return Outcome(notes, not compared and bool(counts.keys() - {RANK_UNKNOWN, NESTED}))
 
     def _observed(self, real: Mapping[int, Real], unchecked: Counter[str]) -> Iterator[Observed]:
+        """Yield each value's inferred and real shape, and count skipped values in `unchecked`."""
         guessed: set[int] = set()
         for op in self._program.global_block().ops:
             unchecked[NESTED] += sum(len(_checked_results(inner)) for inner in nested_ops(op))
@@ -126,10 +129,12 @@ class ShapeCheck:
 
 
 def _checked_results(op: Any) -> list[Any]:
+    """Return the op's results that are dense tensors."""
     return [value for value in op.results() if is_dense(value)]
 
 
 def _name(op: Any, value: Any) -> str:
+    """Return how messages refer to a value, such as "result 1 of pd_op.split"."""
     if op.name() in INPUTS:
         return INPUT
     maker = op.operand_source(0).get_defining_op() if op.name() in ("builtin.split", "builtin.slice") else op

@@ -69,6 +69,7 @@ class StaticBuild(Build):
         ]
 
         def body(inputs: list[Any]) -> list[Any]:
+            """Clone the subgraph's ops onto the traced inputs and weights, and return the outputs."""
             plain = iter(inputs)
             held = map(paddle.pir.core._convert_into_value, self._weights.values())
             fed = [next(held if place in self._weights else plain) for place in range(len(subgraph.inputs))]
@@ -111,23 +112,28 @@ class StaticBuild(Build):
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
+        """Let a subclass switch its compiler on while the block traces and compiles."""
         yield
 
     def code(self) -> str:
+        """Return the text of the forward program and of any backward program."""
         return "\n".join(map(str, self.programs))
 
     def traced(self) -> None:
         """Let a subclass act after `partial` has its program, and before any pass has run."""
 
     def prove(self) -> CompileStats:
+        """Return the evidence that this pipeline ran: for `static`, that decomposition was off."""
         return CompileStats(switched_on=not self.decomposes, cinn_kernels=self.cinn_kernels)
 
     @property
     def decomposes(self) -> bool:
+        """Return whether to_static has installed its hook that decomposes ops."""
         return any(type(hook).__name__ == "PirPrimHooker" for hook in self.partial._hookers)
 
     @property
     def cinn_kernels(self) -> int:
+        """Return the number of CINN kernels in the compiled programs."""
         # Look only at op names, because attrs() raises on a cinn_runtime.jit_kernel op.
         return sum("jit_kernel" in name for name in self.op_names)
 
@@ -138,6 +144,7 @@ class StaticBuild(Build):
         return self._forward(arguments)
 
     def _forward(self, arguments: list[Any]) -> list[Any]:
+        """Run the compiled forward program, and return its outputs as a flat list."""
         with flag_guard("FLAGS_new_executor_sequential_run", True) if self._in_order else nullcontext():
             outputs: list[Any] = paddle.utils.flatten(self.partial([arguments]))
         return outputs
@@ -196,17 +203,20 @@ class StaticBuild(Build):
 class PrimBuild(StaticBuild):
     @contextmanager
     def compiling(self) -> Iterator[None]:
+        """Switch decomposition on during the block."""
         # CINN's backend_guard sets the same flag. Without it, ops with unknown dimensions are not decomposed.
         with prim_guard(), flag_guard("FLAGS_prim_enable_dynamic", True):
             yield
 
     def prove(self) -> CompileStats:
+        """Return whether decomposition was on, how many ops were decomposed, and the ops left."""
         traced_ops = [
             op for op in all_ops(self.partial.origin_runnable_program.program) if _computes(op.name())
         ]
         left = {name.rstrip("_") for name in self.op_names}
 
         def decomposed(op: Any) -> bool:
+            """Return whether a traced op, or its needed gradient op, is gone after compiling."""
             name = op.name().rstrip("_")
             differentiated = len(self.programs) > 1 and not all(value.stop_gradient for value in op.results())
             return name not in left or (differentiated and f"{name}_grad" not in left)
@@ -218,4 +228,5 @@ class PrimBuild(StaticBuild):
 
 
 def _computes(name: str) -> bool:
+    """Return whether the named op is a Paddle op other than an input or a constant."""
     return name.startswith("pd_op.") and name not in PLUMBING

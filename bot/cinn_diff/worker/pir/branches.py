@@ -26,6 +26,7 @@ def take_branch(op: Any, number: int | None) -> None:
 
 
 def _paths(op: Any, outer: Path) -> Iterator[Path]:
+    """Yield, for each branch inside the op, the conditions that lead to that branch."""
     for place, block in enumerate(op.blocks() if op.num_regions() else ()):
         path = outer
         if op.name() in ("pd_op.if", "pd_op.while"):

@@ -35,6 +35,7 @@ def emit(
     to_perturb = values_to_perturb(graph, subgraph) if perturbation_ulps else set()
 
     def define(value: int, made: Any) -> None:
+        """Record `made` as the clone of a value, perturbed or copied where needed."""
         current[value] = (
             _perturbed(made, graph.values[value], perturbation_ulps) if value in to_perturb else made
         )
@@ -145,6 +146,7 @@ class _LiveClone:
         return self.current[value]
 
     def add(self, index: int) -> Any:
+        """Clone the op with this index into the current program, and return the clone."""
         source = self.source
         op = self.source.graph.ops[index]
         for value in filter(self.current.__contains__, op.inputs):

@@ -52,6 +52,7 @@ def loading_once() -> Iterator[None]:
 
 @cache
 def load_library(path: str) -> None:
+    """Register a library's custom ops with Paddle. Raise CannotJudge if the file is gone."""
     if not Path(path).is_file():
         raise CannotJudge(f"The library of a custom op, {path}, is gone. Build it again in that place.")
     paddle.base.core.load_op_meta_info_and_register_op(path)
@@ -59,6 +60,7 @@ def load_library(path: str) -> None:
 
 @cache
 def _registers_ops(path: str) -> bool:
+    """Return whether the file is a library outside Paddle that defines custom ops."""
     if Path(path).is_relative_to(PADDLE) or not Path(path).is_file():
         return False
     with open(path, "rb") as file:

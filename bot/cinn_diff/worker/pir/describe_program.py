@@ -88,6 +88,7 @@ def describe(
 
 
 def _number_values(ops: list[Any], outputs: list[Any]) -> tuple[Any, list[Value]]:
+    """Give each op result and output an id. Return the ids, and the Values in id order."""
     ids = ValueDict()
     values: list[Value] = []
     for op in ops:
@@ -102,6 +103,7 @@ def _number_values(ops: list[Any], outputs: list[Any]) -> tuple[Any, list[Value]
 
 
 def _all_names(graph: Graph) -> set[str]:
+    """Return the names of the graph's ops, including those in the backward of a PyLayer."""
     return graph.op_names.union(
         *(backward["ops"] for op in graph.ops for backward in op.backwards if backward)
     )
@@ -130,6 +132,7 @@ def _cut_at_collectives(graph: Graph) -> None:
 
 
 def _value(value: Any, op: Any) -> Value:
+    """Describe a result of a PIR op as a Value, which has no dtype unless it is dense."""
     if not is_dense(value):
         return Value([], None)
     dtype = paddle.base.data_feeder.convert_dtype(value.dtype)
@@ -138,6 +141,7 @@ def _value(value: Any, op: Any) -> Value:
 
 
 def _op(op: Any, ids: Any, root: Path, training: bool) -> Op:
+    """Describe a PIR op as an Op of the Graph."""
     name = op.name()
     operands = op.operands_source()
     inner = list(nested_ops(op))
@@ -178,6 +182,7 @@ def _epsilon_size(op: Any) -> float | None:
 
 
 def _overwritten(op: Any) -> list[Any]:
+    """Return the operands that an in-place op writes to."""
     if not op.name().endswith("_"):
         return []
     return [op.operand_source(operand) for operand in pir.get_op_inplace_info(op).values()]
@@ -206,10 +211,12 @@ def _digest(data: object) -> str:
 
 
 def _source_line(op: Any, root: Path) -> str | None:
+    """Return the `file:line` of the model code that made the op, or None."""
     return model_line(op.callstack if op.has_attr("op_callstack") else [], root)
 
 
 def raising_line(problem: Exception, root: Path) -> str | None:
+    """Return the innermost `file:line` of model code behind an exception, or None."""
     # to_static moves the model's own frames from the traceback into the message.
     stack = "".join([*traceback.format_tb(problem.__traceback__), str(problem)]).splitlines()
     return model_line(stack, root.resolve())

@@ -37,6 +37,7 @@ def declared_shapes(graph: Graph, workload: Workload) -> list[list[int]]:
 
 
 def unknown_sizes(graph: Graph, workload: Workload) -> dict[Dimension, int]:
+    """Return the real size, in this call, of each dimension that is declared as unknown."""
     return {
         (place, axis): workload.feeds[workload.subgraph.inputs[place]].shape[axis]
         for place, shape in enumerate(declared_shapes(graph, workload))
@@ -72,6 +73,7 @@ def equal_to(graph: Graph, workload: Workload) -> dict[Dimension, Dimension]:
 
 
 def _part_ends(workload: Workload) -> list[int]:
+    """Return, for each subgraph of a pack, the index just after its last input."""
     return list(itertools.accumulate(len(subgraph.inputs) for subgraph in workload.packed))
 
 
@@ -82,6 +84,7 @@ def tied(fed: Sequence[Any], equal: dict[Dimension, Dimension]) -> list[Any]:
     """
 
     def size(dimension: Dimension) -> Any:
+        """Return the size for a dimension: a number if known, or else a value read at run time."""
         place, axis = equal.get(dimension, dimension)
         return paddle.shape(fed[place])[axis] if fed[place].shape[axis] == -1 else fed[place].shape[axis]
 

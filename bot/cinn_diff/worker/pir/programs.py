@@ -60,6 +60,7 @@ class LoadedProgram:
 
 
 def serialise(program: Any, path: Path) -> None:
+    """Write a program to a file, with NaN spelled so that Paddle can read the file back."""
     paddle.base.core.serialize_pir_program(program, str(path))
     # Paddle writes a NaN attribute in one spelling and, up to 3.3 at least, reads only another.
     text = path.read_text()
@@ -71,6 +72,7 @@ def serialise(program: Any, path: Path) -> None:
 
 
 def load_program(folder: Path, widened_to: WideType | None = None) -> LoadedProgram:
+    """Read the captured program in a folder, with its floats widened if `widened_to` is given."""
     graph = read_graph(folder)
     for library in graph.libraries:
         load_library(library)
@@ -94,18 +96,21 @@ def load_program(folder: Path, widened_to: WideType | None = None) -> LoadedProg
 
 
 def to_text(program: Any) -> str:
+    """Return the program serialised as JSON."""
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         serialise(program, Path(file.name))
         return Path(file.name).read_text()
 
 
 def from_text(text: str) -> Any:
+    """Return the program that `to_text` serialised."""
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         print(text, file=file, flush=True)
         return deserialise(Path(file.name))
 
 
 def _widened(text: str, dtype: WideType) -> str:
+    """Return a serialised program with each narrower float type replaced by `dtype`."""
     for narrow in NARROWER[dtype]:
         text = text.replace(f'"0.t_{TYPE_NAMES[narrow]}"', f'"0.t_{TYPE_NAMES[dtype]}"')
         text = text.replace(f'_dtype","D":"{narrow}"', f'_dtype","D":"{dtype}"')
@@ -126,6 +131,7 @@ def as_exported(program: Any) -> Any | None:
 
 
 def _is_as_in_test(op: Any) -> bool:
+    """Return whether a dropout or batch norm op already behaves as in test mode."""
     attributes = op.attrs()
     return bool(attributes["is_test"] or attributes.get("use_global_stats"))
 
@@ -135,6 +141,7 @@ def is_dense(value: Any) -> bool:
 
 
 def nested_ops(op: Any) -> Iterator[Any]:
+    """Yield the ops inside the op's blocks, at any depth."""
     if op.num_regions():
         for block in op.blocks():
             for inner in block.ops:

@@ -56,6 +56,7 @@ def attach(clone: Any, inputs: Sequence[Any], backwards: Sequence[Backward | Non
 
 
 def _refuse(*_gradients: Any) -> None:
+    """Raise an error in place of a backward that could not be traced."""
     raise RuntimeError(
         "A PyLayer's backward could not be traced on its own. It may read no tensors but its gradients and "
         "those of ctx.save_for_backward."
@@ -63,10 +64,12 @@ def _refuse(*_gradients: Any) -> None:
 
 
 def _pylayers(op: Any) -> list[Any]:
+    """Return the PyLayer ops among this op and the ops nested inside."""
     return [candidate for candidate in (op, *nested_ops(op)) if candidate.name() == PYLAYER]
 
 
 def _block(layer: Any) -> Any:
+    """Return the block that holds a PyLayer op's forward."""
     return next(iter(layer.blocks()))
 
 
@@ -82,6 +85,7 @@ def _traced(layer: Any, reachable: list[Any]) -> Backward:
     made: list[Any] = []
 
     def body(fed: list[Any]) -> None:
+        """Call the backward on the saved tensors and gradients, and keep its inputs and results."""
         with _saved_tensors(function, fed[: len(saved)]):
             made[:] = fed, function(*fed[len(saved) :])
 
@@ -108,6 +112,7 @@ def _traced(layer: Any, reachable: list[Any]) -> Backward:
 
 
 def _places(values: Sequence[Any]) -> Any:
+    """Return a mapping from each PIR value to its index in `values`."""
     places = ValueDict()
     for place, value in enumerate(values):
         places[value] = place

@@ -34,10 +34,12 @@ DROPOUT_RATES = ("dropout", "dropout_p", "dropout_prob", "dropout_rate", "dropou
 
 
 def is_generator(op: Any) -> bool:
+    """Return whether the op's results are random draws or uninitialised memory."""
     return op.name().rstrip("_") in GENERATORS or op.name() in UNINITIALISED
 
 
 def is_mask(op: Any) -> bool:
+    """Return whether the op multiplies its input by a random draw, as dropout does in training."""
     return op.name().rstrip("_") in MASKS and not op.attrs().get("is_test")
 
 

@@ -40,9 +40,11 @@ class Tracing:
         _keep_generators_while_converting()
 
     def _hook_gradients(self) -> None:
+        """Make a paddle.grad inside to_static decompose its ops while `decompose_gradients` is set."""
         differentiate = ir_backward.calc_gradient_helper
 
         def as_the_candidate_would(*args: Any, **kwargs: Any) -> Any:
+            """Build the gradient ops, decomposed if the candidate would decompose them."""
             if not (self.decompose_gradients and in_to_static_mode()):
                 return differentiate(*args, **kwargs)
             self.decomposed += 1
@@ -52,6 +54,7 @@ class Tracing:
         ir_backward.calc_gradient_helper = as_the_candidate_would
 
     def _note_backward_functions(self) -> None:
+        """Make Paddle keep each PyLayer's backward in `backward_functions` too."""
         register = pir.PyLayerOp.register_backward_function
 
         def register_and_note(op: Any, function: Any) -> None:
@@ -78,6 +81,7 @@ class Tracing:
 
         # SOT also leaves a function to eager mode when its simulation raises, though the real code may not.
         def report_simulated(error: Exception, *args: Any, **kwargs: Any) -> None:
+            """Initialise an exception of SOT's simulation, and report a fallback."""
             exceptions.SotErrorBase.__init__(error, *args, **kwargs)
             kind = type(error).__name__.removeprefix("SotCaptured")
             self.on_fallback(f"its simulation raised {kind}: {error}"[:MAX_REASON_LENGTH])
@@ -128,6 +132,7 @@ def _convert_each_function_from_its_own_file() -> None:
     by_place: dict[object, dict[str, Any]] = defaultdict(dict)
 
     def convert_in_place(function: Any) -> Any:
+        """Convert a function with the cache that belongs to its file and line."""
         code = getattr(inspect.unwrap(function), "__code__", None)
         cache._code_to_ast_caches = by_place[code and (code.co_filename, code.co_firstlineno)]
         return convert(function)
@@ -157,6 +162,7 @@ def _keep_sot_source_lines() -> None:
     from paddle.jit.sot.utils import log_do
 
     def log_or_note_line(level: int, action: Any) -> None:
+        """Run an action that records a source line at any log level, and other actions as usual."""
         notes_line = {"get_opcode_executor_stack", "_append_opstack_between"} & set(action.__code__.co_names)
         log_do(0 if notes_line else level, action)
 

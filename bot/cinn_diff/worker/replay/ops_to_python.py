@@ -25,6 +25,7 @@ PARAMETER = re.compile(r"([\w:<>]+)[&*]? (\w+)(?= =|,|$)")
 
 
 def ops_to_python(request: OpsToPython) -> PythonCalls:
+    """Return the Paddle calls that make the requested subgraph, with the names of its outputs."""
     translator = _Translator(load_program(Path(request.folder)), request)
     for index in request.subgraph.ops:
         translator.add(index)
@@ -54,6 +55,7 @@ class _Translator:
         self._results = 0
 
     def add(self, index: int) -> None:
+        """Translate the op with this index. Raise CannotJudge if the op cannot be written."""
         op = self.graph.ops[index]
         if op.nested or op.unrecorded:
             raise CannotJudge(f"{op.name} {'holds other ops' if op.nested else 'draws random numbers'}")
@@ -76,9 +78,11 @@ class _Translator:
             self.calls.append(PaddleCall([self._copies[value]], "assign", [self._tensor(value)], ["x"]))
 
     def output(self, value: int) -> str:
+        """Return the Python expression for an output of the subgraph."""
         return self._copies.get(value) or self._tensor(value)
 
     def _call(self, index: int) -> None:
+        """Append the `_C_ops` call that makes the op with this index."""
         described = self.graph.ops[index]
         op = self.source.ops[index]
         name = described.name.partition(".")[2]
@@ -115,6 +119,7 @@ class _Translator:
         self.calls.append(PaddleCall(results, function, arguments, parameters))
 
     def _operand(self, value: int | None, declared_type: str) -> str:
+        """Return the Python text for an operand: a literal for a constant, where one is allowed."""
         if value is None:
             return "None"
         if value not in self._constants or "Tensor" in declared_type:
@@ -125,11 +130,13 @@ class _Translator:
         return _literal([constant] if declared_type == "IntArray" and np.isscalar(constant) else constant)
 
     def _tensor(self, value: int) -> str:
+        """Return the Python expression for a value, and first add the call that makes a constant."""
         if value not in self._names:
             self._call(self._constants[value])
         return self._names[value]
 
     def _define(self, value: int) -> str:
+        """Give the value a new variable name, and return that name."""
         self._names[value] = self._new_name()
         return self._names[value]
 
@@ -149,6 +156,7 @@ def _signatures() -> dict[str, dict[str, str]]:
 
 
 def _literal(value: Any) -> str:
+    """Return the Python source text for the value of an op's attribute."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, core.DataType):

@@ -82,6 +82,7 @@ def _public_call(call: PaddleCall, scope: Scope) -> PaddleCall | None:
     wanted = _traced(call, scope)
 
     def is_same(guess: PaddleCall) -> bool:
+        """Return whether the guess traces to the same ops as the original call."""
         try:
             return _traced(guess, scope) == wanted
         except Exception:
@@ -98,6 +99,7 @@ def _public_call(call: PaddleCall, scope: Scope) -> PaddleCall | None:
 
 
 def _guesses(call: PaddleCall) -> Iterator[PaddleCall]:
+    """Yield the public calls that might make the same op as this `_C_ops` call."""
     name = call.function.rstrip("_")
     named = [result for result in call.results if is_name(result)]
     for public, module in itertools.product([name, *FUNCTIONS.get(name, ())], PUBLIC_MODULES):
@@ -140,10 +142,12 @@ def _bound(call: PaddleCall, function: Callable[..., Any]) -> PaddleCall:
 
 
 def _is_tensors(argument: str) -> bool:
+    """Return whether an argument's text is a variable name or a list of variable names."""
     return is_name(argument) or all(map(is_name, argument.strip("[]").split(", ")))
 
 
 def _without(call: PaddleCall, keywords: Sequence[str]) -> PaddleCall:
+    """Return the call with these keyword arguments removed."""
     kept = [pair for pair in zip(call.parameters, call.arguments, strict=True) if pair[0] not in keywords]
     return replace(
         call,
@@ -162,6 +166,7 @@ def _traced(call: PaddleCall, scope: Scope) -> list[object]:
 
 
 def _describe(value: Any, earlier: set[int]) -> object:
+    """Return a comparable description of the ops that make a value, back to the `earlier` ops."""
     if isinstance(value, list | tuple):
         return [_describe(item, earlier) for item in value]
     if not value.initialized():

@@ -149,9 +149,11 @@ class Recorder:
         return self.programs[id(partial)]
 
     def graph(self, partial: Any) -> Graph:
+        """Return the Graph of a program that has already been recorded."""
         return self.programs[id(partial)].graph
 
     def _record_program(self, partial: Any) -> Recorded:
+        """Write the program and its Graph to a new folder, and return their record."""
         runnable = partial.origin_runnable_program
         folder = self.out / f"graph-{len(self.programs)}"
         folder.mkdir(parents=True)
@@ -202,8 +204,13 @@ def _changed_anyhow(feeds: Mapping[int, Array]) -> dict[int, Array]:
 
 
 def _set_run_hook(hook: RunHook | None) -> None:
+    """Make Paddle hand each run of a to_static program to `hook`. None removes the hook."""
+
     def paddles_hook(run: Any, inputs: Any, weights: Any, *rest: Any) -> Any:
+        """Pass Paddle's arguments to `hook` as a ProgramRun, and return the outputs."""
+
         def execute() -> Any:
+            """Run the program, and return its outputs on any supported Paddle."""
             returned = run(inputs, weights, *rest)
             # Paddle 3.1.0 passes the outputs before the attributes, and fills them in.
             return rest[0] if len(rest) > 1 else returned
@@ -218,6 +225,7 @@ def _set_run_hook(hook: RunHook | None) -> None:
 
 @contextmanager
 def intercept_runs(hook: RunHook | None) -> Iterator[None]:
+    """Hand each run of a to_static program to `hook` during the block. None means no hook."""
     previous = PartialProgramLayer.HOOKED_RUN_IMPL
     _set_run_hook(hook)
     try:

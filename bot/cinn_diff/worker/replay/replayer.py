@@ -52,6 +52,7 @@ class Replayer:
         self._timed: Build | None = None
 
     def replay(self, request: ReplayRequest) -> Replayed:
+        """Run the requested subgraph, and write its results and any that a second run changes."""
         workload = request.workload
         perturbation = request.perturbation
         ir_folder = Path(request.ir_folder) if request.ir_folder else None
@@ -74,6 +75,7 @@ class Replayer:
         return Replayed(tensors, varied, build.compile_stats, compiled)
 
     def record_draws(self, workload: Workload) -> Draws:
+        """Run the subgraph with its real random ops, and write their draws and its outputs."""
         build_request = BuildRequest(self.program(workload), workload)
         self._enter("compile")
         build = StaticBuild(build_request, partial(emit_draws, build_request.source, workload.subgraph))
@@ -86,16 +88,19 @@ class Replayer:
         )
 
     def program(self, workload: Workload) -> LoadedProgram:
+        """Return the workload's captured program, widened or packed as the workload asks."""
         program = self._source(Path(workload.folder), workload.widened_to)
         return program.packed(workload.packed) if workload.packed else program
 
     def start_timing(self, workload: Workload) -> float:
+        """Compile and warm up the build to be timed. Return the seconds until its first result."""
         self._timed, _ = self.build_and_run(BuildRequest(self.program(workload), workload))
         self.time_steps(WARM_UP_STEPS)
         assert self._timed.first_result_seconds is not None
         return self._timed.first_result_seconds
 
     def time_steps(self, steps: int) -> float:
+        """Run the timed build `steps` times, and return the median seconds of a step."""
         assert self._timed is not None
         self._enter("run")
         # The median, because the first step after a pause is cold and any other may be stalled.
@@ -146,10 +151,12 @@ class Replayer:
         return build, True
 
     def _keep(self, key: object, build: Build, workload: Workload) -> None:
+        """Cache a build, and count its inputs towards the cache's size limit."""
         self._builds[key] = build
         self._bytes += _size(workload)
 
     def _evict_if_full(self, workload: Workload) -> None:
+        """Drop the timed build, and empty the cache if there is no room for another build."""
         self._timed = None
         is_full = len(self._builds) >= MAX_BUILDS or self._bytes + _size(workload) > MAX_BYTES
         if self._builds and (is_full or address_space_left(os.getpid()) < BYTES_FOR_A_BUILD):
@@ -160,16 +167,20 @@ class Replayer:
     def _run(
         self, build: Build, request: BuildRequest, stage: Stage, perturbation: Perturbation | None = None
     ) -> float:
+        """Load the inputs, run the build once, and return the seconds that the step took."""
         workload = request.workload
         origins = request.source.origins
 
         def moved(array: Array) -> Array:
+            """Return the array, perturbed if this run has a perturbation."""
             return perturbed(array, perturbation) if perturbation else array
 
         def feed(place: int) -> Array:
+            """Return the data for the subgraph's input with this index."""
             return moved(workload.feeds[workload.subgraph.inputs[place]].read())
 
         def cotangent(place: int, shape: list[int], dtype: str) -> Array:
+            """Return the generated gradient for the subgraph's output with this index."""
             value = workload.subgraph.outputs[place]
             return moved(output_gradient(workload.seed, origins[value] if origins else value, shape, dtype))
 
@@ -180,10 +191,12 @@ class Replayer:
 
 
 def _named(names: Iterable[Name], build: Build) -> Iterator[tuple[Name, Array]]:
+    """Pair the build's results with `names`, and leave out the missing gradients."""
     return ((name, array) for name, array in zip(names, build.results(), strict=True) if array is not None)
 
 
 def _timed_step(build: Build) -> float:
+    """Run one step of the build, and return its seconds, including the GPU's work."""
     synchronize()
     start = time.perf_counter()
     build.step()
@@ -201,4 +214,5 @@ def forget_programs() -> None:
 
 
 def _size(workload: Workload) -> int:
+    """Return the total bytes of the workload's inputs and weights."""
     return sum(stored.nbytes for stored in workload.feeds.values())

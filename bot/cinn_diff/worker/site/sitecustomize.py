@@ -18,6 +18,7 @@ class AfterPaddle:
         self.searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        """Return a spec for `paddle` that installs the hooks after the import, or else None."""
         if name != "paddle" or self.searching:
             return None
         self.searching = True
@@ -39,6 +40,7 @@ class AfterPaddle:
 
 
 def run_users_own() -> None:
+    """Import the user's own sitecustomize, which this file would otherwise hide."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
     ours = sys.modules.pop(__name__)
     try:

@@ -29,6 +29,7 @@ class PackLayer(paddle.nn.Layer):
 
     @paddle.jit.not_to_static
     def run(self, tensors: Sequence[Any]) -> list[Any]:
+        """Run each case on its share of the inputs and weights, and return all the outputs."""
         weights = iter(self.weights)
         if not paddle.in_dynamic_mode():
             weights = map(paddle.pir.core._convert_into_value, self.weights)
@@ -41,6 +42,7 @@ class PackLayer(paddle.nn.Layer):
 
 
 def load(request: Capture) -> Model:
+    """Return the request's cases as one model, with both input sets."""
     cases: Sequence[Case] = request.options["cases"]
     plain = [given for case in cases for given in case.inputs if not given.weight]
     return Model(

@@ -33,6 +33,7 @@ class SampleLayer(paddle.nn.Layer):
 
 
 def load(request: Capture) -> Model:
+    """Import a GraphNet sample, and return its model with generated weights and inputs."""
     folder = Path(request.target)
     if missing := [name for name in FILES if not (folder / name).is_file()]:
         raise CannotJudge(f"{folder} is not a GraphNet sample: it lacks {', '.join(missing)}.")

@@ -49,6 +49,7 @@ class Model:
 
 
 def import_file(path: Path) -> ModuleType:
+    """Import a Python file under a new module name, with its folder added to sys.path."""
     if not path.is_file():
         raise CannotJudge(f"{path} does not exist. Paths are relative to the config file.")
     name = f"cinn_diff_model_{len(sys.modules)}"
@@ -93,6 +94,7 @@ def _parameter_names(layer: Any, given: Sequence[Any]) -> list[str]:
 
 
 def _takes(layer: Any, /, *args: Any, **kwargs: Any) -> bool:
+    """Return whether the layer's signature accepts these arguments."""
     try:
         inspect.signature(getattr(layer, "forward", layer)).bind(*args, **kwargs)
     except (TypeError, ValueError):
@@ -101,5 +103,6 @@ def _takes(layer: Any, /, *args: Any, **kwargs: Any) -> bool:
 
 
 def load_model(request: Capture) -> Model:
+    """Load the model with the source module that `request.loader` names."""
     model: Model = importlib.import_module(f".{request.loader}", __package__).load(request)
     return model

@@ -10,6 +10,7 @@ from .model import Model, import_file, model_with
 
 
 def load(request: Capture) -> Model:
+    """Import a model file, and return the model from its build() or its LayerCase."""
     module = import_file(Path(request.target))
     if hasattr(module, "build"):
         built = module.build(**request.options)

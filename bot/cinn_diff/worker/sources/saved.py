@@ -22,6 +22,7 @@ USUAL_IMAGE_SIZE = 224
 
 
 def load(request: Capture) -> Model:
+    """Load an export, with inputs from the given .npz file or else generated inputs."""
     prefix = _prefix(request.target)
     if not Path(f"{prefix}.json").is_file():
         raise CannotJudge(
@@ -78,6 +79,7 @@ def _shapes_that_fit(prefix: str, specs: Sequence[Any], seed: int) -> list[list[
 
 
 def _first_guess(specs: Sequence[Any], unknown: int = UNKNOWN_SIZE) -> list[list[int]]:
+    """Return the input shapes, with UNKNOWN_BATCH for an unknown batch and `unknown` elsewhere."""
     return [
         [size if size >= 0 else unknown if axis else UNKNOWN_BATCH for axis, size in enumerate(spec.shape)]
         for spec in specs
@@ -85,6 +87,7 @@ def _first_guess(specs: Sequence[Any], unknown: int = UNKNOWN_SIZE) -> list[list
 
 
 def _guesses(specs: Sequence[Any]) -> Iterator[list[list[int]]]:
+    """Yield the sets of input shapes to try for an export with unknown sizes."""
     yield _first_guess(specs)
     # One size may be the sum of two others, as a mask is as long as a cache and the new tokens together.
     for place, spec in enumerate(specs):
@@ -96,6 +99,7 @@ def _guesses(specs: Sequence[Any]) -> Iterator[list[list[int]]]:
 
 
 def _generated(specs: Sequence[Any], shapes: Sequence[list[int]], seed: int) -> list[Array]:
+    """Return random inputs with these shapes and with the dtypes of the specs."""
     inputs = []
     for place, (spec, shape) in enumerate(zip(specs, shapes, strict=True)):
         dtype = paddle.base.data_feeder.convert_dtype(spec.dtype).replace("uint16", "bfloat16")

@@ -23,12 +23,14 @@ def watch_backward(on_backward: Callable[[float, float], None]) -> Iterator[None
 
     @functools.wraps(scale)
     def scale_and_note(scaler: Any, var: Any) -> Any:
+        """Scale the loss, and remember the unscaled loss and the factor."""
         result = scale(scaler, var)
         if result is not var:
             scaled[:] = [(result, var, scaler._scale)]
         return result
 
     def run_and_report(starts: Sequence[Any], *args: Any, **kwargs: Any) -> None:
+        """Run backward, and report the loss unless this pass is nested in another."""
         nonlocal is_running
         # Recompute runs a backward pass inside another.
         if is_running:

@@ -60,6 +60,7 @@ class _CompiledProgram:
         self._builds: dict[Subgraph, StaticBuild] = {}
 
     def run(self, tensors: Tensors) -> Tensors:
+        """Run the compiled program on these inputs and weights, and return its outputs."""
         graph = self._source.graph
         if graph.collectives:
             subgraph = live_subgraph(graph, self._extractor.training)
@@ -86,6 +87,7 @@ class _CompiledProgram:
     def _call(
         self, subgraph: Subgraph, tensors: Tensors, build: Callable[[Workload], StaticBuild]
     ) -> list[Any]:
+        """Run a subgraph on the tensors, and compile with `build` on its first use."""
         if subgraph not in self._builds:
             feeds = {value: _described(tensors[value]) for value in subgraph.inputs}
             self._builds[subgraph] = build(
@@ -94,6 +96,7 @@ class _CompiledProgram:
         return self._builds[subgraph].call([tensors[value] for value in subgraph.inputs])
 
     def _compile(self, workload: Workload) -> StaticBuild:
+        """Compile under the pipeline. Raise CannotJudge if its compiler was not switched on."""
         request_class = LiveRequest if self._source.graph.collectives else BuildRequest
         with patch.dict(os.environ, self._pipeline.kind.env):
             build = build_class(self._pipeline)(request_class(self._source, workload))
@@ -102,6 +105,7 @@ class _CompiledProgram:
         return build
 
     def _compile_plainly(self, workload: Workload) -> StaticBuild:
+        """Return a build on plain kernels that gives the random draws before its outputs."""
         return StaticBuild(
             BuildRequest(self._source, workload), partial(emit_draws, self._source, workload.subgraph)
         )

@@ -52,6 +52,7 @@ class TrainingWatch:
 
     @functools.cached_property
     def _compiled(self) -> CompiledRuns | None:
+        """Return the object that runs programs under the compiler, or None for plain kernels."""
         return CompiledRuns(self.recorder, self.request.pipeline) if self.request.pipeline else None
 
     def execute(self, run: ProgramRun) -> Any:

@@ -26,6 +26,8 @@ def waiving_assertions(is_waived: Callable[[], bool]) -> Iterator[None]:
     """Skip the assertions of unittest and numpy.testing whenever `is_waived` returns true."""
 
     def lenient(assertion: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap an assertion so that it does nothing while assertions are waived."""
+
         @functools.wraps(assertion)
         def assert_unless_waived(*args: Any, **kwargs: Any) -> Any:
             return None if is_waived() else assertion(*args, **kwargs)
@@ -54,5 +56,6 @@ def import_test_file(path: Path, is_waived: Callable[[], bool]) -> ModuleType:
 
 
 def _is_assertion(name: str) -> bool:
+    """Return whether the name is an assertion that can be waived, unlike `assertRaises`."""
     is_check = name.startswith("assert") or name == "fail"
     return is_check and not any(word in name.lower() for word in EXPECTING)

@@ -67,6 +67,7 @@ class _Watcher(ScriptWatcher):
         self.raised: BaseException | None = None
 
     def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Make the to_static call with prim off, and remember any exception."""
         switch_prim_off()
         try:
             return super()._on_call(function, args, kwargs)
@@ -75,6 +76,7 @@ class _Watcher(ScriptWatcher):
             raise
 
     def _give_up(self, problem: str) -> NoReturn:
+        """Record the problem, and end only this test by raising CannotJudge."""
         self.problem = problem
         raise CannotJudge(problem)
 
@@ -102,12 +104,15 @@ class _Runner:
         self._watcher: _Watcher | None = None
 
     def has_compiled(self) -> bool:
+        """Return whether a program of the running test has been captured."""
         return self._watcher is not None and bool(self._watcher.records.compiled)
 
     def folder(self, number: int) -> Path:
+        """Return the folder for the capture of the test with this number."""
         return folder_of_test(Path(self._request.script.out), number)
 
     def run(self, number: int, name: str, test: unittest.TestCase) -> None:
+        """Capture a test and write its outcome, unless the test is not chosen or has already run."""
         request = self._request
         folder = self.folder(number)
         row = f"{request.prefix}{name}]"
@@ -130,6 +135,7 @@ class _Runner:
 
 
 def _outcome(name: str, watcher: _Watcher, result: _Result) -> UnitTestOutcome:
+    """Return whether a finished test was captured, failed or skipped itself."""
     if watcher.problem:
         message = f"One of the test's graphs could not be captured: {watcher.problem}"
         return UnitTestOutcome(name, failure=Failure("config", message))
@@ -161,4 +167,5 @@ def _note_early_end(watcher: _Watcher, problem: BaseException) -> None:
 
 
 def _skipped(reason: str) -> str:
+    """Return the message for a test that skips itself."""
     return f"The test skips itself: {reason or 'it gives no reason'}"

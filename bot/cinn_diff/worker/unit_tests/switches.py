@@ -20,13 +20,16 @@ def without_compiler_flags() -> Iterator[None]:
     get_flags = paddle.get_flags
 
     def is_known(name: str) -> bool:
+        """Return whether this Paddle has a public flag with this name."""
         return bool(framework._global_flags().is_public(name))
 
     def set_other_flags(flags: Mapping[str, Any]) -> None:
+        """Set only the flags that this Paddle knows and that do not control a compiler."""
         kept = (name for name in flags if is_known(name) and not any(word in name for word in COMPILER_FLAGS))
         set_flags({name: flags[name] for name in kept})
 
     def get_any_flags(flags: Any) -> dict[str, Any]:
+        """Return the values of the flags, with None for a flag that this Paddle lacks."""
         names = [flags] if isinstance(flags, str) else flags
         return {name: get_flags(name)[name] if is_known(name) else None for name in names}
 
