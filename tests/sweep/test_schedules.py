@@ -135,7 +135,7 @@ def test_the_coverage_line_says_what_was_added_and_which_regimes_ran_in_any_shar
         for labels in (["warp-reduce 0/alone/2", "add 0/1"], ["grid-reduce 0/back/3"])
     ]
     page = Page(html=render_page(Results([], coverage=join_coverage(shards)))).text
-    assert "it got 155 cases sized for CINN's schedules, 9 cases with unknown sizes." in page
+    assert "the run added 155 cases sized for CINN's schedules, 9 cases with unknown sizes." in page
     assert f"2 of {len(USUAL_REGIMES)} regimes of CINN's schedules had a case" in page
     assert "block-reduce" in page and " grid-reduce" not in page
 
