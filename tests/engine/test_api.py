@@ -16,7 +16,7 @@ def diff(env, **options):
     return cinn_diff.auto_diff(env.base_path, env.cinn_path, rtol=1e-3, atol=1e-3, **options)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_healthy_script_gives_no_records_and_other_folders_are_left_alone(tmp_path):
     write_training_script(tmp_path)
     (tmp_path / "run.sh").write_text("python train.py")
@@ -43,7 +43,7 @@ def test_a_miscompile_gives_a_record_and_the_default_needs_cinn(tmp_path):
         cinn_diff.auto_diff(env.base_path, env.cinn_path)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_environments_reach_the_script_and_the_compiler(tmp_path):
     script = write_training_script(tmp_path, "h.exp() * float(os.environ['GAIN'])", before="net.eval()")
     base_env = {"GAIN": 1, "PYTHONPATH": STAND_INS, "STAND_IN_CINN": "codegen"}

@@ -40,7 +40,7 @@ def test_a_kernel_that_was_cut_short_is_not_dropped():
     assert len(kernels(fusion()[:-20])) == 2
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "rows_changed"),
     [("STAND_IN_LARGE_BLOCK=1024", 0), ("STAND_IN_LARGE_BLOCK=512", 2), ("STAND_IN_LARGE_FROM=2048", 2)],

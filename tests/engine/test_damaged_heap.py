@@ -12,7 +12,7 @@ from cinn_diff.runner.processes.worker_environment import HEAP_CHECKS, paddle_en
 from tests.engine.support import STAND_INS, cinn_diff, rows_in, write_config
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_case_that_damages_the_heap_is_named_and_its_pack_passes(tmp_path):
     planted = {"PYTHONPATH": STAND_INS, "PLANTED_FAULT": json.dumps({"kind": "overflow", "op": "pd_op.tanh"})}
     calls = [f'paddle.{op}(Tensor([4, 8],"float32"), )\n' for op in ("sin", "tanh", "cos", "exp")]

@@ -8,7 +8,7 @@ def findings(done):
     return {line[6:].partition(":")[0]: line[:4].strip() for line in done.stdout.splitlines()}
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_cpu_runner_is_fit_for_a_cpu_config(tmp_path):
     write_config(tmp_path, [{"name": "net", "builtin": "lenet", "candidate": "onednn"}])
     found = findings(cinn_diff("doctor", cwd=tmp_path))

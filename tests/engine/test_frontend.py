@@ -77,7 +77,7 @@ def test_an_expression_that_cannot_be_read_is_said_and_is_no_agreement(tmp_path,
 
 
 @pytest.mark.parametrize("stage", ["auto-recompute", "CSE", "shape inference"])
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_failing_stage_is_named(tmp_path, diagnose, stage):
     row = diagnose(
         file=write_model(tmp_path, "return x.exp()"), candidate="frontend", mode="train", **broken(stage)

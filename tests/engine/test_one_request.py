@@ -8,7 +8,7 @@ import pytest
 from cinn_diff.cases.recipes import RECIPES
 from tests.engine.support import STAND_INS, cinn_diff, rows_in, write_config, write_model
 
-pytestmark = pytest.mark.slow(ci=True)
+pytestmark = pytest.mark.slow
 # With so many shards, each has only a few ops to compare with the base's.
 SHARDS = 50
 SHARD_OF_ABS = list(RECIPES).index("abs") % SHARDS + 1

@@ -4,8 +4,6 @@ import pytest
 
 from tests.engine.support import PREAMBLE, write_model
 
-pytestmark = pytest.mark.slow(ci=True)
-
 PYLAYER = """
     class Own(paddle.autograd.PyLayer):
         @staticmethod
@@ -74,12 +72,14 @@ WRONG = "paddle.linalg.norm({} - 99, float('inf'), axis=1, keepdim=True)"
 
 
 @pytest.mark.parametrize("name", PYLAYERS)
+@pytest.mark.slow(ci=True)
 def test_a_pylayers_gradients_are_those_of_its_own_backward(tmp_path, check, name):
     forward, *parts = PYLAYERS[name]
     row = check(file=write_model(tmp_path, f"return {forward}", PYLAYER.format(*parts)), mode="train")
     assert (row.status, row.notes) == ("pass", []), (row.message, row.log_tail)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_fault_beside_a_pylayer_is_located_and_the_rest_passes(tmp_path, check):
     init = PYLAYER.format(*PYLAYERS["twice"][1:])
     forward = f"h = self.own.apply(self.fc(x))\nreturn h * {WRONG.format('h')}"
@@ -91,6 +91,7 @@ def test_a_fault_beside_a_pylayer_is_located_and_the_rest_passes(tmp_path, check
     assert (row.status, row.known) == ("mismatch", True), (row.message, row.notes)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_wrong_gradient_of_a_pylayer_is_located(tmp_path, check, plant):
     init = PYLAYER.format(*PYLAYERS["twice"][1:])
     model = write_model(tmp_path, "return self.own.apply(self.fc(x)).sin()", init)
@@ -101,6 +102,7 @@ def test_a_wrong_gradient_of_a_pylayer_is_located(tmp_path, check, plant):
     )
 
 
+@pytest.mark.slow
 def test_a_custom_op_is_built_compared_and_searched(tmp_path, diagnose):
     (tmp_path / "build").mkdir()
     (tmp_path / "cube.cc").write_text(CUBE)

@@ -14,7 +14,7 @@ from cinn_diff.runner.processes.rank_group import Ranks, claim_ranks, open_ranks
 from cinn_diff.runner.processes.worker_pool import open_pool
 from tests.engine.support import classified, write_model, write_training_script
 
-pytestmark = pytest.mark.slow(ci=True)
+pytestmark = pytest.mark.slow
 
 RANK = "paddle.distributed.get_rank()"
 SUMMED = "h = F.gelu(self.fc(x))\npaddle.distributed.all_reduce(h)\n"

@@ -9,7 +9,6 @@ import pytest
 
 from tests.engine.support import STAND_INS, cinn_diff, write_config, write_model
 
-pytestmark = pytest.mark.slow(ci=True)
 WRONG_TANH = {"kind": "scale", "op": "pd_op.tanh", "factor": 1.5}
 # Plants its fault under decomposition alone, as a faulty build has it.
 HOOK = f"""
@@ -58,15 +57,18 @@ def recheck(out, python):
     return cinn_diff("recheck", out, "--python", python, cwd=out.parent)
 
 
+@pytest.mark.slow(ci=True)
 def test_a_whole_fix_passes(out):
     assert recheck(out, sys.executable).returncode == 0
 
 
 @pytest.mark.parametrize("rows", [64, 32, 16])
+@pytest.mark.slow(ci=True)
 def test_a_fix_that_leaves_one_of_the_failing_shapes_wrong_fails(out, tmp_path, rows):
     assert recheck(out, faulty_build(tmp_path, WRONG_TANH | {"shape": [rows, 96]})).returncode == 1
 
 
+@pytest.mark.slow(ci=True)
 def test_a_fix_for_the_models_shapes_alone_fails_the_one_file_test(out, tmp_path):
     python = faulty_build(tmp_path, WRONG_TANH)
     with (tmp_path / "site/sitecustomize.py").open("a") as hook:
@@ -75,6 +77,7 @@ def test_a_fix_for_the_models_shapes_alone_fails_the_one_file_test(out, tmp_path
     assert recheck(out, python).returncode == 1
 
 
+@pytest.mark.slow(ci=True)
 def test_the_reproducer_runs_the_other_places_too(out, tmp_path):
     python = faulty_build(tmp_path, WRONG_TANH | {"shape": [16, 96]})
     done = subprocess.run([python, out / "two/repro.py"], capture_output=True, text=True)
@@ -82,17 +85,20 @@ def test_the_reproducer_runs_the_other_places_too(out, tmp_path):
     assert f"of {16 * 96} values differ" in done.stdout
 
 
+@pytest.mark.slow(ci=True)
 def test_an_interpreter_that_does_not_start_gives_no_verdict(out, tmp_path):
     done = recheck(out, interpreter(tmp_path, "python", PYTHONHOME=tmp_path / "gone"))
     assert done.returncode == 125
     assert "could not be imported" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_full_gpu_gives_no_verdict(out, tmp_path):
     fault = {"kind": "raise", "op": "pd_op.tanh", "message": "Out of memory error on GPU 0."}
     assert recheck(out, faulty_build(tmp_path, fault)).returncode == 125
 
 
+@pytest.mark.slow(ci=True)
 def test_a_missing_cuda_toolkit_gives_no_verdict(out, tmp_path):
     logged = "\nE0101 00:00:00.0 1 multi_threading.cc:93] Cannot find cuda include path."
     fault = {"kind": "raise", "op": "pd_op.tanh", "message": logged}

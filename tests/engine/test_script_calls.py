@@ -8,8 +8,6 @@ import pytest
 
 from tests.engine.support import PREAMBLE, cinn_diff, rows_in, write_config
 
-pytestmark = pytest.mark.slow(ci=True)
-
 # Under prim, the infinity norm of negative values is wrong.
 MISCOMPILED = "h + paddle.linalg.norm(h - 3, float('inf'), axis=1, keepdim=True)"
 TRAINING = """
@@ -158,6 +156,7 @@ def run_script(folder, text, **keys):
     return rows_in(folder / "out")["script"]
 
 
+@pytest.mark.slow(ci=True)
 def test_a_function_that_comes_after_many_steps_is_checked(tmp_path):
     row = run_script(tmp_path, TRAINING.format(evaluated="h", scored=MISCOMPILED, steps=300))
     assert row["status"] == "mismatch", row["message"]
@@ -165,6 +164,7 @@ def test_a_function_that_comes_after_many_steps_is_checked(tmp_path):
 
 
 @pytest.mark.parametrize(("evaluated", "status"), [("h", "pass"), (MISCOMPILED, "mismatch")])
+@pytest.mark.slow(ci=True)
 def test_a_script_that_is_stopped_has_its_layer_evaluated(tmp_path, evaluated, status):
     script = TRAINING.format(evaluated=evaluated, scored="h.sin()", steps=10**9)
     row = run_script(tmp_path, script, timeout={"capture": 60})
@@ -172,6 +172,7 @@ def test_a_script_that_is_stopped_has_its_layer_evaluated(tmp_path, evaluated, s
     assert any("was stopped 2 s after" in note for note in row["notes"])
 
 
+@pytest.mark.slow
 def test_a_script_that_only_waits_after_its_steps_is_stopped(tmp_path):
     script = TRAINING.format(evaluated="h", scored="h.sin()", steps=3) + "import time; time.sleep(1000)"
     row = run_script(tmp_path, script, timeout={"capture": 90})
@@ -180,6 +181,7 @@ def test_a_script_that_only_waits_after_its_steps_is_stopped(tmp_path):
 
 
 @pytest.mark.parametrize("kind", MISTRACED)
+@pytest.mark.slow(ci=True)
 def test_a_call_that_differs_from_eager_mode_is_an_error(tmp_path, kind):
     script, words = MISTRACED[kind]
     row = run_script(tmp_path, script)
@@ -188,6 +190,7 @@ def test_a_call_that_differs_from_eager_mode_is_an_error(tmp_path, kind):
 
 
 @pytest.mark.parametrize("full_graph", [True, False], ids=["full graph", "SOT"])
+@pytest.mark.slow
 def test_the_script_ends_in_the_state_that_it_has_on_its_own(tmp_path, monkeypatch, full_graph):
     row = run_script(tmp_path, STATEFUL.format(full_graph=full_graph), args=["checked.txt"])
     assert row["status"] == "pass", row["message"]
@@ -197,6 +200,7 @@ def test_the_script_ends_in_the_state_that_it_has_on_its_own(tmp_path, monkeypat
     assert (tmp_path / "checked.txt").read_text() == (tmp_path / "alone.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_function_that_steps_its_optimizer_trains_as_on_its_own(tmp_path, monkeypatch):
     script = """
         import sys
@@ -222,6 +226,7 @@ def test_a_function_that_steps_its_optimizer_trains_as_on_its_own(tmp_path, monk
     assert (tmp_path / "checked.txt").read_text() == (tmp_path / "alone.txt").read_text()
 
 
+@pytest.mark.slow(ci=True)
 def test_a_script_that_trains_only_outside_its_graphs_gets_the_reason(tmp_path):
     script = """
         from paddle.distributed.fleet.utils import recompute
@@ -242,6 +247,7 @@ def test_a_script_that_trains_only_outside_its_graphs_gets_the_reason(tmp_path):
     assert "full_graph=True" in row["message"]
 
 
+@pytest.mark.slow
 def test_ranks_that_talk_to_each_other_are_compared_together_and_stopped(tmp_path):
     (tmp_path / "train.py").write_text(PREAMBLE + RANKS)
     (tmp_path / "launch.sh").write_text(

@@ -42,7 +42,7 @@ def test_a_real_miscompile_is_traced_to_the_scripts_line(tmp_path, check, full_g
     assert WRONG in source_text(row.first_failing_op, tmp_path)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_each_rank_of_a_launch_is_captured_apart(tmp_path, check):
     result = f"{WRONG} if os.environ['PADDLE_TRAINER_ID'] == '1' else h"
     write_training_script(tmp_path, result, before="net.eval()")

@@ -75,7 +75,7 @@ def test_only_the_rows_whose_files_or_variables_changed_run_again(tmp_path):
     assert ran(tmp_path, "--resume", PIN="4712") == set(reads) - {"untouched"}
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_module_that_stays_imported_counts_for_each_model_that_uses_it(tmp_path):
     write(tmp_path, {"library/shared.py": "WIDTH = open('width.txt').read()", "width.txt": "8"})
     models = [model(tmp_path, name, "import shared") for name in ("first", "second")]
@@ -86,7 +86,7 @@ def test_a_module_that_stays_imported_counts_for_each_model_that_uses_it(tmp_pat
     assert ran(tmp_path, "--resume") == {"first", "second"}
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_script_is_followed_into_its_imports_and_under_sot_depends_on_every_variable(tmp_path):
     files = {
         "whole.py": SCRIPT.format(name="whole", more="", full_graph=True),
@@ -102,7 +102,7 @@ def test_a_script_is_followed_into_its_imports_and_under_sot_depends_on_every_va
     assert ran(tmp_path, "--resume", SCALE="aa") == {"sot", "whole"}
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_row_whose_reads_cannot_be_known_always_runs_again(tmp_path):
     write(tmp_path, {"train.py": SCRIPT.format(name="shell", more="", full_graph=True), "helper.py": ""})
     write(tmp_path, {"train.sh": "python train.py\n", "count.txt": ""})
@@ -122,7 +122,7 @@ def test_a_row_whose_reads_cannot_be_known_always_runs_again(tmp_path):
     assert ran(tmp_path, "--resume") == {"shell", "spawns", "native", "rewrites"}
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_nothing_is_kept_from_an_earlier_release_another_machine_or_other_native_settings(tmp_path):
     write_config(tmp_path, [model(tmp_path, "net")])
     ran(tmp_path)
@@ -151,7 +151,7 @@ def shard(folder, number, out, *options, **variables):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_shards_that_read_different_things_do_not_merge(tmp_path):
     write(tmp_path, {"layers.py": "import os; os.getenv('WIDTH')", "own.txt": "1"})
     write_config(
@@ -174,7 +174,7 @@ def test_shards_that_read_different_things_do_not_merge(tmp_path):
     assert "layers.py has changed" in refusal("edited", CINN_DIFF_CACHE_DIR=str(tmp_path / "third machine"))
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_build_is_recognised_by_the_content_of_its_files(tmp_path):
     installed = Path(importlib.util.find_spec("paddle").origin).parent
     shutil.copytree(installed, tmp_path / "build/paddle", copy_function=os.symlink)
@@ -214,7 +214,7 @@ def test_a_remembered_digest_sees_an_edit_that_keeps_the_size_and_the_time(tmp_p
     assert tree_digest(tmp_path) != before
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_bases_kept_code_serves_only_while_the_models_imports_stay(tmp_path):
     base = tmp_path / "python"
     base.write_text(f'#!/bin/sh\nSIDE=base exec {sys.executable} "$@"\n')

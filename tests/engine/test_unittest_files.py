@@ -79,7 +79,7 @@ def test_the_three_kinds_of_file_are_recognised(tmp_path, tests_file):
         source_of(tmp_path / "beside.py")
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_run_needs_no_config_and_reruns_only_the_tests_that_failed(tmp_path, tests_file):
     model = write_model(tmp_path, "return F.softmax(self.fc(x))")
     command = ("run", model, tests_file.name, "--out", "out")

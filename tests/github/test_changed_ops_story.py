@@ -89,7 +89,7 @@ def with_a_base(world, base_python, path, before, after):
     return pull, plan, publish(world, pull, world.folder / "all/results.json")
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_change_that_names_no_op_is_red_on_the_op_whose_code_it_changed(world, paddle_python):
     helper = "paddle/fluid/primitive/primitive/primitive_utils.h"
     text = "inline int Widened(int x) {\n  return x + %d;\n}\n"

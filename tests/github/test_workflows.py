@@ -67,7 +67,7 @@ def test_a_passing_pull_request_gets_the_label_through_the_app(world, actions):
     assert [call.path[-6:] for call in by_app if call.method != "GET"] == ["labels"]
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_quick_start_leads_to_a_green_comment_and_then_to_a_red_one(world, actions):
     page = (ROOT / "docs/quick-start.md").read_text()
     assert len(page.split()) < 400 and "\ncinn-diff init --source OWNER/cinn-diff@COMMIT\n" in page

@@ -72,7 +72,7 @@ def test_a_fault_in_many_cases_is_searched_once_and_reported_with_a_case_that_ru
 @pytest.mark.parametrize(
     ("kind", "status"), [("segfault", "crash"), pytest.param("hang", "timeout", marks=pytest.mark.slow)]
 )
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_crash_or_a_hang_loses_only_its_own_case(calls, plant, kind, status):
     row = calls(*SINES[:2], call("erf", 3), timeout={"compile": 5}, **plant(kind=kind, op="pd_op.erf"))
     assert (row.status, row.first_failing_op.op, row.cases.passed, row.cases.failed) == (

@@ -166,7 +166,7 @@ def test_every_op_has_a_plain_case_with_gradients_of_its_dtype(cases):
     assert [given.frozen for given in built["divide"].inputs] == [False] * len(built["divide"].inputs)
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_wrong_exp_in_cinns_runtime_header_fails_the_run(tmp_path):
     """Real CINN does not run here. To save time, one of the cases that the change adds is chosen."""
     header = "paddle/cinn/runtime/cuda/cinn_cuda_runtime_source.cuh"

@@ -26,8 +26,6 @@ from cinn_diff.runner.stages.validate import validate
 from tests.engine.support import STAND_INS, classified, classified_rows, write_model
 from tests.sweep.support import check_cases
 
-long = pytest.mark.slow(ci=True)
-
 
 def unary(*ops):
     return [f'paddle.{op}(Tensor([4, 8],"float32"), )' for op in ops]
@@ -76,7 +74,6 @@ def test_a_fault_that_needs_two_cases_is_not_hidden_by_a_known_failure(calls, pl
     assert (known.op, known.known_reason) == ("pd_op.tanh", "")
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_a_pack_that_crashes_once_is_unstable(calls, planted, tmp_path):
     once = fault("once", "sinh", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
@@ -92,7 +89,6 @@ def test_a_pack_that_raises_only_with_two_cases_is_shrunk_to_them(calls, planted
     assert sorted(label.split()[0] for label in row.first_failing_op.case_labels) == ["asinh", "atan"]
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, planted):
     lines = [f'paddle.erf(Tensor([{size}],"float32"), )' for size in range(2, 14)]
@@ -101,7 +97,6 @@ def test_a_failure_that_needs_most_of_a_pack_is_red_and_is_not_searched(calls, p
     assert (row.status, row.cases.passed, len(found.case_labels), found.minimal) == ("crash", 12, 10, False)
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_an_unresolved_case_is_named_and_the_rest_still_run(calls, monkeypatch):
     monkeypatch.setattr("cinn_diff.runner.planning.case_queue.BATCH", 1)
@@ -122,7 +117,6 @@ def test_a_candidate_that_is_refused_memory_for_a_tiny_case_has_crashed(calls, p
     assert (row.status, row.first_failing_op.op, row.cases.set_aside) == ("crash", "pd_op.erf", [])
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_the_base_is_right(
     job, task, planted, with_base
@@ -145,7 +139,6 @@ def test_an_op_that_to_static_gets_wrong_is_no_pass_and_is_the_changes_fault_if_
     )
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_a_neighbour_that_overflows_does_not_cost_a_case_its_second_input_set(calls, planted):
     overflows = 'paddle.pow(Tensor([4],"float32"), y=100.0, )'
@@ -160,7 +153,6 @@ def test_a_second_input_set_that_a_case_drops_alone_is_no_fault_of_its_pack(job,
     assert (row.verdict, row.cases.passed) == ("pass", 2)
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
     plans = [SweepPlan("matmul", 41, 15)]
@@ -176,8 +168,7 @@ def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
     assert of_plans(job, replace(task(**keys), known_failures=(steady,)), plans).verdict == "fail"
 
 
-@long
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_fault_that_spoils_other_cases_of_its_pack_is_expected_only_if_they_are_listed(job, task):
     # Under oneDNN, one channels-last pooling makes the others of its program channels-last too.
     plans = [SweepPlan("pool2d", 41, index) for index in (6, 9, 10)]
@@ -229,7 +220,6 @@ def test_results_that_are_all_zero_prove_nothing(calls):
     ]
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_a_noise_row_whose_windows_crash_does_not_pass(check, planted, tmp_path):
     keys = {
@@ -287,7 +277,6 @@ def test_an_accepted_fault_stays_known_when_more_cases_are_drawn_and_a_stored_en
     assert verdict(old, name="sweep", cases_per_op=8) == "pass"
 
 
-@long
 @pytest.mark.parametrize(("head", "mark"), [("scale", "fail"), ("raise", "pass")])
 @pytest.mark.slow(ci=True)
 def test_a_fault_is_pre_existing_only_if_the_base_fails_in_the_same_way(
@@ -315,7 +304,6 @@ BASE_AND_HEAD = {
 }
 
 
-@long
 @pytest.mark.parametrize(("base", "head", "is_pre_existing"), BASE_AND_HEAD.values(), ids=BASE_AND_HEAD)
 @pytest.mark.slow
 def test_a_pre_existing_failure_hides_no_new_fault(
@@ -339,7 +327,6 @@ def test_a_pre_existing_failure_hides_no_new_fault(
         assert row.verdict == ("pass" if is_pre_existing else "fail")
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_a_plain_kernel_that_raises_by_chance_is_not_the_candidates_fault(calls):
     # The plain argmax of a scalar reads memory before its shape.
@@ -351,7 +338,6 @@ def test_a_plain_kernel_that_raises_by_chance_is_not_the_candidates_fault(calls)
     assert (row.verdict, row.faults) == ("pass", [])
 
 
-@long
 @pytest.mark.slow(ci=True)
 def test_a_cuda_error_while_a_case_is_built_costs_that_case_alone(calls, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
@@ -379,9 +365,8 @@ SYMPTOMS = {
 OPS = ("sin", "cos", "exp", "tanh", "erf", "abs", "square", "sigmoid", "sqrt", "log", "add", "multiply")
 
 
-@long
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_case_has_one_verdict_and_one_key_wherever_it_runs(job, task, check, planted, tmp_path, seed):
     choose = random.Random(seed)
     ops = choose.sample(OPS, len(SYMPTOMS) + 2)

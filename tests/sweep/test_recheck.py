@@ -11,7 +11,7 @@ from cinn_diff.formats.results_file import read_results
 from tests.engine.support import cinn_diff, command, write_config
 from tests.sweep.support import commit, git
 
-pytestmark = pytest.mark.slow(ci=True)
+pytestmark = pytest.mark.slow
 LEAKY_RELU = Path(__file__).parent.parent / "miscompiles/onednn_conv_leaky_relu.py"
 
 

@@ -18,6 +18,7 @@ from ...wire.script_protocol import (
     CALLING,
     COMPARING,
     HALTED,
+    STEPS_MADE,
     ScriptRequest,
     all_finished,
     any_process_has,
@@ -124,13 +125,19 @@ def _run_once(
     elif status:
         message = f"The script {model.source[1]} {describe_exit(status)}.{_exception(log, task.root)}"
         failure = Failure("memory" if status == -signal.SIGKILL else "crash", message, log)
-    elif status is None and not all_finished(folder):
+    elif status is None and not (all_finished(folder) or _waits_after_its_steps(folder)):
         message = (
             f"The script had not made its steps after {seconds:g} s. "
             "Raise timeout.capture, or shorten the script's start-up."
         )
         failure = Failure("timeout", message, log)
     return ScriptEnd(failure, status is None, log)
+
+
+def _waits_after_its_steps(folder: Path) -> bool:
+    """Return whether only the rest of the loss curve is missing, which then ends at the last step made."""
+    is_busy = any_process_has(folder, CALLING) or any_process_has(folder, COMPARING)
+    return any_process_has(folder, STEPS_MADE) and not is_busy
 
 
 class _Progress:

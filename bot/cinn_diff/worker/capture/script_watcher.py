@@ -27,6 +27,7 @@ from ...wire.script_protocol import (
     COMPARING,
     FINISHED,
     HALTED,
+    STEPS_MADE,
     ScriptRequest,
     give_up,
     process_folder,
@@ -212,6 +213,8 @@ class ScriptWatcher:
         # The steps of an eager warm-up do not count.
         if self._has_run_program:
             self.clock.count_step(optimizer)
+        if self.request.captures and self.clock.has_made_its_steps:
+            (process_folder(self.request) / STEPS_MADE).touch()
 
     def _on_backward(self, loss: float, factor: float) -> None:
         """Add the loss of the script's own backward pass to the loss curve."""
