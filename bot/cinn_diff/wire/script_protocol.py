@@ -18,7 +18,7 @@ VARIABLE = "CINN_DIFF_SCRIPT"
 FINISHED = "finished"
 # HALTED exists once the process has looked for later graphs for long enough, and waits to be killed.
 HALTED = "halted"
-# The process has made its checked steps, and trains on for its loss curve.
+# The process touches this file at each step, once it has made its checked steps.
 STEPS_MADE = "steps-made"
 # These two exist while the process is in a checked to_static call, and while it compares that call.
 CALLING = "calling"

@@ -33,6 +33,8 @@ from ..processes.worker_pool import WorkerPool
 
 SITE = BOOT.parent / "site"
 MAX_EXCEPTION_LENGTH = 400
+# A script that makes no further step for this long is taken to have ended its training.
+MAX_STEP_SECONDS = 40
 
 
 @dataclass(frozen=True)
@@ -135,9 +137,13 @@ def _run_once(
 
 
 def _waits_after_its_steps(folder: Path) -> bool:
-    """Return whether only the rest of the loss curve is missing, which then ends at the last step made."""
+    """Return whether the script has made its checked steps, and then no step for a long time.
+
+    Its loss curve then ends at the last step that it made.
+    """
+    last_step = max((marker.stat().st_mtime for marker in folder.glob(f"*/{STEPS_MADE}")), default=None)
     is_busy = any_process_has(folder, CALLING) or any_process_has(folder, COMPARING)
-    return any_process_has(folder, STEPS_MADE) and not is_busy
+    return last_step is not None and not is_busy and time.time() - last_step > MAX_STEP_SECONDS
 
 
 class _Progress:
@@ -155,6 +161,8 @@ class _Progress:
             return True
         is_finished = all_finished(folder) and not any_process_has(folder, COMPARING)
         if is_finished and any_process_has(folder, HALTED):
+            return True
+        if not all_finished(folder) and _waits_after_its_steps(folder):
             return True
         if not is_finished or any_process_has(folder, CALLING):
             self._last_busy = time.monotonic()
