@@ -5,13 +5,12 @@ Usage: python -m benchmarks.half [healthy] [planted] [cost] [--seed SEED]
 
 from __future__ import annotations
 
-import argparse
 import itertools
 import sys
 from collections import Counter
 from typing import Any
 
-from benchmarks.harness import ROOT, check, cpu_seconds, describe, job_on, make_task
+from benchmarks.harness import ROOT, check, cpu_seconds, describe, job_on, make_task, run_parts
 from cinn_diff.core.arrays import has_number
 from cinn_diff.core.compare.half import precision_ratio
 from cinn_diff.core.search.locate import Reducer, Search
@@ -119,10 +118,4 @@ def cost(seed: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (healthy, planted, cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--seed", type=int, default=1000)
-    options = parser.parse_args()
-    for chosen in options.parts:
-        parts[chosen](options.seed)
+    run_parts(__doc__, [healthy, planted, cost])

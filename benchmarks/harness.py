@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,17 @@ def check(task: Task, pool: WorkerPool) -> ModelResult:
 def cpu_seconds() -> float:
     """Return the CPU time of this process and of the workers that have ended."""
     return sum(os.times()[:4])
+
+
+def run_parts(usage: str, parts: Sequence[Callable[[int], None]]) -> None:
+    """Run the parts of a benchmark that the command line names, or all of them, with its seed."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=usage)
+    parser.add_argument("parts", nargs="*", default=list(by_name))
+    parser.add_argument("--seed", type=int, default=1000)
+    options = parser.parse_args()
+    for name in options.parts:
+        by_name[name](options.seed)
 
 
 def describe(row: ModelResult) -> str:

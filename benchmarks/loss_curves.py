@@ -5,7 +5,6 @@ Usage: python -m benchmarks.loss_curves [healthy] [planted] [growth] [cost] [--s
 
 from __future__ import annotations
 
-import argparse
 import itertools
 import json
 import os
@@ -20,7 +19,7 @@ from pathlib import Path
 
 import paddle
 
-from benchmarks.harness import ROOT, check, cpu_seconds, describe, make_task
+from benchmarks.harness import ROOT, check, cpu_seconds, describe, make_task, run_parts
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.worker.models.builtin import build_builtin
 
@@ -121,10 +120,4 @@ def cost(seed: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (growth, healthy, planted, cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--seed", type=int, default=1000)
-    options = parser.parse_args()
-    for chosen in options.parts:
-        parts[chosen](options.seed)
+    run_parts(__doc__, [growth, healthy, planted, cost])
