@@ -121,7 +121,10 @@ def test_a_forged_entry_names_no_op(cache):
 
 
 @pytest.mark.parametrize(
-    "damage", [b"", b"junk", gzip.compress(b'["another key", {}]'), gzip.compress(b"[1]")[:-3]]
+    "damage",
+    [b"", b"junk", gzip.compress(b'["another key", {}]'), gzip.compress(b"[1]")[:-3]],
+    # A gzip header holds the time, and every pytest-xdist worker must collect the same ids.
+    ids=["empty", "junk", "foreign", "cut short"],
 )
 def test_a_damaged_or_foreign_entry_is_a_miss(cache, tmp_path, damage):
     cache.write({"a": Compiled("x", "y")})
