@@ -180,6 +180,16 @@ def test_a_script_that_only_waits_after_its_steps_is_stopped(tmp_path):
     assert row["seconds"] < 80
 
 
+@pytest.mark.slow
+def test_a_slow_script_is_followed_for_all_its_steps(tmp_path):
+    script = TRAINING.format(evaluated="h", scored="h.sin()", steps=20)
+    pause = "import time\nbackward = paddle.Tensor.backward\n"
+    pause += "paddle.Tensor.backward = lambda loss: (time.sleep(1.2), backward(loss))\n"
+    row = run_script(tmp_path, pause + script, timeout={"capture": 20, "compile": 1})
+    assert row["status"] == "pass", row["message"]
+    assert len(row["loss_curve"]["candidate"]) == 20
+
+
 @pytest.mark.parametrize("kind", MISTRACED)
 @pytest.mark.slow(ci=True)
 def test_a_call_that_differs_from_eager_mode_is_an_error(tmp_path, kind):

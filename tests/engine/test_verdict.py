@@ -192,6 +192,14 @@ def test_a_crash_that_does_not_repeat_is_unstable(tmp_path, check, plant):
     assert (row.status, row.verdict, "SIGSEGV" in row.message) == ("unstable", "fail", True)
 
 
+@pytest.mark.parametrize(("times", "status"), [(2, "pass"), (1000, "crash")])
+def test_a_shape_check_is_blamed_on_the_candidate_only_if_it_always_fails(
+    tmp_path, check, plant, times, status
+):
+    fault = plant(kind="shape_check", op="pd_op.gelu", marker=str(tmp_path / "builds"), times=times)
+    assert check(file=write_model(tmp_path, HEALTHY), **fault).status == status
+
+
 @pytest.mark.slow(ci=True)
 def test_a_crash_whose_handler_deadlocks_is_a_crash(tmp_path, check, plant):
     model = write_model(tmp_path, "return x.sin()")

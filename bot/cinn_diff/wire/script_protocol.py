@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
@@ -81,6 +83,17 @@ def process_folder(request: ScriptRequest) -> Path:
     folder = Path(request.out) / process_name()
     folder.mkdir(exist_ok=True)
     return folder
+
+
+@contextmanager
+def marked(request: ScriptRequest, name: str) -> Iterator[None]:
+    """Keep a marker file of this name in the process's folder during the block."""
+    marker = process_folder(request) / name
+    marker.touch()
+    try:
+        yield
+    finally:
+        marker.unlink(missing_ok=True)
 
 
 def give_up(request: ScriptRequest, problem: str) -> NoReturn:

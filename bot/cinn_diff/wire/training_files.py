@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -24,8 +23,6 @@ class TrainingRequest:
     recorded_steps: tuple[int, ...] = ()
     # The compiler that runs each program. None leaves the programs to plain kernels.
     pipeline: Pipeline | None = None
-    # The curve ends at the first step after this time.
-    seconds: float = math.inf
 
 
 def append_step(folder: Path, step: TrainingStep) -> None:

@@ -41,10 +41,7 @@ def check_windows(prober: Prober, nodes: Sequence[int], alone_only: bool = False
 
 def _check_ops_alone(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
     """Check one op of each kind alone, and the float32 ops of a half-precision graph in windows."""
-    alone = _one_of_each_kind(prober, nodes)
-    found = WindowCheck(set(alone))
-    _check(prober, [*((node,) for node in alone), *_full_precision_windows(prober, nodes)], found)
-    return found
+    return _check_parts(prober, _one_of_each_kind(prober, nodes), [*_full_precision_windows(prober, nodes)])
 
 
 def _full_precision_windows(prober: Prober, nodes: Sequence[int]) -> Iterator[tuple[int, ...]]:
@@ -66,13 +63,20 @@ def _check_windows(prober: Prober, nodes: Sequence[int]) -> WindowCheck:
     A window may damp a wrong op, so one op of each kind also runs alone, as does any op that no window
     covers. A discrete op runs only alone, because inside a window noise could flip its result.
     """
-    found = WindowCheck(set(nodes))
     smooth = [node for node in nodes if not is_discrete(prober.extractor, node)]
     alone = sorted({*_one_of_each_kind(prober, smooth), *set(nodes).difference(smooth)})
-    wanted = [*((node,) for node in alone), *windows(smooth), *_full_precision_windows(prober, nodes)]
-    noisy = _check(prober, wanted, found)
+    return _check_parts(prober, alone, [*windows(smooth), *_full_precision_windows(prober, nodes)])
+
+
+def _check_parts(prober: Prober, alone: Sequence[int], wanted: Sequence[tuple[int, ...]]) -> WindowCheck:
+    """Check these nodes alone, and these windows.
+
+    A window that is noisy or cannot run is split. A node that no window covers in the end runs alone.
+    """
+    found = WindowCheck(set(alone).union(*wanted))
+    doubtful = _check(prober, [*((node,) for node in alone), *wanted], found)
     for size in WINDOW_SIZES[1:]:
-        noisy = _check(prober, (part for window in noisy for part in windows(window, size)), found)
+        doubtful = _check(prober, (part for window in doubtful for part in windows(window, size)), found)
     _check(prober, [(node,) for node in sorted(found.uncovered.difference(alone))], found)
     return found
 
@@ -86,9 +90,9 @@ def _one_of_each_kind(prober: Prober, nodes: Sequence[int]) -> list[int]:
 
 
 def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck) -> list[tuple[int, ...]]:
-    """Probe windows until one is wrong. Return those that passed only because noise was tolerated."""
+    """Probe windows until one is wrong. Return those that could not run, or passed only as noise."""
     by_subgraph = {prober.extractor.cut(window): window for window in wanted if window and not found.wrong}
-    noisy = []
+    doubtful = []
     for subgraph, probe in prober.probe_together(list(by_subgraph)):
         window = by_subgraph[subgraph]
         if probe.outcome != "good" and not probe.mismatch:
@@ -100,6 +104,7 @@ def _check(prober: Prober, wanted: Iterable[tuple[int, ...]], found: WindowCheck
             found.uncovered.difference_update(window)
             found.passed += len(window) > 1
             found.blank |= probe.blank
-            noisy += [window] if probe.tolerated and len(window) > WINDOW_SIZES[-1] else []
+        if (probe.tolerated or probe.outcome == "unusable") and len(window) > WINDOW_SIZES[-1]:
+            doubtful.append(window)
         found.failure = probe.failure or found.failure
-    return noisy
+    return doubtful

@@ -26,8 +26,6 @@ ONLY_DECOMPOSED = (
 # After its steps, a script continues for this share of timeout.capture, so that its evaluation is captured.
 LOOK_AHEAD_SHARE = 1 / 30
 MIN_LOOK_AHEAD = 2.0
-# A slow script's loss curve ends after this share of timeout.capture.
-TRAINING_SHARE = 1 / 2
 
 
 def training_folder(capture_folder: Path) -> Path:
@@ -43,9 +41,7 @@ def capture_script(task: Task, pool: WorkerPool, folder: Path, notes: list[str])
     )
     if steps := task.training_steps:
         out = str(training_folder(folder))
-        request = replace(
-            request, training=TrainingRequest(out, steps, (steps - 1,), None, TRAINING_SHARE * seconds)
-        )
+        request = replace(request, training=TrainingRequest(out, steps, (steps - 1,)))
     end = run_script(task, pool, request, task.capturing)
     if end.failure:
         return end.failure

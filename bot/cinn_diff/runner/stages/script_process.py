@@ -33,8 +33,8 @@ from ..processes.worker_pool import WorkerPool
 
 SITE = BOOT.parent / "site"
 MAX_EXCEPTION_LENGTH = 400
-# A script that makes no further step for this long is taken to have ended its training.
-MAX_STEP_SECONDS = 40
+# A script may pause between two steps for this long, or for as long as it has run, if that is longer.
+MIN_PAUSE_SECONDS = 40
 
 
 @dataclass(frozen=True)
@@ -109,11 +109,11 @@ def _run_once(
 
     since = pool.log.size
     seconds = model.timeout.capture + (model.timeout.compile if pipeline.kind.compiles else 0)
+    progress = _Progress(request, seconds)
+    later_steps = request.training.steps if request.training else 0
     child = Child([*command, *model.args], env, cwd)
     try:
-        status = child.wait(
-            time.monotonic() + seconds, pool.log, _Progress(folder, request.look_ahead).is_done
-        )
+        status = child.wait(time.monotonic() + seconds * (1 + later_steps), pool.log, progress.is_done)
     finally:
         child.end()
 
@@ -127,7 +127,7 @@ def _run_once(
     elif status:
         message = f"The script {model.source[1]} {describe_exit(status)}.{_exception(log, task.root)}"
         failure = Failure("memory" if status == -signal.SIGKILL else "crash", message, log)
-    elif status is None and not (all_finished(folder) or _waits_after_its_steps(folder)):
+    elif status is None and not (all_finished(folder) or progress.has_ended_training()):
         message = (
             f"The script had not made its steps after {seconds:g} s. "
             "Raise timeout.capture, or shorten the script's start-up."
@@ -136,38 +136,52 @@ def _run_once(
     return ScriptEnd(failure, status is None, log)
 
 
-def _waits_after_its_steps(folder: Path) -> bool:
-    """Return whether the script has made its checked steps, and then no step for a long time.
-
-    Its loss curve then ends at the last step that it made.
-    """
-    last_step = max((marker.stat().st_mtime for marker in folder.glob(f"*/{STEPS_MADE}")), default=None)
-    is_busy = any_process_has(folder, CALLING) or any_process_has(folder, COMPARING)
-    return last_step is not None and not is_busy and time.time() - last_step > MAX_STEP_SECONDS
-
-
 class _Progress:
     """Reads the files that a script's processes write, to know when the script may be stopped."""
 
-    def __init__(self, folder: Path, look_ahead: float) -> None:
-        self._folder = folder
-        self._look_ahead = look_ahead
-        self._last_busy = time.monotonic()
+    def __init__(self, request: ScriptRequest, timeout: float) -> None:
+        """`timeout` limits the time until the checked steps are made, and then the time of each step."""
+        self._request = request
+        self._folder = Path(request.out)
+        self._timeout = timeout
+        self._started = time.time()
+        self._last_busy = self._started
 
     def is_done(self) -> bool:
-        """Return whether the script may be stopped: its capture is over, or it needs more GPUs."""
+        """Return whether to stop the script: its capture is over, its time is over, or it needs more GPUs."""
         folder = self._folder
-        if wanted_gpus(folder):
+        now = time.time()
+        if wanted_gpus(folder) or now - (self._last_step() or self._started) > self._timeout:
             return True
-        is_finished = all_finished(folder) and not any_process_has(folder, COMPARING)
-        if is_finished and any_process_has(folder, HALTED):
-            return True
-        if not all_finished(folder) and _waits_after_its_steps(folder):
-            return True
-        if not is_finished or any_process_has(folder, CALLING):
-            self._last_busy = time.monotonic()
+        if not all_finished(folder):
+            self._last_busy = now
+            return self.has_ended_training()
+        if self._is_busy():
+            self._last_busy = now
+        is_halted = any_process_has(folder, HALTED) and not any_process_has(folder, COMPARING)
         # A script that no longer calls Paddle cannot halt itself.
-        return is_finished and time.monotonic() - self._last_busy > 2 * self._look_ahead
+        return is_halted or now - self._last_busy > 2 * self._request.look_ahead
+
+    def has_ended_training(self) -> bool:
+        """Return whether the script has made its checked steps, and then no step for a long time.
+
+        The loss curve then ends at the last step. A run that only trains must make all the steps of that
+        curve, however long a compile takes.
+        """
+        last_step = self._last_step()
+        if last_step is None or self._is_busy() or not self._request.captures:
+            return False
+        longest_pause = min(self._timeout, max(MIN_PAUSE_SECONDS, last_step - self._started))
+        return time.time() - last_step > longest_pause
+
+    def _last_step(self) -> float | None:
+        """Return the time of the script's last step, or None until the checked steps are made."""
+        markers = self._folder.glob(f"*/{STEPS_MADE}")
+        return max((marker.stat().st_mtime for marker in markers), default=None)
+
+    def _is_busy(self) -> bool:
+        """Return whether a process is in a checked to_static call, or is comparing that call."""
+        return any_process_has(self._folder, CALLING) or any_process_has(self._folder, COMPARING)
 
 
 def _exception(log: str, root: Path) -> str:

@@ -1,4 +1,4 @@
-"""Follows a script's to_static calls: records their programs, compares them with eager mode, and halts it."""
+"""Follows a script's to_static calls and steps, records its programs, and halts the script."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import functools
 import os
 import time
 import traceback
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,44 +17,34 @@ import paddle
 from paddle.distributed.communication.group import Group
 from paddle.jit.dy2static.program_translator import ASTStaticFunction, SymbolicStaticFunction
 
-from ...core.checks import Check, not_applicable, unresolved
+from ...core.checks import not_applicable
 from ...core.search.eager_difference import CALLS
 from ...wire.capture_files import Call
-from ...wire.capture_request import Capture
 from ...wire.script_protocol import (
     CALLING,
-    COMPARING,
     FINISHED,
     HALTED,
     STEPS_MADE,
     ScriptRequest,
     give_up,
+    marked,
     process_folder,
     ranks,
 )
 from ..arguments import returned_tensors
 from ..exceptions import summarise
-from ..pir.describe_program import model_file
 from ..pir.tracing import tracing
 from ..replay.recorder import ProgramRun, intercept_runs
 from ..training.backward_watch import watch_backward
 from ..training.compiled_runs import PLAIN_TRACING
 from ..training.training_watch import TrainingWatch
-from .eager_findings import ONLY_NANS
-from .script_call import CallOutcome, ScriptCall
+from .script_call import ScriptCall
 from .script_clock import ScriptClock
-from .script_recorder import ScriptRecorder, callers
+from .script_comparer import ScriptComparer, trains
+from .script_recorder import ScriptRecorder
 
-# For each calling line, this many different argument signatures are compared, in addition to the calls that
-# are chosen by their number.
-MAX_SIGNATURES = 8
 # The runner kills a halted script at once. This limit is for when the runner itself has died.
 HALT_SECONDS = 3600
-NOTHING_YET = not_applicable("eager", "nothing_to_check")
-NOT_COMPARED = unresolved(
-    "eager",
-    "None of the script's to_static calls returned, so none was compared with eager mode. See its log.",
-)
 
 
 class ScriptWatcher:
@@ -66,14 +55,11 @@ class ScriptWatcher:
         )
         self.clock = ScriptClock(request.steps, request.look_ahead, self._is_training, self._mark_finished)
         self.records = ScriptRecorder(request, self.clock)
-        self.records.facts.checks = [NOTHING_YET]
+        self.comparer = ScriptComparer(request, self.records, self.clock)
         self._performs = {kind: kind._perform_call for kind in (ASTStaticFunction, SymbolicStaticFunction)}
-        self._calls_at: Counter[Hashable] = Counter()
-        self._signatures: dict[Hashable, set[str]] = defaultdict(set)
         # By layer: its first training call, or None once it has run in eval mode.
         self._only_trained: dict[int, ScriptCall | None] = {}
         self._is_in_call = False
-        self._is_in_trial = False
         self._has_run_program = False
         # These describe the call that is being made.
         self._programs_run = 0
@@ -135,37 +121,22 @@ class ScriptWatcher:
     def _on_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Make a to_static call for the script, and compare chosen calls with eager mode."""
         with self._inside_call():
-            number = self._number_if_compared(function, args, kwargs) if self.request.captures else None
+            number = self.comparer.number_if_compared(function, args, kwargs)
             if not number:
                 return function._perform_call(*args, **kwargs)
-            with self.clock.paused(), self._marked(CALLING):
-                call = self._guarded(function, lambda: ScriptCall(function, args, kwargs))
+            with self.clock.paused(), marked(self.request, CALLING):
+                call = self.comparer.guarded(function, lambda: ScriptCall(function, args, kwargs))
                 with self._noting_collectives():
                     returned = function._perform_call(*args, **kwargs)
-                self.records.facts.trains |= _trains(function) and _has_gradient(returned)
+                self.records.facts.trains |= trains(function) and _has_gradient(returned)
                 if not self._programs_run:
-                    self._on_fallback(f"it ran {self._name(function)} eagerly")
+                    self._on_fallback(f"it ran {self.comparer.name(function)} eagerly")
                 elif call:
                     call.note_result(returned)
                     self._note_mode(call)
-                    self._compare(call, CALLS if number == 1 else 1)
+                    calls = CALLS if number == 1 else 1
+                    self.comparer.compare(call, calls, self._recorded, self._communicates)
                 return returned
-
-    def _number_if_compared(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> int | None:
-        """Count a call, and return its number among the calls of its line if it should be compared.
-
-        The first calls are compared, then those whose number is a power of two, and those with new arguments.
-        """
-        site = (callers(), function._dygraph_function, id(function.class_instance), _trains(function))
-        self._calls_at[site] += 1
-        number = self._calls_at[site]
-        signatures = self._signatures[site]
-        is_new = False
-        if len(signatures) < MAX_SIGNATURES:
-            signature = _signature([list(args), kwargs])
-            is_new = signature not in signatures
-            signatures.add(signature)
-        return number if is_new or number <= self.request.steps or number.bit_count() == 1 else None
 
     def _on_run(self, run: ProgramRun) -> Any:
         """Run a program for the script and return its outputs. Record the run if wanted."""
@@ -173,7 +144,7 @@ class ScriptWatcher:
         if not self._is_in_call:
             self._halt_if_over()
             # A program that was loaded from an export has no Python to run.
-            self.add_checks([not_applicable("eager", "no_eager_model")])
+            self.comparer.add_checks([not_applicable("eager", "no_eager_model")])
         self._programs_run += 1
         self._communicates |= id(partial) in self._programs_with_collectives
         self._has_run_program = True
@@ -191,8 +162,7 @@ class ScriptWatcher:
         outputs = self.records.recorder.run_for_reference(call, run)
         self.records.finish(call, partial)
         self._recorded.append(call)
-        if NOTHING_YET in self.records.facts.checks:
-            self.add_checks([NOT_COMPARED])
+        self.comparer.require_comparison()
         if self.records.recorder.graph(partial).collectives:
             self._programs_with_collectives.add(id(partial))
             self._communicates = True
@@ -213,16 +183,21 @@ class ScriptWatcher:
         # The steps of an eager warm-up do not count.
         if self._has_run_program:
             self.clock.count_step(optimizer)
-        if self.request.captures and self.clock.has_made_its_steps:
+        self._mark_step()
+
+    def _mark_step(self) -> None:
+        """Tell the runner that the script is still training, once it has made its checked steps."""
+        if self.clock.has_made_its_steps:
             (process_folder(self.request) / STEPS_MADE).touch()
 
     def _on_backward(self, loss: float, factor: float) -> None:
         """Add the loss of the script's own backward pass to the loss curve."""
-        if self.training and not self._is_in_trial:
+        if self.training and not self.comparer.is_comparing:
             self.training.note_backward(loss, factor)
             # A script with no optimizer updates its weights itself.
             if not self.clock.optimizers:
                 self.training.end_step()
+                self._mark_step()
 
     def _is_training(self) -> bool:
         """Return whether the loss curve still needs more steps."""
@@ -234,7 +209,7 @@ class ScriptWatcher:
 
     def _on_fallback(self, reason: str) -> None:
         """Record why code ran eagerly, unless a comparison with eager mode is in progress."""
-        if not self._is_in_trial:
+        if not self.comparer.is_comparing:
             self.records.add_fallback(reason)
 
     @contextmanager
@@ -253,76 +228,6 @@ class ScriptWatcher:
             yield
         finally:
             Group.process_group = original
-
-    def _compare(self, call: ScriptCall, calls: int) -> None:
-        """Compare a call with eager mode `calls` times, unless a difference is already known."""
-        facts = self.records.facts
-        if facts.differences or not self.request.compare:
-            return
-        request = self._capture_request(call)
-        self._is_in_trial = True
-        # The steps that a trial makes are not the script's.
-        self.clock.deferred = []
-        try:
-            with self._marked(COMPARING):
-                outcome = self._guarded(call.function, lambda: call.compare(request, calls, self._recorded))
-                self._keep(outcome or CallOutcome(), call.function)
-        finally:
-            self._is_in_trial = False
-            self.records.decomposed = tracing().decomposed
-
-    def _capture_request(self, call: ScriptCall) -> Capture:
-        """Return the settings for comparing this call with eager mode."""
-        request = self.request
-        tracer = paddle.base.framework._dygraph_tracer()
-        is_mixed = tracer._amp_level != paddle.base.core.AmpLevel.O0
-        return Capture(
-            loader="",
-            target="",
-            out=request.out,
-            root=request.root,
-            training=request.may_train and _trains(call.function),
-            seed=request.seed,
-            full_graph=call.is_full_graph,
-            second_set=request.second_set,
-            # Ranks that communicate must all make the same trials. Other ranks may make different calls.
-            world_size=ranks() if self._communicates else 1,
-            rules=request.rules.in_half(tracer._amp_dtype) if is_mixed else request.rules,
-        )
-
-    def _guarded(self, function: Any, action: Callable[[], Any]) -> Any:
-        """Return the result of `action`.
-
-        If it raises, record an unresolved check and hide it from the script.
-        """
-        try:
-            return action()
-        except Exception as problem:
-            traceback.print_exception(problem)
-            reason = f"{self._name(function)} could not be compared with eager mode: {summarise(problem)}"
-            self.add_checks([unresolved("eager", reason)])
-            return None
-
-    def _keep(self, outcome: CallOutcome, function: Any) -> None:
-        """Add the outcome of a comparison to the model's facts, and write them to disk."""
-        facts = self.records.facts
-        facts.checked_eagerly |= outcome.has_evidence
-        facts.checks = [check for check in facts.checks if check != NOT_COMPARED]
-        if found := outcome.difference:
-            facts.differences = [replace(found, function=self._name(function))]
-        facts.notes += [note for note in outcome.notes if note not in facts.notes]
-        self.add_checks(outcome.checks)
-        if facts.checked_eagerly:
-            # A call that gave only NaNs matched eager mode, and other calls gave real numbers to compare.
-            facts.checks = [check for check in facts.checks if check.reason != ONLY_NANS]
-        self.records.write_facts()
-
-    def add_checks(self, checks: Sequence[Check]) -> None:
-        """Add new checks to the model's facts, in place of the initial "nothing to check"."""
-        facts = self.records.facts
-        if new := [check for check in checks if check not in facts.checks]:
-            facts.checks = [*(check for check in facts.checks if check != NOTHING_YET), *new]
-            self.records.write_facts()
 
     def _note_mode(self, call: ScriptCall) -> None:
         """Keep a layer's first training call, until the script calls the layer in eval mode."""
@@ -353,44 +258,10 @@ class ScriptWatcher:
         """Write the file that tells the runner that this process has made its steps."""
         (process_folder(self.request) / FINISHED).write_text(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
 
-    @contextmanager
-    def _marked(self, name: str) -> Iterator[None]:
-        """Keep a marker file of this name in the process's folder during the block."""
-        marker = process_folder(self.request) / name
-        marker.touch()
-        try:
-            yield
-        finally:
-            marker.unlink(missing_ok=True)
-
-    def _name(self, function: Any) -> str:
-        """Return a to_static function's name, with its file and line if they are known."""
-        code = getattr(function._dygraph_function, "__code__", None)
-        name = str(getattr(function._dygraph_function, "__qualname__", function._dygraph_function))
-        file = code and model_file(code.co_filename, Path(self.request.root).resolve())
-        return f"{name} ({file}:{code.co_firstlineno})" if code and file else name
-
-
-def _trains(function: Any) -> bool:
-    """Return whether a to_static function is in training mode with gradients enabled."""
-    return bool(function._is_train_mode() and paddle.is_grad_enabled())
-
 
 def _has_gradient(returned: Any) -> bool:
     """Return whether backward can start from any returned tensor."""
     return any(not tensor.stop_gradient for _, tensor in returned_tensors(returned))
-
-
-def _signature(arguments: Any) -> str:
-    """Return a description of the arguments by which to_static chooses its program."""
-
-    def described(leaf: Any) -> object:
-        """Return a tensor's shape, dtype and stop_gradient, a plain value, or else the type."""
-        if isinstance(leaf, paddle.Tensor):
-            return leaf.shape, leaf.dtype, leaf.stop_gradient
-        return leaf if isinstance(leaf, int | float | str) else type(leaf)
-
-    return repr([described(leaf) for leaf in paddle.utils.flatten(arguments)])
 
 
 def _halt(request: ScriptRequest) -> NoReturn:

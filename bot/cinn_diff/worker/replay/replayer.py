@@ -47,7 +47,8 @@ class Replayer:
     def __init__(self, enter: Callable[[Stage], None]) -> None:
         self._enter = enter
         self._source = lru_cache(maxsize=4)(load_program)
-        self._builds: dict[object, Build] = {}
+        self._builds: list[Build] = []
+        self._reusable: dict[object, Build] = {}
         self._bytes = 0
         self._timed: Build | None = None
 
@@ -79,7 +80,7 @@ class Replayer:
         build_request = BuildRequest(self.program(workload), workload)
         self._enter("compile")
         build = StaticBuild(build_request, partial(emit_draws, build_request.source, workload.subgraph))
-        self._keep(object(), build, workload)
+        self._keep(build, workload)
         self._run(build, build_request, "first run")
         file = Path(workload.out) / TENSORS
         values = (*build_request.source.graph.draws, *workload.subgraph.outputs)
@@ -132,9 +133,9 @@ class Replayer:
             live,
             workload.branch,
         )
-        if key in self._builds and not (request.ir_folder or workload.with_code):
-            self._run(self._builds[key], request, "run", perturbation)
-            return self._builds[key], False
+        if key in self._reusable and not (request.ir_folder or workload.with_code):
+            self._run(self._reusable[key], request, "run", perturbation)
+            return self._reusable[key], False
 
         self._evict_if_full(workload)
         self._enter("compile")
@@ -143,16 +144,19 @@ class Replayer:
         build = kind(request)
         compiling = time.perf_counter() - start
         if build.reusable:
-            self._keep(key if key not in self._builds else object(), build, workload)
+            self._keep(build, workload)
         first = replace(request, workload=replace(workload, feeds=workload.feeds | workload.earlier))
         build.first_result_seconds = compiling + self._run(build, first, "first run", perturbation)
+        if build.reusable:
+            # A build whose first run failed is not reused, so that another try repeats that first run.
+            self._reusable.setdefault(key, build)
         if workload.earlier:
             self._run(build, request, "second run", perturbation)
         return build, True
 
-    def _keep(self, key: object, build: Build, workload: Workload) -> None:
-        """Cache a build, and count its inputs towards the cache's size limit."""
-        self._builds[key] = build
+    def _keep(self, build: Build, workload: Workload) -> None:
+        """Keep a build until Paddle's executor cache is cleared, and count its inputs towards the limit."""
+        self._builds.append(build)
         self._bytes += _size(workload)
 
     def _evict_if_full(self, workload: Workload) -> None:
@@ -161,6 +165,7 @@ class Replayer:
         is_full = len(self._builds) >= MAX_BUILDS or self._bytes + _size(workload) > MAX_BYTES
         if self._builds and (is_full or address_space_left(os.getpid()) < BYTES_FOR_A_BUILD):
             self._builds.clear()
+            self._reusable.clear()
             self._bytes = 0
             forget_programs()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,6 @@ class TrainingWatch:
         self.step = 0
         self._root = root
         self._seed = seed
-        self._deadline = time.monotonic() + request.seconds
         self._is_over = False
         self._has_run_program = False
         # These describe the step that is being made.
@@ -93,6 +91,4 @@ class TrainingWatch:
         self._pending = None
         self._weights.clear()
         self._runs.clear()
-        # All ranks must end at the same step, so the time limit applies only to a single process.
-        is_late = ranks() == 1 and time.monotonic() > self._deadline
-        self._is_over = self.step >= self.request.steps or is_late
+        self._is_over = self.step >= self.request.steps

@@ -160,10 +160,10 @@ def _note_early_end(watcher: _Watcher, problem: BaseException) -> None:
     traceback.print_exception(problem)
     if problem is watcher.raised:
         reason = f"One of the test's to_static calls fails on plain kernels: {summarise(problem)}"
-        watcher.add_checks([unresolved("later_graphs", reason)])
+        watcher.comparer.add_checks([unresolved("later_graphs", reason)])
     else:
         watcher.records.facts.notes.append(f"After it had compiled, the test ended with {summarise(problem)}")
-        watcher.add_checks([not_applicable("later_graphs", "nothing_to_check")])
+        watcher.comparer.add_checks([not_applicable("later_graphs", "nothing_to_check")])
 
 
 def _skipped(reason: str) -> str:
