@@ -15,7 +15,7 @@ from .subgraphs import Subgraph, structure
 # Paddle's time to build a program grows with the square of its size. So the subgraphs are spread over this
 # many packs, as long as each pack stays between MIN_OPS and MAX_OPS.
 PACKS = 4
-MIN_OPS = 64
+MIN_OPS = 128
 MAX_OPS = 512
 # Equal subgraphs are spread over this many packs of one structure, which then share a build.
 ROUNDS = (16, 4, 1)

@@ -31,6 +31,7 @@ from ..eager.ranks import join
 from ..eager.state import changed, state_of, tensors_of
 from ..eager.sublayers import idle_sublayers
 from ..exceptions import as_failure, summarise
+from ..pir.call_stacks import with_quick_call_stacks
 from ..pir.custom_ops import loaded_libraries, loading_once
 from ..pir.describe_program import raising_line
 from ..pir.tracing import forget_failed_traces, restart_layer_numbers, tracing, under_sot
@@ -187,7 +188,7 @@ class _LayerCapture:
         restart_layer_numbers()
         seed_everything(request.seed)
         start = time.perf_counter()
-        with auto_cast(request):
+        with auto_cast(request), with_quick_call_stacks():
             specs = input_specs(self.model, request, self.rows, row)
             _, partial = self.function.get_concrete_program(specs, is_train=request.training)
         seconds = time.perf_counter() - start

@@ -13,6 +13,7 @@ from paddle.pir import is_fake_value
 
 from ...core.arrays import Array
 from ...core.compare.runs import CompileStats
+from ..pir.call_stacks import without_call_stacks
 from ..pir.clone_ops import must_run_in_order
 from ..pir.dimensions import bounded, declared_shapes, equal_to, tied
 from ..pir.programs import all_ops
@@ -76,7 +77,7 @@ class StaticBuild(Build):
             return (emitter or request.emit)(tied(fed, equal))
 
         training = bool(subgraph.gradients)
-        with self.compiling():
+        with self.compiling(), without_call_stacks():
             layer = paddle.jit.to_static(ReplayLayer(body), backend=self.backend, full_graph=True)
             self.partial = layer.forward.get_concrete_program(specs, is_train=training)[1]
             self.partial.training = training
