@@ -133,3 +133,18 @@ def test_the_doctor_measures_the_candidates_rounding(fault, is_healthy):
     with open_pool(sys.executable, emulated("narrow") | {"STAND_IN_FAULT": fault}) as pool:
         observations = list(check_rounding(pool, "cinn", on_gpu=False))
     assert [observation.healthy for observation in observations] == [is_healthy] * 2, observations
+
+
+def test_an_op_that_rounds_onto_its_kink_passes(check, tmp_path):
+    (tmp_path / "kink.py").write_text(
+        f"""{PREAMBLE}
+class Net(nn.Layer):
+    def forward(self, x):
+        return F.hardsigmoid(x, 0.4, 0.5)
+
+def build():
+    return Net(), [paddle.to_tensor([1.2437, 0.1, -0.2, 0.3]).astype("bfloat16")]
+"""
+    )
+    row = check(file="kink.py", mode="train", env=emulated("narrow"))
+    assert row.status == "noise", row.message

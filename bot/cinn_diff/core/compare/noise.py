@@ -139,7 +139,7 @@ class NoiseSource:
     summed: Collection[str]
     # The half-precision type through which the tensors have passed.
     coarse: str | None = None
-    # One op gets equal inputs on both sides, so it has no kink to cross.
+    # One op gets equal inputs on both sides, so only its own rounding to a half type can cross a kink.
     one_op: bool = False
     # A discrete op reads floats that the subgraph computed, so that outputs can jump as gradients do.
     can_flip: bool = True
@@ -154,13 +154,26 @@ class NoiseSource:
     def perturbations(self, wanted: Callable[[], Collection[str]]) -> Iterator[Perturbation]:
         """Yield the perturbations that could explain a tensor which is still `wanted`, cheapest first."""
         for seed, ulps in enumerate(PERTURBATION_ULPS):
-            may_jump = self.can_flip or any(name in self.gradients for name in wanted())
-            has_kinks = may_jump and not self.one_op
+            wants_gradient = any(name in self.gradients for name in wanted())
+            has_kinks = (self.can_flip or wants_gradient) and not self.one_op
             if has_kinks or (seed == 0 and not self.widens_inputs):
-                yield from (Perturbation(seed, ulps, self.coarse), Perturbation(seed, -ulps, self.coarse))
+                yield from _both_ways(seed, ulps, self.coarse)
+            elif self.coarse and wants_gradient:
+                yield from _both_ways(seed, PERTURBATION_ULPS[0], self.coarse)
         yield from (
             Perturbation(seed, APART_ULPS, apart=True, whole_numbers=self.one_op) for seed in range(2)
         )
+
+
+def smallest_perturbations(coarse: str | None) -> Iterator[Perturbation]:
+    """Yield so many perturbations of the smallest size that nearly every element moves both up and down."""
+    for seed in range(len(PERTURBATION_ULPS)):
+        yield from _both_ways(seed, PERTURBATION_ULPS[0], coarse)
+
+
+def _both_ways(seed: int, ulps: int, coarse: str | None) -> tuple[Perturbation, Perturbation]:
+    """Return a perturbation and its mirror image."""
+    return Perturbation(seed, ulps, coarse), Perturbation(seed, -ulps, coarse)
 
 
 def within_noise(

@@ -19,16 +19,14 @@ from ..pipelines import Pipeline
 from .agreement import Agreement, Tensors, agreement_of, comparisons_of
 from .agreement import Rules as Rules
 from .half import loses_precision, one_ulp, without_gains
-from .noise import PERTURBATION_ULPS, NoiseSource
-from .runs import Perturbation, Run, SubgraphRunner
+from .noise import NoiseSource, smallest_perturbations
+from .runs import Run, SubgraphRunner
 from .tensors import TensorComparison, compare_tensors, form_mismatch, tolerance_for
 
 # A gradient counts as a sum when it has this many times fewer elements than a result of its subgraph.
 LONG_SUM = 16
 # Perturbing a value adds a dozen ops, and the time to start a program grows with the square of its ops.
 MAX_PERTURBED = 256
-# How many moves of the inputs may explain a loss of precision.
-PRECISION_PERTURBATIONS = 3
 
 # The results of the baseline and of the other side in a wider type.
 ExactRuns = tuple[Callable[[], Tensors], Callable[[], Tensors]]
@@ -152,17 +150,12 @@ class NoiseCheck:
 
         source = self._source(subgraph, baseline, rules, (reference, dict))
         rerun = cache(source.rerun)
-        perturbations = [
-            Perturbation(seed, PERTURBATION_ULPS[0], rules.coarse) for seed in range(PRECISION_PERTURBATIONS)
-        ]
         for name in changed:
             # A ReLU that flips moves the gradients behind it far, and so does a discrete op its outputs.
             may_jump = name in source.gradients or (source.can_flip and name in agreement.rounding)
             if not is_float(baseline[name]) or (may_jump and not paths[name].is_one_op):
                 continue
-            moved = (
-                rerun(perturbation)[name] for perturbation in perturbations if name in rerun(perturbation)
-            )
+            moved = (run[name] for run in map(rerun, smallest_perturbations(rules.coarse)) if name in run)
             if loses_precision(baseline[name], other[name], reference()[name], paths[name], moved):
                 found = compare_tensors(name, baseline[name], other[name], one_ulp(str(rules.coarse)))
                 agreement = _with_mismatch(agreement, found)
