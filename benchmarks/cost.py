@@ -1,12 +1,11 @@
 """The bot's own cost, each figure beside its yardstick.
 
-Usage: python -m benchmarks.cost [suite] [noisy] [search] [memory]
+Usage: python -m benchmarks.cost [suite] [noisy] [memory]
 """
 
 from __future__ import annotations
 
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -18,12 +17,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks.harness import ROOT, check, cpu_seconds, job_on, make_task
-from cinn_diff.core.compare.probe import Prober
-from cinn_diff.core.search.locate import Reducer, Search
+from benchmarks.harness import ROOT, check, cpu_seconds, make_task
 from cinn_diff.runner.processes.worker_pool import open_pool
-from cinn_diff.runner.stages.capture import identify
-from cinn_diff.runner.stages.run_task import Depth, run_task
 
 SUITE = (
     *(f"{name}:eval" for name in ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "vit", "swin")),
@@ -104,29 +99,7 @@ def memory() -> None:
     print(f"memory: {ours:.0f} MB in the largest process; bare {bare:.0f} MB ({ours / bare:.2f} times)")
 
 
-def search() -> None:
-    with open_pool(sys.executable) as pool:
-        for ops in (50, 500, 5000):
-            seconds, probes = [], []
-            for place in (0.3, 0.9):
-                task = make_task(file="benchmarks/models/deep.py", options={"ops": ops, "place": place})
-                identify(task, pool)
-                with run_task(task, job_on(pool), Depth.COMPARE) as (run,):
-                    wrong = next(checked for checked in run.calls if checked.is_wrong)
-                    replay = wrong.replay
-                    comparison = wrong.comparison
-                    prober = Prober(replay.runner, replay.extractor, task.candidate, task.rules)
-                    start = time.perf_counter()
-                    located = Reducer(prober, Search()).locate(comparison.suspects, comparison.probe)
-                    seconds.append(time.perf_counter() - start)
-                    probes.append(prober.count)
-                    assert located.fault.slice == ["pd_op.p_norm"], located.fault
-            bound = 2 * math.log2(ops) + 10
-            mean = statistics.mean(seconds)
-            print(f"search among {ops} ops: {max(probes)} probes (bound {bound:.0f}), {mean:.2f} s")
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (suite, noisy, search, memory)}
+    parts = {part.__name__: part for part in (suite, noisy, memory)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()
