@@ -67,6 +67,7 @@ def _finished(folder: Path, method: str) -> Manifest:
 
 
 def _record(row: ModelResult, fault: Fault | None, report: Path) -> Record:
+    """Return a fault, or a failing row with no fault, as a record of PaDiff's auto_diff."""
     mismatch = (fault and fault.mismatch) or row.mismatch
     event: dict[str, Any] = {
         "status": row.status,

@@ -65,6 +65,7 @@ class Env:
         self._run(Path(self.cinn_path), self.cinn_env)
 
     def _run(self, folder: Path, overlay: Mapping[str, str]) -> None:
+        """Run the script with the `overlay` variables, and store its capture and log in `folder`."""
         script = Path(self.script)
         keys = {**self._keys, "name": "script", "script": self.script, "env": {**self.base_env, **overlay}}
         manifest = Manifest(keys, self.python)

@@ -215,6 +215,7 @@ class Draw:
         *,
         weight: bool = False,
     ) -> Tensor:
+        """Add an input with seeded values to the case, and return its tensor."""
         fill = Fill(style or self.traits.style, domain, self._random.getrandbits(31))
         # A decomposition rule takes another path for each gradient that is not needed.
         frozen = bool(self.inputs) and self.one_in(6)

@@ -113,6 +113,7 @@ class Generator:
         return d.finish(also=[d.pick(*d.results)] if d.one_in(6) else [])
 
     def fusion(self, name: str) -> Case:
+        """Return a case with the ops of the named fusion pattern. A stage with `?` is optional."""
         d = self.d
         motifs = {
             "fork": self._fork,
@@ -140,6 +141,7 @@ class Generator:
             self.tip, self.last = before
 
     def _choose(self, names: Sequence[str], exactly: bool = False) -> Recipe:
+        """Pick a recipe by one of `names`, which may name a family. `exactly` prefers an op's name."""
         name = self.d.pick(*names)
         name = self.d.pick(*FOLDED) if name == "folded" else name
         if name == "bias":

@@ -84,6 +84,7 @@ def read_calls(lines: Iterable[str]) -> Iterator[tuple[int, str | BadLine]]:
 
 
 def parse_call(line: str) -> TracedCall:
+    """Parse one line of a call trace, without running any of it. Raise BadLine if it is invalid."""
     if len(line) > MAX_LINE_LENGTH:
         raise BadLine(f"it is longer than {MAX_LINE_LENGTH:,} characters")
     try:
@@ -105,6 +106,7 @@ class _Reader:
         self.tensors: list[tuple[Shape, str]] = []
 
     def value(self, node: ast.expr) -> Any:
+        """Return the value of one argument in a traced call."""
         match node:
             case ast.Constant(int(whole)) if whole.bit_length() > 64:
                 raise BadLine("a whole number has more than 64 bits")
@@ -128,6 +130,7 @@ class _Reader:
         return self._constructed(node)
 
     def _constructed(self, node: ast.expr) -> Any:
+        """Return the value of an argument that is written as a call, such as `slice(1, 2)`."""
         match node:
             case ast.Call(ast.Name("slice"), items, []) if 1 <= len(items) <= 3:
                 return slice(*map(self.value, items))

@@ -196,6 +196,7 @@ class PatternPlan:
         return {key: chance.randrange(1, len(attributes[key])) for key in chosen if attributes[key][1:]}
 
     def _draw(self, redraw: int, evaluate: Evaluate) -> Case:
+        """Build the pattern with one choice of attributes. Each `redraw` has other random values."""
         pattern = PATTERNS[self.name]
         setting = self._setting(redraw)
         values: dict[str, dict[str, Any]] = {}

@@ -123,6 +123,7 @@ def conv_transpose(d: Draw, x: Tensor, extra: str | None, **given: Any) -> Tenso
 
 @stage("batch_norm", epsilon=(1e-5, 0.1), statistics=("running", "batch", "global"), affine=(True, False))
 def batch_norm(d: Draw, x: Tensor, epsilon: float, statistics: str, affine: bool) -> Tensor:
+    """Apply batch norm, with running, global or batch `statistics`."""
     count = channels(d, x)
     running = d.statistic([count], x.dtype), d.statistic([count], x.dtype, POSITIVE)
     learnt = [_parameter(d, x, count) if affine else None for _ in range(2)]
@@ -165,6 +166,8 @@ def rms_norm(d: Draw, x: Tensor, power: int, axis: int, epsilon: float, factor: 
     first=(False, True),
 )
 def bias(d: Draw, x: Tensor, form: str, trained: bool, first: bool) -> Tensor:
+    """Add a bias whose shape is named by `form`. With `first`, the bias is the left operand."""
+
     def along(axis: int) -> list[int]:
         return [size if place == axis else 1 for place, size in enumerate(x.shape)]
 
@@ -265,12 +268,14 @@ def casts(d: Draw, x: Tensor, through: str, back: bool) -> Tensor:
     first=(False, True),
 )
 def matmul(d: Draw, x: Tensor, transpose_x: bool, transpose_y: bool, other: str, first: bool) -> Tensor:
-    """Multiply by another tensor, which is the left operand under `first`."""
+    """Multiply `x` by a new tensor of the kind `other`. With `first`, the new tensor is on the left."""
     if x.rank < 2:
         raise Unfit
-    own_flipped, other_flipped = (transpose_y, transpose_x) if first else (transpose_x, transpose_y)
-    inner = x.shape[-2 if own_flipped != first else -1]
-    matrix = (d.size(), inner) if other_flipped != first else (inner, d.size())
+    # A left operand is summed over its columns and a right operand over its rows, unless it is transposed.
+    sums_rows_of_x = not transpose_y if first else transpose_x
+    sums_columns_of_new = not transpose_x if first else transpose_y
+    inner = x.shape[-2 if sums_rows_of_x else -1]
+    matrix = (d.size(), inner) if sums_columns_of_new else (inner, d.size())
     batches = {"batch": x.shape[:-2], "one batch": (1,) * (x.rank - 2)}
     shape = (inner,) if other == "vector" else (*batches.get(other, ()), *matrix)
     y = d.new(shape, x.dtype, style="normal", weight=other == "weight")
@@ -345,6 +350,7 @@ swap_middle = transpose.varying(order=("middle", "last two", "first two", "rotat
     written=("in full", "with 0", "with -1"),
 )
 def reshape(d: Draw, x: Tensor, form: str, written: str) -> Tensor:
+    """Reshape as `form` says. `written` says whether the shape is spelled with -1 or 0."""
     *front, last = x.shape
     part = 2 if last % 2 == 0 else 1
     shapes = {

@@ -38,6 +38,7 @@ class PlainDraw(Draw):
         *,
         least: int = 0,
     ) -> Tensor:
+        """Return an input with this case's dtype, and with the allowed rank nearest to the usual rank."""
         if self._dtype not in dtypes:
             raise Unfit
         rank = min(ranks, key=lambda rank: abs(rank - USUAL_RANK))

@@ -200,6 +200,7 @@ class CallPlan:
         return f"{call.step.api[:80]} {call.digest[:10]}"
 
     def forms(self, on_gpu: bool) -> Iterator[Form]:
+        """Yield ways to draw the call's input values, to be tried in order until Paddle accepts one."""
         call = parse_call(self.text)
         tensors = call.tensors
         # Recipes use the raw bindings of ops, but among those are some that read and write files.

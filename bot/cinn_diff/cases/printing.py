@@ -61,6 +61,7 @@ def case_lines(case: Case, data_set: int = 0) -> list[str]:
 
 
 def model_file(case: Case, title: str) -> str:
+    """Return the source of a model file that runs the case."""
     named = [(input_name(case, index), given) for index, given in enumerate(case.inputs)]
     weights = [name for name, given in named if given.weight]
     shapes = {name: given.declared_shape for name, given in named if not given.weight}
@@ -86,6 +87,7 @@ def model_file(case: Case, title: str) -> str:
 
 
 def _input(given: Input, data_set: int) -> str:
+    """Return Python that makes this input: its values if they are few, or else a random draw."""
     shape = list(given.shape)
     domain = given.fill.domain
     if 0 < math.prod(shape) <= MAX_SPELT_OUT and not given.dtype.startswith("complex"):
@@ -127,6 +129,7 @@ def _calls(case: Case) -> list[str]:
 
 
 def _call(case: Case, step: Step, names: list[str]) -> list[str]:
+    """Return the lines of Python that make one call and assign its results to `names`."""
     shown = [_value(case, argument) for argument in step.args]
     shown += [f"{key}={_value(case, argument)}" for key, argument in step.kwargs.items()]
     if step.api == "Tensor.__setitem__":
@@ -145,6 +148,7 @@ def _call(case: Case, step: Step, names: list[str]) -> list[str]:
 
 
 def _value(case: Case | None, value: Any) -> str:
+    """Return an argument as Python source."""
     match value:
         case Ref(is_input, index):
             return input_name(case, index) if case and is_input else f"y{index}"

@@ -88,6 +88,7 @@ class Fill:
     seed: int = 0
 
     def array(self, shape: tuple[int, ...], dtype: str, data_set: int = 0) -> Array:
+        """Return the values of an input. The same seed and data set always give the same values."""
         # Only floats differ between the data sets: an integer may decide a result's shape.
         random = np.random.default_rng([self.seed, data_set if precision(dtype) else 0])
         if self.style.endswith(("rows", "columns")):
@@ -121,6 +122,7 @@ class Fill:
         return np.sort(numbers) if self.style == "sorted" else numbers
 
     def _floats(self, random: np.random.Generator, count: int) -> Array:
+        """Return `count` floats in this style, all inside the domain."""
         style = self.style
         low = self.domain.low
         high = self.domain.high

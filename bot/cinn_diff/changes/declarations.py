@@ -54,6 +54,7 @@ def _indented(lines: Sequence[str], opening: re.Pattern[str]) -> Iterator[tuple[
 
 
 def _braced(lines: Sequence[str]) -> Iterator[tuple[str, range]]:
+    """Yield the name and the lines of each top-level declaration in C++ source."""
     code = COMMENT_OR_STRING.sub(lambda found: "\n" * found[0].count("\n"), "\n".join(lines)).split("\n")
     start = None
     depth = 0

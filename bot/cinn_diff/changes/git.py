@@ -42,6 +42,7 @@ def _changed_file(top: Path, ref: str, path: str) -> ChangedFile:
 
 
 def _git(folder: Path, ref: str, *arguments: str) -> bytes:
+    """Run git and return its output. `ref` is only for the error message."""
     command = ["git", "--literal-pathspecs", "-c", "diff.suppressBlankEmpty=false", *arguments]
     # This variable would override --unified.
     env = {name: value for name, value in os.environ.items() if name != "GIT_DIFF_OPTS"}

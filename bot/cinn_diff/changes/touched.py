@@ -88,6 +88,7 @@ def _run_starts(version: Version, lines: range) -> list[int]:
 
 
 def _touched_in(path: str, version: Version) -> Iterator[tuple[str, int]]:
+    """Yield each op that a file's changes touch, directly or through helpers, with the line."""
     everything = declarations(path, version.lines)
     of_file = op_named(posixpath.basename(path).partition(".")[0]) if "/kernels/" in path else None
     own = [_own_ops(path, declaration, of_file) for declaration in everything]

@@ -71,6 +71,7 @@ def _known_failures_file_of(config: Path) -> Path:
 
 
 def _update_list(results: Results, file: Path) -> None:
+    """Add the run's faults to the known-failures file, and remove the entries that are fixed."""
     target = file.resolve()
     with locked_folder(target.parent):
         before = parse_known_failures(target.read_bytes() if target.exists() else b"", str(file))

@@ -19,6 +19,7 @@ REPOSITORY = re.compile(r"(?:^|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
 
 
 def repository_is_healthy(named: str, config_path: str | None) -> bool:
+    """Print each check of the repository's GitHub settings, and return whether none failed."""
     found = REPOSITORY.search(named or os.environ.get("GITHUB_REPOSITORY") or _origin())
     if found is None:
         raise CannotJudge("Name the repository: `cinn-diff doctor --repo OWNER/NAME`.")

@@ -114,6 +114,7 @@ def _verdict_of_measured(
 
 
 def _measure(options: RunOptions, path: Path) -> tuple[CommitVerdict, dict[str, str]]:
+    """Run the release suite. Return its verdict, and the report templates that the config overrides."""
     # A config that cannot be read is left for `run_suite` to report.
     templates: dict[str, str] = {}
     with suppress(CannotJudge):

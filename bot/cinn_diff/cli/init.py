@@ -216,6 +216,7 @@ class _Files:
         self._dry_run = dry_run
 
     def settle_workflow(self, path: Path, text: str) -> None:
+        """Write a workflow file. Replace a file that differs only under --update."""
         if not path.exists():
             self.write(path, text)
         elif _read(path) == text:

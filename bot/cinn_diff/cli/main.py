@@ -56,6 +56,7 @@ class Commands(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the command, and turn each unexpected error into the exit status for `error`."""
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):

@@ -54,6 +54,7 @@ def measure(plan_text: str, shard: int, exploring: bool, wheels: Path, out: Path
 
 
 def _for_shard(options: RunOptions, plan: Plan, shard: int, scratch: Path) -> RunOptions:
+    """Return the run options for one shard of the plan."""
     base_python = _base_python(plan, scratch)
     return replace(
         options,

@@ -37,7 +37,8 @@ def nightly(config_path: str, recall: bool) -> None:
         exploration = ExplorationPlan(seed=attempt[0] % MAX_SEED, again=tuple(dict.fromkeys(graphs)))
         actions.set_outputs({"exploration": exploration.model_dump_json()})
         click.echo(
-            f"Exploring with seed {exploration.seed}, after {len(exploration.again)} earlier graph(s)."
+            f"This night runs again the {len(exploration.again)} generated graph(s) that failed before, "
+            f"and then new graphs from seed {exploration.seed}."
         )
         return
     url = f"{actions.variable('GITHUB_SERVER_URL')}/{api.repository}"

@@ -73,6 +73,7 @@ def _wait(api: Api, run_plan: Plan) -> int:
 
 
 def _decide(api: Api, config_path: str, exploration: str | None) -> Plan | None:
+    """Return the plan for the event that started this workflow, or None if there is nothing to run."""
     if exploration:
         return plan_night(api, config_path, actions.variable("GITHUB_SHA"), exploration)
     name, event = actions.event("pull_request", "merge_group", "push", "release", "workflow_dispatch")

@@ -56,6 +56,7 @@ class RunProgress:
             self._print(f"- {line}")
 
     def finish(self, task: Task, rows: Sequence[ModelResult]) -> None:
+        """Print a line for each finished row, and move the progress bar."""
         # A unittest file was counted as one row.
         self._total += len(rows) - len(task.rows)
         for row in rows:

@@ -25,7 +25,7 @@ from .steps import config_option
     "--pull",
     type=click.IntRange(min=1),
     envvar="CINN_DIFF_PULL",
-    help="List only this pull request. First wait for the end of a re-run that sends no event.",
+    help="List only this pull request. If its re-run will not notify the bot, wait for that run to end.",
 )
 def reconcile(config_path: str, budget: int, pull: int | None) -> None:
     """List the pull requests and merge groups that need an update, for `cinn-diff publish`."""

@@ -26,6 +26,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def run_options(command: Command) -> Command:
+    """Add to a command the options that every command which runs models has."""
     path = click.Path(path_type=Path)
     bound = click.FloatRange(min=0)
     options = [

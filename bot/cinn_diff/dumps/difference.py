@@ -38,6 +38,7 @@ class FileComparer:
         np.empty(16 << 20, np.uint8)
 
     def compare(self, name: str, base: str, candidate: str) -> TensorComparison:
+        """Compare two tensor files in slabs, so that neither is held in memory whole."""
         with open(base, "rb", HEADER_BUFFER) as base_file, open(candidate, "rb", HEADER_BUFFER) as other_file:
             header = _header(base_file)
             other = _header(other_file)

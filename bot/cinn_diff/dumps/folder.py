@@ -66,6 +66,7 @@ class Dump:
 
 
 def read_dump(root: Path) -> Dump:
+    """List the tensors, clusters and compilations in a dump folder. Record each damaged file."""
     if not root.is_dir():
         raise CannotJudge(
             f"{root} is not a folder. Give the folder that FLAGS_static_runtime_data_save_path named."

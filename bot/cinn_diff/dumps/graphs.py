@@ -42,6 +42,7 @@ def parse_names(text: str) -> list[str]:
 
 
 def parse_subgraph(text: str) -> list[DumpedOp]:
+    """Return the ops of a cluster, from the text that lists its nodes and edges."""
     ops: dict[str, DumpedOp] = {}
     names: dict[str, str] = {}
     edges = []

@@ -23,6 +23,7 @@ def diff_dumps(base: Path, candidate: Path, rtol: float, atol: float) -> list[Re
 
 
 def _differences(analysis: Analysis) -> list[Record]:
+    """Return the differences between two dumps, as records of PaDiff's auto_diff."""
     records = [_cluster_output(analysis, fault) for fault in analysis.cluster_faults]
     records += [
         _plain_output(analysis, origin.output, origin.output.base.op, origin.certain)

@@ -17,6 +17,7 @@ MAX_NAMED = 5
 
 
 def result_row(name: str, analysis: Analysis) -> ModelResult:
+    """Return the row of results for a comparison of two dumps."""
     gaps = list(_gaps(analysis))
     status: Status = "mismatch" if analysis.differing else "error" if gaps else "pass"
     faults = _faults(analysis)
@@ -106,6 +107,7 @@ def _findings(analysis: Analysis) -> Iterator[str]:
 
 
 def _doubts_about_the_op(analysis: Analysis) -> Iterator[str]:
+    """Yield a sentence if the dumps do not show for certain which op failed first."""
     flow = analysis.dataflow
     ops = [origin.output.base.op for origin in flow.origins]
     if not ops:
@@ -139,6 +141,7 @@ def _gaps(analysis: Analysis) -> Iterator[str]:
 
 
 def _notes(analysis: Analysis) -> Iterator[str]:
+    """Yield a sentence for each limit on what the two dumps could show."""
     if inside := analysis.pairing.fused_away:
         names = _first_names(sorted(inside))
         yield f"{len(inside):,} values inside compiled code are on one side only: {names}."

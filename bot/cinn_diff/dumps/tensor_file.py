@@ -87,6 +87,7 @@ def _take(file: BinaryIO, count: int) -> bytes:
 
 @functools.lru_cache(maxsize=4096)
 def _parse_descriptor(descriptor: bytes) -> Header:
+    """Return the dtype and shape that a tensor file's descriptor holds."""
     # A protobuf message of two fields, in which both tags and values are varints.
     numbers = []
     number = 0

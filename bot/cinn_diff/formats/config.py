@@ -161,6 +161,7 @@ class ModelConfig(_Sourced):
 
     @model_validator(mode="after")
     def _one_source(self) -> ModelConfig:
+        """Check that the model has exactly one source, and no key that belongs to another source."""
         given = [kind for kind in SOURCES if getattr(self, kind) is not None]
         if not given:
             raise ValueError(f"it has no source. Add one of: {', '.join(SOURCES)}.")
@@ -176,6 +177,7 @@ class ModelConfig(_Sourced):
 
     @model_validator(mode="after")
     def _pipelines_fit(self) -> ModelConfig:
+        """Check that the baseline and the candidate can be compared on this model."""
         if not PIPELINES[self.baseline].may_be_baseline:
             raise wrong_key("baseline", f"{self.baseline} cannot be the baseline. Use static or prim.")
         if PIPELINES[self.candidate].is_eager:
@@ -209,6 +211,7 @@ class ModelConfig(_Sourced):
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> ModelConfig:
+        """Check that the keys for sizes, AMP, speed and skipping apply to this model's source."""
         kind, _ = self.source
         for key in ("shapes", "batch_sizes", "dynamic"):
             if getattr(self, key) and not self.source_kind.resizable:
@@ -273,6 +276,7 @@ class Config(Settings, GitHubSettings):
     @model_validator(mode="before")
     @classmethod
     def _inherit(cls, data: Any) -> Any:
+        """Check the config's version, and copy its top-level settings into each model."""
         if not isinstance(data, dict):
             return data
         # A newer config would otherwise be refused for its new keys.
@@ -297,6 +301,7 @@ class Config(Settings, GitHubSettings):
     @field_validator("models")
     @classmethod
     def _names_differ(cls, models: list[ModelConfig]) -> list[ModelConfig]:
+        """Check that no two models or rows have the same name, and that the rows are not too many."""
         if (rows := sum(len(model.row_names() or [model.name]) for model in models)) > MAX_ROWS:
             raise ValueError(too_many_rows(rows))
         globs = {model.name for model in models if model.row_names() is None}
@@ -326,6 +331,7 @@ class Config(Settings, GitHubSettings):
         return self._digest(with_expected_failures=False)
 
     def _digest(self, with_expected_failures: bool) -> str:
+        """Return a hash of the settings that decide what is measured."""
         left_out = set() if with_expected_failures else {"known_failure", "skip"}
         models = [
             model.model_dump(mode="json", exclude_defaults=True, exclude=left_out) for model in self.models

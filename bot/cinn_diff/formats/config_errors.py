@@ -54,6 +54,7 @@ def explain_keys(problem: ValidationError, caller: str) -> str:
 
 
 def _line(error: ErrorDetails, document: Document, filename: str) -> str:
+    """Return one validation error as `file:line: key: advice`."""
     path: KeyPath = error["loc"]
     if (key := error.get("ctx", {}).get("key")) is not None:
         path = (*path, key)

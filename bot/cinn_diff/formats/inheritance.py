@@ -49,6 +49,7 @@ def _inherited_loss_curve(model: dict[str, Any], kinds: list[SourceKind]) -> Any
 
 
 def _merge(key: str, shared: Any, own: Any) -> Any:
+    """Return a model's `own` value for a key, filled in from the top-level `shared` value."""
     if not (isinstance(shared, dict) and isinstance(own, dict)):
         return own
     if key == "speed" and switch(own.get("enabled")) is False:

@@ -38,6 +38,7 @@ def too_many_rows(rows: int) -> str:
 
 
 def parse_results(data: bytes) -> Results:
+    """Parse and validate results.json, which may come from an untrusted run."""
     if len(data) > MAX_BYTES:
         raise _refusal(f"it is larger than {MAX_BYTES >> 20} MiB")
     document = _strict_json(data)
@@ -107,6 +108,7 @@ def _refusal(reason: str) -> CannotJudge:
 
 
 def _strict_json(data: bytes) -> Any:
+    """Parse JSON, and refuse duplicate keys, non-finite or huge numbers, and deep nesting."""
     too_deep = f"it is nested more than {MAX_DEPTH} deep"
     try:
         document = json.loads(

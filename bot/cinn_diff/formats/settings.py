@@ -151,6 +151,8 @@ def _variables(environment: dict[str, str]) -> dict[str, str]:
 
 
 def _shape_lists(value: Any) -> Any:
+    """Check that the value of `shapes` has one of the allowed forms, and return it."""
+
     # This is checked here because pydantic would report a separate error for each member of the union.
     def is_shape(entry: Any) -> bool:
         sizes_fit = (re.fullmatch(r"0|[1-9][0-9]{0,9}", str(size)) for size in entry)

@@ -39,6 +39,7 @@ class Document:
 
 
 def read_document(data: bytes, filename: str) -> Document:
+    """Parse a YAML file, and record the line of each key for error messages."""
     text = _decode(data, filename)
     try:
         root = yaml.compose(text, yaml.SafeLoader)
@@ -76,6 +77,7 @@ def _decode(data: bytes, filename: str) -> str:
 
 
 def _explain_syntax(problem: yaml.MarkedYAMLError, text: str, filename: str) -> str:
+    """Return a message for a YAML syntax error, with its most likely fix."""
     number = problem.problem_mark.line if problem.problem_mark else 0
     nearby = "".join(text.splitlines()[max(0, number - 1) : number + 1])
     cause = ", ".join(filter(None, (problem.context, problem.problem)))
@@ -105,6 +107,7 @@ class _Builder:
         self.characters = 0
 
     def build(self, node: yaml.Node, path: KeyPath) -> Any:
+        """Convert a YAML node to plain lists, dicts and strings, and record its line."""
         self._admit(node, len(path))
         self.lines.setdefault(path, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):

@@ -83,6 +83,7 @@ def _symptom_phrase(finding: Finding, fault: Fault) -> str:
 
 
 def _difference(finding: Finding, mismatch: Mismatch) -> str:
+    """Return a sentence that says which tensor differs, and gives its worst value on both sides."""
     row = finding.row
     fault = finding.fault
     tensor = fault.tensor if fault and fault.tensor else quoted(mismatch.tensor)

@@ -94,6 +94,7 @@ def _fault_rank(fault: Fault | None, on_base: OnBase) -> tuple[int, ...]:
 
 
 def _findings_in(row: ModelResult) -> Iterator[Finding]:
+    """Yield a finding for each fault of a row, for a failure with no fault, and for its speed gates."""
     is_explained = outcome(row) in ("passed", "known", "skipped") or fails_only_on_speed(row)
     for fault in row.faults:
         is_expected = row.known or fault.known_reason is not None

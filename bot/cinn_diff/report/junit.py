@@ -18,6 +18,7 @@ TAGS: dict[RowOutcome, str] = {
 
 
 def render_junit(results: Results) -> str:
+    """Return the results as JUnit XML, with one test case for each row."""
     # A dashboard shows an empty suite as green.
     nothing = [] if results.measured else [ModelResult("cinn-diff", "missing", message="No model ran.")]
     rows = [*results.models, *nothing]

@@ -19,6 +19,7 @@ MAX_NAMES_SHOWN = 16
 
 
 def describe(row: ModelResult) -> list[str]:
+    """Return what went wrong in a row, as lines of plain text."""
     lines = [row.message] if row.message else []
     if row.cases:
         lines.append(case_words(row))
@@ -43,6 +44,7 @@ def describe(row: ModelResult) -> list[str]:
 
 
 def _fault_lines(fault: Fault, on_base: OnBase) -> list[str]:
+    """Return a line that says where a fault is, and a line for each detail that is known."""
     place = [
         fault.op or "an op that was not identified",
         f"({fault.phase})" if fault.phase else None,

@@ -118,6 +118,7 @@ def case_words(row: ModelResult) -> str:
 
 
 def _failing_error(row: ModelResult) -> str:
+    """Return the "Max error" cell of a failing row: a word such as `NaN`, or a number."""
     fault = row.first_failing_op
     mismatch = (fault.mismatch if fault else None) or row.mismatch
     causes = (

@@ -72,6 +72,8 @@ def untested_ops(results: Results) -> list[str]:
 
 
 def _verdict_words(rows: Sequence[ModelResult], noun: str) -> str:
+    """Return the words of the headline, such as "2 of 5 models fail"."""
+
     def share(some: Sequence[ModelResult], singular: str, plural: str) -> str:
         verb = singular if len(some) == 1 else plural
         if len(some) < len(rows):
@@ -98,6 +100,7 @@ def _verdict_words(rows: Sequence[ModelResult], noun: str) -> str:
 
 
 def _line(row: ModelResult, fault_count: int, has_base: bool) -> TableLine:
+    """Return a row's line in the table: its mark, its errors and its first failing op."""
     fault = row.first_failing_op
     op = op_name(fault.op) if fault and fault.op and row.status in CANDIDATE_WRONG else ""
     words = ["grad"] if op and fault and fault.phase == "backward" else []

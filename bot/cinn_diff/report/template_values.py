@@ -17,6 +17,7 @@ from .plain_lines import diff_line
 
 
 def template_values(results: Results, context: ReportContext) -> dict[str, Any]:
+    """Return the variables and functions that the report templates can use."""
     found = findings(results)
     lines = summary.table_lines(results, found)
     measured = [line.row for line in lines if line.mark != "skipped"]

@@ -77,6 +77,7 @@ def _table(console: Console, lines: Sequence[summary.TableLine]) -> Table:
 
 
 def _details(finding: Finding, context: ReportContext | None) -> Iterator[str]:
+    """Yield the lines that the terminal prints under a finding's title."""
     fault = finding.fault
     if len(finding.rows) > 1:
         yield some_of([row.name for row in finding.rows])
@@ -96,6 +97,7 @@ def _details(finding: Finding, context: ReportContext | None) -> Iterator[str]:
 
 
 def _notes(results: Results, context: ReportContext | None) -> Iterator[str]:
+    """Yield the closing lines: case counts, skipped rows, untested ops and where the report is."""
     for row in results.measured:
         if row.cases:
             yield f"{row.name}: {case_words(row)}"

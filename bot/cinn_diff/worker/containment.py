@@ -30,9 +30,9 @@ class OwnImports:
         self._modules = set(sys.modules)
 
     def undo(self) -> None:
-        """Unload those modules and restore the path.
+        """Restore `sys.path`, and unload the modules that were imported from the folders added to it.
 
-        Two models may have helpers with one name, or with state.
+        The next model may have a helper module of the same name, and must not see this model's state.
         """
         added = tuple(os.path.join(entry, "") for entry in sys.path if entry not in self._path)
         for name in set(sys.modules) - self._modules:

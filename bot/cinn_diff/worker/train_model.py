@@ -106,6 +106,7 @@ class _Loss:
         self._targets: dict[tuple[int, ...], Any] = {}
 
     def __call__(self, returned: Sequence[Any]) -> Any:
+        """Return the model's own scalar loss, or else its mean squared error against seeded targets."""
         outputs = [output for output in returned if isinstance(output, paddle.Tensor)]
         outputs = [
             output.astype("float32") for output in outputs if is_differentiable(output) and output.size

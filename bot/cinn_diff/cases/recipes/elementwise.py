@@ -39,6 +39,8 @@ def binary(
     api: str | None = None,
     family: Family = "arithmetic",
 ) -> None:
+    """Register the recipe of an op with two operands, whose values are in `left` and `right`."""
+
     @recipe(op, family, 16 if family == "logic" else 48)
     def make(d: Draw) -> Tensor:
         x = d.tensor(dtypes, domain=left)

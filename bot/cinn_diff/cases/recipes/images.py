@@ -21,6 +21,8 @@ def data_format(d: Draw, x: Tensor) -> str:
 
 
 def pooling(dimensions: int) -> None:
+    """Register the recipe of pooling over this many dimensions."""
+
     @recipe(f"pool{dimensions}d", "image")
     def make(d: Draw) -> Tensor:
         x = d.tensor(ranks=(dimensions + 2,), least=2)
@@ -40,6 +42,8 @@ def pooling(dimensions: int) -> None:
 
 
 def resizing(mode: str, rank: int) -> None:
+    """Register the recipe of one interpolation mode."""
+
     @recipe(f"{mode}_interp", "image")
     def make(d: Draw) -> Tensor:
         x = d.tensor(ranks=(rank,), least=2)

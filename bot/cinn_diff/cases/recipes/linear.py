@@ -84,6 +84,7 @@ def kron(d: Draw) -> Tensor:
 
 
 def convolution(op: str, api: str, dimensions: int, *, depthwise: bool = False) -> None:
+    """Register the recipe of one kind of convolution."""
     transposed = api.endswith("transpose")
 
     @recipe(op, "convolution")

@@ -27,6 +27,8 @@ def reduction(
     least: int = 0,
     ranks: Sequence[int] = RANKS,
 ) -> None:
+    """Register the recipe of a reduction. Each axis of its input has at least `least` elements."""
+
     @recipe(op, "reduction")
     def make(d: Draw) -> Tensor:
         x = d.tensor(dtypes, ranks, domain, least=least)

@@ -192,13 +192,13 @@ class GradientMatcher:
     def _wrong_values(self) -> Iterator[tuple[int, str]]:
         """Yield each value that eager mode computed too, but with another gradient, and its line."""
         for line, computed, gradient in self.eager:
-            twins = [
+            equal_values = [
                 value for value, own in self.values.items() if computed.is_close_to(own, self.tolerances)
             ]
-            got = (self.gradients[value] for value in twins if value in self.gradients)
+            got = (self.gradients[value] for value in equal_values if value in self.gradients)
             is_right = any(gradient.is_close_to(own, self.tolerances) for own in got)
-            if twins and not is_right and gradient.elements.any():
-                yield twins[-1], line
+            if equal_values and not is_right and gradient.elements.any():
+                yield equal_values[-1], line
 
 
 def _last_of_line(results: Sequence[OpResult], line: str, wanted: TensorSample) -> Op | None:

@@ -112,8 +112,9 @@ class Reducer:
     def find_faults(
         self, comparison: Comparison, compare_without: Callable[[Collection[int]], Comparison] | None = None
     ) -> SearchResult:
-        """Locate a fault, bypass it and compare the rest, until the rest passes.
+        """Return every fault in a failing graph.
 
+        Each round locates one fault, takes its op out and compares the rest, until the rest passes.
         `compare_without` compares what is left without some nodes. By default that is the rest of the graph.
         """
         faults: list[Located] = []
@@ -122,7 +123,7 @@ class Reducer:
         while comparison.probe and comparison.suspects:
             self._unstable = comparison.status == "unstable"
             # The rest still fails, most likely because the last fault recurs in it.
-            found = list(self._failing_twins(latest, self._rest(culprits))) if latest else []
+            found = list(self._other_occurrences(latest, self._rest(culprits))) if latest else []
             latest = None if found else self.locate(comparison.suspects, comparison.probe)
             for located in [latest] if latest else found:
                 faults = _with_fault(faults, located)
@@ -234,7 +235,7 @@ class Reducer:
                 return nodes[start], "backward"
         return nodes[0] if probe.mismatch else nodes[-1], "backward"
 
-    def _failing_twins(self, located: Located, remaining: Sequence[int]) -> Iterator[Located]:
+    def _other_occurrences(self, located: Located, remaining: Sequence[int]) -> Iterator[Located]:
         """Yield the other places among `remaining` that have the same fault.
 
         A compiler's fault recurs wherever its pattern does, so each place costs one probe and not a search.
@@ -242,13 +243,13 @@ class Reducer:
         allowed = set(remaining)
         assert located.culprit is not None
         for node in remaining:
-            twin = match_pattern(self.extractor, located.nodes, located.culprit, node)
-            if twin and allowed.issuperset(twin) and self.has_time():
-                probe = self.prober.probe(twin)
+            matched = match_pattern(self.extractor, located.nodes, located.culprit, node)
+            if matched and allowed.issuperset(matched) and self.has_time():
+                probe = self.prober.probe(matched)
                 if probe.symptom == (located.cause or located.probe).symptom:
                     allowed.remove(node)
                     seen, cause = (located.probe, probe) if located.cause else (probe, None)
-                    yield self._describe(twin, seen, node, located.fault.phase, cause)
+                    yield self._describe(matched, seen, node, located.fault.phase, cause)
 
     def _describe(
         self,

@@ -42,10 +42,10 @@ class BaseCall:
         whole_call = status_on_base(self.comparison.status)
         if whole_call != "fail":
             return whole_call
-        twins = twin_nodes(head.extractor, self.prober.extractor, nodes)
-        if not twins:
+        matched = matching_base_nodes(head.extractor, self.prober.extractor, nodes)
+        if not matched:
             return None
-        return self._compare(head, head.extractor.cut(nodes), self.prober.extractor.cut(twins), head.rules)
+        return self._compare(head, head.extractor.cut(nodes), self.prober.extractor.cut(matched), head.rules)
 
     def explains_whole_graph(self, head: Prober, culprits: Sequence[int]) -> bool:
         """Return whether pre-existing failures explain the error of the whole graph.
@@ -56,7 +56,7 @@ class BaseCall:
         extractor = self.prober.extractor
         if self._compare(head, head.extractor.whole(), extractor.whole(), whole_graph_rules(head)) == "fail":
             return True
-        bypassed = twin_nodes(head.extractor, extractor, culprits)
+        bypassed = matching_base_nodes(head.extractor, extractor, culprits)
         rest = [node for node in extractor.nodes if node not in bypassed]
         return bool(rest) and compare_rest(self.prober, rest).status in CANDIDATE_WRONG
 
@@ -230,9 +230,9 @@ def place_of(extractor: Extractor) -> dict[int, str]:
     return places
 
 
-def twin_nodes(head: Extractor, base: Extractor, nodes: Sequence[int]) -> list[int]:
+def matching_base_nodes(head: Extractor, base: Extractor, nodes: Sequence[int]) -> list[int]:
     """Return the base's nodes at the same places, or none if one of them is not there."""
     places = place_of(head)
     base_nodes = {place: node for node, place in place_of(base).items()}
-    twins = [base_nodes[places[node]] for node in nodes if places[node] in base_nodes]
-    return twins if len(twins) == len(nodes) else []
+    matched = [base_nodes[places[node]] for node in nodes if places[node] in base_nodes]
+    return matched if len(matched) == len(nodes) else []

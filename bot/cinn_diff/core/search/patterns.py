@@ -72,19 +72,19 @@ def match_pattern(
     ops = extractor.graph.ops
     if ops[start].name != ops[anchor].name:
         return None
-    twin = {anchor: start}
+    matched = {anchor: start}
     order = [anchor]
     for node in order:
         for side in (extractor.producers, extractor.consumers):
             for wanted in side(node):
-                if wanted in pattern and wanted not in twin:
-                    free = (n for n in side(twin[node]) if n not in twin.values())
+                if wanted in pattern and wanted not in matched:
+                    free = (n for n in side(matched[node]) if n not in matched.values())
                     found = next((n for n in free if ops[n].name == ops[wanted].name), None)
                     if found is None:
                         return None
-                    twin[wanted] = found
+                    matched[wanted] = found
                     order.append(wanted)
-    return tuple(sorted(twin.values())) if len(twin) == len(pattern) else None
+    return tuple(sorted(matched.values())) if len(matched) == len(pattern) else None
 
 
 def _places(

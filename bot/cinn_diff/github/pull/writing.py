@@ -149,7 +149,12 @@ class PullWriter:
         return request is not None
 
     def _grant(self, pull: Pull, grant: Grant, main: int, written: str | None) -> bool:
-        """Add the label, and correct the comment if needed. Return False if another update is due."""
+        """Add the label, and make the bot's comment say whether GitHub accepted the label.
+
+        `main` is that comment's id, and `written` is its present text. Return False if the comment is gone
+        or the pull request has changed meanwhile, since the caller must then decide again.
+        """
         added = self._api.add_label(pull.number, grant.label)
         body = grant.comment_if_added if added else grant.comment_if_refused
-        return (body == written or self._api.edit_comment(main, body)) and self._api.pull(pull.number) == pull
+        is_comment_right = body == written or self._api.edit_comment(main, body)
+        return is_comment_right and self._api.pull(pull.number) == pull

@@ -65,7 +65,7 @@ class SavedPlaces:
         Skip those already saved.
         """
         prober = Prober(runner, runner.extractor, reproduction.candidate, reproduction.rules)
-        for nodes in itertools.chain([reproduction.nodes], _twins(runner, located)):
+        for nodes in itertools.chain([reproduction.nodes], _other_occurrences(runner, located)):
             place = replace(reproduction, nodes=nodes)
             name = _program_name(runner, place)
             if name in self._seen or len(list(self._folder.glob("*"))) >= MAX_OTHER_PLACES:
@@ -75,12 +75,12 @@ class SavedPlaces:
                 write_subgraph(runner, place, self._folder / name)
 
 
-def _twins(runner: WorkerSubgraphRunner, located: Located) -> Iterator[tuple[int, ...]]:
+def _other_occurrences(runner: WorkerSubgraphRunner, located: Located) -> Iterator[tuple[int, ...]]:
     """Yield the other subgraphs with the same ops, if the search found the fault more than once."""
     if located.culprit is not None and located.fault.occurrences > 1:
         for node in runner.extractor.nodes:
-            if twin := match_pattern(runner.extractor, located.nodes, located.culprit, node):
-                yield twin
+            if matched := match_pattern(runner.extractor, located.nodes, located.culprit, node):
+                yield matched
 
 
 def _program_name(runner: WorkerSubgraphRunner, reproduction: Reproduction) -> str:

@@ -77,7 +77,7 @@ class WorkerSubgraphRunner:
         self._values = dict(call.feeds)
         self._draws: list[Draws | Failure] = []
         # These two are set in a copy of the runner that runs in a wider type, on the same values.
-        self._twin_of: WorkerSubgraphRunner | None = None
+        self._narrow_runner: WorkerSubgraphRunner | None = None
         self._wide_type: WideType | None = None
         self._concrete_shapes = False
         self._traces: list[Run] = []
@@ -99,16 +99,16 @@ class WorkerSubgraphRunner:
 
     def widened_to(self, dtype: WideType) -> WorkerSubgraphRunner:
         """Return a copy of this runner that computes in a wider float type."""
-        twin = copy.copy(self)
-        twin._twin_of = self
-        twin._wide_type = dtype
-        return twin
+        runner = copy.copy(self)
+        runner._narrow_runner = self
+        runner._wide_type = dtype
+        return runner
 
     def with_concrete_shapes(self) -> WorkerSubgraphRunner:
         """Return a copy of this runner that compiles with real sizes for unknown dimensions."""
-        twin = copy.copy(self)
-        twin._concrete_shapes = True
-        return twin
+        runner = copy.copy(self)
+        runner._concrete_shapes = True
+        return runner
 
     def run_together(self, subgraphs: Sequence[Subgraph], candidate: Pipeline | None) -> list[Run]:
         """Run the subgraphs as one pack, on the candidate if one is given and else on the baseline."""
@@ -279,7 +279,7 @@ class WorkerSubgraphRunner:
         if start >= len(self.extractor.nodes):
             return Failure("config", "no op of the graph gives one of them.")
         subgraph = self.extractor.tap(self.extractor.nodes[start : start + TRACE_NODES])
-        run = (self._twin_of or self).run_baseline(subgraph) if subgraph.outputs else Run()
+        run = (self._narrow_runner or self).run_baseline(subgraph) if subgraph.outputs else Run()
         self._traces.append(run)
         if isinstance(run.tensors, StoredTensors):
             traced = zip(subgraph.outputs, run.tensors.stored.values(), strict=True)

@@ -46,7 +46,9 @@ def reduce(
             if checked.is_wrong:
                 with budget.spending():
                     search = _search(checked.replay.task, budget, seen)
-                    checked = replace(checked, findings=_findings(checked, _twin(checked, on_base), search))
+                    checked = replace(
+                        checked, findings=_findings(checked, _same_check_on_base(checked, on_base), search)
+                    )
                 found = (located.pattern for located in checked.findings.located if located.pattern)
                 seen = list(dict.fromkeys([*seen, *found]))
             for_graph.append(checked)
@@ -90,7 +92,7 @@ def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:
     )
 
 
-def _twin(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
+def _same_check_on_base(checked: Checked, on_base: Sequence[Checked]) -> Checked | None:
     """Return the same check of the same call on the base's Paddle."""
 
     def identity(check: Checked) -> tuple[object, ...]:

@@ -89,9 +89,11 @@ def _take_references(calls: Sequence[Call], plain: Sequence[Call]) -> int:
     """
     taken = 0
     for call in calls:
-        twin = next((other for other in plain if other.order == call.order and _same_data(call, other)), None)
-        if twin and len(twin.reference) == len(call.reference) > 0:
-            copies = (append_tensor(call.folder / TENSORS, at.read()) for at in twin.reference.values())
+        plain_call = next(
+            (other for other in plain if other.order == call.order and _same_data(call, other)), None
+        )
+        if plain_call and len(plain_call.reference) == len(call.reference) > 0:
+            copies = (append_tensor(call.folder / TENSORS, at.read()) for at in plain_call.reference.values())
             write_call(replace(call, reference=dict(zip(call.reference, copies, strict=True))))
             taken += 1
     return taken

@@ -158,6 +158,7 @@ class StaticBuild(Build):
         self._cotangents: dict[int, Any] = {}
 
     def load(self, feed: Feed, cotangent: Cotangent) -> None:
+        """Set the inputs and weights that the next steps use."""
         place = paddle.framework._current_expected_place()
         self.unload()
         for position, stop_gradient in enumerate(self._stop_gradient):
@@ -172,6 +173,7 @@ class StaticBuild(Build):
         self._cotangent = cotangent
 
     def step(self) -> None:
+        """Run the forward pass, and the backward pass if gradients are wanted. Keep the results."""
         # Release the last step's results first, or the results of two steps would be in memory at once.
         self._outputs = []
         self._found = []

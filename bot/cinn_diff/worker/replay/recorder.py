@@ -161,19 +161,20 @@ class Recorder:
         program = exported or runnable.program
         # Serialising edits control-flow ops, so it gets a copy.
         serialise(program.clone(), folder / PROGRAM)
-        twin = ValueDict()
+        recorded_value = ValueDict()
         for ours, theirs in zip(runnable.program.global_block().ops, program.global_block().ops, strict=True):
             for value, other in zip(ours.results(), theirs.results(), strict=True):
-                twin[value] = other
+                recorded_value[value] = other
         graph, ids = describe(
             program,
-            [twin[value] if value.initialized() else value for value in runnable.out_values],
+            [recorded_value[value] if value.initialized() else value for value in runnable.out_values],
             folder / PROGRAM,
             self.root,
             partial.training,
         )
         inputs, parameters = (
-            [ids[twin[value]] for value in group] for group in (runnable.x_values, runnable.param_values)
+            [ids[recorded_value[value]] for value in group]
+            for group in (runnable.x_values, runnable.param_values)
         )
         for place, value in enumerate(inputs):
             graph.values[value].name = f"input {place}"
