@@ -55,6 +55,7 @@ class PassPattern:
 
     @property
     def has_layout(self) -> bool:
+        """Return whether an op of the pattern can have its channels first or last."""
         return any("conv" in op or op in ("batch_norm", "group_norm") for op in self.ops)
 
     @property
@@ -63,6 +64,7 @@ class PassPattern:
 
     @property
     def attributes(self) -> dict[tuple[str, str], tuple[Any, ...]]:
+        """Return the values that each attribute can take, by its stage (or "input") and its name."""
         context = CONTEXT | ({"channels_last": (False, True)} if self.has_layout else {})
         groups = [("input", context), *((stage.name, stage.attributes) for stage in self.stages)]
         return {(owner, name): values for owner, group in groups for name, values in group.items()}
@@ -186,6 +188,7 @@ class PatternPlan:
             yield partial(self._draw, redraw)
 
     def _setting(self, redraw: int) -> Setting:
+        """Choose the attributes that differ from their defaults: the varied attribute, or a random mix."""
         attributes = PATTERNS[self.name].attributes
         if self.varied != "mixed":
             return {key: self.place for key in attributes if ".".join(key) == self.varied}
@@ -200,14 +203,16 @@ class PatternPlan:
         pattern = PATTERNS[self.name]
         setting = self._setting(redraw)
         values: dict[str, dict[str, Any]] = {}
-        for key, options in pattern.attributes.items():
-            values.setdefault(key[0], {})[key[1]] = options[setting.get(key, 0)]
+        for (owner, attribute), options in pattern.attributes.items():
+            choice = setting.get((owner, attribute), 0)
+            values.setdefault(owner, {})[attribute] = options[choice]
         context = values["input"]
         d = _PatternDraw(evaluate, f"{self.label}/{redraw}", context)
-        samples, *rest = pattern.shapes[context["sizes"] != "equal"]
-        x = d.new(
-            [samples, *rest[1:], rest[0]] if d.traits.channels_last else [samples, *rest], context["dtype"]
-        )
+        equal_sizes, unequal_sizes = pattern.shapes
+        shape = list(equal_sizes if context["sizes"] == "equal" else unequal_sizes)
+        if d.traits.channels_last:
+            shape.append(shape.pop(1))
+        x = d.new(shape, context["dtype"])
         with suppress(Unfit):
             for stage in pattern.stages:
                 x = stage.build(d, x, **values.get(stage.name, {}))

@@ -71,81 +71,94 @@ class Sketch:
 Pattern = Callable[[Sketch], list[Ref]]
 
 
-def _reduced_alone(s: Sketch) -> list[Ref]:
-    return [s.reduce("sum", s.tensor())]
+def _reduced_alone(sketch: Sketch) -> list[Ref]:
+    return [sketch.reduce("sum", sketch.tensor())]
 
 
-def _reductions_of_one_input(s: Sketch) -> list[Ref]:
-    x = s.tensor()
+def _reductions_of_one_input(sketch: Sketch) -> list[Ref]:
+    x = sketch.tensor()
     # Below zero, so that a tail which is padded with zeros shows.
-    largest = s.reduce("max", s.call("scale", x, bias=-4.0 * PEAK))
-    return [s.reduce("sum", x), largest, s.reduce("any", s.call("Tensor.__gt__", x, PEAK + 0.5))]
+    largest = sketch.reduce("max", sketch.call("scale", x, bias=-4.0 * PEAK))
+    return [
+        sketch.reduce("sum", x),
+        largest,
+        sketch.reduce("any", sketch.call("Tensor.__gt__", x, PEAK + 0.5)),
+    ]
 
 
-def _reductions_side_by_side(s: Sketch) -> list[Ref]:
-    x = s.tensor()
-    y = s.tensor(s.half)
-    return [s.reduce("sum", x), s.reduce("sum", y), s.reduce("max", y)]
+def _reductions_side_by_side(sketch: Sketch) -> list[Ref]:
+    x = sketch.tensor()
+    y = sketch.tensor(sketch.half)
+    return [sketch.reduce("sum", x), sketch.reduce("sum", y), sketch.reduce("max", y)]
 
 
-def _reduced_amid_work(s: Sketch) -> list[Ref]:
-    x = s.tensor()
-    return [s.call("scale", s.reduce("sum", s.call("add", s.call("scale", x, 2.0), x)), 0.5, 1.0)]
+def _reduced_amid_work(sketch: Sketch) -> list[Ref]:
+    x = sketch.tensor()
+    return [
+        sketch.call(
+            "scale", sketch.reduce("sum", sketch.call("add", sketch.call("scale", x, 2.0), x)), 0.5, 1.0
+        )
+    ]
 
 
-def _broadcast_back(s: Sketch) -> list[Ref]:
-    x = s.tensor()
-    return [s.call("add", x, s.reduce("sum", x, keepdim=True))]
+def _broadcast_back(sketch: Sketch) -> list[Ref]:
+    x = sketch.tensor()
+    return [sketch.call("add", x, sketch.reduce("sum", x, keepdim=True))]
 
 
-def _reduced_across_transpose(s: Sketch) -> list[Ref]:
-    turned = s.call("transpose", s.call("scale", s.tensor(), 2.0), [1, 0])
-    return [s.call("sum", turned, axis=1 - s.axis)]
+def _reduced_across_transpose(sketch: Sketch) -> list[Ref]:
+    turned = sketch.call("transpose", sketch.call("scale", sketch.tensor(), 2.0), [1, 0])
+    return [sketch.call("sum", turned, axis=1 - sketch.axis)]
 
 
-def _reduced_across_reshape(s: Sketch) -> list[Ref]:
-    doubled = s.call("scale", s.tensor(), 2.0)
+def _reduced_across_reshape(sketch: Sketch) -> list[Ref]:
+    doubled = sketch.call("scale", sketch.tensor(), 2.0)
     # 0 copies a size, so only the last axis can be split.
-    split = s.call("reshape", doubled, [0, *s.split(1)])
-    return [s.call("sum", split, axis=[1, 2] if s.axis else 0)]
+    split = sketch.call("reshape", doubled, [0, *sketch.split(1)])
+    return [sketch.call("sum", split, axis=[1, 2] if sketch.axis else 0)]
 
 
-def _chain(s: Sketch) -> list[Ref]:
-    x = s.tensor()
-    return [s.call("add", s.call("multiply", x, s.call("scale", x, 2.0)), x)]
+def _chain(sketch: Sketch) -> list[Ref]:
+    x = sketch.tensor()
+    return [sketch.call("add", sketch.call("multiply", x, sketch.call("scale", x, 2.0)), x)]
 
 
-def _two_readers(s: Sketch) -> list[Ref]:
-    x = s.tensor()
-    shared = s.call("sqrt", x)
-    return [s.call("add", shared, x), s.call("multiply", shared, x)]
+def _two_readers(sketch: Sketch) -> list[Ref]:
+    x = sketch.tensor()
+    shared = sketch.call("sqrt", x)
+    return [sketch.call("add", shared, x), sketch.call("multiply", shared, x)]
 
 
-def _chains_side_by_side(s: Sketch) -> list[Ref]:
-    return [s.call("scale", s.call("multiply", x, x), 2.0) for x in (s.tensor(), s.tensor(s.half))]
+def _chains_side_by_side(sketch: Sketch) -> list[Ref]:
+    return [
+        sketch.call("scale", sketch.call("multiply", x, x), 2.0)
+        for x in (sketch.tensor(), sketch.tensor(sketch.half))
+    ]
 
 
-def _chain_across_transpose(s: Sketch) -> list[Ref]:
-    split = s.call("reshape", s.call("scale", s.tensor(), 2.0), s.split(0))
-    return [s.call("sqrt", s.call("transpose", split, [1, 0]))]
+def _chain_across_transpose(sketch: Sketch) -> list[Ref]:
+    split = sketch.call("reshape", sketch.call("scale", sketch.tensor(), 2.0), sketch.split(0))
+    return [sketch.call("sqrt", sketch.call("transpose", split, [1, 0]))]
 
 
-def _by_channel(s: Sketch) -> Ref:
-    return s.call("sqrt", s.tensor(shape=(1, s.shape[1], 1)))
+def _by_channel(sketch: Sketch) -> Ref:
+    return sketch.call("sqrt", sketch.tensor(shape=(1, sketch.shape[1], 1)))
 
 
-def _broadcast_alone(s: Sketch) -> list[Ref]:
-    return [s.call("expand", _by_channel(s), list(s.shape))]
+def _broadcast_alone(sketch: Sketch) -> list[Ref]:
+    return [sketch.call("expand", _by_channel(sketch), list(sketch.shape))]
 
 
-def _broadcast_amid_work(s: Sketch) -> list[Ref]:
-    return [s.call("add", s.call("multiply", s.tensor(), _by_channel(s)), _by_channel(s))]
+def _broadcast_amid_work(sketch: Sketch) -> list[Ref]:
+    return [
+        sketch.call("add", sketch.call("multiply", sketch.tensor(), _by_channel(sketch)), _by_channel(sketch))
+    ]
 
 
-def _broadcast_to_two_readers(s: Sketch) -> list[Ref]:
-    x = s.tensor()
-    factor = _by_channel(s)
-    return [s.call("multiply", x, factor), s.call("add", x, factor)]
+def _broadcast_to_two_readers(sketch: Sketch) -> list[Ref]:
+    x = sketch.tensor()
+    factor = _by_channel(sketch)
+    return [sketch.call("multiply", x, factor), sketch.call("add", x, factor)]
 
 
 # The first two patterns get the sizes that have a tail, so they hold `max`, `any` and half precision.

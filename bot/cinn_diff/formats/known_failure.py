@@ -77,6 +77,7 @@ class KnownFailure(Section):
 
     @property
     def fault(self) -> KnownFault:
+        """Return this entry of the file as the value that faults are matched against."""
         sets = {"rows": self.rows, "cases": self.cases, "drawn": self.drawn.items()}
         keys: dict[str, Any] = {**dict(self), **{key: frozenset(items) for key, items in sets.items()}}
         keys.update(slice=tuple(self.slice), example=tuple(self.example.items()))

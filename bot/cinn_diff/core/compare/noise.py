@@ -340,13 +340,13 @@ def noise_ratio(
     with np.errstate(all="ignore"):
         arrays = (baseline, candidate, *(rerun.moved for rerun in reruns))
         for expected, actual, *moved in zip(*map(chunks, arrays), strict=True):
-            b = _numbers(expected)
-            error = np.abs(_numbers(actual) - b)
-            noise = _distance(b, moved, weights)
-            error[~np.isfinite(b)] = 0.0
+            baseline_numbers = _numbers(expected)
+            error = np.abs(_numbers(actual) - baseline_numbers)
+            noise = _distance(baseline_numbers, moved, weights)
+            error[~np.isfinite(baseline_numbers)] = 0.0
             error_squares += sum_of_squares(widen(error))
             noise_squares += sum_of_squares(widen(noise))
-            excess = error - (atol + tolerance.rtol * np.abs(b))
+            excess = error - (atol + tolerance.rtol * np.abs(baseline_numbers))
             # fmax skips the NaN of an element with neither excess nor noise.
             ratio = max(ratio, float(np.fmax.reduce(excess / np.maximum(noise, floor), initial=0.0)))
     count = max(1, baseline.size)

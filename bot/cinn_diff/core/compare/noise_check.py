@@ -220,7 +220,8 @@ class NoiseCheck:
             rules.coarse,
             one_op=len(nodes) == 1,
             can_flip=any(
-                is_discrete(extractor, n) and nodes.intersection(extractor.producers(n)) for n in nodes
+                is_discrete(extractor, node) and nodes.intersection(extractor.producers(node))
+                for node in nodes
             ),
             widens_inputs=not rules.coarse and not input_types.isdisjoint(HALF_PRECISION),
             inputs=lambda: (array for value in subgraph.inputs if (array := runner.read(value)) is not None),

@@ -89,7 +89,9 @@ def compare_tensors(
     if mismatch := form_mismatch(name, baseline, candidate):
         return TensorComparison(name, mismatch, None, None, informative)
     pairs = enumerate(zip(chunks(baseline), chunks(candidate), strict=True))
-    changed = {number * CHUNK: (b, c) for number, (b, c) in pairs if b.tobytes() != c.tobytes()}
+    changed = {
+        number * CHUNK: (left, right) for number, (left, right) in pairs if left.tobytes() != right.tobytes()
+    }
     unit = tolerance.unit(baseline) if changed else 1.0
     errors = {start: chunk_errors(*pair, tolerance, unit, False) for start, pair in changed.items()}
     if detailed and any(found.wrong for found in errors.values()):
@@ -145,9 +147,9 @@ def join_chunks(
     mismatch = None
     if any(part.wrong for part in parts):
         ranked = sorted(
-            (-error, start + place, b, c)
+            (-error, start + place, baseline, candidate)
             for start, part in errors.items()
-            for error, place, b, c in part.worst
+            for error, place, baseline, candidate in part.worst
         )
         needed = max(part.needed for part in parts)
         mismatch = Mismatch(
@@ -156,8 +158,8 @@ def join_chunks(
             differing=sum(part.differing for part in parts),
             total=math.prod(shape),
             worst=[
-                Element([*map(int, np.unravel_index(at, shape))], b, c)
-                for _, at, b, c in ranked[:WORST_SHOWN]
+                Element([*map(int, np.unravel_index(at, shape))], baseline, candidate)
+                for _, at, baseline, candidate in ranked[:WORST_SHOWN]
             ],
             passing_tolerance=_round_up(needed) if math.isfinite(needed) else None,
         )
@@ -213,22 +215,26 @@ def screen(expected: Array, actual: Array, rtol: float, atol: float) -> ChunkErr
 
 def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: float) -> ChunkErrors:
     """Measure the errors of one chunk in double precision, with its counts and worst elements."""
-    exact = precision(dtype_name(expected)) is None
-    b = widen(expected)
-    c = widen(actual)
-    error = np.abs(c - b)
-    size = np.abs(b)
-    odd = ~np.isfinite(error)
-    misplaced = odd & ~((b == c) | (np.isnan(b) & np.isnan(c))) if odd.any() else odd
-    error[odd] = 0.0
-    size[odd] = 0.0
+    must_be_equal = precision(dtype_name(expected)) is None
+    baseline = widen(expected)
+    candidate = widen(actual)
+    error = np.abs(candidate - baseline)
+    size = np.abs(baseline)
+    not_finite = ~np.isfinite(error)
+    misplaced = (
+        not_finite & ~((baseline == candidate) | (np.isnan(baseline) & np.isnan(candidate)))
+        if not_finite.any()
+        else not_finite
+    )
+    error[not_finite] = 0.0
+    size[not_finite] = 0.0
     max_abs = float(error.max())
     relative = float(np.divide(error, size, out=np.zeros_like(error), where=size > 0).max())
     needed = float(np.divide(error, unit + size, out=np.zeros_like(error), where=error > 0).max())
     allowed = tolerance.atol * unit + tolerance.rtol * size
     used = float(np.divide(error, allowed, out=np.zeros_like(error), where=error > 0).max())
     # Large integers lose digits as doubles, so they are compared as they are.
-    wrong = (expected != actual if exact else error > allowed) | misplaced
+    wrong = (expected != actual if must_be_equal else error > allowed) | misplaced
     error[misplaced] = np.inf
     places = worst = np.flatnonzero(wrong)
     if places.size > WORST_SHOWN:
@@ -240,7 +246,7 @@ def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: fl
         used=used,
         differing=places.size,
         misplaced=int(misplaced.sum()),
-        needed=math.inf if exact or misplaced.any() else needed,
+        needed=math.inf if must_be_equal or misplaced.any() else needed,
         worst=tuple((float(error[at]), int(at), _show(expected[at]), _show(actual[at])) for at in worst),
     )
 

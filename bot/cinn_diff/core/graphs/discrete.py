@@ -32,7 +32,11 @@ def hiding_nodes(extractor: Extractor, nodes: Sequence[int], outputs: Sequence[i
     # Floats made from sizes and constants alone are left out, as they cost a compile and hold no data.
     from_data: set[int] = set()
     for node in nodes:
-        fed = (v for v in extractor.needs[node] if v in from_data or extractor.owner(v) not in chosen)
+        fed = (
+            value_id
+            for value_id in extractor.needs[node]
+            if value_id in from_data or extractor.owner(value_id) not in chosen
+        )
         if _name(extractor, node) not in FORM_ONLY and any(values[value].is_float for value in fed):
             from_data.update(value for value in extractor.gives[node] if values[value].is_float)
     seen = set(outputs)

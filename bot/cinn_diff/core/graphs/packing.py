@@ -42,7 +42,10 @@ def pack(graph: Graph, subgraphs: Sequence[Subgraph]) -> Pack:
         made = (value for index in subgraph.ops for value in graph.ops[index].outputs)
         new = {value: len(value_origins) + place for place, value in enumerate((*subgraph.inputs, *made))}
         value_origins += new
-        packed.values += [replace(graph.values[v], name=f"{graph.name(v)} in part {number}") for v in new]
+        packed.values += [
+            replace(graph.values[value_id], name=f"{graph.name(value_id)} in part {number}")
+            for value_id in new
+        ]
         for op in (graph.ops[index] for index in subgraph.ops):
             inputs, outputs, mutates, draws = (
                 [new[value] for value in group] for group in (op.inputs, op.outputs, op.mutates, op.draws)

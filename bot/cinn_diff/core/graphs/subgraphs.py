@@ -111,7 +111,9 @@ class Extractor:
     @cached_property
     def learnt(self) -> set[int]:
         """Return the values that depend on a trainable weight. The other values are data."""
-        found = {place for place, v in enumerate(self.graph.values) if v.parameter and v.differentiable}
+        found = {
+            place for place, value in enumerate(self.graph.values) if value.parameter and value.differentiable
+        }
         for op in self.graph.ops:
             if not found.isdisjoint(op.inputs):
                 found.update(op.outputs)

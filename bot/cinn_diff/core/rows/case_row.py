@@ -164,7 +164,9 @@ def join_shards(parts: Sequence[ModelResult]) -> ModelResult:
     """Join the shards of a row, and give it its status. The cases of a lost shard count as missing."""
     row = join_parts(parts)
     assert row.cases
-    everywhere = [op for op in row.fixed_known_failures if all(op in p.fixed_known_failures for p in parts)]
+    everywhere = [
+        op for op in row.fixed_known_failures if all(op in part.fixed_known_failures for part in parts)
+    ]
     return settle(replace(row, cases=replace(row.cases, planned=row.cases.total)), everywhere)
 
 

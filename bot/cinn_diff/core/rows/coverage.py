@@ -73,7 +73,9 @@ def join_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
     if not given:
         return None
     return Coverage(
-        _rule_coverage(rules[0].total, set.intersection(*(set(r.missing) for r in rules))) if rules else None,
+        _rule_coverage(rules[0].total, set.intersection(*(set(rule.missing) for rule in rules)))
+        if rules
+        else None,
         [replace(entry, covered=entry.op in covered) for entry in every] if changed else None,
         next((part.areas for part in given if part.areas is not None), None),
         _joined_schedules([part.schedules for part in given if part.schedules]),

@@ -310,7 +310,10 @@ class Reducer:
         graph = self.extractor.graph
 
         def drawn(ids: Sequence[int]) -> list[SliceValue]:
-            return [SliceValue(i, graph.values[i].shape, str(graph.values[i].dtype)) for i in ids]
+            return [
+                SliceValue(value_id, graph.values[value_id].shape, str(graph.values[value_id].dtype))
+                for value_id in ids
+            ]
 
         used = self.extractor.cut([node]).outputs
         return SliceOp(graph.ops[node].name, drawn(self.extractor.needs[node]), drawn(used), culprit)

@@ -78,8 +78,8 @@ def match_pattern(
         for side in (extractor.producers, extractor.consumers):
             for wanted in side(node):
                 if wanted in pattern and wanted not in matched:
-                    free = (n for n in side(matched[node]) if n not in matched.values())
-                    found = next((n for n in free if ops[n].name == ops[wanted].name), None)
+                    free = (other for other in side(matched[node]) if other not in matched.values())
+                    found = next((other for other in free if ops[other].name == ops[wanted].name), None)
                     if found is None:
                         return None
                     matched[wanted] = found

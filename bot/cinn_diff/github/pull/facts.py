@@ -45,6 +45,9 @@ class PullFacts:
 
 
 def on_one_branch(readings: list[PullFacts]) -> list[PullFacts]:
-    """Set `shared_head` on the facts of all the pull requests that come from one branch."""
+    """Mark the pull requests from one branch as `shared_head`, if there are several and any needs a run.
+
+    GitHub keeps a status for each commit, so a pass for one of them would also show on the others.
+    """
     shared = len(readings) > 1 and any(facts.scope.relevance.measure for facts in readings)
     return [replace(facts, shared_head=shared) for facts in readings]

@@ -325,9 +325,9 @@ class _Writer:
                         tolerance, atol=float(f"{tolerance.atol * tolerance.unit(expected[name]):.2g}")
                     )
                     around = {
-                        n: at
+                        size: at
                         for worst in mismatch.worst[:1]
-                        for n, at in zip(expected[name].shape, worst.index, strict=True)
+                        for size, at in zip(expected[name].shape, worst.index, strict=True)
                     }
             tolerances.append(replace(tolerance, scaled=False))
         return tolerances, place, around

@@ -111,7 +111,10 @@ def _explain(probe: Probe) -> str:
     if mismatch := probe.mismatch:
         if mismatch.detail:
             return f"{mismatch.tensor} differs: {mismatch.detail}"
-        worst = (f"  {e.index}: baseline {e.baseline}, candidate {e.candidate}" for e in mismatch.worst)
+        worst = (
+            f"  {element.index}: baseline {element.baseline}, candidate {element.candidate}"
+            for element in mismatch.worst
+        )
         return "\n".join(
             [f"{mismatch.tensor}: {mismatch.differing} of {mismatch.total} values differ", *worst]
         )

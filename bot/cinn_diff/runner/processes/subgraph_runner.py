@@ -225,7 +225,11 @@ class WorkerSubgraphRunner:
         feeds = self.feeds(subgraph.inputs)
         # A build that keeps its first input is wrong only on a later input. Weights are left out here,
         # because a build may treat them as constants.
-        data = [v for v in subgraph.inputs if subgraph.ops and not self.extractor.graph.values[v].parameter]
+        data = [
+            value
+            for value in subgraph.inputs
+            if subgraph.ops and not self.extractor.graph.values[value].parameter
+        ]
         earlier = self.first_set.feeds(data) if self.first_set and pipeline != self.setup.baseline else {}
         if isinstance(feeds, Failure):
             return feeds

@@ -272,7 +272,10 @@ def _row_result(
         half_precision=any(value.dtype in HALF_PRECISION for value in results),
         compiled_share=_compiled_share(facts),
         eager_reason=_eager_reason(facts),
-        checks=[*(c for found in facts for c in found.checks), *(c for call in calls for c in call.checks)],
+        checks=[
+            *(check for found in facts for check in found.checks),
+            *(check for call in calls for check in call.checks),
+        ],
         notes=[*(call.note for call in calls if call.note), *notes],
     )
 

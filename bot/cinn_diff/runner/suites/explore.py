@@ -68,5 +68,5 @@ def exploring_under(suite: Config, seed: int) -> Config:
     keys |= {"candidate": suite.candidate, "baseline": suite.baseline, "passes": suite.passes, "seed": seed}
     alike = (model for model in suite.models if model.candidate == suite.candidate)
     return exploring_config(
-        keys, (), [*suite.known_entries, *(e for model in alike for e in model.known_failure)]
+        keys, (), [*suite.known_entries, *(entry for model in alike for entry in model.known_failure)]
     )

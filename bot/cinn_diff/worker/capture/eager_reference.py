@@ -41,8 +41,8 @@ class ReferenceWriter:
         self.program = program = recorder.programs[id(partial)]
         # The path of each of the program's weights. A newly built model has its own weight at the same path.
         self.paths = {
-            v: paths.get(weight.name, weight.name)
-            for v, weight in zip(program.parameters, partial._params, strict=True)
+            value: paths.get(weight.name, weight.name)
+            for value, weight in zip(program.parameters, partial._params, strict=True)
         }
         # The value id of each tensor that the model returns. The program returns a repeated tensor only once.
         returned = (

@@ -151,15 +151,23 @@ def _should_serve(old: Graph, old_call: Call, new: Graph, new_call: Call) -> boo
 
     def origin(graph: Graph, call: Call) -> object:
         """Return the source lines, weight names and mode that a program came from."""
-        return {op.source for op in graph.ops}, {v.name for v in graph.values if v.parameter}, call.training
+        return (
+            {op.source for op in graph.ops},
+            {value.name for value in graph.values if value.parameter},
+            call.training,
+        )
 
     def accepts(declared: list[int], shape: tuple[int, ...]) -> bool:
         """Return whether a shape fits a declared shape, in which -1 stands for any size."""
-        return len(declared) == len(shape) and all(d in (-1, s) for d, s in zip(declared, shape, strict=True))
+        return len(declared) == len(shape) and all(
+            wanted in (-1, size) for wanted, size in zip(declared, shape, strict=True)
+        )
 
     given = [stored.shape for stored in new_call.inputs(new)]
     wanted = [
-        old.values[v].shape for v in old_call.feeds if not (old.values[v].parameter or v in old.received)
+        old.values[value].shape
+        for value in old_call.feeds
+        if not (old.values[value].parameter or value in old.received)
     ]
     same = origin(old, old_call) == origin(new, new_call)
     return same and all(any(accepts(declared, shape) for shape in given) for declared in wanted)

@@ -103,7 +103,9 @@ class ShapeCheck:
         unread = check_shapes(observed)
         unchecked[UNREADABLE] = len(unread)
         counts = +unchecked
-        notes = tuple(f"{n:,} inferred shapes were not checked, because {why}." for why, n in counts.items())
+        notes = tuple(
+            f"{count:,} inferred shapes were not checked, because {why}." for why, count in counts.items()
+        )
         compared = sum(seen.name != INPUT for seen in observed) - sum(seen.name != INPUT for seen in unread)
         return Outcome(notes, not compared and bool(counts.keys() - {RANK_UNKNOWN, NESTED}))
 

@@ -190,8 +190,8 @@ class StaticBuild(Build):
                 self._cotangents[place] = paddle.to_tensor(self._cotangent(place, output.shape, dtype))
         wanted = [self._inputs[place] for place in self._gradients]
         if live:
-            outputs = [self._outputs[p] for p in live]
-            cotangents = [self._cotangents[p] for p in live]
+            outputs = [self._outputs[place] for place in live]
+            cotangents = [self._cotangents[place] for place in live]
             self._found = paddle.grad(outputs, wanted, cotangents, allow_unused=True)
         else:
             self._found = [None] * len(wanted)

@@ -115,7 +115,9 @@ def emit_received(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any])
     for index in subgraph.ops:
         made.add(index)
         copies |= {
-            v: paddle._C_ops.assign(made[v]) for v in source.graph.ops[index].outputs if v in subgraph.outputs
+            value: paddle._C_ops.assign(made[value])
+            for value in source.graph.ops[index].outputs
+            if value in subgraph.outputs
         }
     return [copies[value] for value in subgraph.outputs]
 
@@ -127,7 +129,7 @@ def emit_live(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> 
 
 
 def live_values(source: LoadedProgram, subgraph: Subgraph, fed: Sequence[Any]) -> dict[int, Any]:
-    """Clone a live subgraph as it is, and return all of its values."""
+    """Clone a subgraph with its real random ops and collectives, and return all of its values."""
     made = _LiveClone(source, subgraph, fed)
     for index in subgraph.ops:
         made.add(index)

@@ -119,9 +119,9 @@ def _cut_at_collectives(graph: Graph) -> None:
         dense = [value for value in op.outputs if graph.values[value].dtype]
         received = [value for value in dense if value in read] or dense[:1]
         sent = [
-            v
-            for v in dict.fromkeys(op.inputs)
-            if v in computed and graph.values[v].dtype and v not in graph.outputs
+            operand
+            for operand in dict.fromkeys(op.inputs)
+            if operand in computed and graph.values[operand].dtype and operand not in graph.outputs
         ]
         for role, group in (("result", received), ("input", sent)):
             for place, value in enumerate(group):

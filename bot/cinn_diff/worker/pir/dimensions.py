@@ -65,7 +65,7 @@ def equal_to(graph: Graph, workload: Workload) -> dict[Dimension, Dimension]:
     equal = {}
     sizes = unknown_sizes(graph, workload)
     for dimension in sorted(sizes, key=lambda dimension: dimension[0] in at_cut):
-        part = next((n for n, end in enumerate(_part_ends(workload)) if dimension[0] < end), 0)
+        part = next((number for number, end in enumerate(_part_ends(workload)) if dimension[0] < end), 0)
         earlier = first.setdefault((part, sizes[dimension]), dimension)
         if dimension[0] in at_cut and earlier != dimension and sizes[dimension]:
             equal[dimension] = earlier

@@ -80,7 +80,8 @@ class Recorder:
         program.has_call = True
         file = program.folder / TENSORS
         feeds = {
-            value: append_tensor(file, to_array(t)) for value, t in zip(program.inputs, inputs, strict=True)
+            value: append_tensor(file, to_array(tensor))
+            for value, tensor in zip(program.inputs, inputs, strict=True)
         }
         for value, tensor in zip(program.parameters, partial._params, strict=True):
             array = to_array(tensor)
