@@ -94,9 +94,8 @@ def _interpret(value: Any) -> Any:
         if key in ENVIRONMENTS and isinstance(item, dict):
             found[key] = item
         elif key == "options":
-            found[key] = _guess_types(
-                item, quoted_too=any(not SOURCES[key].is_path for key in value.keys() & SOURCES)
-            )
+            is_builtin = any(not SOURCES[source].is_path for source in value.keys() & SOURCES)
+            found[key] = _guess_types(item, quoted_too=is_builtin)
         else:
             found[key] = _interpret(item)
     return found

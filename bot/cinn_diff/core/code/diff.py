@@ -62,24 +62,21 @@ def unified_diff(before: str, after: str) -> list[str]:
     matcher = difflib.SequenceMatcher(
         None, VALUE.sub("%", before).splitlines(), VALUE.sub("%", after).splitlines()
     )
-    groups = list(matcher.get_grouped_opcodes(2)) or difflib.SequenceMatcher(
-        None, old, new
-    ).get_grouped_opcodes(2)
+    groups = list(matcher.get_grouped_opcodes(2))
+    if not groups:
+        # Only the numbers differ, so they are the change.
+        groups = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(2))
     lines = []
     for group in groups:
         _, old_start, _, new_start, _ = group[0]
         _, _, old_end, _, new_end = group[-1]
         lines.append(f"@@ -{old_start + 1},{old_end - old_start} +{new_start + 1},{new_end - new_start} @@")
         for tag, old_from, old_to, new_from, new_to in group:
-            same = [f" {line}" for line in new[new_from:new_to]]
-            lines += (
-                same
-                if tag == "equal"
-                else [
-                    *(f"-{line}" for line in old[old_from:old_to]),
-                    *(f"+{line}" for line in new[new_from:new_to]),
-                ]
-            )
+            if tag == "equal":
+                lines += [f" {line}" for line in new[new_from:new_to]]
+            else:
+                lines += [f"-{line}" for line in old[old_from:old_to]]
+                lines += [f"+{line}" for line in new[new_from:new_to]]
     return lines
 
 

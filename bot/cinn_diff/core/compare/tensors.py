@@ -221,11 +221,11 @@ def _exact_errors(expected: Array, actual: Array, tolerance: Tolerance, unit: fl
     error = np.abs(candidate - baseline)
     size = np.abs(baseline)
     not_finite = ~np.isfinite(error)
-    misplaced = (
-        not_finite & ~((baseline == candidate) | (np.isnan(baseline) & np.isnan(candidate)))
-        if not_finite.any()
-        else not_finite
-    )
+    # A NaN or an infinity is misplaced where the other side does not have the same value.
+    misplaced = not_finite
+    if not_finite.any():
+        is_same = (baseline == candidate) | (np.isnan(baseline) & np.isnan(candidate))
+        misplaced = not_finite & ~is_same
     error[not_finite] = 0.0
     size[not_finite] = 0.0
     max_abs = float(error.max())

@@ -123,9 +123,8 @@ class Publisher:
         """Turn a pending status into an error, for a commit that is no longer a pull request's head."""
         current_status = self._api.status(run.head)
         if current_status and current_status.state == "pending":
-            self._api.set_status(
-                run.head, CommitStatus("error", "No longer the head of a pull request.", run.url)
-            )
+            reason = "This commit has no result, since it is no longer the head of a pull request."
+            self._api.set_status(run.head, CommitStatus("error", reason, run.url))
 
     @contextmanager
     def _cleanup_on_failure(self, ended: WorkflowRun | None) -> Iterator[None]:

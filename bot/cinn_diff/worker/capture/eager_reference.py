@@ -76,7 +76,10 @@ class ReferenceWriter:
             self._run(call.second, model)
 
     def _add_with_hidden_weights(self, call: Call, traced: Caller, name: str) -> None:
-        """Run the traced model eagerly, since no path leads to some weights of a newly built model."""
+        """Add the reference from the traced model, whose weights are known from its program.
+
+        This is for a model with weights, such as `name`, that cannot be found in a newly built copy.
+        """
         self.add_from_traced_model(call, traced)
         self.restore_weights(call)
         if call.gradients is None:
