@@ -63,6 +63,20 @@ def test_each_test_that_compiles_fails_or_skips_is_a_row(check_rows, tests_file)
     assert "no data" in rows["test_raises_first"].message
 
 
+def test_a_test_with_too_few_input_specs_is_an_error_that_names_the_fix(check_rows, tests_file):
+    imports = TESTS.partition("class TestOps")[0]
+    tests_file.write_text(
+        f"{imports}def add(x, y):\n"
+        "    return x + y\n"
+        "class TestAdd(unittest.TestCase):\n"
+        "    def test_add(self):\n"
+        "        compiled(add)(paddle.rand([3, 8]), paddle.rand([3, 8]))\n"
+    )
+    (row,) = check_rows(file=str(tests_file))
+    assert row.status == "error"
+    assert "Give input_spec one entry for each tensor." in row.message
+
+
 def test_sizes_for_a_unittest_file_are_refused(task, tests_file):
     with pytest.raises(CannotJudge, match="Remove `shapes` and `batch_sizes`"):
         task(file=str(tests_file), batch_sizes=[2, 3])

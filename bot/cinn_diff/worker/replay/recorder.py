@@ -76,6 +76,11 @@ class Recorder:
         Call this before the program runs, since it may overwrite them.
         """
         program = self.program(partial)
+        if len(inputs) != len(program.inputs):
+            raise ValueError(
+                f"The function got {len(inputs)} tensors, and its program takes {len(program.inputs)}. "
+                "Give input_spec one entry for each tensor."
+            )
         compiled = not program.has_call
         program.has_call = True
         file = program.folder / TENSORS
