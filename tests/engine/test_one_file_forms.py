@@ -1,4 +1,4 @@
-"""Real oneDNN faults that the shortest form of a one-file test does not show."""
+"""Faults for which the shortest form of a one-file test does not work."""
 
 import subprocess
 import sys
@@ -27,3 +27,24 @@ def test_it_fails_alone_and_as_a_model_file(tmp_path, diagnose, check, job, forw
     assert subprocess.run([sys.executable, test], capture_output=True).returncode == 1
     again = check(file=str(test), candidate="onednn")
     assert (again.status, again.first_failing_op.op) == (row.status, row.first_failing_op.op)
+
+
+# The op has several results, and the public function of its name returns one tensor.
+SEVERAL_RESULTS = """
+from cinn_diff.core.graphs.graph import Value
+from cinn_diff.core.results import PaddleCall
+from cinn_diff.worker.replay.public_calls import with_public_functions
+
+arguments = "x0 x1 x2 x3 x4 False 0.9 1e-05 'NCHW' False False"
+parameters = "x mean variance scale bias is_test momentum epsilon data_format use_global_stats trainable"
+call = PaddleCall(["y0", "*_"], "batch_norm", arguments.split(), parameters.split())
+inputs = {f"x{place}": Value([8], "float32") for place in range(1, 5)}
+(found,) = with_public_functions([call], {"x0": Value([-1, 8, 3, 3], "float32"), **inputs})
+print(found.results)
+"""
+
+
+def test_the_search_for_a_public_function_ends_when_the_batch_size_is_unknown():
+    command = [sys.executable, "-c", SEVERAL_RESULTS]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout.strip() == "['y0', '*_']", done.stderr

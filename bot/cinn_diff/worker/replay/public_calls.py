@@ -161,7 +161,11 @@ def _traced(call: PaddleCall, scope: Scope) -> list[object]:
     """Trace a call, and describe the ops that make each of its results."""
     earlier = {op.id() for op in paddle.static.default_main_program().global_block().ops}
     made: Scope = {}
-    exec(call_text(call), dict(scope), made)
+    exec(call_text(replace(call, results=["returned"])), dict(scope), made)
+    if len(call.results) > 1 and isinstance(made["returned"], paddle.pir.Value):
+        # Python would unpack the tensor into its rows, which never ends if their number is unknown.
+        raise TypeError(f"{call.function} returns one tensor, and not several results.")
+    exec(f"{', '.join(call.results)} = returned", {}, made)
     return [_describe(made[result], earlier) for result in call.results if is_name(result)]
 
 
