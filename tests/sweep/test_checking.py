@@ -59,7 +59,8 @@ def test_a_fault_in_many_cases_is_searched_once_and_reported_with_a_case_that_ru
     assert (row.cases.passed, row.cases.failed, fault.occurrences) == (24, 4, 4)
     assert (fault.op, fault.phase, fault.case_label) == ("pd_op.tanh", "backward", label(call("tanh", 5)))
     assert (fault.case[1:], fault.case_elements) == (["y0 = paddle.tanh(x0)", "print(y0)"], 5)
-    (repro,) = job.plan.out.glob("model/fault-*-tanh/repro.py")
+    repro = job.plan.out / fault.repro
+    assert repro.match("model/fault-*-tanh/repro.py")
     assert subprocess.run([sys.executable, repro], capture_output=True).returncode == 1
     assert (
         check(
