@@ -200,6 +200,12 @@ def test_a_shape_check_is_blamed_on_the_candidate_only_if_it_always_fails(
     assert check(file=write_model(tmp_path, HEALTHY), **fault).status == status
 
 
+def test_a_shape_check_that_fails_at_first_is_no_pass_if_a_size_depends_on_the_data(tmp_path, check, plant):
+    fault = plant(kind="shape_check", op="pd_op.gelu", marker=str(tmp_path / "builds"), times=2)
+    model = write_model(tmp_path, "return F.gelu(paddle.masked_select(x, x > 0))")
+    assert check(file=model, **fault).verdict == "fail"
+
+
 @pytest.mark.slow(ci=True)
 def test_a_crash_whose_handler_deadlocks_is_a_crash(tmp_path, check, plant):
     model = write_model(tmp_path, "return x.sin()")

@@ -253,16 +253,20 @@ class WorkerSubgraphRunner:
     def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
         """Send a request to the worker of this role, with this runner's device and deadlines.
 
-        Shapes are the same in each run of a program. So a shape check that fails and then passes has read
-        stale memory, which no pipeline is to blame for, and the run that passed counts.
+        A program whose sizes are all known has the same shapes in each run. So a shape check that fails and
+        then passes has read stale memory, which no pipeline is to blame for, and the run that passed counts.
+        An unknown size may come from a wrong result, so such a program is not tried again.
         """
         for _ in range(SHAPE_CHECK_TRIES):
             answer = self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
             is_shape_check = isinstance(answer, Failure) and SHAPE_CHECK.search(answer.message)
-            if not is_shape_check or self._shape_check_repeats:
+            if not is_shape_check or self._shape_check_repeats or self._has_unknown_sizes():
                 return answer
         self._shape_check_repeats = True
         return answer
+
+    def _has_unknown_sizes(self) -> bool:
+        return any(-1 in value.shape for value in self.extractor.graph.values)
 
     def _asked_for_too_much(self, failure: Failure | None) -> bool:
         """Return whether an allocation failed because the compiler computed a wrong size.
