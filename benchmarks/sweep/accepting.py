@@ -1,6 +1,6 @@
-"""Runs the whole sweep, accepts its faults and runs it again, which must be green.
+"""Runs the whole sweep, accepts its faults and runs it again, which must be green with the same failing cases.
 
-Usage: python -m benchmarks.sweep.accepting OUT [PIPELINE ...] [--seed SEED]
+Usage: python -m benchmarks.sweep.accepting OUT [PIPELINE ...] [--seed SEED] [--repeats N]
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ def cinn_diff(folder: Path, *arguments: str) -> None:
     subprocess.run([sys.executable, "-m", "cinn_diff", *arguments], cwd=folder, capture_output=True)
 
 
-def run_sweep(folder: Path, out: str) -> None:
+def run_sweep(folder: Path, out: str) -> set[str]:
+    """Run the sweep, print its figures, and return the labels of the cases that fail."""
     start = cpu_seconds()
     cinn_diff(folder, "run", "--jobs", "1", "--out", out)
     seconds = cpu_seconds() - start
@@ -33,6 +34,7 @@ def run_sweep(folder: Path, out: str) -> None:
     blocks = sum(bool(pasted_block(fault.code)) for fault in located)
     print(f"{folder.name}, {out} run: {results.verdict}; {case_words(row)}; {seconds:.0f} CPU s")
     print(f"{len(located)} of {len(row.faults)} faults are located, and {blocks} have a block", flush=True)
+    return {label for fault in row.faults for label in fault.case_labels}
 
 
 def main() -> None:
@@ -40,6 +42,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("pipelines", nargs="*", default=["prim", "passes", "onednn", "frontend"])
     parser.add_argument("--seed", type=int, default=41)
+    parser.add_argument("--repeats", type=int, default=1, help="the runs after accept")
     options = parser.parse_args()
     for pipeline in options.pipelines:
         folder = options.out / pipeline
@@ -47,9 +50,11 @@ def main() -> None:
         model = {"name": "sweep", "ops": "all", "seed": options.seed}
         keys = {"candidate": pipeline, "passes": PASSES, "known_failures": "known-failures.yml"}
         (folder / "cinn-diff.yml").write_text(json.dumps({**keys, "models": [model]}))
-        run_sweep(folder, "first")
+        failing = run_sweep(folder, "first")
         cinn_diff(folder, "accept", "first")
-        run_sweep(folder, "second")
+        for repeat in range(1, options.repeats + 1):
+            changed = failing ^ run_sweep(folder, f"repeat-{repeat}")
+            print(f"{len(changed)} cases changed their verdict: {sorted(changed)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -192,18 +192,29 @@ def test_a_crash_that_does_not_repeat_is_unstable(tmp_path, check, plant):
     assert (row.status, row.verdict, "SIGSEGV" in row.message) == ("unstable", "fail", True)
 
 
-@pytest.mark.parametrize(("times", "status"), [(2, "pass"), (1000, "crash")])
-def test_a_shape_check_is_blamed_on_the_candidate_only_if_it_always_fails(
-    tmp_path, check, plant, times, status
-):
-    fault = plant(kind="shape_check", op="pd_op.gelu", marker=str(tmp_path / "builds"), times=times)
+# What the plain argmax of a scalar raises by chance, because it reads stale memory.
+STALE_SHAPE = (
+    "InvalidArgumentError: The element num of the argmin/argmax input at axis is 94725, is too large "
+    "(at /paddle/paddle/phi/infermeta/unary.cc:334) [operator < run_program > error]"
+)
+
+
+@pytest.mark.parametrize(("times", "status"), [(1, "unstable"), (1000, "crash")])
+def test_a_shape_check_that_fails_only_for_the_candidate_is_no_pass(tmp_path, check, plant, times, status):
+    marker = str(tmp_path / "builds")
+    fault = plant(kind="at_first", op="pd_op.gelu", marker=marker, times=times, message=STALE_SHAPE)
     assert check(file=write_model(tmp_path, HEALTHY), **fault).status == status
 
 
-def test_a_shape_check_that_fails_at_first_is_no_pass_if_a_size_depends_on_the_data(tmp_path, check, plant):
-    fault = plant(kind="shape_check", op="pd_op.gelu", marker=str(tmp_path / "builds"), times=2)
-    model = write_model(tmp_path, "return F.gelu(paddle.masked_select(x, x > 0))")
-    assert check(file=model, **fault).verdict == "fail"
+def test_a_shape_check_that_the_baseline_fails_only_among_other_ops_is_not_the_candidates_fault(
+    tmp_path, check, plant
+):
+    forward = "return paddle.argmax(x, axis=-1, dtype='int32')"
+    model = write_model(tmp_path, forward, "pass", "[np.array(1.5, 'float32')]")
+    marker = str(tmp_path / "builds")
+    fault = plant(kind="at_first", op="pd_op.argmax", marker=marker, times=1000, message=STALE_SHAPE)
+    row = check(file=model, **fault)
+    assert (row.status, "The element num of the argmin/argmax" in row.message) == ("error", True)
 
 
 @pytest.mark.slow(ci=True)

@@ -19,13 +19,14 @@ from ..pipelines import Pipeline
 from ..results import Mismatch, SubgraphError, Symptom
 from .noise_check import NoiseCheck
 from .noise_check import Rules as Rules
-from .runs import Failure, Run, SubgraphRunner
+from .runs import SHAPE_CHECK, Failure, Run, SubgraphRunner
 from .tensors import tolerance_used
 
 # What rounding usually leaves, as a share of the numbers' size.
 ROUNDING_SHARE = 1e-6
 # How often the baseline must run without the candidate's crash before the candidate is blamed for it.
 BASELINE_REPEATS = 6
+PAIRED_REPEATS = 12
 
 
 @dataclass(frozen=True)
@@ -203,15 +204,25 @@ class Prober:
         """
         if not (failure and failure.kind == "crash"):
             return None
-        for repeat in range(BASELINE_REPEATS):
-            run = (
-                self.runner.run_baseline_filled(subgraph, 0xFF)
-                if repeat % 3
-                else self.runner.run_baseline(subgraph)
-            )
+        for run in self._more_baseline_runs(subgraph, failure):
             if run.failure and run.failure.signature == failure.signature:
                 return run.failure
         return None
+
+    def _more_baseline_runs(self, subgraph: Subgraph, failure: Failure) -> Iterator[Run]:
+        """Yield runs of the baseline that differ in what stale memory holds.
+
+        A shape check may read stale memory on its thread's stack, which cannot be filled. That memory varies
+        most when the executor has several ops to run at once, so the subgraph also runs as two copies.
+        """
+        for repeat in range(BASELINE_REPEATS):
+            if repeat % 3:
+                yield self.runner.run_baseline_filled(subgraph, 0xFF)
+            else:
+                yield self.runner.run_baseline(subgraph)
+        if SHAPE_CHECK.search(failure.message):
+            for _ in range(PAIRED_REPEATS):
+                yield self.runner.run_together([subgraph, subgraph], None)[0]
 
     def control_failure(
         self, subgraph: Subgraph, baseline: Run, pipeline: Pipeline, rules: Rules

@@ -27,6 +27,8 @@ OUT_OF_MEMORY = re.compile(
     r"|Resource temporarily unavailable|can't start new thread|pthread_create|Thread creation failed",
     re.IGNORECASE,
 )
+# The error of a plain op that checks the shapes of its inputs while the program runs.
+SHAPE_CHECK = re.compile(r"paddle/phi/infermeta/.*\[operator <")
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,6 @@ from .worker_pool import Role, WorkerPool
 # Intermediate values are read this many nodes at a time, which bounds the memory that they take.
 TRACE_NODES = 128
 SMALL_ELEMENTS = 1 << 22
-# The error of a plain op that checks its input shapes as the program runs, and how often such a run is tried.
-SHAPE_CHECK = re.compile(r"paddle/phi/infermeta/.*\[operator <")
-SHAPE_CHECK_TRIES = 4
 REFUSED = re.compile("ResourceExhausted|bad_alloc|Fail to alloc memory|MemoryError")
 
 
@@ -84,7 +81,6 @@ class WorkerSubgraphRunner:
         self._kept: list[_Scratch] = []
         self._slowest_baseline = 0.0
         self._refusal_repeats = False
-        self._shape_check_repeats = False
         self.is_expected = is_expected
         self._expected_failures: dict[object, Run] = {}
 
@@ -251,22 +247,8 @@ class WorkerSubgraphRunner:
         )
 
     def ask(self, role: Role, pipeline: Pipeline, request: Request[Answer]) -> Answer | Failure:
-        """Send a request to the worker of this role, with this runner's device and deadlines.
-
-        A program whose sizes are all known has the same shapes in each run. So a shape check that fails and
-        then passes has read stale memory, which no pipeline is to blame for, and the run that passed counts.
-        An unknown size may come from a wrong result, so such a program is not tried again.
-        """
-        for _ in range(SHAPE_CHECK_TRIES):
-            answer = self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
-            is_shape_check = isinstance(answer, Failure) and SHAPE_CHECK.search(answer.message)
-            if not is_shape_check or self._shape_check_repeats or self._has_unknown_sizes():
-                return answer
-        self._shape_check_repeats = True
-        return answer
-
-    def _has_unknown_sizes(self) -> bool:
-        return any(-1 in value.shape for value in self.extractor.graph.values)
+        """Send a request to the worker of this role, with this runner's device and deadlines."""
+        return self.pool.ask(role, pipeline, self.setup.device, request, self.setup.deadlines)
 
     def _asked_for_too_much(self, failure: Failure | None) -> bool:
         """Return whether an allocation failed because the compiler computed a wrong size.
