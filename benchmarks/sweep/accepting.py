@@ -1,4 +1,4 @@
-"""Runs the whole sweep, accepts its faults and runs it again, which must be green with the same failing cases.
+"""Runs the whole sweep, accepts its faults and runs it again: green, with the same failing cases.
 
 Usage: python -m benchmarks.sweep.accepting OUT [PIPELINE ...] [--seed SEED] [--repeats N]
 """

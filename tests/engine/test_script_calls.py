@@ -175,9 +175,16 @@ def test_a_script_that_is_stopped_has_its_layer_evaluated(tmp_path, evaluated, s
 @pytest.mark.slow
 def test_a_script_that_only_waits_after_its_steps_is_stopped(tmp_path):
     script = TRAINING.format(evaluated="h", scored="h.sin()", steps=3) + "import time; time.sleep(1000)"
-    row = run_script(tmp_path, script, timeout={"capture": 90})
+    row = run_script(tmp_path, script, timeout={"capture": 90}, loss_curve=3)
     assert row["status"] == "pass", row["message"]
-    assert row["seconds"] < 80
+    assert any("was stopped" in note for note in row["notes"])
+
+
+@pytest.mark.slow
+def test_a_script_that_pauses_before_the_end_of_its_loss_curve_is_no_pass(tmp_path):
+    script = TRAINING.format(evaluated="h", scored="h.sin()", steps=3) + "import time; time.sleep(1000)"
+    row = run_script(tmp_path, script, timeout={"capture": 40})
+    assert (row["status"], "Set loss_curve to the number of steps" in row["message"]) == ("error", True)
 
 
 @pytest.mark.slow

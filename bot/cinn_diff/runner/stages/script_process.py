@@ -33,8 +33,6 @@ from ..processes.worker_pool import WorkerPool
 
 SITE = BOOT.parent / "site"
 MAX_EXCEPTION_LENGTH = 400
-# A script may pause between two steps for this long, or for as long as it has run, if that is longer.
-MIN_PAUSE_SECONDS = 40
 
 
 @dataclass(frozen=True)
@@ -127,13 +125,22 @@ def _run_once(
     elif status:
         message = f"The script {model.source[1]} {describe_exit(status)}.{_exception(log, task.root)}"
         failure = Failure("memory" if status == -signal.SIGKILL else "crash", message, log)
-    elif status is None and not (all_finished(folder) or progress.has_ended_training()):
-        message = (
-            f"The script had not made its steps after {seconds:g} s. "
-            "Raise timeout.capture, or shorten the script's start-up."
-        )
-        failure = Failure("timeout", message, log)
+    elif status is None and not all_finished(folder):
+        failure = Failure("timeout", _why_unfinished(request, seconds), log)
     return ScriptEnd(failure, status is None, log)
+
+
+def _why_unfinished(request: ScriptRequest, seconds: float) -> str:
+    """Return the message for a script that was stopped before it had made all its steps."""
+    if request.training and any_process_has(Path(request.out), STEPS_MADE):
+        return (
+            f"The script made no step for {seconds:g} s, and its loss curve needs {request.training.steps} "
+            "steps. Set loss_curve to the number of steps that the script makes, or raise timeout.capture."
+        )
+    return (
+        f"The script had not made its steps after {seconds:g} s. "
+        "Raise timeout.capture, or shorten the script's start-up."
+    )
 
 
 class _Progress:
@@ -155,24 +162,12 @@ class _Progress:
             return True
         if not all_finished(folder):
             self._last_busy = now
-            return self.has_ended_training()
+            return False
         if self._is_busy():
             self._last_busy = now
         is_halted = any_process_has(folder, HALTED) and not any_process_has(folder, COMPARING)
         # A script that no longer calls Paddle cannot halt itself.
         return is_halted or now - self._last_busy > 2 * self._request.look_ahead
-
-    def has_ended_training(self) -> bool:
-        """Return whether the script has made its checked steps, and then no step for a long time.
-
-        The loss curve then ends at the last step. A run that only trains must make all the steps of that
-        curve, however long a compile takes.
-        """
-        last_step = self._last_step()
-        if last_step is None or self._is_busy() or not self._request.captures:
-            return False
-        longest_pause = min(self._timeout, max(MIN_PAUSE_SECONDS, last_step - self._started))
-        return time.time() - last_step > longest_pause
 
     def _last_step(self) -> float | None:
         """Return the time of the script's last step, or None until the checked steps are made."""
