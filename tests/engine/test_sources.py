@@ -94,6 +94,15 @@ def test_graphnet(tmp_path, check, result, op):
     assert_found(check(graphnet="sample"), op)
 
 
+def test_a_graphnet_tensor_whose_statistics_are_not_finite_gets_numbers(tmp_path, check):
+    write_sample(tmp_path / "sample", "paddle.nn.functional.softmax(h)")
+    meta = tmp_path / "sample/input_meta.py"
+    masked = "float('-inf'), 6.3, float('-inf'), float('nan')"
+    meta.write_text(meta.read_text().replace("-2.0, 2.0, 0.0, 1.0", masked))
+    row = check(graphnet="sample")
+    assert row.status == "pass", row.message
+
+
 def test_a_graphnet_glob_gives_a_row_for_each_sample(tmp_path):
     for name in ("a", "deep/b"):
         write_sample(tmp_path / "zoo" / name, "h")

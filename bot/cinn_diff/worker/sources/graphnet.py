@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def _tensor(meta: Any, random: np.random.Generator) -> Array:
     dtype = meta.dtype.removeprefix("paddle.")
     if (data := getattr(meta, "data", None)) is not None:
         return narrow(np.reshape(data, shape), dtype)
-    low, high, mean, std = (getattr(meta, name, None) for name in ("min_val", "max_val", "mean", "std"))
+    low, high, mean, std = (_statistic(meta, name) for name in ("min_val", "max_val", "mean", "std"))
     low = 0 if low is None else low
     high = 2 if high is None else high
     if not precision(dtype):
@@ -61,3 +62,12 @@ def _tensor(meta: Any, random: np.random.Generator) -> Array:
     if mean is None or std is None:
         return narrow(random.uniform(low, high, shape), dtype)
     return narrow(np.clip(random.standard_normal(shape, np.float32) * (0.2 * std) + mean, low, high), dtype)
+
+
+def _statistic(meta: Any, name: str) -> float | None:
+    """Return a statistic of the tensor, or None if it is missing or not finite.
+
+    A single infinity in the recorded tensor spoils its statistics, and drawing from those gives only NaNs.
+    """
+    value: float | None = getattr(meta, name, None)
+    return value if value is not None and math.isfinite(value) else None
