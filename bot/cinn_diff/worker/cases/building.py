@@ -24,6 +24,7 @@ from ...wire.requests import PICKLE_PROTOCOL, BuildCases, Stage
 from ..device import free_memory, multiprocessors, on_gpu
 from ..exceptions import summarise
 from ..pir import random_ops
+from ..pir.call_stacks import without_call_stacks
 from .calling import run_case, run_step
 
 # These ops return whatever their memory held before.
@@ -145,7 +146,7 @@ def _data(name: str, shape: Any, dtype: str) -> Any:
 @contextmanager
 def _new_program() -> Iterator[Any]:
     """Yield an empty static program, to which the block's Paddle calls add their ops."""
-    with paddle.pir_utils.IrGuard():
+    with paddle.pir_utils.IrGuard(), without_call_stacks():
         program = paddle.static.Program()
         with paddle.static.program_guard(program, paddle.static.Program()):
             yield program
