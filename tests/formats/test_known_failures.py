@@ -107,6 +107,26 @@ def test_a_fault_in_cases_is_expected_in_those_and_in_later_ones_until_they_pass
     assert accept(sweep(again=dict.fromkeys(left.cases, "pass"))) == []
 
 
+@pytest.mark.parametrize(
+    ("message", "is_shared"), [("The process was ended by SIGSEGV", True), ("ValueError: rank", False)]
+)
+def test_cases_may_swap_their_errors_only_at_an_op_that_ends_the_process(accept, message, is_shared):
+    crash = replace(NORM, symptom="crash", message=message, case_labels=["p_norm 0/1"])
+    inferred = replace(NORM, symptom="inferred_shape", case_labels=["p_norm 0/2"])
+    wrong = replace(NORM, case_labels=["p_norm 0/3"])
+    run = sweep().with_faults([crash, inferred, wrong])
+    entries = accept(run)
+
+    def cases_that_may_show(fault):
+        labels = [f"p_norm 0/{number}" for number in range(5)]
+        return [label[-1] for label in labels if is_expected(entries, fault, "a", [label], "prim")]
+
+    assert cases_that_may_show(crash) == (["1", "2"] if is_shared else ["1"])
+    assert cases_that_may_show(inferred) == (["1", "2"] if is_shared else ["2"])
+    assert cases_that_may_show(wrong) == ["3"]
+    assert accept(run) == entries
+
+
 def test_an_entry_for_cases_outlives_its_rows_name_but_reaches_no_second_row(accept):
     (renamed,) = accept(sweep("p_norm 0/1", name="before"))
     assert is_expected([renamed], NORM, "a", ["p_norm 0/1"], "prim")

@@ -41,7 +41,31 @@ def accepted(
             kept[place] = _joined(old, new)
         else:
             added.append(new)
-    return kept, added
+    every = [*filter(None, kept), *added]
+    return (
+        [entry and _with_shared_cases(entry, every) for entry in kept],
+        [_with_shared_cases(entry, every) for entry in added],
+    )
+
+
+def _with_shared_cases(entry: KnownFault, entries: Sequence[KnownFault]) -> KnownFault:
+    """Give an entry the cases of the other entries in which its op stops, if any of them ends the process.
+
+    A compiler that reads wild memory ends the process in one run, and raises or infers a wrong shape in the
+    next. Wrong values are never shared, because a fault that stops giving an error has become worse.
+    """
+    stopping = [
+        other
+        for other in entries
+        if _is_from_accept(other)
+        and other.cases
+        and other.symptom in ("crash", "inferred_shape")
+        and (other.op, other.phase, other.candidate, other.rows)
+        == (entry.op, entry.phase, entry.candidate, entry.rows)
+    ]
+    if entry not in stopping or not any(other.signal for other in stopping):
+        return entry
+    return replace(entry, cases=frozenset(case for other in stopping for case in other.cases))
 
 
 def new_entries(rows: Iterable[ModelResult], results: Results) -> list[KnownFault]:
