@@ -164,8 +164,22 @@ def test_a_result_that_is_left_unwritten_can_be_accepted(job, task, tmp_path):
     )
     (entry,) = accepted([], Results([row]))[1]
     assert of_plans(job, replace(task(**keys), known_failures=(entry,)), plans).verdict == "pass"
-    steady = replace(entry, unstable=False)
+    steady = replace(entry, unstable=False, any_fault=False)
     assert of_plans(job, replace(task(**keys), known_failures=(steady,)), plans).verdict == "fail"
+
+
+def test_an_accepted_case_whose_results_vary_may_show_any_fault_and_excuses_no_other_case(job, task, planted):
+    varying, steady = (SweepPlan("expm1", 7, index) for index in (1, 2))
+    row = of_plans(job, task(ops=["expm1"], **planted(fault("unsteady", "expm1"))), [varying])
+    (entry,) = accepted([], Results([row]))[1]
+    assert (row.status, entry.any_fault) == ("unstable", True)
+    # A worker keeps its builds, so the new fault gets new workers.
+    keys = planted(fault("raise", "expm1", message="stale memory"), SECOND_FAULT="1")
+    later = replace(task(ops=["expm1"], **keys), known_failures=(entry,))
+    row = of_plans(job, later, [varying])
+    assert (row.status, row.verdict) == ("crash", "pass")
+    assert accepted([entry], Results([row])) == ([entry], [])
+    assert of_plans(job, later, [varying, steady]).verdict == "fail"
 
 
 @pytest.mark.slow

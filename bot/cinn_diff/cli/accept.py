@@ -8,7 +8,7 @@ import click
 import yaml
 
 from ..core.errors import CannotJudge
-from ..core.faults.accepting import accepted
+from ..core.faults.accepting import accepted, can_be_accepted
 from ..core.results import CANDIDATE_WRONG, Fault, ModelResult, Results
 from ..formats.atomic_write import locked_folder, write_atomically
 from ..formats.config_edit import naming_known_failures
@@ -96,7 +96,7 @@ def _print_unacceptable(results: Results) -> None:
         click.echo(f"{count(len(rows), 'row')} cannot be accepted. Fix them, or leave them out with `skip`:")
     for row in rows:
         reason = one_line(row.message or result_words(row), 160)
-        unlocated = [label for fault in row.faults if not fault.op for label in _labels(fault)]
+        unlocated = [label for fault in row.faults if not can_be_accepted(fault) for label in _labels(fault)]
         for name in dict.fromkeys(unlocated) or [row.name]:
             entry = {one_line(name): f"not located, in {one_line(row.name)}" if unlocated else reason}
             click.echo("  " + yaml.safe_dump(entry, width=1000, allow_unicode=True), nl=False)
@@ -107,6 +107,6 @@ def _labels(fault: Fault) -> list[str]:
 
 
 def _is_accepted(row: ModelResult) -> bool:
-    """Return whether the row has new faults that are all located, so that `accept` has listed them."""
+    """Return whether the row has new faults, and `accept` has listed them all."""
     new = [fault for fault in row.faults if fault.known_reason is None]
-    return row.status in CANDIDATE_WRONG and bool(new) and all(fault.op for fault in new)
+    return row.status in CANDIDATE_WRONG and bool(new) and all(map(can_be_accepted, new))

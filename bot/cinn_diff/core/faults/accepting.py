@@ -75,10 +75,19 @@ def new_entries(rows: Iterable[ModelResult], results: Results) -> list[KnownFaul
     )
 
 
+def can_be_accepted(fault: Fault) -> bool:
+    return bool(fault.op) or _is_varying_case(fault)
+
+
+def _is_varying_case(fault: Fault) -> bool:
+    """Return whether the fault is in single cases whose results vary, as when a kernel reads stale memory."""
+    return fault.unstable and bool(fault.case_labels and fault.slice) and not fault.in_a_pack
+
+
 def _entries(seen: Iterable[Seen], results: Results) -> list[KnownFault]:
-    """Return entries for the located faults. Rows that fail in the same way share an entry."""
+    """Return entries for the faults that can be accepted. Rows that fail in the same way share an entry."""
     found: dict[KnownFault, list[KnownFault]] = {}
-    for entry in (_entry(row, fault, results) for row, fault in seen if fault.op):
+    for entry in (_entry(row, fault, results) for row, fault in seen if can_be_accepted(fault)):
         found.setdefault(_kind(entry), []).append(entry)
     return sorted((_joined(*alike) for alike in found.values()), key=lambda entry: (entry.op, entry.reason))
 
@@ -86,7 +95,19 @@ def _entries(seen: Iterable[Seen], results: Results) -> list[KnownFault]:
 def _entry(row: ModelResult, fault: Fault, results: Results) -> KnownFault:
     """Return a known failure for one fault, limited to its row and to the cases that show it."""
     example = _example(fault)
-    entry = entry_for(fault, _reason(row, fault, example, results.environment.paddle))
+    reason = _reason(row, fault, example, results.environment.paddle)
+    if _is_varying_case(fault):
+        return KnownFault(
+            fault.op or fault.slice[-1],
+            reason,
+            unstable=True,
+            candidate=row.candidate,
+            rows=frozenset([row.name]),
+            cases=frozenset(fault.case_labels),
+            any_fault=True,
+            example=tuple(example.items()),
+        )
+    entry = entry_for(fault, reason)
     entry = replace(entry, rows=frozenset([row.name]), example=tuple(example.items()))
     if not (row.cases and fault.case_labels):
         return replace(entry, slice=tuple(fault.slice), places=fault.occurrences)
@@ -134,12 +155,12 @@ def _reason(row: ModelResult, fault: Fault, example: dict[str, str], paddle: str
 def covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
     """Return whether an entry makes this fault an expected failure. The entry may be newer than the run."""
     holding = entry.for_cases([[label] for label in fault.case_labels])
-    return bool(
-        holding
-        and holding.holds_in([row.name], row.candidate)
-        and holding.matches(fault)
-        and entry.allows(fault)
-    )
+    return bool(holding and holding.holds_in([row.name], row.candidate) and _describes(entry, fault))
+
+
+def _describes(entry: KnownFault, fault: Fault) -> bool:
+    """Return whether the fault is the entry's own fault, and no worse than when it was accepted."""
+    return entry.excuses_any_fault_of(fault.case_labels) or (entry.matches(fault) and entry.allows(fault))
 
 
 def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFault | None:
@@ -149,9 +170,7 @@ def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFaul
     """
     scope = entry.among(models)
     rows = [row for row in results.models if scope.holds_in([row.name], row.candidate)]
-    seen = [
-        (row, fault) for row in rows for fault in row.faults if entry.matches(fault) and entry.allows(fault)
-    ]
+    seen = [(row, fault) for row in rows for fault in row.faults if _describes(entry, fault)]
     if entry.cases:
         left = _with_cases_left(entry, rows if len(rows) >= len(scope.rows) else [], seen)
     elif entry.rows:
@@ -162,6 +181,8 @@ def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFaul
         is_suite = not results.partial and (results.config_digest or not results.selected)
         is_gone = is_suite and rows and not seen and all(_is_settled(row, results) for row in rows)
         return None if is_gone else entry
+    if entry.any_fault:
+        return left
     expected = [_entry(row, fault, results) for row, fault in seen if fault.known_reason == entry.reason]
     return _tightened(_completed(left, expected), expected) if left else None
 

@@ -60,6 +60,8 @@ class KnownFault:
     # The fault needed several cases in one program. Which cases share a program is chance, so the entry holds
     # for any program of several cases.
     in_a_pack: bool = False
+    # The results of the listed cases vary, so each run may show another op or symptom, or none.
+    any_fault: bool = False
     # How wrong each case or place was when it was accepted.
     sizes: Mapping[str, Sizes] = field(default_factory=dict, hash=False)
     # An example of the fault, only for people to read.
@@ -110,6 +112,10 @@ class KnownFault:
             and words_of(self.message or "") in words_of(fault.message or "")
             and (not self.signal or key_of(fault).error == PROCESS_ENDED)
         )
+
+    def excuses_any_fault_of(self, names: Collection[str]) -> bool:
+        """Return whether the entry lists a case with any of these names as a case whose results vary."""
+        return self.any_fault and not self.cases.isdisjoint(names)
 
     def allows(self, fault: Fault) -> bool:
         """Return whether the fault is no worse than it was when the entry was accepted.

@@ -198,6 +198,8 @@ class Reducer:
             has_failed_again = shrunk.finished
         nodes = shrunk.nodes
         if not has_failed_again:
+            # A case is so small that a finished search has run all of it again, and seen another result.
+            self._unstable |= self.search.exhaustive and shrunk.finished
             probe = evidence if len(nodes) == len(suspects) else self.prober.probe(nodes)
             return self._describe(nodes, probe, None, None)
         probe = self.prober.probe(nodes)

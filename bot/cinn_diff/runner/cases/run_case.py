@@ -71,6 +71,7 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
         elif outcome in ("passed", "failed"):
             unlocated = unlocated_faults(calls, run.result) if depth > Depth.COMPARE else ()
             faults = [*run.result.faults, *(in_cases(fault, entries) for fault in unlocated)]
+            faults = _expected_if_varying(row.task, entries, faults)
             culprits = {bare_name(fault.op) for fault in faults if fault.op}
             result = replace(
                 result,
@@ -100,6 +101,13 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
             stopped=any(comparison.failure for comparison in comparisons),
             used_base=run.result.base_status is not None,
         )
+
+
+def _expected_if_varying(task: Task, entries: Sequence[Entry], faults: list[Fault]) -> list[Fault]:
+    """Return the faults as expected failures, if they are of one case whose results are known to vary."""
+    names = entries[0].names if len(entries) == 1 else ()
+    known = next((entry for entry in task.known_in_rows if entry.excuses_any_fault_of(names)), None)
+    return [replace(fault, known_reason=known.reason) for fault in faults] if known else faults
 
 
 def faults_together(

@@ -35,7 +35,9 @@ class SharedRow:
         self._watched = queue.watched.union(*(entry.cases for entry in known))
         # Cases that crash only together stay in their pack, or their fault would look fixed.
         crashes = (entry for entry in known if entry.symptom in ("crash", "timeout") and not entry.in_a_pack)
-        self._crashing = {name for entry in crashes for name in entry.cases}
+        # A case whose results vary may read or damage the memory of other cases in its pack.
+        varying = (entry for entry in known if entry.any_fault)
+        self._kept_alone = {name for entry in (*crashes, *varying) for name in entry.cases}
 
     def next_batch(self) -> Sequence[Plan]:
         """Return the next batch, which is empty when there is none."""
@@ -124,5 +126,5 @@ class SharedRow:
             return settle(replace(row, cases=cases), met)
 
     def quarantines(self, entry: Entry) -> bool:
-        """Return whether the case is so likely to crash that running it alone is cheaper than in a pack."""
-        return self.seen.is_likely_to_crash(entry.built.ops) or not self._crashing.isdisjoint(entry.names)
+        """Return whether the case must run alone, because it is likely to crash or its results vary."""
+        return self.seen.is_likely_to_crash(entry.built.ops) or not self._kept_alone.isdisjoint(entry.names)
