@@ -127,6 +127,15 @@ def test_cases_may_swap_their_errors_only_at_an_op_that_ends_the_process(accept,
     assert accept(run) == entries
 
 
+def test_an_entry_for_a_process_that_ends_covers_another_error_and_goes_when_only_that_is_left(accept):
+    died = replace(NORM, symptom="crash", message="The process was ended by SIGSEGV")
+    inferred = replace(NORM, symptom="inferred_shape")
+    (entry,) = accept(sweep("p_norm 0/1", fault=died))
+    found = [is_expected([entry], fault, "a", ["p_norm 0/1"], "prim") for fault in (inferred, NORM)]
+    assert found == [True, False]
+    assert entry not in accept(sweep("p_norm 0/1", fault=inferred, again={"p_norm 0/1": "fail"}))
+
+
 def test_an_entry_for_cases_outlives_its_rows_name_but_reaches_no_second_row(accept):
     (renamed,) = accept(sweep("p_norm 0/1", name="before"))
     assert is_expected([renamed], NORM, "a", ["p_norm 0/1"], "prim")

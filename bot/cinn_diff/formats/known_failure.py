@@ -70,6 +70,8 @@ class KnownFailure(Section):
     """How many cases each series had. The entry also applies to the later cases of those series."""
     in_a_pack: bool = False
     """The entry also applies to other cases that show the fault only together, in one program."""
+    any_error: bool = False
+    """In the listed `cases`, any crash or wrong inferred shape at the op is expected."""
     any_fault: bool = False
     """The results of the listed `cases` vary from run to run, so any fault of those cases is expected."""
     sizes: dict[str, dict[Literal["output", "gradient", "updated"], AcceptedSize]] = {}

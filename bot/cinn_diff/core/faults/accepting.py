@@ -14,7 +14,7 @@ from ..compare.runs import PROCESS_ENDED
 from ..results import SKIPPED, Fault, ModelResult, Results
 from .error_size import is_within, largest_by_place
 from .key import greatest
-from .known_failures import KnownFault, entry_for, place_in_row, place_in_series
+from .known_failures import ERROR_SYMPTOMS, KnownFault, entry_for, place_in_row, place_in_series
 
 MAX_LINES = 16
 MAX_ERROR_LENGTH = 200
@@ -43,29 +43,26 @@ def accepted(
             added.append(new)
     every = [*filter(None, kept), *added]
     return (
-        [entry and _with_shared_cases(entry, every) for entry in kept],
-        [_with_shared_cases(entry, every) for entry in added],
+        [entry and _with_any_error(entry, every) for entry in kept],
+        [_with_any_error(entry, every) for entry in added],
     )
 
 
-def _with_shared_cases(entry: KnownFault, entries: Sequence[KnownFault]) -> KnownFault:
-    """Give an entry the cases of the other entries in which its op stops, if any of them ends the process.
+def _with_any_error(entry: KnownFault, entries: Sequence[KnownFault]) -> KnownFault:
+    """Let an entry for cases that end the process cover any error of its op, wherever the op has an error.
 
     A compiler that reads wild memory ends the process in one run, and raises or infers a wrong shape in the
-    next. Wrong values are never shared, because a fault that stops giving an error has become worse.
+    next. Wrong values are not covered, because a fault that stops giving an error has become worse.
     """
-    stopping = [
+    if not (entry.signal and entry.cases and _is_from_accept(entry)):
+        return entry
+    alike = (
         other
         for other in entries
-        if _is_from_accept(other)
-        and other.cases
-        and other.symptom in ("crash", "inferred_shape")
-        and (other.op, other.phase, other.candidate, other.rows)
-        == (entry.op, entry.phase, entry.candidate, entry.rows)
-    ]
-    if entry not in stopping or not any(other.signal for other in stopping):
-        return entry
-    return replace(entry, cases=frozenset(case for other in stopping for case in other.cases))
+        if other.symptom in ERROR_SYMPTOMS
+        and (other.op, other.candidate, other.rows) == (entry.op, entry.candidate, entry.rows)
+    )
+    return replace(entry, any_error=True, cases=frozenset(case for other in alike for case in other.cases))
 
 
 def new_entries(rows: Iterable[ModelResult], results: Results) -> list[KnownFault]:
@@ -170,7 +167,9 @@ def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFaul
     """
     scope = entry.among(models)
     rows = [row for row in results.models if scope.holds_in([row.name], row.candidate)]
-    seen = [(row, fault) for row in rows for fault in row.faults if _describes(entry, fault)]
+    # Another error of the op must not keep an entry whose crash has been fixed.
+    exact = replace(entry, any_error=False)
+    seen = [(row, fault) for row in rows for fault in row.faults if _describes(exact, fault)]
     if entry.cases:
         left = _with_cases_left(entry, rows if len(rows) >= len(scope.rows) else [], seen)
     elif entry.rows:
@@ -269,6 +268,7 @@ def _kind(entry: KnownFault) -> KnownFault:
         max_error=None,
         unstable=False,
         in_a_pack=False,
+        any_error=False,
         drawn=frozenset(),
         sizes={},
         example=(),

@@ -20,6 +20,8 @@ from .key import key_of
 
 # An error that is this many times an entry's `max_error` is another fault.
 MAX_ERROR_GROWTH = 10
+# With these symptoms the candidate gives an error, and no result.
+ERROR_SYMPTOMS = ("crash", "inferred_shape")
 NUMBERED = re.compile(r"(.+ \d+)/(\d+)((?:/\w+)+)?")
 
 
@@ -60,6 +62,8 @@ class KnownFault:
     # The fault needed several cases in one program. Which cases share a program is chance, so the entry holds
     # for any program of several cases.
     in_a_pack: bool = False
+    # The op ends the process in these cases, so another run may give another error at that op.
+    any_error: bool = False
     # The results of the listed cases vary, so each run may show another op or symptom, or none.
     any_fault: bool = False
     # How wrong each case or place was when it was accepted.
@@ -103,6 +107,8 @@ class KnownFault:
 
     def matches(self, fault: Fault) -> bool:
         """Return whether the entry describes this fault. The scope and the fault's size are not checked."""
+        if self.any_error and self.cases and fault.symptom in ERROR_SYMPTOMS:
+            return self.op == fault.op
         return (
             self.op == fault.op
             and self.phase in (None, fault.phase)
