@@ -75,6 +75,16 @@ def test_a_fault_that_needs_two_cases_is_not_hidden_by_a_known_failure(calls, pl
 
 
 @pytest.mark.slow(ci=True)
+def test_a_case_stays_in_its_pack_after_an_earlier_case_of_its_op_crashed(calls, planted, monkeypatch):
+    monkeypatch.setattr("cinn_diff.runner.planning.case_queue.BATCH", 2)
+    crash = fault("raise", "log1p", shape=[3, 7], message="no kernel")
+    keys = planted(crash, fault("scale", "log1p", beside="pd_op.acos"))
+    row = calls('paddle.log1p(Tensor([3, 7],"float32"), )', *unary("exp", "log1p", "acos"), **keys)
+    assert {(found.symptom, found.in_a_pack) for found in row.faults} == {("crash", False), ("values", True)}
+    assert (row.cases.passed, row.cases.failed) == (3, 1)
+
+
+@pytest.mark.slow(ci=True)
 def test_a_pack_that_crashes_once_is_unstable(calls, planted, tmp_path):
     once = fault("once", "sinh", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
     row = calls(*unary("sinh", "cosh", "exp"), **planted(once))

@@ -100,6 +100,8 @@ class _Batch:
         self.passed: list[Entry] = []
         # The cases that have run alone.
         self.alone: dict[Entry, CaseRun] = {}
+        # The cases that ran alone only because they might have crashed, and that still belong in a pack.
+        self._harmless: set[Entry] = set()
         self._packs: list[Sequence[Entry]] = []
 
     @property
@@ -142,11 +144,13 @@ class _Batch:
         """Run the cases, in a pack where possible, and add the result of each case to the row."""
         # CINN would fuse a schedule case with its neighbours, and so choose another schedule.
         risky = [
-            entry for entry in entries if isinstance(entry.plan, SchedulePlan) or self.row.quarantines(entry)
+            entry for entry in entries if isinstance(entry.plan, SchedulePlan) or self.row.keeps_alone(entry)
         ]
         if len(entries) < 2 or risky:
             self._run_alone(risky or entries)
-            return self._settle(self._not_yet_alone(entries)) if risky else None
+            return self._settle(self._unsettled(entries)) if risky else None
+        if self._remove_likely_crashes(entries):
+            return self._settle(self._unsettled(entries))
         with packed(self.task, entries, self.job.pool) as pack:
             failure = pack.check.failure if pack else None
             if pack and not failure:
@@ -156,12 +160,24 @@ class _Batch:
             stopping = pack.stopping_cases() if pack and is_cases else []
         self._run_alone(stopping)
         if any(self.alone[entry].stopped for entry in stopping):
-            return self._settle(self._not_yet_alone(entries))
+            return self._settle(self._unsettled(entries))
         if pack and failure and failure.blames_pipeline and pack.check.side == "candidate":
             self._blame_failure(entries, failure)
-        for half in halves(self._not_yet_alone(entries)):
+        for half in halves(self._unsettled(entries)):
             self._settle(half)
         return None
+
+    def _remove_likely_crashes(self, entries: Sequence[Entry]) -> bool:
+        """Run alone the cases that are like earlier crashes, and return whether any of them crashed or hung.
+
+        That is cheaper than finding them in a pack. The others stay in their pack, so that which cases meet
+        does not depend on the faults that came before.
+        """
+        untried = (entry for entry in entries if entry not in self.alone)
+        likely = [entry for entry in untried if self.row.seen.is_likely_to_crash(entry.built.ops)]
+        self._run_alone(likely)
+        self._harmless.update(entry for entry in likely if not self.alone[entry].stopped)
+        return not self._harmless.issuperset(likely)
 
     def _settle_compared(self, pack: CasePack) -> None:
         """Add the results of a pack that ran, and run alone each case that it did not prove correct."""
@@ -169,7 +185,7 @@ class _Batch:
         compile_stats = pack.check.compile_stats
         self._packs.append(entries)
         parts = dict(zip(entries, pack.check.parts, strict=True))
-        proven = [entry for entry in entries if parts[entry].is_proven]
+        proven = [entry for entry in entries if parts[entry].is_proven and entry not in self.alone]
         results = [
             CaseResult(
                 entry.names,
@@ -216,7 +232,7 @@ class _Batch:
         # A case that fails alone here was missed by the halving, such as when only its second input set
         # fails.
         if len(group) < len(entries):
-            self._run_alone(self._not_yet_alone(group))
+            self._run_alone(self._unsettled(group))
         if group[1:] or self.alone[group[0]].result.outcome == "passed":
             self._run_together(group, [], f"A pack of cases failed once, and then ran. {failure.message}")
         return None
@@ -246,9 +262,9 @@ class _Batch:
                 return drop_unneeded(start, lambda some: budget.has_time() and holds(some))
         return [*starts[-1]]
 
-    def _not_yet_alone(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Return the cases that have not yet run alone."""
-        return [entry for entry in entries if entry not in self.alone]
+    def _unsettled(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Return the cases that still have to run in a pack or alone."""
+        return [entry for entry in entries if entry not in self.alone or entry in self._harmless]
 
     def _run_together(self, entries: Sequence[Entry], own: Sequence[Fault], seen: str) -> None:
         """Run the cases as one model, and add the faults that they have only together."""
@@ -256,9 +272,11 @@ class _Batch:
         self.row.add(faults=faults_together(self.row, run, entries, own, seen), probes=run.probes)
 
     def _run_alone(self, entries: Sequence[Entry]) -> None:
-        """Run each case as its own model, and add its result to the row."""
+        """Run each case as its own model, unless it has already, and add its result to the row."""
+        self._harmless.difference_update(entries)
+        untried = [entry for entry in entries if entry not in self.alone]
         # Run the smallest case first, because a fault's files are written again for each smaller case.
-        for entry in sorted(entries, key=lambda entry: entry.size):
+        for entry in sorted(untried, key=lambda entry: entry.size):
             run = self.alone[entry] = run_cases(self.row, self.job, [entry], self.depth)
             result = self._result_in_row(entry, run)
             self.row.add(

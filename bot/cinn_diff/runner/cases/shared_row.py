@@ -125,6 +125,6 @@ class SharedRow:
             met = [op for op in unseen if self.task.model.ops and op.rpartition(".")[2] in self._exercised]
             return settle(replace(row, cases=cases), met)
 
-    def quarantines(self, entry: Entry) -> bool:
-        """Return whether the case must run alone, because it is likely to crash or its results vary."""
-        return self.seen.is_likely_to_crash(entry.built.ops) or not self._kept_alone.isdisjoint(entry.names)
+    def keeps_alone(self, entry: Entry) -> bool:
+        """Return whether the case must stay out of packs, because it is known to crash or to vary."""
+        return not self._kept_alone.isdisjoint(entry.names)

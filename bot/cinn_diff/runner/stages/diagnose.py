@@ -31,7 +31,7 @@ from .job import RunPlan
 from .validate import Checked
 
 NO_TIME = "The search ran out of time before it could name a pass or stage; raise search_budget."
-# Cases with a pattern that has crashed stay out of packs while about one in this many of them crashes.
+# Cases with a pattern that has crashed run alone first, while about one in this many of them crashes.
 QUARANTINE_ODDS = 6
 
 
