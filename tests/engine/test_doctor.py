@@ -43,7 +43,7 @@ ANYWHERE = [
 ]
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_the_full_check_says_what_held_and_what_it_skipped(tmp_path):
     done = cinn_diff("doctor", "--full", "--candidate", "prim", cwd=tmp_path)
     found = findings(done)

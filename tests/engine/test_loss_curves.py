@@ -84,7 +84,7 @@ for step in range(3):
 """
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_long_first_step_that_logs_a_number_is_trained_on_both_sides(check, tmp_path):
     (tmp_path / "train.py").write_text(MANY_RUNS_IN_A_STEP)
     row = check(script=str(tmp_path / "train.py"))

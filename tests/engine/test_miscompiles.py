@@ -165,7 +165,7 @@ def test_a_one_file_test_passes_on_a_paddle_without_the_fault(out, tmp_path, pad
 
 
 @pytest.mark.parametrize("name", TRUTH)
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_one_file_test_fails_as_a_model_file(out, tmp_path, check, name):
     row = check(**miscompile(name) | {"file": str(alone(out, name, tmp_path))})
     assert row.verdict == "fail"

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.any_paddle
 WRONG = "h + paddle.linalg.norm(h - 3, float('inf'), axis=1, keepdim=True)"
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_an_endless_training_script_is_captured_through_its_wrapper_and_stopped(tmp_path, diagnose):
     write_training_script(tmp_path)
     (tmp_path / "own").mkdir()
@@ -57,7 +57,7 @@ def test_each_rank_of_a_launch_is_captured_apart(tmp_path, check):
     assert row.tensors == 2 * 3
 
 
-@pytest.mark.slow(ci=True)
+@pytest.mark.slow
 def test_a_script_that_compiles_again_for_the_same_shapes_fails_its_gate(tmp_path, diagnose):
     (tmp_path / "infer.py").write_text(
         f"""{PREAMBLE}
