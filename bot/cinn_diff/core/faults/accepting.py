@@ -152,7 +152,9 @@ def _reason(row: ModelResult, fault: Fault, example: dict[str, str], paddle: str
 def covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
     """Return whether an entry makes this fault an expected failure. The entry may be newer than the run."""
     holding = entry.for_cases([[label] for label in fault.case_labels])
-    return bool(holding and holding.holds_in([row.name], row.candidate) and _describes(entry, fault))
+    if not (holding and holding.holds_in([row.name], row.candidate)):
+        return False
+    return _describes(replace(entry, any_error=holding.any_error), fault)
 
 
 def _describes(entry: KnownFault, fault: Fault) -> bool:

@@ -91,14 +91,17 @@ class KnownFault:
         unlisted = [names for names in cases if self.cases.isdisjoint(names)]
         if not self.cases or (cases and not unlisted):
             return self
-        # A case that was not yet drawn has no accepted error to grow from.
         is_later = cases and all(any(map(self._is_drawn_later, names)) for names in unlisted)
-        return replace(self, max_error=None) if is_later else None
+        return self._for_unlisted_cases() if is_later else None
 
     def for_program(self, cases: Collection[Collection[str]]) -> KnownFault | None:
         """Return the entry as it applies to one program of these cases, or None if it does not."""
-        in_any = replace(self, max_error=None) if self.in_a_pack and len(cases) > 1 else None
+        in_any = self._for_unlisted_cases() if self.in_a_pack and len(cases) > 1 else None
         return self.for_cases(cases) or in_any
+
+    def _for_unlisted_cases(self) -> KnownFault:
+        """Return the entry for cases that it does not list. They have no accepted error size or crash."""
+        return replace(self, max_error=None, any_error=False)
 
     def _is_drawn_later(self, label: str) -> bool:
         """Return whether the case was added to its series after the entry was accepted."""
