@@ -26,6 +26,7 @@ from .tensors import tolerance_used
 ROUNDING_SHARE = 1e-6
 # How often the baseline must run without the candidate's crash before the candidate is blamed for it.
 BASELINE_REPEATS = 6
+# How often it must also run as two copies in one program, if the crash is a failed shape check.
 PAIRED_REPEATS = 12
 
 

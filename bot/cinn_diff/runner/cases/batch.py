@@ -170,8 +170,8 @@ class _Batch:
     def _remove_likely_crashes(self, entries: Sequence[Entry]) -> bool:
         """Run alone the cases that are like earlier crashes, and return whether any of them crashed or hung.
 
-        That is cheaper than finding them in a pack. The others stay in their pack, so that which cases meet
-        does not depend on the faults that came before.
+        That is cheaper than finding them in a pack. A case that does not crash stays in its pack, so that
+        earlier faults do not change which cases share a pack.
         """
         untried = (entry for entry in entries if entry not in self.alone)
         likely = [entry for entry in untried if self.row.seen.is_likely_to_crash(entry.built.ops)]
@@ -272,7 +272,7 @@ class _Batch:
         self.row.add(faults=faults_together(self.row, run, entries, own, seen), probes=run.probes)
 
     def _run_alone(self, entries: Sequence[Entry]) -> None:
-        """Run each case as its own model, unless it has already, and add its result to the row."""
+        """Run each case that has not yet run alone as its own model, and add its result to the row."""
         self._harmless.difference_update(entries)
         untried = [entry for entry in entries if entry not in self.alone]
         # Run the smallest case first, because a fault's files are written again for each smaller case.
