@@ -23,6 +23,7 @@ from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.runner.stages.job import Job
 from cinn_diff.runner.stages.other_inputs import compare_small_inputs
 from cinn_diff.runner.stages.validate import validate
+from cinn_diff.runner.suites.explore import Exploration
 from tests.engine.support import STAND_INS, classified, classified_rows, write_model
 from tests.sweep.support import check_cases
 
@@ -190,11 +191,45 @@ def test_an_accepted_case_whose_results_vary_may_show_any_fault_and_excuses_no_o
     assert (row.status, row.verdict) == ("crash", "pass")
     assert accepted([entry], Results([row])) == ([entry], [])
     assert of_plans(job, later, [varying, steady]).verdict == "fail"
+    explored = Exploration(count=1).applied_to(replace(task(generated=1), known_failures=(entry,)))
+    assert explored.known_failures == ()
+
+
+def test_a_steady_case_is_not_accepted_as_varying_beside_a_case_that_varies(job, task, planted):
+    varying, steady = (SweepPlan("erf", 7, index) for index in (1, 2))
+    made = task(ops=["erf"], **planted())
+    shapes = [list(built.case.inputs[0].shape) for built in build_cases([varying, steady], made, job.pool)]
+    planted(fault("unsteady", "erf", shape=shapes[0]), fault("scale", "erf", shape=shapes[1]))
+    entries = accepted([], Results([of_plans(job, made, [varying, steady])]))[1]
+    assert {entry.cases: (entry.any_fault, entry.unstable) for entry in entries} == {
+        frozenset([varying.label]): (True, True),
+        frozenset([steady.label]): (False, False),
+    }
 
 
 @pytest.mark.slow
-def test_a_fault_that_spoils_other_cases_of_its_pack_is_expected_only_if_they_are_listed(job, task):
+def test_the_failing_op_of_a_small_case_does_not_depend_on_earlier_cases(job, task):
+    # The first case has a fault whose pattern also matches the second, where a smaller subgraph fails.
+    earlier, later = (FusionPlan("conv_norm", 141, index) for index in (33, 10))
+    made = task(ops="all", seed=141, candidate="onednn")
+    rows = [of_plans(job, made, plans) for plans in ([later], [earlier, later])]
+    alone, after = ({fault.op for fault in row.faults if later.label in fault.case_labels} for row in rows)
+    assert alone == after != set()
+
+
+@pytest.mark.slow
+def test_a_channels_last_case_stays_out_of_the_packs_of_onednn(job, task):
+    plans = [SweepPlan("pool2d", 41, index) for index in (6, 9, 10)]
+    row = of_plans(job, task(ops=["pool2d"], seed=41, candidate="onednn"), plans)
+    assert [(fault.case_labels, fault.in_a_pack) for fault in row.faults] == [([plans[0].label], False)]
+
+
+@pytest.mark.slow
+def test_a_fault_that_spoils_other_cases_of_its_pack_is_expected_only_if_they_are_listed(
+    job, task, monkeypatch
+):
     # Under oneDNN, one channels-last pooling makes the others of its program channels-last too.
+    monkeypatch.setattr("cinn_diff.cases.case.CHANNELS_LAST", ())
     plans = [SweepPlan("pool2d", 41, index) for index in (6, 9, 10)]
     row = of_plans(job, made := task(ops=["pool2d"], seed=41, candidate="onednn"), plans)
     assert {fault.op for fault in row.faults} == {"pd_op.pool2d"}

@@ -17,6 +17,7 @@ from .values import Fill
 Shape = tuple[int, ...]
 # How a call returns its tensors: one alone, a sequence of them, or among other things.
 Packaging = Literal["bare", "sequence", "mixed"]
+CHANNELS_LAST = ("NLC", "NWC", "NHWC", "NDHWC")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,12 @@ class Case:
     @property
     def elements(self) -> int:
         return sum(math.prod(given.shape) for given in self.inputs)
+
+    @property
+    def is_channels_last(self) -> bool:
+        """Return whether any call asks for a data format with the channels last."""
+        arguments = (leaf for step in self.steps for leaf in leaves((step.args, step.kwargs)))
+        return any(isinstance(argument, str) and argument in CHANNELS_LAST for argument in arguments)
 
     def first_steps(self, count: int) -> Case:
         """Return the case cut after `count` steps. It then returns the results of its last step."""

@@ -45,6 +45,8 @@ class PipelineKind:
     caches_kernels: bool = False
     # The maximum number of cases in one program, if the pipeline has a limit of its own.
     max_packed: int | None = None
+    # The pipeline keeps one data layout for a whole program, so a channels-last op changes unrelated ops.
+    has_one_layout: bool = False
     # Variables that Paddle reads on import. A config cannot change them.
     env: Mapping[str, str] = field(default_factory=dict)
     # Variables under which it writes its own dumps into "{folder}".
@@ -107,7 +109,7 @@ PIPELINES = {
         CINN,
         EXPORT,
         replace(_PREDICTOR, name="passes", takes_passes=True),
-        replace(_PREDICTOR, name="onednn", build="predictor.OneDnnBuild", device="cpu"),
+        replace(_PREDICTOR, name="onednn", build="predictor.OneDnnBuild", device="cpu", has_one_layout=True),
     )
 }
 

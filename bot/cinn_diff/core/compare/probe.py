@@ -28,6 +28,8 @@ ROUNDING_SHARE = 1e-6
 BASELINE_REPEATS = 6
 # How often it must also run as two copies in one program, if the crash is a failed shape check.
 PAIRED_REPEATS = 12
+# How often a failing case runs again under the candidate, to see whether its results vary.
+CANDIDATE_REPEATS = 2
 
 
 @dataclass(frozen=True)
@@ -224,6 +226,19 @@ class Prober:
         if SHAPE_CHECK.search(failure.message):
             for _ in range(PAIRED_REPEATS):
                 yield self.runner.run_together([subgraph, subgraph], None)[0]
+
+    def candidate_varies(self) -> bool:
+        """Return whether more runs of the whole graph under the candidate differ from its first run."""
+        whole = self.extractor.whole()
+        first = self.whole.candidate()
+        rules = replace(self.rules, by_element=False, precision=False)
+        for _ in range(CANDIDATE_REPEATS):
+            again = self.run_candidate(whole, twice=True)
+            if bool(first.failure) != bool(again.failure):
+                return True
+            if self.noise_check.compare(whole, first.tensors, again.tensors, rules).mismatches:
+                return True
+        return False
 
     def control_failure(
         self, subgraph: Subgraph, baseline: Run, pipeline: Pipeline, rules: Rules

@@ -159,7 +159,7 @@ def covers(entry: KnownFault, row: ModelResult, fault: Fault) -> bool:
 
 def _describes(entry: KnownFault, fault: Fault) -> bool:
     """Return whether the fault is the entry's own fault, and no worse than when it was accepted."""
-    return entry.excuses_any_fault_of(fault.case_labels) or (entry.matches(fault) and entry.allows(fault))
+    return entry.matches(fault) and entry.allows(fault)
 
 
 def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFault | None:
@@ -183,7 +183,7 @@ def _updated(entry: KnownFault, results: Results, models: set[str]) -> KnownFaul
         is_gone = is_suite and rows and not seen and all(_is_settled(row, results) for row in rows)
         return None if is_gone else entry
     if entry.any_fault:
-        return left
+        return left and replace(left, cases=left.cases & entry.cases)
     expected = [_entry(row, fault, results) for row, fault in seen if fault.known_reason == entry.reason]
     return _tightened(_completed(left, expected), expected) if left else None
 
@@ -262,13 +262,12 @@ def _is_settled(row: ModelResult, results: Results) -> bool:
 def _kind(entry: KnownFault) -> KnownFault:
     """Return a value that is equal for entries that can be joined.
 
-    A case's label is valid in one row only.
+    A case's label is valid in one row only. An `unstable` entry limits no sizes, so it joins no steady entry.
     """
     entry = replace(
         entry,
         reason="",
         max_error=None,
-        unstable=False,
         in_a_pack=False,
         any_error=False,
         drawn=frozenset(),
@@ -285,7 +284,6 @@ def _joined(*alike: KnownFault) -> KnownFault:
     return replace(
         alike[0],
         max_error=greatest(*(entry.max_error for entry in alike)),
-        unstable=any(entry.unstable for entry in alike),
         in_a_pack=any(entry.in_a_pack for entry in alike),
         rows=frozenset(row for entry in alike for row in entry.rows),
         cases=frozenset(case for entry in alike for case in entry.cases),

@@ -101,7 +101,7 @@ class KnownFault:
 
     def _for_unlisted_cases(self) -> KnownFault:
         """Return the entry for cases that it does not list. They have no accepted error size or crash."""
-        return replace(self, max_error=None, any_error=False)
+        return replace(self, max_error=None, any_error=False, any_fault=False)
 
     def _is_drawn_later(self, label: str) -> bool:
         """Return whether the case was added to its series after the entry was accepted."""
@@ -110,6 +110,9 @@ class KnownFault:
 
     def matches(self, fault: Fault) -> bool:
         """Return whether the entry describes this fault. The scope and the fault's size are not checked."""
+        if self.any_fault and self.cases:
+            # During the search a fault has no cases yet, and only the entries for its case are offered.
+            return not fault.case_labels or not self.cases.isdisjoint(fault.case_labels)
         if self.any_error and self.cases and fault.symptom in ERROR_SYMPTOMS:
             return self.op == fault.op
         return (
@@ -122,10 +125,6 @@ class KnownFault:
             and (not self.signal or key_of(fault).error == PROCESS_ENDED)
         )
 
-    def excuses_any_fault_of(self, names: Collection[str]) -> bool:
-        """Return whether the entry lists a case with any of these names as a case whose results vary."""
-        return self.any_fault and not self.cases.isdisjoint(names)
-
     def allows(self, fault: Fault) -> bool:
         """Return whether the fault is no worse than it was when the entry was accepted.
 
@@ -134,7 +133,8 @@ class KnownFault:
         too_many = self.places and not fault.case_labels and fault.occurrences > self.places
         too_large = (fault.largest_error or 0) > MAX_ERROR_GROWTH * (self.max_error or math.inf)
         is_as_accepted = all(self._allows_at(place, sizes) for place, sizes in fault.sizes.items())
-        return is_as_accepted and not (too_many or too_large or (fault.unstable and not self.unstable))
+        now_varies = fault.unstable and not (self.unstable or self.any_fault)
+        return is_as_accepted and not (too_many or too_large or now_varies)
 
     def _allows_at(self, place: str, sizes: Sizes) -> bool:
         """Return whether the entry allows errors of these sizes in this case or at this place."""

@@ -81,7 +81,8 @@ def unlocated_faults(calls: Sequence[CallResult], row: ModelResult) -> Iterator[
         is_explained = call.agrees or call.findings.rest_passes or call.comparison.by_reference
         if not is_explained and all(found.fault.op for found in call.findings.located):
             message = " ".join([call.comparison.message or "", *call.findings.notes]).strip()
-            yield Fault(None, None, [], message=message, minimal=False, on_base=on_base)
+            unstable = call.comparison.status == "unstable"
+            yield Fault(None, None, [], message=message, minimal=False, unstable=unstable, on_base=on_base)
 
 
 def part_of_row(spec: RowSpec, results: Sequence[CaseResult], watched: Collection[str]) -> ModelResult:
@@ -112,8 +113,17 @@ def part_of_row(spec: RowSpec, results: Sequence[CaseResult], watched: Collectio
 
 
 def dedup_key(fault: Fault) -> Hashable:
-    """Return the deduplication key. Known and pre-existing failures are listed separately from new ones."""
-    return key_of(fault), fault.known_reason, fault.on_base
+    """Return the deduplication key. Known and pre-existing failures are listed separately from new ones.
+
+    So are the faults that vary, since `accept` excuses more in their cases than in steady cases.
+    """
+    return (
+        key_of(fault),
+        fault.known_reason,
+        fault.on_base,
+        fault.unstable,
+        fault.unstable and fault.in_a_pack,
+    )
 
 
 def case_size(fault: Fault) -> tuple[int, int, list[str]]:
@@ -259,7 +269,6 @@ def _distinct(faults: Iterable[Fault]) -> list[Fault]:
                 occurrences=earlier.occurrences + fault.occurrences,
                 case_labels=list(dict.fromkeys([*earlier.case_labels, *fault.case_labels])),
                 edge=earlier.edge or fault.edge,
-                unstable=earlier.unstable or fault.unstable,
                 in_a_pack=earlier.in_a_pack or fault.in_a_pack,
                 sizes=largest_by_place([earlier.sizes, fault.sizes]),
                 largest_error=greatest(earlier.largest_error, fault.largest_error),

@@ -27,6 +27,9 @@ from .tensor_names import describe_tensor
 # The search stops at this many new faults. Finding more would cost GPU time and add little.
 MAX_NEW_FAULTS = 3
 MAX_OPS_DRAWN = 12
+# A case of up to this many ops is always searched in full. A shortcut may stop at another failing subgraph,
+# so the op that `accept` stores would depend on the cases that ran before.
+MAX_OPS_WITHOUT_SHORTCUTS = 12
 
 
 @dataclass(frozen=True)
@@ -120,8 +123,10 @@ class Reducer:
         faults: list[Located] = []
         culprits: list[int] = []
         latest: Located | None = None
+        # A stored op and symptom cannot describe a case whose results vary, so `accept` must know.
+        varies = self.search.exhaustive and comparison.status == "mismatch" and self.prober.candidate_varies()
         while comparison.probe and comparison.suspects:
-            self._unstable = comparison.status == "unstable"
+            self._unstable = varies or comparison.status == "unstable"
             # The rest still fails, most likely because the last fault recurs in it.
             found = list(self._other_occurrences(latest, self._rest(culprits))) if latest else []
             latest = None if found else self.locate(comparison.suspects, comparison.probe)
@@ -183,13 +188,12 @@ class Reducer:
 
     def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
         """Shrink the suspects to a failing subgraph that fails as `evidence` does, and find its culprit."""
-        if self.has_time() and (seen := confirmed_place(self._patterns, self.prober, suspects, evidence)):
-            pattern, nodes = seen
-            return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)
-        # In a small program, an op that is known to fail is worth a probe before any search.
-        known_ops = {entry.op for entry in self.search.known if self.search.exhaustive}
-        hints = ([node] for node in suspects if self.extractor.graph.ops[node].name in known_ops)
-        suspects = next((hint for hint in hints if self.prober.probe(hint).kind == evidence.kind), suspects)
+        is_small_case = self.search.exhaustive and len(self.extractor.nodes) <= MAX_OPS_WITHOUT_SHORTCUTS
+        if self.has_time() and not is_small_case:
+            if seen := confirmed_place(self._patterns, self.prober, suspects, evidence):
+                pattern, nodes = seen
+                return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)
+            suspects = self._known_op_that_fails(suspects, evidence) or suspects
         shrunk = shrink(self.extractor, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
         has_failed_again = shrunk.finished and self.prober.probe(shrunk.nodes).kind == evidence.kind
         if shrunk.finished and not has_failed_again and self._crashes(shrunk.nodes) and evidence.failure:
@@ -198,8 +202,7 @@ class Reducer:
             has_failed_again = shrunk.finished
         nodes = shrunk.nodes
         if not has_failed_again:
-            # A case is so small that a finished search has run all of it again, and seen another result.
-            self._unstable |= self.search.exhaustive and shrunk.finished
+            self._unstable |= self.search.exhaustive and shrunk.finished and self.prober.candidate_varies()
             probe = evidence if len(nodes) == len(suspects) else self.prober.probe(nodes)
             return self._describe(nodes, probe, None, None)
         probe = self.prober.probe(nodes)
@@ -211,6 +214,12 @@ class Reducer:
             if (wrong := self.prober.probe(cause)).mismatch:
                 return self._describe(cause, probe, culprit, phase, wrong)
         return self._describe(nodes, probe, culprit, phase)
+
+    def _known_op_that_fails(self, suspects: Sequence[int], evidence: Probe) -> list[int] | None:
+        """Return a suspect of a case that a known failure names, and that alone fails as `evidence` does."""
+        known_ops = {entry.op for entry in self.search.known if self.search.exhaustive}
+        hints = ([node] for node in suspects if self.extractor.graph.ops[node].name in known_ops)
+        return next((hint for hint in hints if self.prober.probe(hint).kind == evidence.kind), None)
 
     def _first_to_go_wrong(self, nodes: tuple[int, ...], probe: Probe) -> tuple[int, Phase]:
         """Return the culprit of a slice, and the phase in which it goes wrong.
@@ -279,7 +288,8 @@ class Reducer:
         )
         if culprit is None:
             base_passes = self.base is not None and self.base.comparison.status in WITHIN_TOLERANCE
-            return Located(replace(fault, on_base="pass" if base_passes else None), nodes, None, probe)
+            fault = replace(fault, on_base="pass" if base_passes else None)
+            return Located(fault, nodes, None, probe, matched=first_match(self.search.known, fault))
         op = ops[culprit]
         wrong = (
             readings(self.extractor.graph, self.extractor.cut(nodes)).get(mismatch.tensor)

@@ -142,10 +142,7 @@ class _Batch:
 
     def _settle(self, entries: Sequence[Entry]) -> None:
         """Run the cases, in a pack where possible, and add the result of each case to the row."""
-        # CINN would fuse a schedule case with its neighbours, and so choose another schedule.
-        risky = [
-            entry for entry in entries if isinstance(entry.plan, SchedulePlan) or self.row.keeps_alone(entry)
-        ]
+        risky = [entry for entry in entries if self._must_run_alone(entry)]
         if len(entries) < 2 or risky:
             self._run_alone(risky or entries)
             return self._settle(self._unsettled(entries)) if risky else None
@@ -166,6 +163,14 @@ class _Batch:
         for half in halves(self._unsettled(entries)):
             self._settle(half)
         return None
+
+    def _must_run_alone(self, entry: Entry) -> bool:
+        """Return whether the case would change the other cases of a pack, or they would change the case."""
+        # CINN would fuse a schedule case with its neighbours, and so choose another schedule.
+        is_schedule_case = isinstance(entry.plan, SchedulePlan)
+        has_one_layout = any(kind.has_one_layout for kind in self.task.model.pipeline_kinds)
+        sets_layout = has_one_layout and entry.built.case.is_channels_last
+        return is_schedule_case or sets_layout or self.row.keeps_alone(entry)
 
     def _remove_likely_crashes(self, entries: Sequence[Entry]) -> bool:
         """Run alone the cases that are like earlier crashes, and return whether any of them crashed or hung.

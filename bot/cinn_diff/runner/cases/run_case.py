@@ -56,7 +56,8 @@ class CaseRun:
 
 def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) -> CaseRun:
     """Run the cases as one program, and return the result. This does not change `row`."""
-    with run_task(row.task.of_cases(entries), job, depth, row.seen) as (run,):
+    task = row.task.of_cases(entries)
+    with run_task(task, job, depth, row.seen) as (run,):
         calls = run.calls
         outcome = outcome_of(calls, run.checks)
         deciding = decide(run.checks)
@@ -70,8 +71,7 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
             result = replace(result, outcome="unsupported", reason=reason)
         elif outcome in ("passed", "failed"):
             unlocated = unlocated_faults(calls, run.result) if depth > Depth.COMPARE else ()
-            faults = [*run.result.faults, *(in_cases(fault, entries) for fault in unlocated)]
-            faults = _expected_if_varying(row.task, entries, faults)
+            faults = [*run.result.faults, *(_of_whole_program(task, fault) for fault in unlocated)]
             culprits = {bare_name(fault.op) for fault in faults if fault.op}
             result = replace(
                 result,
@@ -103,11 +103,11 @@ def run_cases(row: SharedRow, job: Job, entries: Sequence[Entry], depth: Depth) 
         )
 
 
-def _expected_if_varying(task: Task, entries: Sequence[Entry], faults: list[Fault]) -> list[Fault]:
-    """Return the faults as expected failures, if they are of one case whose results are known to vary."""
-    names = entries[0].names if len(entries) == 1 else ()
-    known = next((entry for entry in task.known_in_rows if entry.excuses_any_fault_of(names)), None)
-    return [replace(fault, known_reason=known.reason) for fault in faults] if known else faults
+def _of_whole_program(task: Task, fault: Fault) -> Fault:
+    """Return a fault that was not located, with all the ops of its cases, and with why it is expected."""
+    ops = [op for entry in task.program for op in entry.built.ops]
+    known_reason = expected_because(fault, first_match(task.known, fault), excuse_base_faults=False)
+    return replace(in_cases(fault, task.program), slice=ops, known_reason=known_reason)
 
 
 def faults_together(

@@ -32,9 +32,10 @@ class Exploration:
     def applied_to(self, task: Task) -> Task:
         """Return the task with the exploration's graphs.
 
-        Known failures apply to all, and are not diagnosed.
+        Known failures apply to all, and are not diagnosed. An entry with `any_fault` describes only its own
+        cases, and no fault that another graph could have.
         """
-        known = tuple(entry.everywhere() for entry in task.known_failures)
+        known = tuple(entry.everywhere() for entry in task.known_failures if not entry.any_fault)
         return replace(task, cases=self._case_queue(task.model), known_failures=known, diagnoses_known=False)
 
     def _case_queue(self, model: ModelConfig) -> CaseQueue:
