@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cinn_diff.core.compare.half import loses_precision, one_ulp, without_gains
+from cinn_diff.core.compare.half import loses_precision, one_ulp, without_flips, without_gains
 from cinn_diff.core.graphs.half_paths import HalfPath
 
 EXACT = np.random.default_rng(0).standard_normal(4096).astype("float32")
@@ -33,3 +33,11 @@ def test_a_candidate_that_is_nearer_to_float32_is_taken_as_equal():
     candidate = np.array([1.0, 2.0, 6e4, 5.0], "float16")
     settled = without_gains(baseline, candidate, reference, one_ulp("float16"))
     assert settled.tolist() == [1.5, 2.0, np.inf, 5.0]
+
+
+def test_only_an_element_that_a_nearby_input_gives_is_taken_as_a_flip():
+    baseline = np.array([1.0, 1.0, 1.0, 1.0], "float16")
+    candidate = np.array([0.0, 0.0, 0.5, np.nan], "float16")
+    moved = [np.array([0.0, 1.0, 0.0, np.nan], "float16")]
+    settled = without_flips(baseline, candidate, moved, one_ulp("float16"))
+    np.testing.assert_array_equal(settled, [1.0, 0.0, 0.5, np.nan])

@@ -135,16 +135,22 @@ def test_the_doctor_measures_the_candidates_rounding(fault, is_healthy):
     assert [observation.healthy for observation in observations] == [is_healthy] * 2, observations
 
 
-def test_an_op_that_rounds_onto_its_kink_passes(check, tmp_path):
+@pytest.mark.parametrize(
+    ("slope", "offset", "values"),
+    [(0.4, 0.5, [1.2437, 0.1, -0.2, 0.3]), (0.1666667, 0.8, [1.1719, 1.1797, 1.1875, 0.3, -0.6, 0.7])],
+    ids=["one ulp away", "a few ulps away"],
+)
+def test_an_op_that_rounds_onto_its_kink_passes(check, tmp_path, slope, offset, values):
     (tmp_path / "kink.py").write_text(
         f"""{PREAMBLE}
 class Net(nn.Layer):
     def forward(self, x):
-        return F.hardsigmoid(x, 0.4, 0.5)
+        return F.hardsigmoid(x, {slope}, {offset})
 
 def build():
-    return Net(), [paddle.to_tensor([1.2437, 0.1, -0.2, 0.3]).astype("bfloat16")]
+    return Net(), [paddle.to_tensor({values}).astype("bfloat16")]
 """
     )
     row = check(file="kink.py", mode="train", env=emulated("narrow"))
-    assert row.status == "noise", row.message
+    assert row.verdict == "pass", row.message
+    assert row.tensors == 2

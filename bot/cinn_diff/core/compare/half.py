@@ -24,6 +24,8 @@ LEAST_ERROR = 1 / 8
 FEW_ELEMENTS = 6
 # A formula that cancels may be off by this many times what moving its inputs by one ulp does.
 PERTURBATION_LIMIT = 1.5
+# A value lies beyond a kink if a perturbed run of the baseline leaves only this share of its error.
+FLIP_SHARE = 0.05
 
 
 def one_ulp(dtype: str) -> Tolerance:
@@ -66,6 +68,23 @@ def without_gains(baseline: Array, candidate: Array, reference: Array, tolerance
         is_right = np.isclose(new, right, tolerance.rtol, tolerance.atol * tolerance.unit(reference))
         is_gain = np.where(np.isfinite(old), is_nearer, is_right)
         return narrow(np.where(is_gain, old, new), dtype_name(candidate))
+
+
+def without_flips(
+    baseline: Array, candidate: Array, perturbed: Iterable[Array], tolerance: Tolerance
+) -> Array:
+    """Return the candidate's gradient with the baseline's value wherever the input lies beside a kink.
+
+    An op that rounds an intermediate result moves its kinks by a few ulps. So an element that is out of
+    tolerance is right if the baseline gives that value for an input a few ulps away.
+    """
+    old, new = widen(baseline), widen(candidate)
+    with np.errstate(all="ignore"):
+        is_off = ~np.isclose(new, old, tolerance.rtol, tolerance.atol * tolerance.unit(baseline))
+        is_flipped = np.zeros_like(is_off)
+        for moved in (widen(array) for array in perturbed if array.shape == baseline.shape):
+            is_flipped |= is_off & (np.abs(new - moved) <= FLIP_SHARE * np.abs(new - old))
+        return narrow(np.where(is_flipped & np.isfinite(new - old), old, new), dtype_name(candidate))
 
 
 def _weighty_elements(array: Array) -> float:

@@ -40,6 +40,7 @@ APART_ULPS = 512
 GROSS_SHARE = 0.5
 # Half-precision ulps are so large that this many times fewer already cover the rounding.
 HALF_PRECISION_DIVISOR = 32
+KINK_SEEDS = 8
 
 _BITS: dict[str, Any] = {
     "float16": np.uint16,
@@ -169,6 +170,12 @@ def smallest_perturbations(coarse: str | None) -> Iterator[Perturbation]:
     """Yield so many perturbations of the smallest size that nearly every element moves both up and down."""
     for seed in range(len(PERTURBATION_ULPS)):
         yield from _both_ways(seed, PERTURBATION_ULPS[0], coarse)
+
+
+def kink_perturbations(coarse: str | None) -> Iterator[Perturbation]:
+    """Yield so many perturbations of a few half-precision ulps that each element crosses a kink beside it."""
+    for seed in range(KINK_SEEDS):
+        yield from _both_ways(seed, PERTURBATION_ULPS[2], coarse)
 
 
 def _both_ways(seed: int, ulps: int, coarse: str | None) -> tuple[Perturbation, Perturbation]:

@@ -18,8 +18,8 @@ from ..graphs.views import written_values
 from ..pipelines import Pipeline
 from .agreement import Agreement, Tensors, agreement_of, comparisons_of
 from .agreement import Rules as Rules
-from .half import loses_precision, one_ulp, without_gains
-from .noise import NoiseSource, smallest_perturbations
+from .half import loses_precision, one_ulp, without_flips, without_gains
+from .noise import NoiseSource, kink_perturbations, smallest_perturbations
 from .runs import Run, SubgraphRunner
 from .tensors import TensorComparison, compare_tensors, form_mismatch, tolerance_for
 
@@ -139,17 +139,23 @@ class NoiseCheck:
         )
         changed = [name for name in shared if not same_bits(baseline[name], other[name])]
         changed = list(filter(has_reference, changed))
+        source = self._source(subgraph, baseline, rules, (reference, dict))
+        rerun = cache(source.rerun)
+        other = dict(other)
         settled = dict(other)
         for name in changed:
             tolerance = tolerance_for(baseline[name], rules.tolerances)
-            if compare_tensors(name, baseline[name], other[name], tolerance, detailed=False).mismatch:
-                settled[name] = without_gains(baseline[name], other[name], reference()[name], tolerance)
+            if not compare_tensors(name, baseline[name], other[name], tolerance, detailed=False).mismatch:
+                continue
+            # Behind several ops, the noise covers the kinks.
+            if rules.noise and source.one_op and name in source.gradients:
+                moved = (run[name] for run in map(rerun, kink_perturbations(rules.coarse)) if name in run)
+                other[name] = without_flips(baseline[name], other[name], moved, tolerance)
+            settled[name] = without_gains(baseline[name], other[name], reference()[name], tolerance)
         agreement = self._compare(subgraph, baseline, settled, rules, (reference, dict))
         if agreement.mismatches or not rules.precision:
             return agreement
 
-        source = self._source(subgraph, baseline, rules, (reference, dict))
-        rerun = cache(source.rerun)
         for name in changed:
             # A ReLU that flips moves the gradients behind it far, and so does a discrete op its outputs.
             may_jump = name in source.gradients or (source.can_flip and name in agreement.rounding)
