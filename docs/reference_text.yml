@@ -11,7 +11,7 @@ config:
       known_failures: >-
         [Known failures](#known-failures) of the whole suite: a list, or the file that `cinn-diff accept` keeps.
       search_budget: >-
-        Seconds that all searches for failing ops in one run share. The search for known failures is not limited.
+        Seconds that all searches for failing ops in one run share. The searches for known failures, and in small cases, are not limited.
 
   - title: Keys of a model
     place: model

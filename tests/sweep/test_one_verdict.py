@@ -18,6 +18,7 @@ from cinn_diff.core.rows.case_row import join_shards
 from cinn_diff.formats.known_failures_file import parse_known_failures
 from cinn_diff.runner.cases.building import build_cases
 from cinn_diff.runner.planning.case_queue import CaseQueue
+from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.worker_pool import open_pool
 from cinn_diff.runner.stages.diagnose import write_case
 from cinn_diff.runner.stages.job import Job
@@ -193,6 +194,12 @@ def test_an_accepted_case_whose_results_vary_may_show_any_fault_and_excuses_no_o
     assert of_plans(job, later, [varying, steady]).verdict == "fail"
     explored = Exploration(count=1).applied_to(replace(task(generated=1), known_failures=(entry,)))
     assert explored.known_failures == ()
+
+
+def test_a_small_case_is_located_after_the_search_budget_has_run_out(job, task, planted):
+    spent = Job(replace(job.plan, budget=SearchBudget(0)), job.pool, None, job.device_lock)
+    row = of_plans(spent, task(ops=["tan"], **planted(fault("scale", "tan"))), [SweepPlan("tan", 7, 1)])
+    assert [found.op for found in row.faults] == ["pd_op.tan"]
 
 
 def test_a_steady_case_is_not_accepted_as_varying_beside_a_case_that_varies(job, task, planted):

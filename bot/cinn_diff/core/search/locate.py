@@ -29,7 +29,7 @@ MAX_NEW_FAULTS = 3
 MAX_OPS_DRAWN = 12
 # A case of up to this many ops is always searched in full. A shortcut may stop at another failing subgraph,
 # so the op that `accept` stores would depend on the cases that ran before.
-MAX_OPS_WITHOUT_SHORTCUTS = 12
+MAX_OPS_OF_SMALL_CASE = 12
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Reducer:
 
     def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
         """Shrink the suspects to a failing subgraph that fails as `evidence` does, and find its culprit."""
-        is_small_case = self.search.exhaustive and len(self.extractor.nodes) <= MAX_OPS_WITHOUT_SHORTCUTS
+        is_small_case = self.search.exhaustive and len(self.extractor.nodes) <= MAX_OPS_OF_SMALL_CASE
         if self.has_time() and not is_small_case:
             if seen := confirmed_place(self._patterns, self.prober, suspects, evidence):
                 pattern, nodes = seen

@@ -16,11 +16,10 @@ from ...core.faults.error_size import is_within
 from ...core.faults.known_failures import first_match, place_in_row
 from ...core.results import Fault
 from ...core.search.eager_difference import as_findings
-from ...core.search.locate import Reducer, Search, SearchResult
+from ...core.search.locate import MAX_OPS_OF_SMALL_CASE, Reducer, Search, SearchResult
 from ...core.search.on_base import BaseCall, crash_on_base
 from ...core.search.patterns import FaultPattern
 from ..planning.search_budget import SearchBudget
-from ..planning.tasks import Task
 from .capture import capture
 from .compare import GraphChecks, resume
 from .replay import Replay
@@ -45,7 +44,7 @@ def reduce(
             checked = graph_checks.done[len(for_graph)]
             if checked.is_wrong:
                 with budget.spending():
-                    search = _search(checked.replay.task, budget, seen)
+                    search = _search(checked, budget, seen)
                     checked = replace(
                         checked, findings=_findings(checked, _same_check_on_base(checked, on_base), search)
                     )
@@ -58,8 +57,9 @@ def reduce(
     return reduced
 
 
-def _search(task: Task, budget: SearchBudget, patterns: Collection[FaultPattern]) -> Search:
-    """Return the settings for searching this task's faults."""
+def _search(checked: Checked, budget: SearchBudget, patterns: Collection[FaultPattern]) -> Search:
+    """Return the settings for searching this check's faults."""
+    task = checked.replay.task
 
     def name_place(place: str) -> str | None:
         """Return the name under which the error size at a place is recorded, or None."""
@@ -69,7 +69,7 @@ def _search(task: Task, budget: SearchBudget, patterns: Collection[FaultPattern]
         return None if task.program[1:] else task.program[0].label
 
     return Search(
-        budget.has_time if len(task.program) <= MAX_CASES_SEARCHED else lambda: False,
+        partial(_has_time, checked, budget),
         task.known,
         task.model.excuse_base_faults,
         patterns,
@@ -77,6 +77,19 @@ def _search(task: Task, budget: SearchBudget, patterns: Collection[FaultPattern]
         exhaustive=bool(task.program),
         name_place=name_place,
     )
+
+
+def _has_time(checked: Checked, budget: SearchBudget) -> bool:
+    """Return whether the search of this check may go on.
+
+    The search of one small case costs about as much as its verdict, unless the case hangs. So that search has
+    no limit, and `accept` can list every fault of a sweep, however many there are.
+    """
+    cases = checked.replay.task.program
+    is_small = len(cases) == 1 and len(checked.replay.extractor.nodes) <= MAX_OPS_OF_SMALL_CASE
+    if is_small and checked.comparison.status != "timeout":
+        return True
+    return len(cases) <= MAX_CASES_SEARCHED and budget.has_time()
 
 
 def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:
