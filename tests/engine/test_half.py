@@ -4,11 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from cinn_diff.cases.plans import HalfPlan, SweepPlan
 from cinn_diff.report.pasted_block import pasted_block
 from cinn_diff.runner.doctor.rounding import check_rounding
+from cinn_diff.runner.planning.case_queue import CaseQueue
 from cinn_diff.runner.planning.search_budget import SearchBudget
 from cinn_diff.runner.processes.devices import ReadWriteLock
 from cinn_diff.runner.processes.worker_pool import open_pool
@@ -16,6 +19,7 @@ from cinn_diff.runner.stages.code_diff import compiled
 from cinn_diff.runner.stages.job import RunPlan, open_job
 from cinn_diff.runner.stages.run_task import run_model
 from tests.engine.support import PREAMBLE, STAND_INS, TESTS, classified, write_model
+from tests.sweep.support import check_cases
 
 pytestmark = [
     pytest.mark.slow(ci=True),
@@ -68,6 +72,14 @@ def test_a_fault_that_costs_accuracy_is_located(check, fault, options, amp, op):
     row = check(file=MODELS, options=options, amp=amp, **planted)
     assert row.status == "mismatch", row.message
     assert row.first_failing_op.op == f"pd_op.{op}"
+
+
+def test_a_fault_of_the_plain_kernel_is_not_blamed_on_the_candidate(job, task):
+    # The plain kernel of layer norm's gradient is wrong with a weight and no bias, in float32 too.
+    plans = [HalfPlan(SweepPlan("layer_norm", 152, 26), "float16")]
+    made = task(ops=["layer_norm"], seed=152, dtype="float16", env=emulated("wide"))
+    row = check_cases(job, replace(made, cases=CaseQueue(iter([plans]), 1, 1)))
+    assert [(fault.op, fault.wrong_side) for fault in row.faults] == [("pd_op.layer_norm", None)]
 
 
 def test_the_one_file_test_and_the_pasted_block_show_a_fault_under_amp(task, tmp_path):

@@ -22,6 +22,7 @@ STEP = 1e-6
 # A side's gradient counts as right if its distance from the finite difference is at most this share of the
 # other side's distance.
 NEARER = 0.05
+LOGIC_DIFFERS = "The two differ in {} too, so the cause is their logic and not lost precision."
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,21 @@ def _evidence(prober: Prober, located: Located, failing_pass: str | None) -> Sid
 
 
 def _by_float32(prober: Prober, subgraph: Subgraph, name: str, half: str) -> SideEvidence:
-    """Blame the candidate if its half-precision result is much further from float32 than the baseline's."""
+    """Blame the candidate if the sides agree in float32, and only the candidate is far from that result.
+
+    The reference runs the baseline's kernels, so it shares their faults and cannot say whose logic is wrong.
+    """
     runs = (prober.runner.run_baseline(subgraph), prober.runner.run_candidate(subgraph, prober.candidate))
     baseline, candidate = (run.tensors.get(name) for run in runs)
     reference = prober.noise_check.reference(subgraph).get(name)
     if baseline is None or candidate is None or reference is None or reference.shape != baseline.shape:
         return SideEvidence()
+    other = prober.runner.widened_to("float32").run_candidate(subgraph, prober.candidate).tensors.get(name)
+    if other is None:
+        return SideEvidence()
+    tolerance = tolerance_for(reference, prober.rules.tolerances)
+    if compare_tensors(name, reference, other, tolerance, detailed=False).mismatch:
+        return SideEvidence(None, LOGIC_DIFFERS.format("float32"))
     if nan_count(candidate) > nan_count(baseline) == nan_count(reference):
         return SideEvidence("candidate", "In float32 the same ops give numbers, as the baseline does.")
     ratio = precision_ratio(baseline, candidate, reference, half)
@@ -117,9 +127,7 @@ def _by_double_precision(prober: Prober, subgraph: Subgraph, name: str) -> SideE
         return compare_tensors(name, exact, widen(array), tolerance, detailed=False).mismatch is not None
 
     if is_off(other):
-        return SideEvidence(
-            None, "The two differ in float64 too, so the cause is their logic and not lost precision."
-        )
+        return SideEvidence(None, LOGIC_DIFFERS.format("float64"))
     if is_off(baseline) == is_off(candidate):
         return SideEvidence(
             None, "The two agree in float64, so precision was lost, but not by one side alone."
