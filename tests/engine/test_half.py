@@ -74,6 +74,16 @@ def test_a_fault_that_costs_accuracy_is_located(check, fault, options, amp, op):
     assert row.first_failing_op.op == f"pd_op.{op}"
 
 
+@pytest.mark.parametrize(
+    "label", ["attention 151/input.values/2/bfloat16", "arithmetic-activation 151/mixed/0/bfloat16"]
+)
+def test_a_gradient_that_cancels_in_half_precision_passes(job, task, label):
+    made = task(ops="all", seed=151, dtype="bfloat16", candidate="cinn", env=emulated("narrow"))
+    plans = [plan for batch in made.cases.batches for plan in batch if plan.label == label]
+    row = check_cases(job, replace(made, cases=CaseQueue(iter([plans]), 1, 1)))
+    assert (row.cases.passed, row.faults) == (1, [])
+
+
 def test_a_fault_of_the_plain_kernel_is_not_blamed_on_the_candidate(job, task):
     # The plain kernel of layer norm's gradient is wrong with a weight and no bias, in float32 too.
     plans = [HalfPlan(SweepPlan("layer_norm", 152, 26), "float16")]

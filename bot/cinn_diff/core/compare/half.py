@@ -48,6 +48,9 @@ def loses_precision(
     `perturbed` gives the baseline's result on inputs that were moved. It is read only as far as is needed.
     """
     assert path.dtype
+    # A result that cancels to zero has no precision of its own. The noise rule weighs what rounding leaves.
+    if not rms(reference):
+        return False
     margin = 1 + FEW_ELEMENTS / _weighty_elements(reference)
     limit = SUM_LIMIT if path.has_sum else PRECISION_LIMIT
     if precision_ratio(baseline, candidate, reference, path.dtype) <= margin * limit:

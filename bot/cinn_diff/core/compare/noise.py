@@ -26,7 +26,7 @@ from ..arrays import (
     widen,
 )
 from .runs import Perturbation
-from .tensors import Tolerance, compare_tensors, tolerance_for
+from .tensors import DEFAULT_TOLERANCES, Tolerance, compare_tensors, tolerance_for
 
 # An error may be this many times its noise. docs/verdict.md says how the figure was chosen.
 NOISE_LIMIT = 10.0
@@ -244,29 +244,26 @@ def rounded_alike(
     source: NoiseSource,
     tolerances: Mapping[str, Tolerance],
 ) -> dict[str, NoiseRatio]:
-    """Return the tensors in which both sides have lost about as much precision, and agree in float64.
+    """Return the tensors in which both sides have lost about as much precision, and agree in a wider type.
 
     Rounding may gather in a few rows of a tensor, and in other rows on each side, so no element's own noise
-    explains it. That the sides agree in float64 shows that their logic is the same in every element.
+    explains it. That the sides agree in the wider type shows that their logic is the same in every element.
     """
+    # Behind half precision, every type has the half type's tolerance, which is too wide to compare logic.
+    tolerance = DEFAULT_TOLERANCES["float32"] if source.coarse else tolerances["float64"]
     explained = {}
     for name in names:
         expected = baseline[name]
         actual = other[name]
-        if (
-            expected.dtype != np.float32
-            or not _is_small_error(expected, actual)
-            or name not in source.exact()
-        ):
+        has_wider_type = is_float(expected) if source.coarse else expected.dtype == np.float32
+        if not (has_wider_type and _is_small_error(expected, actual) and name in source.exact()):
             continue
         exact = source.exact()[name]
         error = difference_rms(expected, actual)
         noise = difference_rms(expected, exact) if exact.shape == expected.shape == actual.shape else 0.0
         if not (0 < error <= NOISE_LIMIT * noise and name in source.other_exact()):
             continue
-        if not compare_tensors(
-            name, exact, source.other_exact()[name], tolerances["float64"], False
-        ).mismatch:
+        if not compare_tensors(name, exact, source.other_exact()[name], tolerance, False).mismatch:
             explained[name] = NoiseRatio(name, error / noise, error, noise)
     return explained
 

@@ -20,7 +20,7 @@ from .agreement import Agreement, Tensors, agreement_of, comparisons_of
 from .agreement import Rules as Rules
 from .half import loses_precision, one_ulp, without_flips, without_gains
 from .noise import NoiseSource, kink_perturbations, smallest_perturbations
-from .runs import Run, SubgraphRunner
+from .runs import Run, SubgraphRunner, WideType
 from .tensors import TensorComparison, compare_tensors, form_mismatch, tolerance_for
 
 # A gradient counts as a sum when it has this many times fewer elements than a result of its subgraph.
@@ -61,7 +61,7 @@ class NoiseCheck:
         rules: Rules,
         pipeline: Pipeline | None = None,
     ) -> Agreement:
-        """Compare the worse of the candidate's two runs. `pipeline` allows a rerun in float64."""
+        """Compare the worse of the candidate's two runs. `pipeline` allows a rerun in a wider type."""
         first = self.compare(subgraph, baseline.tensors, candidate.tensors, rules, pipeline)
         varied = {name: array for name, array in candidate.varied.items() if name in baseline.tensors}
         if not varied:
@@ -90,7 +90,7 @@ class NoiseCheck:
         paths = half_paths(self.extractor, subgraph)
         if not paths:
             return self._compare(subgraph, baseline, other, rules, self._exact(subgraph, pipeline))
-        reference = cache(lambda: self.reference(subgraph))
+        in_float32 = cache(lambda: self.reference(subgraph)), self._exact(subgraph, pipeline, "float32")[1]
         names = list({**dict.fromkeys(baseline), **dict.fromkeys(other)})
         gradients = self.extractor.gradient_names(subgraph)
         groups: dict[tuple[str | None, bool], list[str]] = defaultdict(list)
@@ -102,7 +102,7 @@ class NoiseCheck:
         for (dtype, _), group in groups.items():
             old, new = ({name: side[name] for name in group if name in side} for side in (baseline, other))
             if dtype:
-                parts.append(self._compare_half(subgraph, old, new, rules.in_half(dtype), reference, paths))
+                parts.append(self._compare_half(subgraph, old, new, rules.in_half(dtype), in_float32, paths))
             else:
                 parts.append(self._compare(subgraph, old, new, rules, self._exact(subgraph, pipeline)))
         return _joined(parts, names, gradients)
@@ -120,7 +120,7 @@ class NoiseCheck:
         baseline: Tensors,
         other: Tensors,
         rules: Rules,
-        reference: Callable[[], Tensors],
+        in_float32: ExactRuns,
         paths: Mapping[str, HalfPath],
     ) -> Agreement:
         """Compare tensors that passed through half precision.
@@ -128,6 +128,7 @@ class NoiseCheck:
         Use the float32 reference to accept a more exact candidate, and to fail a candidate that loses
         precision.
         """
+        reference = in_float32[0]
 
         def has_reference(name: str) -> bool:
             return name in reference() and reference()[name].shape == baseline[name].shape
@@ -139,7 +140,7 @@ class NoiseCheck:
         )
         changed = [name for name in shared if not same_bits(baseline[name], other[name])]
         changed = list(filter(has_reference, changed))
-        source = self._source(subgraph, baseline, rules, (reference, dict))
+        source = self._source(subgraph, baseline, rules, in_float32)
         rerun = cache(source.rerun)
         other = dict(other)
         settled = dict(other)
@@ -152,7 +153,7 @@ class NoiseCheck:
                 moved = (run[name] for run in map(rerun, kink_perturbations(rules.coarse)) if name in run)
                 other[name] = without_flips(baseline[name], other[name], moved, tolerance)
             settled[name] = without_gains(baseline[name], other[name], reference()[name], tolerance)
-        agreement = self._compare(subgraph, baseline, settled, rules, (reference, dict))
+        agreement = self._compare(subgraph, baseline, settled, rules, in_float32)
         if agreement.mismatches or not rules.precision:
             return agreement
 
@@ -202,9 +203,9 @@ class NoiseCheck:
         agreement.notes = notes
         return agreement
 
-    def _exact(self, subgraph: Subgraph, pipeline: Pipeline | None) -> ExactRuns:
-        """Run both sides in float64, when and if that is asked for."""
-        wide = self.runner.widened_to("float64")
+    def _exact(self, subgraph: Subgraph, pipeline: Pipeline | None, dtype: WideType = "float64") -> ExactRuns:
+        """Run both sides in a wider type, when and if that is asked for."""
+        wide = self.runner.widened_to(dtype)
         return (
             cache(lambda: wide.run_baseline(subgraph).tensors),
             cache(lambda: wide.run_candidate(subgraph, pipeline).tensors if pipeline else {}),
