@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from cinn_diff.core.compare.half import loses_precision, one_ulp, without_flips, without_gains
+from cinn_diff.core.compare.noise import NoiseSource, within_noise
+from cinn_diff.core.compare.tensors import DEFAULT_TOLERANCES
 from cinn_diff.core.graphs.half_paths import HalfPath
 
 EXACT = np.random.default_rng(0).standard_normal(4096).astype("float32")
@@ -41,3 +43,15 @@ def test_only_an_element_that_a_nearby_input_gives_is_taken_as_a_flip():
     moved = [np.array([0.0, 1.0, 0.0, np.nan], "float16")]
     settled = without_flips(baseline, candidate, moved, one_ulp("float16"))
     np.testing.assert_array_equal(settled, [1.0, 0.0, 0.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("flips_by_chance", "wrong", "is_noise"), [(True, 1, True), (False, 1, False), (True, 1000, False)]
+)
+def test_behind_several_ops_a_gradient_may_flip_elsewhere_than_its_noise(flips_by_chance, wrong, is_noise):
+    moved, candidate = ROUNDED.copy(), ROUNDED.copy()
+    moved[-1] += 5
+    candidate[:wrong] += 5
+    source = NoiseSource(lambda _: {"g": moved}, ["g"], [], "float16", flips_by_chance=flips_by_chance)
+    explained = within_noise(["g"], {"g": ROUNDED}, {"g": candidate}, source, DEFAULT_TOLERANCES, True)
+    assert ("g" in explained) == is_noise

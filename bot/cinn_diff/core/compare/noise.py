@@ -142,6 +142,8 @@ class NoiseSource:
     coarse: str | None = None
     # One op gets equal inputs on both sides, so only its own rounding to a half type can cross a kink.
     one_op: bool = False
+    # Half-precision rounding builds up over several ops, and flips other kinks than any perturbation does.
+    flips_by_chance: bool = False
     # A discrete op reads floats that the subgraph computed, so that outputs can jump as gradients do.
     can_flip: bool = True
     # Half-precision inputs are widened before any op computes. Their ulps say nothing of the ops' rounding.
@@ -227,8 +229,11 @@ def within_noise(
                 found = noise_ratio(
                     name, expected, other[name], moved, tolerance_for(expected, tolerances), floor
                 )
-            # Which of many near-equal floats flip is chance, so discrete results are weighed as a whole.
-            ratio = found.by_element if by_element and precision(dtype_name(expected)) else found.ratio
+            # Which of many near-equal floats flip is chance, so what they decide is weighed as a whole.
+            by_chance = not precision(dtype_name(expected)) or (
+                source.flips_by_chance and name in source.gradients
+            )
+            ratio = found.by_element if by_element and not by_chance else found.ratio
             # With no noise at all nothing is tolerated, even if doubles cannot show the error.
             if ratio <= NOISE_LIMIT and (found.noise_rms or floor):
                 explained[name] = found

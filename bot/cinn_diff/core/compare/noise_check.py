@@ -27,6 +27,9 @@ from .tensors import TensorComparison, compare_tensors, form_mismatch, tolerance
 LONG_SUM = 16
 # Perturbing a value adds a dozen ops, and the time to start a program grows with the square of its ops.
 MAX_PERTURBED = 256
+# Up to this many half-precision ops, a gradient's noise is weighed by element. A longer window that has noise
+# is split until its parts are this short.
+MAX_STEADY_HALF_OPS = 2
 
 # The results of the baseline and of the other side in a wider type.
 ExactRuns = tuple[Callable[[], Tensors], Callable[[], Tensors]]
@@ -226,6 +229,7 @@ class NoiseCheck:
             [name for name in gradients if name in baseline and baseline[name].size * LONG_SUM <= widest],
             rules.coarse,
             one_op=len(nodes) == 1,
+            flips_by_chance=bool(rules.coarse) and len(nodes) > MAX_STEADY_HALF_OPS,
             can_flip=any(
                 is_discrete(extractor, node) and nodes.intersection(extractor.producers(node))
                 for node in nodes
