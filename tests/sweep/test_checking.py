@@ -9,6 +9,7 @@ import pytest
 
 from cinn_diff.cases.plans import CallPlan
 from cinn_diff.core.compare.runs import Failure
+from cinn_diff.core.faults.accepting import accepted
 from cinn_diff.core.results import Results
 from cinn_diff.formats.results_file import read_results, write_results
 from cinn_diff.runner.planning import case_queue
@@ -110,10 +111,17 @@ def test_skipped_cases_are_unsupported_and_are_no_evidence(calls, plant):
 @pytest.mark.slow(ci=True)
 def test_accept_names_the_cases_to_skip_for_a_fault_that_was_not_located(calls, plant, tmp_path):
     once = plant(kind="once", op="pd_op.erf", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
-    write_results(Results([calls(call("erf", 3), **once)]), tmp_path / "results.json")
+    write_results(Results([calls(call("erf", 3), call("cos", 3), **once)]), tmp_path / "results.json")
     assert (
         f"  {label(call('erf', 3))}: not located, in model\n" in cinn_diff("accept", ".", cwd=tmp_path).stdout
     )
+
+
+@pytest.mark.slow(ci=True)
+def test_a_case_that_crashes_once_alone_is_accepted_as_varying(calls, plant, tmp_path):
+    once = plant(kind="once", op="pd_op.erf", marker=str(tmp_path / "crashed"), signal=int(signal.SIGSEGV))
+    (entry,) = accepted([], Results([calls(call("erf", 3), **once)]))[1]
+    assert (entry.op, entry.any_fault, entry.cases) == ("pd_op.erf", True, {label(call("erf", 3))})
 
 
 @pytest.mark.slow(ci=True)
