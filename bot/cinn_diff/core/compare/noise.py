@@ -40,6 +40,7 @@ APART_ULPS = 512
 GROSS_SHARE = 0.5
 # Half-precision ulps are so large that this many times fewer already cover the rounding.
 HALF_PRECISION_DIVISOR = 32
+# A perturbation moves each element by a random amount, so it takes several to move every element far enough.
 KINK_SEEDS = 8
 
 _BITS: dict[str, Any] = {
@@ -142,7 +143,7 @@ class NoiseSource:
     coarse: str | None = None
     # One op gets equal inputs on both sides, so only its own rounding to a half type can cross a kink.
     one_op: bool = False
-    # Half-precision rounding builds up over several ops, and flips other kinks than any perturbation does.
+    # The subgraph has several half-precision ops. Rounding may then flip a ReLU that no perturbation flips.
     flips_by_chance: bool = False
     # A discrete op reads floats that the subgraph computed, so that outputs can jump as gradients do.
     can_flip: bool = True
@@ -175,7 +176,7 @@ def smallest_perturbations(coarse: str | None) -> Iterator[Perturbation]:
 
 
 def kink_perturbations(coarse: str | None) -> Iterator[Perturbation]:
-    """Yield so many perturbations of a few half-precision ulps that each element crosses a kink beside it."""
+    """Yield perturbations of a few half-precision ulps, to move elements across any kink near them."""
     for seed in range(KINK_SEEDS):
         yield from _both_ways(seed, PERTURBATION_ULPS[2], coarse)
 
@@ -229,7 +230,7 @@ def within_noise(
                 found = noise_ratio(
                     name, expected, other[name], moved, tolerance_for(expected, tolerances), floor
                 )
-            # Which of many near-equal floats flip is chance, so what they decide is weighed as a whole.
+            # Chance decides which elements flip, so such a tensor is weighed as a whole and not by element.
             by_chance = not precision(dtype_name(expected)) or (
                 source.flips_by_chance and name in source.gradients
             )

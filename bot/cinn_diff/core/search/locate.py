@@ -216,7 +216,7 @@ class Reducer:
         return self._describe(nodes, probe, culprit, phase)
 
     def _known_op_that_fails(self, suspects: Sequence[int], evidence: Probe) -> list[int] | None:
-        """Return a suspect of a case that a known failure names, and that alone fails as `evidence` does."""
+        """Return a suspect whose op has a known failure, if that suspect alone fails as `evidence` does."""
         known_ops = {entry.op for entry in self.search.known if self.search.exhaustive}
         hints = ([node] for node in suspects if self.extractor.graph.ops[node].name in known_ops)
         return next((hint for hint in hints if self.prober.probe(hint).kind == evidence.kind), None)
