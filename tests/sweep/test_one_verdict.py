@@ -196,6 +196,22 @@ def test_an_accepted_case_whose_results_vary_may_show_any_fault_and_excuses_no_o
     assert explored.known_failures == ()
 
 
+def test_another_error_of_an_accepted_case_is_new_unless_the_accepted_error_comes_back(
+    job, task, planted, tmp_path
+):
+    plans = [SweepPlan("asin", 7, 1)]
+    usual = fault("raise", "asin", message="the axis is out of range")
+    made = task(ops=["asin"], **planted(usual))
+    made = replace(made, known_failures=tuple(accepted([], Results([of_plans(job, made, plans)]))[1]))
+    other = "each axis must be unique"
+    planted(fault("at_first", "asin", message=other, times=12, marker=str(tmp_path / "builds")), usual)
+    row = of_plans(job, made, plans)
+    assert (row.status, row.verdict) == ("crash", "pass")
+    planted(fault("raise", "asin", message=other))
+    row = of_plans(job, made, plans)
+    assert (row.verdict, other in row.first_failing_op.message) == ("fail", True)
+
+
 def test_a_small_case_is_located_after_the_search_budget_has_run_out(job, task, planted):
     spent = Job(replace(job.plan, budget=SearchBudget(0)), job.pool, None, job.device_lock)
     row = of_plans(spent, task(ops=["tan"], **planted(fault("scale", "tan"))), [SweepPlan("tan", 7, 1)])

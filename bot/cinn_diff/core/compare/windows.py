@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..graphs.discrete import is_discrete
 from ..graphs.half_paths import has_half_precision
 from ..graphs.subgraphs import structure
+from .noise_check import MAX_STEADY_HALF_OPS
 from .probe import Prober, WindowCheck
 
 # The first size is long enough for the patterns that compilers fuse. A window that passes only because noise
 # was tolerated is checked again in windows of the next size, in which less noise builds up.
-WINDOW_SIZES = (24, 8, 2)
+WINDOW_SIZES = (24, 8, MAX_STEADY_HALF_OPS)
 
 
 def windows(nodes: Sequence[int], size: int = WINDOW_SIZES[0]) -> Iterator[tuple[int, ...]]:

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from ..compare.runs import PROCESS_ENDED
+from ..compare.runs import PROCESS_ENDED, error_signature
 from ..names import words_of
 from ..results import Fault
 from .error_size import Sizes, is_within
@@ -121,9 +121,13 @@ class KnownFault:
             and self.symptom in (None, fault.symptom)
             and (self.layer is None or fnmatchcase(f"/{fault.layer or ''}/", f"*/{self.layer.strip('/')}/*"))
             and self.slice in ((), tuple(fault.slice))
-            and words_of(self.message or "") in words_of(fault.message or "")
-            and (not self.signal or key_of(fault).error == PROCESS_ENDED)
+            and self.has_error(fault.message or "")
         )
+
+    def has_error(self, message: str) -> bool:
+        """Return whether an error with this message may be the entry's error."""
+        ends_alike = not self.signal or error_signature(message) == PROCESS_ENDED
+        return ends_alike and words_of(self.message or "") in words_of(message)
 
     def allows(self, fault: Fault) -> bool:
         """Return whether the fault is no worse than it was when the entry was accepted.

@@ -27,9 +27,6 @@ from .tensor_names import describe_tensor
 # The search stops at this many new faults. Finding more would cost GPU time and add little.
 MAX_NEW_FAULTS = 3
 MAX_OPS_DRAWN = 12
-# A case of up to this many ops is always searched in full. A shortcut may stop at another failing subgraph,
-# so the op that `accept` stores would depend on the cases that ran before.
-MAX_OPS_OF_SMALL_CASE = 12
 
 
 @dataclass(frozen=True)
@@ -87,6 +84,9 @@ class Search:
     patterns: Collection[FaultPattern] = ()
     # The search goes on past any number of new faults.
     exhaustive: bool = False
+    # Whether earlier faults and known failures may shorten the search. Such a shortcut may stop at another
+    # failing subgraph, so the op that it finds depends on what ran before.
+    takes_shortcuts: bool = True
     # Gives the name under which the size of a fault at this place is listed, or None to list no size.
     name_place: Callable[[str], str | None] = lambda place: None
 
@@ -188,8 +188,7 @@ class Reducer:
 
     def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
         """Shrink the suspects to a failing subgraph that fails as `evidence` does, and find its culprit."""
-        is_small_case = self.search.exhaustive and len(self.extractor.nodes) <= MAX_OPS_OF_SMALL_CASE
-        if self.has_time() and not is_small_case:
+        if self.search.takes_shortcuts and self.has_time():
             if seen := confirmed_place(self._patterns, self.prober, suspects, evidence):
                 pattern, nodes = seen
                 return self._describe(nodes, self.prober.probe(nodes), nodes[pattern.culprit], pattern.phase)

@@ -11,10 +11,12 @@ import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from ...core.arrays import Array, dtype_name, widen
 from ...core.compare.runs import NARROWER, Failure, Perturbation, Run, WideType
+from ...core.faults.varying_errors import VaryingErrors
 from ...core.graphs.packing import pack
 from ...core.graphs.subgraphs import Extractor, Subgraph, drawing_subgraph, readings
 from ...core.pipelines import STATIC, Pipeline
@@ -61,6 +63,7 @@ class WorkerSubgraphRunner:
         call: Call,
         first_set: WorkerSubgraphRunner | None = None,
         is_expected: Callable[[Failure], bool] = lambda failure: False,
+        varying_errors: VaryingErrors | None = None,
     ) -> None:
         """Set up the runner. For a call on the second input set, `first_set` is the runner of the first set.
 
@@ -82,6 +85,7 @@ class WorkerSubgraphRunner:
         self._slowest_baseline = 0.0
         self._refusal_repeats = False
         self.is_expected = is_expected
+        self.varying_errors = varying_errors or VaryingErrors()
         self._expected_failures: dict[object, Run] = {}
 
     @property
@@ -158,9 +162,10 @@ class WorkerSubgraphRunner:
         if key in self._expected_failures:
             return self._expected_failures[key]
         # The first input set has already shown whether a build gives the same results twice.
-        run = self._run("candidate", subgraph, pipeline, twice=twice and not self.first_set)
+        run_once = partial(self._run, "candidate", subgraph, pipeline, twice=twice and not self.first_set)
+        run = self.varying_errors.run(run_once)
         if self._asked_for_too_much(run.failure) and not self._refusal_repeats:
-            run = self._run("candidate", subgraph, pipeline, twice=twice and not self.first_set)
+            run = run_once()
         if run.failure and self._asked_for_too_much(run.failure):
             run.failure = replace(run.failure, kind="crash")
             self._refusal_repeats = True

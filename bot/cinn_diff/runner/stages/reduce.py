@@ -16,7 +16,7 @@ from ...core.faults.error_size import is_within
 from ...core.faults.known_failures import first_match, place_in_row
 from ...core.results import Fault
 from ...core.search.eager_difference import as_findings
-from ...core.search.locate import MAX_OPS_OF_SMALL_CASE, Reducer, Search, SearchResult
+from ...core.search.locate import Reducer, Search, SearchResult
 from ...core.search.on_base import BaseCall, crash_on_base
 from ...core.search.patterns import FaultPattern
 from ..planning.search_budget import SearchBudget
@@ -27,6 +27,7 @@ from .validate import Checked, validate_call
 
 # A pack with more cases than this is not searched, because it would use the search budget of the whole run.
 MAX_CASES_SEARCHED = 8
+MAX_OPS_OF_SMALL_CASE = 12
 
 
 def reduce(
@@ -75,21 +76,26 @@ def _search(checked: Checked, budget: SearchBudget, patterns: Collection[FaultPa
         patterns,
         # A case is small, and `accept` needs all of its faults at once.
         exhaustive=bool(task.program),
+        takes_shortcuts=not _is_small_case(checked),
         name_place=name_place,
     )
 
 
-def _has_time(checked: Checked, budget: SearchBudget) -> bool:
-    """Return whether the search of this check may go on.
+def _is_small_case(checked: Checked) -> bool:
+    """Return whether the check is of cases with so few ops that a search costs about as much as a verdict.
 
-    The search of one small case costs about as much as its verdict, unless the case hangs. So that search has
-    no limit, and `accept` can list every fault of a sweep, however many there are.
+    Such cases are searched in full. So `accept` can list every fault of a sweep, each with the op that the
+    next run will find.
     """
-    cases = checked.replay.task.program
-    is_small = len(cases) == 1 and len(checked.replay.extractor.nodes) <= MAX_OPS_OF_SMALL_CASE
-    if is_small and checked.comparison.status != "timeout":
+    replay = checked.replay
+    return bool(replay.task.program) and len(replay.extractor.nodes) <= MAX_OPS_OF_SMALL_CASE
+
+
+def _has_time(checked: Checked, budget: SearchBudget) -> bool:
+    """Return whether the search of this check may go on. A small case has no limit, unless it hangs."""
+    if _is_small_case(checked) and checked.comparison.status != "timeout":
         return True
-    return len(cases) <= MAX_CASES_SEARCHED and budget.has_time()
+    return len(checked.replay.task.program) <= MAX_CASES_SEARCHED and budget.has_time()
 
 
 def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:

@@ -11,6 +11,7 @@ from functools import partial
 
 from ...core.arrays import Array
 from ...core.compare.probe import Prober
+from ...core.faults.varying_errors import VaryingErrors
 from ...core.graphs.graph import Graph
 from ...core.graphs.subgraphs import Extractor
 from ...core.search.patterns import FaultPattern, has_failed_before
@@ -63,6 +64,7 @@ class Replay:
             replace(call, rank=self.call.rank, order=self.call.order, branch=branch),
             own if as_second_set else None,
             own.is_expected,
+            own.varying_errors,
         )
         return Replay(self.task, runner, Prober(runner, own.extractor, self.task.candidate, self.task.rules))
 
@@ -73,11 +75,15 @@ def open_replay(
     """Return the replay of a call. A crash that matches one of `patterns` is not run again to confirm it."""
     extractor = Extractor(graph, call.training)
     is_expected = partial(has_failed_before, patterns, extractor)
-    runner = WorkerSubgraphRunner(pool, task.setup, extractor, call, None, is_expected)
+    # A model or a pack takes too long to compile for so many runs.
+    varying = VaryingErrors(task.known if len(task.program) == 1 else ())
+    runner = WorkerSubgraphRunner(pool, task.setup, extractor, call, None, is_expected, varying)
     second = None
     if call.second:
         second_call = replace(call.second, training=call.training, rank=call.rank, order=call.order)
-        second_runner = WorkerSubgraphRunner(pool, task.setup, extractor, second_call, runner, is_expected)
+        second_runner = WorkerSubgraphRunner(
+            pool, task.setup, extractor, second_call, runner, is_expected, varying
+        )
         second = Replay(task, second_runner, Prober(second_runner, extractor, task.candidate, task.rules))
     prober = Prober(runner, extractor, task.candidate, task.rules, second.prober if second else None)
     if task.reuse_proofs:
