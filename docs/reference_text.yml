@@ -131,7 +131,7 @@ config:
       cases: Only in the cases with these labels.
       drawn: "How many cases each series had, as in `lerp 0: 48`. The entry also holds in cases drawn after those."
       in_a_pack: It also holds for other cases that fail only together, because chance decides which cases share a [pack](sweep.md#packs).
-      any_error: In the listed `cases`, any crash or wrong inferred shape at the op is expected. Wrong values are not.
+      any_error: In the listed `cases`, any crash, hang or wrong inferred shape at the op is expected. Wrong values are not.
       any_fault: The results of the listed `cases` vary between runs, so any fault of those cases is expected.
       places: At most this many places in one model.
       unstable: It also holds if the candidate's results vary between runs.

@@ -100,6 +100,16 @@ def test_a_mismatch_does_not_drift_into_a_crash_while_it_shrinks():
     assert (located.nodes, located.fault.symptom) == ((29, 30), "values")
 
 
+@pytest.mark.parametrize("later", ["crash", "timeout", "inferred_shape"])
+def test_a_crash_is_located_when_its_op_fails_in_another_way_during_the_search(later):
+    runner = Scripted(lambda *_: CRASH)
+    comparison = runner.compare()
+    another = Run(failure=Failure(later, "another error"))
+    runner.candidate = lambda ops, _: another if 10 in ops else result(1.0)
+    located = Reducer(runner.prober, Search()).locate([10], comparison.probe)
+    assert (located.culprit, located.fault.symptom) == (10, later)
+
+
 def test_a_long_subgraph_is_perturbed_at_a_sample_from_end_to_end_and_a_short_one_everywhere():
     graph = random_graph(4000, random.Random(0), skips=0)
     extractor = Extractor(graph, training=False)

@@ -131,8 +131,9 @@ def test_an_entry_for_a_process_that_ends_covers_another_error_and_goes_when_onl
     died = replace(NORM, symptom="crash", message="The process was ended by SIGSEGV")
     inferred = replace(NORM, symptom="inferred_shape")
     (entry,) = accept(sweep("p_norm 0/1", fault=died))
-    found = [is_expected([entry], fault, "a", ["p_norm 0/1"], "prim") for fault in (inferred, NORM)]
-    assert found == [True, False]
+    hung = replace(NORM, symptom="timeout")
+    found = [is_expected([entry], fault, "a", ["p_norm 0/1"], "prim") for fault in (inferred, hung, NORM)]
+    assert found == [True, True, False]
     drawn_later = [is_expected([entry], fault, "a", ["p_norm 0/9"], "prim") for fault in (died, inferred)]
     assert drawn_later == [True, False]
     assert not replace(entry, in_a_pack=True).for_program([["p_norm 0/2"], ["p_norm 0/3"]]).matches(inferred)

@@ -51,8 +51,8 @@ def accepted(
 def _with_any_error(entry: KnownFault, entries: Sequence[KnownFault]) -> KnownFault:
     """If the entry is for cases that end the process, set `any_error` and add its op's other error cases.
 
-    A compiler that reads invalid memory may end the process in one run, and give another error in the next
-    run. Wrong values are not covered, because a fault that stops giving an error has become worse.
+    A compiler that uses invalid memory may end the process in one run, and hang or give another error in the
+    next run. Wrong values are not covered, because a fault that stops giving an error has become worse.
     """
     if not (entry.signal and entry.cases and _is_from_accept(entry)):
         return entry

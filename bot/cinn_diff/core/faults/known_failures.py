@@ -20,8 +20,8 @@ from .key import key_of
 
 # An error that is this many times an entry's `max_error` is another fault.
 MAX_ERROR_GROWTH = 10
-# With these symptoms the candidate gives an error, and no result.
-ERROR_SYMPTOMS = ("crash", "inferred_shape")
+# With these symptoms the candidate gives no result.
+ERROR_SYMPTOMS = ("crash", "timeout", "inferred_shape")
 NUMBERED = re.compile(r"(.+ \d+)/(\d+)((?:/\w+)+)?")
 
 
@@ -62,7 +62,7 @@ class KnownFault:
     # The fault needed several cases in one program. Which cases share a program is chance, so the entry holds
     # for any program of several cases.
     in_a_pack: bool = False
-    # The op ends the process in these cases, so another run may give another error at that op.
+    # The op ends the process in these cases, so another run may give another error at that op, or hang.
     any_error: bool = False
     # The results of the listed cases vary, so each run may show another op or symptom, or none.
     any_fault: bool = False

@@ -182,9 +182,12 @@ class Reducer:
             raise OutOfTime
         return self.prober.probe(nodes)
 
-    def _crashes(self, nodes: Sequence[int]) -> bool:
-        """Return whether the candidate crashes on these nodes. Return False if no time is left."""
-        return self.has_time() and self.prober.probe(nodes).symptom == "crash"
+    def _gives_no_result(self, nodes: Sequence[int]) -> bool:
+        """Return whether the candidate crashes or hangs on these nodes. Return False if no time is left."""
+        if not self.has_time():
+            return False
+        probe = self.prober.probe(nodes)
+        return probe.outcome == "bad" and probe.failure is not None
 
     def locate(self, suspects: Sequence[int], evidence: Probe) -> Located:
         """Shrink the suspects to a failing subgraph that fails as `evidence` does, and find its culprit."""
@@ -195,9 +198,14 @@ class Reducer:
             suspects = self._known_op_that_fails(suspects, evidence) or suspects
         shrunk = shrink(self.extractor, suspects, lambda nodes: self._probe(nodes).kind == evidence.kind)
         has_failed_again = shrunk.finished and self.prober.probe(shrunk.nodes).kind == evidence.kind
-        if shrunk.finished and not has_failed_again and self._crashes(shrunk.nodes) and evidence.failure:
-            # Ops run on several threads, so one crash may come with another message each time.
-            shrunk = shrink(self.extractor, shrunk.nodes, self._crashes)
+        if (
+            shrunk.finished
+            and not has_failed_again
+            and evidence.failure
+            and self._gives_no_result(shrunk.nodes)
+        ):
+            # Threads and damaged memory can give one fault another message each time, or make it hang.
+            shrunk = shrink(self.extractor, shrunk.nodes, self._gives_no_result)
             has_failed_again = shrunk.finished
         nodes = shrunk.nodes
         if not has_failed_again:

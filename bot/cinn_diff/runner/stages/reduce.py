@@ -92,8 +92,8 @@ def _is_small_case(checked: Checked) -> bool:
 
 
 def _has_time(checked: Checked, budget: SearchBudget) -> bool:
-    """Return whether the search of this check may go on. A small case has no limit, unless it hangs."""
-    if _is_small_case(checked) and checked.comparison.status != "timeout":
+    """Return whether the search of this check may go on. A small case has no limit."""
+    if _is_small_case(checked):
         return True
     return len(checked.replay.task.program) <= MAX_CASES_SEARCHED and budget.has_time()
 
