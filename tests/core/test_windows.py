@@ -110,6 +110,21 @@ def test_a_crash_is_located_when_its_op_fails_in_another_way_during_the_search(l
     assert (located.culprit, located.fault.symptom) == (10, later)
 
 
+@pytest.mark.parametrize(
+    ("stale_sides", "varies"), [((), False), (("candidate",), True), (("baseline", "candidate"), False)]
+)
+def test_a_candidate_varies_if_it_alone_depends_on_what_fresh_memory_holds(stale_sides, varies):
+    runner = Scripted(lambda *_: result(9.0))
+    runner.compare()
+
+    def filled(side, usual, subgraph, byte):
+        return runner.named(subgraph, result(np.nan if byte and side in stale_sides else usual))
+
+    runner.run_baseline_filled = lambda subgraph, byte: filled("baseline", 1.0, subgraph, byte)
+    runner.run_candidate_filled = lambda subgraph, _, byte: filled("candidate", 9.0, subgraph, byte)
+    assert runner.prober.candidate_varies() == varies
+
+
 def test_a_long_subgraph_is_perturbed_at_a_sample_from_end_to_end_and_a_short_one_everywhere():
     graph = random_graph(4000, random.Random(0), skips=0)
     extractor = Extractor(graph, training=False)

@@ -21,6 +21,7 @@ from .noise_check import NoiseCheck
 from .noise_check import Rules as Rules
 from .runs import SHAPE_CHECK, Failure, Run, SubgraphRunner
 from .tensors import tolerance_used
+from .unsteady import Unsteady
 
 # What rounding usually leaves, as a share of the numbers' size.
 ROUNDING_SHARE = 1e-6
@@ -28,8 +29,8 @@ ROUNDING_SHARE = 1e-6
 BASELINE_REPEATS = 6
 # How often it must also run as two copies in one program, if the crash is a failed shape check.
 PAIRED_REPEATS = 12
-# How often a failing case runs again under the candidate, to see whether its results vary.
-CANDIDATE_REPEATS = 2
+# A failing case runs again with fresh memory set to each of these bytes, to see whether its results vary.
+FILLS = (0x00, 0xFF)
 
 
 @dataclass(frozen=True)
@@ -228,15 +229,23 @@ class Prober:
                 yield self.runner.run_together([subgraph, subgraph], None)[0]
 
     def candidate_varies(self) -> bool:
-        """Return whether more runs of the whole graph under the candidate differ from its first run."""
+        """Return whether more runs of the whole graph under the candidate differ from its first run.
+
+        Stale memory often holds the same bytes in the next run, so these runs fill fresh memory. Elements
+        that the baseline leaves unwritten too say nothing about the candidate, and are left out.
+        """
         whole = self.extractor.whole()
         first = self.whole.candidate()
         rules = replace(self.rules, by_element=False, precision=False)
-        for _ in range(CANDIDATE_REPEATS):
-            again = self.run_candidate(whole, twice=True)
+        unsteady = Unsteady(rules)
+        unsteady.add_unwritten(*(self.runner.run_baseline_filled(whole, byte).tensors for byte in FILLS))
+        for byte in FILLS:
+            again = self.runner.run_candidate_filled(whole, self.candidate, byte)
+            self.count += again.compiled
             if bool(first.failure) != bool(again.failure):
                 return True
-            if self.noise_check.compare(whole, first.tensors, again.tensors, rules).mismatches:
+            before, now = (unsteady.removed_from(run.tensors) for run in (first, again))
+            if self.noise_check.compare(whole, before, now, rules).mismatches:
                 return True
         return False
 

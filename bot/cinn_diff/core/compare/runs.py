@@ -146,6 +146,9 @@ class SubgraphRunner(Protocol):
     def run_baseline_filled(self, subgraph: Subgraph, byte: int) -> Run:
         """Run the baseline with fresh memory set to this byte, to show what a kernel leaves uninitialised."""
 
+    def run_candidate_filled(self, subgraph: Subgraph, pipeline: Pipeline, byte: int) -> Run:
+        """Run the subgraph under a pipeline, with fresh memory set to this byte."""
+
     def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run:
         """Run the subgraph under a pipeline. `twice` asks for a second run, to find results that vary."""
         ...

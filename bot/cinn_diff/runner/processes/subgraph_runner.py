@@ -156,6 +156,10 @@ class WorkerSubgraphRunner:
         """Run the baseline with newly allocated memory filled with `byte`."""
         return self._run("baseline", subgraph, self.setup.baseline, fill=byte)
 
+    def run_candidate_filled(self, subgraph: Subgraph, pipeline: Pipeline, byte: int) -> Run:
+        """Run a subgraph under a pipeline, with newly allocated memory filled with `byte`."""
+        return self._run("candidate", subgraph, pipeline, fill=byte)
+
     def run_candidate(self, subgraph: Subgraph, pipeline: Pipeline, twice: bool = False) -> Run:
         """Run a subgraph under a pipeline. With `twice`, also find results that vary between runs."""
         key = (subgraph, pipeline, self._concrete_shapes, self._wide_type)

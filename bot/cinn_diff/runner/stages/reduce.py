@@ -92,10 +92,9 @@ def _is_small_case(checked: Checked) -> bool:
 
 
 def _has_time(checked: Checked, budget: SearchBudget) -> bool:
-    """Return whether the search of this check may go on. A small case has no limit."""
-    if _is_small_case(checked):
-        return True
-    return len(checked.replay.task.program) <= MAX_CASES_SEARCHED and budget.has_time()
+    """Return whether the search of this check may go on. A small case has no time limit."""
+    is_searched = len(checked.replay.task.program) <= MAX_CASES_SEARCHED
+    return is_searched and (_is_small_case(checked) or budget.has_time())
 
 
 def _may_go_on(checked: Checked, budget: SearchBudget) -> bool:
