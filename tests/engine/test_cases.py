@@ -16,7 +16,7 @@ CASES = TESTS / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 # The default tests run a few cases, and .ci/run adds all the others but the longest.
 QUICK = ("late_training_step", "unittest_layer_case", "named_tuple_cache", "saturated_topk", "empty_batch")
-LONGEST = ("first_run_counts_as_hang", "cudnn_batch_norm")
+LONGEST = ("first_run_counts_as_hang", "cudnn_batch_norm", "minimize_not_counted", "healthy_curves_part")
 UNRESOLVED = {"error", "not_compiled"}
 STATUSES = {
     "within": WITHIN_TOLERANCE,

@@ -32,8 +32,12 @@ CHECKS = {
 }
 # Timing reads no values. A branch may be guarded against the inputs, which the baseline then shows by NaNs.
 NO_DATA = ("speed", "branches")
+# This pair starts about fifty processes, so .ci/run leaves it out.
+LONGEST = ("hidden_floats", "dies")
 TROUBLES = [
-    (check, trouble)
+    pytest.param(
+        check, trouble, marks=pytest.mark.slow if (check, trouble) == LONGEST else pytest.mark.slow(ci=True)
+    )
     for check in CHECKS
     for trouble in ("dies", "raises", "gives NaN", "has a bug")
     if trouble != "gives NaN" or check not in NO_DATA
@@ -68,7 +72,6 @@ def test_without_trouble_every_check_passes(run):
     assert made == dict.fromkeys([*CHECKS, "compiled"], "passed")
 
 
-@pytest.mark.slow(ci=True)
 @pytest.mark.parametrize(("check", "trouble"), TROUBLES)
 def test_a_check_that_cannot_finish_never_passes(run, trouble_file, monkeypatch, check, trouble):
     module, _, name = f"cinn_diff.{CHECKS[check]}".rpartition(".")

@@ -9,8 +9,13 @@ import pytest
 from tests.engine.support import cinn_diff, miscompile, write_config
 
 
-@pytest.mark.parametrize("fault", ["prim_inf_norm", "onednn_softplus_threshold"])
-@pytest.mark.slow(ci=True)
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param("prim_inf_norm", marks=pytest.mark.slow),
+        pytest.param("onednn_softplus_threshold", marks=pytest.mark.slow(ci=True)),
+    ],
+)
 def test_a_reproducer_runs_alone_and_imports_every_file_that_it_carries(tmp_path, fault):
     write_config(tmp_path, [{"name": "model", **miscompile(fault)}])
     cinn_diff("run", "--out", "out", cwd=tmp_path)

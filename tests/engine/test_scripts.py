@@ -34,8 +34,13 @@ def test_an_endless_training_script_is_captured_through_its_wrapper_and_stopped(
     assert not (tmp_path / "after.txt").exists()
 
 
-@pytest.mark.parametrize("full_graph", [True, False], ids=["full graph", "SOT"])
-@pytest.mark.slow(ci=True)
+@pytest.mark.parametrize(
+    "full_graph",
+    [
+        pytest.param(True, id="full graph", marks=pytest.mark.slow),
+        pytest.param(False, id="SOT", marks=pytest.mark.slow(ci=True)),
+    ],
+)
 def test_a_real_miscompile_is_traced_to_the_scripts_line(tmp_path, check, full_graph):
     row = check(script=write_training_script(tmp_path, WRONG, full_graph))
     assert (row.status, [fault.op for fault in row.faults]) == ("mismatch", ["pd_op.p_norm"]), row.message
