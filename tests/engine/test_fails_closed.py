@@ -32,7 +32,7 @@ CHECKS = {
 }
 # Timing reads no values. A branch may be guarded against the inputs, which the baseline then shows by NaNs.
 NO_DATA = ("speed", "branches")
-# This pair starts about fifty processes, so .ci/run leaves it out.
+# This pair takes over a minute, so .ci/run leaves it out.
 LONGEST = ("hidden_floats", "dies")
 TROUBLES = [
     pytest.param(

@@ -231,8 +231,8 @@ class Prober:
     def candidate_varies(self) -> bool:
         """Return whether more runs of the whole graph under the candidate differ from its first run.
 
-        Stale memory often holds the same bytes in the next run, so these runs fill fresh memory. Elements
-        that the baseline leaves unwritten too say nothing about the candidate, and are left out.
+        Stale memory often holds the same bytes in the next run, so these runs fill fresh memory first.
+        An element is not compared if the baseline also leaves it unwritten.
         """
         whole = self.extractor.whole()
         first = self.whole.candidate()

@@ -1,4 +1,4 @@
-"""Tells a new error of a case from a known failure whose error varies.
+"""Decides whether a case with a known crash has a new error.
 
 A compiler that reads invalid memory raises one error or another by chance. So a case that gives another error
 than its known failure runs again. The error is new unless the known failure's own error comes back.
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from ..compare.runs import Failure, Run
 from .known_failures import KnownFault
 
-# These runs find an error that comes once in ten runs, with a chance of 96%.
+# If an error comes once in ten runs, this many runs show it with a chance of 96%.
 REPEATS = 30
 # A run that ends the process costs seconds.
 EXPENSIVE_REPEATS = 3

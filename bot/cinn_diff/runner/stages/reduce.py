@@ -82,10 +82,10 @@ def _search(checked: Checked, budget: SearchBudget, patterns: Collection[FaultPa
 
 
 def _is_small_case(checked: Checked) -> bool:
-    """Return whether the check is of cases with so few ops that a search costs about as much as a verdict.
+    """Return whether the checked graph is a case, or a pack of cases, with few ops.
 
-    Such cases are searched in full. So `accept` can list every fault of a sweep, each with the op that the
-    next run will find.
+    Its search is cheap, so it has no time limit and takes no shortcuts. Then `accept` can list every fault of
+    a sweep, each with the op that the next run will find.
     """
     replay = checked.replay
     return bool(replay.task.program) and len(replay.extractor.nodes) <= MAX_OPS_OF_SMALL_CASE
