@@ -1,6 +1,6 @@
 """Runs the whole sweep, accepts its faults and runs it again: green, with the same failing cases.
 
-Usage: python -m benchmarks.sweep.accepting OUT [PIPELINE ...] [--seed SEED] [--repeats N]
+Usage: python -m benchmarks.sweep.accepting OUT [PIPELINE ...] [--seed SEED] [--repeats N] [--jobs N]
 """
 
 from __future__ import annotations
@@ -23,10 +23,10 @@ def cinn_diff(folder: Path, *arguments: str) -> None:
     subprocess.run([sys.executable, "-m", "cinn_diff", *arguments], cwd=folder, capture_output=True)
 
 
-def run_sweep(folder: Path, out: str) -> set[str]:
+def run_sweep(folder: Path, out: str, jobs: int) -> set[str]:
     """Run the sweep, print its figures, and return the labels of the cases that fail."""
     start = cpu_seconds()
-    cinn_diff(folder, "run", "--jobs", "1", "--out", out)
+    cinn_diff(folder, "run", "--jobs", str(jobs), "--out", out)
     seconds = cpu_seconds() - start
     results = read_results(folder / out / "results.json")
     (row,) = results.models
@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("pipelines", nargs="*", default=["prim", "passes", "onednn", "frontend"])
     parser.add_argument("--seed", type=int, default=41)
     parser.add_argument("--repeats", type=int, default=1, help="the runs after accept")
+    parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for pipeline in options.pipelines:
         folder = options.out / pipeline
@@ -50,10 +51,10 @@ def main() -> None:
         model = {"name": "sweep", "ops": "all", "seed": options.seed}
         keys = {"candidate": pipeline, "passes": PASSES, "known_failures": "known-failures.yml"}
         (folder / "cinn-diff.yml").write_text(json.dumps({**keys, "models": [model]}))
-        failing = run_sweep(folder, "first")
+        failing = run_sweep(folder, "first", options.jobs)
         cinn_diff(folder, "accept", "first")
         for repeat in range(1, options.repeats + 1):
-            changed = failing ^ run_sweep(folder, f"repeat-{repeat}")
+            changed = failing ^ run_sweep(folder, f"repeat-{repeat}", options.jobs)
             print(f"{len(changed)} cases changed their verdict: {sorted(changed)}", flush=True)
 
 
