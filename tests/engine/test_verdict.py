@@ -276,5 +276,7 @@ def test_memory_that_the_baseline_leaves_uninitialised_is_not_the_candidates_fau
 
 def test_an_optional_result_that_an_op_does_not_give_is_not_compared(tmp_path, check):
     absent = "paddle.to_tensor([]) if paddle.in_dynamic_mode() else paddle.pir.fake_value()"
-    row = check(file=write_model(tmp_path, f"return self.fc(x), {absent}"))
+    # This norm has no weight and no bias, and Paddle's absent operands equal its absent results.
+    normed = "paddle.nn.functional.layer_norm(self.fc(x), self.fc.bias.shape)"
+    row = check(file=write_model(tmp_path, f"return {normed}, {absent}"))
     assert (row.verdict, "not dense tensors" in " ".join(row.notes)) == ("pass", True), row.message

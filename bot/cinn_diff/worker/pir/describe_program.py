@@ -49,7 +49,7 @@ def describe(
     """Return the program's Graph, and the id of each of the program's values."""
     # Serialising leaves out the stack in which a PyLayer keeps tensors for its backward.
     ops = [op for op in program.global_block().ops if op.name() != "cf.stack_create"]
-    ids, values = _number_values(ops, outputs)
+    ids, values = _number_values(ops)
 
     described = []
     # Maps a value that a collective has overwritten to the new value that replaces it from there on.
@@ -80,25 +80,29 @@ def describe(
         for draw in entry.draws:
             values[draw].stop_gradient = True
         described.append(entry)
-    graph = Graph(described, values, [latest.get(ids[value], ids[value]) for value in outputs])
+    graph = Graph(described, values, [])
+    for output in outputs:
+        if output in ids:
+            graph.outputs.append(latest.get(ids[output], ids[output]))
+        else:
+            # This is an optional result that its op did not give. It equals every absent operand, so it must
+            # stay out of `ids`.
+            graph.outputs.append(len(values))
+            values.append(Value([], None))
     _cut_at_collectives(graph)
     if any(name.startswith("custom_op.") for name in _all_names(graph)):
         graph.libraries = loaded_libraries()
     return graph, ids
 
 
-def _number_values(ops: list[Any], outputs: list[Any]) -> tuple[Any, list[Value]]:
-    """Give each op result and output an id. Return the ids, and the Values in id order."""
+def _number_values(ops: list[Any]) -> tuple[Any, list[Value]]:
+    """Give each op result an id. Return the ids, and the Values in id order."""
     ids = ValueDict()
     values: list[Value] = []
     for op in ops:
         for result in op.results():
             ids[result] = len(values)
             values.append(_value(result, op))
-    for value in (value for value in outputs if value not in ids):
-        # An op's optional result that it did not give.
-        ids[value] = len(values)
-        values.append(Value([], None))
     return ids, values
 
 
