@@ -85,8 +85,8 @@ def describe(
         if output in ids:
             graph.outputs.append(latest.get(ids[output], ids[output]))
         else:
-            # This is an optional result that its op did not give. It equals every absent operand, so it must
-            # stay out of `ids`.
+            # Paddle uses the same null value for an absent result and for an absent operand. If that value
+            # were in `ids`, absent operands would become inputs of the graph.
             graph.outputs.append(len(values))
             values.append(Value([], None))
     _cut_at_collectives(graph)
