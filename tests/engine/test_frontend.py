@@ -76,6 +76,14 @@ def test_an_expression_that_cannot_be_read_is_said_and_is_no_agreement(tmp_path,
     assert (row.status, "could check no shape" in row.message) == ("error", True)
 
 
+@pytest.mark.parametrize("additions", [0, 60])
+@pytest.mark.slow(ci=True)
+def test_a_shape_check_that_plain_kernels_stop_is_no_agreement(tmp_path, check_rows, additions):
+    model = write_model(tmp_path, f"return sum([x / 64] * {additions}, x).sinh()")
+    (row,) = check_rows(file=model, candidate="frontend", **broken("plain kernels", REFUSAL="stale memory"))
+    assert row.status == "error" and "stale memory" in row.message
+
+
 @pytest.mark.parametrize("stage", ["auto-recompute", "CSE", "shape inference"])
 @pytest.mark.slow
 def test_the_failing_stage_is_named(tmp_path, diagnose, stage):

@@ -123,6 +123,15 @@ def test_an_unresolved_case_is_named_and_the_rest_still_run(calls, monkeypatch):
     assert row.message.startswith("exp ") and "could check no shape" in row.message
 
 
+@pytest.mark.parametrize(("refusal", "verdict"), [("stale memory", "pass"), ("out of memory", "error")])
+@pytest.mark.slow(ci=True)
+def test_a_case_is_unsupported_if_a_plain_kernel_stops_its_shape_check(calls, refusal, verdict):
+    stopping = {"PYTHONPATH": f"{STAND_INS}/stages", "BROKEN_STAGE": "plain kernels", "REFUSAL": refusal}
+    row = calls(*unary("sin", "sinh", "cos"), candidate="frontend", mode="eval", candidate_env=stopping)
+    assert (row.verdict, row.cases.passed) == (verdict, 2)
+    assert [unsupported.example.split()[0] for unsupported in row.cases.set_aside] == ["sinh"]
+
+
 @pytest.mark.slow
 def test_a_candidate_that_is_refused_memory_for_a_tiny_case_has_crashed(calls, planted):
     row = calls(*unary("erf", "exp", "abs"), **planted(fault("bad_alloc", "erf")))

@@ -8,7 +8,7 @@ import sys
 import traceback
 
 from ..core.compare.runs import OUT_OF_MEMORY, Failure
-from ..core.errors import CannotJudge, Unavailable
+from ..core.errors import CannotJudge, NoReference, Unavailable
 from ..core.shapes import WrongShapeError
 
 MAX_MESSAGE_LENGTH = 600
@@ -33,6 +33,8 @@ def as_failure(problem: BaseException) -> Failure:
         return Failure("unavailable", str(problem))
     if isinstance(problem, CannotJudge):
         return Failure("config", str(problem))
+    if isinstance(problem, NoReference):
+        return Failure("no_reference", str(problem))
     if isinstance(problem, WrongShapeError):
         return Failure("inferred_shape", str(problem))
     traceback.print_exception(problem)

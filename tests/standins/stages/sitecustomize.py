@@ -36,6 +36,12 @@ def unreadable(read):
     )
 
 
+def refuse_sinh(_place, plan, _scope):
+    """Of all the runs of a program under frontend, only the shape check's run uses this executor."""
+    if any(op.name() == "pd_op.sinh" for op in plan.ir_program("default").global_block().ops):
+        raise ValueError(os.environ["REFUSAL"])
+
+
 match os.environ["BROKEN_STAGE"]:
     case "auto-recompute":
         before(paddle.decomposition, "auto_recompute", lambda program, *_: spoil(program))
@@ -47,5 +53,7 @@ match os.environ["BROKEN_STAGE"]:
         )
     case "shape inference":
         before(pir, "infer_symbolic_shape_pass", lambda _, program: exps(program) and ctypes.string_at(0))
+    case "plain kernels":
+        before(paddle.base.core, "StandaloneExecutor", refuse_sinh)
     case "printing":
         pir.Operation.attrs = unreadable(pir.Operation.attrs)

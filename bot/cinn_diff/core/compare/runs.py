@@ -36,10 +36,12 @@ class Failure:
     """Why a run gave no result.
 
     The kind `unavailable` means that this Paddle lacks the pipeline. `memory` and `machine` mean that the
-    runner itself had a problem.
+    runner itself had a problem. `no_reference` means that plain kernels failed in the pipeline's shape check.
     """
 
-    kind: Literal["crash", "timeout", "inferred_shape", "unavailable", "memory", "machine", "config"]
+    kind: Literal[
+        "crash", "timeout", "inferred_shape", "no_reference", "unavailable", "memory", "machine", "config"
+    ]
     message: str
     log: str = ""
 
@@ -47,6 +49,11 @@ class Failure:
     def blames_pipeline(self) -> bool:
         """Return whether the failure is the pipeline's own, and not a problem of the machine or the setup."""
         return self.kind in ("crash", "timeout", "inferred_shape")
+
+    @property
+    def blames_setup(self) -> bool:
+        """Return whether the failure is a problem of the machine or the setup."""
+        return self.kind in ("unavailable", "memory", "machine", "config")
 
     @property
     def signature(self) -> str:

@@ -73,7 +73,7 @@ def compare_alone(prober: Prober, nodes: Sequence[int], with_gradients: bool) ->
         if probe.outcome == "unusable":
             failure = probe.failure or Failure("crash", "The op returns no tensor.")
             return error(
-                f"{name} could not run on a test input that cinn-diff made", failure, failure.blames_pipeline
+                f"{name} could not run on a test input that cinn-diff made", failure, not failure.blames_setup
             )
         if probe.all_nan:
             return Comparison(
@@ -219,7 +219,7 @@ def _comparison_of_failure(prober: Prober, subgraph: Subgraph, failure: Failure)
     if failure.kind == "unavailable":
         return Comparison("not_compiled", message=failure.message, failure=failure)
     if not failure.blames_pipeline:
-        return error("The candidate could not be checked", failure)
+        return error("The candidate could not be checked", failure, not failure.blames_setup)
     if shared := prober.baseline_fails_alike(subgraph, failure):
         return error("The baseline sometimes fails in the same way", shared, by_reference=True)
     evidence = Probe("bad", failure=failure)
@@ -228,7 +228,7 @@ def _comparison_of_failure(prober: Prober, subgraph: Subgraph, failure: Failure)
         message = f"The candidate failed once and then ran. The failure: {failure.message}"
         return Comparison("unstable", message=message, failure=failure)
     if not again.blames_pipeline:
-        return error("The candidate could not be checked", again)
+        return error("The candidate could not be checked", again, not again.blames_setup)
     return Comparison(status_of(evidence.symptom), message=failure.message, failure=failure, probe=evidence)
 
 
@@ -394,6 +394,6 @@ def _compare_windows(prober: Prober, nodes: Sequence[int], why: str, alone_only:
             f"{why}, and {len(checked.uncovered)} of its ops could not be checked on their own, "
             "so a fault may hide in it."
         ) + (f" The last attempt: {failure.message}" if failure else "")
-        by_reference = not failure or failure.blames_pipeline
+        by_reference = not (failure and failure.blames_setup)
         comparison = Comparison("error", message=message, failure=failure, by_reference=by_reference)
     return replace(comparison, further=[("windows", comparison.status)])

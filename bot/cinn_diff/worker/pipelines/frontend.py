@@ -16,8 +16,9 @@ from unittest.mock import patch
 from paddle.base.framework import flag_guard
 from paddle.base.libpaddle import pir
 
-from ...core.errors import CannotJudge
+from ...core.errors import CannotJudge, NoReference
 from ...core.pipelines import STAGE_FLAGS
+from ..exceptions import as_failure, summarise
 from .build import BuildRequest, Cotangent, Feed
 from .shape_check import Outcome, ShapeCheck, infer_shapes
 from .to_static import PrimBuild, StaticBuild
@@ -85,6 +86,10 @@ class FrontendBuild(ShapeCheckedBuild, PrimBuild):
     def step(self) -> None:
         super().step()
         # Raise only after the step, so that a program that cannot run at all is reported as a crash.
+        if problem := self._outcome.stopped_by:
+            if not as_failure(problem).blames_pipeline:
+                raise problem
+            raise NoReference(f"Plain kernels failed in the check of inferred shapes: {summarise(problem)}")
         if self._outcome.is_blind:
             raise CannotJudge(f"frontend could check no shape. {' '.join(self._outcome.notes)}")
 

@@ -39,8 +39,10 @@ def infer_shapes(program: Any) -> None:
 class Outcome:
     # Notes about the shapes that were not checked.
     notes: tuple[str, ...] = ()
-    # Whether no op's result could be compared, because shapes were unreadable or the program did not run.
+    # Whether no op's result could be compared, because the shapes were unreadable.
     is_blind: bool = False
+    # The error that stopped the run on plain kernels, which left the later shapes unchecked.
+    stopped_by: Exception | None = None
 
 
 class ShapeCheck:
@@ -93,10 +95,12 @@ class ShapeCheck:
         """Run the program on plain kernels, and check the inferred shapes against the real shapes."""
         real: dict[int, Real] = {}
         unchecked: Counter[str] = Counter()
+        stopped_by = None
         try:
             real.update(real_shapes(self._program, feeds, self._with_data))
         except Exception as problem:
             # If the compiled program fails too, its own run will say so.
+            stopped_by = problem.with_traceback(None)
             why = f"the program did not run on plain kernels ({summarise(problem)})"
             unchecked[why] = len(self._inferred.keys() - real.keys())
         observed = list(self._observed(real, unchecked))
@@ -107,7 +111,7 @@ class ShapeCheck:
             f"{count:,} inferred shapes were not checked, because {why}." for why, count in counts.items()
         )
         compared = sum(seen.name != INPUT for seen in observed) - sum(seen.name != INPUT for seen in unread)
-        return Outcome(notes, not compared and bool(counts.keys() - {RANK_UNKNOWN, NESTED}))
+        return Outcome(notes, not compared and bool(unread), stopped_by)
 
     def _observed(self, real: Mapping[int, Real], unchecked: Counter[str]) -> Iterator[Observed]:
         """Yield each value's inferred and real shape, and count skipped values in `unchecked`."""
