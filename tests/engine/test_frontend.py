@@ -52,6 +52,23 @@ def test_sizes_that_depend_on_values_or_on_each_other_raise_no_alarm(tmp_path, c
 
 
 @pytest.mark.slow(ci=True)
+def test_integers_that_a_later_op_overwrites_raise_no_alarm(tmp_path, check_rows):
+    forward = """
+        rows = paddle.zeros([2], "int64")
+        rows[1] = 3
+        return self.fc(x)[rows]
+    """
+    (row,) = check_rows(file=write_model(tmp_path, forward), candidate="frontend")
+    assert (row.status, row.notes) == ("pass", [])
+
+
+@pytest.mark.slow(ci=True)
+def test_a_program_without_tensors_is_no_crash(tmp_path, check_rows):
+    (row,) = check_rows(file=write_model(tmp_path, "return 2"), candidate="frontend")
+    assert row.status == "error" and "Nothing could be compared" in row.message
+
+
+@pytest.mark.slow(ci=True)
 def test_a_build_is_checked_again_at_each_size(tmp_path, check_rows):
     model = write_model(tmp_path, "return paddle.concat([x.exp(), x[:1]])")
     rows = check_rows(file=model, **TWO_SIZES, **broken("printing", RENAMED="Add(S0, 1)>5"))

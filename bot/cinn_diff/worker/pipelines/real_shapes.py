@@ -49,14 +49,12 @@ def real_shapes(
         elif op.name() != OUTPUT:
             ops.append(op)
     for part, live in _parts(ops):
-        made = [value for op in part for value in op.results() if is_dense(value)]
-        kept = [value for value in made if value.id in live or value.id in with_data]
-        shapes, tensors = _run(part, held, made, kept)
-        held |= {value.id: tensor for value, tensor in zip(kept, tensors, strict=True)}
-        for value, shape in zip(made, shapes, strict=True):
+        shapes, data, kept = _run(part, held, with_data, live)
+        for key, tensor in shapes.items():
+            shape = np.array(tensor).tolist()
             if min(shape, default=0) >= 0:
-                yield value.id, Real(shape, _numbers(held.get(value.id), value.id in with_data))
-        held = {key: tensor for key, tensor in held.items() if key in live}
+                yield key, Real(shape, _numbers(data.get(key), key in data))
+        held = {key: tensor for key, tensor in (held | kept).items() if key in live}
 
 
 def _numbers(tensor: Any, wanted: bool) -> list[int] | None:
@@ -80,13 +78,17 @@ def _parts(ops: Sequence[Any]) -> Iterator[tuple[Sequence[Any], set[int]]]:
 
 
 def _run(
-    ops: Sequence[Any], held: Mapping[int, Any], made: Sequence[Any], kept: Sequence[Any]
-) -> tuple[list[list[int]], list[Any]]:
-    """Run the ops, and return the shapes of the values in `made` and the tensors of the values in `kept`."""
+    ops: Sequence[Any], held: Mapping[int, Any], with_data: Collection[int], live: Collection[int]
+) -> list[dict[int, Any]]:
+    """Run the ops, and return three groups of tensors by value id.
+
+    They are each result's shape, the data of the results in `with_data`, and the results in `live`.
+    """
     program = paddle.static.Program()
     scope = core.Scope()
     mapping = pir.IrMapping()
-    shapes = {}
+    groups: list[dict[int, Any]] = [{}, {}, {}]
+    shapes, data, kept = groups
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program, paddle.static.Program()):
         for value in {value.id: value for op in ops for value in operands_of(op)}.values():
             if not value.initialized():
@@ -97,7 +99,7 @@ def _run(
                     value, paddle._pir_ops.data(f"v{value.id}", value.shape, value.dtype, core.Place())
                 )
         for op in ops:
-            # Read each shape at once, because a later op may overwrite the value.
+            # Read each shape and its data at once, because a later op may overwrite the value.
             for value, clone in zip(
                 op.results(), op.clone(mapping, WITH_OPERANDS_AND_REGIONS).results(), strict=True
             ):
@@ -105,12 +107,15 @@ def _run(
                     shapes[value.id] = paddle._C_ops.shape64(
                         clone.astype("float32") if clone.dtype in NO_SHAPE_KERNEL else clone
                     )
-        fetched = [*(shapes[value.id] for value in made), *map(mapping.look_up, kept)]
-        for place, value in enumerate(fetched):
+                    if value.id in with_data:
+                        data[value.id] = paddle._C_ops.assign(clone)
+                    if value.id in live:
+                        kept[value.id] = clone
+        for place, value in enumerate(value for group in groups for value in group.values()):
             paddle._pir_ops.fetch(value, f"out{place}", place).persistable = True
     device = core.Place()
     device.set_place(paddle.framework._current_expected_place_())
     # Avoid paddle.static.Executor, which would pass the program to CINN while CINN is switched on.
     executor = core.StandaloneExecutor(device, core.Plan([core.Job("default")], {"default": program}), scope)
-    tensors = executor.run([], False)._move_to_list()
-    return [np.array(shape).tolist() for shape in tensors[: len(made)]], tensors[len(made) :]
+    tensors = iter(executor.run([], False)._move_to_list())
+    return [{key: next(tensors) for key in group} for group in groups]

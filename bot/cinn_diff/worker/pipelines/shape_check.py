@@ -12,7 +12,7 @@ from paddle.base.libpaddle import pir
 
 from ...core.arrays import Array
 from ...core.errors import CannotJudge
-from ...core.shapes import Observed, WrongShapeError, check_shapes, read_inferred
+from ...core.shapes import Inferred, Observed, WrongShapeError, check_shapes, read_inferred
 from ..exceptions import summarise
 from ..pir.programs import is_dense, nested_ops
 from .real_shapes import INPUTS, Real, operands_of, real_shapes
@@ -52,12 +52,7 @@ class ShapeCheck:
         self._program = program.clone()
         self._outcomes: dict[object, Outcome] = {}
         values = [value for op in self._program.global_block().ops for value in _checked_results(op)]
-        # An op shows only its first result's shape, and as it was before later ops made two sizes equal.
-        with paddle.static.program_guard(self._program):
-            listed = paddle._pir_ops.builtin_combine(values).get_defining_op()
-        infer_shapes(self._program)
-        inferred = read_inferred(listed.attrs().get("sym_shape_str", ""))
-        listed.erase()
+        inferred = _inferred_shapes(self._program, values) if values else []
         if len(inferred) != len(values):
             raise CannotJudge(
                 "This Paddle prints its inferred shapes in a form that cinn-diff cannot read. "
@@ -132,6 +127,17 @@ class ShapeCheck:
                 yield Observed(
                     _name(op, value), self._inferred[value.id], real[value.id].shape, real[value.id].data
                 )
+
+
+def _inferred_shapes(program: Any, values: list[Any]) -> list[Inferred]:
+    """Run shape inference on the program, and return what it inferred for these values."""
+    # An op shows only its first result's shape, and as it was before later ops made two sizes equal.
+    with paddle.static.program_guard(program):
+        listed = paddle._pir_ops.builtin_combine(values).get_defining_op()
+    infer_shapes(program)
+    inferred = read_inferred(listed.attrs().get("sym_shape_str", ""))
+    listed.erase()
+    return inferred
 
 
 def _checked_results(op: Any) -> list[Any]:
