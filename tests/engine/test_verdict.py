@@ -99,6 +99,15 @@ def test_a_returned_value_that_is_also_read_later_is_not_overwritten(tmp_path, j
         assert "run eagerly, on output 0" in run.result.message
 
 
+@pytest.mark.parametrize("count", ["paddle.zeros([1])", "x[0].sum(keepdim=True)"])
+def test_a_returned_value_is_read_after_the_ops_that_write_to_it(tmp_path, check, count):
+    forward = (
+        f"count = {count}\npaddle.increment(count, 2.0)\npaddle.increment(count)\nreturn count, x * count"
+    )
+    model = write_model(tmp_path, forward)
+    assert check(file=model).status == "pass"
+
+
 @pytest.mark.parametrize(
     ("forward", "init", "words"),
     [

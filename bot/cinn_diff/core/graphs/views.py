@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .graph import Op
+from .graph import Graph, Op
+from .subgraphs import Subgraph
 
 # The ops whose result may be a view of their input, on some device or under some flag.
 VIEW = re.compile(
@@ -26,6 +27,15 @@ def written_values(ops: Sequence[Op]) -> set[int]:
     while reached := [group for group in groups if group & written and not group <= written]:
         written.update(*reached)
     return written
+
+
+def read_at_the_end(graph: Graph, subgraph: Subgraph) -> list[int]:
+    """Return the positions of the outputs that the model returns after some op may have overwritten them.
+
+    `paddle.increment(count)` is such an op, since the program goes on to read `count` and not the result.
+    """
+    written = written_values([graph.ops[index] for index in subgraph.ops]).intersection(graph.returned)
+    return [place for place, value in enumerate(subgraph.outputs) if value in written]
 
 
 def _writes_inside(op: Op) -> bool:

@@ -12,6 +12,7 @@ from ...core.arrays import EPSILON
 from ...core.compare.noise_check import values_to_perturb
 from ...core.graphs.graph import Graph, Value
 from ...core.graphs.subgraphs import Subgraph
+from ...core.graphs.views import read_at_the_end
 from . import random_ops
 from .branches import take_branch
 from .programs import WITH_OPERANDS_AND_REGIONS, LoadedProgram
@@ -31,6 +32,7 @@ def emit(
     mapping = pir.IrMapping()
     current: dict[int, Any] = {}
     to_copy = _copied(graph, subgraph)
+    copied_last = to_copy.intersection(subgraph.outputs[place] for place in read_at_the_end(graph, subgraph))
     copies = {}
     to_perturb = values_to_perturb(graph, subgraph) if perturbation_ulps else set()
 
@@ -39,7 +41,7 @@ def emit(
         current[value] = (
             _perturbed(made, graph.values[value], perturbation_ulps) if value in to_perturb else made
         )
-        if value in to_copy:
+        if value in to_copy and value not in copied_last:
             copies[value] = paddle._C_ops.assign(made)
 
     for value, made in zip(subgraph.inputs, fed, strict=True):
@@ -62,6 +64,7 @@ def emit(
             attach(clone, [current[value] for value in op.inputs], op.backwards)
         for value, made in zip(op.outputs, clone.results(), strict=True):
             define(value, made)
+    copies |= {value: paddle._C_ops.assign(current[value]) for value in sorted(copied_last)}
     return [copies.get(value, current[value]) for value in subgraph.outputs]
 
 

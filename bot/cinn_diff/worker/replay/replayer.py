@@ -19,6 +19,7 @@ from ...core.compare.noise import perturbed
 from ...core.compare.runs import Perturbation
 from ...core.graphs.made_up_data import output_gradient
 from ...core.graphs.subgraphs import readings, structure
+from ...core.graphs.views import read_at_the_end
 from ...wire.address_space import address_space_left
 from ...wire.capture_files import TENSORS
 from ...wire.requests import Draws, Replayed, ReplayRequest, Stage, Workload
@@ -127,6 +128,7 @@ class Replayer:
         key = (
             workload.pipeline,
             structure(graph, workload.subgraph),
+            tuple(read_at_the_end(graph, workload.subgraph)),
             types,
             symbols,
             request.perturbation_ulps,
