@@ -62,6 +62,15 @@ def test_integers_that_a_later_op_overwrites_raise_no_alarm(tmp_path, check_rows
     assert (row.status, row.notes) == ("pass", [])
 
 
+@pytest.mark.any_paddle
+@pytest.mark.parametrize("mode", ["eval", "train"])
+@pytest.mark.slow(ci=True)
+def test_an_assert_on_an_unknown_size_raises_no_alarm(tmp_path, check_rows, mode):
+    model = write_model(tmp_path, "assert x.shape[0] > 1\nreturn self.fc(x)")
+    rows = check_rows(file=model, mode=mode, **TWO_SIZES)
+    assert [(row.status, row.notes) for row in rows] == [("pass", [])] * 2
+
+
 @pytest.mark.slow(ci=True)
 def test_a_program_without_tensors_is_no_crash(tmp_path, check_rows):
     (row,) = check_rows(file=write_model(tmp_path, "return 2"), candidate="frontend")

@@ -49,7 +49,7 @@ class ShapeCheck:
     """Checks the inferred shapes of one whole program, including its backward ops."""
 
     def __init__(self, program: Any) -> None:
-        self._program = program.clone()
+        self._program = _without_asserts(program)
         self._outcomes: dict[object, Outcome] = {}
         values = [value for op in self._program.global_block().ops for value in _checked_results(op)]
         inferred = _inferred_shapes(self._program, values) if values else []
@@ -127,6 +127,15 @@ class ShapeCheck:
                 yield Observed(
                     _name(op, value), self._inferred[value.id], real[value.id].shape, real[value.id].data
                 )
+
+
+def _without_asserts(program: Any) -> Any:
+    """Return a copy without asserts. Paddle deletes them on its way to CINN, and inference raises on them."""
+    copy = program.clone()
+    manager = pir.PassManager()
+    manager.add_pass("delete_assert_op_pass", {})
+    manager.run(copy)
+    return copy
 
 
 def _inferred_shapes(program: Any, values: list[Any]) -> list[Inferred]:
