@@ -239,6 +239,17 @@ def test_a_steady_case_is_not_accepted_as_varying_beside_a_case_that_varies(job,
     }
 
 
+@pytest.mark.parametrize(("kind", "op", "varies"), [("unsteady", "atanh", True), ("scale", "acos", False)])
+def test_a_result_varies_even_if_its_runs_differ_by_less_than_its_error(
+    job, task, planted, tmp_path, kind, op, varies
+):
+    model = write_model(tmp_path, f"return (x.tanh() / 2).{op}()")
+    keys = planted(fault(kind, op), fault("scale", op, factor=100.0))
+    with classified(job, task(file=model, **keys)) as run:
+        (replay,) = run.captured.replays
+        assert replay.prober.candidate_varies() == varies
+
+
 @pytest.mark.slow
 def test_the_failing_op_of_a_small_case_does_not_depend_on_earlier_cases(job, task):
     # The first case has a fault whose pattern also matches the second, where a smaller subgraph fails.

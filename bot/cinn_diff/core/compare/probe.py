@@ -17,6 +17,7 @@ from ..graphs.packing import plan_packs
 from ..graphs.subgraphs import Extractor, Subgraph
 from ..pipelines import Pipeline
 from ..results import Mismatch, SubgraphError, Symptom
+from .agreement import Tensors
 from .noise_check import NoiseCheck
 from .noise_check import Rules as Rules
 from .runs import SHAPE_CHECK, Failure, Run, SubgraphRunner
@@ -232,20 +233,30 @@ class Prober:
         """Return whether more runs of the whole graph under the candidate differ from its first run.
 
         Stale memory often holds the same bytes in the next run, so these runs fill fresh memory first.
-        An element is not compared if the baseline also leaves it unwritten.
+        An element is not compared if the baseline also leaves it unwritten. A tensor that is right in both
+        runs does not count, because a sum whose order varies may vary within the noise.
         """
         whole = self.extractor.whole()
         first = self.whole.candidate()
         rules = replace(self.rules, by_element=False, precision=False)
         unsteady = Unsteady(rules)
-        unsteady.add_unwritten(*(self.runner.run_baseline_filled(whole, byte).tensors for byte in FILLS))
+        baselines = [self.runner.run_baseline_filled(whole, byte).tensors for byte in FILLS]
+        unsteady.add_unwritten(*baselines)
+        baseline = unsteady.removed_from(baselines[0])
+
+        def differing(old: Tensors, new: Tensors, noise: bool) -> set[str]:
+            agreement = self.noise_check.compare(whole, old, new, replace(rules, noise=noise))
+            return {found.tensor for found in agreement.mismatches}
+
         for byte in FILLS:
             again = self.runner.run_candidate_filled(whole, self.candidate, byte)
             self.count += again.compiled
             if bool(first.failure) != bool(again.failure):
                 return True
             before, now = (unsteady.removed_from(run.tensors) for run in (first, again))
-            if self.noise_check.compare(whole, before, now, rules).mismatches:
+            # Noise is measured around the baseline. Around a wrong result, it would include the fault itself.
+            varied = differing(before, now, noise=False)
+            if varied and any(varied & differing(baseline, run, rules.noise) for run in (before, now)):
                 return True
         return False
 
